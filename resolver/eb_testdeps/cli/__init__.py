@@ -1,0 +1,1 @@
+"""The `eb-testdeps` command: one file a subcommand."""

@@ -1,0 +1,109 @@
+"""Reading files as people really save them, and writing them whole or not at all."""
+
+from __future__ import annotations
+
+import codecs
+import configparser
+import contextlib
+import os
+import re
+import shutil
+import sys
+import uuid
+from pathlib import Path
+from typing import Any
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.words import one_line
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MIB = 1 << 20
+MAX_SETTINGS_BYTES = 2 * MIB
+
+# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, 'utf-32'),
+    (codecs.BOM_UTF32_BE, 'utf-32'),
+    (codecs.BOM_UTF16_LE, 'utf-16'),
+    (codecs.BOM_UTF16_BE, 'utf-16'),
+    (codecs.BOM_UTF8, 'utf-8-sig'),
+)
+
+
+def encoding_of(head: bytes) -> str:
+    """The encoding that a file's first bytes show: by a byte order mark, or by the zero bytes of UTF-16."""
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    if re.match(b'(?:[^\0]\0){2}', head):
+        return 'utf-16-le'
+    return 'utf-16-be' if re.match(b'(?:\0[^\0]){2}', head) else 'utf-8'
+
+
+def decode(data: bytes) -> str:
+    encoding = encoding_of(data[:4])
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode('cp1252' if encoding == 'utf-8' else encoding, 'replace')
+    return text.replace('\r\n', '\n').replace('\r', '\n')
+
+
+def read_bytes(path: str | Path, limit: int = MAX_SETTINGS_BYTES, name: str | None = None) -> bytes:
+    """A regular file's content. `name` is what errors call the file."""
+    name = name or str(path)
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise InputError(f'{name}: not a regular file')
+        if os.path.getsize(path) > limit:
+            raise InputError(f'{name}: larger than the limit of {limit // MIB} MiB')
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f'{name}: {error.strerror}') from error
+
+
+def read_text(path: str | Path, limit: int = MAX_SETTINGS_BYTES, name: str | None = None) -> str:
+    return decode(read_bytes(path, limit, name))
+
+
+def parse_toml(text: str, name: str) -> dict[str, Any]:
+    try:
+        data: dict[str, Any] = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        reason = 'nested too deeply' if isinstance(error, RecursionError) else one_line(str(error))
+        line = re.search(r'at line (\d+)', reason)
+        raise InputError(f'{name}{":" + line[1] if line else ""}: not valid TOML: {reason}') from error
+    return data
+
+
+def parse_ini(text: str, name: str) -> dict[str, dict[str, str]]:
+    parser = configparser.ConfigParser(interpolation=None, strict=False, default_section='\0')
+    try:
+        parser.read_string(text, name)
+    except configparser.Error as error:
+        line = getattr(error, 'lineno', None) or getattr(error, 'errors', [(1,)])[0][0]
+        raise InputError(f'{name}:{line}: not valid INI: expected a [section] or a "key = value" line') from error
+    return {section: dict(parser[section]) for section in parser.sections()}
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace a file in one step, keeping its mode; through a link, replace what the link points at."""
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f'.{uuid.uuid4().hex}.tmp')
+    try:
+        temporary.write_bytes(content if isinstance(content, bytes) else content.encode())
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(target, temporary)
+        os.replace(temporary, target)
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether a normalised path is that folder or lies below it."""
+    return path == folder or path.startswith(folder.rstrip('/') + '/')

@@ -1,0 +1,45 @@
+"""How the name of a distribution relates to the names that it is imported by."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+#: Import names that no rule derives from the distribution's name. Installed metadata and the easyconfigs'
+#: `modulename` come first; these are for a package that is absent, and for the second name of a distribution,
+#: which `modulename` has no room for.
+ALIASES = {
+    'attrs': ('attr',),
+    'beautifulsoup4': ('bs4',),
+    'cython': ('pyximport',),
+    'matplotlib': ('mpl_toolkits', 'pylab'),
+    'pillow': ('PIL',),
+    'pillow-simd': ('PIL',),
+    'protobuf': ('google',),
+    'pytest': ('_pytest', 'py'),
+    'pytest-xdist': ('xdist',),
+    'scikit-image': ('skimage',),
+    'scikit-learn': ('sklearn',),
+    'setuptools': ('pkg_resources', 'distutils', '_distutils_hack'),
+    'toolz': ('tlz',),
+}
+
+_AFFIX = re.compile(r'^(?:python3?-|py-?)(?=..)|(?<=.)-(?:python3?|py)$')
+
+
+@functools.cache
+def canonical(name: str) -> str:
+    """A name as the packaging specifications compare it."""
+    return re.sub(r'[-_.]+', '-', name).lower()
+
+
+@functools.cache
+def spellings(distribution: str) -> frozenset[str]:
+    """Canonical names that a distribution may go by: absl-py as absl, PyYAML as yaml, flatbuffers-python as flatbuffers."""
+    name = canonical(distribution)
+    namespace = [canonical(distribution.partition('.')[0])] if '.' in distribution else []
+    return frozenset([name, _AFFIX.sub('', name), *namespace, *map(canonical, ALIASES.get(name, ()))])
+
+
+def may_import_as(distribution: str, module: str) -> bool:
+    return canonical(module.partition('.')[0]) in spellings(distribution) or canonical(module) == canonical(distribution)

@@ -1,0 +1,1 @@
+"""What the tests need: declared requirements, imports, pytest's settings."""

@@ -1,0 +1,173 @@
+"""Which files a pytest call will import while it collects."""
+
+from __future__ import annotations
+
+import fnmatch
+import glob
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.files import is_within
+from eb_testdeps.needs.command import Call
+from eb_testdeps.needs.pytest_args import Arguments, parse_arguments
+from eb_testdeps.needs.pytest_config import Config, ancestors, find_config
+from eb_testdeps.needs.shell import UNKNOWN
+from eb_testdeps.needs.sources import Sources
+
+_NORECURSE = ('*.egg', '.*', '_darcs', 'build', 'CVS', 'dist', 'node_modules', 'venv', '{arch}')
+#: Where projects keep their packages, below the source folder.
+PACKAGE_FOLDERS = ('', 'src', 'lib', 'python')
+
+
+@dataclass
+class Collection:
+    arguments: Arguments
+    config: Config
+    #: Each file to collect, with the reason why it may not be collected after all, or None.
+    files: dict[str, str | None] = field(default_factory=dict)
+    #: Those of the files that are collected only for their doctests.
+    doctests: set[str] = field(default_factory=set)
+    conftests: dict[str, str | None] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
+
+
+def discover(call: Call, sources: Sources, env: Mapping[str, str], pytest_major: int | None = None) -> Collection:
+    """Raises InputError where pytest's settings cannot be read."""
+
+    def is_target(word: str) -> bool:
+        return any(map(call.view.exists, call.view.glob(_absolute(call.cwd, word.partition('::')[0]))))
+
+    try:
+        extra = shlex.split({**env, **call.env}.get('PYTEST_ADDOPTS') or '')
+    except ValueError as error:
+        raise InputError(f'PYTEST_ADDOPTS: {error}') from error
+    given = [*extra, *call.args]
+    config = find_config(call.view, call.cwd, parse_arguments(given, is_target), pytest_major)
+    arguments = parse_arguments([*config.words('addopts'), *given], is_target)
+    collection = Collection(arguments, config.overridden(arguments))
+    if arguments.doubt:
+        collection.doubts.append(arguments.doubt)
+    if config.path and (editor := call.view.editor(config.path)):
+        collection.doubts.append(f'{sources.name(config.path)} may differ: {editor}')
+    if not arguments.informational:
+        _Walker(call, sources, collection).walk_targets()
+    return collection
+
+
+def _absolute(cwd: str, path: str) -> str:
+    return os.path.normpath(os.path.join(cwd, path))
+
+
+def _matches(pattern: str, path: str) -> bool:
+    """pytest's own matching: a pattern without a slash is for the name, one with a slash for the end of the path."""
+    if '/' not in pattern:
+        return fnmatch.fnmatch(os.path.basename(path), pattern)
+    return fnmatch.fnmatch(path, pattern if os.path.isabs(pattern) else f'*/{pattern}')
+
+
+class _Walker:
+    def __init__(self, call: Call, sources: Sources, collection: Collection) -> None:
+        self._cwd, self._view, self._sources, self._found = call.cwd, call.view, sources, collection
+        arguments, config = collection.arguments, collection.config
+        self._test_patterns = config.words('python_files', ('test_*.py', '*_test.py'))
+        self._norecurse = config.words('norecursedirs', _NORECURSE)
+        self._ignored = [glob.escape(_absolute(call.cwd, path)) for path in arguments.values('--ignore')]
+        self._ignored += [_absolute(call.cwd, pattern) for pattern in arguments.values('--ignore-glob')]
+        cutoff = arguments.last('--confcutdir')
+        default_cutoff = os.path.dirname(config.path) if config.path else config.rootdir
+        self._cutoff = _absolute(call.cwd, cutoff) if cutoff else default_cutoff
+        self._visited: set[str] = set()
+
+    def walk_targets(self) -> None:
+        arguments, config = self._found.arguments, self._found.config
+        targets = list(arguments.targets)
+        if not targets and self._cwd == config.rootdir:
+            targets = config.words('testpaths')
+            if not arguments.has('--pyargs'):
+                patterns = (_absolute(self._cwd, target) for target in targets)
+                targets = [path for pattern in patterns for path in self._expand(pattern) if self._view.exists(path)]
+        for target in targets or [self._cwd]:
+            if UNKNOWN in target:
+                continue
+            for path in self._locate(target.partition('::')[0]):
+                if self._view.isdir(path):
+                    for name in fnmatch.filter(self._view.listdir(path), 'test*'):  # pytest loads these early
+                        if self._view.isdir(os.path.join(path, name)):
+                            self._conftests_of(os.path.join(path, name), None)
+                    self._walk(path, None)
+                elif self._view.isfile(path):
+                    self._conftests_of(os.path.dirname(path), None)
+                    if path.endswith('.py'):
+                        self._found.files[path] = None
+                        if arguments.has('--doctest-modules') and not self._is_test_file(path):
+                            self._found.doctests.add(path)
+                else:
+                    self._found.doubts.append(f'the test path {target} is not in the source')
+
+    def _expand(self, pattern: str) -> list[str]:
+        return sorted(glob.glob(pattern, recursive=True)) if '**' in pattern else self._view.glob(pattern)
+
+    def _locate(self, target: str) -> list[str]:
+        if self._found.arguments.has('--pyargs') and all(part.isidentifier() for part in target.split('.')):
+            for folder in PACKAGE_FOLDERS:
+                base = os.path.join(self._sources.root, folder, *target.split('.'))
+                for path in (base, base + '.py'):
+                    if self._view.exists(path):
+                        return [path]
+        return self._view.glob(_absolute(self._cwd, target))
+
+    def _conftests_of(self, folder: str, doubt: str | None) -> list[str]:
+        if self._found.arguments.has('--noconftest'):
+            return []
+        folders = [f for f in ancestors(folder) if f == self._cutoff or not is_within(self._cutoff, f)]
+        paths = [path for f in reversed(folders) if self._view.isfile(path := os.path.join(f, 'conftest.py'))]
+        for path in paths:
+            if self._found.conftests.get(path, 'unseen') is not None:
+                self._found.conftests[path] = doubt
+        return paths
+
+    def _is_test_file(self, path: str) -> bool:
+        return any(_matches(pattern, path) for pattern in self._test_patterns)
+
+    def _walk(self, folder: str, doubt: str | None) -> None:
+        real = os.path.realpath(self._view.real(folder) or folder)
+        if real in self._visited:
+            return
+        self._visited.add(real)
+        sure, unsure = list(self._ignored), {}
+        for conftest in self._conftests_of(folder, doubt):
+            scan, name = self._sources.scan(self._view, conftest), self._sources.name(conftest)
+            if editor := self._view.editor(conftest):
+                doubt = f'{name} may differ: {editor}'
+            if scan.steers_collection:
+                doubt = f'{name} decides in code what is collected ({scan.steers_collection})'
+            for pattern, certain in scan.ignores:
+                absolute = _absolute(glob.escape(os.path.dirname(conftest)), pattern)
+                if certain:
+                    sure.append(absolute)
+                else:
+                    unsure[absolute] = f'{name} may leave it out'
+        for name in self._view.listdir(folder):
+            path = os.path.join(folder, name)
+            if name == '__pycache__' or any(fnmatch.fnmatch(path, pattern) for pattern in sure):
+                continue
+            own_doubt = next((why for pattern, why in unsure.items() if fnmatch.fnmatch(path, pattern)), doubt)
+            if self._view.isdir(path):
+                is_venv = self._view.isfile(os.path.join(path, 'pyvenv.cfg'))
+                if not is_venv and not any(_matches(pattern, path) for pattern in self._norecurse):
+                    self._walk(path, own_doubt)
+            elif name.endswith('.py'):
+                self._file(path, own_doubt)
+
+    def _file(self, path: str, doubt: str | None) -> None:
+        arguments = self._found.arguments
+        if self._is_test_file(path):
+            self._found.files.setdefault(path, doubt)
+        elif arguments.has('--doctest-modules') and os.path.basename(path) not in ('setup.py', '__main__.py'):
+            if arguments.has('--doctest-ignore-import-errors'):
+                doubt = 'pytest ignores import errors in doctests'
+            self._found.files.setdefault(path, doubt)
+            self._found.doctests.add(path)

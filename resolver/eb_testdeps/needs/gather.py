@@ -1,0 +1,225 @@
+"""Everything that a test command needs: its calls' imports and plugins, and the project's declarations."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.findings import Finding, bad_input, undecided
+from eb_testdeps.names import canonical, may_import_as
+from eb_testdeps.needs.command import Call, Command
+from eb_testdeps.needs.declared import read_declared
+from eb_testdeps.needs.discovery import PACKAGE_FOLDERS, Collection, discover
+from eb_testdeps.needs.graph import ImportGraph
+from eb_testdeps.needs.imports import Scan
+from eb_testdeps.needs.locate import Locator, stray_modules
+from eb_testdeps.needs.model import Need, Needs
+from eb_testdeps.needs.plugins import demands, is_built_in
+from eb_testdeps.needs.pytest_args import parse_arguments
+from eb_testdeps.needs.pytest_config import Config
+from eb_testdeps.needs.shell import UNKNOWN
+from eb_testdeps.needs.sources import Sources
+
+_PYTEST = Need('pytest', True, 'the test command', modules=('pytest',), distribution='pytest')
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A project's tests, and how they are started."""
+
+    #: What messages call the project.
+    name: str
+    #: Its unpacked source; None if that is not at hand.
+    root: str | None
+    command: Command
+    #: The environment that the command starts in.
+    env: Mapping[str, str]
+    #: The files, extras or groups to read; None to find them by convention.
+    requirements: Sequence[str] | None = None
+
+
+def gather_needs(suite: Suite, pytest_major: int | None = None) -> Needs:
+    return _without_source(suite) if suite.root is None else _Gatherer(suite, suite.root, pytest_major).gather()
+
+
+def _without_source(suite: Suite) -> Needs:
+    def of_call(call: Call) -> dict[str, Need]:
+        wanted = [_PYTEST, *_plugin_needs(Collection(parse_arguments(call.args), Config(call.cwd)), frozenset())]
+        return _with_doubt(wanted, call, call.doubts)
+
+    needs = _fold(suite.command.calls, map(of_call, suite.command.calls))
+    others = [need for need in needs.values() if not may_import_as(suite.name, need.name)]
+    return Needs(tuple(others), complete=False)
+
+
+def _beyond_the_probe(calls: Sequence[Call]) -> str | None:
+    for call in calls:
+        if call.parallel:
+            return 'the command runs pytest through a launcher'
+        if call.env != calls[0].env or any(UNKNOWN in (value or '') for value in call.env.values()):
+            return 'the command sets variables that the check cannot reproduce'
+    return None
+
+
+def _plugin_needs(collection: Collection, own_options: frozenset[str]) -> list[Need]:
+    return [
+        Need(d.module.partition('.')[0], d.required, d.cause, modules=(d.module,), distribution=d.distribution)
+        for d in demands(collection.arguments, collection.config, own_options)
+    ]
+
+
+def _with_doubt(needs: Iterable[Need], call: Call, doubts: Sequence[str]) -> dict[str, Need]:
+    doubt = next(iter(doubts), 'the command may not reach this pytest call' if call.conditional else None)
+    found: dict[str, Need] = {}
+    for need in needs:
+        _add(found, replace(need, doubt=need.doubt or doubt) if need.required else need)
+    return found
+
+
+def _add(needs: dict[str, Need], need: Need) -> None:
+    """Keep the stronger of two needs for one name, with what is known from both."""
+    other = needs.setdefault(need.name, need)
+    strength = (need.required, not need.doubt), (other.required, not other.doubt)
+    distribution = need.distribution or other.distribution
+    if strength[0] == strength[1]:
+        modules = tuple(dict.fromkeys(other.modules + need.modules))
+        needs[need.name] = replace(other, modules=modules, files=other.files | need.files, distribution=distribution)
+    else:
+        needs[need.name] = replace(need if strength[0] > strength[1] else other, distribution=distribution)
+
+
+def _fold(calls: Sequence[Call], each: Iterable[dict[str, Need]]) -> dict[str, Need]:
+    """Join the calls' needs. Around ||, only what both sides need is required."""
+    chains: dict[int, dict[str, Need]] = {}
+    for call, needs in zip(calls, each):
+        chain = chains.setdefault(call.chain, {})
+        if call.fallback:
+            both = {name for name, need in needs.items() if need.required and name in chain and chain[name].required}
+            for side in (chain, needs):
+                side.update({name: replace(n, required=False, doubt=None) for name, n in side.items() if name not in both})
+        for need in needs.values():
+            _add(chain, need)
+    joined: dict[str, Need] = {}
+    for need in (need for chain in chains.values() for need in chain.values()):
+        _add(joined, need)
+    return joined
+
+
+class _Gatherer:
+    def __init__(self, suite: Suite, root: str, pytest_major: int | None) -> None:
+        self._suite, self._root, self._pytest_major = suite, root, pytest_major
+        self._sources = Sources(root)
+        self._declarations = read_declared(root, suite.requirements)
+        self._strays = functools.cache(lambda: stray_modules(root))
+        self._findings: list[Finding] = list(self._declarations.problems)
+        self._files: set[str] = set()
+        self._paths: list[str] = []
+        self._pytest_9_only = False
+        self._tested_in_place: set[str] = set()
+        self._complete = bool(suite.command.calls)
+        self._code_env: dict[str, str] = {}
+        self._own_names = [name for name in (suite.name, self._declarations.project) if name]
+
+    def gather(self) -> Needs:
+        command = self._suite.command
+        needs = _fold(command.calls, map(self._of_call, command.calls))
+        if not command.calls and command.opaque:
+            self._findings.append(undecided(f'no pytest call can be seen ({command.opaque[0]}), so the run decides'))
+        env = command.calls[0].env if command.calls else {}
+        if doubt := _beyond_the_probe(command.calls):
+            needs = {name: replace(need, probe_doubt=doubt) for name, need in needs.items()}
+        self._sources.save()
+        return Needs(
+            tuple(need for need in needs.values() if not self._is_own(need.name)),
+            self._declarations.declared,
+            len(self._files),
+            self._complete,
+            frozenset(map(canonical, self._own_names)),
+            tuple(dict.fromkeys(self._paths)),
+            {name: value for name, value in env.items() if UNKNOWN not in (value or '')},
+            self._code_env,
+            self._pytest_9_only,
+            frozenset(self._tested_in_place),
+            (*self._findings, *self._sources.problems),
+        )
+
+    def _is_own(self, name: str) -> bool:
+        return any(may_import_as(own, name) for own in self._own_names) and not self._is_declared(name)
+
+    def _is_declared(self, name: str) -> bool:
+        return any(may_import_as(entry.requirement.name, name) for entry in self._declarations.declared)
+
+    def _of_call(self, call: Call) -> dict[str, Need]:
+        doubts = list(call.doubts)
+        needs = [_PYTEST]
+        try:
+            if UNKNOWN in call.cwd or not call.view.isdir(call.cwd):
+                doubts.append('the command runs pytest in a folder that is known only when it runs')
+                self._complete = False
+            else:
+                collection = discover(call, self._sources, self._suite.env, self._pytest_major)
+                if collection.arguments.informational:
+                    return _with_doubt(needs, call, doubts)
+                self._complete &= not collection.doubts
+                doubts += collection.doubts
+                needs += self._of_collection(call, collection)
+        except InputError as error:
+            self._findings.append(bad_input(str(error).replace(self._root + '/', '')))
+            self._complete = False
+        self._findings += [undecided(f'{doubt}, so the run decides') for doubt in doubts]
+        # Whatever it collects, a call needs pytest and its plugins.
+        certain = _with_doubt((need for need in needs if not need.how), call, call.doubts)
+        for need in _with_doubt((need for need in needs if need.how), call, doubts).values():
+            _add(certain, need)
+        return certain
+
+    def _of_collection(self, call: Call, collection: Collection) -> list[Need]:
+        arguments, config = collection.arguments, collection.config
+        roots = [os.path.normpath(os.path.join(config.rootdir, path)) for path in config.words('pythonpath')]
+        roots += [call.cwd] if call.as_module else []
+        if arguments.last('--import-mode') != 'importlib':
+            base = Locator(call.view, (), self._is_declared).base
+            roots += dict.fromkeys(base(os.path.dirname(path)) for path in (*collection.conftests, *collection.files))
+        own = [os.path.normpath(os.path.join(self._root, folder)) for folder in PACKAGE_FOLDERS]
+        self._paths += [call.view.real(root) or root for root in (*roots, *own)]
+        locator = Locator(call.view, list(dict.fromkeys(roots + own)), self._is_declared)
+
+        plugins = [name for name in arguments.values('-p') if not name.startswith('no:') and not is_built_in(name)]
+        located = {name: locator.locate(name, call.cwd) for name in plugins if name.strip('.') and UNKNOWN not in name}
+        graph = ImportGraph(self._sources, call.view, locator, collection, [f for v in located.values() for f in v or ()])
+        scans = {path: graph.scan(path) for path in graph.imported}
+        self._files.update(collection.files)
+        self._pytest_9_only |= (config.path or '').endswith('pytest.toml')
+        for path in collection.files.keys() - collection.doctests:
+            tops = (os.path.relpath(path, folder).partition('/')[0] for folder in own if path.startswith(folder + '/'))
+            self._tested_in_place.update(tops)
+
+        # Packages use sys.modules and sys.path for ends of their own, but test code does so to supply imports.
+        setup = {path: scan for path, scan in scans.items() if 'test' in self._sources.name(path)}
+        for scan in scans.values():
+            self._code_env.update({name: value for name, value in scan.variables.items() if value is not None})
+
+        def doubt_about(name: str) -> str | None:
+            if arguments.has('--continue-on-collection-errors'):
+                return 'pytest is told to go on after collection errors'
+            return self._supplied_by_code(name, scans, setup)
+
+        own_options = frozenset(option for scan in scans.values() for option in scan.options)
+        asked = _plugin_needs(collection, own_options)
+        asked += [Need(n.partition('.')[0], True, "pytest's option -p") for n, files in located.items() if files is None]
+        return [*graph.needs(doubt_about), *(need for need in asked if locator.locate(need.name, call.cwd) is None)]
+
+    def _supplied_by_code(self, name: str, scans: Mapping[str, Scan], setup: Mapping[str, Scan]) -> str | None:
+        """Why the run may find a name that no module brings."""
+        for path, scan in scans.items():
+            if name in scan.stubs or '*' in scan.stubs and path in setup:
+                return f'{self._sources.name(path)} changes sys.modules'
+            if scan.path_change == 'far' and path in setup:
+                return f'{self._sources.name(path)} changes sys.path'
+        extended = any(scan.path_change for scan in setup.values())
+        if name in self._strays() and (extended or not self._is_declared(name)):
+            return f'the source has {self._sources.name(self._strays()[name])}'
+        return None

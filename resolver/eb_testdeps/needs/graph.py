@@ -1,0 +1,136 @@
+"""Follow imports from the files that pytest collects, through the project, to the packages outside it."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from eb_testdeps.needs.discovery import Collection
+from eb_testdeps.needs.imports import GUARDED, REQUIRED, Import, Scan
+from eb_testdeps.needs.locate import Locator
+from eb_testdeps.needs.model import Need
+from eb_testdeps.needs.plugins import is_built_in
+from eb_testdeps.needs.pytest_config import ancestors
+from eb_testdeps.needs.sources import Sources
+from eb_testdeps.needs.view import View
+
+
+class _Edge(NamedTuple):
+    #: A file of the project, or a dotted module outside it.
+    target: str
+    local: bool
+    line: int
+    how: str
+
+
+class ImportGraph:
+    def __init__(self, sources: Sources, view: View, locator: Locator, collection: Collection, plugins: list[str]):
+        """`plugins` are files of the project that pytest loads before it collects."""
+        self._sources, self._view, self._locator, self._collection = sources, view, locator, collection
+        self._starts = {**dict.fromkeys(plugins), **collection.conftests, **collection.files}
+        self._edges: dict[str, list[_Edge]] = {}
+        pending = list(self._starts)
+        while pending:
+            path = pending.pop()
+            if path not in self._edges:
+                self._edges[path] = list(self._edges_of(path))
+                pending += (edge.target for edge in self._edges[path] if edge.local)
+        self._importers: dict[str, list[tuple[str, _Edge]]] = defaultdict(list)
+        self._index_importers()
+        self._guard_after_skips()
+        #: Each file that collection imports, with the reason why it may not after all, or None.
+        self.imported = self._reach()
+
+    def scan(self, path: str) -> Scan:
+        return self._sources.scan(self._view, path)
+
+    def _edges_of(self, path: str) -> Iterator[_Edge]:
+        folder, scan = os.path.dirname(path), self.scan(path)
+        if path in self._starts:
+            conftests = (os.path.join(above, 'conftest.py') for above in ancestors(folder))
+            implied = [*filter(self._collection.conftests.__contains__, conftests), *self._locator.packages_above(path)]
+            # A conftest does not import the ones above it, nor a package the conftest in it.
+            kept = [other for other in implied if path in self._collection.files or other.endswith('__init__.py')]
+            yield from (_Edge(other, True, 0, REQUIRED) for other in kept if other != path)
+        for statement in (*scan.imports, *(plugin for plugin in scan.plugins if not is_built_in(plugin.module))):
+            yield from self._follow(statement, folder)
+
+    def _follow(self, statement: Import, folder: str) -> Iterator[_Edge]:
+        module, names, line, how = statement
+        if not module.strip():
+            return
+        files = self._locator.locate(module, folder)
+        if files is None:
+            yield _Edge(module, False, line, how)
+            return
+        targets = dict.fromkeys(files)
+        if not files or files[-1].endswith('__init__.py'):
+            separator = '' if module.endswith('.') else '.'
+            for name in names:
+                targets.update(dict.fromkeys(self._locator.locate(module + separator + name, folder) or ()))
+        yield from (_Edge(target, True, line, how) for target in targets)
+
+    def _index_importers(self) -> None:
+        self._importers.clear()
+        for path in sorted(self._edges):
+            for edge in self._edges[path]:
+                self._importers[edge.target if edge.local else edge.target.partition('.')[0]].append((path, edge))
+
+    def _guard_after_skips(self) -> None:
+        """Whatever follows the import of a file that may skip its importer is as good as guarded."""
+        skipping = self._upstream([path for path in self._edges if self.scan(path).skips], required_only=True)
+        for path in skipping:
+            edges = self._edges[path]
+            first = next((i for i, e in enumerate(edges) if e.target in skipping and e.how == REQUIRED), len(edges))
+            edges[first + 1 :] = [e._replace(how=GUARDED) if e.how == REQUIRED else e for e in edges[first + 1 :]]
+        if skipping:
+            self._index_importers()
+
+    def _upstream(self, paths: Iterable[str], required_only: bool) -> set[str]:
+        found, pending = set(), list(paths)
+        while pending:
+            path = pending.pop()
+            if path not in found:
+                found.add(path)
+                pending += (by for by, edge in self._importers.get(path, ()) if edge.how == REQUIRED or not required_only)
+        return found
+
+    def _reach(self) -> dict[str, str | None]:
+        reached: dict[str, str | None] = {}
+        pending = list(self._starts.items())
+        while pending:
+            path, doubt = pending.pop()
+            if doubt is None and (editor := self._view.editor(path)):
+                doubt = f'{self._sources.name(path)} may differ: {editor}'
+            if path not in reached or doubt is None and reached[path] is not None:
+                reached[path] = doubt
+                pending += ((e.target, doubt) for e in self._edges[path] if e.local and e.how == REQUIRED)
+        return reached
+
+    def needs(self, doubt_about: Callable[[str], str | None]) -> Iterator[Need]:
+        tests = self._collection.files
+        setters = [path for path in self.imported if None in self.scan(path).variables.values()]
+        prepared = self._upstream(setters, required_only=True)
+        for name, uses in self._importers.items():
+            if uses[0][1].local:
+                continue
+            required = [(path, edge) for path, edge in uses if edge.how == REQUIRED and path in self.imported]
+            sure = [(path, edge) for path, edge in required if self.imported[path] is None]
+            counted = sure or required or uses
+            direct = [(path, edge) for path, edge in counted if path in tests]
+            path, edge = (direct or counted)[0]
+            files = {path for path, _ in direct}
+            if required or not direct:
+                files = self._upstream((path for path, _ in counted), required_only=bool(required)) & tests.keys()
+            yield Need(
+                name,
+                required=bool(required),
+                first=f'{self._sources.name(path)}:{edge.line}',
+                how=edge.how if required or edge.how != REQUIRED else 'in a file that is imported only at times',
+                modules=tuple(dict.fromkeys(edge.target for _, edge in sure or required)),
+                files=frozenset(map(self._sources.name, files)),
+                doubt=(self.imported[path] or doubt_about(name)) if required else None,
+                probe_doubt='the tests compute environment variables first' if files and files <= prepared else None,
+            )

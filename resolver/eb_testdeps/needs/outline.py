@@ -1,0 +1,106 @@
+"""The block structure of Python source, from brackets and indentation alone.
+
+Python's own parser is several times slower, and refuses source that is newer than itself.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from eb_testdeps.errors import InputError
+
+#: Python itself stops at this depth.
+MAX_INDENTATION_LEVELS = 100
+
+_STRING_OR_COMMENT = re.compile(
+    r'#[^\n]*'
+    r'|"""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*(?:"""|\Z)'
+    r"|'''[^'\\]*(?:(?:\\.|'(?!''))[^'\\]*)*(?:'''|\Z)"
+    r'|"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
+    r"|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?",
+    re.S,
+)
+_BRACKETS = str.maketrans('[]{}\f', '()() ')
+_COMPOUND = re.compile(r'(?:async\s+)?(if|elif|else|try|except|finally|with|for|while|def|class|match|case)\b')
+# No expression holds these at the start of a line, so they end whatever a stray bracket has left open.
+_RESTART = re.compile(r'(?:import|def|class)\s|from\s+[\w.]+\s+import\s')
+
+
+@dataclass
+class Statement:
+    #: The source with its strings blanked to quotes, its comments to spaces, and every bracket made round.
+    code: str
+    start: int
+    #: For a compound statement: `if`, `def` and so on.
+    keyword: str = ''
+    body: list[Statement] = field(default_factory=list)
+
+    def source(self, text: str) -> str:
+        return text[self.start : self.start + len(self.code)]
+
+    def walk(self) -> Iterator[Statement]:
+        for child in self.body:
+            yield child
+            if child.body:
+                yield from child.walk()
+
+
+def outline(text: str) -> Statement:
+    """The module as a tree of statements."""
+    module = Statement('', 0, 'module')
+    open_blocks = [(-1, module)]
+    for start, line in _logical_lines(_STRING_OR_COMMENT.sub(_blank, text).translate(_BRACKETS)):
+        code = line.lstrip()
+        indent = len(line) - len(code)
+        column = len(line[:indent].expandtabs()) if '\t' in line else indent
+        while open_blocks[-1][0] >= column:
+            open_blocks.pop()
+        parent, start, code = open_blocks[-1][1], start + indent, code.rstrip()
+        compound = _COMPOUND.match(code)
+        colon = _header_end(code) if compound else -1
+        if compound and colon > 0:
+            header = Statement(code[:colon], start, compound[1])
+            parent.body.append(header)
+            open_blocks.append((column, header))
+            if len(open_blocks) > MAX_INDENTATION_LEVELS:
+                line_number = text.count('\n', 0, start) + 1
+                raise InputError(f'{line_number}: more than {MAX_INDENTATION_LEVELS} levels of indentation')
+            parent, start, code = header, start + colon + 1, code[colon + 1 :]
+        for part in code.split(';') if code else ():
+            simple = part.strip()
+            if simple:
+                parent.body.append(Statement(simple, start + part.index(simple[0])))
+            start += len(part) + 1
+    return module
+
+
+def _blank(match: re.Match[str]) -> str:
+    return (' ' if match[0][0] == '#' else '"') * len(match[0])
+
+
+def _logical_lines(masked: str) -> Iterator[tuple[int, str]]:
+    start = end = depth = 0
+    for line in masked.split('\n'):
+        if depth > 0 and _RESTART.match(line):
+            start, depth = end, 0
+        end += len(line) + 1
+        depth += line.count('(') - line.count(')')
+        if depth <= 0 and not line.endswith('\\'):
+            logical = masked[start : end - 1]
+            if logical and not logical.isspace():
+                yield start, logical
+            start, depth = end, 0
+
+
+def _header_end(code: str) -> int:
+    """The position of the colon that ends a compound statement's header."""
+    if code.endswith(':'):
+        return len(code) - 1
+    depth = 0
+    for match in re.finditer(r'[()]|:(?!=)', code):
+        depth += {'(': 1, ')': -1}.get(match[0], 0)
+        if match[0] == ':' and depth == 0:
+            return match.start()
+    return -1

@@ -1,0 +1,155 @@
+"""Split a shell string into simple commands, without running any of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from eb_testdeps.errors import InputError
+
+#: Stands for text that only running the command would tell, such as the output of `$(nproc)`.
+UNKNOWN = '\ue000'
+MAX_COMMAND_CHARS = 1 << 20
+MAX_NESTING = 50
+
+_BLANK = re.compile(r'(?:[ \t\r]|\\\n)*(?:#[^\n]*)?')
+_REDIRECT = re.compile(r'\d*(?:<<<|<<-?|>>|>&|<&|>\||[<>])(?!\()|&>>?')
+_OPERATOR = re.compile(r'&&|\|\||\|&|;;|[;|&()\n]')
+_PLAIN = re.compile(r'[^\s;|&()<>\'"`$\\]+')
+_PIECE = re.compile(r'\\.|\$\{\w+\}|\$[A-Za-z_]\w*|\$[0-9@*#?$!]|[^\\\'"`$]+|.', re.S)
+_CLOSERS = {'(': ')', '{': '}', '"': '"', "'": "'", '`': '`'}
+ASSIGNMENT = re.compile(r'([A-Za-z_]\w*)(\+?)=')
+
+
+@dataclass(frozen=True)
+class Simple:
+    """One command as written. `before` is the operator in front of it, and `depth` counts the subshells around it."""
+
+    before: str
+    words: tuple[str, ...]
+    #: Pairs of operator and target.
+    redirects: tuple[tuple[str, str], ...]
+    depth: int
+    start: int
+    end: int
+
+
+def split(text: str) -> list[Simple]:
+    if len(text) > MAX_COMMAND_CHARS:
+        raise InputError(f'the command is longer than {MAX_COMMAND_CHARS:,} characters')
+    commands: list[Simple] = []
+    words: list[str] = []
+    redirects: list[tuple[str, str]] = []
+    before, pending, depth, start = ';', '', 0, 0
+    for kind, token, position in [*_tokens(text), ('operator', ';', len(text))]:
+        if kind == 'redirect':
+            if re.fullmatch(r'\d*<<-?', token):
+                raise InputError('the command has a here-document')
+            pending = token
+        elif kind == 'word' and pending:
+            redirects.append((pending, token))
+            pending = ''
+        elif kind == 'word':
+            start = start if words else position
+            words.append(token)
+        else:
+            finished = bool(words or redirects)
+            if finished:
+                commands.append(Simple(before, tuple(words), tuple(redirects), depth, start, position))
+                words, redirects, before = [], [], ';'
+            if token in '()':
+                depth = max(0, depth + (1 if token == '(' else -1))
+                if depth > MAX_NESTING:
+                    raise InputError(f'the command is nested more than {MAX_NESTING} deep')
+            elif token != '\n':  # a line break after && or | continues the list
+                before = '|' if token == '|&' else token
+    return commands
+
+
+def _tokens(text: str) -> Iterator[tuple[str, str, int]]:
+    position = 0
+    while True:
+        blank = _BLANK.match(text, position)
+        position = blank.end() if blank else position
+        if position >= len(text):
+            return
+        if match := _REDIRECT.match(text, position):
+            kind, end = 'redirect', match.end()
+        elif match := _OPERATOR.match(text, position):
+            kind, end = 'operator', match.end()
+        else:
+            kind, end = 'word', _word_end(text, position)
+        yield kind, text[position:end], position
+        position = end
+
+
+def _word_end(text: str, position: int) -> int:
+    while position < len(text):
+        if plain := _PLAIN.match(text, position):
+            position = plain.end()
+        elif text[position] in '\'"`':
+            position = _closing(text, position)
+        elif text.startswith(('$(', '${', '<(', '>('), position):
+            position = _closing(text, position + 1)
+        elif text[position] in ' \t\r\n;|&()<>':
+            break
+        else:
+            position += 2 if text[position] == '\\' else 1
+    return min(position, len(text))
+
+
+def _closing(text: str, position: int) -> int:
+    """The position after the partner of the quote or bracket at `position`."""
+    opened, stack = position, [text[position]]
+    while stack:
+        position += 1
+        if position >= len(text):
+            raise InputError(f'the command has an unclosed {text[opened]} at character {opened + 1}')
+        char, inside = text[position], stack[-1]
+        if char == _CLOSERS[inside]:
+            stack.pop()
+        elif char == '\\' and inside != "'":
+            position += 1
+        elif inside in '({' and char in '({\'"`' or inside == '"' and char in '({' and text[position - 1] == '$':
+            stack.append(char)
+            if len(stack) > MAX_NESTING:
+                raise InputError(f'the command is nested more than {MAX_NESTING} deep')
+    return position + 1
+
+
+def expand(word: str, variables: Mapping[str, str], unset: str = '', fields: bool = True) -> list[str]:
+    """A word without its quotes and with its variables filled in. `unset` is the value of a variable not given."""
+    results, quoted, had_quotes, position = [''], False, False, 0
+    while position < len(word):
+        char = word[position]
+        if char == '"':
+            quoted, had_quotes, position = not quoted, True, position + 1
+        elif char == "'" and not quoted:
+            end = _closing(word, position)
+            results[-1] += word[position + 1 : end - 1]
+            had_quotes, position = True, end
+        else:
+            value, expanded, position = _piece(word, position, variables, unset, quoted)
+            first, *others = re.split(r'\s+', value) if expanded and fields and not quoted else [value]
+            results[-1] += first
+            results += others
+    return [result for result in results if result] or ([''] if had_quotes or not fields else [])
+
+
+def _piece(word: str, position: int, variables: Mapping[str, str], unset: str, quoted: bool) -> tuple[str, bool, int]:
+    """The value of the next piece of a word, whether it is an expansion, and where it ends."""
+    match = _PIECE.match(word, position)
+    piece = match[0] if match else word[position]
+    end = position + len(piece)
+    if piece == '`' or piece == '$' and word.startswith(('(', '{'), end):
+        end = _closing(word, position if piece == '`' else end)
+        return variables.get('PWD', UNKNOWN) if word[position:end] in ('$(pwd)', '`pwd`') else UNKNOWN, True, end
+    if piece.startswith('$') and len(piece) > 1:
+        name = piece.strip('${}')
+        return variables.get(name, unset) if name.isidentifier() else UNKNOWN, True, end
+    if piece.startswith('\\') and len(piece) > 1 and (not quoted or piece[1] in '$`"\\\n'):
+        return piece[1].strip('\n'), False, end
+    if not quoted and re.search(r'\{[^{}]*(,|\.\.)[^{}]*\}', piece):  # brace expansion
+        return UNKNOWN, False, end
+    return piece, False, end

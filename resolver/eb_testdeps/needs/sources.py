@@ -1,0 +1,58 @@
+"""The Python files of a source tree, each scanned once."""
+
+from __future__ import annotations
+
+import os
+
+from eb_testdeps.cache import Cache, content_stamp
+from eb_testdeps.errors import InputError
+from eb_testdeps.files import MIB, decode, is_within, read_bytes
+from eb_testdeps.findings import Finding, bad_input
+from eb_testdeps.needs import imports
+from eb_testdeps.needs.imports import Scan, scan_source
+from eb_testdeps.needs.view import View
+
+MAX_SOURCE_BYTES = 16 * MIB
+
+
+class Sources:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.problems: list[Finding] = []
+        self._scans: dict[str, Scan] = {}
+        # Entries are stamped by content, so every copy of a source archive shares one cache.
+        self._cache = Cache('imports', os.path.basename(root), imports.__file__)
+
+    def name(self, path: str) -> str:
+        """A path as reports show it."""
+        return os.path.relpath(path, self.root) if is_within(path, self.root) else path
+
+    def scan(self, view: View, path: str) -> Scan:
+        real = view.real(path)
+        if real is None or not real.endswith('.py'):
+            return Scan()
+        if real not in self._scans:
+            self._scans[real] = self._read(real)
+        return self._scans[real]
+
+    def _read(self, path: str) -> Scan:
+        name = self.name(path)
+        try:
+            data = read_bytes(path, MAX_SOURCE_BYTES, name)
+        except InputError as error:
+            self.problems.append(bad_input(f'{error}; its imports are not checked'))
+            return Scan()
+        stamp = content_stamp(data)
+        stored = self._cache.get(name, stamp)
+        if stored is not None:
+            return Scan.from_json(stored)
+        try:
+            scan = scan_source(decode(data))
+        except InputError as error:
+            self.problems.append(bad_input(f'{name}:{error}; its imports are not checked'))
+            return Scan()
+        self._cache.put(name, stamp, vars(scan))
+        return scan
+
+    def save(self) -> None:
+        self._cache.save()

@@ -1,0 +1,65 @@
+"""Short helper processes, and the words for how a process ended."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finished:
+    #: None if it did not end in time.
+    status: int | None
+    output: str
+    errors: str
+
+    @property
+    def last_words(self) -> str:
+        lines = (self.errors.strip() or self.output.strip()).splitlines()
+        return lines[-1].strip() if lines else ''
+
+    def failure(self, timeout: float) -> str:
+        ending = f'gave no answer within {timeout:g} s' if self.status is None else describe_status(self.status)
+        return f'{ending}: {self.last_words}' if self.last_words else ending
+
+
+def run_briefly(argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd: str | None = None) -> Finished:
+    """Never blocks past the timeout, even if the process cannot be killed, as happens with a hung GPU driver."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        try:
+            process = subprocess.Popen(
+                argv, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, env=env, cwd=cwd, start_new_session=True
+            )
+        except OSError as error:
+            return Finished(127, '', f'{argv[0]}: {error.strerror}')
+        status = None
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                status = process.wait(timeout)
+        finally:
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait(1)
+        output.seek(0)
+        errors.seek(0)
+        return Finished(status, output.read().decode(errors='replace'), errors.read().decode(errors='replace'))
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f'signal {number}'
+
+
+def describe_status(status: int) -> str:
+    """`status` is negative for a signal, as in `subprocess`. A shell reports a signal as 128 plus its number."""
+    if status < 0:
+        return f'killed by {signal_name(-status)}'
+    hint = f', as a shell reports {signal_name(status - 128)}' if 128 < status < 160 else ''
+    return f'exit status {status}{hint}'

@@ -1,0 +1,1 @@
+"""Running the tests: plan, environment, supervision and ledger."""

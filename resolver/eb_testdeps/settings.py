@@ -1,0 +1,247 @@
+"""Our easyconfig parameters, checked and put into one form."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.words import closest, did_you_mean, one_line
+
+ENFORCE, REPORT, OFF = MODES = ('enforce', 'report', 'off')
+GPU_CHOICES = ('auto', 'require', 'off')
+#: With `test_paths`. jax's own CI gives a whole file of its slowest tests an hour.
+DEFAULT_TEST_TIMEOUT = 3600
+
+PARAMETERS = {
+    'test_paths': 'List of test files and folders. The easyblock then composes the pytest runs, instead of runtest',
+    'test_requirements': 'Requirements files, extras or dependency groups of the tests (default: by convention)',
+    'waived_requirements': 'Requirements that may be missing or out of range, as {name: reason}',
+    'deselected_tests': 'Tests to leave out, as {id: reason} or a list of ids; needs test_paths',
+    'isolated_tests': 'Tests to run alone in a new process, as {id: reason} or a list of ids; needs test_paths',
+    'test_env': 'Environment variables for the tests alone, as {name: value}; None unsets one',
+    'test_gpu': "'auto' (default): use the job's GPUs if any; 'require': fail without one; 'off': hide them",
+    'test_workers': 'Number of pytest-xdist workers (default: from cores, memory and GPUs); needs test_paths',
+    'test_retries': 'How often to rerun a failed test in a new process (default: 0); needs test_paths',
+    'test_timeout': f'Seconds for one test (default: {DEFAULT_TEST_TIMEOUT} with test_paths, else none; 0: none)',
+    'max_failed_tests': 'How many tests may fail, crash or time out (default: 0)',
+    'min_passed_tests': 'How many tests must pass (default: 1)',
+    'test_groups': 'Further pytest runs, as {name: {paths, env, launcher, opts, workers}}',
+}
+_GROUP_KEYS = ('name', 'paths', 'env', 'launcher', 'opts', 'workers')
+_RULE_KEYS = ('reason', 'arch', 'device')
+_ARCHITECTURES = {'x86_64': 'amd64', 'aarch64': 'arm64', 'ppc64le': 'power', 'riscv64': 'risc-v-64'}
+
+
+def site_mode(env: Mapping[str, str] = os.environ) -> str:
+    mode = env.get('EB_TESTDEPS_MODE', '').strip().lower() or ENFORCE
+    if mode not in MODES:
+        raise InputError(f'EB_TESTDEPS_MODE is {mode!r}, but must be enforce, report or off{did_you_mean(mode, MODES)}')
+    return mode
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A file, folder, class or test with its parameters; or, after `glob:`, a pattern with * and ?."""
+
+    id: str
+    reason: str = ''
+    arch: tuple[str, ...] = ()
+    #: 'cpu', 'gpu' or None for both.
+    device: str | None = None
+
+    def applies(self, arch: str, on_gpu: bool) -> bool:
+        return (not self.arch or arch in self.arch) and self.device in (None, 'gpu' if on_gpu else 'cpu')
+
+
+@dataclass(frozen=True)
+class Group:
+    """One composed pytest run. The main one has no name."""
+
+    name: str
+    paths: tuple[str, ...]
+    env: Mapping[str, str | None] = field(default_factory=dict)
+    launcher: str = ''
+    opts: str = ''
+    workers: int | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    runtest: str | None = None
+    pretestopts: str = ''
+    testopts: str = ''
+    paths: tuple[str, ...] = ()
+    requirements: tuple[str, ...] | None = None
+    waivers: Mapping[str, str] = field(default_factory=dict)
+    deselected: tuple[Rule, ...] = ()
+    isolated: tuple[Rule, ...] = ()
+    env: Mapping[str, str | None] = field(default_factory=dict)
+    gpu: str = 'auto'
+    workers: int | None = None
+    retries: int = 0
+    timeout: float | None = None
+    max_failed: int = 0
+    min_passed: int = 1
+    groups: tuple[Group, ...] = ()
+    #: `runtest` was a tuple of one string, which stock EasyBuild skips.
+    runtest_was_tuple: bool = False
+
+    @property
+    def shell_string(self) -> str | None:
+        """The command that runs as written, put together as PythonPackage does."""
+        if self.paths or not self.runtest:
+            return None
+        return ' '.join([self.pretestopts, self.runtest, self.testopts]).strip()
+
+    @property
+    def composed(self) -> tuple[Group, ...]:
+        return (Group('', self.paths), *self.groups) if self.paths else self.groups
+
+    @property
+    def has_tests(self) -> bool:
+        return bool(self.shell_string or self.composed)
+
+
+def read_settings(values: Mapping[str, Any], python: str = 'python') -> Settings:
+    """`values` holds our parameters and `runtest`, `pretestopts` and `testopts`, with templates resolved."""
+    get = values.get
+    runtest = get('runtest')
+    was_tuple = isinstance(runtest, tuple) and len(runtest) == 1 and isinstance(runtest[0], str)
+    if runtest is False:
+        return Settings()
+    if not was_tuple and not isinstance(runtest, (str, bool, type(None))):
+        raise _wrong('runtest', 'a string', runtest)
+    command = runtest[0] if isinstance(runtest, tuple) else runtest
+    paths = _strings('test_paths', get('test_paths'))
+    if get('test_paths') is not None and not paths:
+        raise _wrong('test_paths', 'a list of at least one path', get('test_paths'))
+    gpu = 'auto' if get('test_gpu') is None else get('test_gpu')
+    if gpu not in GPU_CHOICES:
+        raise _wrong('test_gpu', f"'auto', 'require' or 'off'{did_you_mean(str(gpu), GPU_CHOICES)}", gpu)
+    timeout = get('test_timeout')
+    if timeout is not None and (isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or timeout < 0):
+        raise _wrong('test_timeout', 'a number of seconds', timeout)
+    waivers = get('waived_requirements') or {}
+    if not isinstance(waivers, dict) or not all(isinstance(text, str) and text for w in waivers.items() for text in w):
+        raise _wrong('waived_requirements', '{name: reason}', waivers)
+    minimum = _count('min_passed_tests', get('min_passed_tests'))
+    requirements = get('test_requirements')
+    return Settings(
+        # PythonPackage formats the command once more, so %% means %. A bare % crashes it, and is kept here.
+        re.sub(r'%%|%\(python\)s', lambda m: '%' if m[0] == '%%' else python, command).strip()
+        if isinstance(command, str)
+        else None,
+        _text('pretestopts', get('pretestopts')),
+        _text('testopts', get('testopts')),
+        paths,
+        None if requirements is None else _strings('test_requirements', requirements),
+        waivers,
+        _rules('deselected_tests', get('deselected_tests')),
+        _rules('isolated_tests', get('isolated_tests')),
+        _variables('test_env', get('test_env')),
+        gpu,
+        _count('test_workers', get('test_workers')),
+        _count('test_retries', get('test_retries')) or 0,
+        timeout,
+        _count('max_failed_tests', get('max_failed_tests')) or 0,
+        1 if minimum is None else minimum,
+        _groups(get('test_groups'), paths),
+        was_tuple,
+    )
+
+
+def refuse_misspelt(unknown_keys: Iterable[str]) -> None:
+    """EasyBuild drops keys that it does not know, which would turn a typo into tests that never run."""
+    for key in unknown_keys:
+        if key not in PARAMETERS and (match := closest(key.lower(), [*PARAMETERS, 'runtest'], cutoff=0.8)):
+            raise InputError(f'unknown parameter {key!r} (did you mean {match!r}?)')
+
+
+def _wrong(name: str, expected: str, value: Any) -> InputError:
+    return InputError(f'{name} must be {expected}, not {one_line(repr(value), 80)} ({type(value).__name__})')
+
+
+def _text(name: str, value: Any) -> str:
+    if value is not None and not isinstance(value, str):
+        raise _wrong(name, 'a string', value)
+    return value or ''
+
+
+def _strings(name: str, value: Any) -> tuple[str, ...]:
+    items = [value] if isinstance(value, str) else [] if value is None else value
+    if not isinstance(items, (list, tuple)) or not all(isinstance(i, str) and i and '\0' not in i for i in items):
+        raise _wrong(name, 'a list of strings', value)
+    return tuple(items)
+
+
+def _count(name: str, value: Any) -> int | None:
+    """A string of digits is fine, because that is what a template such as %(parallel)s gives."""
+    if value is not None and not re.fullmatch('[0-9]+', str(value)):
+        raise _wrong(name, 'a count', value)
+    return None if value is None else int(value)
+
+
+def _variables(name: str, value: Any) -> dict[str, str | None]:
+    if not isinstance(value or {}, dict):
+        raise _wrong(name, '{name: value}', value)
+    for key, item in (value or {}).items():
+        if not isinstance(key, str) or not re.fullmatch('[A-Za-z_][A-Za-z0-9_]*', key):
+            raise _wrong(f'a key of {name}', 'the name of a variable', key)
+        if not isinstance(item, (str, int, float, type(None))) or '\0' in str(item):
+            raise _wrong(f'{name}[{key!r}]', 'a string, a number or None', item)
+    return {key: None if item is None else str(item) for key, item in (value or {}).items()}
+
+
+def _known_keys(name: str, entry: Mapping[Any, Any], known: tuple[str, ...]) -> None:
+    for key in entry:
+        if key not in known:
+            raise InputError(f'{name} has the unknown key {key!r}{did_you_mean(str(key), known)}')
+
+
+def _rules(name: str, value: Any) -> tuple[Rule, ...]:
+    entries = value if isinstance(value, dict) else dict.fromkeys(_strings(name, value), '')
+    rules = []
+    for test in _strings(f'the keys of {name}', list(entries)):
+        where = f'{name}[{test!r}]'
+        entry = entries[test] if isinstance(entries[test], dict) else {'reason': entries[test]}
+        _known_keys(where, entry, _RULE_KEYS)
+        spelt = {spelling: arch for arch, other in _ARCHITECTURES.items() for spelling in (arch, other)}
+        arches = [arch.lower() for arch in _strings(f'the arch of {where}', entry.get('arch'))]
+        for arch in set(arches) - spelt.keys():
+            raise _wrong(f'the arch of {where}', f'one of {", ".join(_ARCHITECTURES)}', arch)
+        if entry.get('device') not in (None, 'cpu', 'gpu'):
+            raise _wrong(f'the device of {where}', "'cpu' or 'gpu'", entry['device'])
+        reason = _text(f'the reason of {where}', entry.get('reason'))
+        rules.append(Rule(test, reason, tuple(spelt[arch] for arch in arches), entry.get('device')))
+    return tuple(rules)
+
+
+def _groups(value: Any, main_paths: tuple[str, ...]) -> tuple[Group, ...]:
+    entries = list(value.items()) if isinstance(value, dict) else value or []
+    if not isinstance(entries, (list, tuple)):
+        raise _wrong('test_groups', '{name: settings} or a list of settings', value)
+    groups: dict[str, Group] = {}
+    for number, item in enumerate(entries, 1):
+        name, entry = item if isinstance(value, dict) else (f'group {number}', item)
+        if not isinstance(entry, dict):
+            raise _wrong(f'test_groups[{name!r}]', 'a dictionary', entry)
+        entry = {re.sub('^test_?', '', str(key)): setting for key, setting in entry.items()}  # test_paths or paths
+        name = str(entry.get('name') or name)
+        where = f'test_groups[{name!r}]'
+        _known_keys(where, entry, _GROUP_KEYS)
+        paths = _strings(f'the paths of {where}', entry.get('paths')) or main_paths
+        if not paths or not name or name in groups:
+            raise InputError(f'{where} needs {"a name of its own" if paths else "paths"}')
+        groups[name] = Group(
+            name,
+            paths,
+            _variables(f'the env of {where}', entry.get('env')),
+            _text(f'the launcher of {where}', entry.get('launcher')),
+            _text(f'the opts of {where}', entry.get('opts')),
+            _count(f'the workers of {where}', entry.get('workers')),
+        )
+    return tuple(groups.values())

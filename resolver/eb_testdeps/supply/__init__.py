@@ -1,0 +1,1 @@
+"""What is there: the loaded modules, or the easyconfigs that promise them."""

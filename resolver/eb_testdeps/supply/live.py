@@ -1,0 +1,74 @@
+"""Ask the module's own Python what is there."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from eb_testdeps import inside
+from eb_testdeps.errors import InputError
+from eb_testdeps.processes import Finished, run_briefly
+from eb_testdeps.supply.model import ImportFailure, Package, Supply
+from eb_testdeps.supply.modules import LoadedModules
+
+#: Importing a large package from a cold network file system takes minutes.
+PROBE_TIMEOUT = 300
+
+
+def _ask(python: str, env: Mapping[str, str], request: dict[str, Any]) -> tuple[list[dict[str, Any]], Finished]:
+    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as name:
+        folder = Path(name)
+        question, answer, empty = folder / 'request.json', folder / 'answer.jsonl', folder / 'empty'
+        question.write_text(json.dumps(request))
+        answer.touch()
+        empty.mkdir()
+        argv = [python, '-s', str(inside.copy('probe.py', folder)), str(question), str(answer)]
+        finished = run_briefly(argv, env, PROBE_TIMEOUT, cwd=str(empty))
+        return [json.loads(line) for line in answer.read_text().split('\n')[:-1]], finished
+
+
+def look(python: str, env: Mapping[str, str], names: Iterable[str]) -> Supply:
+    """The installed packages, and which of `names` Python finds. Imports none of them."""
+    answers, finished = _ask(python, env, {'names': sorted(names)})
+    if not answers:
+        raise InputError(f'{python} (which must be Python 3.8 or newer) failed: {finished.failure(PROBE_TIMEOUT)}')
+    answer, modules = answers[0], LoadedModules(env)
+    packages = [
+        Package(
+            entry['name'],
+            entry['version'],
+            tuple(entry['modules']),
+            modules.owner(entry['location']),
+            entry['location'],
+            tuple(entry['requires']),
+            tuple(entry['plugins']),
+        )
+        for entry in answer['distributions']
+    ]
+    return Supply(
+        answer['markers'],
+        tuple(packages),
+        frozenset(name for name, location in answer['found'].items() if location is not None),
+        python,
+        searched=tuple(folder for folder in answer['path'] if not folder.endswith(('.zip', 'lib-dynload', '/empty'))),
+        listed=tuple(modules.listed()),
+    )
+
+
+def try_imports(python: str, env: Mapping[str, str], modules: Sequence[str], paths: Sequence[str]) -> list[ImportFailure]:
+    """Import each module. One that kills the probe is a failure, and a new probe goes on with the rest."""
+    failures = []
+    pending = list(modules)
+    while pending:
+        answers, finished = _ask(python, env, {'modules': pending, 'paths': list(paths)})
+        failures += [ImportFailure(**answer) for answer in answers if 'error' in answer]
+        pending = pending[len(answers) :]
+        if pending:
+            reason = finished.failure(PROBE_TIMEOUT)
+            failures.append(ImportFailure(pending[0], reason, conclusive=finished.status is not None))
+            top = pending[0].partition('.')[0]
+            pending = [module for module in pending if module.partition('.')[0] != top]
+    return failures

@@ -1,0 +1,80 @@
+"""What is there, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from eb_testdeps.names import canonical, may_import_as
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str | None
+    #: Its top-level import names, as far as they are known.
+    modules: tuple[str, ...] = ()
+    #: The module or easyconfig that brings it.
+    owner: str | None = None
+    #: Only an installed package has these.
+    location: str | None = None
+    requires: tuple[str, ...] = ()
+    plugins: tuple[str, ...] = ()
+
+    def brings(self, module: str) -> bool:
+        return module in self.modules or not self.location and may_import_as(self.name, module)
+
+    def __str__(self) -> str:
+        origin = self.owner or self.location
+        return ' '.join(filter(None, [self.name, self.version, origin and f'from {origin}']))
+
+
+@dataclass(frozen=True)
+class ImportFailure:
+    module: str
+    error: str
+    #: The module that was not found, if that is the error.
+    missing: str | None = None
+    where: str | None = None
+    #: False if the import only took too long.
+    conclusive: bool = True
+
+
+@dataclass(frozen=True)
+class Supply:
+    #: The values for environment markers that differ from our own Python's.
+    markers: Mapping[str, str]
+    #: Where several have one name, the first wins.
+    packages: tuple[Package, ...] = ()
+    #: Top-level names that can be imported, the standard library's too.
+    importable: frozenset[str] = frozenset()
+    #: The interpreter that was asked; None on paper.
+    python: str | None = None
+    searched: tuple[str, ...] = ()
+    failures: tuple[ImportFailure, ...] = ()
+    #: What the easyconfig says is there by now, whether the interpreter sees it or not.
+    listed: tuple[Package, ...] = ()
+    #: Why a package may be there although nothing lists it: for any name, and for particular ones.
+    gaps: tuple[str, ...] = ()
+    signs: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def by_name(self) -> dict[str, list[Package]]:
+        found: dict[str, list[Package]] = {}
+        for package in self.packages:
+            found.setdefault(canonical(package.name), []).append(package)
+        return found
+
+    def named(self, distribution: str) -> Package | None:
+        """An easyconfig may call a package otherwise than its makers do: flatbuffers-python, PyTorch."""
+        exact = self.by_name.get(canonical(distribution))
+        module = canonical(distribution).replace('-', '_')
+        return exact[0] if exact else next((p for p in self.packages if not p.location and p.brings(module)), None)
+
+    def provider(self, module: str) -> Package | None:
+        providers = [package for package in self.packages if package.brings(module)]
+        return min(providers, key=lambda package: not may_import_as(package.name, module), default=None)
+
+    def can_import(self, module: str) -> bool:
+        return module in self.importable or any(not p.location and p.brings(module) for p in self.packages)

@@ -1,0 +1,57 @@
+"""The loaded modules, from the variables that Lmod, Environment Modules and EasyBuild's module files set."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.files import is_within, read_text
+from eb_testdeps.supply.model import Package
+
+
+def _variable_name(software: str) -> str:
+    """A software name as it stands in $EBROOT..."""
+    return software.replace('+', 'plus').replace('-', 'min').replace('.', '').upper()
+
+
+class LoadedModules:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self.names = [name for name in env.get('LOADEDMODULES', '').split(':') if name]
+        # The software's name is not always the first part of a module's: some schemes put a category in front.
+        self._by_variable = {_variable_name(part): name for name in self.names for part in name.split('/')[:-1]}
+        self._roots = {
+            os.path.realpath(root): self._by_variable.get(variable[6:], f'${variable}')
+            for variable, root in env.items()
+            if variable.startswith('EBROOT') and root not in ('', '/', '/usr')
+        }
+        self._owners: dict[str, str | None] = {}
+
+    def owner(self, location: str) -> str | None:
+        """The module that put a folder on the import path."""
+        if location not in self._owners:
+            roots = [root for root in self._roots if is_within(os.path.realpath(location), root)]
+            self._owners[location] = self._roots[max(roots, key=len)] if roots else self._mentioning(location)
+        return self._owners[location]
+
+    def _mentioning(self, location: str) -> str | None:
+        """For a module that EasyBuild did not write."""
+        prefix = re.sub(r'/lib(64)?/python[\d.]+/(site|dist)-packages$', '', location)
+        for name, path in zip(self.names, self._env.get('_LMFILES_', '').split(':')):
+            with contextlib.suppress(InputError):
+                if re.search(rf'''({re.escape(location)}|{re.escape(prefix)})(["'\s]|$)''', read_text(path)):
+                    return name
+        return None
+
+    def listed(self) -> list[Package]:
+        """The extensions that the modules say they bring."""
+        found = []
+        for variable, value in self._env.items():
+            if variable.startswith('EBEXTSLIST') and (owner := self._by_variable.get(variable[10:])):
+                entries = filter(None, (re.fullmatch(r'(.+?)-(\d.*)', entry) for entry in value.split(',')))
+                if not re.match('R[/-]|Perl', owner):
+                    found += [Package(entry[1], entry[2], owner=f'the module {owner}') for entry in entries]
+        return found

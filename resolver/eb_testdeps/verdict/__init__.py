@@ -1,0 +1,1 @@
+"""Needs against supply: findings and their fixes."""

@@ -1,0 +1,87 @@
+"""The whole check: gather the needs, look at the supply, judge."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from eb_testdeps.findings import Finding
+from eb_testdeps.names import canonical
+from eb_testdeps.needs.gather import Suite, gather_needs
+from eb_testdeps.needs.model import Needs
+from eb_testdeps.supply import live
+from eb_testdeps.supply.model import ImportFailure, Package, Supply
+from eb_testdeps.supply.stdlib import version_tuple
+from eb_testdeps.verdict.fixes import Catalogue
+from eb_testdeps.verdict.judge import judge
+from eb_testdeps.verdict.waivers import waive
+
+
+@dataclass(frozen=True)
+class Checked:
+    findings: tuple[Finding, ...]
+    #: The packages that the tests use or the project declares.
+    packages: tuple[Package, ...] = ()
+    needs: Needs = Needs()
+    #: None if Python could not be asked.
+    supply: Supply | None = None
+
+
+def check_on_paper(suite: Suite, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> Checked:
+    return _judged(gather_needs(suite, _pytest_major(supply)), supply, catalogue, waivers)
+
+
+def check_live(
+    suite: Suite,
+    python: str,
+    catalogue: Catalogue,
+    waivers: Mapping[str, str],
+    listed: Sequence[Package] = (),
+    promised: Sequence[Package] = (),
+    imports: bool = True,
+) -> Checked:
+    """`listed` should be there by now, and `promised` will be by the time the tests run."""
+    needs = gather_needs(suite)
+    env = {name: value for name, value in {**suite.env, **needs.env}.items() if value is not None}
+    # A command that changes these leaves the decision to the run, and may name folders that it has yet to make.
+    env.update({name: suite.env[name] for name in ('PATH', 'PYTHONPATH', 'PYTHONHOME') if name in suite.env})
+    supply = live.look(python, env, _names(needs))
+    if needs.pytest_9_only and (_pytest_major(supply) or 9) < 9:
+        needs = gather_needs(suite, _pytest_major(supply))
+        supply = live.look(python, env, _names(needs))
+    supply = replace(supply, packages=(*reversed(promised), *supply.packages), listed=(*listed, *supply.listed))
+    if imports:
+        supply = replace(supply, failures=tuple(_failures(python, env, needs, supply, promised)))
+    return _judged(needs, supply, catalogue, waivers)
+
+
+def _names(needs: Needs) -> set[str]:
+    declared = {canonical(entry.requirement.name).replace('-', '_') for entry in needs.declared}
+    return declared | {need.name for need in needs.imports}
+
+
+def _pytest_major(supply: Supply) -> int | None:
+    pytest = supply.named('pytest')
+    return next(iter(version_tuple(pytest.version or '')), None) if pytest else None
+
+
+def _failures(
+    python: str, env: Mapping[str, str], needs: Needs, supply: Supply, promised: Sequence[Package]
+) -> list[ImportFailure]:
+    def is_promised(module: str) -> bool:
+        return any(package.brings(module.partition('.')[0]) for package in promised)
+
+    wanted = [need for need in needs.imports if need.required and need.name in supply.importable]
+    modules = [module for need in wanted for module in need.modules if not is_promised(module)]
+    failures = live.try_imports(python, env, modules, needs.paths)
+    if failures and needs.code_env:
+        again = live.try_imports(python, {**env, **needs.code_env}, [f.module for f in failures], needs.paths)
+        failures = [failure for failure in failures if failure.module in {other.module for other in again}]
+    if promised:  # what is still to be built may mend any other failure
+        return [failure for failure in failures if failure.missing and not is_promised(failure.missing)]
+    return failures
+
+
+def _judged(needs: Needs, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> Checked:
+    judgement = judge(needs, supply, catalogue)
+    return Checked(tuple(waive(judgement.findings, waivers, needs.complete)), judgement.packages, needs, supply)

@@ -1,0 +1,125 @@
+"""The line to add to an easyconfig, from the easyconfigs of the same toolchain generation."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from eb_testdeps.names import canonical
+from eb_testdeps.supply.index import Index
+from eb_testdeps.supply.model import Package
+from eb_testdeps.supply.recipe import Recipe
+from eb_testdeps.supply.stdlib import version_tuple
+from eb_testdeps.words import some
+
+_SYSTEM = ('system', 'system')
+
+
+def satisfies(version: str | None, specifier: SpecifierSet) -> bool:
+    """A version that is unknown, or not in Python's form, is given the benefit of the doubt."""
+    try:
+        return version is None or specifier.contains(Version(version), prereleases=True)
+    except InvalidVersion:
+        return True
+
+
+@dataclass(frozen=True)
+class Fix:
+    text: str
+    entry: str | None = None
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """The easyconfigs that a build could depend on. The index is loaded only once a question needs it."""
+
+    load: Callable[[], Index] = Index
+    #: The build's toolchain and those below it. If unknown, easyconfigs for the same Python count.
+    toolchains: Callable[[], Sequence[tuple[str, str]]] = tuple
+    python: str | None = None
+    is_installed: Callable[[Recipe], bool] = lambda _: False
+    #: The software being built, which cannot depend on itself.
+    building: str = ''
+    #: The versions of the dependencies that it has already.
+    present: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def _index(self) -> Index:
+        return self.load()
+
+    @cached_property
+    def _toolchains(self) -> Sequence[tuple[str, str]]:
+        return self.toolchains()
+
+    def modules_of(self, distribution: str) -> set[str]:
+        packages = (package for _, package in self._index.providers(distribution))
+        return {module for p in packages if canonical(p.name) == canonical(distribution) for module in p.modules}
+
+    def distribution_of(self, module: str) -> str | None:
+        """The name under which the easyconfigs bring an import name, if they agree."""
+        names = {canonical(package.name): package.name for _, package in self._index.providers(module)}
+        return next(iter(names.values())) if len(names) == 1 and canonical(module) not in names else None
+
+    def fix(self, name: str, module: str | None, specifier: SpecifierSet, runtime: bool = False) -> Fix:
+        target = 'dependencies (not builddependencies: the package itself needs it)' if runtime else 'builddependencies'
+        general = f'add a module that provides {name}{specifier} to {target}'
+        if not self._index.names:
+            return Fix(general)
+        providers = self._index.providers(name) or (self._index.providers(module) if module else [])
+        usable = [(recipe, package) for recipe, package in providers if self._is_usable(recipe)]
+        related = [(recipe, package) for recipe, package in usable if _rank(recipe, package) is not None]
+        fitting = [(recipe, package) for recipe, package in related if satisfies(package.version, specifier)]
+        if fitting:
+            recipe, package = max(fitting, key=lambda pair: self._preference(*pair))
+            entry = self._entry(recipe)
+            if self.present.get(recipe.name) == recipe.version:
+                return Fix(f'{entry} is a dependency and should bring it: check that module, and the import path')
+            notes = [f'it brings {package.name} {package.version}'] if not recipe.is_about(package.name) else []
+            if recipe.name in self.present:
+                notes.append(f'in place of {recipe.name} {self.present[recipe.name]}')
+            remark = f' ({"; ".join(notes)})' if notes else ''
+            return Fix(f'add {entry} to {target}{remark}', None if recipe.name in self.present else entry)
+        if related:
+            versions = some(sorted({str(package.version) for _, package in related}))
+            return Fix(f'{general}; no easyconfig of this toolchain generation does, they have {versions}')
+        return Fix(f'{general}; no {"suitable " if usable else ""}easyconfig of this toolchain generation does')
+
+    def _is_usable(self, recipe: Recipe) -> bool:
+        if canonical(recipe.name) == canonical(self.building) or recipe.name == 'Python' and self.python:
+            return False
+        same_python = bool(self.python and recipe.python) and _same_python(str(recipe.python), str(self.python))
+        if not self._toolchains or recipe.toolchain == _SYSTEM and self.python:
+            return same_python
+        return recipe.toolchain in self._toolchains and (same_python or not self.python or not recipe.python)
+
+    def _preference(self, recipe: Recipe, package: Package) -> tuple[object, ...]:
+        plain = -len(recipe.suffix), -len(recipe.name)  # Pillow before Pillow-SIMD
+        return self.is_installed(recipe), _rank(recipe, package), plain, _sortable(package.version), recipe.version
+
+    def _entry(self, recipe: Recipe) -> str:
+        parts = [repr(recipe.name), repr(recipe.version)]
+        explicit = recipe.toolchain == _SYSTEM and any(toolchain != _SYSTEM for toolchain in self._toolchains)
+        parts += [repr(recipe.suffix)] if recipe.suffix or explicit else []
+        return f'({", ".join(parts + ["SYSTEM"] * explicit)})'
+
+
+def _same_python(one: str, other: str) -> bool:
+    """A version such as 3.11 stands for any 3.11.x."""
+    return one == other or version_tuple(one) == version_tuple(other) and min(one.count('.'), other.count('.')) < 2
+
+
+def _rank(recipe: Recipe, package: Package) -> int | None:
+    """2 for an easyconfig of the package itself, 1 for a general bundle, None for an application that holds it."""
+    if recipe.is_about(package.name) or any(map(recipe.is_about, package.modules)):
+        return 2
+    family = canonical(package.name).startswith(canonical(recipe.name) + '-')  # pytest-mock in pytest
+    return 1 if family or re.search(r'(?i)(^|[-_])bundle([-_]|$)', recipe.name) or recipe.name == 'Python' else None
+
+
+def _sortable(version: str | None) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r'\d+', version or '')))

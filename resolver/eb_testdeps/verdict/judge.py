@@ -1,0 +1,226 @@
+"""Needs against supply. Only evidence that the tests cannot run is an error."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from packaging.specifiers import SpecifierSet
+
+from eb_testdeps.findings import ERROR, NOTE, WARNING, Finding, ranked, undecided
+from eb_testdeps.names import canonical, may_import_as
+from eb_testdeps.needs.model import Declared, Need, Needs
+from eb_testdeps.supply.model import ImportFailure, Package, Supply
+from eb_testdeps.supply.stdlib import removed_in
+from eb_testdeps.verdict.fixes import Catalogue, satisfies
+from eb_testdeps.verdict.transitive import Unmet, applies, requirement_findings, shadow_findings, with_requirements
+from eb_testdeps.words import count, one_line, some
+
+
+@dataclass
+class _Subject:
+    """One package, with what is known of it from the declarations, the imports and the supply."""
+
+    name: str
+    declared: list[Declared] = field(default_factory=list)
+    needs: list[Need] = field(default_factory=list)
+    package: Package | None = None
+
+    @property
+    def need(self) -> Need | None:
+        return max(self.needs, key=lambda need: (need.required, not need.doubt), default=None)
+
+    @property
+    def specifier(self) -> SpecifierSet:
+        return functools.reduce(operator.and_, (d.requirement.specifier for d in self.declared), SpecifierSet())
+
+    @property
+    def asked_for(self) -> list[Declared]:
+        return [entry for entry in self.declared if not entry.constraint]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    findings: tuple[Finding, ...]
+    #: The packages that the tests use or the project declares, as they were found.
+    packages: tuple[Package, ...]
+
+
+def judge(needs: Needs, supply: Supply, catalogue: Catalogue) -> Judgement:
+    return _Judge(needs, supply, catalogue).judgement()
+
+
+class _Judge:
+    def __init__(self, needs: Needs, supply: Supply, catalogue: Catalogue) -> None:
+        self._needs, self._supply, self._catalogue = needs, supply, catalogue
+        self._subjects = self._match()
+
+    def _match(self) -> list[_Subject]:
+        supply = self._supply
+        subjects: dict[str, _Subject] = {}
+
+        def subject(name: str) -> _Subject:
+            return subjects.setdefault(canonical(name), _Subject(name, package=supply.named(name)))
+
+        for entry in self._needs.declared:
+            if applies(entry.requirement, supply.markers):
+                subject(entry.requirement.name).declared.append(entry)
+        declared = list(subjects.values())
+        for need in self._needs.imports:
+            provider = supply.provider(need.name)
+            if provider is None and supply.can_import(need.name) and not any(self._is(s, need) for s in declared):
+                continue  # the standard library
+            name = need.distribution or (provider.name if provider else need.name)
+            found = subjects.get(canonical(name)) or next((s for s in declared if self._is(s, need)), None)
+            if found is None and provider is None:
+                absent = (s for s in declared if s.package is None)
+                found = next((s for s in absent if need.name in self._catalogue.modules_of(s.name)), None)
+            found = found or subject(name)
+            found.needs.append(need)
+            found.package = found.package or provider
+        return [found for found in subjects.values() if found.needs or found.asked_for]
+
+    @staticmethod
+    def _is(subject: _Subject, need: Need) -> bool:
+        return may_import_as(subject.name, need.name) or bool(subject.package and subject.package.brings(need.name))
+
+    def judgement(self) -> Judgement:
+        findings = list(self._needs.findings)
+        undeclared = []
+        for subject in self._subjects:
+            need = subject.need
+            if not self._is_missing(subject):
+                findings += self._mismatch(subject)
+            elif need and not need.required and need.how and not subject.asked_for:
+                undeclared.append(need.name)
+            else:
+                findings.append(self._missing(subject, need))
+        if undeclared:
+            names = some(sorted(undeclared, key=str.lower), 8)
+            message = f'absent, but optional and declared nowhere: {names}'
+            findings.append(Finding('undeclared-optional', NOTE, message))
+        used = [s.package for s in self._subjects if s.package and (s.asked_for or s.need and s.need.required)]
+        extras = {canonical(s.name): {e for d in s.declared for e in d.requirement.extras} for s in self._subjects}
+        closure, unmet = with_requirements(used, extras, self._supply, self._needs.own)
+        findings += self._broken(unmet)
+        findings += requirement_findings(unmet, findings, self._catalogue)
+        findings += shadow_findings(closure, self._supply)
+        packages = dict.fromkeys(subject.package for subject in self._subjects if subject.package)
+        return Judgement(tuple(ranked(findings)), tuple(packages))
+
+    def _is_missing(self, subject: _Subject) -> bool:
+        need, supply = subject.need, self._supply
+        if need is None:
+            return subject.package is None and not supply.can_import(canonical(subject.name).replace('-', '_'))
+        if not need.how and not need.distribution:  # what -p names may be an entry point
+            if supply.named(f'pytest-{need.name}') or any(need.name in p.plugins for p in supply.packages):
+                return False
+        # An easyconfig states one import name of a package, or none.
+        return not supply.can_import(need.name) and not (subject.package and not subject.package.location)
+
+    def _evidence(self, subject: _Subject, need: Need | None) -> list[str]:
+        declared = subject.asked_for[:1]
+        parts = [f'declared in {entry.where}' for entry in declared]
+        if need and need.how:
+            parts.append(f'first used in {need.first}' + ('' if need.required else f' ({need.how})'))
+        comments = [f"the author's comment: {one_line(entry.comment)}" for entry in declared if entry.comment]
+        return [', '.join(parts), *comments] if parts else []
+
+    def _needed_by(self, need: Need) -> str:
+        if need.how and need.files:
+            return f'needed by {len(need.files):,} of {count(self._needs.test_files, "test file")}'
+        return f'needed by {need.first}'
+
+    def _missing(self, subject: _Subject, need: Need | None) -> Finding:
+        supply, name = self._supply, subject.name
+        if need and not subject.declared and not need.distribution and not removed_in(name):
+            name = self._catalogue.distribution_of(need.name) or name
+        evidence = self._evidence(subject, need)
+        if need is None:
+            runtime = any(entry.runtime for entry in subject.declared)
+            if canonical(name).startswith('pytest-'):
+                message = f'{name} is missing; tests that use its fixtures or marks will fail'
+            elif self._needs.complete or runtime:
+                message = f'{name} is declared and missing, but no test imports it'
+                return Finding('missing-unused', NOTE, message, name, evidence=tuple(evidence))
+            else:
+                return undecided(f'{name} is declared and missing; whether a test uses it is not known', name, evidence)
+        else:
+            imported = f' (import {need.name})' if need.how else ''
+            effect = f', {self._needed_by(need)}' if need.required else '; some tests may skip or fail'
+            message = f'{name} is missing{imported}{effect}'
+        required = bool(need and need.required)
+        signs = [supply.signs.get(canonical(key)) for key in (name, need.name if need else name)]
+        doubt = next(filter(None, [need and need.doubt, *signs, *(supply.gaps if required else ())]), None)
+        finding = Finding(
+            'undecided' if doubt else 'missing-required' if required else 'missing-optional',
+            ERROR if required and not doubt else WARNING,
+            f'{message.replace(" is missing", " may be missing", 1)}; undecided because {doubt}' if doubt else message,
+            name,
+            evidence=tuple(evidence),
+            files=need.files if need else frozenset(),
+        )
+        if need and (version := removed_in(need.name)) and need.name != 'distutils':
+            return replace(finding, fix=f'Python {version} removed {need.name}: patch the code that imports it')
+        listed = [p for p in (*supply.listed, subject.package) if p and need and (p.brings(need.name) or p.name == name)]
+        if listed and required:
+            return self._unseen(finding, listed[0])
+        return self._with_fix(finding, subject)
+
+    def _unseen(self, finding: Finding, listed: Package) -> Finding:
+        supply = self._supply
+        evidence = (
+            *finding.evidence,
+            f'{listed.name} {listed.version} is listed by {listed.owner}, but {supply.python} cannot see it',
+            f'looked in {some(supply.searched, 12)}',
+        )
+        fix = f'find where {listed.name} was installed, and why that folder is not on PYTHONPATH or EBPYTHONPREFIXES'
+        return replace(finding, evidence=evidence, fix=fix)
+
+    def _with_fix(self, finding: Finding, subject: _Subject) -> Finding:
+        need, runtime = subject.need, any(entry.runtime for entry in subject.asked_for)
+        fix = self._catalogue.fix(finding.package or subject.name, need and need.name, subject.specifier, runtime)
+        return replace(finding, fix=fix.text, entry=fix.entry)
+
+    def _mismatch(self, subject: _Subject) -> Iterator[Finding]:
+        package = subject.package
+        broken = [d for d in subject.declared if package and not satisfies(package.version, d.requirement.specifier)]
+        if broken:
+            evidence = [f'declared in {d.where}' + (f': {one_line(d.comment)}' if d.comment else '') for d in broken]
+            message = f'{package} is outside the declared range {broken[0].requirement.specifier}'
+            files = frozenset(file for need in subject.needs if need.how for file in need.files)
+            finding = Finding('version-mismatch', WARNING, message, subject.name, evidence=tuple(evidence), files=files)
+            yield self._with_fix(finding, subject)
+
+    def _broken(self, unmet: list[Unmet]) -> Iterator[Finding]:
+        """One finding a cause: a package that fails because of another is mentioned with that one."""
+        absent = {need.name for s in self._subjects for need in s.needs if need.required and self._is_missing(s)}
+        causes: dict[str, list[tuple[_Subject, Need, ImportFailure]]] = {}
+        for subject in self._subjects:
+            for need in subject.needs:
+                failure = next((f for f in self._supply.failures if f.module in need.modules), None)
+                if failure and (failure.missing or '').partition('.')[0] not in absent:
+                    causes.setdefault(failure.error, []).append((subject, need, failure))
+        for group in causes.values():
+            group.sort(key=lambda item: f'/{item[1].name}/' not in (item[2].where or ''))
+            finding = self._broken_import(*group[0], unmet)
+            others = (f'it also breaks {some(s.name for s, _, _ in group[1:])}',) if group[1:] else ()
+            yield replace(finding, evidence=finding.evidence + others)
+
+    def _broken_import(self, subject: _Subject, need: Need, failure: ImportFailure, unmet: list[Unmet]) -> Finding:
+        name, error = subject.name, one_line(failure.error, 300)
+        evidence = [f'{self._needed_by(need)}; {subject.package or name}', *self._evidence(subject, need)[:1]]
+        evidence += [f'raised in {failure.where}'] if failure.where else []
+        doubt = need.doubt or need.probe_doubt or (None if failure.conclusive else 'the import did not end')
+        if doubt:
+            return undecided(f'import {failure.module} fails ({error}); undecided because {doubt}', name, evidence)
+        message = f'{name} is installed, but import {failure.module} fails: {error}'
+        finding = Finding('broken-import', ERROR, message, name, evidence=tuple(evidence), files=need.files)
+        if failure.missing and not failure.missing.startswith(need.name + '.'):
+            fix = self._catalogue.fix(failure.missing.partition('.')[0], None, SpecifierSet())
+            return replace(finding, fix=fix.text, entry=fix.entry)
+        if own := next((entry for entry in unmet if entry.parent == subject.package), None):
+            return replace(finding, fix=f'{own}; that is the likely cause')
+        return replace(finding, fix=f'repair or replace {subject.package or name}')

@@ -1,0 +1,87 @@
+"""The requirements of requirements, and packages that are there more than once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+
+from eb_testdeps.findings import WARNING, Finding
+from eb_testdeps.names import canonical
+from eb_testdeps.supply.model import Package, Supply
+from eb_testdeps.verdict.fixes import Catalogue, satisfies
+from eb_testdeps.words import some
+
+
+def applies(requirement: Requirement, markers: Mapping[str, str], extras: Collection[str] = ()) -> bool:
+    marker = requirement.marker
+    try:
+        return marker is None or any(marker.evaluate({**markers, 'extra': extra}) for extra in ('', *extras))
+    except (UndefinedComparison, UndefinedEnvironmentName, ValueError, KeyError):
+        return False
+
+
+@dataclass(frozen=True)
+class Unmet:
+    parent: Package
+    name: str
+    specifier: SpecifierSet
+    found: Package | None
+
+    def __str__(self) -> str:
+        state = f'has {self.found}' if self.found else 'it is missing'
+        return f'{self.parent.name} {self.parent.version} requires {self.name}{self.specifier}, but {state}'
+
+
+def with_requirements(
+    packages: Iterable[Package], extras: Mapping[str, Collection[str]], supply: Supply, own: Collection[str] = ()
+) -> tuple[list[Package], list[Unmet]]:
+    """The packages and all that they require, and what of that is not met. `own` is not installed yet."""
+    pending = [(package, frozenset(extras.get(canonical(package.name), ()))) for package in packages]
+    seen: dict[tuple[Package, frozenset[str]], None] = {}
+    unmet: dict[Unmet, None] = {}
+    for package, chosen in pending:
+        if (package, chosen) in seen:
+            continue
+        seen[package, chosen] = None
+        for text in package.requires:
+            try:
+                requirement = Requirement(text) if chosen or 'extra ==' not in text else None
+            except InvalidRequirement:
+                continue
+            if requirement and applies(requirement, supply.markers, chosen) and canonical(requirement.name) not in own:
+                found = supply.named(requirement.name)
+                if found:
+                    pending.append((found, frozenset(requirement.extras)))
+                if not found or not satisfies(found.version, requirement.specifier):
+                    unmet[Unmet(package, requirement.name, requirement.specifier, found)] = None
+    return list(dict.fromkeys(package for package, _ in seen)), list(unmet)
+
+
+def requirement_findings(unmet: Iterable[Unmet], known: Iterable[Finding], catalogue: Catalogue) -> list[Finding]:
+    """One finding for each package that others lack, unless one of the `known` says so already."""
+    said = {canonical(f.package) for f in known if f.package and f.code in ('missing-required', 'missing-optional')}
+    groups: dict[str, list[Unmet]] = {}
+    for entry in unmet:
+        if canonical(entry.name) not in said:
+            groups.setdefault(canonical(entry.name), []).append(entry)
+    findings = []
+    for first, *others in groups.values():
+        fix = catalogue.fix(first.name, None, first.specifier)
+        evidence = (f'also required by {some(entry.parent.name for entry in others)}',) if others else ()
+        code = 'version-mismatch' if first.found else 'missing-optional'
+        findings.append(Finding(code, WARNING, str(first), first.name, None, evidence, fix.text, fix.entry))
+    return findings
+
+
+def shadow_findings(packages: Iterable[Package], supply: Supply) -> Iterator[Finding]:
+    for package in packages:
+        winner, *others = supply.by_name[canonical(package.name)]
+        hidden = [other for other in others if other.version and other.version != winner.version]
+        if hidden and winner.version:
+            message = f'{winner} {"wins" if winner.location else "should win"} over {some(map(str, hidden))}'
+            evidence = tuple(f'{p.version} in {p.location}' for p in (winner, *hidden) if p.location)
+            yield Finding('shadowed', WARNING, message, winner.name, evidence=evidence)
