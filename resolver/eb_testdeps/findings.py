@@ -29,11 +29,6 @@ class Finding:
             data['evidence'] = list(self.evidence)
         return data
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Finding:
-        known = {key: data[key] for key in ('package', 'easyconfig', 'fix', 'entry') if key in data}
-        return cls(data['code'], data['severity'], data['message'], evidence=tuple(data.get('evidence', ())), **known)
-
 
 def undecided(message: str, package: str | None = None, evidence: Iterable[str] = ()) -> Finding:
     return Finding('undecided', WARNING, message, package, evidence=tuple(evidence))

@@ -13,8 +13,8 @@ from eb_testdeps.words import closest, did_you_mean, one_line
 
 ENFORCE, REPORT, OFF = MODES = ('enforce', 'report', 'off')
 GPU_CHOICES = ('auto', 'require', 'off')
-#: With `test_paths`. jax's own CI gives a whole file of its slowest tests an hour.
-DEFAULT_TEST_TIMEOUT = 3600
+#: With `test_paths`. Six times what Bazel allows a whole shard of an ordinary test target, as jax's are.
+DEFAULT_TEST_TIMEOUT = 1800
 
 PARAMETERS = {
     'test_paths': 'List of test files and folders. The easyblock then composes the pytest runs, instead of runtest',

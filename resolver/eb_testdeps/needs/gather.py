@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,9 +20,10 @@ from eb_testdeps.needs.locate import Locator, stray_modules
 from eb_testdeps.needs.model import Need, Needs
 from eb_testdeps.needs.plugins import demands, is_built_in
 from eb_testdeps.needs.pytest_args import parse_arguments
-from eb_testdeps.needs.pytest_config import Config
+from eb_testdeps.needs.pytest_config import Config, find_config
 from eb_testdeps.needs.shell import UNKNOWN
 from eb_testdeps.needs.sources import Sources
+from eb_testdeps.needs.view import View
 
 _PYTEST = Need('pytest', True, 'the test command', modules=('pytest',), distribution='pytest')
 
@@ -43,6 +45,15 @@ class Suite:
 
 def gather_needs(suite: Suite, pytest_major: int | None = None) -> Needs:
     return _without_source(suite) if suite.root is None else _Gatherer(suite, suite.root, pytest_major).gather()
+
+
+def default_command(root: str) -> str:
+    """Bare pytest would also collect a project's examples and benchmarks, which no recipe runs."""
+    folder = next((name for name in ('tests', 'test') if os.path.isdir(os.path.join(root, name))), None)
+    with contextlib.suppress(InputError):  # the check will report it
+        if folder and not find_config(View(), root, parse_arguments(())).words('testpaths'):
+            return f'pytest {folder}'
+    return 'pytest'
 
 
 def _without_source(suite: Suite) -> Needs:

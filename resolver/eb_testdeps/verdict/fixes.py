@@ -72,7 +72,7 @@ class Catalogue:
             return Fix(general)
         providers = self._index.providers(name) or (self._index.providers(module) if module else [])
         usable = [(recipe, package) for recipe, package in providers if self._is_usable(recipe)]
-        related = [(recipe, package) for recipe, package in usable if _rank(recipe, package) is not None]
+        related = [(recipe, package) for recipe, package in usable if closeness(recipe, package)]
         fitting = [(recipe, package) for recipe, package in related if satisfies(package.version, specifier)]
         if fitting:
             recipe, package = max(fitting, key=lambda pair: self._preference(*pair))
@@ -99,7 +99,7 @@ class Catalogue:
 
     def _preference(self, recipe: Recipe, package: Package) -> tuple[object, ...]:
         plain = -len(recipe.suffix), -len(recipe.name)  # Pillow before Pillow-SIMD
-        return self.is_installed(recipe), _rank(recipe, package), plain, _sortable(package.version), recipe.version
+        return self.is_installed(recipe), closeness(recipe, package), plain, _sortable(package.version), recipe.version
 
     def _entry(self, recipe: Recipe) -> str:
         parts = [repr(recipe.name), repr(recipe.version)]
@@ -113,12 +113,12 @@ def _same_python(one: str, other: str) -> bool:
     return one == other or version_tuple(one) == version_tuple(other) and min(one.count('.'), other.count('.')) < 2
 
 
-def _rank(recipe: Recipe, package: Package) -> int | None:
-    """2 for an easyconfig of the package itself, 1 for a general bundle, None for an application that holds it."""
+def closeness(recipe: Recipe, package: Package) -> int:
+    """2 for an easyconfig of the package itself, 1 for a general bundle, 0 for an application that holds it."""
     if recipe.is_about(package.name) or any(map(recipe.is_about, package.modules)):
         return 2
     family = canonical(package.name).startswith(canonical(recipe.name) + '-')  # pytest-mock in pytest
-    return 1 if family or re.search(r'(?i)(^|[-_])bundle([-_]|$)', recipe.name) or recipe.name == 'Python' else None
+    return 1 if family or re.search(r'(?i)(^|[-_])bundle([-_]|$)', recipe.name) or recipe.name == 'Python' else 0
 
 
 def _sortable(version: str | None) -> tuple[int, ...]:

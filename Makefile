@@ -1,0 +1,26 @@
+# Everything that these targets install or build goes into WORK.
+WORK ?= $(CURDIR)/.work
+PYTHON ?= python3
+export WORK PYTHON
+
+.PHONY: demo test lint benchmark setup clean
+
+demo: setup
+	@scripts/with-tools scripts/demo
+
+test: setup
+	@scripts/with-tools python -m pytest -n 2 $(ARGS)
+
+lint: setup
+	@scripts/with-tools ruff check
+	@scripts/with-tools ruff format --check
+	@scripts/with-tools mypy
+
+benchmark: setup
+	@scripts/with-tools python benchmarks/run.py $(ARGS)
+
+setup:
+	@scripts/setup
+
+clean:
+	rm -rf "$(WORK)"

@@ -1,0 +1,52 @@
+"""What several commands share: options, and the printing of findings."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from eb_testdeps.findings import SEVERITIES, Finding, errors
+from eb_testdeps.report.markdown import findings_markdown
+from eb_testdeps.report.text import findings_text
+from eb_testdeps.words import count
+
+FORMATS = ('text', 'json', 'markdown')
+
+
+def add_format(parser: argparse.ArgumentParser, formats: Sequence[str] = FORMATS) -> None:
+    parser.add_argument('--format', choices=formats, default='text', help='of the output (default: text)')
+
+
+def add_easybuild_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("EasyBuild's configuration", 'Its files and EASYBUILD_* variables apply, and:')
+    group.add_argument('--robot-paths', metavar='PATHS', help='as for eb')
+    group.add_argument('--sourcepath', metavar='PATHS', help='as for eb')
+    group.add_argument('--eb', metavar='OPTION', action='append', default=[], help='any other, as --eb=--prefix=/apps')
+
+
+def easybuild_options(options: argparse.Namespace) -> list[str]:
+    named = {'--robot-paths': options.robot_paths, '--sourcepath': options.sourcepath}
+    return [*(f'{name}={value}' for name, value in named.items() if value is not None), *options.eb]
+
+
+def print_json(**data: Any) -> None:
+    print(json.dumps({'schema': 1, **data}, indent=1))
+
+
+def tally(findings: Sequence[Finding]) -> str:
+    counted = Counter(finding.severity for finding in findings)
+    return ', '.join(count(counted[severity], severity) for severity in SEVERITIES)
+
+
+def print_findings(findings: Sequence[Finding], format: str) -> int:
+    """Returns the exit status."""
+    if format == 'json':
+        print_json(findings=[finding.to_json() for finding in findings])
+    elif format == 'markdown':
+        print(f'**{tally(findings)}**\n\n{findings_markdown(findings)}')
+    else:
+        print('\n'.join(filter(None, [findings_text(findings), tally(findings)])))
+    return 1 if errors(findings) else 0

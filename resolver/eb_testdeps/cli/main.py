@@ -1,0 +1,72 @@
+"""The command line: find the subcommand, and turn errors into messages and exit statuses."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from eb_testdeps import __version__
+from eb_testdeps.errors import InputError
+from eb_testdeps.words import printable
+
+#: Each is a module of this package, whose docstring is its help. Only the chosen one is imported.
+COMMANDS = {
+    'check': 'check a source against the loaded modules, or an easyconfig against its dependencies',
+    'provides': 'list the easyconfigs that bring a distribution or an import name',
+    'doctor': 'say whether eb will really use our easyblocks and hooks',
+    'explain': 'find the cause in an EasyBuild log',
+    'report': 'draw the record of a run, or merge the shards of one',
+    'compare': 'set runs side by side',
+    'audit': 'audit a tree of easyconfigs, or the installed modules',
+    'convert': "turn a shell-string runtest into our easyblocks' parameters",
+    'test': 'test an installed module again, without building',
+}
+_EPILOG = """examples:
+  eb-testdeps doctor
+  eb-testdeps check jax-0.4.25-gfbf-2023a.eb
+  eb-testdeps report $EBROOTJAX
+
+exit status: 0 if nothing blocks; 1 for an error finding, or a failed or incomplete run; 2 for bad usage or input"""
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    style = argparse.RawDescriptionHelpFormatter
+    description = 'Check what tests need from EasyBuild modules, and account for every test.'
+    parser = argparse.ArgumentParser('eb-testdeps', description=description, epilog=_EPILOG, formatter_class=style)
+    parser.add_argument('--version', action='version', version=f'eb-testdeps {__version__}')
+    commands = parser.add_subparsers(required=True, metavar='COMMAND')
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, formatter_class=style)
+        if name == chosen:
+            module = importlib.import_module(f'eb_testdeps.cli.{name}')
+            command.description, _, examples = (module.__doc__ or summary).partition('\nexamples:')
+            command.epilog = examples and f'examples:{examples}'
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors='backslashreplace')
+    try:
+        options = _parser(next((word for word in arguments if word in COMMANDS), None)).parse_args(arguments)
+        status = int(options.run(options))
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (InputError, OSError) as error:
+        reason = f'{error.filename}: {error.strerror}' if isinstance(error, OSError) and error.filename else error
+        print(printable(f'eb-testdeps: {reason}'), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return status

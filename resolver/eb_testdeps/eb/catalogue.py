@@ -1,0 +1,52 @@
+"""Where fixes come from: the robot path, the toolchain generation, and the installed modules."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from typing import Any
+
+from easybuild.framework.easyconfig.easyconfig import ActiveMNS, get_toolchain_hierarchy
+from easybuild.tools.build_log import EasyBuildError
+from easybuild.tools.modules import modules_tool
+
+from eb_testdeps.eb.recipes import robot_index
+from eb_testdeps.supply.index import Index
+from eb_testdeps.supply.recipe import Recipe
+from eb_testdeps.verdict.fixes import Catalogue
+
+
+def _quiet_index() -> Index:
+    """EasyBuild logs every search for an easyblock, and as an error one that fails. None of that is about the build."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        return robot_index()
+    finally:
+        logging.disable(before)
+
+
+@functools.cache
+def is_installed(recipe: Recipe) -> bool:
+    toolchain = dict(zip(('name', 'version'), recipe.toolchain))
+    spec = {'name': recipe.name, 'version': recipe.version, 'versionsuffix': recipe.suffix, 'toolchain': toolchain}
+    try:
+        return bool(modules_tool().exist([ActiveMNS().det_full_module_name(spec)], skip_avail=True)[0])
+    except EasyBuildError:
+        return False
+
+
+@functools.cache
+def toolchains_below(name: str, version: str) -> tuple[tuple[str, str], ...]:
+    """The toolchain itself and its subtoolchains."""
+    try:
+        return tuple((tc['name'], tc['version']) for tc in get_toolchain_hierarchy({'name': name, 'version': version}))
+    except EasyBuildError:
+        return ((name, version),)
+
+
+def catalogue_for(easyconfig: Any, python: str | None = None) -> Catalogue:
+    """`python` is the version to go by if the easyconfig does not depend on Python directly."""
+    present = {dependency['name']: dependency['version'] for dependency in easyconfig.dependencies()}
+    toolchains = functools.partial(toolchains_below, easyconfig['toolchain']['name'], easyconfig['toolchain']['version'])
+    return Catalogue(_quiet_index, toolchains, present.get('Python', python), is_installed, easyconfig['name'], present)

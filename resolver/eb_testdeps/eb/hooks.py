@@ -1,0 +1,28 @@
+"""EasyBuild hooks. At the top of a site's hooks file: `from eb_testdeps.eb.hooks import *`.
+
+The early check hangs on two steps, so that it still runs if the site has its own hook for one of them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from eb_testdeps.eb.early import check_early
+from eb_testdeps.eb.records import add_to_test_report
+
+__all__ = ['end_hook', 'post_prepare_hook', 'pre_configure_hook']
+
+
+def post_prepare_hook(self: Any, *args: Any, **kwargs: Any) -> None:
+    """Check what the tests need, before anything is built."""
+    check_early(self)
+
+
+def pre_configure_hook(self: Any, *args: Any, **kwargs: Any) -> None:
+    """The same check, unless it has been made."""
+    check_early(self)
+
+
+def end_hook(*args: Any, **kwargs: Any) -> None:
+    """Add the tests' results to the file of --dump-test-report."""
+    add_to_test_report()

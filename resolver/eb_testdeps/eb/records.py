@@ -1,0 +1,61 @@
+"""Where the records of a build go: beside the log, into the installation, and into EasyBuild's test report."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from easybuild.tools.build_log import print_warning
+from easybuild.tools.config import build_option, log_path
+
+from eb_testdeps.files import write_atomically
+from eb_testdeps.report.markdown import COMMENT_LIMIT, record_markdown
+from eb_testdeps.report.record import Record
+from eb_testdeps.report.store import store
+
+_HEADING = '#### Tests (eb-testdeps)'
+#: The finished records of this `eb` process.
+_published: list[Record] = []
+
+
+def first_record(owner: Any, name: str, version: str, mode: str) -> Record:
+    """`owner` is the easyblock of the whole build."""
+    easyconfig, ignored = os.path.basename(owner.cfg.path or ''), bool(build_option('ignore_test_failure'))
+    return Record(name, str(version), owner.full_mod_name, easyconfig, mode, failure_ignored=ignored)
+
+
+def _store(owner: Any, record: Record, path: Path) -> Path:
+    try:
+        store(record, path)
+    except OSError as error:
+        print_warning('eb-testdeps cannot write %s: %s', path, error.strerror, log=owner.log)
+    return path
+
+
+def save_record(owner: Any, record: Record, name: str) -> Path:
+    if folder := os.environ.get('EB_TESTDEPS_REPORT_DIR'):
+        _store(owner, record, Path(owner.orig_workdir, folder, name))
+    return _store(owner, record, Path(owner.logfile).resolve().with_name(name))
+
+
+def install_record(owner: Any, record: Record, name: str) -> Path:
+    """Put it where EasyBuild will move its log once the installation has succeeded."""
+    return _store(owner, record, Path(owner.installdir, log_path(ec=owner.cfg), name))
+
+
+def publish(record: Record) -> None:
+    _published.append(record)
+
+
+def add_to_test_report() -> None:
+    """Add our section to the file of --dump-test-report, after EasyBuild's own result."""
+    path = build_option('dump_test_report')
+    if not path or not _published or not os.path.isfile(path):
+        return
+    text = Path(path).read_text(errors='surrogateescape')
+    limit = COMMENT_LIMIT // len(_published)
+    section = '\n'.join([_HEADING, '', *(record_markdown(record, max(limit, 4000)) for record in _published), ''])
+    before, marker, after = text.partition('#### Overview')
+    write_atomically(Path(path), f'{before}{section}{marker}{after}'.encode(errors='surrogateescape'))
+    _published.clear()

@@ -1,0 +1,117 @@
+"""A target's source, unpacked and patched as the build would have it. Nothing is downloaded."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from easybuild.framework.easyconfig.easyconfig import letter_dir_for
+from easybuild.tools.build_log import EasyBuildError
+from easybuild.tools.config import source_paths
+from easybuild.tools.filetools import apply_patch, create_patch_info, det_patched_files, weld_paths
+
+from eb_testdeps.eb.recipes import robot_path
+from eb_testdeps.eb.targets import Target
+from eb_testdeps.errors import InputError
+from eb_testdeps.findings import WARNING, Finding
+from eb_testdeps.needs.archive import unpack
+from eb_testdeps.needs.shell import UNKNOWN
+from eb_testdeps.needs.view import EDIT, Change, View
+
+
+@dataclass(frozen=True)
+class Prepared:
+    root: str
+    #: Marks the files whose patch does not apply.
+    view: View = View()
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Finder:
+    """Looks where EasyBuild does."""
+
+    easyconfig: str
+    software: str
+
+    def find(self, name: str, location: str | None = None) -> str | None:
+        location = location or self.software
+        for top in (os.path.dirname(os.path.abspath(self.easyconfig)), *robot_path(), *source_paths()):
+            for folder in (os.path.join(letter_dir_for(location), location), location, ''):
+                for inner in ('extensions', 'packages', ''):
+                    if os.path.isfile(path := os.path.join(top, folder, inner, name)):
+                        return path
+        return None
+
+
+def source_name(target: Target) -> str | None:
+    sources = target.value('sources')
+    first = sources[0] if isinstance(sources, list) and sources else sources
+    if first:
+        name = first.get('filename') if isinstance(first, dict) else first if isinstance(first, str) else first[0]
+        return os.path.basename(name) if name and UNKNOWN not in name else None
+    if target.index is None or target.options.get('nosource'):
+        return None
+    return str(target.value('source_tmpl') or f'{target.name}-{target.version}.tar.gz')
+
+
+def prepare(target: Target, source: str, finder: Finder, scratch: str, copy: bool = False) -> Prepared:
+    """`source` is an archive or a folder. A folder is never changed: patches go onto a copy in `scratch`."""
+    patches = target.value('patches') or []
+    top = os.path.abspath(source)
+    if not os.path.isdir(source):
+        top = unpack(source, scratch)
+    elif patches or copy:
+        top = os.path.join(scratch, os.path.basename(top))
+        try:
+            shutil.copytree(source, top, symlinks=True, ignore=shutil.ignore_patterns('.git'), copy_function=_writable_copy)
+        except OSError as error:
+            raise InputError(f'{source}: cannot be copied: {error}') from error
+    changes: list[Change] = []
+    findings = []
+    for spec in patches:
+        try:
+            patch = create_patch_info(spec)
+        except EasyBuildError as error:
+            raise InputError(f'{finder.easyconfig}: {error.msg}') from error
+        path = finder.find(patch['name'], patch.get('alt_location'))
+        if not path or not _apply(patch, path, top):
+            problem = f'the patch {patch["name"]} {"does not apply" if path else "is not found"}'
+            changes += [Change(EDIT, file, problem) for file in (_touched(patch, path, top) if path else [top])]
+            findings.append(Finding('patch-failed', WARNING, f'{problem}, so what it changes cannot be judged'))
+    start = str(target.value('start_dir') or '')
+    root = next(filter(os.path.isdir, (os.path.join(top, start), os.path.join(scratch, start))), top)
+    return Prepared(os.path.normpath(root), View(tuple(changes)), tuple(findings))
+
+
+def _writable_copy(source: str, destination: str) -> None:
+    shutil.copyfile(source, destination)
+    os.chmod(destination, os.stat(source).st_mode | 0o200)
+
+
+def _folder(patch: dict[str, Any], top: str) -> str:
+    return os.path.abspath(weld_paths(top, patch.get('sourcepath', patch.get('copy', ''))))
+
+
+def _apply(patch: dict[str, Any], path: str, top: str) -> bool:
+    options = f'--batch --forward --no-backup-if-mismatch --reject-file=- {patch.get("opts") or ""}'
+    try:
+        apply_patch(path, _folder(patch, top), copy='copy' in patch, level=patch.get('level'), options=options)
+    except EasyBuildError:
+        return False
+    return True
+
+
+def _touched(patch: dict[str, Any], path: str, top: str) -> Iterator[str]:
+    try:
+        names = det_patched_files(path=path)
+    except EasyBuildError:
+        names = []
+    for parts in (name.split('/') for name in names):
+        candidates = [os.path.join(_folder(patch, top), *parts[level:]) for level in range(len(parts))]
+        yield from list(filter(os.path.isfile, candidates)) or candidates[1:2]
+    if not names:
+        yield top

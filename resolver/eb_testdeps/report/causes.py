@@ -1,0 +1,39 @@
+"""Tests grouped by their cause, so that each cause is printed once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from eb_testdeps.report.record import TestResult
+
+_VARYING = re.compile(r'0x[0-9a-f]+|(?<![A-Za-z_\d])\d+(?:\.\d+)?(?:e[-+]?\d+)?')
+
+
+@dataclass(frozen=True)
+class Cause:
+    outcome: str
+    tests: tuple[TestResult, ...]
+
+    @property
+    def message(self) -> str:
+        return self.tests[0].message or 'no reason given'
+
+    @property
+    def hints(self) -> list[str]:
+        return list(dict.fromkeys(hint for test in self.tests for hint in test.hints))
+
+
+def cause_key(message: str) -> str:
+    """Messages that differ only in numbers or addresses have one cause."""
+    return _VARYING.sub('#', message)
+
+
+def by_cause(tests: Iterable[TestResult]) -> list[Cause]:
+    """The commonest first."""
+    groups: dict[tuple[str, str], list[TestResult]] = {}
+    for test in tests:
+        groups.setdefault((test.outcome, cause_key(test.message)), []).append(test)
+    causes = [Cause(outcome, tuple(members)) for (outcome, _), members in groups.items()]
+    return sorted(causes, key=lambda cause: -len(cause.tests))

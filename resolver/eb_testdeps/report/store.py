@@ -1,0 +1,57 @@
+"""Where records lie, and how they are found again."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.findings import ERROR, Finding
+from eb_testdeps.report.record import FILE_NAME, Record, load_record
+from eb_testdeps.run.conclusion import conclude
+from eb_testdeps.run.ledger import Ledger
+
+
+def file_name(*qualifiers: str) -> str:
+    """The name of a record that has to differ from the plain one."""
+    suffix = ''.join('-' + re.sub(r'[^\w.+-]+', '-', qualifier) for qualifier in qualifiers if qualifier)
+    return FILE_NAME.replace('.json', f'{suffix}.json')
+
+
+def store(record: Record, path: Path) -> None:
+    """Save a record. One of another module in that place is not overwritten, but takes that module's name."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(InputError, OSError):
+        with open(path, errors='replace') as file:
+            other = re.search(r'^ "module": "(.*)",$', file.read(4096), re.M)
+        if other and other[1] != record.module:
+            os.replace(path, path.with_name(f'{path.stem}-{file_name(other[1])[16:]}'))
+    record.save(path)
+
+
+def records_in(path: Path) -> list[Path]:
+    """A record itself; or those of a folder, of an installation, or of the shards below a folder."""
+    if not path.is_dir():
+        return [path]
+    for folder in (path, path / 'easybuild'):
+        if (folder / FILE_NAME).is_file():
+            return [folder / FILE_NAME]
+    found = sorted(path.glob(f'shard-*/{FILE_NAME}')) or sorted(path.glob('testdeps-report-*.json'))
+    if not found:
+        raise InputError(f'{path}: the folder holds no {FILE_NAME}')
+    return found
+
+
+def open_record(path: Path) -> Record:
+    """A record whose run was killed has no tests yet; they are read from its ledger, as far as that goes."""
+    record = load_record(path)
+    if record.finished:
+        return record
+    message = 'the run has not ended: it is still going, or was killed without warning'
+    stop = Finding('unfinished', ERROR, message, fix='wait for it, or resume with `eb-testdeps test --resume`')
+    folders = (path.parent / Path(record.ledger).name, Path(record.ledger))
+    folder = next((folder for folder in folders if record.ledger and folder.is_dir()), None)
+    return conclude(record, Ledger.load(folder), stop) if folder else replace(record, findings=(stop, *record.findings))

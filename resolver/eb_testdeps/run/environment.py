@@ -1,0 +1,82 @@
+"""The environment that the tests get. EasyBuild's own is never changed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from eb_testdeps.findings import WARNING, Finding
+from eb_testdeps.needs.command import PARALLEL_LAUNCHERS
+from eb_testdeps.needs.shell import UNKNOWN
+from eb_testdeps.run.gpus import AMD, NVIDIA, Gpu, Gpus, valid_tokens
+from eb_testdeps.run.profile import Export, Profile
+
+#: With these, jax.distributed and MPI libraries take a test for a member of a cluster.
+_SCHEDULER = re.compile(
+    r'(?:SLURMD?|PBS|LSB|SGE|FLUX|PMIX?|OMPI_COMM_WORLD|KUBERNETES_SERVICE)_\w+|OMPI_MCA_orte_hnp_uri', re.A
+)
+_SITE_SETTINGS = re.compile(r'SLURM_CONF\w*|PMIX_MCA_\w+')
+_LAUNCHER = re.compile(rf'\b(?:{"|".join(map(re.escape, PARALLEL_LAUNCHERS))})\b')
+THREAD_VARIABLES = ('OMP_NUM_THREADS', 'OPENBLAS_NUM_THREADS', 'MKL_NUM_THREADS', 'BLIS_NUM_THREADS')
+#: The variables that a record keeps, besides those that the easyconfig sets.
+RECORDED = (
+    r'(JAX|XLA|PJRT|NCCL|NVIDIA|TF|HSA|OMP)_\w+|\w+_(VISIBLE_DEVICES|NUM_THREADS)|CUDA_(DEVICE_ORDER|LAUNCH_BLOCKING)'
+    r'|PYTEST_ADDOPTS|PYTHON(HASHSEED|WARNINGS)|OPENBLAS_CORETYPE|FLEXIBLAS|LD_PRELOAD'
+)
+
+
+def changed(env: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**env, **changes}.items() if value is not None}
+
+
+def assigned_in(text: str) -> set[str]:
+    """The variables that a shell string sets or unsets, even inside quotes that hide them from our reading."""
+    unset = re.findall(r'\b(?:unset|env\s+-u)\s+([\w ]+)', text)
+    return {*re.findall(r'(?<![\w$-])([A-Z_][A-Z0-9_]*)\+?=', text), *' '.join(unset).split()}
+
+
+def without_scheduler(env: Mapping[str, str], command: str) -> dict[str, str]:
+    """Those that the command names stay, and a launcher needs them all."""
+    if _LAUNCHER.search(command):
+        return dict(env)
+    named = set(re.findall(r'\w+', command))
+    hidden = {name for name in env if _SCHEDULER.fullmatch(name) and not _SITE_SETTINGS.fullmatch(name)} - named
+    return {name: value for name, value in env.items() if name not in hidden}
+
+
+def with_exports(env: Mapping[str, str], exports: tuple[Export, ...], own: Mapping[str, str | None], text: str) -> dict[str, str]:
+    """`own` is the easyconfig's `test_env`, and `text` its shell string."""
+    result = changed(env, own)
+    chosen = {*result, *own, *assigned_in(text)}
+    for export in exports:
+        if export.is_flag:
+            flags = result.get(export.name, '')
+            if own.get(export.name, '') is not None and export.value.partition('=')[0] not in flags + text:
+                result[export.name] = f'{flags} {export.value}'.strip()
+        elif chosen.isdisjoint((export.name, *export.rivals)):
+            result[export.name] = export.value
+    return result
+
+
+def hiding_gpus(profile: Profile) -> dict[str, str]:
+    return {NVIDIA: '', AMD: '', **profile.cpu_only}
+
+
+def selecting(gpus: Gpus, *chosen: Gpu) -> dict[str, str]:
+    """HIP counts within what ROCR leaves visible, and reads CUDA's variable too."""
+    tokens = {gpus.variable: ','.join(gpu.token for gpu in chosen)}
+    within = ','.join(map(str, range(len(chosen))))
+    return {**tokens, 'HIP_VISIBLE_DEVICES': within, NVIDIA: within} if gpus.variable == AMD else tokens
+
+
+def foreign_gpus(settings: list[Mapping[str, str | None]], gpus: Gpus, env: Mapping[str, str]) -> Iterator[Finding]:
+    """Warn where the easyconfig names a GPU that is not the job's."""
+    if gpus.variable not in env and not gpus.exposed and not gpus.devices:
+        return
+    for value in dict.fromkeys(variables.get(gpus.variable) or '' for variables in settings):
+        tokens = [] if UNKNOWN in value else valid_tokens(value)
+        foreign = [token for token in tokens if not any(gpu.is_named_by(token) for gpu in gpus.devices)]
+        if foreign:
+            own = ', '.join(gpu.token for gpu in gpus.devices) or 'none'
+            message = f'{gpus.variable}={value} in the easyconfig names a GPU outside this job, whose GPUs are: {own}'
+            yield Finding('foreign-gpu', WARNING, message, fix=f"drop {gpus.variable}; with test_paths it comes from the job")

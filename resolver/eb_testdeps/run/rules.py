@@ -1,0 +1,51 @@
+"""How many tests each rule has matched, and which rules are stale or too broad."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from eb_testdeps.findings import WARNING, Finding
+from eb_testdeps.report.record import Record, RuleResult
+from eb_testdeps.run.ledger import Run
+from eb_testdeps.words import closest, count, some
+
+
+def count_rules(rules: Sequence[RuleResult], runs: Iterable[Run]) -> tuple[list[RuleResult], list[Finding]]:
+    """`rules` are the easyconfig's; those in pytest's options are added. A retry sees fewer tests, so the most count."""
+    seen: dict[tuple[str, str], dict[str, Any]] = {}
+    for session in (session for run in runs for session in run.sessions):
+        for entry in session.first('collected').get('rules', ()):
+            known = seen.setdefault((entry['source'], entry['rule']), entry)
+            unused = [term for term in entry.get('unused', ()) if term in known.get('unused', ())]
+            best = max(known, entry, key=lambda e: e['matches'])
+            seen[entry['source'], entry['rule']] = {**best, 'unused': unused}
+    results = {(rule.source, rule.rule): rule for rule in rules}
+    findings = []
+    for key, entry in seen.items():
+        results[key] = replace(results.get(key) or RuleResult(*key), matches=entry['matches'])
+        if entry.get('extra'):
+            message = f'{_shown(results[key])} also drops {count(entry["extra"], "test")} that it does not name'
+            fix = 'name the tests in deselected_tests, where an id is never a prefix'
+            findings.append(Finding('broad-deselect', WARNING, message, evidence=(some(entry['examples']),), fix=fix))
+        if entry['unused'] and entry['matches']:
+            message = f'in {_shown(results[key])}, nothing matches {some(entry["unused"])}'
+            findings.append(Finding('stale-deselect', WARNING, message, fix='remove that term'))
+    return list(results.values()), findings
+
+
+def _shown(rule: RuleResult) -> str:
+    return f'{rule.source} {rule.rule!r}'
+
+
+def stale_rules(record: Record) -> Iterator[Finding]:
+    """Only for a whole suite. A rule for a file that could not be collected cannot be judged."""
+    lost = tuple(test.file for test in record.tests if test.uncollected)
+    for rule in record.rules:
+        if rule.matches == 0 and not rule.rule.startswith(lost):
+            near = [test.id for test in record.tests if test.file == rule.rule.partition('::')[0]]
+            guess = closest(rule.rule, near[:2000], cutoff=0.9)
+            fix = f'did you mean {guess!r}?' if guess else 'remove it'
+            unit = 'file' if rule.source == '--ignore' else 'test'
+            yield Finding('stale-deselect', WARNING, f'{_shown(rule)} matches no {unit}', fix=fix)

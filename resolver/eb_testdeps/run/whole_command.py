@@ -1,0 +1,50 @@
+"""The easyconfig's tests as one command, which is the form that the check reads."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from eb_testdeps.findings import WARNING, Finding
+from eb_testdeps.needs.command import Command, read_command
+from eb_testdeps.needs.view import View
+from eb_testdeps.run.composed import pytest_arguments, split_prelude
+from eb_testdeps.run.environment import changed
+from eb_testdeps.settings import Settings
+
+
+def command_of(settings: Settings, cwd: str, env: Mapping[str, str], unset: str = '', view: View | None = None) -> Command:
+    parts = [f'({settings.shell_string}\n) ;'] if settings.shell_string and settings.composed else [settings.shell_string or '']
+    prelude = split_prelude(settings.pretestopts)
+    parts += [prelude.commands] if settings.composed else []
+    for group in settings.composed:
+        variables = ' '.join(f'{name}={shlex.quote(value or "")}' for name, value in group.env.items())
+        workers = settings.workers if group.workers is None and not group.launcher else group.workers
+        arguments = pytest_arguments(group, settings.testopts, cwd) + (f' -n {workers}' if (workers or 0) > 1 else '')
+        # Whatever a launcher is called, it is one: `env` makes the reader look behind it.
+        launcher = f'env {group.launcher}' if group.launcher else ''
+        parts += [f'{variables} {prelude.prefix} {launcher} pytest {arguments} ;']
+    command = read_command(' '.join(parts).strip(), cwd, changed(env, settings.env), view, unset)
+    moved = [name for name in ('PYTHONPATH', 'EBPYTHONPREFIXES', 'PATH') if name in settings.env]
+    doubts = (f'test_env changes the import path ({", ".join(moved)})',) if moved else ()
+    return replace(command, calls=tuple(replace(call, doubts=call.doubts + doubts) for call in command.calls))
+
+
+def idle_settings(settings: Settings) -> Iterator[Finding]:
+    """Parameters that do not do what their author will have meant."""
+    if settings.runtest_was_tuple:
+        message = 'runtest is a tuple of one string, which stock EasyBuild skips without a word'
+        yield Finding('runtest-ignored', WARNING, message, fix='remove the comma at the end of its value')
+    if settings.paths and settings.runtest:
+        yield Finding('unused-parameter', WARNING, 'runtest is not run, because test_paths is set', fix='remove one of them')
+    given = {
+        'deselected_tests': settings.deselected,
+        'isolated_tests': settings.isolated,
+        'test_workers': settings.workers,
+        'test_retries': settings.retries,
+    }
+    idle = [name for name, value in given.items() if value and not settings.composed]
+    if idle:
+        message = f'without test_paths, {" and ".join(idle)} can have no effect: runtest runs as written'
+        yield Finding('unused-parameter', WARNING, message, fix='set test_paths in place of runtest')
