@@ -1,6 +1,6 @@
 """Draw the record of a run, or merge the shards of one.
 
-RUN is a record, or its folder, or an installation, or the folder that holds the shards.
+RUN is a record, its folder, an installation, or the folder that holds the shards.
 
 examples:
   eb-testdeps report $EBROOTJAX
@@ -11,18 +11,36 @@ examples:
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 from eb_testdeps.cli import common
-from eb_testdeps.report.store import open_record, records_in
+from eb_testdeps.report.html import record_html
+from eb_testdeps.report.junit import record_junit
+from eb_testdeps.report.markdown import record_markdown
+from eb_testdeps.report.record import Record
+from eb_testdeps.report.store import open_run
 from eb_testdeps.report.text import record_text
+
+DRAWINGS: dict[str, Callable[[Record], str]] = {
+    'text': record_text,
+    'json': Record.dumps,
+    'markdown': record_markdown,
+    'junit': record_junit,
+    'html': record_html,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('runs', metavar='RUN', nargs='+', type=Path)
-    common.add_format(parser)
+    common.add_format(parser, list(DRAWINGS))
+
+
+def print_record(record: Record, format: str) -> int:
+    """Returns the exit status."""
+    print(DRAWINGS[format](record).rstrip('\n'))
+    return 0 if record.is_green else 1
 
 
 def run(options: argparse.Namespace) -> int:
-    print(record_text(open_record(records_in(options.runs[0])[0])))
-    return 0
+    return print_record(open_run(options.runs), options.format)

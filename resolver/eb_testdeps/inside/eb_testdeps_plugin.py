@@ -89,8 +89,8 @@ class Recorder:
         except OSError as error:
             # A full disk must not stop the tests. The new name, which takes no room, says that the rest is lost.
             self._fd = None
-            print(f'eb-testdeps cannot write its ledger: {error}', file=sys.__stderr__)
             process.try_to(os.rename, self._stem + '.jsonl', self._stem + '.cut')
+            process.try_to(os.write, 2, f'eb-testdeps cannot write its ledger: {error}\n'.encode())
 
     def close(self) -> None:
         global _outermost
@@ -210,6 +210,8 @@ class Recorder:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Wrapper:
         yield
+        if self.plan['partial'] and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK  # a shard may get nothing of one call, and must go on to the next
         self.write('finish', status=int(session.exitstatus), stopped=str(session.shouldfail or session.shouldstop or ''))
 
     def _observe(self) -> None:

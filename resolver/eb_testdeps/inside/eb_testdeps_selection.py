@@ -42,7 +42,7 @@ class Selector:
         self._rules: list[dict[str, Any]] = []
         self._select = None if plan['select'] is None else set(plan['select'])
         self._only = None if plan['only_files'] is None else set(plan['only_files'])
-        self._skip = set(plan['skip_files'])
+        self._skip, self._exclude = set(plan['skip_files']), set(plan['exclude'])
 
     def name(self, path: str) -> str:
         """A file's name in ids. pytest's own depends on the folder that it starts in."""
@@ -100,7 +100,7 @@ class Selector:
         plan = self._plan
         for item in items:  # a plugin may have added some
             self._ids.setdefault(item, self.id_of(item))
-        if self._select is not None or self._only is not None or self._skip or plan['parts']:
+        if self._select is not None or self._only is not None or self._skip or self._exclude or plan['parts']:
             self._foreign = {item for item, test in self._ids.items() if not self._is_ours(test)}
         ruled = self._apply('deselected_tests', plan['deselect'])
         isolated = self._apply('isolated_tests', plan['isolate'])
@@ -116,7 +116,9 @@ class Selector:
 
     def _is_ours(self, test: str) -> bool:
         file = test.partition('::')[0]
-        if not self._wants_file(file) or self._select is not None and self._select.isdisjoint((test, file)):
+        if test in self._exclude or not self._wants_file(file):
+            return False
+        if self._select is not None and self._select.isdisjoint((test, file)):
             return False
         share = self._plan['parts'].get(file)
         return share is None or zlib.crc32(test.encode(errors='replace')) % share['of'] in share['ours']

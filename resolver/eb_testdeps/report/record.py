@@ -18,6 +18,7 @@ from eb_testdeps.findings import SEVERITIES, Finding
 SCHEMA = 1
 FILE_NAME = 'testdeps-report.json'
 MAX_RECORD_BYTES = 1024 * MIB
+MAX_SHARDS = 10_000
 OUTCOMES = (
     'passed', 'flaky', 'failed', 'error', 'crashed', 'timeout', 'skipped', 'xfailed', 'xpassed', 'deselected', 'not-run',
 )  # fmt: skip
@@ -80,6 +81,8 @@ class Record:
     finished: bool = False
     #: Whether a ledger stands behind the verdict, and not just an exit status.
     counted: bool = False
+    #: Every test of its scope is known.
+    collected: bool = False
     failure_ignored: bool = False
     max_failed_tests: int = 0
     min_passed_tests: int = 1
@@ -87,6 +90,8 @@ class Record:
     seconds: float = 0.0
     #: The folder with the ledger and pytest's output.
     ledger: str = ''
+    #: From `eb-testdeps test`: identifies the installation and the source.
+    build: str = ''
     #: For a part of the suite: which.
     scope: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
@@ -158,13 +163,27 @@ def _build(kind: Any, entries: Iterable[dict[str, Any]]) -> list[Any]:
     return built
 
 
+def _check_shapes(record: Record) -> None:
+    shapes = {'variables': dict, 'imported': dict, 'modules': list, 'gpus': list, 'gpu_build': str}
+    for key, shape in shapes.items():
+        if not isinstance(record.environment.get(key, shape()), shape):
+            raise ValueError(f'"environment.{key}" holds a {type(record.environment[key]).__name__}')
+    if not all(isinstance(entry, dict) for entry in (*record.packages, *record.runs, *record.environment.get('gpus', ()))):
+        raise ValueError('"packages", "runs" and "gpus" must hold objects')
+    texts = (*record.environment.get('modules', ()), *(text for test in record.tests for text in test.hints))
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError('"modules" and "hints" must hold strings')
+    if 'shard' in record.scope and not 1 <= record.scope['shard'] <= record.scope['of'] <= MAX_SHARDS:
+        raise ValueError('"scope" names no possible shard')
+
+
 def _from_json(data: dict[str, Any]) -> Record:
     (record,) = _build(Record, [{'name': 'unknown', 'finished': True, 'counted': bool(data['tests']), **data}])
     tests, findings = _build(TestResult, data['tests']), _build(Finding, data.get('findings', ()))
     unknown = {data['verdict']} - {*VERDICTS} | {t.outcome for t in tests} - {*OUTCOMES}
     for word in unknown | {finding.severity for finding in findings} - {*SEVERITIES}:
         raise ValueError(f'{word!r} is not a verdict, an outcome or a severity')
-    if not all(isinstance(entry, dict) for entry in (*record.packages, *record.runs)):
-        raise ValueError('"packages" and "runs" must hold objects')
     rules = _build(RuleResult, data.get('rules', ()))
-    return dataclasses.replace(record, tests=tuple(tests), findings=tuple(findings), rules=tuple(rules))
+    record = dataclasses.replace(record, tests=tuple(tests), findings=tuple(findings), rules=tuple(rules))
+    _check_shapes(record)
+    return record

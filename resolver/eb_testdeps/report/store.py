@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, Finding
+from eb_testdeps.report.merge import merge
 from eb_testdeps.report.record import FILE_NAME, Record, load_record
 from eb_testdeps.run.conclusion import conclude
 from eb_testdeps.run.ledger import Ledger
+from eb_testdeps.run.slurm import with_slurm_state
 
 
 def file_name(*qualifiers: str) -> str:
@@ -36,13 +39,14 @@ def records_in(path: Path) -> list[Path]:
     """A record itself; or those of a folder, of an installation, or of the shards below a folder."""
     if not path.is_dir():
         return [path]
-    for folder in (path, path / 'easybuild'):
-        if (folder / FILE_NAME).is_file():
-            return [folder / FILE_NAME]
-    found = sorted(path.glob(f'shard-*/{FILE_NAME}')) or sorted(path.glob('testdeps-report-*.json'))
-    if not found:
-        raise InputError(f'{path}: the folder holds no {FILE_NAME}')
-    return found
+    for pattern in (f'shard-*/{FILE_NAME}', FILE_NAME, f'easybuild/{FILE_NAME}', 'testdeps-report-*.json'):
+        if found := sorted(path.glob(pattern)):
+            return found
+    raise InputError(f'{path}: the folder holds no {FILE_NAME}')
+
+
+def open_run(paths: Sequence[Path]) -> Record:
+    return merge([(str(file), with_slurm_state(open_record(file), file)) for path in paths for file in records_in(path)])
 
 
 def open_record(path: Path) -> Record:

@@ -37,15 +37,34 @@ def conclude(
     accounts = account(ledger)
     environment = {**base.environment, **_observed(ledger)}
     rules, rule_findings = count_rules(base.rules, accounts.runs)
-    tests = _with_hints(_with_reasons(accounts), base.findings, environment)
-    findings = [*filter(None, [stop]), *base.findings, *judge_calls(ledger, accounts, bool(base.scope)), *rule_findings]
+    tests = _continued(base.tests, _with_hints(_with_reasons(accounts), base.findings, environment))
+    partial = bool(base.scope or base.tests)
+    findings = [*filter(None, [stop]), *base.findings, *judge_calls(ledger, accounts, partial), *rule_findings]
     for attempt in accounts.recovered:
         message = f'{attempt.id} could not be collected at first: {attempt.message}'
         findings.append(Finding('flaky-collection', WARNING, message))
     counted = any(run.sessions for run in accounts.runs) or any(run.purpose != 'shell' for run in accounts.runs)
     runs = [{key: value for key, value in vars(run).items() if key != 'sessions'} for run in accounts.runs]
     record = replace(base, tests=tuple(tests), rules=tuple(rules), runs=tuple(runs), environment=environment)
-    return judged(replace(record, counted=counted, findings=tuple(findings)), fix_for)
+    # A run that was stopped may have groups, or later calls, that it never came to.
+    known = [any(s.first('collected').get('complete') for run in accounts.runs if run.group == group for s in run.sessions) for group in {run.group for run in accounts.runs}]
+    collected = base.collected or bool(known) and all(known) and not stop and not {f.code for f in findings} & {*_LATE_CODES[:2]}
+    return judged(replace(record, counted=counted or base.counted, collected=collected, findings=tuple(findings)), fix_for)
+
+
+def _continued(earlier: Sequence[TestResult], new: Iterable[TestResult]) -> list[TestResult]:
+    """The tests of a run that resumes another. One that failed then and passes now is flaky."""
+    tests = {(test.group, test.id): test for test in earlier}
+    lost = {(test.group, test.id) for test in earlier if test.uncollected}
+    for test in new:
+        old = tests.get((test.group, test.id))
+        if old and old.outcome in FAILURES and not old.uncollected and test.outcome not in FAILURES:
+            test = replace(old, outcome='flaky', seconds=test.seconds) if test.outcome in ('passed', 'flaky') else old
+        elif (test.group, test.file) in lost and not test.uncollected:
+            lost.remove((test.group, test.file))
+            del tests[test.group, test.file]
+        tests[test.group, test.id] = test
+    return list(tests.values())
 
 
 def judged(record: Record, fix_for: Callable[[str], str | None] = lambda _: None) -> Record:
@@ -59,7 +78,7 @@ def judged(record: Record, fix_for: Callable[[str], str | None] = lambda _: None
         why = f'; {len(skips[0].tests):,} skipped with: {one_line(skips[0].message)}' if skips else ''
         message = f'{count(passes, "test")} passed, fewer than min_passed_tests = {record.min_passed_tests}{why}'
         findings.append(Finding('too-few-passed', ERROR, message, fix='supply what the tests lack, or lower that number'))
-    if not record.scope and not {'cancelled', *_INCOMPLETE_CODES[1:]} & {finding.code for finding in findings}:
+    if record.collected and not record.scope:
         findings += stale_rules(record)
     codes = {finding.code for finding in errors(findings)}
     verdict = CANCELLED if 'cancelled' in codes else FAILED if codes - {*_INCOMPLETE_CODES} else INCOMPLETE if codes else PASSED

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -166,12 +166,11 @@ class Ledger:
         sessions = {p.name: Session(p, []) for p in started if p.get('start', 'session') == p.name}
         for process in started:
             sessions.setdefault(process.get('start', 'session'), Session(process, [])).processes.append(process)
-        for run in self._runs.values():
-            run.sessions = []
+        runs = {number: replace(run, sessions=[]) for number, run in self._runs.items()}
         for session in sessions.values():
-            if session.main.get('start', 'run') in self._runs:
-                self._runs[session.main.get('start', 'run')].sessions.append(session)
-        return list(self._runs.values())
+            if session.main.get('start', 'run') in runs:
+                runs[session.main.get('start', 'run')].sessions.append(session)
+        return list(runs.values())
 
     def output_file(self, run: int) -> Path:
         return self.folder / f'{run}.output'

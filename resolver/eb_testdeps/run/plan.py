@@ -23,6 +23,8 @@ class Choice:
     select: Sequence[str] | None = None
     only_files: Sequence[str] | None = None
     skip_files: Sequence[str] = ()
+    #: Ids of tests that are done.
+    exclude: Sequence[str] = ()
     #: For a file that several shards share: {'of': number of parts, 'ours': which}.
     parts: Mapping[str, Any] = field(default_factory=dict)
     #: Run just what `deselected_tests` leaves out.
@@ -47,6 +49,8 @@ class Plan:
     keep_going: bool = False
     #: A launcher may start pytest several times at once.
     ranks: bool = False
+    #: It is a part of the suite, so a call without tests is no fault.
+    partial: bool = False
 
     def write(self, ledger: Path, run: int) -> Path:
         data = {**vars(self), **vars(self.choice), 'choice': None}

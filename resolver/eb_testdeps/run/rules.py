@@ -24,7 +24,8 @@ def count_rules(rules: Sequence[RuleResult], runs: Iterable[Run]) -> tuple[list[
     results = {(rule.source, rule.rule): rule for rule in rules}
     findings = []
     for key, entry in seen.items():
-        results[key] = replace(results.get(key) or RuleResult(*key), matches=entry['matches'])
+        rule = results.get(key) or RuleResult(*key)
+        results[key] = replace(rule, matches=max(entry['matches'], rule.matches or 0))
         if entry.get('extra'):
             message = f'{_shown(results[key])} also drops {count(entry["extra"], "test")} that it does not name'
             fix = 'name the tests in deselected_tests, where an id is never a prefix'

@@ -1,0 +1,32 @@
+"""Set runs side by side: what newly fails, skips or has vanished, and which modules and variables differ.
+
+Each later RUN is compared with the first. RUN is as for `report`.
+
+examples:
+  eb-testdeps compare $EBROOTJAX after-driver-update/
+  eb-testdeps compare cpu/ a100/ h100/ --format markdown
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from eb_testdeps.cli import common
+from eb_testdeps.report.compare import compare, comparison_json, comparison_markdown, comparison_text
+from eb_testdeps.report.store import open_run
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('first', metavar='RUN', type=Path)
+    parser.add_argument('others', metavar='RUN', nargs='+', type=Path)
+    common.add_format(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    comparison = compare([(str(path), open_run([path])) for path in (options.first, *options.others)])
+    if options.format == 'json':
+        common.print_json(**comparison_json(comparison))
+    else:
+        print(comparison_markdown(comparison) if options.format == 'markdown' else comparison_text(comparison))
+    return 0 if all(column.record.is_green for column in comparison.columns) else 1

@@ -1,0 +1,1 @@
+"""The cause in a log that EasyBuild wrote without our easyblocks."""

@@ -1,0 +1,61 @@
+"""A record as JUnit XML that, unlike pytest's own, also holds the deselected tests and those that never ran."""
+
+from __future__ import annotations
+
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from eb_testdeps.findings import errors
+from eb_testdeps.report.record import Record, TestResult
+from eb_testdeps.report.summary import verdict_line
+from eb_testdeps.words import printable
+
+#: `flakyFailure` is Maven Surefire's element, which Jenkins and others know.
+_ELEMENTS = {
+    'flaky': 'flakyFailure',
+    'failed': 'failure',
+    **dict.fromkeys(('error', 'crashed', 'timeout', 'not-run'), 'error'),
+    **dict.fromkeys(('skipped', 'xfailed', 'deselected'), 'skipped'),
+}
+#: Errors that the test cases show already.
+_SHOWN = ('tests-failed', 'collection-failed', 'not-run')
+
+
+def _add(parent: Element, tag: str, text: str = '', **attributes: object) -> Element:
+    element = SubElement(parent, tag, {name: printable(str(value)) for name, value in attributes.items()})
+    element.text = printable(text) or None
+    return element
+
+
+def _case(suite: Element, test: TestResult, reasons: dict[str, str]) -> None:
+    path, bracket, parameters = test.id.partition('[')
+    *owners, name = path.split('::')
+    owner = '.'.join([test.file.removesuffix('.py').replace('/', '.'), *owners[1:]])
+    name += bracket + parameters + (f' ({test.group})' if test.group else '')
+    case = _add(suite, 'testcase', classname=owner, name=name, file=test.file, time=test.seconds)
+    if test.outcome in _ELEMENTS:
+        message = ': '.join(filter(None, [test.rule, reasons.get(test.rule)])) or test.message or test.outcome
+        detail = '\n'.join(filter(None, [test.detail, test.stack, *(f'hint (a guess): {hint}' for hint in test.hints)]))
+        _add(case, _ELEMENTS[test.outcome], detail, type=test.outcome, message=message)
+    if test.stderr:
+        _add(case, 'system-err', test.stderr)
+
+
+def record_junit(record: Record) -> str:
+    root = Element('testsuites')
+    suite = _add(root, 'testsuite', name=record.module or record.name, time=record.seconds)
+    properties = _add(suite, 'properties')
+    for name, value in (('verdict', record.verdict), ('summary', verdict_line(record))):
+        _add(properties, 'property', name=name, value=value)
+    reasons = {rule.rule: rule.reason for rule in record.rules}
+    for test in record.tests:
+        _case(suite, test, reasons)
+    # A run that is red for another reason than its tests must be red here too.
+    for finding in (finding for finding in errors(record.findings) if finding.code not in _SHOWN):
+        case = _add(suite, 'testcase', classname='eb-testdeps', name=finding.code, time=0)
+        detail = '\n'.join([*finding.evidence, finding.fix or ''])
+        _add(case, 'error', detail, type=finding.code, message=finding.message)
+    for attribute, tag in (('tests', '.'), ('failures', 'failure'), ('errors', 'error'), ('skipped', 'skipped')):
+        suite.set(attribute, str(len(suite.findall(f'testcase/{tag}'))))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding='us-ascii', xml_declaration=True).decode()

@@ -1,0 +1,93 @@
+"""Merge the shards of a run. With one missing, doubled or from another build, the result is never green."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.findings import ERROR, Finding
+from eb_testdeps.report.record import Record, RuleResult, TestResult
+from eb_testdeps.run.conclusion import OUTCOME_CODES, judged
+from eb_testdeps.run.ledger import FAILURES
+from eb_testdeps.words import some
+
+#: What a shard says of its own end. The rest is about the suite, and the same in all of them.
+_OWN_CODES = ('cancelled', 'unfinished', 'scheduler', 'gave-up', 'stalled', 'exit-status', 'ledger-lost')
+
+
+def merge(named: Sequence[tuple[str, Record]]) -> Record:
+    """`named` holds each record with what to call it."""
+    if len(named) == 1 and 'shard' not in named[0][1].scope:
+        return named[0][1]
+    for name, record in named:
+        if 'shard' not in record.scope:
+            raise InputError(f'{name}: not a shard, so it cannot be merged; `compare` sets whole runs side by side')
+    known = [_identity(record) for _, record in named if record.build]
+    identity = Counter(known or [_identity(named[0][1])]).most_common(1)[0][0]
+    shards: dict[int, Record] = {}
+    problems = []
+    for name, record in sorted(named, key=lambda pair: pair[1].scope['shard']):
+        number = record.scope['shard']
+        if record.build and _identity(record) != identity:
+            what = 'build' if _identity(record)[:2] != identity[:2] else 'split of the suite'
+            message = f'{name} is shard {number}/{record.scope["of"]} of another {what} ({record.module}), and is left out'
+            problems.append(Finding('shard-foreign', ERROR, message, fix='run that shard again'))
+        elif number in shards:
+            problems.append(Finding('shard-doubled', ERROR, f'shard {number} is given twice; {name} is left out', fix='name each shard once'))
+        else:
+            shards[number] = record
+    missing = [str(number) for number in range(1, identity[2] + 1) if number not in shards]
+    if missing:
+        message = f'{"shards" if missing[1:] else "shard"} {some(missing, 20)} of {identity[2]} left no record'
+        problems.append(Finding('shard-missing', ERROR, message, fix='run what is missing with `eb-testdeps test --resume`'))
+    return judged(_joined(shards, problems, complete=not missing))
+
+
+def _identity(record: Record) -> tuple[str, str, int, str]:
+    return record.module, record.build, record.scope['of'], record.scope.get('split', '')
+
+
+def _joined(shards: dict[int, Record], problems: list[Finding], complete: bool) -> Record:
+    records = list(shards.values())
+    tests: dict[tuple[str, str], TestResult] = {}
+    for test in (test for record in records for test in record.tests):
+        # A file that several shards share fails to be collected, or skips, in each of them.
+        if (test.group, test.id) not in tests or test.outcome in FAILURES:
+            tests[test.group, test.id] = test
+    rules: dict[tuple[str, str], RuleResult] = {}
+    for rule in (rule for record in records for rule in record.rules):
+        known = rules.setdefault((rule.source, rule.rule), replace(rule, matches=None))
+        if rule.matches is not None:
+            total = rule.matches if rule.source == '--ignore' else rule.matches + (known.matches or 0)
+            rules[rule.source, rule.rule] = replace(known, matches=total)
+    first = max(records, key=lambda record: 'backend' in record.environment or bool(record.environment) / 2)
+    hosts = ', '.join(dict.fromkeys(str(r.environment['host']) for r in records if 'host' in r.environment))
+    on_gpu = all(record.environment.get('on_gpu') for record in records if record.runs)
+    return replace(
+        first,
+        scope={},
+        ledger='',
+        finished=True,
+        counted=any(record.counted for record in records),
+        collected=complete and all(record.collected for record in records),
+        started=min((record.started for record in records if record.started), default=''),
+        seconds=max(record.seconds for record in records),
+        environment={**first.environment, 'host': hosts, 'on_gpu': on_gpu},
+        runs=tuple({**run, 'shard': number} for number, record in shards.items() for run in record.runs),
+        rules=tuple(rules.values()),
+        findings=(*problems, *_findings(shards)),
+        tests=tuple(tests.values()),
+    )
+
+
+def _findings(shards: dict[int, Record]) -> Iterator[Finding]:
+    for number, record in shards.items():
+        for finding in record.findings:
+            if finding.code in _OWN_CODES:
+                yield replace(finding, message=f'shard {number}: {finding.message}')
+            elif finding.code not in OUTCOME_CODES or finding.code == 'collection-failed':  # that one has a fix to keep
+                yield finding
+        if not record.counted and record.is_green and any(other.counted for other in shards.values()):
+            yield Finding('shard-missing', ERROR, f'shard {number} counted no tests')

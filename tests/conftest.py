@@ -1,0 +1,103 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, Site, once
+
+PYTESTS = {
+    7: ['pytest==7.4.4', 'pytest-xdist==3.3.1'],
+    8: ['pytest==8.4.2', 'pytest-xdist==3.8.0'],
+    9: ['pytest==9.2.0', 'pytest-xdist==3.9.0'],
+}
+
+
+@pytest.fixture(scope='session')
+def work():
+    """Holds what is slow to make, from one run to the next."""
+    folder = Path(os.environ.get('WORK', ROOT / '.work'))
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, work):
+    monkeypatch.setenv('EB_TESTDEPS_CACHE_DIR', str(work / 'cache'))
+    for name in list(os.environ):
+        if name.startswith(('PYTEST_XDIST', 'SLURM_', 'JAX_', 'XLA_')) or name.endswith('_VISIBLE_DEVICES'):
+            monkeypatch.delenv(name)
+
+
+def pip(*arguments):
+    result = subprocess.run([sys.executable, '-m', 'pip', *map(str, arguments)], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.fixture(scope='session')
+def bare_python(work):
+    """An interpreter with no packages at all."""
+    folder = work / 'bare'
+    once(folder, lambda: subprocess.run([sys.executable, '-m', 'venv', '--without-pip', folder], check=True))
+    return str(folder / 'bin/python')
+
+
+@pytest.fixture(scope='session')
+def path_with_pytest(work):
+    """A function that gives a PYTHONPATH with one major version of pytest, and xdist."""
+
+    def path(major=8):
+        folder = work / '-'.join(PYTESTS[major]).replace('=', '')
+        once(folder, lambda: pip('install', '--target', folder, *PYTESTS[major]))
+        return str(folder)
+
+    return path
+
+
+@pytest.fixture(scope='session')
+def build(work):
+    """A function that installs shipped easyconfigs with the real eb, where `make demo` does."""
+    if not shutil.which('eb') or not ({'LMOD_CMD', 'MODULES_CMD'} & set(os.environ)):
+        pytest.skip('needs eb and a module tool; `make test` sets them up')
+    prefix = work / 'easybuild'
+
+    def install(easyconfig):
+        subprocess.run([sys.executable, ROOT / 'scripts/fetch_sources.py', prefix / 'sources', easyconfig], check=True)
+        result = subprocess.run(['eb', '--robot', f'--prefix={prefix}', easyconfig], capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+
+    def build(*easyconfigs):
+        for easyconfig in easyconfigs:
+            once(prefix / easyconfig, lambda easyconfig=easyconfig: install(easyconfig), lock=work / 'easybuild.lock')
+        return prefix
+
+    return build
+
+
+@pytest.fixture(scope='session')
+def stack(build):
+    return build('absl-py-2.4.0-pypi.eb', 'pytest-xdist-3.8.0-pypi.eb')
+
+
+@pytest.fixture(scope='session')
+def jax_stack(build):
+    return build('jax-0.10.2-pypi.eb')
+
+
+@pytest.fixture
+def site(tmp_path, stack):
+    return Site(tmp_path, stack)
+
+
+@pytest.fixture
+def run(tmp_path, bare_python, path_with_pytest):
+    """A function that runs a suite through the whole test step, without EasyBuild."""
+    from support import run_suite
+
+    def run(files, major=8, env=None, **parameters):
+        path = path_with_pytest(major)
+        variables = {'PATH': f'{tmp_path}/bin:{os.path.dirname(bare_python)}:/usr/bin:/bin', 'PYTHONPATH': path}
+        return run_suite(tmp_path, files, bare_python, {**variables, **(env or {})}, **parameters)
+
+    return run

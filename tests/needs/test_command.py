@@ -1,0 +1,61 @@
+import pytest
+
+from eb_testdeps.needs.command import read_command
+from eb_testdeps.needs.pytest_args import parse_arguments
+from eb_testdeps.needs.shell import UNKNOWN
+
+
+def read(text):
+    return read_command(text, '/src', {'ROOT': '/opt/x', 'TWO': 'a b', 'PYTHONPATH': '/lib'})
+
+
+@pytest.mark.parametrize(
+    ('text', 'expected'),
+    [
+        ('pytest', [((), '/src')]),
+        ('export A=1;export B=2 && cd tests; py.test -x', [(('-x',), '/src/tests')]),
+        ('A=1 B="x y" python3 -W ignore -m pytest "a b" $TWO', [(('a b', 'a', 'b'), '/src')]),
+        ('(cd a && pytest) && pytest 2>&1 | tee log', [((), '/src/a'), ((), '/src')]),
+        ('cd $ROOT/t && mpirun -np 2 python -m mpi4py -m pytest .', [(('.',), '/opt/x/t')]),
+        ('timeout 60 xvfb-run -a env X=1 pytest # comment', [((), '/src')]),
+        ('pytest -n $(( 4 > 8 ? 4 : (4 + 1) / 2 )) tests', [(('-n', UNKNOWN, 'tests'), '/src')]),
+        ("pytest -k 'not (a or \"b\")' \\\n tests &&\n pytest x", [(('-k', 'not (a or "b")', 'tests'), '/src'), (('x',), '/src')]),
+        ('pushd a && popd && D=t; pytest $D ${D}2', [(('t', 't2'), '/src')]),
+        ('echo pytest; pip show pytest; ./pytest.sh', []),
+    ],
+)
+def test_calls(text, expected):
+    assert [(call.args, call.cwd) for call in read(text).calls] == expected
+
+
+@pytest.mark.parametrize(
+    ('text', 'doubt'),
+    [
+        ('ulimit -s 8192 && mkdir -p $(mktemp -d) && rm -rf build && export X=$(nproc) && pytest', None),
+        ('pip install absl-py && pytest', 'installs packages'),
+        ('PYTHONPATH=.:$PYTHONPATH pytest', 'changes the import path'),
+        ('source env.sh; pytest', 'first runs `source env.sh`'),
+        ('rm $(cat broken.txt) && pytest', 'names only when it runs'),
+        ('venv/bin/pytest', 'another Python'),
+    ],
+)
+def test_doubts(text, doubt):
+    (call,) = read(text).calls
+    assert doubt in call.doubts[0] if doubt else not call.doubts
+
+
+def test_variables_of_a_call():
+    first, second = read('export A=1 B="$ROOT/y"; unset TWO; L=local; C=3 pytest; pytest').calls
+    assert first.env == {**second.env, 'C': '3'} and second.env == {'A': '1', 'B': '/opt/x/y', 'TWO': None}
+
+
+@pytest.mark.parametrize('text', ['pytest "open', 'pytest $(', '(' * 1000, 'x' * 2_000_000, 'cat <<END\npytest\nEND'], ids=range(5))
+def test_what_cannot_be_read_is_opaque(text):
+    command = read(text)
+    assert not command.calls and command.opaque
+
+
+def test_arguments():
+    arguments = parse_arguments(['-xvn2', '-k', 'a', '--lf', '--custom', 'value', '--flag', 'tests', '--ignore=b'], {'tests'}.__contains__)
+    assert arguments.targets == ('tests',) and arguments.last('-n') == '2' and arguments.has('--last-failed')
+    assert arguments.values('--custom') == ['value'] and not arguments.doubt

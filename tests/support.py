@@ -1,0 +1,197 @@
+"""What the tests share: source trees, a site with the real eb, and the commands."""
+
+import fcntl
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+from eb_testdeps.report.record import Record
+from eb_testdeps.run.job import Console, Job, run_job
+from eb_testdeps.run.profile import Profile
+from eb_testdeps.run.progress import Progress
+from eb_testdeps.settings import read_settings
+
+ROOT = Path(__file__).resolve().parent.parent
+UPSTREAM = Path(sys.prefix, 'easybuild/easyconfigs')
+PYTHON, ABSL, XDIST = ('Python', '3.11', '-pypi'), ('absl-py', '2.4.0', '-pypi'), ('pytest-xdist', '3.8.0', '-pypi')
+PASSING = {'tests/test_a.py': 'def test_one(): pass\ndef test_two(): pass\n'}
+#: For the top of a test file: `first_time('x')` is true once.
+FIRST_TIME = """
+import os, signal, sys, time
+import pytest
+def first_time(name):
+    try:
+        os.mkdir(os.path.join(os.path.dirname(__file__), name + '.seen'))
+    except FileExistsError:
+        return False
+    return True
+"""
+
+
+def once(target, make, lock=None):
+    """Make something once, for all workers and all later runs."""
+    done = Path(f'{target}.done')
+    if not done.exists():
+        with open(lock or f'{target}.lock', 'w') as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if not done.exists():
+                make()
+                done.touch()
+
+
+def write(folder, files):
+    for name, content in files.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).lstrip('\n').encode())
+        if path.parent.name == 'bin':
+            path.chmod(0o755)
+    return Path(folder)
+
+
+def outcomes(record):
+    tests = record['tests'] if isinstance(record, dict) else map(vars, record.tests)
+    return {test['id'].rpartition('::')[2]: test['outcome'] for test in tests}
+
+
+def codes(findings, severity=None):
+    listed = [finding if isinstance(finding, dict) else vars(finding) for finding in findings]
+    return sorted((f['code'], f.get('package')) for f in listed if severity in (None, f['severity']))
+
+
+def run_suite(folder, files, python, env, profile=None, record=None, **parameters):
+    root = write(folder / 'source', files)
+    write(folder, {'bin/pytest': f'#!{python}\nimport sys, pytest\nsys.exit(pytest.main())\n'})
+    first = Record('toy', ledger=tempfile.mkdtemp(dir=folder), **(record or {}))
+    job = Job(first, read_settings(parameters, python), python, str(root), env, 'toy', 1, profile or Profile())
+    console = Console(print, Progress(io.StringIO(), print), lambda record: record.save(folder / 'testdeps-report.json'))
+    return run_job(job, console)[0]
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def findings(self):
+        return self.json['findings']
+
+
+def execute(*argv, env=None, **options):
+    variables = {name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None}
+    done = subprocess.run(list(map(str, argv)), capture_output=True, errors='replace', env=variables, **options)
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def cli(*arguments, env=None, **options):
+    """The command, from the checkout."""
+    start = f'import sys; sys.path.insert(0, {str(ROOT / "resolver")!r}); import runpy; '
+    result = execute(sys.executable, '-c', start + 'runpy.run_module("eb_testdeps", run_name="__main__")', *arguments, env=env, **options)
+    assert 'Traceback' not in result.err, result.err
+    return result
+
+
+def sdist(folder, name, files, version='1.0'):
+    """A source archive that installs in a moment."""
+    module = name.replace('-', '_')
+    project = {
+        'pyproject.toml': f"""
+            [build-system]
+            build-backend = "flit_core.buildapi"
+            requires = []
+            [project]
+            name = "{name}"
+            version = "{version}"
+            description = ""
+            """,
+        f'{module}/__init__.py': f'__version__ = {version!r}\n',
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        top = write(Path(scratch, f'{name}-{version}'), {**project, **files})
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        with tarfile.open(Path(folder, f'{name}-{version}.tar.gz'), 'w:gz') as archive:
+            archive.add(top, top.name)
+    return Path(folder, f'{name}-{version}.tar.gz')
+
+
+def easyconfig(folder, name, version='1.0', toolchain=('system', 'system'), **parameters):
+    values = {'name': name, 'version': version, 'homepage': 'https://example.org', 'description': name, **parameters}
+    values['toolchain'] = dict(zip(('name', 'version'), toolchain))
+    middle = '' if toolchain[0] == 'system' else '-' + '-'.join(toolchain)
+    file = f'{name}-{version}{middle}{parameters.get("versionsuffix", "")}.eb'
+    text = ''.join(f'{key} = {value!r}\n' for key, value in values.items() if value is not None)
+    return write(folder, {file: text}) / file
+
+
+class Site:
+    """An empty installation prefix on top of the shared stack."""
+
+    def __init__(self, folder, stack):
+        self.folder, self.stack = folder, stack
+        self.sources, self.recipes, self.logs = folder / 'sources', folder / 'recipes', folder / 'logs'
+        self.env = {
+            'EASYBUILD_PREFIX': folder / 'prefix',
+            'EASYBUILD_SOURCEPATH': f'{self.sources}:{stack}/sources',
+            'EASYBUILD_ROBOT_PATHS': f'{self.recipes}:{ROOT}/easyconfigs',
+            'MODULEPATH': f'{folder}/prefix/modules/all:{stack}/modules/all',
+            'TMPDIR': folder / 'tmp',
+        }
+        for path in (self.recipes, folder / 'tmp'):
+            path.mkdir(parents=True)
+
+    def package(self, files=PASSING, name='toy', **parameters):
+        defaults = {'easyblock': 'PytestPackage', 'dependencies': [PYTHON], 'builddependencies': [XDIST]}
+        source = sdist(self.sources, name, files).name
+        return easyconfig(self.recipes, name, sources=[source], **{**defaults, 'sanity_pip_check': False, **parameters})
+
+    def bundle(self, files=PASSING, name='jax', options=None, before=(), **parameters):
+        """By default in the shape of upstream's jax, with a stand-in of that name."""
+        defaults = {'easyblock': 'PythonBundle', 'dependencies': [PYTHON], 'builddependencies': [XDIST]}
+        sdist(self.sources, name, files)
+        extensions = [*before, (name, '1.0', options or {})]
+        return easyconfig(self.recipes, name, exts_list=extensions, **{**defaults, 'sanity_pip_check': False, **parameters})
+
+    def command(self, *arguments, eb='eb'):
+        shutil.rmtree(self.logs, ignore_errors=True)
+        return [eb, '--rebuild', '--disable-rpath', '--disable-cleanup-tmpdir', f'--tmp-logdir={self.logs}', *arguments]
+
+    def eb(self, *arguments, env=None, eb='eb'):
+        return execute(*self.command(*arguments, eb=eb), env={**self.env, **(env or {})}, cwd=self.folder)
+
+    def cli(self, *arguments, env=None):
+        return cli(*arguments, env={**self.env, **(env or {})}, cwd=self.folder)
+
+    def with_modules(self, modules, *argv):
+        tool = os.environ.get('LMOD_CMD') or os.environ['MODULES_CMD']
+        script = f'eval "$({tool} bash load {modules})" && exec "$@"'
+        return execute('bash', '-c', script, '-', *argv, env=self.env, cwd=self.folder)
+
+    def installed(self, name):
+        return self.folder / f'prefix/software/{name}/1.0'
+
+    @property
+    def record(self):
+        return json.loads((self.logs / 'testdeps-report.json').read_text())
+
+    @property
+    def log(self):
+        """Of the last build, if it failed."""
+        return max(self.logs.glob('easybuild-*-*.*.log'), key=os.path.getsize)

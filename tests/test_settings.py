@@ -1,0 +1,41 @@
+import pytest
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.settings import read_settings, refuse_misspelt, site_mode
+
+
+@pytest.mark.parametrize(
+    ('values', 'said'),
+    [
+        ({'runtest': ['pytest']}, 'runtest must be a string'),
+        ({'runtest': ('a', 'b')}, 'runtest must be a string'),
+        ({'test_paths': []}, 'test_paths must be a list of at least one path'),
+        ({'test_gpu': 'required'}, "did you mean 'require'"),
+        ({'test_workers': -1}, 'test_workers must be a count'),
+        ({'test_retries': True}, 'test_retries must be a count'),
+        ({'test_timeout': '1h'}, 'number of seconds'),
+        ({'test_env': {'A B': '1'}}, 'the name of a variable'),
+        ({'waived_requirements': ['x']}, '{name: reason}'),
+        ({'deselected_tests': {'a': {'arc': 'x86_64'}}}, "did you mean 'arch'"),
+        ({'deselected_tests': {'a': {'arch': 'x86'}}}, 'one of x86_64'),
+        ({'test_groups': {'g': {'paths': ['a'], 'lancher': 'srun'}}}, "did you mean 'launcher'"),
+        ({'test_groups': [{}]}, 'needs paths'),
+    ],
+)
+def test_a_wrong_value_is_named(values, said):
+    with pytest.raises(InputError) as error:
+        read_settings(values)
+    assert said in str(error.value)
+
+
+def test_runtest_is_put_together_as_pythonpackage_does():
+    settings = read_settings({'runtest': '%(python)s -m pytest 5%% 6%', 'pretestopts': 'cd a &&', 'testopts': '-v'}, 'py')
+    assert settings.shell_string == 'cd a && py -m pytest 5% 6% -v'
+
+
+def test_misspelt_names_and_modes():
+    refuse_misspelt(['modulename', 'source_tmpl', 'nosource', 'use_pip', 'test_script', 'test_paths'])
+    with pytest.raises(InputError, match="did you mean 'deselected_tests'"):
+        refuse_misspelt(['deselect_tests'])
+    with pytest.raises(InputError, match="did you mean 'report'"):
+        site_mode({'EB_TESTDEPS_MODE': 'reprot'})
