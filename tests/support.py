@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eb_testdeps.report.record import Record
-from eb_testdeps.run.job import Console, Job, run_job
+from eb_testdeps.run.job import Console, Job
 from eb_testdeps.run.profile import Profile
 from eb_testdeps.run.progress import Progress
+from eb_testdeps.run.step import run_job
 from eb_testdeps.settings import read_settings
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -88,6 +89,7 @@ class Result:
 
     @property
     def json(self):
+        assert self.out, self.err
         return json.loads(self.out)
 
     @property

@@ -9,7 +9,7 @@ from eb_testdeps.settings import read_settings, refuse_misspelt, site_mode
     [
         ({'runtest': ['pytest']}, 'runtest must be a string'),
         ({'runtest': ('a', 'b')}, 'runtest must be a string'),
-        ({'test_paths': []}, 'test_paths must be a list of at least one path'),
+        ({'test_paths': [1]}, 'test_paths must be a list of strings'),
         ({'test_gpu': 'required'}, "did you mean 'require'"),
         ({'test_workers': -1}, 'test_workers must be a count'),
         ({'test_retries': True}, 'test_retries must be a count'),

@@ -107,3 +107,10 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 def is_within(path: str, folder: str) -> bool:
     """Whether a normalised path is that folder or lies below it."""
     return path == folder or path.startswith(folder.rstrip('/') + '/')
+
+
+def read_environment(dump: Path) -> dict[str, str]:
+    """Read what `env -0` has written, and delete it, as it may hold secrets."""
+    pairs = (os.fsdecode(entry).partition('=') for entry in dump.read_bytes().split(b'\0') if entry)
+    dump.unlink()
+    return {name: value for name, _, value in pairs}

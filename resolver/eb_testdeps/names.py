@@ -43,3 +43,8 @@ def spellings(distribution: str) -> frozenset[str]:
 
 def may_import_as(distribution: str, module: str) -> bool:
     return canonical(module.partition('.')[0]) in spellings(distribution) or canonical(module) == canonical(distribution)
+
+
+def import_name(software: str, modulename: object) -> str:
+    """The top-level name that an easyconfig states, or that EasyBuild takes for granted."""
+    return (modulename if isinstance(modulename, str) else software.lower().replace('-', '_')).partition('.')[0]

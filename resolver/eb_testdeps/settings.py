@@ -12,6 +12,8 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.words import closest, did_you_mean, one_line
 
 ENFORCE, REPORT, OFF = MODES = ('enforce', 'report', 'off')
+#: What `test_paths = []` becomes: no path is passed, so pytest goes by its `testpaths` or the working directory.
+PYTESTS_CHOICE = ('',)
 GPU_CHOICES = ('auto', 'require', 'off')
 #: With `test_paths`. Six times what Bazel allows a whole shard of an ordinary test target, as jax's are.
 DEFAULT_TEST_TIMEOUT = 1800
@@ -118,7 +120,7 @@ def read_settings(values: Mapping[str, Any], python: str = 'python') -> Settings
     command = runtest[0] if isinstance(runtest, tuple) else runtest
     paths = _strings('test_paths', get('test_paths'))
     if get('test_paths') is not None and not paths:
-        raise _wrong('test_paths', 'a list of at least one path', get('test_paths'))
+        paths = PYTESTS_CHOICE
     gpu = 'auto' if get('test_gpu') is None else get('test_gpu')
     if gpu not in GPU_CHOICES:
         raise _wrong('test_gpu', f"'auto', 'require' or 'off'{did_you_mean(str(gpu), GPU_CHOICES)}", gpu)

@@ -1,6 +1,7 @@
 """The check before anything is built, in PytestBundle and through the hooks."""
 
 import pytest
+
 from eb.test_step import NEEDS_ABSL
 from support import codes, sdist, write
 

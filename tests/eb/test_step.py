@@ -2,16 +2,16 @@
 
 import json
 import os
-import sys
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
-from run.test_shell_strings import FALSE_PASSES
-from support import ABSL, PASSING, PYTHON, ROOT, XDIST, codes, easyconfig, outcomes, sdist, write
 
 from eb_testdeps.run import reaper
+from run.test_shell_strings import FALSE_PASSES
+from support import ABSL, PASSING, PYTHON, ROOT, XDIST, codes, easyconfig, outcomes, sdist, write
 
 NEEDS_ABSL = {
     'build/test-requirements.txt': 'absl-py\n',

@@ -7,11 +7,11 @@ import sys
 import tarfile
 
 import pytest
-from support import execute, write
 
 from eb_testdeps.needs.command import read_command
 from eb_testdeps.needs.gather import Suite, gather_needs
 from eb_testdeps.needs.imports import scan_source
+from support import execute, write
 
 TEST = '\ndef test_it(): pass\n'
 BREAKS = [

@@ -1,7 +1,7 @@
 import pytest
-from support import write
 
 from eb_testdeps.needs.declared import read_declared
+from support import write
 
 PYPROJECT = """
     [project]

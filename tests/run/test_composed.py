@@ -5,10 +5,10 @@ import platform
 from pathlib import Path
 
 import pytest
-from support import FIRST_TIME, PASSING, codes, outcomes
 
 from eb_testdeps.report.text import record_text
 from eb_testdeps.run import reaper
+from support import FIRST_TIME, PASSING, codes, outcomes
 
 TESTS = {'test_paths': ['tests']}
 

@@ -4,7 +4,6 @@ import io
 import json
 
 import pytest
-from support import codes, write
 
 from eb_testdeps.report.text import record_text
 from eb_testdeps.run import gpus as gpus_module
@@ -14,6 +13,7 @@ from eb_testdeps.run.machine import GIB, Machine
 from eb_testdeps.run.profile import Export, Profile
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.workers import Resources, size_workers
+from support import codes, write
 
 NVIDIA_SMI = """#!/bin/sh
 [ "$1" = -L ] || exec printf 'GPU-aaaa-1, 40960\\nGPU-bbbb-2, [N/A]\\nGPU-cccc-3, 81920\\n'

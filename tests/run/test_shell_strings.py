@@ -1,9 +1,9 @@
 """A runtest string runs as written, and the ledger decides."""
 
 import pytest
-from support import FIRST_TIME, PASSING, codes, outcomes
 
 from eb_testdeps.report.text import record_text
+from support import FIRST_TIME, PASSING, codes, outcomes
 
 MANY = ''.join(f'def test_{number}(): pass\n' for number in range(40))
 FLAKY = FIRST_TIME + 'def test_flaky(): assert not first_time("f"), "only once"\n'

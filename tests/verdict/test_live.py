@@ -4,13 +4,13 @@ import os
 import sys
 
 import pytest
-from support import cli, codes, write
 
 from eb_testdeps.needs.command import read_command
 from eb_testdeps.needs.gather import Suite
 from eb_testdeps.report.text import findings_text
 from eb_testdeps.verdict.check import check_live
 from eb_testdeps.verdict.fixes import Catalogue
+from support import cli, codes, write
 
 
 def package(name, version, module=None, source='', requires=(), folder='site'):

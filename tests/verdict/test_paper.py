@@ -5,6 +5,7 @@ import os
 import sys
 
 import pytest
+
 from support import UPSTREAM, cli, codes, easyconfig, sdist, write
 
 GCC = ('GCCcore', '12.3.0')

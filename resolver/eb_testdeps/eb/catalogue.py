@@ -10,7 +10,7 @@ from easybuild.framework.easyconfig.easyconfig import ActiveMNS, get_toolchain_h
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.modules import modules_tool
 
-from eb_testdeps.eb.recipes import robot_index
+from eb_testdeps.eb.recipes import quietly, robot_index
 from eb_testdeps.supply.index import Index
 from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.verdict.fixes import Catalogue
@@ -31,7 +31,8 @@ def is_installed(recipe: Recipe) -> bool:
     toolchain = dict(zip(('name', 'version'), recipe.toolchain))
     spec = {'name': recipe.name, 'version': recipe.version, 'versionsuffix': recipe.suffix, 'toolchain': toolchain}
     try:
-        return bool(modules_tool().exist([ActiveMNS().det_full_module_name(spec)], skip_avail=True)[0])
+        with quietly():
+            return bool(modules_tool().exist([ActiveMNS().det_full_module_name(spec)], skip_avail=True)[0])
     except EasyBuildError:
         return False
 
@@ -40,7 +41,8 @@ def is_installed(recipe: Recipe) -> bool:
 def toolchains_below(name: str, version: str) -> tuple[tuple[str, str], ...]:
     """The toolchain itself and its subtoolchains."""
     try:
-        return tuple((tc['name'], tc['version']) for tc in get_toolchain_hierarchy({'name': name, 'version': version}))
+        with quietly():
+            return tuple((tc['name'], tc['version']) for tc in get_toolchain_hierarchy({'name': name, 'version': version}))
     except EasyBuildError:
         return ((name, version),)
 

@@ -11,7 +11,7 @@ from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.module_naming_scheme.utilities import det_full_ec_version
 from easybuild.tools.toolchain.toolchain import is_system_toolchain
 
-from eb_testdeps.eb.recipes import kind_of, read_parameters, robot_path, well_formed
+from eb_testdeps.eb.recipes import kind_of, quietly, read_parameters, robot_path, well_formed
 from eb_testdeps.eb.targets import parameters_of
 from eb_testdeps.errors import InputError
 from eb_testdeps.supply.index import easyconfigs_below
@@ -32,7 +32,8 @@ def locate_easyconfig(name: str) -> str:
 
 def parse(path: str) -> Any:
     try:
-        return process_easyconfig(path, validate=False, parse_only=True)[0]['ec']
+        with quietly():
+            return process_easyconfig(path, validate=False, parse_only=True)[0]['ec']
     except Exception as error:  # EasyBuild lets all kinds through for a parameter of the wrong type
         read_parameters(path)  # where it can, this names the line
         reason = error.msg.rpartition(f'{path}: ')[2] if isinstance(error, EasyBuildError) else repr(error)
@@ -79,5 +80,6 @@ def closure_of(easyconfig: Any) -> Closure:
             except InputError as error:
                 closure.gaps.append(str(error))
 
-    visit(easyconfig, easyconfig.dependencies())
+    with quietly():
+        visit(easyconfig, easyconfig.dependencies())
     return closure

@@ -8,6 +8,7 @@ import io
 import logging
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Sequence
 
@@ -22,14 +23,18 @@ from eb_testdeps.words import one_line
 _OPTIONS = ('--allow-use-as-root-and-accept-consequences', '--disable-logtostdout', '--disable-trace', '--disable-debug')
 
 
-def configure(options: Sequence[str] = (), modules: bool = False) -> bool:
+def configure(options: Sequence[str] = (), modules: bool = False, reading_only: bool = False) -> bool:
     """Returns whether there is a module tool. Without one, easyconfigs can still be read."""
     if str(VERSION).partition('.')[0] != '5':
         raise InputError(f'EasyBuild {VERSION} is not supported; eb-testdeps needs EasyBuild 5')
+    # EasyBuild finds its own easyconfigs through this, and our command may be called without eb on PATH.
+    if not shutil.which('eb') and os.path.exists(beside := os.path.join(os.path.dirname(sys.executable), 'eb')):
+        os.environ.setdefault('EB_SCRIPT_PATH', beside)
     logging.disable(logging.CRITICAL)
-    _set_up([*options])
+    without_tool = [*options, '--fetch']  # the one way to tell EasyBuild that it needs none
+    _set_up(without_tool if reading_only else [*options])
     if modules and not has_modules_tool():
-        _set_up([*options, '--fetch'], again=True)  # the one way to tell EasyBuild that it needs none
+        _set_up(without_tool, again=True)
         return False
     return modules
 

@@ -56,7 +56,7 @@ def check_target(target: Target, closure: Closure, catalogue: Catalogue, finder:
     supply, waivers = on_paper(closure.recipes, target.promised, closure.gaps), target.settings().waivers
     name = source_name(target)
     path = source or name and finder.find(name)
-    reason = f'{name or "its source"} is not in the source path (run `eb --fetch`, or pass --source)'
+    reason, fix = 'the source is not in the source path', 'run `eb --fetch`, or `eb-testdeps check` with --source'
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
         try:
             if path:
@@ -67,5 +67,5 @@ def check_target(target: Target, closure: Closure, catalogue: Catalogue, finder:
             if source:
                 raise
             reason = str(error)
-    unread = undecided(f"the tests' imports are not checked: {reason}")
+    unread = replace(undecided(f"the tests' imports are not checked: {reason}", evidence=filter(None, [name])), fix=fix)
     return [unread, *check_on_paper(target.suite(None), supply, catalogue, waivers).findings]

@@ -15,8 +15,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from easybuild.easyblocks import VERSION as EASYBLOCKS_VERSION
-from easybuild.easyblocks.generic.pythonbundle import PythonBundle
-from easybuild.easyblocks.generic.pythonpackage import PythonPackage
 from easybuild.framework.easyconfig.easyconfig import get_easyblock_class
 from easybuild.framework.easyconfig.format.pyheaderconfigobj import build_easyconfig_constants_dict
 from easybuild.framework.easyconfig.parser import ALTERNATIVE_EASYCONFIG_PARAMETERS
@@ -26,7 +24,7 @@ from easybuild.tools.systemtools import pick_dep_version
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_text
-from eb_testdeps.run.progress import Bar
+from eb_testdeps.run.progress import Counting
 from eb_testdeps.supply.index import Index, load_index
 from eb_testdeps.supply.recipe import Recipe, summarise
 from eb_testdeps.words import one_line
@@ -54,13 +52,18 @@ def _time_limit() -> Iterator[None]:
         signal.signal(signal.SIGVTALRM, previous)
 
 
+def quietly() -> contextlib.AbstractContextManager[io.StringIO]:
+    """EasyBuild prints as it searches the robot path, but standard output is for our results."""
+    return contextlib.redirect_stdout(io.StringIO())
+
+
 def read_parameters(path: str, text: str | None = None) -> dict[str, Any]:
     """Execute an easyconfig, as EasyBuild does. Templates are left as they are, and no hook is run."""
     source = read_text(path) if text is None else text
     constants = {name: value.copy() if isinstance(value, (dict, list)) else value for name, value in _constants().items()}
     namespace = {**constants, '__builtins__': builtins}
     try:
-        with _time_limit(), warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        with _time_limit(), warnings.catch_warnings(), quietly():
             warnings.simplefilter('ignore')
             exec(compile(source, path, 'exec'), namespace)
     except (Exception, SystemExit) as error:
@@ -101,9 +104,8 @@ def kind_of(easyblock: str | None, name: str) -> str | None:
     found = easyblock_class(easyblock, '' if easyblock else name) if easyblock or name else None
     if found is None:
         return None
-    if issubclass(found, PythonPackage):
-        return 'package'
-    return 'bundle' if issubclass(found, PythonBundle) or found.__name__ == 'EB_Python' else ''
+    bases = {base.__name__ for base in found.__mro__}
+    return 'package' if 'PythonPackage' in bases else 'bundle' if bases & {'PythonBundle', 'EB_Python'} else ''
 
 
 def read_recipe(path: str) -> Recipe:
@@ -122,15 +124,6 @@ def robot_path() -> list[str]:
 
 @functools.cache
 def robot_index() -> Index:
-    bar = Bar(sys.stderr)
-
-    def progress(done: int, total: int) -> None:
-        if done == 1 and total > 1000 and not sys.stderr.isatty():
-            print(f'indexing {total:,} easyconfigs; later runs use a cache', file=sys.stderr)
-        bar.draw(done, total, f'indexing easyconfigs: {done:,} of {total:,}')
-
-    try:
-        scope = f'{EASYBLOCKS_VERSION}{build_option("include_easyblocks", default="")}'
+    scope = f'{EASYBLOCKS_VERSION}{build_option("include_easyblocks", default="")}'
+    with Counting(sys.stderr, 'indexing easyconfigs') as progress:
         return load_index(robot_path(), read_recipe, scope, progress)
-    finally:
-        bar.clear()

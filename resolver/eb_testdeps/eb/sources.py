@@ -58,8 +58,11 @@ def source_name(target: Target) -> str | None:
     return str(target.value('source_tmpl') or f'{target.name}-{target.version}.tar.gz')
 
 
-def prepare(target: Target, source: str, finder: Finder, scratch: str, copy: bool = False) -> Prepared:
-    """`source` is an archive or a folder. A folder is never changed: patches go onto a copy in `scratch`."""
+def prepare(target: Target, source: str, finder: Finder, scratch: str, copy: bool = False, foreign: bool = False) -> Prepared:
+    """`source` is an archive or a folder. A folder is never changed: patches go onto a copy in `scratch`.
+
+    A `foreign` source is not the easyconfig's own, so no file of it is replaced by one that the easyconfig brings.
+    """
     patches = target.value('patches') or []
     top = os.path.abspath(source)
     if not os.path.isdir(source):
@@ -77,6 +80,8 @@ def prepare(target: Target, source: str, finder: Finder, scratch: str, copy: boo
             patch = create_patch_info(spec)
         except EasyBuildError as error:
             raise InputError(f'{finder.easyconfig}: {error.msg}') from error
+        if foreign and 'copy' in patch and os.path.isfile(_folder(patch, top)):
+            continue
         path = finder.find(patch['name'], patch.get('alt_location'))
         if not path or not _apply(patch, path, top):
             problem = f'the patch {patch["name"]} {"does not apply" if path else "is not found"}'

@@ -25,17 +25,18 @@ from eb_testdeps.eb.parameters import values_of
 from eb_testdeps.eb.records import first_record, install_record, publish, save_record
 from eb_testdeps.eb.secrets import is_secret
 from eb_testdeps.errors import InputError
-from eb_testdeps.files import MIB
-from eb_testdeps.names import canonical
-from eb_testdeps.report.record import Record
+from eb_testdeps.files import MIB, read_environment
+from eb_testdeps.findings import NOTE, Finding
+from eb_testdeps.names import canonical, import_name
+from eb_testdeps.report.record import FILE_NAME, UNTESTED, Record
 from eb_testdeps.report.store import file_name
 from eb_testdeps.report.text import headline, record_text
-from eb_testdeps.run.composed import read_environment
-from eb_testdeps.run.job import Console, Job, run_job
+from eb_testdeps.run.job import Console, Job
 from eb_testdeps.run.ledger import tail
 from eb_testdeps.run.progress import Progress
+from eb_testdeps.run.step import run_job
 from eb_testdeps.run.whole_command import command_of
-from eb_testdeps.settings import ENFORCE, PARAMETERS, REPORT, Settings, read_settings, refuse_misspelt, site_mode
+from eb_testdeps.settings import ENFORCE, OFF, PARAMETERS, REPORT, Settings, read_settings, refuse_misspelt, site_mode
 from eb_testdeps.supply.model import Package
 
 #: More of a command's output than this stays in the ledger's folder alone.
@@ -157,8 +158,7 @@ class TestStep:
         record = first_record(owner, block.name, block.version, self._mode)
         if settings.has_tests:
             record = replace(record, ledger=tempfile.mkdtemp(prefix=f'testdeps-{canonical(block.name)}-', dir=log.parent))
-        stated = block.options.get('modulename')
-        package = (stated if isinstance(stated, str) else block.name.lower().replace('-', '_')).partition('.')[0]
+        package = import_name(block.name, block.options.get('modulename'))
         listed = self._listed()
         profile = block.test_profile(env, [package.name for package in listed])
         catalogue = catalogue_for(owner.cfg, env.get('EBVERSIONPYTHON'))
@@ -214,6 +214,12 @@ class TestStep:
         self._location = save_record(self._owner, record, name)
 
     def install_records(self) -> None:
+        block = self._block
+        skipped = build_option('skip_test_step') or 'test' in block.cfg['skipsteps']
+        if skipped and self._is_main and self._mode != OFF and not block.dry_run:
+            record = first_record(self._owner, block.name, block.version, self._mode)
+            note = Finding('skipped', NOTE, 'the test step was skipped')
+            install_record(self._owner, replace(record, verdict=UNTESTED, finished=True, findings=(note,)), FILE_NAME)
         for name, record in self._stored.items():
             say(self._block, f'the record of the tests is kept in {install_record(self._owner, record, name)}')
 

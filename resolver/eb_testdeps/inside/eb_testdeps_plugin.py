@@ -71,7 +71,7 @@ class Recorder:
             args=[str(arg) for arg in config.invocation_params.args],
             **(process.rank() if self.plan['ranks'] else {}),
         )
-        process.pin_packages(self.plan, config)
+        process.pin_package(self.plan)
         config.pluginmanager.register(self, 'eb-testdeps-recorder')
         config.pluginmanager.register(self._selector, 'eb-testdeps-selector')
         config.add_cleanup(self.close)
@@ -145,6 +145,7 @@ class Recorder:
         self._observe()
         if isinstance(collector, pytest.File):
             self.write('collecting', file=self._selector.name(str(collector.path)))
+            process.import_pinned(self.plan, self.config, str(collector.path))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:

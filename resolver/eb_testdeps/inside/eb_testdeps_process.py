@@ -59,24 +59,40 @@ def rank() -> dict[str, int]:
 
 
 class _InstalledFinder:
-    """Finds the project's packages where they were installed, although pytest puts the source first on the path."""
+    """Finds a package where it was installed, although pytest puts the source first on the path.
 
-    def __init__(self, names: list[str], root: str) -> None:
-        self._names = names
+    What the installation lacks, such as tests that lie inside the package, still comes from the source.
+    """
+
+    def __init__(self, name: str, root: str) -> None:
+        self._name = name
+        self._sources = [os.path.join(root, folder) for folder in ('', 'src', 'lib', 'python')]
         self._folders = [folder for folder in sys.path if not (os.path.realpath(folder) + '/').startswith(root + '/')]
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
-        if path is None and name in self._names:
-            spec = importlib.machinery.PathFinder.find_spec(name, self._folders)
-            return spec if spec and spec.origin else None
-        return None
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
+        if name.partition('.')[0] != self._name:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, self._folders if path is None else path)
+        if spec is None or not spec.origin or spec.submodule_search_locations is None:
+            return spec if spec and spec.origin and path is None else None
+        twins = [os.path.join(source, *name.split('.')) for source in self._sources]
+        places = spec.submodule_search_locations
+        places += [twin for twin in twins if os.path.isdir(twin) and twin not in places]
+        return spec
 
 
-def pin_packages(plan: dict[str, Any], config: Any) -> None:
+def pin_package(plan: dict[str, Any]) -> None:
     if plan['pin']:
-        sys.meta_path.insert(0, _InstalledFinder(plan['pin'], plan['root']))
-        if getattr(config.known_args_namespace, 'doctestmodules', False):
-            os.environ['PY_IGNORE_IMPORTMISMATCH'] = '1'  # the doctests of a source file come from its installed twin
+        sys.meta_path.insert(0, _InstalledFinder(plan['package'], plan['root']))
+        os.environ['PY_IGNORE_IMPORTMISMATCH'] = '1'  # pytest collects a source file, and imports its installed twin
+
+
+def import_pinned(plan: dict[str, Any], config: Any, path: str) -> None:
+    """In importlib mode, pytest would load the package around a test file from the source, past our finder."""
+    inside = plan['package'] in os.path.relpath(path, plan['root']).split(os.sep)[:2]
+    if plan['pin'] and inside and config.option.importmode == 'importlib':
+        with contextlib.suppress(Exception):  # collection will meet the same error
+            importlib.import_module(plan['package'])
 
 
 def keep_last_words(stem: str, config: Any) -> None:

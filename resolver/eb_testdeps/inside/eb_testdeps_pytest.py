@@ -1,4 +1,4 @@
-"""Start pytest with our plugin, and without the working directory on the import path."""
+"""Start pytest with our plugin, and with the working directory last on the import path."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ if __name__ == '__main__':
         os.dup2(output, 2)
     if plan['cpus']:
         os.sched_setaffinity(0, plan['cpus'])
+
+    sys.path.append(os.getcwd())
 
     import pytest
 

@@ -38,6 +38,8 @@ class Selector:
         self._foreign: set[pytest.Item] = set()
         self._postponed: set[pytest.Item] = set()
         self._isolated: list[str] = []
+        #: The rule of each deselected test that runs all the same.
+        self._tried: dict[str, str] = {}
         self._dropped: dict[pytest.Item, str] = {}
         self._rules: list[dict[str, Any]] = []
         self._select = None if plan['select'] is None else set(plan['select'])
@@ -104,9 +106,9 @@ class Selector:
             self._foreign = {item for item, test in self._ids.items() if not self._is_ours(test)}
         ruled = self._apply('deselected_tests', plan['deselect'])
         isolated = self._apply('isolated_tests', plan['isolate'])
-        if plan['select_ruled']:  # the point of this run is to try what the rules leave out
+        if plan['select_ruled']:
             self._foreign.update(item for item in self._ids if item not in ruled)
-            ruled = {}
+            self._tried, ruled = {self._ids[item]: rule for item, rule in ruled.items()}, {}
         ours = [item for item in items if item not in self._foreign]
         self._dropped.update({item: ruled[item] for item in ours if item in ruled})
         if any(item in ruled for item in ours):
@@ -121,7 +123,7 @@ class Selector:
         if self._select is not None and self._select.isdisjoint((test, file)):
             return False
         share = self._plan['parts'].get(file)
-        return share is None or zlib.crc32(test.encode(errors='replace')) % share['of'] in share['ours']
+        return share is None or share['from'] <= zlib.crc32(test.encode(errors='replace')) % share['of'] < share['to']
 
     def _apply(self, source: str, rules: list[str]) -> dict[pytest.Item, str]:
         ruled: dict[pytest.Item, str] = {}
@@ -156,6 +158,7 @@ class Selector:
             'postponed': postponed,
             'deselected': deselected,
             'rules': self._rules,
+            'tried': self._tried,
         }
 
     def _note_options(self) -> None:

@@ -28,8 +28,6 @@ class Collection:
     config: Config
     #: Each file to collect, with the reason why it may not be collected after all, or None.
     files: dict[str, str | None] = field(default_factory=dict)
-    #: Those of the files that are collected only for their doctests.
-    doctests: set[str] = field(default_factory=set)
     conftests: dict[str, str | None] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
 
@@ -102,8 +100,6 @@ class _Walker:
                     self._conftests_of(os.path.dirname(path), None)
                     if path.endswith('.py'):
                         self._found.files[path] = None
-                        if arguments.has('--doctest-modules') and not self._is_test_file(path):
-                            self._found.doctests.add(path)
                 else:
                     self._found.doubts.append(f'the test path {target} is not in the source')
 
@@ -170,4 +166,3 @@ class _Walker:
             if arguments.has('--doctest-ignore-import-errors'):
                 doubt = 'pytest ignores import errors in doctests'
             self._found.files.setdefault(path, doubt)
-            self._found.doctests.add(path)

@@ -129,7 +129,6 @@ class _Gatherer:
         self._files: set[str] = set()
         self._paths: list[str] = []
         self._pytest_9_only = False
-        self._tested_in_place: set[str] = set()
         self._complete = bool(suite.command.calls)
         self._code_env: dict[str, str] = {}
         self._own_names = [name for name in (suite.name, self._declarations.project) if name]
@@ -146,14 +145,13 @@ class _Gatherer:
         return Needs(
             tuple(need for need in needs.values() if not self._is_own(need.name)),
             self._declarations.declared,
-            len(self._files),
+            tuple(sorted(map(self._sources.name, self._files))),
             self._complete,
             frozenset(map(canonical, self._own_names)),
             tuple(dict.fromkeys(self._paths)),
             {name: value for name, value in env.items() if UNKNOWN not in (value or '')},
             self._code_env,
             self._pytest_9_only,
-            frozenset(self._tested_in_place),
             (*self._findings, *self._sources.problems),
         )
 
@@ -204,9 +202,6 @@ class _Gatherer:
         scans = {path: graph.scan(path) for path in graph.imported}
         self._files.update(collection.files)
         self._pytest_9_only |= (config.path or '').endswith('pytest.toml')
-        for path in collection.files.keys() - collection.doctests:
-            tops = (os.path.relpath(path, folder).partition('/')[0] for folder in own if path.startswith(folder + '/'))
-            self._tested_in_place.update(tops)
 
         # Packages use sys.modules and sys.path for ends of their own, but test code does so to supply imports.
         setup = {path: scan for path, scan in scans.items() if 'test' in self._sources.name(path)}

@@ -62,7 +62,7 @@ class Need:
 class Needs:
     imports: tuple[Need, ...] = ()
     declared: tuple[Declared, ...] = ()
-    test_files: int = 0
+    test_files: tuple[str, ...] = ()
     #: Whether we could see what pytest collects. If not, nothing can be called unused.
     complete: bool = True
     #: The project's own top-level names.
@@ -74,6 +74,4 @@ class Needs:
     code_env: Mapping[str, str] = field(default_factory=dict)
     #: pytest's settings came from a file that pytest reads only from version 9.
     pytest_9_only: bool = False
-    #: The project's packages that hold test files themselves.
-    tested_in_place: frozenset[str] = frozenset()
     findings: tuple[Finding, ...] = ()

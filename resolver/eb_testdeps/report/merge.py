@@ -67,7 +67,7 @@ def _joined(shards: dict[int, Record], problems: list[Finding], complete: bool) 
     on_gpu = all(record.environment.get('on_gpu') for record in records if record.runs)
     return replace(
         first,
-        scope={},
+        scope={'description': 'only the deselected tests', 'partial': True} if first.scope.get('partial') else {},
         ledger='',
         finished=True,
         counted=any(record.counted for record in records),

@@ -45,8 +45,10 @@ def records_in(path: Path) -> list[Path]:
     raise InputError(f'{path}: the folder holds no {FILE_NAME}')
 
 
-def open_run(paths: Sequence[Path]) -> Record:
-    return merge([(str(file), with_slurm_state(open_record(file), file)) for path in paths for file in records_in(path)])
+def open_run(paths: Sequence[Path], merged: bool = True) -> Record:
+    """Unless `merged`, a single shard is taken as it is, and not as a run whose other shards are missing."""
+    named = [(str(file), with_slurm_state(open_record(file), file)) for path in paths for file in records_in(path)]
+    return merge(named) if merged or named[1:] else named[0][1]
 
 
 def open_record(path: Path) -> Record:

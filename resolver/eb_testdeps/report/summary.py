@@ -24,7 +24,8 @@ def counts_text(record: Record) -> str:
 def verdict_line(record: Record) -> str:
     error, facts = main_error(record), record.environment
     if record.verdict == UNTESTED:
-        return f'{record.name}: no tests ran, because the easyconfig has no test command'
+        skipped = (finding.message for finding in record.findings if finding.code == 'skipped')
+        return f'{record.name}: no tests ran, because {next(skipped, "the easyconfig has no test command")}'
     if record.verdict == PASSED:
         tolerated = [finding.message for finding in record.findings if finding.code == 'tolerated']
         how = counts_text(record) or 'none were selected' if record.counted else 'by exit status alone; they are not counted'

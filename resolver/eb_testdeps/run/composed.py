@@ -2,77 +2,19 @@
 
 from __future__ import annotations
 
-import os
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.needs import shell
-from eb_testdeps.needs.view import View
 from eb_testdeps.run.deaths import deaths
 from eb_testdeps.run.environment import THREAD_VARIABLES, selecting
 from eb_testdeps.run.gpus import Gpus
 from eb_testdeps.run.ledger import FAILURES, Run
 from eb_testdeps.run.outcomes import account
-from eb_testdeps.run.plan import PLAN_VARIABLE, Choice
+from eb_testdeps.run.plan import Choice
 from eb_testdeps.run.ranks import blame
-from eb_testdeps.run.reaper import MARK
 from eb_testdeps.run.supervisor import Launch, Supervisor
 from eb_testdeps.run.workers import Workers
 from eb_testdeps.settings import Group
-
-
-@dataclass(frozen=True)
-class Prelude:
-    """`pretestopts`, split so that its commands run once although pytest starts several times."""
-
-    #: Up to the last && or semicolon.
-    commands: str = ''
-    #: What stands right in front of pytest: variables, or a launcher.
-    prefix: str = ''
-    #: The limits that the commands set, which every new shell has to set again.
-    limits: str = ''
-
-
-def split_prelude(text: str) -> Prelude:
-    try:
-        *before, last = shell.split(f'{text} pytest')
-    except InputError:
-        return Prelude(prefix=text)
-    limits = ''.join(f'{" ".join(step.words)}; ' for step in before if step.words[:1] in (('ulimit',), ('umask',)))
-    if last.depth or last.before == '|':
-        return Prelude(prefix=text)
-    return Prelude(text[: last.start].strip(), text[last.start :].strip(), limits)
-
-
-def run_prelude(supervisor: Supervisor, prelude: Prelude, launch: Launch, scratch: Path) -> Launch | None:
-    """The launch, with the folder and variables that the prelude's commands leave. None if they fail."""
-    dump = scratch / 'environment'
-    supervisor.run(replace(launch, command=f'set -a; {prelude.commands} env -0 >{shlex.quote(str(dump))}', purpose='setup'))
-    if not dump.exists():
-        return None
-    env = read_environment(dump)
-    own = {name: value for name, value in env.items() if name not in (MARK, PLAN_VARIABLE)}
-    return replace(launch, cwd=env.get('PWD', launch.cwd), env=own)
-
-
-def read_environment(dump: Path) -> dict[str, str]:
-    """Read what `env -0` has written, and delete it, as it may hold secrets."""
-    pairs = (os.fsdecode(entry).partition('=') for entry in dump.read_bytes().split(b'\0') if entry)
-    dump.unlink()
-    return {name: value for name, _, value in pairs}
-
-
-def pytest_arguments(group: Group, testopts: str, cwd: str) -> str:
-    """Paths are quoted, so they arrive unchanged; a pattern that names no file is expanded here."""
-    paths = []
-    for path in group.paths:
-        pattern = os.path.join(cwd, path)
-        matches = [pattern] if '::' in path else View().glob(pattern)
-        paths += [path] if matches == [pattern] else [os.path.relpath(match, cwd) for match in matches]
-    return ' '.join(filter(None, [shlex.join(paths), testopts.strip(), group.opts.strip()]))
 
 
 @dataclass
@@ -81,9 +23,7 @@ class GroupRunner:
     group: Group
     #: All but the command, and what differs between processes.
     base: Launch
-    #: The command that starts pytest, and its arguments.
-    start: str
-    arguments: str
+    command: str
     workers: Workers
     #: The GPUs to hand out; None to leave their variables alone.
     gpus: Gpus | None
@@ -140,7 +80,7 @@ class GroupRunner:
         option = f' -n {workers if workers > 1 else 0}' if self.has_xdist and we_decide else ''
         cpus = self.workers.cpus[0] if workers == 1 and we_decide and self.bounds_threads else ()
         plan = replace(base.plan, choice=choice, isolate=() if alone else base.plan.isolate, slots=slots, cpus=cpus)
-        command = f'{self.start} {self.arguments}{option}'
+        command = self.command + option
         env = {**threads, **base.env, **first}
         return self.supervisor.run(replace(base, command=command, env=env, plan=plan, purpose=purpose))
 

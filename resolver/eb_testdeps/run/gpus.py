@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from eb_testdeps.processes import run_briefly
 from eb_testdeps.run.machine import GIB
@@ -73,6 +75,14 @@ def _of_vendor(variable: str, env: Mapping[str, str]) -> Gpus:
     if variable == AMD and 'HIP_VISIBLE_DEVICES' in env:
         own = _picked(own, env['HIP_VISIBLE_DEVICES'])
     return Gpus(tuple(own), variable, reason='' if own else f'{variable}={listed} names no GPU of this node')
+
+
+def driver_version() -> str | None:
+    """Of NVIDIA's or AMD's kernel module."""
+    for module in ('nvidia', 'amdgpu'):
+        with contextlib.suppress(OSError):
+            return f'{module} {Path("/sys/module", module, "version").read_text().strip()}'
+    return None
 
 
 def valid_tokens(listed: str) -> list[str]:

@@ -89,6 +89,9 @@ class _Book:
 
     def results(self, recovered: list[Attempt]) -> dict[str, TestResult]:
         results = {test: self._result(test, state) for test, state in self._tests.items()}
+        for session in self._sessions:
+            tried = session.first('collected').get('tried', {})
+            results.update({test: replace(results[test], rule=rule) for test, rule in tried.items() if test in results})
         containers = [set(_containers(session)) if self._uncollected else set() for session in self._sessions]
         for name, (attempt, index) in self._uncollected.items():
             if not any(name in held for held in containers[0 if attempt.outcome == 'skipped' else index :]):

@@ -25,7 +25,7 @@ class Choice:
     skip_files: Sequence[str] = ()
     #: Ids of tests that are done.
     exclude: Sequence[str] = ()
-    #: For a file that several shards share: {'of': number of parts, 'ours': which}.
+    #: For a file that several shards share: how many buckets it has ('of'), and ours ('from', 'to').
     parts: Mapping[str, Any] = field(default_factory=dict)
     #: Run just what `deselected_tests` leaves out.
     select_ruled: bool = False
@@ -41,8 +41,8 @@ class Plan:
     choice: Choice = Choice()
     deselect: Sequence[str] = ()
     isolate: Sequence[str] = ()
-    #: Packages to import from their installation, and not from the source.
-    pin: Sequence[str] = ()
+    #: Import the package from its installation, and not from the source.
+    pin: bool = False
     #: The variables and cores of each worker; and the cores of a process without workers.
     slots: Sequence[Mapping[str, Any]] = ()
     cpus: Sequence[int] = ()

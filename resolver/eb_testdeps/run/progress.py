@@ -33,6 +33,27 @@ class Bar:
             self._drawn = 0.0
 
 
+class Counting:
+    """Progress over many files or modules: a bar on a terminal, and otherwise a line now and then."""
+
+    def __init__(self, stream: TextIO, what: str) -> None:
+        self._stream, self._what, self._bar = stream, what, Bar(stream)
+        self._next_line = time.monotonic() + 2
+
+    def __enter__(self) -> Callable[[int, int], None]:
+        return self._update
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.clear()
+
+    def _update(self, done: int, total: int) -> None:
+        text = f'{self._what}: {done:,} of {total:,}'
+        self._bar.draw(done, total, text)
+        if not self._stream.isatty() and time.monotonic() > self._next_line:
+            print(text, file=self._stream, flush=True)
+            self._next_line = time.monotonic() + FIRST_LINE_SECONDS
+
+
 class Progress:
     """`label` takes the place of our bar where EasyBuild draws its own."""
 

@@ -11,17 +11,16 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from types import FrameType
 
 from eb_testdeps.processes import signal_name
 from eb_testdeps.run import reaper
+from eb_testdeps.run.job import Console
 from eb_testdeps.run.ledger import FAILURES, Ledger, Process
 from eb_testdeps.run.machine import Machine
 from eb_testdeps.run.plan import PLAN_VARIABLE, Plan
-from eb_testdeps.run.progress import Progress
 
 POLL_SECONDS = 0.2
 #: For pytest's start, for collecting one file, and for its exit.
@@ -47,15 +46,12 @@ class Launch:
 class Supervisor:
     """With `hands_off`, it ends nothing that stock EasyBuild would let run."""
 
-    def __init__(self, ledger: Ledger, progress: Progress, hands_off: bool = False, machine: Machine | None = None):
+    def __init__(self, ledger: Ledger, console: Console, hands_off: bool = False) -> None:
         self.ledger = ledger
         #: The signal that we have received.
         self.signal: int | None = None
         self.gave_up = ''
-        #: As in `job.Console`.
-        self.before: Callable[[str], str] = str
-        self.after: Callable[[str, int | None, list[Path]], None] = lambda command, status, output: None
-        self._progress, self._machine = progress, machine or Machine()
+        self._console, self._progress, self._machine = console, console.progress, Machine()
         self._mark = None if hands_off else uuid.uuid4().hex
         self._runs = 0
         self._oom_kills = self._machine.oom_kills()
@@ -92,7 +88,7 @@ class Supervisor:
         """Returns the run's number in the ledger. What a run of the purpose 'setup' starts lives until the end."""
         self._runs += 1
         number, is_setup = self._runs, launch.purpose == 'setup'
-        command = self.before(launch.command)
+        command = self._console.before(launch.command)
         self.ledger.note('run', number=number, group=launch.group, command=command, purpose=launch.purpose)
         mark = self._mark and f'{self._mark}-{0 if is_setup else number}'
         env = {**launch.env, **({reaper.MARK: mark} if mark else {})}
@@ -121,7 +117,7 @@ class Supervisor:
         self.ledger.refresh(number)
         self.ledger.note('exit', number=number, status=shell.poll(), seconds=time.monotonic() - began, stopped=stopped)
         self._progress.clear()
-        self.after(command, shell.poll(), sorted(self.ledger.folder.glob(f'{number}[.-]*output')))
+        self._console.after(command, shell.poll(), sorted(self.ledger.folder.glob(f'{number}[.-]*output')))
         return number
 
     def count(self, group: str, test: str, outcome: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -9,9 +10,19 @@ from dataclasses import replace
 from eb_testdeps.findings import WARNING, Finding
 from eb_testdeps.needs.command import Command, read_command
 from eb_testdeps.needs.view import View
-from eb_testdeps.run.composed import pytest_arguments, split_prelude
 from eb_testdeps.run.environment import changed
-from eb_testdeps.settings import Settings
+from eb_testdeps.run.prelude import split_prelude
+from eb_testdeps.settings import Group, Settings
+
+
+def pytest_arguments(group: Group, testopts: str, cwd: str) -> str:
+    """Paths are quoted, so they arrive unchanged; a pattern that names no file is expanded here."""
+    paths = []
+    for path in filter(None, group.paths):
+        pattern = os.path.join(cwd, path)
+        matches = [pattern] if '::' in path else View().glob(pattern)
+        paths += [path] if matches == [pattern] else [os.path.relpath(match, cwd) for match in matches]
+    return ' '.join(filter(None, [shlex.join(paths), testopts.strip(), group.opts.strip()]))
 
 
 def command_of(settings: Settings, cwd: str, env: Mapping[str, str], unset: str = '', view: View | None = None) -> Command:
@@ -24,7 +35,7 @@ def command_of(settings: Settings, cwd: str, env: Mapping[str, str], unset: str 
         arguments = pytest_arguments(group, settings.testopts, cwd) + (f' -n {workers}' if (workers or 0) > 1 else '')
         # Whatever a launcher is called, it is one: `env` makes the reader look behind it.
         launcher = f'env {group.launcher}' if group.launcher else ''
-        parts += [f'{variables} {prelude.prefix} {launcher} pytest {arguments} ;']
+        parts += [f'{variables} {prelude.prefix} {launcher} python -m pytest {arguments} ;']
     command = read_command(' '.join(parts).strip(), cwd, changed(env, settings.env), view, unset)
     moved = [name for name in ('PYTHONPATH', 'EBPYTHONPREFIXES', 'PATH') if name in settings.env]
     doubts = (f'test_env changes the import path ({", ".join(moved)})',) if moved else ()

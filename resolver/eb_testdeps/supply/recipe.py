@@ -122,7 +122,8 @@ def _contents(
     kind = kind_of(parameters.get('easyblock'), name)
     if kind == 'package':
         yield package(name, values['version'], parameters)
-    for component in parameters.get('components') or ():
+    # Intel's easyblocks have components too, which are plain strings.
+    for component in (entry for entry in parameters.get('components') or () if not isinstance(entry, str)):
         options = {**(parameters.get('default_component_specs') or {}), **(component[2] if component[2:] else {})}
         own_name = fill(component[0], values)
         own_kind = kind_of(options.get('easyblock'), own_name)

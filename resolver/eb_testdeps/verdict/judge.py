@@ -130,7 +130,7 @@ class _Judge:
 
     def _needed_by(self, need: Need) -> str:
         if need.how and need.files:
-            return f'needed by {len(need.files):,} of {count(self._needs.test_files, "test file")}'
+            return f'needed by {len(need.files):,} of {count(len(self._needs.test_files), "test file")}'
         return f'needed by {need.first}'
 
     def _missing(self, subject: _Subject, need: Need | None) -> Finding:

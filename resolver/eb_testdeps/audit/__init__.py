@@ -1,0 +1,1 @@
+"""Auditing many easyconfigs or modules at once."""

@@ -1,0 +1,29 @@
+"""Turn a shell-string runtest into our parameters, and turn the early check on. Prints a diff.
+
+examples:
+  eb-testdeps convert jax-0.4.25-gfbf-2023a-CUDA-12.1.1.eb
+  eb-testdeps convert my/jax-0.10.1-gfbf-2026.1.eb --write
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from eb_testdeps.cli import common, edits
+from eb_testdeps.eb import closure, config, conversion
+from eb_testdeps.findings import errors
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('easyconfig', metavar='EASYCONFIG')
+    parser.add_argument('--write', action='store_true', help='change the file')
+    parser.add_argument('--source', metavar='PATH', help="to see what --deselect matches (default: EasyBuild's source path)")
+    common.add_format(parser)
+    common.add_easybuild_options(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    config.configure(common.easybuild_options(options))
+    result = conversion.convert_easyconfig(closure.locate_easyconfig(options.easyconfig), options.source)
+    edits.finish(result.document, result.findings, options)
+    return 1 if errors(result.findings) else 0

@@ -1,0 +1,169 @@
+"""Audit easyconfigs on all cores: first each one by itself, then the tested ones against their dependencies."""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing
+import os
+import re
+import signal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from eb_testdeps.audit.defects import command_defects
+from eb_testdeps.eb.catalogue import toolchains_below
+from eb_testdeps.eb.paper import check_target
+from eb_testdeps.eb.quick_closure import QuickResolver
+from eb_testdeps.eb.recipes import kind_of, read_parameters, robot_index, robot_path, well_formed
+from eb_testdeps.eb.sources import Finder, source_name
+from eb_testdeps.eb.targets import Target, refuse_misplaced, targets_of
+from eb_testdeps.errors import InputError
+from eb_testdeps.findings import ERROR, Finding, ranked, undecided
+from eb_testdeps.needs.command import read_command
+from eb_testdeps.needs.shell import UNKNOWN
+from eb_testdeps.run.whole_command import idle_settings
+from eb_testdeps.settings import PARAMETERS
+from eb_testdeps.supply.paper import on_paper
+from eb_testdeps.supply.recipe import Recipe, dependency_entries, summarise
+from eb_testdeps.verdict.fixes import Catalogue
+from eb_testdeps.verdict.transitive import shadow_findings
+
+#: How an easyconfig is tested, from the best.
+STATES = ('pytest', 'another command', 'its easyblock', 'only seemingly', 'untested', 'not Python', 'unreadable')
+T = TypeVar('T')
+
+
+@dataclass
+class Audited:
+    path: str
+    name: str = ''
+    toolchain: str = ''
+    state: str = 'unreadable'
+    findings: list[Finding] = field(default_factory=list)
+    #: It runs pytest, and its source is not in the source path.
+    lacks_source: bool = False
+
+
+def in_parallel(function: Callable[[Any], T], items: Sequence[Any], progress: Callable[[int, int], None]) -> list[T]:
+    """Forked workers share what EasyBuild and we have loaded so far."""
+    workers = min(len(os.sched_getaffinity(0)), len(items) // 20)
+    if workers < 2:
+        return list(map(function, items))
+    results = []
+    with multiprocessing.get_context('fork').Pool(workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        for result in pool.imap(function, items, chunksize=max(1, min(50, len(items) // workers // 10))):
+            results.append(result)
+            progress(len(results), len(items))
+    return results
+
+
+def _read(path: str) -> tuple[dict[str, Any], Recipe, list[Target]]:
+    parameters = read_parameters(path)
+    recipe = summarise(path, parameters, kind_of)
+    return parameters, recipe, targets_of(parameters, recipe) if recipe.contents else []
+
+
+def _broken(path: str, error: InputError) -> Finding:
+    return Finding('bad-easyconfig', ERROR, str(error) if path in str(error) else f'{path}: {error}')
+
+
+def look_at(path: str) -> Audited:
+    """What the file alone tells."""
+    audited = Audited(path, name=os.path.basename(path).partition('-')[0])
+    try:
+        with well_formed(path):
+            parameters, recipe, targets = _read(path)
+            audited.name, audited.toolchain = recipe.name, '/'.join(recipe.toolchain)
+            if 'test_paths' in parameters or any(target.is_ours for target in targets):
+                knows_ours = parameters.get('easyblock') == 'PytestBundle' or targets and targets[0].index is None and targets[0].is_ours
+                refuse_misplaced(parameters, [] if knows_ours else [key for key in PARAMETERS if key in parameters], targets)
+            states = [_of_target(target, parameters, audited) for target in targets]
+            if not targets or targets[0].index is not None and kind_of(parameters.get('easyblock'), recipe.name) != 'bundle':
+                states += _of_other_easyblock(parameters, audited)
+            audited.state = min(states, key=STATES.index, default='not Python')
+    except InputError as error:
+        audited.findings = [_broken(path, error)]
+    return audited
+
+
+def _of_target(target: Target, parameters: Mapping[str, Any], audited: Audited) -> str:
+    runtest = target.options.get('runtest')
+    if 'test' in (target.options.get('skipsteps') or ()):
+        return 'untested'
+    if target.own_tests and not isinstance(runtest, str):
+        return 'its easyblock'
+    ours_have_none = not (target.is_ours and (target.options.get('test_paths') is not None or target.options.get('test_groups')))
+    if runtest and not isinstance(runtest, str) and ours_have_none:
+        if runtest is True:
+            message, fix = 'runtest = True names no command, so EasyBuild runs no test', "give the command, such as 'pytest'"
+        else:
+            message = f'runtest is a {type(runtest).__name__}, which EasyBuild skips without a word'
+            fix = 'make it a string' + ('; remove the comma at the end of its value' * isinstance(runtest, tuple))
+        audited.findings.append(Finding('runtest-ignored', ERROR, message, fix=fix))
+        if not isinstance(runtest, tuple) or len(runtest) > 1:
+            return 'only seemingly'
+    settings = target.settings()
+    if not settings.has_tests:
+        return 'untested'
+    command = target.suite(None).command
+    audited.findings += [*command_defects(command)] if settings.shell_string else []
+    audited.findings += [finding for finding in idle_settings(settings) if finding.code != 'runtest-ignored']
+    if command.calls:
+        name = source_name(target)
+        audited.lacks_source |= not (name and Finder(audited.path, parameters['name']).find(name))
+    discarded = any(finding.code == 'status-ignored' for finding in audited.findings) and not target.is_ours
+    return 'only seemingly' if settings.runtest_was_tuple or discarded else 'pytest' if command.calls else 'another command'
+
+
+def _of_other_easyblock(parameters: Mapping[str, Any], audited: Audited) -> Iterator[str]:
+    """Software that is built with make or CMake may be tested with pytest all the same."""
+    parts = [parameters.get(key) for key in ('pretestopts', 'test_cmd', 'runtest', 'testopts')]
+    if parameters.get('runtest') or parameters.get('test_cmd'):
+        text = ' '.join(part for part in parts if isinstance(part, str))
+        command = read_command(re.sub(r'%\(\w+\)s', UNKNOWN, text.replace('%(python)s', 'python')), '/', {}, unset=UNKNOWN)
+        if command.calls:
+            audited.findings += command_defects(command)
+            yield 'pytest'
+
+
+@functools.cache
+def _resolver(folders: tuple[str, ...]) -> QuickResolver:
+    return QuickResolver(folders)
+
+
+def _against_dependencies(folders: tuple[str, ...], audited: Audited) -> Audited:
+    path = audited.path
+    try:
+        with well_formed(path):
+            parameters, recipe, targets = _read(path)
+            closure = _resolver(folders).closure(parameters)
+            entries = (entry for key in ('builddependencies', 'dependencies') for entry in dependency_entries(parameters, key))
+            python = next((dependency.version for dependency in closure.recipes if dependency.name == 'Python'), None)
+            toolchains = functools.partial(toolchains_below, *recipe.toolchain)
+            catalogue = Catalogue(robot_index, toolchains, python, building=recipe.name, present={e[0]: e[1] for e in entries})
+            findings = [undecided(f'{gap}, so what it brings is not known') for gap in closure.gaps]
+            for target in targets:
+                if isinstance(target.options.get('runtest'), (str, tuple)) or target.is_ours:
+                    if 'test' not in (target.options.get('skipsteps') or ()) and target.suite(None).command.calls:
+                        findings += check_target(target, closure, catalogue, Finder(path, recipe.name))
+            supply = on_paper(closure.recipes, recipe.packages)
+            findings = [finding for finding in findings if finding.code != 'shadowed']
+            findings += shadow_findings((same[0] for same in supply.by_name.values()), supply)
+    except InputError as error:
+        findings = [] if any(f.code == 'runtest-ignored' for f in audited.findings) else [_broken(path, error)]
+    return replace(audited, findings=[*audited.findings, *findings])
+
+
+def check_tested(audits: Sequence[Audited], trees: Sequence[str], progress: Callable[[int, int], None]) -> list[Audited]:
+    """`trees` are the audited folders, whose easyconfigs may depend on one another."""
+    tested = [audited for audited in audits if audited.state in ('pytest', 'only seemingly', 'another command')]
+    folders = tuple(dict.fromkeys([*trees, *robot_path()]))
+    if len(tested) > 1:  # once, before the workers each would
+        robot_index()
+        _resolver(folders)
+    checked = {a.path: a for a in in_parallel(functools.partial(_against_dependencies, folders), tested, progress)}
+    results = [checked.get(audited.path, audited) for audited in audits]
+    for audited in results:
+        audited.findings = [replace(finding, easyconfig=os.path.basename(audited.path)) for finding in ranked(audited.findings)]
+    return results

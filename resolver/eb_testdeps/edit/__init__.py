@@ -1,0 +1,1 @@
+"""Changing easyconfigs: `convert` and `check --fix`."""

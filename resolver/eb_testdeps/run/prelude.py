@@ -1,0 +1,48 @@
+"""`pretestopts` in front of composed runs."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.files import read_environment
+from eb_testdeps.needs import shell
+from eb_testdeps.run.plan import PLAN_VARIABLE
+from eb_testdeps.run.reaper import MARK
+from eb_testdeps.run.supervisor import Launch, Supervisor
+
+
+@dataclass(frozen=True)
+class Prelude:
+    """`pretestopts`, split so that its commands run once although pytest starts several times."""
+
+    #: Up to the last && or semicolon.
+    commands: str = ''
+    #: What stands right in front of pytest: variables, or a launcher.
+    prefix: str = ''
+    #: The limits that the commands set, which every new shell has to set again.
+    limits: str = ''
+
+
+def split_prelude(text: str) -> Prelude:
+    try:
+        *before, last = shell.split(f'{text} pytest')
+    except InputError:
+        return Prelude(prefix=text)
+    limits = ''.join(f'{" ".join(step.words)}; ' for step in before if step.words[:1] in (('ulimit',), ('umask',)))
+    if last.depth or last.before == '|':
+        return Prelude(prefix=text)
+    return Prelude(text[: last.start].strip(), text[last.start :].strip(), limits)
+
+
+def run_prelude(supervisor: Supervisor, prelude: Prelude, launch: Launch, scratch: Path) -> Launch | None:
+    """The launch, with the folder and variables that the prelude's commands leave. None if they fail."""
+    dump = scratch / 'environment'
+    supervisor.run(replace(launch, command=f'set -a; {prelude.commands} env -0 >{shlex.quote(str(dump))}', purpose='setup'))
+    if not dump.exists():
+        return None
+    env = read_environment(dump)
+    own = {name: value for name, value in env.items() if name not in (MARK, PLAN_VARIABLE)}
+    return replace(launch, cwd=env.get('PWD', launch.cwd), env=own)

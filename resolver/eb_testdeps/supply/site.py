@@ -1,0 +1,99 @@
+"""A site's module files, and loading one in a process of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.files import is_within, read_environment, read_text
+from eb_testdeps.processes import describe_status, run_briefly
+from eb_testdeps.words import one_line
+
+LOAD_TIMEOUT = 120
+
+_ROOT = re.compile(r'^(?:local root = "(.*)"|set root "?([^"\n]*)"?)$', re.M)
+_EXTENDS = re.compile(r'''^\s*(?:prepend_path\("MODULEPATH", "(.*)"\)|module use "?([^"\n]*)"?)$''', re.M)
+
+
+@dataclass(frozen=True)
+class SiteModule:
+    #: Below its entry of the module path; in a hierarchy, that starts with Core, Compiler or MPI.
+    name: str
+    #: The folder to put on the module path, and the modules to load from there; this one is the last.
+    folder: str
+    chain: tuple[str, ...]
+    #: Its installation, if EasyBuild wrote it.
+    root: str | None = None
+
+    @property
+    def easyconfig(self) -> str | None:
+        return str(next(Path(self.root).glob('easybuild/*.eb'), '')) or None if self.root else None
+
+
+def site_modules(folders: Iterable[str]) -> list[SiteModule]:
+    tops = [os.path.realpath(folder) for folder in folders if os.path.isdir(folder)]
+    tops = [top for top in dict.fromkeys(tops) if not any(top != other and is_within(top, other) for other in tops)]
+    modules = []
+    for top in tops:
+        texts = _module_files(top)
+        # In a hierarchy, a compiler's module opens the folder of the modules that were built with it.
+        opened = {os.path.realpath(''.join(path)): name for name, text in texts.items() for path in _EXTENDS.findall(text)}
+        for name, text in texts.items():
+            root = _ROOT.search(text)
+            modules.append(replace(_placed(name, top, opened), root=root and (root[1] or root[2])))
+    return modules
+
+
+def _module_files(top: str) -> dict[str, str]:
+    texts = {}
+    for folder, subfolders, names in os.walk(top):
+        subfolders.sort()
+        for name in sorted(names):
+            path = os.path.join(folder, name)
+            with contextlib.suppress(InputError):
+                is_alias = name in ('default', '.version') or name.startswith('.modulerc') or '.bak_' in name
+                text = '' if is_alias else read_text(path)
+                if not is_alias and (name.endswith('.lua') or text.startswith('#%Module')):
+                    texts[os.path.relpath(path, top).removesuffix('.lua')] = text
+    return texts
+
+
+def _placed(name: str, top: str, opened: Mapping[str, str], depth: int = 0) -> SiteModule:
+    path = os.path.join(top, name)
+    folder = max((f for f in opened if f != top and is_within(path, f) and opened[f] != name), key=len, default=None)
+    if folder and depth < 10:
+        parent = _placed(opened[folder], top, opened, depth + 1)
+        return SiteModule(name, parent.folder, (*parent.chain, os.path.relpath(path, folder)))
+    if name.startswith('Core/') and name.count('/') > 1:
+        return SiteModule(name, os.path.join(top, 'Core'), (name[5:],))
+    return SiteModule(name, top, (name,))
+
+
+def load(tool: str, module: SiteModule, env: Mapping[str, str], extras: Sequence[str] = (), timeout: float = LOAD_TIMEOUT) -> dict[str, str]:
+    """The environment with only that module loaded; and before it, those of `extras` that can be."""
+    *parents, last = module.chain
+    path = ':'.join(dict.fromkeys(filter(None, [module.folder, *env.get('MODULEPATH', '').split(':')])))
+    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
+        dump = Path(scratch, 'environment')
+        lines = [
+            f'm() {{ local code; code=$({shlex.quote(tool)} bash "$@") && eval "$code"; }}',
+            'm purge 2>/dev/null' if env.get('LOADEDMODULES') else '',
+            *(f'm load {shlex.quote(name)} || exit' for name in parents),
+            *(f'm load {shlex.quote(name)} 2>/dev/null' for name in extras),
+            f'm load {shlex.quote(last)} && env -0 >{shlex.quote(str(dump))}',
+        ]
+        finished = run_briefly(['bash', '-c', '\n'.join(lines)], {**env, 'MODULEPATH': path}, timeout, scratch)
+        loaded = read_environment(dump) if dump.exists() else {}
+    if last not in loaded.get('LOADEDMODULES', '').split(':'):
+        if finished.status is None:
+            raise InputError(f'loading it did not end within {timeout:g} s')
+        said = ' '.join(finished.errors.partition('Please check')[0].partition('While processing')[0].split())
+        raise InputError(f'it cannot be loaded: {one_line(said or describe_status(finished.status), 300)}')
+    return {name: value for name, value in loaded.items() if name not in ('PWD', 'OLDPWD')}
