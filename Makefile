@@ -9,7 +9,7 @@ demo: setup
 	@scripts/with-tools scripts/demo
 
 test: setup
-	@scripts/with-tools python -m pytest -n 2 $(ARGS)
+	@scripts/with-tools python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: setup
 	@scripts/with-tools ruff check

@@ -21,7 +21,9 @@ except ImportError as error:
     # EasyBuild answers an ImportError by using PythonPackage without a word, which is right only if we are off.
     if os.environ.get('EB_TESTDEPS_MODE') == 'off':
         raise
-    raise EasyBuildError('easybuild-testdeps is broken: %r\n  fix: reinstall it, or set EB_TESTDEPS_MODE=off', error) from error
+    raise EasyBuildError(
+        'easybuild-testdeps is broken: %r\n  fix: reinstall it, or set EB_TESTDEPS_MODE=off', error
+    ) from error
 
 ALLOCATOR_VARIABLES = (
     'XLA_PYTHON_CLIENT_PREALLOCATE',

@@ -27,10 +27,22 @@ def fetch(folder: Path, easyconfigs: list[str]) -> None:
     missing = sorted(file for name in easyconfigs for file in files_of(name) if not (folder / file).exists())
     releases = {file: re.match(r'(.+?)-(\d[^-]*?)(?:-|\.tar)', file).groups() for file in missing}
     archives = ','.join(name for file, (name, _) in releases.items() if file.endswith('.tar.gz'))
-    for is_wheel, options in ((True, ['--only-binary=:all:', '--python-version=3.11']), (False, [f'--no-binary={archives}'])):
+    for is_wheel, options in (
+        (True, ['--only-binary=:all:', '--python-version=3.11']),
+        (False, [f'--no-binary={archives}']),
+    ):
         wanted = {'=='.join(release) for file, release in releases.items() if file.endswith('.whl') == is_wheel}
         if wanted:
-            command = [sys.executable, '-m', 'pip', 'download', '--no-deps', '--ignore-requires-python', '-d', str(folder)]
+            command = [
+                sys.executable,
+                '-m',
+                'pip',
+                'download',
+                '--no-deps',
+                '--ignore-requires-python',
+                '-d',
+                str(folder),
+            ]
             result = subprocess.run([*command, *options, *wanted], capture_output=True, text=True)
             if result.returncode:
                 sys.exit(result.stdout + result.stderr)

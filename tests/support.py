@@ -73,7 +73,9 @@ def run_suite(folder, files, python, env, profile=None, record=None, **parameter
     write(folder, {'bin/pytest': f'#!{python}\nimport sys, pytest\nsys.exit(pytest.main())\n'})
     first = Record('toy', ledger=tempfile.mkdtemp(dir=folder), **(record or {}))
     job = Job(first, read_settings(parameters, python), python, str(root), env, 'toy', 1, profile or Profile())
-    console = Console(print, Progress(io.StringIO(), print), lambda record: record.save(folder / 'testdeps-report.json'))
+    console = Console(
+        print, Progress(io.StringIO(), print), lambda record: record.save(folder / 'testdeps-report.json')
+    )
     return run_job(job, console)[0]
 
 
@@ -106,7 +108,14 @@ def execute(*argv, env=None, **options):
 def cli(*arguments, env=None, **options):
     """The command, from the checkout."""
     start = f'import sys; sys.path.insert(0, {str(ROOT / "resolver")!r}); import runpy; '
-    result = execute(sys.executable, '-c', start + 'runpy.run_module("eb_testdeps", run_name="__main__")', *arguments, env=env, **options)
+    result = execute(
+        sys.executable,
+        '-c',
+        start + 'runpy.run_module("eb_testdeps", run_name="__main__")',
+        *arguments,
+        env=env,
+        **options,
+    )
     assert 'Traceback' not in result.err, result.err
     return result
 
@@ -169,7 +178,9 @@ class Site:
         defaults = {'easyblock': 'PythonBundle', 'dependencies': [PYTHON], 'builddependencies': [XDIST]}
         sdist(self.sources, name, files)
         extensions = [*before, (name, '1.0', options or {})]
-        return easyconfig(self.recipes, name, exts_list=extensions, **{**defaults, 'sanity_pip_check': False, **parameters})
+        return easyconfig(
+            self.recipes, name, exts_list=extensions, **{**defaults, 'sanity_pip_check': False, **parameters}
+        )
 
     def command(self, *arguments, eb='eb'):
         shutil.rmtree(self.logs, ignore_errors=True)

@@ -29,7 +29,9 @@ def test_a_wrong_value_is_named(values, said):
 
 
 def test_runtest_is_put_together_as_pythonpackage_does():
-    settings = read_settings({'runtest': '%(python)s -m pytest 5%% 6%', 'pretestopts': 'cd a &&', 'testopts': '-v'}, 'py')
+    settings = read_settings(
+        {'runtest': '%(python)s -m pytest 5%% 6%', 'pretestopts': 'cd a &&', 'testopts': '-v'}, 'py'
+    )
     assert settings.shell_string == 'cd a && py -m pytest 5% 6% -v'
 
 

@@ -1,4 +1,4 @@
-"""EasyBuild support for Python packages whose pytest suite is checked first and counted, implemented as an easyblock."""
+"""EasyBuild support for Python packages with checked and counted tests, implemented as an easyblock."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ except Exception as error:
     if os.environ.get('EB_TESTDEPS_MODE') == 'off':
         raise ImportError(error) from error
     raise EasyBuildError(
-        "easybuild-testdeps is broken in %s: %r\n  fix: reinstall it there, or set EB_TESTDEPS_MODE=off",
+        'easybuild-testdeps is broken in %s: %r\n  fix: reinstall it there, or set EB_TESTDEPS_MODE=off',
         sys.executable,
         error,
     ) from error

@@ -35,14 +35,16 @@ def canonical(name: str) -> str:
 
 @functools.cache
 def spellings(distribution: str) -> frozenset[str]:
-    """Canonical names that a distribution may go by: absl-py as absl, PyYAML as yaml, flatbuffers-python as flatbuffers."""
+    """Canonical names that a distribution may go by: absl-py as absl, PyYAML as yaml."""
     name = canonical(distribution)
     namespace = [canonical(distribution.partition('.')[0])] if '.' in distribution else []
     return frozenset([name, _AFFIX.sub('', name), *namespace, *map(canonical, ALIASES.get(name, ()))])
 
 
 def may_import_as(distribution: str, module: str) -> bool:
-    return canonical(module.partition('.')[0]) in spellings(distribution) or canonical(module) == canonical(distribution)
+    return canonical(module.partition('.')[0]) in spellings(distribution) or canonical(module) == canonical(
+        distribution
+    )
 
 
 def import_name(software: str, modulename: object) -> str:

@@ -205,7 +205,7 @@ def _known_keys(name: str, entry: Mapping[Any, Any], known: tuple[str, ...]) -> 
 
 
 def _rules(name: str, value: Any) -> tuple[Rule, ...]:
-    entries = value if isinstance(value, dict) else dict.fromkeys(_strings(name, value), '')
+    entries: dict[str, Any] = value if isinstance(value, dict) else dict.fromkeys(_strings(name, value), '')
     rules = []
     for test in _strings(f'the keys of {name}', list(entries)):
         where = f'{name}[{test!r}]'

@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterable
 
 _COLOUR = re.compile(r'\x1b\[[0-9;?]*[A-Za-z]')
-_UNPRINTABLE = re.compile('[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]')
+_UNPRINTABLE = re.compile(
+    '[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]'
+)
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:

@@ -24,7 +24,9 @@ def slow_component(site):
     ],
 )
 def test_it_stops_before_the_first_component(site, tmp_path, easyblock, hooks, options):
-    path = site.bundle(NEEDS_ABSL, easyblock=easyblock, options={'runtest': 'pytest tests'}, components=slow_component(site))
+    path = site.bundle(
+        NEEDS_ABSL, easyblock=easyblock, options={'runtest': 'pytest tests'}, components=slow_component(site)
+    )
     options = options + ([f'--hooks={write(tmp_path, {"hooks.py": hooks})}/hooks.py'] if hooks else [])
     result = site.eb(path, *options)
     assert result.status != 0 and 'installing bundle component' not in result.out
@@ -35,15 +37,41 @@ def test_it_stops_before_the_first_component(site, tmp_path, easyblock, hooks, o
 
 
 def test_the_hooks_honour_ignore_test_failure(site):
-    result = site.eb(site.bundle(NEEDS_ABSL, options={'runtest': 'pytest tests'}), '--use-entrypoints', '--ignore-test-failure')
+    result = site.eb(
+        site.bundle(NEEDS_ABSL, options={'runtest': 'pytest tests'}), '--use-entrypoints', '--ignore-test-failure'
+    )
     assert result.status == 0 and result.err.count('would stop here') == 1
 
 
 def test_earlier_extensions_and_patches_count(site):
-    sdist(site.sources, 'odd-name', {'pyproject.toml': '[build-system]\nbuild-backend="flit_core.buildapi"\nrequires=[]\n[project]\nname="odd-name"\nversion="1.0"\ndescription=""\n[tool.flit.module]\nname="surprise"', 'surprise.py': ''})
-    write(site.sources, {'jax.patch': '--- a/tests/test_a.py\n+++ b/tests/test_a.py\n@@ -1,2 +1,2 @@\n-import absl\n+import surprise\n def test_a(): pass\n'})
+    sdist(
+        site.sources,
+        'odd-name',
+        {
+            'pyproject.toml': (
+                '[build-system]\nbuild-backend="flit_core.buildapi"\nrequires=[]\n[project]\nname="odd-name"\n'
+                'version="1.0"\ndescription=""\n[tool.flit.module]\nname="surprise"'
+            ),
+            'surprise.py': '',
+        },
+    )
+    write(
+        site.sources,
+        {
+            'jax.patch': (
+                '--- a/tests/test_a.py\n+++ b/tests/test_a.py\n@@ -1,2 +1,2 @@\n-import absl\n+import surprise\n'
+                ' def test_a(): pass\n'
+            )
+        },
+    )
     files = {'tests/test_a.py': 'import absl\ndef test_a(): pass\n'}
-    path = site.bundle(files, easyblock='PytestBundle', options={'patches': ['jax.patch']}, before=[('odd-name', '1.0', {'modulename': False})], test_paths=['tests'])
+    path = site.bundle(
+        files,
+        easyblock='PytestBundle',
+        options={'patches': ['jax.patch']},
+        before=[('odd-name', '1.0', {'modulename': False})],
+        test_paths=['tests'],
+    )
     result = site.eb(path)
     assert result.status == 0 and 'nothing known so far stops the tests of jax' in result.out, result.text
 

@@ -15,11 +15,14 @@ def record_of(stack, software):
 
 def test_jax(jax_stack):
     record = record_of(jax_stack, 'jax')
-    assert record['verdict'] == 'passed' and record['counts']['passed'] >= 150 and not codes(record['findings'], 'warning')
+    assert (
+        record['verdict'] == 'passed' and record['counts']['passed'] >= 150 and not codes(record['findings'], 'warning')
+    )
     assert record['environment']['backend'] == 'cpu' and 'site-packages' in record['environment']['imported']['path']
-    assert {'id': 'tests/acceptance_test.py::BackendTest::test_two_processes_form_a_cluster', 'outcome': 'passed'}.items() <= next(
-        test for test in record['tests'] if 'two_processes' in test['id']
-    ).items()
+    assert {
+        'id': 'tests/acceptance_test.py::BackendTest::test_two_processes_form_a_cluster',
+        'outcome': 'passed',
+    }.items() <= next(test for test in record['tests'] if 'two_processes' in test['id']).items()
 
 
 def test_optax(jax_stack, build):
@@ -38,8 +41,9 @@ from support import run_suite
 from eb_testdeps.run.profile import Profile
 env = {{**os.environ, 'PATH': '{tmp_path}/bin:' + os.environ['PATH']}}
 files = {{'tests/test_a.py': 'import jax\\ndef test_a(): jax.devices()'}}
+python, profile = os.environ['EBROOTPYTHON'] + '/bin/python', Profile('cuda', verify_jax_backend=True)
 for command in ('pytest tests', 'bash -c "pytest tests"'):
-    record = run_suite(Path('{tmp_path}'), files, os.environ['EBROOTPYTHON'] + '/bin/python', env, Profile('cuda', verify_jax_backend=True), runtest=command)
+    record = run_suite(Path('{tmp_path}'), files, python, env, profile, runtest=command)
     print(len(record.runs), record.findings[0].code, record.findings[0].message)
 """
     before, after = site.with_modules('jax pytest', sys.executable, '-c', script).out.splitlines()

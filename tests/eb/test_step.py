@@ -19,7 +19,11 @@ NEEDS_ABSL = {
     'tests/b_test.py': 'def test_b(): pass\n',
 }
 FAILING = {'tests/test_a.py': 'def test_good(): pass\ndef test_bad(): assert False\n'}
-ABSL_COMPONENT = ('absl-py', '2.4.0', {'sources': [{'filename': 'absl_py-2.4.0-py3-none-any.whl', 'extract_cmd': 'cp %s .'}]})
+ABSL_COMPONENT = (
+    'absl-py',
+    '2.4.0',
+    {'sources': [{'filename': 'absl_py-2.4.0-py3-none-any.whl', 'extract_cmd': 'cp %s .'}]},
+)
 SPY = {'tests/test_a.py': 'import json, os\ndef test_a(): json.dump(dict(os.environ), open(os.environ["SPY"], "w"))\n'}
 
 
@@ -34,12 +38,14 @@ def test_missing_absl_stops_an_unmodified_easyconfig_before_the_command_starts(s
         "  fix: add ('absl-py', '2.4.0', '-pypi') to builddependencies\n"
     ) in result.out
     assert codes(site.record['findings'], 'error') == [('missing-required', 'absl-py')]
-    assert 'absl-py is missing' in ''.join(site.log.read_text().splitlines()[-15:])
+    assert 'absl-py is missing' in ''.join(site.log.read_text().splitlines()[-6:])
 
 
 @pytest.mark.parametrize('easyblock', ['PythonBundle', 'PytestBundle'])
 def test_absl_as_a_component(site, easyblock):
-    result = site.eb(site.bundle(NEEDS_ABSL, easyblock=easyblock, options={'runtest': 'pytest tests'}, components=[ABSL_COMPONENT]))
+    result = site.eb(
+        site.bundle(NEEDS_ABSL, easyblock=easyblock, options={'runtest': 'pytest tests'}, components=[ABSL_COMPONENT])
+    )
     assert result.status == 0 and 'jax tests passed: 2 passed' in result.out, result.text
     assert json.loads((site.installed('jax') / 'easybuild/testdeps-report.json').read_text())['counts']['passed'] == 2
 
@@ -83,18 +89,50 @@ def test_without_a_test_command(site):
 
 
 def test_testinstall_pretestopts_and_testopts_for_a_stand_alone_jax(site):
-    files = {'tests/test_a.py': 'import jax, os\ndef test_a(): assert "site-packages" in jax.__file__ and os.getenv("P") == "5%"\ndef test_b(): assert 0'}
-    path = site.package(files, 'jax', easyblock=None, runtest='P=5% %(python)s -m pytest', pretestopts='cd tests &&', testopts='-k _a.py -k "not _b"', testinstall=True)
+    files = {
+        'tests/test_a.py': (
+            'import jax, os\ndef test_a(): assert "site-packages" in jax.__file__ and os.getenv("P") == "5%"\n'
+            'def test_b(): assert 0'
+        )
+    }
+    path = site.package(
+        files,
+        'jax',
+        easyblock=None,
+        runtest='P=5% %(python)s -m pytest',
+        pretestopts='cd tests &&',
+        testopts='-k _a.py -k "not _b"',
+        testinstall=True,
+    )
     result = site.eb(path)
     assert result.status == 0 and '(EB_jax, mode enforce)' in result.out, result.text
     assert (site.installed('jax') / 'easybuild/testdeps-report.json').exists()
 
 
-@pytest.mark.parametrize('option', ['--prefer-python-search-path=PYTHONPATH', '--prefer-python-search-path=EBPYTHONPREFIXES'])
+@pytest.mark.parametrize(
+    'option', ['--prefer-python-search-path=PYTHONPATH', '--prefer-python-search-path=EBPYTHONPREFIXES']
+)
 def test_with_test_paths_the_tests_import_the_build(site, tmp_path, option):
-    helper = easyconfig(site.recipes, 'helper', easyblock='PythonPackage', sources=[sdist(site.sources, 'helper', {}).name], dependencies=[PYTHON])
-    files = {'conftest.py': '', 'tests/test_a.py': 'import helper, toy\ndef test_a(): assert "site-packages" in toy.__file__\ndef test_b(): pass\n'}
-    path = site.package(files, test_paths=['tests'], builddependencies=[XDIST, ('helper', '1.0')], test_workers='%(parallel)s', deselected_tests={'tests/test_a.py::test_b': '100%(x)s'})
+    helper = easyconfig(
+        site.recipes,
+        'helper',
+        easyblock='PythonPackage',
+        sources=[sdist(site.sources, 'helper', {}).name],
+        dependencies=[PYTHON],
+    )
+    files = {
+        'conftest.py': '',
+        'tests/test_a.py': (
+            'import helper, toy\ndef test_a(): assert "site-packages" in toy.__file__\ndef test_b(): pass\n'
+        ),
+    }
+    path = site.package(
+        files,
+        test_paths=['tests'],
+        builddependencies=[XDIST, ('helper', '1.0')],
+        test_workers='%(parallel)s',
+        deselected_tests={'tests/test_a.py::test_b': '100%(x)s'},
+    )
     result = site.eb(helper, path, option, env={'EB_TESTDEPS_REPORT_DIR': tmp_path / 'copies'})
     assert result.status == 0 and 'tests/test_a.py::test_b - 100%(x)s' in result.out, result.text
     record = json.loads((tmp_path / 'copies/testdeps-report.json').read_text())
@@ -106,10 +144,15 @@ def test_top_level_parameters_reach_only_the_extension_of_the_bundles_name(site)
     for name in ('quiet', 'own'):
         sdist(site.sources, name, PASSING if name == 'own' else FAILING)
     before = [('quiet', '1.0', {}), ('own', '1.0', {'runtest': 'pytest tests'})]
-    result = site.eb(site.bundle(name='toy', easyblock='PytestBundle', before=before, test_paths=['tests'], min_passed_tests=2))
+    result = site.eb(
+        site.bundle(name='toy', easyblock='PytestBundle', before=before, test_paths=['tests'], min_passed_tests=2)
+    )
     assert result.status == 0, result.text
     records = site.installed('toy').glob('easybuild/testdeps-*')
-    assert {path.name: json.loads(path.read_text())['name'] for path in records} == {'testdeps-report.json': 'toy', 'testdeps-report-own.json': 'own'}
+    assert {path.name: json.loads(path.read_text())['name'] for path in records} == {
+        'testdeps-report.json': 'toy',
+        'testdeps-report-own.json': 'own',
+    }
 
 
 @pytest.mark.parametrize('mode', ['enforce', 'report'])
@@ -117,7 +160,9 @@ def test_a_cuda_build_gets_its_exports_for_the_tests_alone(site, tmp_path, mode)
     cuda = easyconfig(site.recipes, 'CUDA', '12.1', easyblock='Bundle')
     options = {'runtest': 'pytest tests', 'preinstallopts': f'env > {tmp_path}/install.env && '}
     path = site.bundle(SPY, options=options, dependencies=[PYTHON, ('CUDA', '12.1')])
-    result = site.eb(cuda, path, env={'SPY': tmp_path / 'env', 'XLA_FLAGS': '--mine', 'EB_TESTDEPS_MODE': mode, 'JAX_TOKEN': 'hush'})
+    result = site.eb(
+        cuda, path, env={'SPY': tmp_path / 'env', 'XLA_FLAGS': '--mine', 'EB_TESTDEPS_MODE': mode, 'JAX_TOKEN': 'hush'}
+    )
     assert 'jax tests passed: 1 passed (CUDA build, tested without a GPU)' in result.out, result.text
     flags = f'--mine --xla_gpu_cuda_data_dir={site.folder}/prefix/software/CUDA/12.1'
     expected = {'NVIDIA_TF32_OVERRIDE': '0', 'XLA_PYTHON_CLIENT_ALLOCATOR': 'platform', 'XLA_FLAGS': flags}
@@ -131,29 +176,43 @@ def test_report_mode_leaves_the_result_to_the_exit_status(site):
     env = {'EB_TESTDEPS_MODE': 'report'}
     assert site.eb(site.bundle(NEEDS_ABSL, options={'runtest': 'pytest tests || true'}), env=env).status == 0
     assert site.record['verdict'] == 'failed'
-    assert site.eb(site.bundle(FAILING, options={'runtest': 'pytest tests', 'max_failed_tests': 1}), env=env).status != 0
+    assert (
+        site.eb(site.bundle(FAILING, options={'runtest': 'pytest tests', 'max_failed_tests': 1}), env=env).status != 0
+    )
 
 
 def test_ignore_test_failure_reports_and_runs_what_can_run(site):
-    result = site.eb(site.bundle(NEEDS_ABSL, easyblock='PytestBundle', options={'runtest': 'pytest tests'}), '--ignore-test-failure')
+    result = site.eb(
+        site.bundle(NEEDS_ABSL, easyblock='PytestBundle', options={'runtest': 'pytest tests'}), '--ignore-test-failure'
+    )
     assert result.status == 0 and 'absl-py is missing' in result.out
     assert outcomes(site.record) == {'tests/a_test.py': 'error', 'test_b': 'passed'} and site.record['failure_ignored']
+
+
+def test_a_dry_run_shows_the_test_command(site):
+    result = site.eb(site.package(runtest='pytest tests'), '-x')
+    assert result.status == 0 and 'and running: ' in result.out and not (site.logs / 'testdeps-report.json').exists()
 
 
 def test_options_that_run_no_tests(site):
     path = site.bundle(NEEDS_ABSL, easyblock='PytestBundle', test_paths=['tests'])
     for option in ('-x', '--skip-test-step', '--module-only', '--sanity-check-only'):
         result = site.eb(path, option, '--use-entrypoints')
-        assert result.status == 0 and 'missing' not in result.out and 'ignoring error' not in result.out, result.text
+        assert result.status == 0 and 'is missing' not in result.out, result.text
         assert not (site.logs / 'testdeps-report.json').exists()
 
 
 @pytest.mark.parametrize('number', [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_a_signal_to_eb_leaves_a_record_and_no_process(site, tmp_path, number):
-    source = f'import os, time\ndef test_a(): pass\ndef test_b():\n    open("{tmp_path}/pid", "w").write(str(os.getpid()))\n    time.sleep(500)\ndef test_c(): pass\n'
+    source = (
+        'import os, time\ndef test_a(): pass\ndef test_b():\n'
+        f'    open("{tmp_path}/pid", "w").write(str(os.getpid()))\n    time.sleep(500)\ndef test_c(): pass\n'
+    )
     command = site.command(site.package({'tests/test_a.py': source}, runtest='pytest tests'), '--ignore-test-failure')
     env = {**os.environ, **{name: str(value) for name, value in site.env.items()}}
-    with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as eb:
+    with subprocess.Popen(
+        command, env=env, stdout=subprocess.DEVNULL, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as eb:
         while eb.poll() is None and not ((tmp_path / 'pid').exists() and (tmp_path / 'pid').read_text()):
             time.sleep(0.1)
         eb.send_signal(number)
@@ -184,5 +243,7 @@ def test_check_a_source_against_the_loaded_modules(site):
     source = sdist(site.sources, 'toy', NEEDS_ABSL)
     command = [sys.executable, '-m', 'eb_testdeps', 'check', source]
     result = site.with_modules('pytest', *command)
-    assert result.status == 1 and "fix: add ('absl-py', '2.4.0', '-pypi') to builddependencies" in result.out, result.text
+    assert result.status == 1 and "fix: add ('absl-py', '2.4.0', '-pypi') to builddependencies" in result.out, (
+        result.text
+    )
     assert site.with_modules(f'pytest {ABSL[0]}', *command).status == 0

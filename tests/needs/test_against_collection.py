@@ -41,27 +41,60 @@ HARMLESS = [
 ]
 SKIPS = [
     'import pytest\npytest.importorskip("absent")\nimport absent',
-    'import pytest\ntry:\n    import absent\nexcept ImportError:\n    pytest.skip("no", allow_module_level=True)\nimport absent.sub',
+    'import pytest\ntry:\n    import absent\nexcept ImportError:\n'
+    '    pytest.skip("no", allow_module_level=True)\nimport absent.sub',
 ]
 BAD = 'import absent\n'
 LAYOUTS = {
     'helper': ({'tests/test_a.py': 'import helper' + TEST, 'tests/helper.py': BAD}, 'pytest', True),
     'unused helper': ({'tests/helper.py': BAD}, 'pytest', False),
-    'own package': ({'tests/test_a.py': 'from toy import sub', 'toy/__init__.py': '', 'toy/sub.py': 'from . import x', 'toy/x.py': BAD}, 'python -m pytest', True),
-    'package of tests': ({'tests/sub/test_a.py': TEST, 'tests/sub/__init__.py': '', 'tests/__init__.py': BAD}, 'pytest tests/sub', True),
+    'own package': (
+        {
+            'tests/test_a.py': 'from toy import sub',
+            'toy/__init__.py': '',
+            'toy/sub.py': 'from . import x',
+            'toy/x.py': BAD,
+        },
+        'python -m pytest',
+        True,
+    ),
+    'package of tests': (
+        {'tests/sub/test_a.py': TEST, 'tests/sub/__init__.py': '', 'tests/__init__.py': BAD},
+        'pytest tests/sub',
+        True,
+    ),
     'conftest above': ({'conftest.py': BAD, 'pytest.ini': ''}, 'cd tests && pytest', True),
     'no conftest': ({'conftest.py': BAD}, 'pytest --noconftest', False),
     'plugin list': ({'conftest.py': 'pytest_plugins = ["pytester", "absent"]'}, 'pytest', True),
     'other folder': ({'docs/test_d.py': BAD}, 'pytest tests', False),
     'testpaths': ({'docs/test_d.py': BAD, 'tox.ini': '[pytest]\ntestpaths = tests'}, 'pytest', False),
-    'python_files': ({'tests/check_a.py': BAD, 'setup.cfg': '[tool:pytest]\npython_files = check_*.py'}, 'pytest', True),
+    'python_files': (
+        {'tests/check_a.py': BAD, 'setup.cfg': '[tool:pytest]\npython_files = check_*.py'},
+        'pytest',
+        True,
+    ),
     'norecursedirs': ({'build/test_a.py': BAD, '.hidden/test_b.py': BAD}, 'pytest', False),
-    'addopts': ({'tests/test_a.py': BAD, 'pyproject.toml': '[tool.pytest.ini_options]\naddopts = "--ignore-glob=*_a.py"'}, 'pytest', False),
+    'addopts': (
+        {'tests/test_a.py': BAD, 'pyproject.toml': '[tool.pytest.ini_options]\naddopts = "--ignore-glob=*_a.py"'},
+        'pytest',
+        False,
+    ),
     'pytest.toml': ({'docs/test_d.py': BAD, 'pytest.toml': '[pytest]\ntestpaths = ["tests"]'}, 'pytest', False),
     'ignore': ({'tests/test_a.py': BAD}, 'pytest --ignore tests/test_a.py', False),
     'deselect still imports': ({'tests/test_a.py': BAD}, 'pytest --deselect tests/test_a.py', True),
-    'collect_ignore': ({'tests/test_a.py': BAD, 'tests/conftest.py': 'collect_ignore = ["test_a.py"]'}, 'pytest', False),
-    'ignored in code': ({'tests/test_a.py': BAD, 'conftest.py': 'def pytest_ignore_collect(collection_path): return "_a" in collection_path.name'}, 'pytest', False),
+    'collect_ignore': (
+        {'tests/test_a.py': BAD, 'tests/conftest.py': 'collect_ignore = ["test_a.py"]'},
+        'pytest',
+        False,
+    ),
+    'ignored in code': (
+        {
+            'tests/test_a.py': BAD,
+            'conftest.py': 'def pytest_ignore_collect(collection_path): return "_a" in collection_path.name',
+        },
+        'pytest',
+        False,
+    ),
     'doctests': ({'mod.py': BAD}, 'pytest --doctest-modules', True),
     'pyargs': ({'toy/__init__.py': '', 'toy/test_a.py': BAD}, 'python -m pytest --pyargs toy', True),
     'shell pattern': ({'tests/x_a.py': BAD}, 'pytest tests/x_*.py', True),
@@ -71,8 +104,16 @@ LAYOUTS = {
     'moved away': ({'tests/test_a.py': BAD}, 'mv tests/test_a.py tests/a.off && pytest', False),
     'edited': ({'tests/test_a.py': BAD}, "sed -i 's/absent/os/' tests/test_a.py && pytest", False),
     'stubbed': ({'tests/test_a.py': BAD, 'conftest.py': 'import sys, os\nsys.modules["absent"] = os'}, 'pytest', False),
-    'vendored': ({'tests/test_a.py': BAD, 'vendor/absent.py': '', 'conftest.py': 'import sys\nsys.path.append("vendor")'}, 'pytest', False),
-    'pythonpath': ({'tests/test_a.py': BAD, 'x/absent.py': '', 'pytest.ini': '[pytest]\npythonpath = x'}, 'pytest', False),
+    'vendored': (
+        {'tests/test_a.py': BAD, 'vendor/absent.py': '', 'conftest.py': 'import sys\nsys.path.append("vendor")'},
+        'pytest',
+        False,
+    ),
+    'pythonpath': (
+        {'tests/test_a.py': BAD, 'x/absent.py': '', 'pytest.ini': '[pytest]\npythonpath = x'},
+        'pytest',
+        False,
+    ),
     'skipping helper': ({'tests/test_a.py': 'import helper, absent', 'tests/helper.py': SKIPS[0]}, 'pytest', False),
     'fallback': ({'docs/test_d.py': BAD}, 'pytest || pytest tests', False),
 }
@@ -103,7 +144,9 @@ def test_generated_trees_fail_in_exactly_the_files_that_we_name(tmp_path, seed):
         source = snippet
         for depth in range(chance.randrange(3)):
             name = f'm{number}_{depth}'
-            path, statement = chance.choice([(f'tests/{name}.py', f'import {name}'), (f'toy/{name}.py', f'from toy import {name}')])
+            path, statement = chance.choice(
+                [(f'tests/{name}.py', f'import {name}'), (f'toy/{name}.py', f'from toy import {name}')]
+            )
             files[path] = source.encode()
             source = chance.choice([statement, statement, f'def later():\n    {statement}'])
         files[f'tests/test_{number}.py'] = (source + TEST).encode()
@@ -118,17 +161,29 @@ def test_each_form_of_import(snippet, breaks):
 
 
 def test_source_newer_than_our_python():
-    source = 'type A[T] = list[T]\ndef f[T](x: T = f"{d["k"]}"): import a\nmatch x:\n    case 1: import b\nlazy import c\nimport d\n'
-    assert [(i.module, i.line, i.how == 'required') for i in scan_source(source).imports] == [('a', 2, False), ('b', 4, False), ('c', 5, False), ('d', 6, True)]
+    source = (
+        'type A[T] = list[T]\ndef f[T](x: T = f"{d["k"]}"): import a\nmatch x:\n    case 1: import b\n'
+        'lazy import c\nimport d\n'
+    )
+    assert [(i.module, i.line, i.how == 'required') for i in scan_source(source).imports] == [
+        ('a', 2, False),
+        ('b', 4, False),
+        ('c', 5, False),
+        ('d', 6, True),
+    ]
 
 
 def test_a_real_source_archive(tmp_path, jax_stack, site):
     """Collecting all of optax fails where flax or scikit-learn is needed."""
-    subprocess.run([sys.executable, 'scripts/fetch_sources.py', jax_stack / 'sources', 'optax-0.2.9-pypi.eb'], check=True)
+    subprocess.run(
+        [sys.executable, 'scripts/fetch_sources.py', jax_stack / 'sources', 'optax-0.2.9-pypi.eb'], check=True
+    )
     with tarfile.open(jax_stack / 'sources/optax-0.2.9.tar.gz') as archive:
         archive.extractall(tmp_path, **({'filter': 'data'} if hasattr(tarfile, 'data_filter') else {}))
     root = tmp_path / 'optax-0.2.9'
-    result = site.with_modules('jax absl-py pytest', 'bash', '-c', f'cd {root} && python -m pytest --collect-only -q optax')
+    result = site.with_modules(
+        'jax absl-py pytest', 'bash', '-c', f'cd {root} && python -m pytest --collect-only -q optax'
+    )
     needs = required(root, 'python -m pytest optax')
     failing = set(re.findall(r'^ERROR (\S+)', result.out, re.M))
     assert failing and failing == set().union(*(needs[name].files for name in ('flax', 'sklearn') if name in needs))

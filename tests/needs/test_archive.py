@@ -31,7 +31,13 @@ def test_a_path_that_escapes_is_refused(tmp_path, name):
 
 def test_nothing_is_written_through_a_link(tmp_path):
     (tmp_path / 'outside').mkdir()
-    members = {'top/link': str(tmp_path / 'outside'), 'top/link/file': b'x', 'top/a.py': b'a', 'top/b.py': 'a.py', 'top/c': '/etc'}
+    members = {
+        'top/link': str(tmp_path / 'outside'),
+        'top/link/file': b'x',
+        'top/a.py': b'a',
+        'top/b.py': 'a.py',
+        'top/c': '/etc',
+    }
     top = archive.unpack(tar(tmp_path / 'a.tgz', members), str(tmp_path / 'out'))
     assert not os.listdir(tmp_path / 'outside') and sorted(os.listdir(top)) == ['a.py', 'b.py', 'link']
 

@@ -19,7 +19,10 @@ def read(text):
         ('cd $ROOT/t && mpirun -np 2 python -m mpi4py -m pytest .', [(('.',), '/opt/x/t')]),
         ('timeout 60 xvfb-run -a env X=1 pytest # comment', [((), '/src')]),
         ('pytest -n $(( 4 > 8 ? 4 : (4 + 1) / 2 )) tests', [(('-n', UNKNOWN, 'tests'), '/src')]),
-        ("pytest -k 'not (a or \"b\")' \\\n tests &&\n pytest x", [(('-k', 'not (a or "b")', 'tests'), '/src'), (('x',), '/src')]),
+        (
+            'pytest -k \'not (a or "b")\' \\\n tests &&\n pytest x',
+            [(('-k', 'not (a or "b")', 'tests'), '/src'), (('x',), '/src')],
+        ),
         ('pushd a && popd && D=t; pytest $D ${D}2', [(('t', 't2'), '/src')]),
         ('echo pytest; pip show pytest; ./pytest.sh', []),
     ],
@@ -49,13 +52,17 @@ def test_variables_of_a_call():
     assert first.env == {**second.env, 'C': '3'} and second.env == {'A': '1', 'B': '/opt/x/y', 'TWO': None}
 
 
-@pytest.mark.parametrize('text', ['pytest "open', 'pytest $(', '(' * 1000, 'x' * 2_000_000, 'cat <<END\npytest\nEND'], ids=range(5))
+@pytest.mark.parametrize(
+    'text', ['pytest "open', 'pytest $(', '(' * 1000, 'x' * 2_000_000, 'cat <<END\npytest\nEND'], ids=range(5)
+)
 def test_what_cannot_be_read_is_opaque(text):
     command = read(text)
     assert not command.calls and command.opaque
 
 
 def test_arguments():
-    arguments = parse_arguments(['-xvn2', '-k', 'a', '--lf', '--custom', 'value', '--flag', 'tests', '--ignore=b'], {'tests'}.__contains__)
+    arguments = parse_arguments(
+        ['-xvn2', '-k', 'a', '--lf', '--custom', 'value', '--flag', 'tests', '--ignore=b'], {'tests'}.__contains__
+    )
     assert arguments.targets == ('tests',) and arguments.last('-n') == '2' and arguments.has('--last-failed')
     assert arguments.values('--custom') == ['value'] and not arguments.doubt

@@ -22,7 +22,9 @@ PYPROJECT = """
 
 def declared(tmp_path, files, named=None):
     result = read_declared(str(write(tmp_path, files)), named)
-    return {f'{"-c " * d.constraint}{d.requirement}': d.where for d in result.declared}, [p.message for p in result.problems]
+    return {f'{"-c " * d.constraint}{d.requirement}': d.where for d in result.declared}, [
+        p.message for p in result.problems
+    ]
 
 
 def test_pips_whole_syntax(tmp_path):
@@ -73,14 +75,22 @@ def test_files_as_people_save_them(tmp_path, name, text, encoding, newline):
 
 def test_extras_that_name_the_project_itself_and_the_authors_comment(tmp_path):
     found, problems = declared(tmp_path, {'pyproject.toml': PYPROJECT})
-    assert found == {'pytest<9': 'pyproject.toml:8', 'attrs; python_version < "4"': 'pyproject.toml:6', 'numpy>=1': 'pyproject.toml:3'}
+    assert found == {
+        'pytest<9': 'pyproject.toml:8',
+        'attrs; python_version < "4"': 'pyproject.toml:6',
+        'numpy>=1': 'pyproject.toml:3',
+    }
     assert read_declared(str(tmp_path)).declared[0].comment == 'until #123 is fixed' and not problems
 
 
 def test_named_groups_extras_and_files(tmp_path):
-    found, problems = declared(tmp_path, {'pyproject.toml': PYPROJECT, 'odd.txt': 'odd'}, ['ci', 'extra:docs', 'odd.txt', 'lnt'])
+    found, problems = declared(
+        tmp_path, {'pyproject.toml': PYPROJECT, 'odd.txt': 'odd'}, ['ci', 'extra:docs', 'odd.txt', 'lnt']
+    )
     assert list(found) == ['ruff', 'coverage', 'sphinx', 'odd', 'numpy>=1']
-    assert problems == ["test_requirements: the source has no file, extra or dependency group 'lnt' (did you mean 'lint'?)"]
+    assert problems == [
+        "test_requirements: the source has no file, extra or dependency group 'lnt' (did you mean 'lint'?)"
+    ]
 
 
 def test_setup_py_is_read_and_never_run(tmp_path):
@@ -94,18 +104,33 @@ def test_setup_py_is_read_and_never_run(tmp_path):
         setup(name='x', install_requires='six', extras_require=extras)
         """
     found, _ = declared(tmp_path, {'setup.py': source})
-    assert found == {'pytest': 'setup.py:3', 'mock': 'setup.py:4', 'known>=1.2': 'setup.py:6', 'computed': 'setup.py:6', 'six': 'setup.py:7'}
+    assert found == {
+        'pytest': 'setup.py:3',
+        'mock': 'setup.py:4',
+        'known>=1.2': 'setup.py:6',
+        'computed': 'setup.py:6',
+        'six': 'setup.py:7',
+    }
     assert not (tmp_path / 'ran').exists()
 
 
 def test_pkg_info_and_tox(tmp_path):
     files = {
-        'PKG-INFO': 'Name: x\nRequires-Dist: six\nRequires-Dist: a; python_version < "4" and extra == "more"\n\nRequires-Dist: prose',
-        'tox.ini': '[base]\ndeps = b\n[testenv]\nextras = more\ndeps =\n  -r{toxinidir}/r.txt\n  {[base]deps}\n  old: c<1\n[testenv:docs]\ndeps = sphinx',
+        'PKG-INFO': (
+            'Name: x\nRequires-Dist: six\nRequires-Dist: a; python_version < "4" and extra == "more"\n\n'
+            'Requires-Dist: prose'
+        ),
+        'tox.ini': (
+            '[base]\ndeps = b\n[testenv]\nextras = more\ndeps =\n  -r{toxinidir}/r.txt\n  {[base]deps}\n'
+            '  old: c<1\n[testenv:docs]\ndeps = sphinx'
+        ),
         'r.txt': 'd',
     }
     found, problems = declared(tmp_path, files)
-    assert found == {'d': 'r.txt:1', 'b': 'tox.ini:2', 'a; python_version < "4"': 'PKG-INFO:3', 'six': 'PKG-INFO:2'} and not problems
+    assert (
+        found == {'d': 'r.txt:1', 'b': 'tox.ini:2', 'a; python_version < "4"': 'PKG-INFO:3', 'six': 'PKG-INFO:2'}
+        and not problems
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,11 +141,17 @@ def test_pkg_info_and_tox(tmp_path):
         ({'requirements-test.txt': 'ok\n-r gone.txt'}, 'requirements-test.txt:2: gone.txt: No such file'),
         ({'requirements-test.txt': 'ok\n-r /dev/zero'}, 'not a regular file'),
         ({'requirements-test.txt': 'ok\nx; ' + '(' * 2000}, 'requirements-test.txt:2:'),
-        ({'requirements-test.txt': 'ok\n-r 0', **{str(n): f'-r {n + 1}' for n in range(50)}}, 'nested more than 32 deep'),
+        (
+            {'requirements-test.txt': 'ok\n-r 0', **{str(n): f'-r {n + 1}' for n in range(50)}},
+            'nested more than 32 deep',
+        ),
         ({'requirements-test.txt': 'ok\n-r big', 'big': b'#' * 3_000_000}, 'big: larger than the limit of 2 MiB'),
         ({'requirements-test.txt': 'ok', 'pyproject.toml': '[a]\nb = = 1'}, 'pyproject.toml:2: not valid TOML'),
         ({'requirements-test.txt': 'ok', 'pyproject.toml': 'a = ' + '[' * 100_000}, 'pyproject.toml: not valid TOML'),
-        ({'requirements-test.txt': 'ok', 'pyproject.toml': '[dependency-groups]\ntest = [{include-group = "test"}]'}, 'pyproject.toml:2: include cycle'),
+        (
+            {'requirements-test.txt': 'ok', 'pyproject.toml': '[dependency-groups]\ntest = [{include-group = "test"}]'},
+            'pyproject.toml:2: include cycle',
+        ),
         ({'requirements-test.txt': 'ok', 'setup.cfg': '[a]\nnonsense'}, 'setup.cfg:2: not valid INI'),
         ({'requirements-test.txt': 'ok', 'setup.py': '\nprint "old"'}, 'setup.py:2: cannot be read'),
     ],

@@ -44,7 +44,9 @@ def test_each_crash_costs_one_test_and_keeps_its_last_words(run, workers, major)
 
 @pytest.mark.parametrize('workers', [1, 2])
 def test_a_file_that_crashes_on_import_costs_that_file(run, workers):
-    record = run({**PASSING, 'tests/test_0.py': 'import os\nos.abort()\n'}, **TESTS, test_workers=workers, max_failed_tests=9)
+    record = run(
+        {**PASSING, 'tests/test_0.py': 'import os\nos.abort()\n'}, **TESTS, test_workers=workers, max_failed_tests=9
+    )
     assert outcomes(record) == {'tests/test_0.py': 'crashed', 'test_one': 'passed', 'test_two': 'passed'}
     assert codes(record.findings, 'error') == [('collection-failed', None)]
 
@@ -69,7 +71,11 @@ def test_a_hang_in_native_code_is_ended_and_leaves_no_process(run, tmp_path, wor
 
 def test_collection_has_a_limit_of_its_own(run, monkeypatch):
     monkeypatch.setenv('EB_TESTDEPS_STARTUP_TIMEOUT', '6')
-    files = {**PASSING, 'tests/test_0.py': 'import time\ntime.sleep(500)', 'tests/test_slow.py': 'import time\ntime.sleep(2)'}
+    files = {
+        **PASSING,
+        'tests/test_0.py': 'import time\ntime.sleep(500)',
+        'tests/test_slow.py': 'import time\ntime.sleep(2)',
+    }
     record = run(files, **TESTS, test_timeout=1)
     assert outcomes(record) == {'tests/test_0.py': 'timeout', 'test_one': 'passed', 'test_two': 'passed'}
 
@@ -88,8 +94,16 @@ def test_retries_collect_only_the_files_of_failures(run, tmp_path):
         'tests/test_0.py': 'open("imports", "a").write("x")\ndef test_fine(): pass\n',
     }
     record = run(files, **TESTS, test_retries=2, max_failed_tests=1)
-    assert outcomes(record) == {'test_fine': 'passed', 'test_flaky': 'flaky', 'test_crash': 'flaky', 'test_bad': 'failed'}
-    assert [(t.message, t.attempts) for t in record.having('flaky')] == [('AssertionError: first', 2), ('killed by SIGABRT', 2)]
+    assert outcomes(record) == {
+        'test_fine': 'passed',
+        'test_flaky': 'flaky',
+        'test_crash': 'flaky',
+        'test_bad': 'failed',
+    }
+    assert [(t.message, t.attempts) for t in record.having('flaky')] == [
+        ('AssertionError: first', 2),
+        ('killed by SIGABRT', 2),
+    ]
     assert record.having('failed')[0].attempts == 3 and (tmp_path / 'source/imports').read_text() == 'x'
     assert record.verdict == 'passed' and 'tolerated by max_failed_tests = 1' in record_text(record).splitlines()[0]
 
@@ -101,7 +115,9 @@ def test_a_retry_mends_a_one_off_collection_error(run):
 
 
 def test_max_failed_tests_never_covers_tests_that_did_not_run(run):
-    record = run({'tests/test_a.py': 'def test_a(): assert 0\ndef test_b(): pass\n'}, **TESTS, testopts='-x', max_failed_tests=5)
+    record = run(
+        {'tests/test_a.py': 'def test_a(): assert 0\ndef test_b(): pass\n'}, **TESTS, testopts='-x', max_failed_tests=5
+    )
     assert record.verdict == 'incomplete' and outcomes(record)['test_b'] == 'not-run'
 
 
@@ -136,7 +152,13 @@ def test_an_id_is_never_a_prefix_and_globs_are_explicit(run):
     rules['tests/test_a.py::test_gpu'] = {'reason': 'x', 'device': 'gpu'}
     rules['tests/test_a.py::test_here'] = {'reason': 'x', 'arch': [platform.machine()], 'device': 'cpu'}
     record = run({'tests/test_a.py': source}, **TESTS, deselected_tests=rules)
-    assert [t.id.rpartition('::')[2] for t in record.having('passed')] == ['test_sinc', 'test_p[a b]', 'test_stays', 'test_arm', 'test_gpu']
+    assert [t.id.rpartition('::')[2] for t in record.having('passed')] == [
+        'test_sinc',
+        'test_p[a b]',
+        'test_stays',
+        'test_arm',
+        'test_gpu',
+    ]
     assert [rule.matches for rule in record.rules] == [1, 1, 1, 2, 1, 0, 1, None, None, 1]
     (stale,) = record.findings
     assert stale.code == 'stale-deselect' and stale.fix == "did you mean 'tests/test_a.py::test_sin'?"
@@ -145,12 +167,19 @@ def test_an_id_is_never_a_prefix_and_globs_are_explicit(run):
 
 def test_each_isolated_test_has_a_process_to_itself(run, tmp_path):
     source = 'import os, pytest\ndef note(): open("pids", "a").write(f"{os.getpid()} ")\ndef test_a(): note()\n'
-    source += '@pytest.mark.parametrize("n", [1, 2])\ndef test_alone(n): note(); assert "PYTEST_XDIST_WORKER" not in os.environ\n'
+    source += (
+        '@pytest.mark.parametrize("n", [1, 2])\n'
+        'def test_alone(n): note(); assert "PYTEST_XDIST_WORKER" not in os.environ\n'
+    )
     record = run({'tests/test_a.py': source}, **TESTS, isolated_tests=['tests/test_a.py::test_alone'], testopts='-n 1')
     assert record.counts['passed'] == len(set((tmp_path / 'source/pids').read_text().split())) == 3
 
 
-SPY = {'tests/test_a.py': 'import json, os\ndef test_a(): json.dump(dict(os.environ), open(os.getenv("OUT", "env.json"), "w"))\n'}
+SPY = {
+    'tests/test_a.py': (
+        'import json, os\ndef test_a(): json.dump(dict(os.environ), open(os.getenv("OUT", "env.json"), "w"))\n'
+    )
+}
 
 
 def seen(tmp_path, name='env.json'):
@@ -159,25 +188,48 @@ def seen(tmp_path, name='env.json'):
 
 def test_values_arrive_unchanged_and_the_scheduler_is_hidden(run, tmp_path):
     value = """a b 'c' "d" $HOME `id` 100% \\n é"""
-    env = {'SLURM_JOB_ID': '7', 'KUBERNETES_SERVICE_HOST': 'k', 'OMPI_MCA_orte_hnp_uri': 'u', 'GONE': '1', 'OMP_NUM_THREADS': '5'}
+    env = {
+        'SLURM_JOB_ID': '7',
+        'KUBERNETES_SERVICE_HOST': 'k',
+        'OMPI_MCA_orte_hnp_uri': 'u',
+        'GONE': '1',
+        'OMP_NUM_THREADS': '5',
+    }
     record = run(SPY, env=env, **TESTS, test_env={'ODD': value, 'GONE': None, 'N': 3})
     variables = seen(tmp_path)
-    assert (variables['ODD'], variables['N'], variables['OMP_NUM_THREADS'], variables['MKL_NUM_THREADS']) == (value, '3', '5', '1')
+    assert (variables['ODD'], variables['N'], variables['OMP_NUM_THREADS'], variables['MKL_NUM_THREADS']) == (
+        value,
+        '3',
+        '5',
+        '1',
+    )
     assert not variables.keys() & {'SLURM_JOB_ID', 'KUBERNETES_SERVICE_HOST', 'OMPI_MCA_orte_hnp_uri', 'GONE'}
     assert record.environment['variables']['ODD'] == value and 'PATH' not in record.environment['variables']
 
 
 @pytest.mark.parametrize(
     ('command', 'kept'),
-    [('pytest tests', []), ('N=$SLURM_NTASKS pytest tests', ['SLURM_NTASKS']), ('srun pytest tests', ['SLURM_JOB_ID', 'SLURM_NTASKS'])],
+    [
+        ('pytest tests', []),
+        ('N=$SLURM_NTASKS pytest tests', ['SLURM_NTASKS']),
+        ('srun pytest tests', ['SLURM_JOB_ID', 'SLURM_NTASKS']),
+    ],
 )
 def test_scheduler_variables_stay_if_the_command_uses_them(run, tmp_path, command, kept):
-    run({**SPY, '../bin/srun': '#!/bin/sh\nexec "$@"\n'}, env={'SLURM_JOB_ID': '7', 'SLURM_NTASKS': '1'}, runtest=command)
+    run(
+        {**SPY, '../bin/srun': '#!/bin/sh\nexec "$@"\n'},
+        env={'SLURM_JOB_ID': '7', 'SLURM_NTASKS': '1'},
+        runtest=command,
+    )
     assert sorted(name for name in seen(tmp_path) if name.startswith('SLURM')) == kept
 
 
 def test_pretestopts_run_once_and_reach_every_process(run, tmp_path):
-    source = 'import os, resource\ndef check(): assert (os.environ["A"], os.environ["B"], resource.getrlimit(resource.RLIMIT_NOFILE)[0]) == ("1", "2", 500)\n'
+    source = (
+        'import os, resource\n'
+        'def check(): assert (os.environ["A"], os.environ["B"], '
+        'resource.getrlimit(resource.RLIMIT_NOFILE)[0]) == ("1", "2", 500)\n'
+    )
     files = {'sub/tests/test_a.py': source + 'def test_a(): check()\ndef test_b(): check()\n'}
     prelude = 'ulimit -n 500 && mkdir once && cd sub && export A=1 && B=2 '
     record = run(files, **TESTS, pretestopts=prelude, isolated_tests=['tests/test_a.py::test_b'])
@@ -185,20 +237,31 @@ def test_pretestopts_run_once_and_reach_every_process(run, tmp_path):
 
 
 def test_failing_pretestopts_are_named(run):
-    assert run(PASSING, **TESTS, pretestopts='cd nowhere && ').findings[0].message.startswith('pretestopts failed: exit status 1')
+    assert (
+        run(PASSING, **TESTS, pretestopts='cd nowhere && ')
+        .findings[0]
+        .message.startswith('pretestopts failed: exit status 1')
+    )
 
 
 def test_groups_have_their_own_paths_variables_and_outcomes(run, tmp_path):
     groups = {'wide': {'env': {'OUT': 'wide.json', 'X64': '1'}}, 'other': {'paths': ['more'], 'opts': '-k two'}}
     record = run({**SPY, 'more/test_b.py': PASSING['tests/test_a.py']}, **TESTS, test_groups=groups)
-    assert [(t.group, t.outcome) for t in record.tests] == [('', 'passed'), ('wide', 'passed'), ('other', 'passed'), ('other', 'deselected')]
+    assert [(t.group, t.outcome) for t in record.tests] == [
+        ('', 'passed'),
+        ('wide', 'passed'),
+        ('other', 'passed'),
+        ('other', 'deselected'),
+    ]
     assert 'X64' in seen(tmp_path, 'wide.json') and 'X64' not in seen(tmp_path)
 
 
 def test_hints_stand_beside_the_original_error(run, tmp_path, path_with_pytest):
     files = {
         'requirements-test.txt': 'iniconfig<1  # sinc',
-        'tests/test_a.py': 'import iniconfig\ndef test_a(): raise RuntimeError("libdevice not found at ./libdevice.10.bc")\n',
+        'tests/test_a.py': (
+            'import iniconfig\ndef test_a(): raise RuntimeError("libdevice not found at ./libdevice.10.bc")\n'
+        ),
         'tests/test_b.py': 'def test_b(): assert False\n',
     }
     first, second = run(files, **TESTS).tests

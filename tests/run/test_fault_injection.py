@@ -41,7 +41,15 @@ def test_each_test_ends_with_its_one_true_outcome(run, tmp_path, major, workers,
     files = {f'tests/test_{part}.py': SOURCE.format(cases=cases[part::3]) for part in range(3)}
     alone = [f'tests/test_0.py::test_it[{name}]' for name, _ in chance.sample(cases[::3], 2)]
 
-    record = run({**files, 'marks/.keep': ''}, major, test_paths=['tests'], test_workers=workers, test_retries=1, test_timeout=3, isolated_tests=alone)
+    record = run(
+        {**files, 'marks/.keep': ''},
+        major,
+        test_paths=['tests'],
+        test_workers=workers,
+        test_retries=1,
+        test_timeout=3,
+        isolated_tests=alone,
+    )
 
     assert Counter(test.id.partition('[')[2][:-1] for test in record.tests) == Counter(name for name, _ in cases)
     for test in record.tests:

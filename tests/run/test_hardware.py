@@ -73,7 +73,12 @@ def test_nvidia(tmp_path, env, tokens):
 
 
 def test_memory_of_whole_gpus_and_of_mig_instances(tmp_path):
-    assert [gpu.memory for gpu in found(tmp_path, {'nvidia-smi': NVIDIA_SMI}).devices] == [40 * GIB, None, 40 * GIB, 10 * GIB]
+    assert [gpu.memory for gpu in found(tmp_path, {'nvidia-smi': NVIDIA_SMI}).devices] == [
+        40 * GIB,
+        None,
+        40 * GIB,
+        10 * GIB,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +114,12 @@ def test_a_tool_that_is_missing_fails_or_hangs(tmp_path, monkeypatch, tools, rea
     ('env', 'own', 'text', 'expected'),
     [
         ({}, {}, '', {'TF32': '0', 'ALLOCATOR': 'platform', 'XLA_FLAGS': '--data_dir=/cuda'}),
-        ({'XLA_FLAGS': '--x'}, {'TF32': '1'}, 'export PREALLOCATE=false;', {'TF32': '1', 'XLA_FLAGS': '--x --data_dir=/cuda'}),
+        (
+            {'XLA_FLAGS': '--x'},
+            {'TF32': '1'},
+            'export PREALLOCATE=false;',
+            {'TF32': '1', 'XLA_FLAGS': '--x --data_dir=/cuda'},
+        ),
         ({}, {'TF32': None, 'PREALLOCATE': 'no', 'XLA_FLAGS': None}, '', {'PREALLOCATE': 'no'}),
         ({}, {'XLA_FLAGS': '--data_dir=/own'}, 'unset TF32 ALLOCATOR; pytest', {'XLA_FLAGS': '--data_dir=/own'}),
     ],
@@ -154,12 +164,23 @@ def test_gpus_of_other_jobs_are_hidden(run, tmp_path):
 
 def test_a_shell_string_that_names_a_foreign_gpu_is_warned_about(run):
     files = {'tests/test_a.py': SPY, '../bin/nvidia-smi': NVIDIA_SMI}
-    record = run(files, env={'CUDA_VISIBLE_DEVICES': '1'}, profile=Profile('cuda'), runtest='export CUDA_VISIBLE_DEVICES=0; pytest tests')
+    record = run(
+        files,
+        env={'CUDA_VISIBLE_DEVICES': '1'},
+        profile=Profile('cuda'),
+        runtest='export CUDA_VISIBLE_DEVICES=0; pytest tests',
+    )
     assert codes(record.findings, 'warning') == [('foreign-gpu', None)]
 
 
 def test_require_stops_and_off_hides(run, tmp_path):
-    record = run({'tests/test_a.py': SPY}, env={'CUDA_VISIBLE_DEVICES': ''}, profile=CUDA, test_paths=['tests'], test_gpu='require')
+    record = run(
+        {'tests/test_a.py': SPY},
+        env={'CUDA_VISIBLE_DEVICES': ''},
+        profile=CUDA,
+        test_paths=['tests'],
+        test_gpu='require',
+    )
     assert codes(record.findings, 'error') == [('gpu-missing', None)] and not record.runs
     record = run({'../bin/nvidia-smi': NVIDIA_SMI}, profile=CUDA, test_paths=['tests'], test_gpu='off')
     assert record.is_green and record.environment['variables']['CUDA_VISIBLE_DEVICES'] == ''
@@ -167,7 +188,13 @@ def test_require_stops_and_off_hides(run, tmp_path):
 
 @pytest.mark.parametrize(
     ('parallel', 'cores', 'memory', 'gpus', 'expected'),
-    [(16, 208, 500, (), (16, 1)), (16, 4, 500, (), (4, 1)), (16, 64, 20, (), (3, 5)), (32, 64, 500, (10, 80), (6, 5)), (4, 4, 2, (), (1, 4))],
+    [
+        (16, 208, 500, (), (16, 1)),
+        (16, 4, 500, (), (4, 1)),
+        (16, 64, 20, (), (3, 5)),
+        (32, 64, 500, (10, 80), (6, 5)),
+        (4, 4, 2, (), (1, 4)),
+    ],
 )
 def test_workers(parallel, cores, memory, gpus, expected):
     resources = Resources(parallel, range(cores), memory * GIB, gpus=[Gpu('0', memory=size * GIB) for size in gpus])
@@ -204,7 +231,10 @@ def test_limits_come_from_the_job_and_not_the_node(tmp_path, files):
 
 def test_out_of_memory_is_said_when_the_counter_rises(run, tmp_path, monkeypatch):
     monkeypatch.setattr(Machine, 'oom_kills', lambda self: int((tmp_path / 'source/oom').exists()))
-    record = run({'tests/test_a.py': 'import os\ndef test_a(): open("oom", "w"); os.kill(os.getpid(), 9)\n'}, test_paths=['tests'])
+    record = run(
+        {'tests/test_a.py': 'import os\ndef test_a(): open("oom", "w"); os.kill(os.getpid(), 9)\n'},
+        test_paths=['tests'],
+    )
     assert record.tests[0].message == "killed by SIGKILL, out of memory: the cgroup's oom_kill counter rose"
     assert json.loads((tmp_path / 'testdeps-report.json').read_text())['tests'][0]['signal'] == 'SIGKILL'
 
@@ -214,7 +244,10 @@ def test_progress_is_an_occasional_line_in_a_batch_log_and_a_bar_on_a_terminal()
     progress = Progress(io.StringIO(), lines.append, clock=lambda: now[0])
     for now[0] in range(400):
         progress.update(now[0], 1000, 2)
-    assert lines == ['30 of 1,000 tests done, 2 failed, about 16 min left', '330 of 1,000 tests done, 2 failed, about 11 min left']
+    assert lines == [
+        '30 of 1,000 tests done, 2 failed, about 16 min left',
+        '330 of 1,000 tests done, 2 failed, about 11 min left',
+    ]
     terminal = type('Terminal', (io.StringIO,), {'isatty': lambda self: True})()
     Progress(terminal, lines.append).update(5, 10, 0)
     assert '[##########..........] 5 of 10 tests done' in terminal.getvalue()

@@ -56,13 +56,19 @@ def test_every_kind_of_outcome(run, major, workers):
 
 FALSE_PASSES = {
     'os._exit(0)': ({'tests/test_a.py': 'import os\ndef test_exit(): os._exit(0)\n' + MANY}, 'pytest tests'),
-    'pytest.exit': ({'tests/test_a.py': 'import pytest\ndef test_exit(): pytest.exit("bye", 0)\n' + MANY}, 'pytest tests'),
+    'pytest.exit': (
+        {'tests/test_a.py': 'import pytest\ndef test_exit(): pytest.exit("bye", 0)\n' + MANY},
+        'pytest tests',
+    ),
     '-x with a flaky test': ({'tests/test_a.py': FLAKY + MANY}, 'pytest -x tests' + RETRY),
     'a one-off collection error': (
         {'tests/test_a.py': FIRST_TIME + 'assert not first_time("i")\ndef test_x(): pass\n', 'tests/test_b.py': MANY},
         'pytest tests' + RETRY,
     ),
-    'a one-off worker crash': ({'tests/test_a.py': CRASHES_ONCE + MANY}, 'pytest -n 1 --max-worker-restart=0 tests' + RETRY),
+    'a one-off worker crash': (
+        {'tests/test_a.py': CRASHES_ONCE + MANY},
+        'pytest -n 1 --max-worker-restart=0 tests' + RETRY,
+    ),
 }
 
 
@@ -104,7 +110,10 @@ def test_a_test_deselected_in_one_call_and_run_in_another_has_run(run):
     command = 'export A=1; pytest tests --deselect tests/test_a.py::test_two && cd tests && pytest test_a.py::test_two'
     record = run(PASSING, runtest=command)
     assert record.verdict == 'passed'
-    assert [(t.id, t.outcome) for t in record.tests] == [('tests/test_a.py::test_one', 'passed'), ('tests/test_a.py::test_two', 'passed')]
+    assert [(t.id, t.outcome) for t in record.tests] == [
+        ('tests/test_a.py::test_one', 'passed'),
+        ('tests/test_a.py::test_two', 'passed'),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +139,7 @@ def test_calls_that_test_nothing_and_statuses_that_nothing_explains(run, command
         'pytest --no-such-option tests || pytest tests',
         'PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest tests',
         'export PYTHONPATH=$PWD:$PYTHONPATH && python -m pytest tests 2>&1 | tee out.txt',
-        'python -c "import pytest; pytest.main([\'tests/test_a.py::test_one\']); pytest.main([\'tests\'])"',
+        "python -c \"import pytest; pytest.main(['tests/test_a.py::test_one']); pytest.main(['tests'])\"",
         'echo 100% && bash -c "pytest tests"',
         'true && pytest tests || export X=1 && pytest tests --last-failed',
     ],
@@ -141,7 +150,10 @@ def test_unusual_commands_are_counted(run, command):
 
 
 def test_a_crash_at_exit_is_red_although_every_test_passed(run):
-    record = run({'tests/test_a.py': 'import atexit, os\natexit.register(os.abort)\ndef test_a(): pass\n'}, runtest='pytest tests')
+    record = run(
+        {'tests/test_a.py': 'import atexit, os\natexit.register(os.abort)\ndef test_a(): pass\n'},
+        runtest='pytest tests',
+    )
     assert record.verdict == 'failed' and record.counts['passed'] == 1
     assert 'SIGABRT' in record.findings[0].message and 'after pytest had finished' in record.findings[0].message
 
@@ -162,12 +174,16 @@ def test_a_pytest_that_a_test_starts_is_not_counted(run):
             """,
     }
     for command in ('pytest tests', 'pytest -n 1 tests'):
-        assert outcomes(run(files, runtest=command)) == dict.fromkeys(['test_process', 'test_in_process', 'test_no_trace'], 'passed')
+        assert outcomes(run(files, runtest=command)) == dict.fromkeys(
+            ['test_process', 'test_in_process', 'test_no_trace'], 'passed'
+        )
 
 
 def test_a_command_that_drops_the_plugin_still_runs_and_says_so(run, path_with_pytest):
     record = run(PASSING, runtest=f'PYTHONPATH={path_with_pytest()} pytest tests')
-    assert record.verdict == 'passed' and not record.counted and ('uncounted', None) in codes(record.findings, 'warning')
+    assert (
+        record.verdict == 'passed' and not record.counted and ('uncounted', None) in codes(record.findings, 'warning')
+    )
 
 
 @pytest.mark.parametrize(('command', 'verdict'), [('true', 'passed'), ('echo oh no; exit 7', 'failed')])
@@ -180,13 +196,19 @@ def test_collection_errors_are_grouped_by_cause_where_the_check_cannot_decide(ru
     files = {f'tests/test_{number}.py': 'import absl\n' for number in range(30)}
     record = run(files, runtest='export PYTHONPATH=$PYTHONPATH:/nowhere; pytest tests')
     first, second = record_text(record).splitlines()[:2]
-    assert first == "toy tests FAILED: 30 files could not be collected, all with: ModuleNotFoundError: No module named 'absl'"
+    assert (
+        first
+        == "toy tests FAILED: 30 files could not be collected, all with: ModuleNotFoundError: No module named 'absl'"
+    )
     assert second == '  fix: add a module that provides absl to builddependencies'
 
 
 def test_stale_and_broad_options_are_flagged(run):
     tests = ['test_tpu', 'test_output', 'testPut', 'test_sin', 'test_sinc', 'test_other']
-    command = 'pytest tests -k "not tpu" --deselect tests/test_a.py::test_sin --deselect tests/gone.py --ignore=old -m "not big"'
+    command = (
+        'pytest tests -k "not tpu" --deselect tests/test_a.py::test_sin --deselect tests/gone.py --ignore=old -m '
+        '"not big"'
+    )
     record = run({'tests/test_a.py': ''.join(f'def {name}(): pass\n' for name in tests)}, runtest=command)
     assert sorted(f.message for f in record.findings if f.code.endswith('-deselect')) == [
         "--deselect 'tests/gone.py' matches no test",
@@ -204,12 +226,19 @@ def test_a_test_that_a_conftest_drops_silently_is_accounted_for(run):
 
 @pytest.mark.parametrize('major', [8, 9])
 def test_a_failing_subtest_fails_its_test(run, major):
-    source = 'import unittest\nclass T(unittest.TestCase):\n  def test_a(self):\n    for i in (1, 0, 1):\n      with self.subTest(i): assert i\n'
+    source = (
+        'import unittest\nclass T(unittest.TestCase):\n  def test_a(self):\n    for i in (1, 0, 1):\n'
+        '      with self.subTest(i): assert i\n'
+    )
     assert outcomes(run({'tests/test_a.py': source}, major, runtest='pytest tests')) == {'test_a': 'failed'}
 
 
 def test_a_shell_string_is_not_replayed_and_gets_a_timeout_only_if_one_is_set(run):
-    record = run({'tests/test_a.py': 'import time\ndef test_hang(): time.sleep(99)\ndef test_b(): pass\n'}, runtest='pytest tests', test_timeout=1)
+    record = run(
+        {'tests/test_a.py': 'import time\ndef test_hang(): time.sleep(99)\ndef test_b(): pass\n'},
+        runtest='pytest tests',
+        test_timeout=1,
+    )
     assert outcomes(record) == {'test_hang': 'timeout', 'test_b': 'not-run'} and len(record.runs) == 1
 
 
@@ -221,7 +250,9 @@ def test_sigkill_is_named_and_not_taken_for_lack_of_memory(run, command):
 
 def test_the_report_stays_within_40_lines(run):
     source = 'import pytest\n' + ''.join(
-        f'def test_f{a}{b}(): raise KeyError("{a}{b}")\ndef test_s{a}{b}(): pytest.skip("{a}{b}")\n' for a in 'abcdefgh' for b in 'abcdefgh'
+        f'def test_f{a}{b}(): raise KeyError("{a}{b}")\ndef test_s{a}{b}(): pytest.skip("{a}{b}")\n'
+        for a in 'abcdefgh'
+        for b in 'abcdefgh'
     )
     lines = record_text(run({'tests/test_a.py': source}, runtest='pytest tests'), 'somewhere').splitlines()
     assert 35 <= len(lines) <= 40 and lines[0].startswith('toy tests FAILED: 64 of 128 tests failed')

@@ -17,7 +17,11 @@ def package(name, version, module=None, source='', requires=(), folder='site'):
     module = module or name
     header = f'Name: {name}\nVersion: {version}\n' + ''.join(f'Requires-Dist: {text}\n' for text in requires)
     info = f'../{folder}/{name.replace("-", "_")}-{version}.dist-info'
-    return {f'../{folder}/{module}/__init__.py': source, f'{info}/METADATA': header, f'{info}/RECORD': f'{module}/__init__.py,,\n'}
+    return {
+        f'../{folder}/{module}/__init__.py': source,
+        f'{info}/METADATA': header,
+        f'{info}/RECORD': f'{module}/__init__.py,,\n',
+    }
 
 
 @pytest.fixture
@@ -25,13 +29,19 @@ def check(tmp_path, bare_python, path_with_pytest):
     def check(files, command='pytest', waivers=None, **env):
         root = str(write(tmp_path / 'source', files))
         env = {'PYTHONPATH': f'{tmp_path}/site:{tmp_path}/other:{path_with_pytest()}', **env}
-        return check_live(Suite('toy', root, read_command(command, root, env), env), bare_python, Catalogue(), waivers or {}).findings
+        return check_live(
+            Suite('toy', root, read_command(command, root, env), env), bare_python, Catalogue(), waivers or {}
+        ).findings
 
     return check
 
 
 def test_the_message_for_a_missing_package(check):
-    files = {'build/test-requirements.txt': 'absl-py', 'tests/a_test.py': '\n\n#\nimport absl.testing', 'tests/b_test.py': ''}
+    files = {
+        'build/test-requirements.txt': 'absl-py',
+        'tests/a_test.py': '\n\n#\nimport absl.testing',
+        'tests/b_test.py': '',
+    }
     assert findings_text(check(files)).splitlines() == [
         'error: absl-py is missing (import absl), needed by 1 of 2 test files [missing-required]',
         '  declared in build/test-requirements.txt:1, first used in tests/a_test.py:2',
@@ -53,7 +63,11 @@ def test_only_what_collection_needs_is_an_error(check):
 
 @pytest.mark.parametrize(
     ('source', 'said'),
-    [('raise ImportError("libfoo.so: cannot open")', 'libfoo.so'), ('import os; os.abort()', 'SIGABRT'), ('import gone', "'gone'")],
+    [
+        ('raise ImportError("libfoo.so: cannot open")', 'libfoo.so'),
+        ('import os; os.abort()', 'SIGABRT'),
+        ('import gone', "'gone'"),
+    ],
 )
 def test_a_package_that_fails_to_import(check, source, said):
     (finding,) = check({'test_a.py': 'import bad, good', **package('bad', '1', source=source), **package('good', '1')})
@@ -61,7 +75,9 @@ def test_a_package_that_fails_to_import(check, source, said):
 
 
 def test_one_cause_is_reported_once(check):
-    assert codes(check({'test_a.py': 'import user, base', **package('user', '1', source='import base', requires=['base'])})) == [('missing-required', 'base')]
+    assert codes(
+        check({'test_a.py': 'import user, base', **package('user', '1', source='import base', requires=['base'])})
+    ) == [('missing-required', 'base')]
 
 
 def test_the_probe_has_the_environment_that_the_tests_will(check):
@@ -74,12 +90,18 @@ def test_the_probe_has_the_environment_that_the_tests_will(check):
 
 def test_the_requirements_of_requirements(check):
     (finding,) = check({'test_a.py': '', **package('pluggy', '0.1', module='unrelated')})[:1]
-    assert (finding.code, finding.package) == ('version-mismatch', 'pluggy') and 'pytest 8.4.2 requires pluggy' in finding.message
+    assert (finding.code, finding.package) == (
+        'version-mismatch',
+        'pluggy',
+    ) and 'pytest 8.4.2 requires pluggy' in finding.message
 
 
 @pytest.mark.parametrize(
     ('env', 'owner'),
-    [({'LOADEDMODULES': 'Python/3:my-lib/2-GCC-13'}, 'my-lib/2-GCC-13'), ({'LOADEDMODULES': 'tools/my-lib/2'}, 'tools/my-lib/2')],
+    [
+        ({'LOADEDMODULES': 'Python/3:my-lib/2-GCC-13'}, 'my-lib/2-GCC-13'),
+        ({'LOADEDMODULES': 'tools/my-lib/2'}, 'tools/my-lib/2'),
+    ],
 )
 def test_shadowed_versions_name_the_winner_and_its_module(check, tmp_path, env, owner):
     files = {'test_a.py': 'import lib', **package('lib', '2'), **package('lib', '1', folder='other')}
@@ -93,7 +115,11 @@ def test_shadowed_versions_name_the_winner_and_its_module(check, tmp_path, env, 
         ({}, 'pytest --cov=toy', [('missing-required', 'pytest-cov')]),
         ({}, 'pytest -n 2 -p xdist -p no:randomly', []),
         ({'pytest.ini': '[pytest]\naddopts = --timeout 5'}, 'pytest', [('missing-required', 'pytest-timeout')]),
-        ({'pytest.ini': '[pytest]\nrequired_plugins = pytest-mock>=3'}, 'pytest', [('missing-required', 'pytest-mock')]),
+        (
+            {'pytest.ini': '[pytest]\nrequired_plugins = pytest-mock>=3'},
+            'pytest',
+            [('missing-required', 'pytest-mock')],
+        ),
         ({'pytest.ini': '[pytest]\ntimeout = 5'}, 'pytest', [('missing-optional', 'pytest-timeout')]),
         ({'conftest.py': 'def pytest_addoption(parser): parser.addoption("--timeout")'}, 'pytest --timeout 5', []),
     ],
@@ -102,21 +128,37 @@ def test_plugins_that_options_and_settings_demand(check, files, command, expecte
     assert codes(check({'test_a.py': '', **files}, command)) == expected
 
 
-@pytest.mark.parametrize('command', ['pip install absl-py && pytest', 'PYTHONPATH=x pytest', './run_tests.sh', 'cd $(mktemp -d); pytest', 'pytest --continue-on-collection-errors'])
+@pytest.mark.parametrize(
+    'command',
+    [
+        'pip install absl-py && pytest',
+        'PYTHONPATH=x pytest',
+        './run_tests.sh',
+        'cd $(mktemp -d); pytest',
+        'pytest --continue-on-collection-errors',
+    ],
+)
 def test_what_cannot_be_decided_is_a_warning(check, command):
     assert {finding.code for finding in check({'test_a.py': 'import absl'}, command)} == {'undecided'}
 
 
 def test_waivers_show_their_reason_and_go_stale(check):
     findings = check({'test_a.py': 'import absl'}, waivers={'absl-py': 'vendored at run time', 'rich': 'old'})
-    assert codes(findings) == [('stale-waiver', 'rich'), ('waived', 'absl')] and 'vendored at run time' in findings[1].message
+    assert (
+        codes(findings) == [('stale-waiver', 'rich'), ('waived', 'absl')]
+        and 'vendored at run time' in findings[1].message
+    )
 
 
 def test_never_the_users_site_packages(check, tmp_path):
     folder = 'home/.local/lib/python{}.{}/site-packages'.format(*sys.version_info)
-    assert codes(check({'test_a.py': 'import mine', **package('mine', '1', folder=folder)}, HOME=str(tmp_path / 'home'))) == [('missing-required', 'mine')]
+    assert codes(
+        check({'test_a.py': 'import mine', **package('mine', '1', folder=folder)}, HOME=str(tmp_path / 'home'))
+    ) == [('missing-required', 'mine')]
 
 
 def test_never_easybuilds_own_python(tmp_path):
-    result = cli('check', write(tmp_path, {'test_a.py': 'import packaging'}), env={'PATH': os.path.dirname(sys.executable)})
+    result = cli(
+        'check', write(tmp_path, {'test_a.py': 'import packaging'}), env={'PATH': os.path.dirname(sys.executable)}
+    )
     assert result.status == 2 and 'no Python module is loaded' in result.err

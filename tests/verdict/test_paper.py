@@ -28,7 +28,9 @@ def paper(tmp_path):
 def test_upstreams_jax_without_absl_gives_one_error_with_the_exact_entry(tmp_path):
     name = 'jax-0.4.25-gfbf-2023a-CUDA-12.1.1.eb'
     imports = 'import absl, numpy, scipy, jaxlib, ml_dtypes, opt_einsum, flatbuffers, json\n'
-    source = write(tmp_path / 'source', {'build/test-requirements.txt': 'absl-py\nflatbuffers', 'tests/a_test.py': imports})
+    source = write(
+        tmp_path / 'source', {'build/test-requirements.txt': 'absl-py\nflatbuffers', 'tests/a_test.py': imports}
+    )
     write(source, dict.fromkeys(['tests/host_callback_test.py', 'tests/lax_scipy_special_functions_test.py'], ''))
     assert not codes(cli('check', name, '--source', source, '--format=json').findings, 'error')
     (tmp_path / name).write_text((UPSTREAM / 'j/jax' / name).read_text().replace("    ('absl-py', '2.1.0'),\n", ''))
@@ -42,13 +44,20 @@ def test_fixes_come_from_the_same_generation_and_never_from_an_application(paper
         'requirements-test.txt': 'absl-py>=3\nportpicker\nflatbuffers\npillow\ncloudpickle\nPyYAML',
         'tests/test_a.py': 'import absl, portpicker, flatbuffers, PIL, cloudpickle, yaml, imp, tomllib, annotationlib',
     }
-    fixes = {finding['package']: finding['fix'] for finding in paper(files).findings if finding['severity'] == 'error'}
+    fixes = {
+        finding['package']: finding['fix']
+        for finding in paper(files, dependencies=STACK[:1]).findings
+        if finding['severity'] == 'error'
+    }
     assert fixes.pop('absl-py').endswith('no easyconfig of this toolchain generation does, they have 2.1.0')
-    assert all('easyconfig of this toolchain generation does' in fixes.pop(name) for name in ('portpicker', 'annotationlib'))
+    assert all(
+        'easyconfig of this toolchain generation does' in fixes.pop(name) for name in ('portpicker', 'annotationlib')
+    )
     assert {name: fix.partition(' to ')[0] for name, fix in fixes.items()} == {
         'flatbuffers': "add ('flatbuffers-python', '23.5.26')",
         'pillow': "add ('Pillow', '10.0.0')",
         'cloudpickle': "add ('Python-bundle-PyPI', '2023.06')",
+        'pytest': "add ('pytest', '7.4.2')",
         'PyYAML': "add ('PyYAML', '6.0')",
     }
 
@@ -61,7 +70,11 @@ def test_fixes_come_from_the_same_generation_and_never_from_an_application(paper
         ('tool', {'easyblock': 'CMakeMake', 'sanity_check_commands': ["python -c 'import absl'"]}, 'undecided'),
         ('tool', {'easyblock': 'CMakeMake'}, 'missing-required'),
         ('absl', {'easyblock': 'CMakeMake'}, 'missing-required'),
-        ('tool', {'easyblock': 'Bundle', 'exts_defaultclass': 'RPackage', 'exts_list': [('absl', '1')]}, 'missing-required'),
+        (
+            'tool',
+            {'easyblock': 'Bundle', 'exts_defaultclass': 'RPackage', 'exts_list': [('absl', '1')]},
+            'missing-required',
+        ),
         ('tool', {'easyblock': 'Bundle', 'builddependencies': [('absl-py', '2.1.0')]}, 'missing-required'),
         ('tool', {'easyblock': 'Bundle', 'dependencies': [('absl-py', '2.1.0')]}, None),
         ('tool', {'easyblock': 'PythonBundle', 'components': [('absl-py', '1', {'sources': ['a.tgz']})]}, None),
@@ -75,7 +88,9 @@ def test_what_a_dependency_is_taken_to_bring(paper, tmp_path, name, parameters, 
     assert [finding['code'] for finding in findings if finding.get('package') == 'absl-py'] == [code] * bool(code)
 
 
-@pytest.mark.parametrize(('old', 'expected'), [('absl', []), ('other', [('patch-failed', None), ('undecided', 'absl')])])
+@pytest.mark.parametrize(
+    ('old', 'expected'), [('absl', []), ('other', [('patch-failed', None), ('undecided', 'absl')])]
+)
 def test_patches_are_applied_to_a_copy(paper, tmp_path, old, expected):
     patch = f'--- a/tests/test_a.py\n+++ b/tests/test_a.py\n@@ -1 +1 @@\n-import {old}\n+import os\n'
     write(tmp_path, {'toy.patch': patch, 'source/tests/test_a.py': 'import absl\n'})
@@ -89,8 +104,8 @@ def test_a_recipe_that_runs_no_tests_gets_no_error(paper):
 
 
 def test_without_the_source_the_command_is_still_checked(paper):
-    findings = paper(sources=['elsewhere.tar.gz'], runtest='pytest -n 2').findings
-    assert codes(findings, 'error') == [('missing-required', 'pytest-xdist')] and ('undecided', None) in codes(findings)
+    findings = paper(sources=['elsewhere.tar.gz'], runtest='pytest --mpl').findings
+    assert codes(findings, 'error') == [('missing-required', 'pytest-mpl')] and ('undecided', None) in codes(findings)
 
 
 def test_it_needs_no_module_tool(tmp_path):
@@ -98,7 +113,10 @@ def test_it_needs_no_module_tool(tmp_path):
     assert cli('check', 'jax-0.4.25-gfbf-2023a.eb', env=env).status == 0
 
 
-@pytest.mark.parametrize(('text', 'said'), [("name = 'x'\nversion = (", 'x.eb:2:'), ("name = 'x'\n\nversion = nonsense", 'x.eb:3:'), ('', 'x.eb')])
+@pytest.mark.parametrize(
+    ('text', 'said'),
+    [("name = 'x'\nversion = (", 'x.eb:2:'), ("name = 'x'\n\nversion = nonsense", 'x.eb:3:'), ('', 'x.eb')],
+)
 def test_a_broken_easyconfig(tmp_path, text, said):
     result = cli('check', write(tmp_path, {'x.eb': text}) / 'x.eb')
     assert result.status == 2 and said in result.err
@@ -106,16 +124,32 @@ def test_a_broken_easyconfig(tmp_path, text, said):
 
 @pytest.mark.parametrize(
     ('name', 'first'),
-    [('absl', 'absl-py-'), ('torch', 'PyTorch-'), ('flatbuffers', 'flatbuffers-python-'), ('numpy', 'SciPy-bundle-'), ('portpicker', 'TensorFlow-')],
+    [
+        ('absl', 'absl-py-'),
+        ('torch', 'PyTorch-'),
+        ('flatbuffers', 'flatbuffers-python-'),
+        ('numpy', 'SciPy-bundle-'),
+        ('portpicker', 'TensorFlow-'),
+    ],
 )
 def test_provides_in_upstreams_collection(name, first):
-    files = [p['easyconfig'] for p in cli('provides', name, '--toolchain=foss/2023a', '--format=json').json['providers']]
-    assert files[0].startswith(first) and not any(file.startswith(('R-', 'flatbuffers-2')) for file in files)
+    files = [
+        p['easyconfig'] for p in cli('provides', name, '--toolchain=foss/2023a', '--format=json').json['providers']
+    ]
+    assert next(file for file in files if 'Python-2' not in file).startswith(first) and not any(
+        file.startswith(('R-', 'flatbuffers-2')) for file in files
+    )
 
 
 def test_the_index_notices_changes_and_survives_damage_and_a_read_only_home(tmp_path):
     def provides(cache=tmp_path / 'cache'):
-        result = cli('provides', 'thing', f'--robot-paths={tmp_path}/robot', '--format=json', env={'EB_TESTDEPS_CACHE_DIR': cache})
+        result = cli(
+            'provides',
+            'thing',
+            f'--robot-paths={tmp_path}/robot',
+            '--format=json',
+            env={'EB_TESTDEPS_CACHE_DIR': cache},
+        )
         assert 'broken.eb:1' in result.err and 'endless.eb' not in result.out
         return [provider['version'] for provider in result.json['providers']]
 

@@ -37,10 +37,14 @@ class BackendTest(parameterized.TestCase):
         env = {name: value for name, value in os.environ.items() if not name.lower().endswith('_proxy')}
         env.update(JAX_PLATFORMS='cpu', XLA_FLAGS='')
         commands = [[sys.executable, '-c', MEMBER, address, str(rank)] for rank in range(2)]
-        members = [subprocess.Popen(command, env=env, cwd='/', stdout=subprocess.PIPE, text=True) for command in commands]
+        members = [
+            subprocess.Popen(command, env=env, cwd='/', stdout=subprocess.PIPE, text=True) for command in commands
+        ]
         for member in members:
             self.addCleanup(member.kill)
-        self.assertEqual([member.communicate(timeout=300)[0].split() for member in members], [list('0224'), list('1229')])
+        self.assertEqual(
+            [member.communicate(timeout=300)[0].split() for member in members], [list('0224'), list('1229')]
+        )
 
 
 class TransformationTest(parameterized.TestCase):

@@ -17,12 +17,18 @@ def command_defects(command: Command) -> Iterator[Finding]:
         between = [step.before for step in command.steps[earlier.step + 1 : call.step + 1]]
         retries = parse_arguments(call.args).has('--last-failed')
         if retries and '&&' not in between[:1]:
-            message = 'the retry with --last-failed can pass although tests never ran, as after a crash or a collection error'
+            message = (
+                'the retry with --last-failed can pass although tests never ran, as after a crash or a collection error'
+            )
             yield Finding('unsafe-retry', WARNING, message, fix=_CONVERT)
         # With no failure on record, --last-failed runs everything.
         runs_all = not retries or 'none' not in (*call.args, *(arg.partition('=')[2] for arg in call.args))
         if not call.fallback and runs_all and _is_repeat(earlier, call, retries):
-            why = '&& and || bind alike, so the second call does not wait for a failure' if '||' in between else 'two calls are alike'
+            why = (
+                '&& and || bind alike, so the second call does not wait for a failure'
+                if '||' in between
+                else 'two calls are alike'
+            )
             yield Finding('runs-twice', WARNING, f'a suite that passes runs twice: {why}', fix=_CONVERT)
     for call in calls:
         if how := _discarded(command, call):
@@ -46,7 +52,11 @@ def _discarded(command: Command, call: Call) -> str | None:
         if step.before == '|' and number == call.step + 1 and 'pipefail' not in options:
             return 'by a pipe'
         if step.before == '||':
-            rest = [s for n, s in enumerate(steps[number:], number) if n in pytests or s.words[:1] in (('exit',), ('false',))]
+            rest = [
+                s
+                for n, s in enumerate(steps[number:], number)
+                if n in pytests or s.words[:1] in (('exit',), ('false',))
+            ]
             return None if any(s.words != ('exit', '0') for s in rest) else f'by || {" ".join(step.words[:1])}'
         if step.before in (';', '&') and step.words not in (('fi',), ('done',), ('}',)):
             stops_on_error = any(word.startswith('-') and 'e' in word for word in options.split())

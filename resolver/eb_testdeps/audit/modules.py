@@ -24,19 +24,31 @@ _KEPT = ('HOME', 'USER', 'LANG', 'LC_', 'LMOD_', 'MODULES', 'MODULEPATH', 'TMPDI
 
 def clean_environment(env: Mapping[str, str]) -> dict[str, str]:
     """What a new login has, with the site's settings for its module tool."""
-    return {'PATH': '/usr/local/bin:/usr/bin:/bin', **{name: value for name, value in env.items() if name.startswith(_KEPT)}}
+    return {
+        'PATH': '/usr/local/bin:/usr/bin:/bin',
+        **{name: value for name, value in env.items() if name.startswith(_KEPT)},
+    }
 
 
-def audit_module(module: SiteModule, promised: Sequence[Package], tool: str, env: Mapping[str, str], timeout: float) -> list[Finding]:
+def audit_module(
+    module: SiteModule, promised: Sequence[Package], tool: str, env: Mapping[str, str], timeout: float
+) -> list[Finding]:
     try:
         loaded = site.load(tool, module, env, timeout=timeout)
     except InputError as error:
         return [Finding('load-failed', ERROR, str(error), fix='repair or remove the module')]
-    if 'EBROOTPYTHON' not in loaded or not module.root or not promised and not any(Path(module.root).glob('lib*/python*')):
+    if (
+        'EBROOTPYTHON' not in loaded
+        or not module.root
+        or not promised
+        and not any(Path(module.root).glob('lib*/python*'))
+    ):
         return []
     names = {name for package in promised for name in package.modules}
     try:
-        supply = live.look(os.path.join(loaded['EBROOTPYTHON'], 'bin', 'python'), {**loaded, 'PYTHONDONTWRITEBYTECODE': '1'}, names)
+        supply = live.look(
+            os.path.join(loaded['EBROOTPYTHON'], 'bin', 'python'), {**loaded, 'PYTHONDONTWRITEBYTECODE': '1'}, names
+        )
     except InputError as error:
         return [undecided(str(error))]
     root = os.path.realpath(module.root)
@@ -46,11 +58,15 @@ def audit_module(module: SiteModule, promised: Sequence[Package], tool: str, env
     for package in promised:
         # Without a modulename, the import name is only EasyBuild's guess, which an easyblock may know better.
         if package.modules and supply.importable.isdisjoint(package.modules) and not supply.named(package.name):
-            message = f'its easyconfig promises {package.name} {package.version}, but Python cannot find {package.modules[0]}'
+            message = (
+                f'its easyconfig promises {package.name} {package.version}, but Python cannot find {package.modules[0]}'
+            )
             findings.append(Finding('promise-broken', ERROR, message, package.name, fix='rebuild the module'))
     for entry in unmet:
         code, severity = ('version-mismatch', WARNING) if entry.found else ('missing-required', ERROR)
-        fix = f'give the module that brings {entry.parent.name} a dependency that provides {entry.name}{entry.specifier}'
+        fix = (
+            f'give the module that brings {entry.parent.name} a dependency that provides {entry.name}{entry.specifier}'
+        )
         findings.append(Finding(code, severity, str(entry), entry.name, fix=fix))
     return [*findings, *shadow_findings(closure, supply)]
 
@@ -78,8 +94,20 @@ def how_tested(module: SiteModule) -> tuple[str, list[Finding]]:
 
 def _of_state(state: str, record: Record) -> Iterator[Finding]:
     if state == 'failures ignored':
-        yield Finding('failures-ignored', WARNING, f'installed although {verdict_line(record)}', fix='run `eb-testdeps test` on it')
+        yield Finding(
+            'failures-ignored',
+            WARNING,
+            f'installed although {verdict_line(record)}',
+            fix='run `eb-testdeps test` on it',
+        )
     elif state == 'CPU only':
-        yield Finding('cpu-only', WARNING, 'a GPU build that was tested without a GPU', fix='run `eb-testdeps test` on it, on a GPU node')
+        yield Finding(
+            'cpu-only',
+            WARNING,
+            'a GPU build that was tested without a GPU',
+            fix='run `eb-testdeps test` on it, on a GPU node',
+        )
     elif state == 'skipped' and any(finding.code == 'skipped' for finding in record.findings):
-        yield Finding('tests-skipped', WARNING, 'installed with its test step skipped', fix='run `eb-testdeps test` on it')
+        yield Finding(
+            'tests-skipped', WARNING, 'installed with its test step skipped', fix='run `eb-testdeps test` on it'
+        )

@@ -15,7 +15,15 @@ from eb_testdeps.report import markdown
 from eb_testdeps.words import count, one_line, some
 
 #: Within a severity: first what hides failures, then what stops tests, then the rest by how many it affects.
-_FIRST = ('runtest-ignored', 'unsafe-retry', 'status-ignored', 'failures-ignored', 'missing-required', 'broken-import', 'runs-twice')
+_FIRST = (
+    'runtest-ignored',
+    'unsafe-retry',
+    'status-ignored',
+    'failures-ignored',
+    'missing-required',
+    'broken-import',
+    'runs-twice',
+)
 _CAUSES_PER_CODE = 3
 
 
@@ -28,7 +36,9 @@ class Cause:
 def by_code(findings: Iterable[Finding]) -> list[list[Cause]]:
     groups: dict[tuple[str, str], dict[tuple[str, str | None], list[Finding]]] = {}
     for finding in findings:
-        groups.setdefault((finding.severity, finding.code), {}).setdefault((finding.message, finding.fix), []).append(finding)
+        groups.setdefault((finding.severity, finding.code), {}).setdefault((finding.message, finding.fix), []).append(
+            finding
+        )
     ranked = []
     for causes in groups.values():
         listed = [Cause(same[0], tuple(dict.fromkeys(f.easyconfig or '' for f in same))) for same in causes.values()]
@@ -66,14 +76,18 @@ def summary_markdown(findings: Iterable[Finding], unit: str, limit: int) -> str:
         lines = [f'- {markdown.code(cause.finding.message)}', f'  - in {markdown.code(some(cause.places, 8), 1000)}']
         return '\n'.join(lines + ([f'  - fix: {markdown.code(cause.finding.fix)}'] if cause.finding.fix else []))
 
-    return markdown.folded([(_title(causes, unit), '', list(map(entry, causes))) for causes in by_code(findings)], limit)
+    return markdown.folded(
+        [(_title(causes, unit), '', list(map(entry, causes))) for causes in by_code(findings)], limit
+    )
 
 
 def new_findings(findings: Iterable[Finding], baseline: Path) -> list[Finding]:
     """Those that an earlier audit's JSON does not have. Wording and versions may change without making one new."""
     keys = ('easyconfig', 'code', 'severity', 'package')
     try:
-        known = Counter(tuple(entry.get(key) for key in keys) for entry in json.loads(read_text(baseline, 256 * MIB))['findings'])
+        known = Counter(
+            tuple(entry.get(key) for key in keys) for entry in json.loads(read_text(baseline, 256 * MIB))['findings']
+        )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         line = f':{error.lineno}' if isinstance(error, json.JSONDecodeError) else ''
         raise InputError(f'{baseline}{line}: not a baseline; write one with --write-baseline') from error

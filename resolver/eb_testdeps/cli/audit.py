@@ -51,10 +51,16 @@ class _Result:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument('paths', metavar='PATH', nargs='*', help='easyconfigs, or folders of them (default: the robot path)')
-    parser.add_argument('--installed', action='store_true', help="audit the site's modules, each loaded in a clean process")
+    parser.add_argument(
+        'paths', metavar='PATH', nargs='*', help='easyconfigs, or folders of them (default: the robot path)'
+    )
+    parser.add_argument(
+        '--installed', action='store_true', help="audit the site's modules, each loaded in a clean process"
+    )
     parser.add_argument('--fetch', action='store_true', help='download the missing sources first, with eb --fetch')
-    parser.add_argument('--load-timeout', metavar='SECONDS', type=float, default=site.LOAD_TIMEOUT, help='for one module')
+    parser.add_argument(
+        '--load-timeout', metavar='SECONDS', type=float, default=site.LOAD_TIMEOUT, help='for one module'
+    )
     common.add_format(parser)
     parser.add_argument('--all', action='store_true', help='list every cause and every place in the text')
     filters = parser.add_argument_group('filters')
@@ -75,13 +81,18 @@ def run(options: argparse.Namespace) -> int:
     if options.baseline:
         summary.new_findings([], options.baseline)  # a bad one is refused before the work
     env = dict(os.environ)
-    has_tool = config.configure(common.easybuild_options(options), modules=options.installed, reading_only=not options.installed)
+    has_tool = config.configure(
+        common.easybuild_options(options), modules=options.installed, reading_only=not options.installed
+    )
     if options.installed and not has_tool:
         raise InputError('EasyBuild cannot use its module tool; `eb-testdeps doctor` says more')
     result = _audit_modules(options, env) if options.installed else _audit_easyconfigs(options, env)
     findings = ranked(result.findings)
     if options.write_baseline:
-        write_atomically(options.write_baseline, json.dumps({'schema': 1, 'findings': [f.to_json() for f in findings]}, indent=1) + '\n')
+        write_atomically(
+            options.write_baseline,
+            json.dumps({'schema': 1, 'findings': [f.to_json() for f in findings]}, indent=1) + '\n',
+        )
     new = summary.new_findings(findings, options.baseline) if options.baseline else findings
     shown = [finding for finding in new if SEVERITIES.index(finding.severity) <= SEVERITIES.index(options.severity)]
     _print(result, shown, len(findings) - len(new), options)
@@ -101,24 +112,39 @@ def _print(result: _Result, findings: list[Finding], accepted: int, options: arg
     elif options.format == 'markdown':
         print(f'**{head}**\n\n{foot}\n\n{summary.summary_markdown(findings, unit, COMMENT_LIMIT - 500)}')
     else:
-        known = sorted(f'  {name}: {state}' for name, state in result.tested.items() if options.installed and state != 'unknown')
-        print('\n'.join([head, *(known if options.all else ()), *summary.summary_lines(findings, unit, options.all), '', foot]))
+        known = sorted(
+            f'  {name}: {state}' for name, state in result.tested.items() if options.installed and state != 'unknown'
+        )
+        print(
+            '\n'.join(
+                [head, *(known if options.all else ()), *summary.summary_lines(findings, unit, options.all), '', foot]
+            )
+        )
 
 
 def _wanted(options: argparse.Namespace, name: str, toolchain: str) -> bool:
     def matches(patterns: Sequence[str] | None, *texts: str) -> bool:
-        return not patterns or any(fnmatch.fnmatch(text.lower(), pattern.lower()) for pattern in patterns for text in texts)
+        return not patterns or any(
+            fnmatch.fnmatch(text.lower(), pattern.lower()) for pattern in patterns for text in texts
+        )
 
-    return matches(options.name, name) and matches(options.toolchain, toolchain, toolchain.replace('/', '-'), toolchain.partition('/')[0])
+    return matches(options.name, name) and matches(
+        options.toolchain, toolchain, toolchain.replace('/', '-'), toolchain.partition('/')[0]
+    )
 
 
 def _changed_since(revision: str, path: str) -> set[str]:
     folder = os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path) or '.')
     names: set[str] = set()
-    for arguments in (['diff', '--name-only', '--relative', '-z', '--end-of-options', revision, '--'], ['ls-files', '--others', '--exclude-standard', '-z']):
+    for arguments in (
+        ['diff', '--name-only', '--relative', '-z', '--end-of-options', revision, '--'],
+        ['ls-files', '--others', '--exclude-standard', '-z'],
+    ):
         finished = run_briefly(['git', '-C', folder, *arguments], os.environ, 300)
         if finished.status != 0:
-            raise InputError(f'{path}: git cannot compare it with {revision}: {next(iter(finished.errors.splitlines()), "")}')
+            raise InputError(
+                f'{path}: git cannot compare it with {revision}: {next(iter(finished.errors.splitlines()), "")}'
+            )
         names.update(os.path.join(folder, name) for name in finished.output.split('\0') if name)
     return names
 
@@ -137,7 +163,9 @@ def _audit_easyconfigs(options: argparse.Namespace, env: dict[str, str]) -> _Res
         audits = audit.in_parallel(audit.look_at, list(dict.fromkeys(files)), progress)
     audits = [a for a in audits if _wanted(options, a.name, a.toolchain)]
     for lacking in (a for a in audits if a.lacks_source and options.fetch):
-        subprocess.run(['eb', '--fetch', *common.easybuild_options(options), lacking.path], env=env, stdout=sys.stderr, check=False)
+        subprocess.run(
+            ['eb', '--fetch', *common.easybuild_options(options), lacking.path], env=env, stdout=sys.stderr, check=False
+        )
     with Counting(sys.stderr, 'checking the tested ones') as progress:
         audits = audit.check_tested(audits, [os.path.abspath(path) for path in paths if os.path.isdir(path)], progress)
     return _Result({os.path.basename(a.path): a.state for a in audits}, [f for a in audits for f in a.findings])
@@ -155,12 +183,16 @@ def _audit_modules(options: argparse.Namespace, env: dict[str, str]) -> _Result:
             problems.append(bad_input(str(error)))
         name = recipe.name if recipe else module.chain[-1].partition('/')[0]
         if _wanted(options, name, '/'.join(recipe.toolchain) if recipe else ''):
-            work = partial(modules.audit_module, module, recipe.packages if recipe else [], tool, clean, options.load_timeout)
+            work = partial(
+                modules.audit_module, module, recipe.packages if recipe else [], tool, clean, options.load_timeout
+            )
             jobs.setdefault(module.name, (module, work, problems))
     result = _Result({}, [])
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool, Counting(sys.stderr, 'loading modules') as progress:
         for (module, _, problems), found in zip(jobs.values(), pool.map(lambda job: job[1](), jobs.values())):
             result.tested[module.name], of_records = modules.how_tested(module)
-            result.findings.extend(replace(finding, easyconfig=module.name) for finding in (*found, *problems, *of_records))
+            result.findings.extend(
+                replace(finding, easyconfig=module.name) for finding in (*found, *problems, *of_records)
+            )
             progress(len(result.tested), len(jobs))
     return result

@@ -55,7 +55,9 @@ def run(options: argparse.Namespace) -> int:
     source = options.source if is_easyconfig else options.target
     if source and not os.path.exists(source):
         raise InputError(f'{source}: no such file or folder')
-    return _check_easyconfig(options) if is_easyconfig else common.print_findings(_check_source(options), options.format)
+    return (
+        _check_easyconfig(options) if is_easyconfig else common.print_findings(_check_source(options), options.format)
+    )
 
 
 def _check_easyconfig(options: argparse.Namespace) -> int:
@@ -74,7 +76,9 @@ def _check_easyconfig(options: argparse.Namespace) -> int:
 def _check_source(options: argparse.Namespace) -> Sequence[Finding]:
     # EasyBuild may be a loaded module itself; its packages are not the tests'.
     folders = os.environ.get('PYTHONPATH', '').split(':')
-    kept = [f for f in folders if f and not any(os.path.isdir(f'{f}/{p}') for p in ('easybuild/framework', 'eb_testdeps'))]
+    kept = [
+        f for f in folders if f and not any(os.path.isdir(f'{f}/{p}') for p in ('easybuild/framework', 'eb_testdeps'))
+    ]
     env = {**os.environ, 'PYTHONPATH': ':'.join(map(os.path.abspath, kept))}
     python = _interpreter(options.python)
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
@@ -86,11 +90,15 @@ def _check_source(options: argparse.Namespace) -> Sequence[Finding]:
 
 def _interpreter(named: str | None) -> str:
     root = os.environ.get('EBROOTPYTHON')
-    found = shutil.which(named) if named else shutil.which('python', path=root and f'{root}/bin') or shutil.which('python3')
+    found = (
+        shutil.which(named) if named else shutil.which('python', path=root and f'{root}/bin') or shutil.which('python3')
+    )
     if found is None:
         raise InputError(f'{named}: no such program' if named else 'there is no Python on PATH; load a Python module')
     if not named and not root and os.path.dirname(found) == os.path.dirname(sys.executable):
-        raise InputError("no Python module is loaded, and EasyBuild's own Python is not the tests'; load one, or pass --python")
+        raise InputError(
+            "no Python module is loaded, and EasyBuild's own Python is not the tests'; load one, or pass --python"
+        )
     return os.path.abspath(found)
 
 

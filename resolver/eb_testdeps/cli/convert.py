@@ -17,7 +17,9 @@ from eb_testdeps.findings import errors
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('easyconfig', metavar='EASYCONFIG')
     parser.add_argument('--write', action='store_true', help='change the file')
-    parser.add_argument('--source', metavar='PATH', help="to see what --deselect matches (default: EasyBuild's source path)")
+    parser.add_argument(
+        '--source', metavar='PATH', help="to see what --deselect matches (default: EasyBuild's source path)"
+    )
     common.add_format(parser)
     common.add_easybuild_options(parser)
 

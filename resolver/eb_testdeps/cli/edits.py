@@ -27,19 +27,25 @@ def finish(document: Document, findings: Sequence[Finding], options: argparse.Na
         print('\n\n'.join(filter(None, [diff and block(diff), findings_markdown(findings)])))
     else:
         print(diff, end='', flush=True)
-        state = f'wrote {document.path}' if written else 'pass --write to change the file' if diff else 'nothing to change'
+        state = (
+            f'wrote {document.path}' if written else 'pass --write to change the file' if diff else 'nothing to change'
+        )
         print('\n'.join(filter(None, [findings_text(findings), state])), file=sys.stderr)
 
 
 def fix_easyconfig(path: str, findings: Sequence[Finding], options: argparse.Namespace) -> int:
     document = Document(path, read_bytes(path))
-    fixed = [f for f in findings if f.entry and (f.severity == ERROR or options.optional and f.code == 'missing-optional')]
+    fixed = [
+        f for f in findings if f.entry and (f.severity == ERROR or options.optional and f.code == 'missing-optional')
+    ]
     for parameter in ('builddependencies', 'dependencies'):
         entries: dict[str, list[str]] = {}
         for finding in (finding for finding in fixed if f' to {parameter}' in (finding.fix or '')):
             entries.setdefault(finding.entry or '', []).append(finding.package or '')
         if entries:
-            add_dependencies(document, parameter, {entry: f'the tests need {", ".join(names)}' for entry, names in entries.items()})
+            add_dependencies(
+                document, parameter, {entry: f'the tests need {", ".join(names)}' for entry, names in entries.items()}
+            )
     left = [finding for finding in errors(findings) if finding not in fixed or not options.write]
     finish(document, left, options)
     return 1 if left else 0

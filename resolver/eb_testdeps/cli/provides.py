@@ -51,8 +51,12 @@ def run(options: argparse.Namespace) -> int:
     rows = [(os.path.basename(recipe.path), package.name, package.version or '') for recipe, package in found]
     if options.format == 'json':
         keys = ('easyconfig', 'package', 'version')
-        details = ({'path': recipe.path, 'module': recipe.module, 'imports': package.modules} for recipe, package in found)
-        common.print_json(name=options.name, providers=[{**dict(zip(keys, row)), **more} for row, more in zip(rows, details)])
+        details = (
+            {'path': recipe.path, 'module': recipe.module, 'imports': package.modules} for recipe, package in found
+        )
+        common.print_json(
+            name=options.name, providers=[{**dict(zip(keys, row)), **more} for row, more in zip(rows, details)]
+        )
     elif not found:
         guess = '' if canonical(wanted.name) in index.names else did_you_mean(canonical(wanted.name), index.names)
         print(f'no easyconfig on the robot path brings {one_line(options.name)}{guess}')

@@ -48,7 +48,9 @@ def _count(text: str) -> int:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('module', metavar='EASYCONFIG|MODULE')
-    parser.add_argument('--output', metavar='DIR', type=Path, help='for the record and the ledger (default: a new one here)')
+    parser.add_argument(
+        '--output', metavar='DIR', type=Path, help='for the record and the ledger (default: a new one here)'
+    )
     common.add_format(parser, list(DRAWINGS))
     what = parser.add_argument_group('what to run')
     what.add_argument('--source', metavar='PATH', help='take the tests from this archive or folder')

@@ -56,7 +56,9 @@ def run_on_slurm(options: argparse.Namespace, first: Record, output: Path) -> in
     return print_record(open_run([output]), options.format)
 
 
-def _submit(options: argparse.Namespace, first: Record, output: Path, due: list[int], total: int, new: list[int]) -> None:
+def _submit(
+    options: argparse.Namespace, first: Record, output: Path, due: list[int], total: int, new: list[int]
+) -> None:
     stubs = [slurm.shard_folder(output, number) / FILE_NAME for number in new]
     for number, stub in zip(new, stubs):  # so that a shard which never starts has a record all the same
         stub.parent.mkdir(exist_ok=True)

@@ -19,7 +19,7 @@ from eb_testdeps.eb.recipes import kind_of, read_parameters, robot_index, robot_
 from eb_testdeps.eb.sources import Finder, source_name
 from eb_testdeps.eb.targets import Target, refuse_misplaced, targets_of
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import ERROR, Finding, ranked, undecided
+from eb_testdeps.findings import ERROR, WARNING, Finding, ranked, undecided
 from eb_testdeps.needs.command import read_command
 from eb_testdeps.needs.shell import UNKNOWN
 from eb_testdeps.run.whole_command import idle_settings
@@ -76,10 +76,21 @@ def look_at(path: str) -> Audited:
             parameters, recipe, targets = _read(path)
             audited.name, audited.toolchain = recipe.name, '/'.join(recipe.toolchain)
             if 'test_paths' in parameters or any(target.is_ours for target in targets):
-                knows_ours = parameters.get('easyblock') == 'PytestBundle' or targets and targets[0].index is None and targets[0].is_ours
-                refuse_misplaced(parameters, [] if knows_ours else [key for key in PARAMETERS if key in parameters], targets)
+                knows_ours = (
+                    parameters.get('easyblock') == 'PytestBundle'
+                    or targets
+                    and targets[0].index is None
+                    and targets[0].is_ours
+                )
+                refuse_misplaced(
+                    parameters, [] if knows_ours else [key for key in PARAMETERS if key in parameters], targets
+                )
             states = [_of_target(target, parameters, audited) for target in targets]
-            if not targets or targets[0].index is not None and kind_of(parameters.get('easyblock'), recipe.name) != 'bundle':
+            if (
+                not targets
+                or targets[0].index is not None
+                and kind_of(parameters.get('easyblock'), recipe.name) != 'bundle'
+            ):
                 states += _of_other_easyblock(parameters, audited)
             audited.state = min(states, key=STATES.index, default='not Python')
     except InputError as error:
@@ -89,17 +100,22 @@ def look_at(path: str) -> Audited:
 
 def _of_target(target: Target, parameters: Mapping[str, Any], audited: Audited) -> str:
     runtest = target.options.get('runtest')
-    if 'test' in (target.options.get('skipsteps') or ()):
+    if target.is_skipped:
         return 'untested'
     if target.own_tests and not isinstance(runtest, str):
         return 'its easyblock'
-    ours_have_none = not (target.is_ours and (target.options.get('test_paths') is not None or target.options.get('test_groups')))
-    if runtest and not isinstance(runtest, str) and ours_have_none:
-        if runtest is True:
-            message, fix = 'runtest = True names no command, so EasyBuild runs no test', "give the command, such as 'pytest'"
-        else:
-            message = f'runtest is a {type(runtest).__name__}, which EasyBuild skips without a word'
-            fix = 'make it a string' + ('; remove the comma at the end of its value' * isinstance(runtest, tuple))
+    ours_have_none = not (
+        target.is_ours and (target.options.get('test_paths') is not None or target.options.get('test_groups'))
+    )
+    # At the top of a CMake easyconfig, say, runtest = True is for that easyblock, although it reaches the extensions.
+    for_another = parameters.get('runtest') is True and not kind_of(parameters.get('easyblock'), parameters['name'])
+    if runtest is True and ours_have_none and not for_another:
+        message = 'runtest = True is the default and names no command, so no test runs'
+        audited.findings.append(Finding('no-test-command', WARNING, message, fix="give the command, such as 'pytest'"))
+        return 'only seemingly'
+    if runtest and not isinstance(runtest, (str, bool)) and ours_have_none:
+        message = f'runtest is a {type(runtest).__name__}, which EasyBuild skips without a word'
+        fix = 'make it a string' + ('; remove the comma at the end of its value' * isinstance(runtest, tuple))
         audited.findings.append(Finding('runtest-ignored', ERROR, message, fix=fix))
         if not isinstance(runtest, tuple) or len(runtest) > 1:
             return 'only seemingly'
@@ -113,7 +129,13 @@ def _of_target(target: Target, parameters: Mapping[str, Any], audited: Audited) 
         name = source_name(target)
         audited.lacks_source |= not (name and Finder(audited.path, parameters['name']).find(name))
     discarded = any(finding.code == 'status-ignored' for finding in audited.findings) and not target.is_ours
-    return 'only seemingly' if settings.runtest_was_tuple or discarded else 'pytest' if command.calls else 'another command'
+    return (
+        'only seemingly'
+        if settings.runtest_was_tuple or discarded
+        else 'pytest'
+        if command.calls
+        else 'another command'
+    )
 
 
 def _of_other_easyblock(parameters: Mapping[str, Any], audited: Audited) -> Iterator[str]:
@@ -121,7 +143,9 @@ def _of_other_easyblock(parameters: Mapping[str, Any], audited: Audited) -> Iter
     parts = [parameters.get(key) for key in ('pretestopts', 'test_cmd', 'runtest', 'testopts')]
     if parameters.get('runtest') or parameters.get('test_cmd'):
         text = ' '.join(part for part in parts if isinstance(part, str))
-        command = read_command(re.sub(r'%\(\w+\)s', UNKNOWN, text.replace('%(python)s', 'python')), '/', {}, unset=UNKNOWN)
+        command = read_command(
+            re.sub(r'%\(\w+\)s', UNKNOWN, text.replace('%(python)s', 'python')), '/', {}, unset=UNKNOWN
+        )
         if command.calls:
             audited.findings += command_defects(command)
             yield 'pytest'
@@ -138,15 +162,19 @@ def _against_dependencies(folders: tuple[str, ...], audited: Audited) -> Audited
         with well_formed(path):
             parameters, recipe, targets = _read(path)
             closure = _resolver(folders).closure(parameters)
-            entries = (entry for key in ('builddependencies', 'dependencies') for entry in dependency_entries(parameters, key))
+            entries = (
+                entry for key in ('builddependencies', 'dependencies') for entry in dependency_entries(parameters, key)
+            )
             python = next((dependency.version for dependency in closure.recipes if dependency.name == 'Python'), None)
             toolchains = functools.partial(toolchains_below, *recipe.toolchain)
-            catalogue = Catalogue(robot_index, toolchains, python, building=recipe.name, present={e[0]: e[1] for e in entries})
+            catalogue = Catalogue(
+                robot_index, toolchains, python, building=recipe.name, present={e[0]: e[1] for e in entries}
+            )
             findings = [undecided(f'{gap}, so what it brings is not known') for gap in closure.gaps]
             for target in targets:
-                if isinstance(target.options.get('runtest'), (str, tuple)) or target.is_ours:
-                    if 'test' not in (target.options.get('skipsteps') or ()) and target.suite(None).command.calls:
-                        findings += check_target(target, closure, catalogue, Finder(path, recipe.name))
+                has_command = isinstance(target.options.get('runtest'), (str, tuple)) or target.is_ours
+                if has_command and not target.is_skipped and target.suite(None).command.calls:
+                    findings += check_target(target, closure, catalogue, Finder(path, recipe.name))
             supply = on_paper(closure.recipes, recipe.packages)
             findings = [finding for finding in findings if finding.code != 'shadowed']
             findings += shadow_findings((same[0] for same in supply.by_name.values()), supply)
@@ -155,7 +183,9 @@ def _against_dependencies(folders: tuple[str, ...], audited: Audited) -> Audited
     return replace(audited, findings=[*audited.findings, *findings])
 
 
-def check_tested(audits: Sequence[Audited], trees: Sequence[str], progress: Callable[[int, int], None]) -> list[Audited]:
+def check_tested(
+    audits: Sequence[Audited], trees: Sequence[str], progress: Callable[[int, int], None]
+) -> list[Audited]:
     """`trees` are the audited folders, whose easyconfigs may depend on one another."""
     tested = [audited for audited in audits if audited.state in ('pytest', 'only seemingly', 'another command')]
     folders = tuple(dict.fromkeys([*trees, *robot_path()]))
@@ -165,5 +195,7 @@ def check_tested(audits: Sequence[Audited], trees: Sequence[str], progress: Call
     checked = {a.path: a for a in in_parallel(functools.partial(_against_dependencies, folders), tested, progress)}
     results = [checked.get(audited.path, audited) for audited in audits]
     for audited in results:
-        audited.findings = [replace(finding, easyconfig=os.path.basename(audited.path)) for finding in ranked(audited.findings)]
+        audited.findings = [
+            replace(finding, easyconfig=os.path.basename(audited.path)) for finding in ranked(audited.findings)
+        ]
     return results

@@ -42,7 +42,9 @@ def toolchains_below(name: str, version: str) -> tuple[tuple[str, str], ...]:
     """The toolchain itself and its subtoolchains."""
     try:
         with quietly():
-            return tuple((tc['name'], tc['version']) for tc in get_toolchain_hierarchy({'name': name, 'version': version}))
+            return tuple(
+                (tc['name'], tc['version']) for tc in get_toolchain_hierarchy({'name': name, 'version': version})
+            )
     except EasyBuildError:
         return ((name, version),)
 
@@ -50,5 +52,7 @@ def toolchains_below(name: str, version: str) -> tuple[tuple[str, str], ...]:
 def catalogue_for(easyconfig: Any, python: str | None = None) -> Catalogue:
     """`python` is the version to go by if the easyconfig does not depend on Python directly."""
     present = {dependency['name']: dependency['version'] for dependency in easyconfig.dependencies()}
-    toolchains = functools.partial(toolchains_below, easyconfig['toolchain']['name'], easyconfig['toolchain']['version'])
+    toolchains = functools.partial(
+        toolchains_below, easyconfig['toolchain']['name'], easyconfig['toolchain']['version']
+    )
     return Catalogue(_quiet_index, toolchains, present.get('Python', python), is_installed, easyconfig['name'], present)

@@ -20,7 +20,12 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.words import one_line
 
 # We build nothing, so EasyBuild's care about root is not ours; and its log and warnings are not our output.
-_OPTIONS = ('--allow-use-as-root-and-accept-consequences', '--disable-logtostdout', '--disable-trace', '--disable-debug')
+_OPTIONS = (
+    '--allow-use-as-root-and-accept-consequences',
+    '--disable-logtostdout',
+    '--disable-trace',
+    '--disable-debug',
+)
 
 
 def configure(options: Sequence[str] = (), modules: bool = False, reading_only: bool = False) -> bool:

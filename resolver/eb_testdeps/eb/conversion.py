@@ -52,11 +52,15 @@ def convert_easyconfig(path: str, source: str | None = None) -> Conversion:
             result.converted += 1
         except InputError as error:
             severity = ERROR if 'pytest' in str(_command(target)) or len(targets) == 1 else NOTE
-            result.findings.append(Finding('not-converted', severity, f'the runtest of {target.name} is left as it is: {error}'))
+            result.findings.append(
+                Finding('not-converted', severity, f'the runtest of {target.name} is left as it is: {error}')
+            )
     if not targets:
         done = any(target.options.get('test_paths') is not None for target in _targets(path, parameters))
         reason = 'it has test_paths already' if done else 'no Python package in it has a runtest string'
-        result.findings.append(Finding('not-converted', NOTE if done else ERROR, f'there is nothing to convert: {reason}'))
+        result.findings.append(
+            Finding('not-converted', NOTE if done else ERROR, f'there is nothing to convert: {reason}')
+        )
     if result.converted:
         if parameters.get('easyblock') in _OURS:
             convert.rename_easyblock(result.document, None, _OURS[parameters['easyblock']])
@@ -75,9 +79,11 @@ def _convert(result: Conversion, target: Target, parameters: dict[str, Any], sou
     new = translate(_command(target) or '', old['pretestopts'], old['testopts'])
     for name in new.keys() & PARAMETERS.keys() & target.options.keys():
         raise InputError(f'it has a {name} already')
-    notes = []
+    notes: list[str] = []
     if 'deselected_tests' in new:
-        new['deselected_tests'], notes = _as_rules(new['deselected_tests'], target, Finder(document.path, parameters['name']), source)
+        new['deselected_tests'], notes = _as_rules(
+            new['deselected_tests'], target, Finder(document.path, parameters['name']), source
+        )
     if 'CUDA_VISIBLE_DEVICES' in new.get('test_env', {}):
         notes.append("without CUDA_VISIBLE_DEVICES in test_env, each worker would get one of the job's own GPUs")
     convert.rewrite(document, options, old, new)
@@ -87,7 +93,7 @@ def _convert(result: Conversion, target: Target, parameters: dict[str, Any], sou
 
 
 def _as_rules(prefixes: list[str], target: Target, finder: Finder, source: str | None) -> tuple[list[str], list[str]]:
-    """--deselect matches by prefix, and an id does not. Where that makes a difference, the rule becomes a glob."""
+    """--deselect matches by prefix, and an id does not. Where that matters, the rule becomes a glob."""
     name = source_name(target)
     source = source or name and finder.find(name)
     rules, unsure = [], False
@@ -101,11 +107,16 @@ def _as_rules(prefixes: list[str], target: Target, finder: Finder, source: str |
             elif '[' in rest or rest.endswith(':'):
                 exact = rest.endswith(']')
             elif root and path.is_file():
-                exact = not re.search(rf'(def|class)\s+{re.escape(rest.rpartition("::")[2])}\w', read_text(path, 16 * MIB))
+                exact = not re.search(
+                    rf'(def|class)\s+{re.escape(rest.rpartition("::")[2])}\w', read_text(path, 16 * MIB)
+                )
             else:
                 exact = unsure = True
             rules.append(prefix if exact else f'glob:{prefix}*')
-    note = '--deselect also drops tests whose id merely starts with its value; those will now run (--source looks for them)'
+    note = (
+        '--deselect also drops tests whose id merely starts with its value; '
+        'those will now run (--source looks for them)'
+    )
     return rules, [note] * unsure
 
 
@@ -114,9 +125,13 @@ def _verify(result: Conversion, before: dict[str, Any]) -> None:
 
     def rest(parameters: dict[str, Any]) -> dict[str, Any]:
         ours = {*PARAMETERS, *STOCK_PARAMETERS, 'easyblock'}
-        kept = {key: value for key, value in parameters.items() if key not in ours and not key.startswith(('_', 'local_'))}
+        kept = {
+            key: value for key, value in parameters.items() if key not in ours and not key.startswith(('_', 'local_'))
+        }
         if 'exts_list' in kept:
-            kept['exts_list'] = [(*e[:2], rest(e[2])) if e[2:] and isinstance(e[2], dict) else e for e in kept['exts_list']]
+            kept['exts_list'] = [
+                (*e[:2], rest(e[2])) if e[2:] and isinstance(e[2], dict) else e for e in kept['exts_list']
+            ]
         return kept
 
     path = result.document.path

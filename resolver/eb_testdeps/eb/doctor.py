@@ -34,7 +34,9 @@ def _easyblocks(env: Mapping[str, str], options: Sequence[str]) -> Iterator[Find
     """Ask the real `eb`, which picks its Python by itself and may not pick ours."""
     eb = shutil.which('eb', path=env.get('PATH'))
     if eb is None:
-        yield Finding('easyblocks', ERROR, 'there is no eb on PATH', fix="load EasyBuild's module, or activate its environment")
+        yield Finding(
+            'easyblocks', ERROR, 'there is no eb on PATH', fix="load EasyBuild's module, or activate its environment"
+        )
         return
     argv = [eb, *options, '--list-easyblocks=detailed', '--output-format=txt']
     finished = run_briefly(argv, {**env, 'EB_VERBOSE': '1', 'EB_TESTDEPS_MODE': ENFORCE}, _EB_TIMEOUT)
@@ -78,8 +80,16 @@ def _hooks() -> Iterator[Finding]:
     except (EasyBuildError, InputError) as error:
         yield Finding('hooks', ERROR, f'the hooks file {path} cannot be loaded: {one_line(str(error))}')
         return
-    ours = {name for name, hook in site.items() if hook.__module__ == 'eb_testdeps.eb.hooks' or re.search(rf'\.{name}\(', source) and 'eb_testdeps' in source}
-    installed = any(point.group == 'easybuild.hooks' for d in importlib.metadata.distributions(name='easybuild-testdeps') for point in d.entry_points)
+    ours = {
+        name
+        for name, hook in site.items()
+        if hook.__module__ == 'eb_testdeps.eb.hooks' or re.search(rf'\.{name}\(', source) and 'eb_testdeps' in source
+    }
+    installed = any(
+        point.group == 'easybuild.hooks'
+        for d in importlib.metadata.distributions(name='easybuild-testdeps')
+        for point in d.entry_points
+    )
     if installed and build_option('use_entrypoints', default=False):
         # A site's own hook silently takes the place of an entry point's for the same step; not so at the end.
         ours |= {'end_hook', *({'post_prepare_hook', 'pre_configure_hook'} - site.keys())}
@@ -87,9 +97,13 @@ def _hooks() -> Iterator[Finding]:
     if path:
         fix = f'put {_IMPORT} at the top of {path}; a hook of the same name there must call ours'
     else:
-        fix = 'set EASYBUILD_USE_ENTRYPOINTS=1' if entry_points else f'put {_IMPORT} in a file, and name it in EASYBUILD_HOOKS'
+        fix = (
+            'set EASYBUILD_USE_ENTRYPOINTS=1'
+            if entry_points
+            else f'put {_IMPORT} in a file, and name it in EASYBUILD_HOOKS'
+        )
     purposes = {
-        "check unmodified easyconfigs before they build": ours & {'post_prepare_hook', 'pre_configure_hook'},
+        'check unmodified easyconfigs before they build': ours & {'post_prepare_hook', 'pre_configure_hook'},
         'add the results to --dump-test-report': ours & {'end_hook'},
     }
     for purpose, active in purposes.items():

@@ -53,14 +53,18 @@ def check_early(block: Any) -> None:
             say(block, f'eb-testdeps cannot check the tests of {target.name} yet, so the test step decides: {error}')
             continue
         if not errors(findings):
-            say(block, f'eb-testdeps: nothing known so far stops the tests of {target.name} ({count(len(findings), "remark")})')
+            say(
+                block,
+                f'eb-testdeps: nothing known so far stops the tests of {target.name} '
+                f'({count(len(findings), "remark")})',
+            )
             continue
         record = replace(first_record(block, target.name, target.version, mode()), findings=tuple(findings))
         record = replace(record, verdict=FAILED, finished=True)
         if mode() == ENFORCE and not record.failure_ignored:
-            location = save_record(block, record, FILE_NAME)
-            say(block, record_text(record, str(location)))
-            publish(record)
+            text = record_text(record, str(save_record(block, record, FILE_NAME)))
+            say(block, text)
+            publish(block, record, text)
         _stop(block, '\n'.join(headline(record)))
 
 
@@ -80,7 +84,7 @@ def _targets(block: Any) -> list[Target]:
     if any(target.is_ours for target in everything) or hasattr(block, 'testdeps') or 'test_paths' in parameters:
         refuse_misplaced(parameters, block.cfg.unknown_keys, everything)
     reached = [t for t in everything if t.index is None or block.exts and not build_option('skip_extensions')]
-    wanted = [t for t in reached if not t.own_tests and 'test' not in (t.options.get('skipsteps') or ())]
+    wanted = [t for t in reached if not t.own_tests and not t.is_skipped]
     # Stock EasyBuild runs a string and nothing else, and has no use for our opinion of other values.
     return [t for t in wanted if (t.is_ours or isinstance(t.options.get('runtest'), str)) and t.settings().has_tests]
 
@@ -111,7 +115,9 @@ def _judge(block: Any, target: Target, suite: Suite) -> list[Finding]:
     checked = check_live(suite, python, catalogue, waivers, listed, promised)
     if errors(checked.findings) and target.index is not None and checked.supply:
         # An easyconfig states one import name of a package at most. Its archive holds them all.
-        archives = [source['path'] for source in block.src] + [ext['src'] for ext in block.exts[: target.index] if 'src' in ext]
+        archives = [source['path'] for source in block.src] + [
+            ext['src'] for ext in block.exts[: target.index] if 'src' in ext
+        ]
         absent = [n.name for n in checked.needs.imports if n.required and not checked.supply.can_import(n.name)]
         own = block.exts[target.index].get('src')
         held = [name for name in absent if any(holds_module(archive, name) for archive in archives if archive != own)]

@@ -53,9 +53,13 @@ def find_installed(name: str, env: Mapping[str, str], source: str | None, extens
     modules = site.site_modules(module_folders(env))
     easyconfig = parse(locate_easyconfig(name)) if name.endswith('.eb') else None
     wanted = easyconfig.full_mod_name if easyconfig else name
-    matches = [m for m in modules if m.name == wanted] or [m for m in modules if wanted in (m.chain[-1], m.chain[-1].rpartition('/')[0])]
+    matches = [m for m in modules if m.name == wanted] or [
+        m for m in modules if wanted in (m.chain[-1], m.chain[-1].rpartition('/')[0])
+    ]
     if not matches:
-        raise InputError(f'{name}: the module {wanted} is not installed{did_you_mean(wanted, (m.name for m in modules))}')
+        raise InputError(
+            f'{name}: the module {wanted} is not installed{did_you_mean(wanted, (m.name for m in modules))}'
+        )
     if len({module.name for module in matches}) > 1:
         raise InputError(f'{name}: name one of {", ".join(module.name for module in matches)}')
     module = matches[0]
@@ -74,7 +78,9 @@ def find_installed(name: str, env: Mapping[str, str], source: str | None, extens
     file = source_name(target)
     path = source or file and Finder(easyconfig.path, easyconfig['name']).find(file)
     if not path or not os.path.exists(path):
-        raise InputError(f'{source or file or target.name}: the source is not found; run `eb --fetch`, or pass --source')
+        raise InputError(
+            f'{source or file or target.name}: the source is not found; run `eb --fetch`, or pass --source'
+        )
     return Installed(module, easyconfig, target, os.path.abspath(path), foreign=bool(source))
 
 

@@ -22,7 +22,7 @@ from eb_testdeps.verdict.fixes import Catalogue
 
 
 def tested(targets: Sequence[Target]) -> list[Target]:
-    return [t for t in targets if 'test' not in (t.options.get('skipsteps') or ()) and (t.settings().has_tests or t.own_tests)]
+    return [t for t in targets if not t.is_skipped and (t.settings().has_tests or t.own_tests)]
 
 
 def main_target(targets: Sequence[Target], software: str) -> Target:
@@ -52,7 +52,9 @@ def check_easyconfig(path: str, source: str | None = None) -> list[Finding]:
     return [replace(finding, easyconfig=os.path.basename(path)) for finding in ranked(findings)]
 
 
-def check_target(target: Target, closure: Closure, catalogue: Catalogue, finder: Finder, source: str | None = None) -> list[Finding]:
+def check_target(
+    target: Target, closure: Closure, catalogue: Catalogue, finder: Finder, source: str | None = None
+) -> list[Finding]:
     supply, waivers = on_paper(closure.recipes, target.promised, closure.gaps), target.settings().waivers
     name = source_name(target)
     path = source or name and finder.find(name)

@@ -1,4 +1,4 @@
-"""A closure from easyconfigs as they are written, for audits. Unlike `closure`, it runs no hook and asks no module tool."""
+"""A closure from easyconfigs as they are written, for audits. It runs no hook, and asks no module tool."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ class QuickResolver:
     def _dependencies(self, parameters: Mapping[str, Any], build: bool) -> Iterator[str | InputError]:
         """The path of each, or why there is none."""
         values, own = template_values(parameters), (parameters['toolchain']['name'], parameters['toolchain']['version'])
-        entries = [(*own, '', True)] if own[0] != 'system' else []
+        entries: list[tuple[Any, ...]] = [(*own, '', True)] if own[0] != 'system' else []
         for key in ('builddependencies', 'dependencies') if build else ('dependencies',):
             entries += dependency_entries(parameters, key)
         entries += [(name, versions[0]) for name, versions in (parameters.get('multi_deps') or {}).items()]
         filtered = {spec.partition('=')[0] for spec in build_option('filter_deps') or ()}
         for entry in entries:
-            name, version, suffix, toolchain = (*entry, *('', None)[len(entry) - 2 :])
+            name, version, suffix, toolchain = entry + ('', None)[len(entry) - 2 :]
             if version == EXTERNAL_MODULE_MARKER:
                 yield InputError(f'the external module {name} has no easyconfig')
             elif (version := version_for_this_machine(version)) is not False and name not in filtered:
@@ -51,7 +51,13 @@ class QuickResolver:
             below = toolchains_below(*parent)
             toolchains = list(below if build_option('minimal_toolchains') else reversed(below))
         else:
-            toolchains = [_SYSTEM if stated is True else (stated['name'], stated['version']) if isinstance(stated, dict) else stated]
+            toolchains = [
+                _SYSTEM
+                if stated is True
+                else (stated['name'], stated['version'])
+                if isinstance(stated, dict)
+                else stated
+            ]
         files = [f'{name}-{version}{"" if tc[0] == "system" else f"-{tc[0]}-{tc[1]}"}{suffix}.eb' for tc in toolchains]
         missing = InputError(f'the easyconfig {files[0]} is not found')
         return next((self._files[file] for file in files if file in self._files), missing)

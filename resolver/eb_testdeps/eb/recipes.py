@@ -60,7 +60,9 @@ def quietly() -> contextlib.AbstractContextManager[io.StringIO]:
 def read_parameters(path: str, text: str | None = None) -> dict[str, Any]:
     """Execute an easyconfig, as EasyBuild does. Templates are left as they are, and no hook is run."""
     source = read_text(path) if text is None else text
-    constants = {name: value.copy() if isinstance(value, (dict, list)) else value for name, value in _constants().items()}
+    constants = {
+        name: value.copy() if isinstance(value, (dict, list)) else value for name, value in _constants().items()
+    }
     namespace = {**constants, '__builtins__': builtins}
     try:
         with _time_limit(), warnings.catch_warnings(), quietly():

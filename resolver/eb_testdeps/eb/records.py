@@ -11,7 +11,7 @@ from easybuild.tools.config import build_option, log_path
 
 from eb_testdeps.files import write_atomically
 from eb_testdeps.report.markdown import COMMENT_LIMIT, record_markdown
-from eb_testdeps.report.record import Record
+from eb_testdeps.report.record import UNTESTED, Record
 from eb_testdeps.report.store import store
 
 _HEADING = '#### Tests (eb-testdeps)'
@@ -44,8 +44,20 @@ def install_record(owner: Any, record: Record, name: str) -> Path:
     return _store(owner, record, Path(owner.installdir, log_path(ec=owner.cfg), name))
 
 
-def publish(record: Record) -> None:
+def publish(owner: Any, record: Record, text: str) -> None:
+    """Keep a finished record for the test report, and repeat its text at the very end of the log.
+
+    EasyBuild logs call stacks or whole steps after the tests, and has no hook between those and the log's closing.
+    """
     _published.append(record)
+    close_log = owner.close_log
+
+    def log_and_close() -> None:
+        owner.log.info('%s', text)
+        close_log()
+
+    if record.verdict != UNTESTED:
+        owner.close_log = log_and_close
 
 
 def add_to_test_report() -> None:

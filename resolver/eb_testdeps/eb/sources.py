@@ -58,7 +58,9 @@ def source_name(target: Target) -> str | None:
     return str(target.value('source_tmpl') or f'{target.name}-{target.version}.tar.gz')
 
 
-def prepare(target: Target, source: str, finder: Finder, scratch: str, copy: bool = False, foreign: bool = False) -> Prepared:
+def prepare(
+    target: Target, source: str, finder: Finder, scratch: str, copy: bool = False, foreign: bool = False
+) -> Prepared:
     """`source` is an archive or a folder. A folder is never changed: patches go onto a copy in `scratch`.
 
     A `foreign` source is not the easyconfig's own, so no file of it is replaced by one that the easyconfig brings.
@@ -70,7 +72,9 @@ def prepare(target: Target, source: str, finder: Finder, scratch: str, copy: boo
     elif patches or copy:
         top = os.path.join(scratch, os.path.basename(top))
         try:
-            shutil.copytree(source, top, symlinks=True, ignore=shutil.ignore_patterns('.git'), copy_function=_writable_copy)
+            shutil.copytree(
+                source, top, symlinks=True, ignore=shutil.ignore_patterns('.git'), copy_function=_writable_copy
+            )
         except OSError as error:
             raise InputError(f'{source}: cannot be copied: {error}') from error
     changes: list[Change] = []
@@ -98,7 +102,7 @@ def _writable_copy(source: str, destination: str) -> None:
 
 
 def _folder(patch: dict[str, Any], top: str) -> str:
-    return os.path.abspath(weld_paths(top, patch.get('sourcepath', patch.get('copy', ''))))
+    return os.path.abspath(str(weld_paths(top, patch.get('sourcepath', patch.get('copy', '')))))
 
 
 def _apply(patch: dict[str, Any], path: str, top: str) -> bool:

@@ -114,8 +114,9 @@ class TestStep:
             record, received = run_job(self._job(settings, env), self._console())
         except OSError as error:
             raise EasyBuildError('eb-testdeps cannot run the tests: %s', error) from error
-        say(block, record_text(record, str(self._location or '')))
-        publish(record)
+        text = record_text(record, str(self._location or ''))
+        say(block, text)
+        publish(self._owner, record, text)
         if received:
             signal.raise_signal(received)  # EasyBuild removes its locks, and ends
         self._pass_or_fail(record)
@@ -157,18 +158,36 @@ class TestStep:
         log = Path(owner.logfile).resolve()
         record = first_record(owner, block.name, block.version, self._mode)
         if settings.has_tests:
-            record = replace(record, ledger=tempfile.mkdtemp(prefix=f'testdeps-{canonical(block.name)}-', dir=log.parent))
+            record = replace(
+                record, ledger=tempfile.mkdtemp(prefix=f'testdeps-{canonical(block.name)}-', dir=log.parent)
+            )
         package = import_name(block.name, block.options.get('modulename'))
         listed = self._listed()
         profile = block.test_profile(env, [package.name for package in listed])
         catalogue = catalogue_for(owner.cfg, env.get('EBVERSIONPYTHON'))
         python, parallel = block.python_cmd or 'python', block.cfg.parallel or 1
-        return Job(record, settings, python, os.getcwd(), env, package, parallel, profile, catalogue, listed, is_secret=is_secret)
+        return Job(
+            record,
+            settings,
+            python,
+            os.getcwd(),
+            env,
+            package,
+            parallel,
+            profile,
+            catalogue,
+            listed,
+            is_secret=is_secret,
+        )
 
     def _listed(self) -> list[Package]:
         """What the easyconfig says is there by now: its components, earlier extensions and dependencies."""
         cfg = self._owner.cfg
-        dependencies = [Package(d['name'], d['version'], owner='the easyconfig, as a dependency') for d in cfg.dependencies() if d['name']]
+        dependencies = [
+            Package(d['name'], d['version'], owner='the easyconfig, as a dependency')
+            for d in cfg.dependencies()
+            if d['name']
+        ]
         if not self._block.is_extension:
             return dependencies
         packages = recipe_of(cfg).packages
@@ -199,14 +218,20 @@ class TestStep:
         def tell(text: str) -> None:
             say(block, text)
 
-        return Console(tell, Progress(sys.stdout, tell, label if show_progress_bars() else None), self._save, before, after)
+        return Console(
+            tell, Progress(sys.stdout, tell, label if show_progress_bars() else None), self._save, before, after
+        )
 
     def _file_name(self) -> str:
         """The plain name is for the extension that has the bundle's name; failing that, for the first one tested."""
         owner = self._owner
-        others = [step for ext in getattr(owner, 'ext_instances', ()) if (step := getattr(ext, 'testdeps', self)) is not self]
+        others = [
+            step for ext in getattr(owner, 'ext_instances', ()) if (step := getattr(ext, 'testdeps', self)) is not self
+        ]
         taken = any(step._is_main or step._stored for step in others)
-        return file_name('' if self._is_main or not taken else self._block.name, str(getattr(owner, 'iter_idx', 0) or ''))
+        return file_name(
+            '' if self._is_main or not taken else self._block.name, str(getattr(owner, 'iter_idx', 0) or '')
+        )
 
     def _save(self, record: Record) -> None:
         name = self._file_name()

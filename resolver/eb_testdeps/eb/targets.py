@@ -49,6 +49,10 @@ class Target:
         return hasattr(self.easyblock, 'test_profile')
 
     @property
+    def is_skipped(self) -> bool:
+        return 'test' in (self.options.get('skipsteps') or ())
+
+    @property
     def own_tests(self) -> str | None:
         """'pytest' or 'other' if its easyblock has its own way to test, whatever `runtest` says."""
         return _own_tests(self.easyblock) if self.options.get('runtest') is not False else None
@@ -62,20 +66,28 @@ class Target:
         if self.is_ours:
             refuse_misspelt(self.unknown_keys)
         keys = (*STOCK_PARAMETERS, *ours)
-        return read_settings({key: self.options.get(key) if key in UNTEMPLATED else self.value(key, root) for key in keys})
+        return read_settings(
+            {key: self.options.get(key) if key in UNTEMPLATED else self.value(key, root) for key in keys}
+        )
 
     def suite(self, root: str | None, view: View | None = None, env: Mapping[str, str] | None = None) -> Suite:
         """`env` is None on paper."""
         cwd, known, unset = root or '/', env or {}, UNKNOWN if env is None else ''
         view = view or View()
         for key in _BUILD_COMMANDS:  # they may remove or edit test files
-            calls = read_command(f'{self.value(key, root)} pytest', cwd, known, view, unset).calls if self.options.get(key) else ()
+            calls = (
+                read_command(f'{self.value(key, root)} pytest', cwd, known, view, unset).calls
+                if self.options.get(key)
+                else ()
+            )
             view = calls[-1].view if calls else view
         settings = self.settings(root)
         command: Command
         if not settings.has_tests and self.own_tests:
             command = read_command('pytest', cwd, known, view, unset)
-            doubts = () if self.own_tests == 'pytest' else (f'{self.easyblock.__name__} runs the tests in a way of its own',)
+            doubts = (
+                () if self.own_tests == 'pytest' else (f'{self.easyblock.__name__} runs the tests in a way of its own',)
+            )
             command = replace(command, calls=(replace(command.calls[0], doubts=doubts),))
         else:
             command = command_of(settings, cwd, known, unset, view)
@@ -106,10 +118,16 @@ def parameters_of(easyconfig: Any) -> dict[str, Any]:
     return {name: easyconfig.get_ref(name) for name in {*DEFAULT_CONFIG, *easyconfig.extra_options}}
 
 
-def targets_of(parameters: Mapping[str, Any], recipe: Recipe, templates: Mapping[str, Any] | None = None) -> list[Target]:
+def targets_of(
+    parameters: Mapping[str, Any], recipe: Recipe, templates: Mapping[str, Any] | None = None
+) -> list[Target]:
     """Those that are Python packages."""
     name, easyblock = recipe.name, parameters.get('easyblock')
-    known = {'parallel': '2', **template_values(parameters), **{k: str(v) for k, v in (templates or {}).items() if v is not None}}
+    known = {
+        'parallel': '2',
+        **template_values(parameters),
+        **{k: str(v) for k, v in (templates or {}).items() if v is not None},
+    }
     targets = []
     top_class = easyblock_class(easyblock, name)
     if kind_of(easyblock, name) == 'package':
@@ -124,14 +142,21 @@ def targets_of(parameters: Mapping[str, Any], recipe: Recipe, templates: Mapping
         if canonical(own_name) not in order:
             continue
         is_main = canonical(own_name) == canonical(name)
-        inherited = (*STOCK_PARAMETERS, *_BUILD_COMMANDS, 'testinstall', *(PARAMETERS if is_main and is_our_bundle else ()))
+        inherited = (
+            *STOCK_PARAMETERS,
+            *_BUILD_COMMANDS,
+            'testinstall',
+            *(PARAMETERS if is_main and is_our_bundle else ()),
+        )
         options = {key: parameters[key] for key in inherited if key in parameters}
         options.update({**(parameters.get('exts_default_options') or {}), **(own or {})})
         found = easyblock_class(options.get('easyblock'), own_name) or easyblock_class(default, '')
         unknown = tuple(key for key in own or () if key not in DEFAULT_CONFIG)
         version = fill(version or '', known)
         earlier = tuple(packages[: order.index(canonical(own_name))])
-        targets.append(Target(own_name, version, found, options, {**known, **_named(own_name, version)}, index, earlier, unknown))
+        targets.append(
+            Target(own_name, version, found, options, {**known, **_named(own_name, version)}, index, earlier, unknown)
+        )
     return targets
 
 

@@ -43,7 +43,11 @@ def settings_in(document: Document, options: ast.Dict | None, name: str) -> list
             following = next(iter(options.keys[position + 1 :]), None)
             limit = following.lineno if following else last_line(options)
             # A bracket around the value may close on a later line than the value ends.
-            last = max(n for n in range(key.lineno, max(limit, key.lineno + 1)) if document.line(n).strip()[:1] not in ('', '#'))
+            last = max(
+                n
+                for n in range(key.lineno, max(limit, key.lineno + 1))
+                if document.line(n).strip()[:1] not in ('', '#')
+            )
             if document.line(key.lineno)[: key.col_offset].strip() or limit <= last_line(value):
                 raise InputError(f'{name} shares a line with other options')
             found.append(Setting(key.lineno, last, key.col_offset, value))
@@ -90,7 +94,9 @@ def _reason_lines(document: Document, test: str, places: list[tuple[int, ast.AST
             text = node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ''
             exact = text == test or test in text.replace('=', ' ').split()
             if isinstance(node, ast.Constant) and (exact or len(text) > 8 and text in test):
-                best = max(best or (0, 0, 0, 0), (len(test) + 1 if exact else len(text), first, node.lineno, last_line(node)))
+                best = max(
+                    best or (0, 0, 0, 0), (len(test) + 1 if exact else len(text), first, node.lineno, last_line(node))
+                )
     if best is None:
         return []
     _, first, start, end = best
@@ -116,7 +122,9 @@ def rewrite(document: Document, options: ast.Dict | None, old: Mapping[str, Any]
         lines = {test: _reason_lines(document, test.removeprefix('glob:').rstrip('*'), places) for test in values[name]}
         carried.update(*lines.values())
         if any(lines.values()):
-            values[name] = {test: ' '.join(document.comments[n] for n in own).rstrip(':;') for test, own in lines.items()}
+            values[name] = {
+                test: ' '.join(document.comments[n] for n in own).rstrip(':;') for test, own in lines.items()
+            }
     removed = {n for s in dead for n in (*document.comments_above(s.lineno), *range(s.lineno, last_line(s) + 1))}
     removed.update(n for setting in replaced for n in range(setting.first, setting.last + 1))
     other_comments = [document.comments[n] for n in sorted(removed - carried) if n in document.comments]
@@ -130,7 +138,9 @@ def rewrite(document: Document, options: ast.Dict | None, old: Mapping[str, Any]
 
 def _block(values: Mapping[str, Any], comments: list[str], indent: int, top_level: bool) -> Iterator[str]:
     for comment in comments:
-        yield from (f'{" " * indent}# {line}' for line in textwrap.wrap(comment, WIDTH - indent - 2, break_on_hyphens=False))
+        yield from (
+            f'{" " * indent}# {line}' for line in textwrap.wrap(comment, WIDTH - indent - 2, break_on_hyphens=False)
+        )
     for name, value in values.items():
         yield from python_lines(f'{name} = ' if top_level else f'{name!r}: ', value, indent, '' if top_level else ',')
 

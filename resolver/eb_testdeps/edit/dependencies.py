@@ -14,9 +14,15 @@ def add_dependencies(document: Document, parameter: str, entries: Mapping[str, s
     """`entries` has each one's Python source and its comment."""
     new = ''.join(f'    {one_line(f"{entry},  # {comment}", WIDTH - 4)}\n' for entry, comment in entries.items())
     statements = document.assignments(parameter)
-    stores = [n for n in ast.walk(document.tree) if isinstance(n, ast.Name) and n.id == parameter and isinstance(n.ctx, ast.Store)]
+    stores = [
+        n
+        for n in ast.walk(document.tree)
+        if isinstance(n, ast.Name) and n.id == parameter and isinstance(n.ctx, ast.Store)
+    ]
     if len(stores) != len(statements) and not statements:
-        raise InputError(f'{document.path}:{stores[0].lineno}: {parameter} is set under a condition; add the entries by hand')
+        raise InputError(
+            f'{document.path}:{stores[0].lineno}: {parameter} is set under a condition; add the entries by hand'
+        )
     if not statements:
         _create(document, f'{parameter} = [\n{new}]\n')
         return
@@ -25,7 +31,9 @@ def add_dependencies(document: Document, parameter: str, entries: Mapping[str, s
     if not isinstance(value, ast.List):
         document.replace_lines(last_line(statement) + 1, last_line(statement), f'{parameter} += [\n{new}]\n')
     elif any(isinstance(item, ast.List) for item in value.elts):
-        raise InputError(f'{document.path}:{statement.lineno}: {parameter} has a list for each iteration; add the entries by hand')
+        raise InputError(
+            f'{document.path}:{statement.lineno}: {parameter} has a list for each iteration; add the entries by hand'
+        )
     elif value.lineno == last_line(value):
         old = ''.join(f'    {document.source(*document.span(item))},\n' for item in value.elts)
         document.replace(*document.span(value), f'[\n{old}{new}]')

@@ -42,7 +42,9 @@ class Document:
         return self._text[self._starts[number - 1] : self._starts[number]] if 0 < number < len(self._starts) else ''
 
     def span(self, node: ast.stmt | ast.expr) -> tuple[int, int]:
-        return self._starts[node.lineno - 1] + node.col_offset, self._starts[last_line(node) - 1] + (node.end_col_offset or 0)
+        return self._starts[node.lineno - 1] + node.col_offset, self._starts[last_line(node) - 1] + (
+            node.end_col_offset or 0
+        )
 
     def source(self, start: int, end: int) -> str:
         return self._text[start:end].encode('latin-1').decode(errors='replace').replace('\r\n', '\n')
@@ -68,7 +70,7 @@ class Document:
 
     def result(self) -> bytes:
         text = self._text
-        for start, end, new in reversed(sorted(self._edits, key=lambda edit: edit[:2])):
+        for start, end, new in sorted(self._edits, key=lambda edit: edit[:2])[::-1]:
             text = text[:start] + new + text[end:]
         return self._mark + text.encode('latin-1')
 
@@ -92,7 +94,11 @@ def python_lines(head: str, value: Any, indent: int, tail: str) -> Iterator[str]
     """`head`, a value and `tail` as source lines in EasyBuild's style."""
     margin = ' ' * indent
     line = f'{margin}{head}{value!r}{tail}'
-    if len(line) <= WIDTH and not (isinstance(value, dict) and len(value) > 1) or not isinstance(value, (str, list, dict)):
+    if (
+        len(line) <= WIDTH
+        and not (isinstance(value, dict) and len(value) > 1)
+        or not isinstance(value, (str, list, dict))
+    ):
         yield line
     elif isinstance(value, str):
         yield f'{margin}{head}('
@@ -101,7 +107,11 @@ def python_lines(head: str, value: Any, indent: int, tail: str) -> Iterator[str]
     else:
         yield f'{margin}{head}{"{" if isinstance(value, dict) else "["}'
         for item in value:
-            yield from _entry(item, value[item], indent + 4) if isinstance(value, dict) else python_lines('', item, indent + 4, ',')
+            yield from (
+                _entry(item, value[item], indent + 4)
+                if isinstance(value, dict)
+                else python_lines('', item, indent + 4, ',')
+            )
         yield f'{margin}{"}" if isinstance(value, dict) else "]"}{tail}'
 
 

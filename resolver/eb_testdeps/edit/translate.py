@@ -67,7 +67,7 @@ def translate(runtest: str, pretestopts: str = '', testopts: str = '') -> dict[s
     parameters = _later_calls(steps, calls, main, setup)
     moved, kept = _setup(setup, steps[first:], text, pretestopts)
     prelude = ' '.join(filter(None, [pretestopts.strip(), *kept, *main.prefix]))
-    if (kept or main.prefix) and pretestopts.strip() and kept and not pretestopts.rstrip().endswith(('&&', ';')):
+    if kept and pretestopts.strip() and not pretestopts.rstrip().endswith(('&&', ';')):
         raise InputError('pretestopts ends in a prefix for a command that is not pytest')
     workers = main.workers or '1'
     translated = {
@@ -75,7 +75,11 @@ def translate(runtest: str, pretestopts: str = '', testopts: str = '') -> dict[s
         'pretestopts': f'{prelude} ' if kept or main.prefix else pretestopts,
         'testopts': ' '.join(main.options),
         'test_env': {**moved, **main.env},
-        'test_workers': None if any(o.startswith(('-n', '--numproc')) for o in main.options) else max(1, int(workers)) if workers.isdigit() else workers,
+        'test_workers': None
+        if any(o.startswith(('-n', '--numproc')) for o in main.options)
+        else max(1, int(workers))
+        if workers.isdigit()
+        else workers,
         'deselected_tests': [test for test in main.deselected if test not in parameters['isolated_tests']],
         **parameters,
     }
@@ -113,8 +117,16 @@ def _arguments(words: list[str], found: _Invocation, step: Simple) -> None:
         if re.fullmatch(r'-n\S+', value) and not equals:
             name, equals, inline = '-n', '=', value[2:]
         # An option takes the next word if it is known to, or if that word does not look like a path of tests.
-        pair = parse_arguments([word if value == UNKNOWN else value, *values[position + 1 : position + 2]], lambda w: bool(re.search(r'test|/|\.py', w)))
-        takes_next = word.startswith('-') and not pair.targets and len(pair.options) == len(parse_arguments([word]).options) and position + 1 < len(words)
+        pair = parse_arguments(
+            [word if value == UNKNOWN else value, *values[position + 1 : position + 2]],
+            lambda w: bool(re.search(r'test|/|\.py', w)),
+        )
+        takes_next = (
+            word.startswith('-')
+            and not pair.targets
+            and len(pair.options) == len(parse_arguments([word]).options)
+            and position + 1 < len(words)
+        )
         argument = inline if equals else values[position + 1] if takes_next else UNKNOWN
         if not word.startswith('-'):
             if value == UNKNOWN:
@@ -157,19 +169,27 @@ def _later_calls(steps: list[Simple], calls: dict[int, Call], main: _Invocation,
         elif main.deselected or not other.targets or main.env.keys() - other.env.keys():
             raise InputError(f'{_shown(step)} would take over the rules, paths or variables of the first call')
         else:
-            own = {'paths': other.targets, 'env': other.env, 'workers': other.workers != main.workers and (other.workers or 1)}
+            own = {
+                'paths': other.targets,
+                'env': other.env,
+                'workers': other.workers != main.workers and (other.workers or 1),
+            }
             groups[f'call {len(groups) + 2}'] = {key: value for key, value in own.items() if value}
     return {'isolated_tests': isolated, 'test_retries': retries, 'test_groups': groups}
 
 
 def _setup(setup: list[Simple], rest: list[Simple], text: str, pretestopts: str) -> tuple[dict[str, str], list[str]]:
     """The plain exports, for `test_env`; and the other commands as written, for `pretestopts`."""
-    moved, kept = {}, []
+    moved: dict[str, str] = {}
+    kept: list[str] = []
     only_exports = all(step.words[:1] == ('export',) for step in setup)
     for step, following in zip(setup, [*setup[1:], rest[0]]):
         values = [_literal(word) if ASSIGNMENT.match(word) else None for word in step.words[1:]]
         pairs = dict(value.split('=', 1) for value in values if value)
-        clash = any(name in pretestopts or name.endswith('+') or re.search(rf'\$\{{?{name}\b', text) or name in ' '.join(kept) for name in pairs)
+        clash = any(
+            name in pretestopts or name.endswith('+') or re.search(rf'\$\{{?{name}\b', text) or name in ' '.join(kept)
+            for name in pairs
+        )
         if only_exports and all(values) and not clash:
             moved.update(pairs)
         else:
@@ -179,8 +199,12 @@ def _setup(setup: list[Simple], rest: list[Simple], text: str, pretestopts: str)
 
 def composed_settings(settings: Settings) -> Settings:
     """The same tests, composed."""
-    translated = read_settings(translate((settings.runtest or '').replace('%', '%%'), settings.pretestopts, settings.testopts))
+    translated = read_settings(
+        translate((settings.runtest or '').replace('%', '%%'), settings.pretestopts, settings.testopts)
+    )
     taken = ('paths', 'pretestopts', 'testopts', 'workers', 'deselected', 'isolated', 'retries')
     own = {name: getattr(translated, name) for name in taken}
     groups = (*translated.groups, *settings.groups)
-    return replace(settings, runtest=None, runtest_was_tuple=False, env={**settings.env, **translated.env}, groups=groups, **own)
+    return replace(
+        settings, runtest=None, runtest_was_tuple=False, env={**settings.env, **translated.env}, groups=groups, **own
+    )

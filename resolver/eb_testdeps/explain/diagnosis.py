@@ -19,7 +19,7 @@ from eb_testdeps.words import count, some
 
 _RAN = ('passed', 'failed', 'skipped', 'xfailed', 'xpassed', 'error')
 _CAUSES_SHOWN = 5
-_USE_TEST_PATHS = "use test_paths, which accounts for every test; `eb-testdeps convert` writes it"
+_USE_TEST_PATHS = 'use test_paths, which accounts for every test; `eb-testdeps convert` writes it'
 #: The exit status of timeout(1).
 _TIMED_OUT = 124
 
@@ -42,12 +42,16 @@ def explain(facts: Facts, catalogue: Callable[[], Catalogue]) -> Explanation:
     findings = list(_from_outside(facts))
     if facts.ours:
         passed = ' tests passed: ' in facts.ours[0]
-        findings.append(Finding('verdict', NOTE if passed else ERROR, facts.ours[0], fix=next(iter(facts.ours[1:]), None)))
+        findings.append(
+            Finding('verdict', NOTE if passed else ERROR, facts.ours[0], fix=next(iter(facts.ours[1:]), None))
+        )
     elif command and (command in suspects or command.status is None and not findings):
         findings += _of_command(command, facts, catalogue)
     findings = findings or [_without_failure(facts, command)]
     if 'ignored' in facts.marks and findings[0].severity == ERROR:
-        findings.append(Finding('ignored', NOTE, 'the failure was ignored (--ignore-test-failure), and the build went on'))
+        findings.append(
+            Finding('ignored', NOTE, 'the failure was ignored (--ignore-test-failure), and the build went on')
+        )
     findings = [replace(finding, easyconfig=facts.easyconfig or None) for finding in findings]
     return _with_command(findings, command) if command and not facts.ours else Explanation(findings)
 
@@ -58,11 +62,23 @@ def _from_outside(facts: Facts) -> Iterator[Finding]:
         fix = 'ask for more time, or build with --skip-test-step and run `eb-testdeps test --slurm`'
         yield Finding('time-limit', ERROR, f'the job reached its time limit ("{marks["time limit"]}")', fix=fix)
     elif 'out of memory' in marks:
-        yield Finding('out-of-memory', ERROR, f'the job ran out of memory ("{marks["out of memory"]}")', fix='ask for more memory, or use fewer workers')
+        yield Finding(
+            'out-of-memory',
+            ERROR,
+            f'the job ran out of memory ("{marks["out of memory"]}")',
+            fix='ask for more memory, or use fewer workers',
+        )
     elif 'cancelled' in marks:
-        yield Finding('cancelled', ERROR, f'the scheduler ended the job ("{marks["cancelled"]}")', fix='submit it again')
+        yield Finding(
+            'cancelled', ERROR, f'the scheduler ended the job ("{marks["cancelled"]}")', fix='submit it again'
+        )
     elif 'signal' in marks:
-        yield Finding('signal', ERROR, f'eb received {signal_name(int(marks["signal"][:3]))}; the log does not say from whom', fix='run it again')
+        yield Finding(
+            'signal',
+            ERROR,
+            f'eb received {signal_name(int(marks["signal"][:3]))}; the log does not say from whom',
+            fix='run it again',
+        )
 
 
 def _failures(session: Session) -> int:
@@ -81,14 +97,20 @@ def _unrun(command: ShellCommand) -> str:
     if whole is None or whole.selected is None or '--collect-only' in command.text:
         return ''
     if whole.counts is None:
-        return f'pytest ended without its summary, so of {count(whole.selected, "test")} an unknown number' if command.status == 0 else ''
+        return (
+            f'pytest ended without its summary, so of {count(whole.selected, "test")} an unknown number'
+            if command.status == 0
+            else ''
+        )
     ran = 0 if whole.interrupted else sum(whole.counts.get(word, 0) for word in _RAN) - whole.skipped_files
     return f'at least {whole.selected - ran:,} of {count(whole.selected, "test")}' if ran < whole.selected else ''
 
 
 def _of_command(command: ShellCommand, facts: Facts, catalogue: Callable[[], Catalogue]) -> Iterator[Finding]:
     status, sessions = command.status, list(command.sessions) or [Session()]
-    session = next((s for s in reversed(sessions) if _failures(s) or s.causes or s.fatal or s.usage_error), sessions[-1])
+    session = next(
+        (s for s in reversed(sessions) if _failures(s) or s.causes or s.fatal or s.usage_error), sessions[-1]
+    )
     crashed = [f'a worker crashed in {some(s.crashes, 2)}' for s in sessions if s.crashes][:1]
     fatal = [f'Python reported a fatal error: {s.fatal}' for s in sessions if s.fatal][:1]
     green = status == 0 or status is None and 'success' in facts.marks
@@ -98,11 +120,22 @@ def _of_command(command: ShellCommand, facts: Facts, catalogue: Callable[[], Cat
         yield Finding('not-run', ERROR, message, evidence=(*crashed, *fatal, *retried), fix=_USE_TEST_PATHS)
     elif status == _TIMED_OUT or session.timed_out and session.counts is None:
         limit = 'exit status 124, as timeout gives it' if status == _TIMED_OUT else 'pytest-timeout ended it'
-        yield Finding('time-limit', ERROR, f'the test command hit a time limit ({limit})', fix='use test_timeout, which names the test')
+        yield Finding(
+            'time-limit',
+            ERROR,
+            f'the test command hit a time limit ({limit})',
+            fix='use test_timeout, which names the test',
+        )
     elif status is not None and (status < 0 or 128 < status < 160) or fatal and session.counts is None:
         ending = describe_status(status) if status else session.fatal
         after = ', after pytest had printed its summary' if sessions[-1].counts else ''
-        yield Finding('signal', ERROR, f'the test command was ended by a signal ({ending}){after}', evidence=tuple(fatal), fix=_USE_TEST_PATHS)
+        yield Finding(
+            'signal',
+            ERROR,
+            f'the test command was ended by a signal ({ending}){after}',
+            evidence=tuple(fatal),
+            fix=_USE_TEST_PATHS,
+        )
     elif session.usage_error:
         fix = next((f'{hint} (a guess)' for hint in hints_for(session.usage_error)), 'mend the command')
         yield Finding('pytest-failed', ERROR, f'pytest could not start: {session.usage_error}', fix=fix)
@@ -112,9 +145,16 @@ def _of_command(command: ShellCommand, facts: Facts, catalogue: Callable[[], Cat
         yield _of_failures(session, extra, catalogue)
     elif status:
         seen = ', although pytest reported no failure' if session.counts else "; pytest's output is not in this log"
-        yield Finding('exit-status', ERROR, f'the test command failed with exit status {status}{seen}', fix="pass EasyBuild's whole log")
+        yield Finding(
+            'exit-status',
+            ERROR,
+            f'the test command failed with exit status {status}{seen}',
+            fix="pass EasyBuild's whole log",
+        )
     elif session.counts is None and 'success' not in facts.marks:
-        yield Finding('unfinished', ERROR, 'the log ends while the tests are running', fix="the job's own output may say why")
+        yield Finding(
+            'unfinished', ERROR, 'the log ends while the tests are running', fix="the job's own output may say why"
+        )
 
 
 def _of_failures(session: Session, extra: list[str], catalogue: Callable[[], Catalogue]) -> Finding:
@@ -128,7 +168,10 @@ def _of_failures(session: Session, extra: list[str], catalogue: Callable[[], Cat
     evidence = [f'{number:,} x {session.examples[key]}' for key, number in causes[:_CAUSES_SHOWN]]
     evidence += [f'and {count(len(causes) - _CAUSES_SHOWN, "more cause")}'] if causes[_CAUSES_SHOWN:] else []
     evidence += [f'such as {some(session.failed_tests, 3)}'] if session.failed_tests else []
-    code, fix = 'collection-failed' if in_collection else 'tests-failed', 'mend the cause, or deselect the tests with a reason'
+    code, fix = (
+        'collection-failed' if in_collection else 'tests-failed',
+        'mend the cause, or deselect the tests with a reason',
+    )
     if not causes:
         return Finding(code, ERROR, what, evidence=(*evidence, *extra), fix=fix)
     cause = session.examples[causes[0][0]]
@@ -151,12 +194,20 @@ def _without_failure(facts: Facts, command: ShellCommand | None) -> Finding:
         message = 'no tests ran: runtest is a tuple, which EasyBuild skips without a word'
         return Finding('runtest-ignored', ERROR, message, fix='remove the comma at the end of its value')
     if 'test step' in marks:
-        return Finding('tests-failed', ERROR, f'the test step failed, without output of pytest: {marks.get("error", "")}'.strip(': '))
+        return Finding(
+            'tests-failed',
+            ERROR,
+            f'the test step failed, without output of pytest: {marks.get("error", "")}'.strip(': '),
+        )
     if 'error' in marks:
         detail = f'the build failed elsewhere: {marks["error"]}'
     elif command:
         counts = [session.counts for session in command.sessions if session.counts]
-        detail = 'pytest reported ' + '; '.join(', '.join(f'{n:,} {word}' for word, n in c.items()) for c in counts[:5]) if counts else 'the test command succeeded'
+        detail = (
+            'pytest reported ' + '; '.join(', '.join(f'{n:,} {word}' for word, n in c.items()) for c in counts[:5])
+            if counts
+            else 'the test command succeeded'
+        )
     elif 'skipped' in marks:
         detail = 'the test step was skipped'
     else:
@@ -176,6 +227,8 @@ def _with_command(findings: list[Finding], command: ShellCommand) -> Explanation
     isolated = [test for test in dropped if test in named]
     # The main call is the first. A failing one is the last, because && joins them.
     first = command.sessions[0] if command.sessions else None
-    main_failed = first and (first.interrupted or _failures(first) > 1 or (first.selected or 0) > 1) and _is_red(command)
+    main_failed = (
+        first and (first.interrupted or _failures(first) > 1 or (first.selected or 0) > 1) and _is_red(command)
+    )
     started = None if not first else len(command.sessions) > 1 or (False if main_failed else None)
     return Explanation(findings, exports, [test for test in dropped if test not in named] + filters, isolated, started)

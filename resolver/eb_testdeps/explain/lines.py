@@ -31,7 +31,9 @@ def log_lines(stream: io.BufferedReader, name: str) -> Iterator[str]:
     head = stream.peek(8)
     if head.startswith((b'\x28\xb5\x2f\xfd', b'PK\x03\x04')):
         raise InputError(f'{name}: only gzip, bzip2 and xz are read; unpack it and pipe it in')
-    source: IO[bytes] = next((opener(stream) for magic, opener in _COMPRESSED.items() if head.startswith(magic)), stream)
+    source: IO[bytes] = next(
+        (opener(stream) for magic, opener in _COMPRESSED.items() if head.startswith(magic)), stream
+    )
     decoder, rest = None, ''
     while True:
         try:

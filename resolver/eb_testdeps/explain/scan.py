@@ -13,16 +13,22 @@ from eb_testdeps.run.hints import hints_for
 MAX_CAUSES = 1000
 MAX_COMMANDS = 50
 
-_SUMMARY = re.compile(r'(?:=+ )?((?:\d+ [a-z ]+?, )*\d+ [a-z ]+?|no tests ran) in \d+\.\d+ ?s(?:econds)?(?: \([\d:]+\))?(?: =+)?')
-_COLLECTED = re.compile(r'(?:collecting \.\.\. )?collected (\d+) items?(.*)|\d+ workers? \[(\d+) items?\]|gw0 \[(\d+)\]')
+_SUMMARY = re.compile(
+    r'(?:=+ )?((?:\d+ [a-z ]+?, )*\d+ [a-z ]+?|no tests ran) in \d+\.\d+ ?s(?:econds)?(?: \([\d:]+\))?(?: =+)?'
+)
+_COLLECTED = re.compile(
+    r'(?:collecting \.\.\. )?collected (\d+) items?(.*)|\d+ workers? \[(\d+) items?\]|gw0 \[(\d+)\]'
+)
 _SECTION = re.compile(r'_+ ([^_ ].*|_\w.*) _+')
 _EXCEPTION = re.compile(r'E +((?:[\w.]+(?:Error|Exception|Warning|Failure)\b|Failed:|assert ).*)')
 _SHORT = re.compile(r'(FAILED|ERROR) (\S.*?)(?: - (.*))?')
 _CRASH = re.compile(r"worker 'gw\d+' crashed while running '(.*)'")
-_STARTS = re.compile(r'INFO Running (?:interactive )?(?:shell )?command(?: in .*:$| \'(.*)\' in )|INFO running cmd: (.*)')
+_STARTS = re.compile(
+    r'INFO Running (?:interactive )?(?:shell )?command(?: in .*:$| \'(.*)\' in )|INFO running cmd: (.*)'
+)
 _ENDS = (
     re.compile(r'command.*? FAILED \(exit code (?P<status>-?\d+)(?:, see output above\): (?P<text>.*))?'),
-    re.compile(r'''cmd "(?P<text>.*)" exited with exit code (?P<status>-?\d+)'''),
+    re.compile(r"""cmd "(?P<text>.*)" exited with exit code (?P<status>-?\d+)"""),
     re.compile(r'command.*? completed (?P<status>successfully)(?: \(see output above\): (?P<text>.*))?'),
 )
 _EASYCONFIG = re.compile(r'(?:build of|step for|easyconfig(?: file)?|Installation of) (?:\S*/)?([\w.+-]+\.eb)\b')
@@ -32,12 +38,16 @@ _MARKS = {
     'cancelled': re.compile(r'CANCELLED AT \S+(?: DUE TO [A-Za-z ]+)?'),
     'out of memory': re.compile(r'Detected \d+ oom[-_]kill events?'),
     'signal': re.compile(r'signal received \((\d+)\)'),
-    'success': re.compile(r'COMPLETED: Installation ended successfully|Collecting build stats|Build succeeded for ([1-9]\d*) out of \1\b'),
+    'success': re.compile(
+        r'COMPLETED: Installation ended successfully|Collecting build stats|Build succeeded for ([1-9]\d*) out of \1\b'
+    ),
     'ignored': re.compile(r'Test failure ignored'),
     'skipped': re.compile(r'Skipping test step'),
-    'tuple': re.compile(r'''setting easyconfig parameter (?:runtest: value \(|exts_list: .*'runtest': \(['"])'''),
+    'tuple': re.compile(r"""setting easyconfig parameter (?:runtest: value \(|exts_list: .*'runtest': \(['"])"""),
     'test step': re.compile(r'failed in test step|raised during test step'),
-    'error': re.compile(r'(?:EasyBuild (?:encountered an|crashed with an) error(?: \(at [^)]*\))?:|ended unsuccessfully[^:]*:) (.*)'),
+    'error': re.compile(
+        r'(?:EasyBuild (?:encountered an|crashed with an) error(?: \(at [^)]*\))?:|ended unsuccessfully[^:]*:) (.*)'
+    ),
 }
 _MARK_WORDS = re.compile(r'CANCELLED|job killed|TERM_RUNLIMIT|oom[-_]kill|signal received')
 #: Most lines of a log are passed over by their first character alone.
@@ -81,7 +91,9 @@ class ShellCommand:
 
     @property
     def is_test(self) -> bool:
-        return bool(self.sessions) or bool(re.search(r'(?:^|[\s;&|(])(?:pytest|py\.test)(?:\s|$)', self.text) and ' install ' not in self.text)
+        return bool(self.sessions) or bool(
+            re.search(r'(?:^|[\s;&|(])(?:pytest|py\.test)(?:\s|$)', self.text) and ' install ' not in self.text
+        )
 
 
 @dataclass
@@ -174,7 +186,11 @@ class _Scanner:
         if usage := re.match(r'ERROR: (file or directory not found.*|not found.*)', line):
             self._session.usage_error = usage[1][:300]
         self._mark(line)
-        if '.eb' in line and (named := _EASYCONFIG.search(line[:2000])) and (not facts.easyconfig or 'Parsing' not in line):
+        if (
+            '.eb' in line
+            and (named := _EASYCONFIG.search(line[:2000]))
+            and (not facts.easyconfig or 'Parsing' not in line)
+        ):
             facts.easyconfig = named[1]
         if ' tests ' in line and (ours := _OURS.search(line[:2000])):
             facts.ours, self._awaits_fix = [ours[1]], True
@@ -211,7 +227,9 @@ class _Scanner:
             self.close_section()
             if self._session.counts is not None:  # with -q, nothing marks the start of a call
                 self._command.sessions.append(Session())
-            self._session.counts = {word.rstrip('s'): int(n) for n, word in re.findall(r'(\d{1,9}) ([a-z ]+)', summary[1])}
+            self._session.counts = {
+                word.rstrip('s'): int(n) for n, word in re.findall(r'(\d{1,9}) ([a-z ]+)', summary[1])
+            }
         elif first in 'FE' and (short := _SHORT.fullmatch(line)) and re.search(r'\.(py|rst|txt|md)\b', short[2]):
             self.close_section()
             session = self._session
@@ -228,7 +246,9 @@ class _Scanner:
         elif first == '!' and 'during collection' in line:
             self._session.interrupted = True
         elif first == 'w' and (crash := _CRASH.match(line)):
-            self._session.crashes += [crash[1]] if crash[1] not in self._session.crashes[:100] and len(self._session.crashes) < 100 else []
+            self._session.crashes += (
+                [crash[1]] if crash[1] not in self._session.crashes[:100] and len(self._session.crashes) < 100 else []
+            )
         elif first == '+' and ' Timeout ' in line:
             self._session.timed_out = True
         elif ': error: unrecognized arguments' in line:

@@ -40,8 +40,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Wrapper:
             print(f'eb-testdeps cannot count these tests: {error}', file=sys.stderr)
     outcome = yield
     if recorder and outcome.excinfo:
-        error = getattr(outcome.excinfo[1], 'cause', None) or outcome.excinfo[1].__cause__ or outcome.excinfo[1]
-        recorder.write('problem', message=f'{type(error).__name__}: {error}', detail=str(outcome.excinfo[1]))
+        cause = outcome.excinfo[1].__cause__ or outcome.excinfo[1]
+        recorder.write('problem', message=f'{type(cause).__name__}: {cause}')
         recorder.close()
 
 
@@ -96,7 +96,8 @@ class Recorder:
         global _outermost
         if _outermost is self:
             self.write('close')
-            os.environ.update({name: value for name, value in self._hidden.items() if name != process.SESSION})
+            os.environ.update(self._hidden)
+            os.environ.pop(process.SESSION, None)
             _outermost = None
 
     @pytest.hookimpl(hookwrapper=True)
@@ -121,8 +122,6 @@ class Recorder:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
         os.environ.update({**self._hidden, process.SESSION: self._session})  # no test runs in this process
-        self._hidden[process.SESSION] = ''
-        self.config.add_cleanup(lambda: process.try_to(os.environ.pop, process.SESSION, None))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
@@ -157,7 +156,9 @@ class Recorder:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed and 'Different tests were collected' in str(report.longrepr):
-            self.write('problem', message='the xdist workers collected different tests', detail=_cut(report.longreprtext))
+            self.write(
+                'problem', message='the xdist workers collected different tests', detail=_cut(report.longreprtext)
+            )
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Wrapper:
@@ -213,7 +214,9 @@ class Recorder:
         yield
         if self.plan['partial'] and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # a shard may get nothing of one call, and must go on to the next
-        self.write('finish', status=int(session.exitstatus), stopped=str(session.shouldfail or session.shouldstop or ''))
+        self.write(
+            'finish', status=int(session.exitstatus), stopped=str(session.shouldfail or session.shouldstop or '')
+        )
 
     def _observe(self) -> None:
         """Note what the tests see, as soon as it is there. Imports nothing, and starts no backend."""
@@ -235,7 +238,9 @@ def _explain(report: Any, outcome: str) -> list[str]:
     text = report.longreprtext
     message = getattr(getattr(report.longrepr, 'reprcrash', None), 'message', None)
     if not message:
-        marked = re.findall(r'^E +([\w.]+(?:Error|Exception|Warning)\b.*)', text, re.M) or re.findall('^E +(.+)', text, re.M)
+        marked = re.findall(r'^E +([\w.]+(?:Error|Exception|Warning)\b.*)', text, re.M) or re.findall(
+            '^E +(.+)', text, re.M
+        )
         doctest = re.search(r'^UNEXPECTED EXCEPTION: .*', text, re.M)
         if re.search(r'^Expected( nothing|:)$|^Differences \(', text, re.M):
             message = 'doctest: the output is not the expected one'

@@ -111,7 +111,11 @@ def keep_last_words(stem: str, config: Any) -> None:
         if os.getpid() == pid:
             frames = reversed(traceback.extract_stack()[:-1])
             lines = (f'  File "{frame.filename}", line {frame.lineno} in {frame.name}\n' for frame in frames)
-            try_to(os.write, stack, f'os._exit({status}) (most recent call first):\n{"".join(lines)}'.encode(errors='replace'))
+            try_to(
+                os.write,
+                stack,
+                f'os._exit({status}) (most recent call first):\n{"".join(lines)}'.encode(errors='replace'),
+            )
         _real_exit(status)
 
     os._exit = record_and_exit

@@ -75,7 +75,9 @@ class Selector:
     def narrow_arguments(self) -> None:
         """pytest asks no hook about a file that is named on the command line."""
         start = str(self._config.invocation_params.dir)
-        self._config.args[:] = [a for a in self._config.args if not self._ignores(os.path.join(start, a.partition('::')[0]))]
+        self._config.args[:] = [
+            a for a in self._config.args if not self._ignores(os.path.join(start, a.partition('::')[0]))
+        ]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: os.PathLike[str]) -> bool | None:
@@ -135,7 +137,9 @@ class Selector:
                 ruled.setdefault(item, rule)
         return ruled
 
-    def _note(self, source: str, rule: str, found: list[pytest.Item], extra: Sequence[pytest.Item] = (), **more: Any) -> None:
+    def _note(
+        self, source: str, rule: str, found: list[pytest.Item], extra: Sequence[pytest.Item] = (), **more: Any
+    ) -> None:
         matches = sum(item not in self._foreign for item in found)
         examples = [self._ids[item] for item in extra[:3]]
         self._rules.append(dict(source=source, rule=rule, matches=matches, extra=len(extra), examples=examples, **more))
@@ -162,7 +166,7 @@ class Selector:
         }
 
     def _note_options(self) -> None:
-        """Give pytest's own ways to deselect their exact rule, and see which of the command's are stale or too broad."""
+        """Find the option that deselected each test, and which of the command's are stale or too broad."""
         option = self._config.option
         command = ' '.join([*map(str, self._config.invocation_params.args), os.environ.get('PYTEST_ADDOPTS', '')])
         by_mechanism: dict[str, list[pytest.Item]] = {}
@@ -185,7 +189,9 @@ class Selector:
                     self._note(flag, expression, found, list(_caught_by_accident(terms, found)), unused=unused)
                 else:
                     marks = {mark.name for item in self._ids for mark in item.iter_markers()}
-                    self._note(flag, expression, found, unused=[t for t in terms if t.isidentifier() and t not in marks])
+                    self._note(
+                        flag, expression, found, unused=[t for t in terms if t.isidentifier() and t not in marks]
+                    )
         for path in filter(command.__contains__, option.ignore or ()):
             exists = os.path.exists(os.path.join(str(self._config.invocation_params.dir), path))
             self._rules.append({'source': '--ignore', 'rule': path, 'matches': int(exists)})

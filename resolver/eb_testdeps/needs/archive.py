@@ -20,7 +20,16 @@ from eb_testdeps.words import one_line
 MAX_UNPACKED_BYTES = 2 << 30
 MAX_MEMBERS = 200_000
 
-_BROKEN = (OSError, EOFError, ValueError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+_BROKEN = (
+    OSError,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+)
 
 
 class _Member(NamedTuple):

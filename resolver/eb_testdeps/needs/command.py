@@ -21,8 +21,8 @@ _LAUNCHERS = PARALLEL_LAUNCHERS | set(
 #: Programs that neither install packages nor change what pytest collects.
 _HARMLESS = frozenset(
     ': [ [[ cat chmod cut date df diff du echo egrep exit false find free grep head hostname kill ls lscpu nproc '
-    'nvidia-smi printenv printf pwd rocm-smi set shopt sleep sort tail test tr trap true ulimit umask uname uniq wait '
-    'wc which Xvfb'.split()
+    'nvidia-smi printenv printf pwd rocm-smi set shopt sleep sort tail test tr trap true ulimit umask uname uniq '
+    'wait wc which Xvfb'.split()
 )
 _IMPORT_PATH_VARIABLES = ('PYTHONPATH', 'EBPYTHONPREFIXES', 'PYTHONHOME', 'PATH', 'PYTHONUSERBASE', 'PYTHONNOUSERSITE')
 _PYTEST = re.compile(r'py\.?test(-?3[.\d]*)?')

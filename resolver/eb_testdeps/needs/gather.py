@@ -110,7 +110,9 @@ def _fold(calls: Sequence[Call], each: Iterable[dict[str, Need]]) -> dict[str, N
         if call.fallback:
             both = {name for name, need in needs.items() if need.required and name in chain and chain[name].required}
             for side in (chain, needs):
-                side.update({name: replace(n, required=False, doubt=None) for name, n in side.items() if name not in both})
+                side.update(
+                    {name: replace(n, required=False, doubt=None) for name, n in side.items() if name not in both}
+                )
         for need in needs.values():
             _add(chain, need)
     joined: dict[str, Need] = {}
@@ -198,7 +200,9 @@ class _Gatherer:
 
         plugins = [name for name in arguments.values('-p') if not name.startswith('no:') and not is_built_in(name)]
         located = {name: locator.locate(name, call.cwd) for name in plugins if name.strip('.') and UNKNOWN not in name}
-        graph = ImportGraph(self._sources, call.view, locator, collection, [f for v in located.values() for f in v or ()])
+        graph = ImportGraph(
+            self._sources, call.view, locator, collection, [f for v in located.values() for f in v or ()]
+        )
         scans = {path: graph.scan(path) for path in graph.imported}
         self._files.update(collection.files)
         self._pytest_9_only |= (config.path or '').endswith('pytest.toml')
@@ -215,7 +219,9 @@ class _Gatherer:
 
         own_options = frozenset(option for scan in scans.values() for option in scan.options)
         asked = _plugin_needs(collection, own_options)
-        asked += [Need(n.partition('.')[0], True, "pytest's option -p") for n, files in located.items() if files is None]
+        asked += [
+            Need(n.partition('.')[0], True, "pytest's option -p") for n, files in located.items() if files is None
+        ]
         return [*graph.needs(doubt_about), *(need for need in asked if locator.locate(need.name, call.cwd) is None)]
 
     def _supplied_by_code(self, name: str, scans: Mapping[str, Scan], setup: Mapping[str, Scan]) -> str | None:

@@ -94,7 +94,9 @@ class ImportGraph:
             path = pending.pop()
             if path not in found:
                 found.add(path)
-                pending += (by for by, edge in self._importers.get(path, ()) if edge.how == REQUIRED or not required_only)
+                pending += (
+                    by for by, edge in self._importers.get(path, ()) if edge.how == REQUIRED or not required_only
+                )
         return found
 
     def _reach(self) -> dict[str, str | None]:

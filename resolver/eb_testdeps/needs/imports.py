@@ -152,7 +152,7 @@ class _Scanner:
             literal = re.search(r'modules(?:\[|\.setdefault\()\s*[\'"]([\w.]+)[\'"]', source)
             scan.stubs.append(literal[1].partition('.')[0] if literal else '*')
         if _SETS_VARIABLE.search(code):
-            literal = re.search(r'''['"](\w+)['"]\s*(?:\]\s*=|,)\s*['"]([^'"\\\0]*)['"]\s*\)?$''', source)
+            literal = re.search(r"""['"](\w+)['"]\s*(?:\]\s*=|,)\s*['"]([^'"\\\0]*)['"]\s*\)?$""", source)
             scan.variables.update({literal[1]: literal[2]} if literal else {'': None})
 
     def _setting(self, name: str, statement: Statement, how: str) -> None:

@@ -37,9 +37,10 @@ _PLUGINS = {
 }
 #: What -p takes besides a module: pytest's own plugins.
 _BUILT_IN = frozenset(
-    'assertion cacheprovider capture debugging doctest faulthandler fixtures helpconfig junitxml legacypath logging '
-    'main mark monkeypatch pastebin pytester pytester_assertions python recwarn runner setuponly setupplan skipping '
-    'stepwise subtests terminal terminalprogress threadexception tmpdir unittest unraisableexception warnings'.split()
+    'assertion cacheprovider capture debugging doctest faulthandler fixtures helpconfig junitxml legacypath '
+    'logging main mark monkeypatch pastebin pytester pytester_assertions python recwarn runner setuponly '
+    'setupplan skipping stepwise subtests terminal terminalprogress threadexception tmpdir unittest '
+    'unraisableexception warnings'.split()
 )
 
 

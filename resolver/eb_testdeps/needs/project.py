@@ -16,7 +16,7 @@ from eb_testdeps.needs.requirements_file import THIS_PROJECT
 from eb_testdeps.needs.setup_py import setup_arguments
 from eb_testdeps.needs.shell import UNKNOWN
 
-_EXTRA_MARKER = re.compile(r'''\s(?:and\s)?extra\s*==\s*['"]([^'"]*)['"]''')
+_EXTRA_MARKER = re.compile(r"""\s(?:and\s)?extra\s*==\s*['"]([^'"]*)['"]""")
 #: tox's factors that select the ordinary test environment.
 _TOX_FACTORS = re.compile(r'([\w{},!. -]+):\s')
 
@@ -73,10 +73,10 @@ class _File:
 
     def key(self, table: str, key: str) -> int:
         start = self.find(rf'^\s*\[\s*{re.escape(table)}\s*\]')
-        return self.find(rf'''(^|[\s{{,.])['"]?{re.escape(key)}['"]?\s*[=:]''', start)
+        return self.find(rf"""(^|[\s{{,.])['"]?{re.escape(key)}['"]?\s*[=:]""", start)
 
     def line(self, text: str, index: int) -> Line:
-        comment = re.search(r'''(?:['",\]]\s*|\s)(#[^'"].*)''', self._lines[index])
+        comment = re.search(r"""(?:['",\]]\s*|\s)(#[^'"].*)""", self._lines[index])
         return Line(f'{text} {comment[1]}' if comment and '#' not in text else text, f'{self.name}:{index + 1}')
 
     def lines(self, values: Any, start: int) -> list[Line]:
@@ -87,7 +87,7 @@ class _File:
             if isinstance(value, dict) and 'include-group' in value:
                 found.append(Line('', f'{self.name}:{start + 1}', canonical(str(value['include-group']))))
             else:
-                head = re.split(r'''['"\n]''', str(value))[0].strip()[:100]
+                head = re.split(r"""['"\n]""", str(value))[0].strip()[:100]
                 start = self.find(rf'^[^#]*(?<![\w.-]){re.escape(head)}(?![\w.-])', start)
                 found.append(self.line(str(value), start))
         return found
@@ -221,8 +221,10 @@ def _tox_table(file: _File, project: Project, data: dict[str, Any], table: str) 
         plain = [v for v in values if isinstance(v, str) and '{' not in v] if isinstance(values, list) else []
         return file.lines(plain, file.key(table, key)) if plain else []
 
-    extras, groups = ([(line.text.split()[0], line.where) for line in listed(key) if line.text.strip()]
-                      for key in ('extras', 'dependency_groups'))
+    extras, groups = (
+        [(line.text.split()[0], line.where) for line in listed(key) if line.text.strip()]
+        for key in ('extras', 'dependency_groups')
+    )
     project.for_tests[file.name] = listed('deps') + _tox_choices(extras, groups)
 
 

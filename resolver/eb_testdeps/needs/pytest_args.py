@@ -11,11 +11,11 @@ from eb_testdeps.needs.shell import UNKNOWN
 _TAKES_VALUE = frozenset(
     '-c -k -m -n -o -p -r -W --assert --basetemp --capture --code-highlight --color --confcutdir --config-file '
     '--cov-config --cov-context --cov-fail-under --cov-report --deselect --dist --doctest-glob --doctest-report '
-    '--durations --durations-min --html --hypothesis-profile --hypothesis-seed --ignore --ignore-glob --import-mode '
-    '--junit-prefix --junit-xml --junitxml --last-failed-no-failures --lfnf --log-cli-level --log-file --log-level '
-    '--max-warnings --max-worker-restart --maxfail --maxprocesses --maxschedchunk --numprocesses --only-rerun '
-    '--override-ini --pdbcls --pythonwarnings --report-chars --reruns --reruns-delay --rootdir --show-capture --tb '
-    '--timeout --timeout-method --tx --verbosity'.split()
+    '--durations --durations-min --html --hypothesis-profile --hypothesis-seed --ignore --ignore-glob '
+    '--import-mode --junit-prefix --junit-xml --junitxml --last-failed-no-failures --lfnf --log-cli-level '
+    '--log-file --log-level --max-warnings --max-worker-restart --maxfail --maxprocesses --maxschedchunk '
+    '--numprocesses --only-rerun --override-ini --pdbcls --pythonwarnings --report-chars --reruns --reruns-delay '
+    '--rootdir --show-capture --tb --timeout --timeout-method --tx --verbosity'.split()
 )
 _TAKES_NONE = re.compile(
     r'--(cache-clear|co|collect-?only|collect-in-virtualenv|continue-on-collection-errors|disable-.*|exitfirst|'

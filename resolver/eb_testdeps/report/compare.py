@@ -13,8 +13,22 @@ from eb_testdeps.report.summary import main_error
 from eb_testdeps.run.ledger import FAILURES
 from eb_testdeps.words import one_line
 
-KINDS = ('newly failing', 'newly flaky', 'newly skipped', 'newly deselected', 'newly not run', 'vanished', 'fixed', 'new')
-_NEWLY = {'flaky': 'newly flaky', 'skipped': 'newly skipped', 'deselected': 'newly deselected', 'not-run': 'newly not run'}
+KINDS = (
+    'newly failing',
+    'newly flaky',
+    'newly skipped',
+    'newly deselected',
+    'newly not run',
+    'vanished',
+    'fixed',
+    'new',
+)
+_NEWLY = {
+    'flaky': 'newly flaky',
+    'skipped': 'newly skipped',
+    'deselected': 'newly deselected',
+    'not-run': 'newly not run',
+}
 _SHOWN = 10
 
 
@@ -48,7 +62,12 @@ def compare(named: Sequence[tuple[str, Record]]) -> Comparison:
     failed = sorted((record for record in records if record.verdict == FAILED), key=_end)
     contested = len(failed) + sum(record.verdict == CANCELLED for record in records) > 1
     columns = [
-        Column(label, record, _changes(records[0], record) if number else {}, contested and any(record is f for f in failed[:1]))
+        Column(
+            label,
+            record,
+            _changes(records[0], record) if number else {},
+            contested and any(record is f for f in failed[:1]),
+        )
         for number, (label, record) in enumerate(named)
     ]
     facts = [_facts(record) for record in records]
@@ -95,7 +114,9 @@ def _changes(base: Record, other: Record) -> dict[str, list[TestResult]]:
 def _facts(record: Record) -> dict[str, dict[str, Any]]:
     facts = record.environment
     settings = {key: facts.get(key) for key in ('host', 'arch', 'python', 'pytest', 'backend', 'driver')}
-    settings.update(version=record.software_version, gpus=', '.join(str(gpu.get('name')) for gpu in facts.get('gpus', ())))
+    settings.update(
+        version=record.software_version, gpus=', '.join(str(gpu.get('name')) for gpu in facts.get('gpus', ()))
+    )
     modules = (name.rpartition('/') for name in facts.get('modules', ()))
     return {
         'settings': settings,
@@ -112,7 +133,10 @@ def _table(comparison: Comparison) -> list[list[Any]]:
     rows += [[outcome, *(each[outcome] for each in counts)] for outcome in OUTCOMES if any(c[outcome] for c in counts)]
     for topic, differing in comparison.differences.items():
         prefix = {'settings': '', 'variables': '$'}.get(topic, f'{topic[:-1]} ')
-        rows += [[prefix + name, *('-' if v is None else str(v) or "''" for v in values)] for name, values in differing.items()]
+        rows += [
+            [prefix + name, *('-' if v is None else str(v) or "''" for v in values)]
+            for name, values in differing.items()
+        ]
     return rows
 
 
@@ -123,7 +147,10 @@ def _described(test: TestResult, kind: str) -> str:
 
 def comparison_text(comparison: Comparison) -> str:
     columns = comparison.columns
-    lines = [f'[{number}] {column.label}{": " * bool(column.cause)}{column.cause}' for number, column in enumerate(columns, 1)]
+    lines = [
+        f'[{number}] {column.label}{": " * bool(column.cause)}{column.cause}'
+        for number, column in enumerate(columns, 1)
+    ]
     cells = [['', *(f'[{number}]' for number in range(1, len(columns) + 1))], *_table(comparison)]
     rows = [[f'{cell:,}' if isinstance(cell, int) else one_line(cell, 50) for cell in row] for row in cells]
     widths = [max(map(len, column)) for column in zip(*rows)]
@@ -133,14 +160,20 @@ def comparison_text(comparison: Comparison) -> str:
         lines += ['', f'[{number}] against [1]{", as far as it got before it was cancelled" * cut}:']
         lines += [] if column.changes else ['  no test differs']
         for kind, tests in column.changes.items():
-            lines += [f'  {kind}: {len(tests):,}', *(f'    {one_line(_described(test, kind))}' for test in tests[:_SHOWN])]
+            lines += [
+                f'  {kind}: {len(tests):,}',
+                *(f'    {one_line(_described(test, kind))}' for test in tests[:_SHOWN]),
+            ]
             lines += [f'    and {len(tests) - _SHOWN:,} more, in --format json'] if tests[_SHOWN:] else []
     return '\n'.join(lines)
 
 
 def comparison_markdown(comparison: Comparison) -> str:
     columns = comparison.columns
-    lines = [f'{number}. {markdown.code(column.label)} {markdown.code(column.cause)}' for number, column in enumerate(columns, 1)]
+    lines = [
+        f'{number}. {markdown.code(column.label)} {markdown.code(column.cause)}'
+        for number, column in enumerate(columns, 1)
+    ]
     titles = ['', *(f'run {number}' for number in range(1, len(columns) + 1))]
     rows = _table(comparison)
     top = '\n'.join([*lines, '', markdown.table(titles, rows[:12]), '', ''])

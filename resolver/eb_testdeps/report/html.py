@@ -27,7 +27,12 @@ def record_html(record: Record) -> str:
         for test in record.tests
     ]
     causes = [
-        {'outcome': c.outcome, 'message': c.message, 'hints': c.hints, 'tests': [position[id(test)] for test in c.tests]}
+        {
+            'outcome': c.outcome,
+            'message': c.message,
+            'hints': c.hints,
+            'tests': [position[id(test)] for test in c.tests],
+        }
         for c in by_cause(record.having(*FAILURES, 'flaky', 'not-run'))
     ]
     data = {

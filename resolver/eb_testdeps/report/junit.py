@@ -58,4 +58,4 @@ def record_junit(record: Record) -> str:
     for attribute, tag in (('tests', '.'), ('failures', 'failure'), ('errors', 'error'), ('skipped', 'skipped')):
         suite.set(attribute, str(len(suite.findall(f'testcase/{tag}'))))
     ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding='us-ascii', xml_declaration=True).decode()
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root).decode()}'

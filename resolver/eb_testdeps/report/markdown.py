@@ -91,8 +91,17 @@ def _failure(cause: Cause) -> str:
 
 def record_markdown(record: Record, limit: int = COMMENT_LIMIT) -> str:
     error, counts = main_error(record), {outcome: number for outcome, number in record.counts.items() if number}
-    ignored = ' (ignored: the build went on)' if not record.is_green and (record.failure_ignored or record.mode == 'report') else ''
-    lines = [f'**{record.verdict.upper()}**{ignored} {code(record.easyconfig or record.module)}', '', code(verdict_line(record)), '']
+    ignored = (
+        ' (ignored: the build went on)'
+        if not record.is_green and (record.failure_ignored or record.mode == 'report')
+        else ''
+    )
+    lines = [
+        f'**{record.verdict.upper()}**{ignored} {code(record.easyconfig or record.module)}',
+        '',
+        code(verdict_line(record)),
+        '',
+    ]
     lines += [f'- fix: {code(error.fix)}'] if error and error.fix else []
     lines += [f'- {code(line)}' for line in (*(error.evidence[:4] if error else ()), *setting_lines(record))]
     lines += ['', table(list(counts), [counts.values()]), ''] if counts else ['']
@@ -104,11 +113,23 @@ def record_markdown(record: Record, limit: int = COMMENT_LIMIT) -> str:
     packages = [row(package.get(key) or '' for key in ('name', 'version', 'module')) for package in record.packages]
     sections = [
         (f'Failing tests ({len(failed):,})', '', [_failure(cause) for cause in by_cause(failed)]),
-        (f'Flaky tests ({len(flaky):,})', header(['test', 'first failure']), [row([t.label, t.message]) for t in flaky]),
+        (
+            f'Flaky tests ({len(flaky):,})',
+            header(['test', 'first failure']),
+            [row([t.label, t.message]) for t in flaky],
+        ),
         (f'Tests that never ran ({len(unrun):,})', '', [f'- {code(test.label)}' for test in unrun]),
         (f'Rules ({len(rules):,})', header(['matched', 'rule', 'reason']), [row(cells) for cells in rules]),
-        (f'Deselected tests ({len(deselected):,})', header(['test', 'reason']), [row([t.label, reasons.get(t.rule) or t.rule]) for t in deselected]),
-        (f'Skips ({counts.get("skipped", 0):,})', header(['tests', 'reason']), [row([len(c.tests), c.message]) for c in skips]),
+        (
+            f'Deselected tests ({len(deselected):,})',
+            header(['test', 'reason']),
+            [row([t.label, reasons.get(t.rule) or t.rule]) for t in deselected],
+        ),
+        (
+            f'Skips ({counts.get("skipped", 0):,})',
+            header(['tests', 'reason']),
+            [row([len(c.tests), c.message]) for c in skips],
+        ),
         (f'Findings ({len(others):,})', '', [finding_item(finding) for finding in others]),
         ('Requirements', header(['package', 'version', 'module']), packages),
         ('Variables', header(['name', 'value']), [row(pair) for pair in sorted(variables.items())]),

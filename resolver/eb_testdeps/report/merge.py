@@ -32,16 +32,27 @@ def merge(named: Sequence[tuple[str, Record]]) -> Record:
         number = record.scope['shard']
         if record.build and _identity(record) != identity:
             what = 'build' if _identity(record)[:2] != identity[:2] else 'split of the suite'
-            message = f'{name} is shard {number}/{record.scope["of"]} of another {what} ({record.module}), and is left out'
+            message = (
+                f'{name} is shard {number}/{record.scope["of"]} of another {what} ({record.module}), and is left out'
+            )
             problems.append(Finding('shard-foreign', ERROR, message, fix='run that shard again'))
         elif number in shards:
-            problems.append(Finding('shard-doubled', ERROR, f'shard {number} is given twice; {name} is left out', fix='name each shard once'))
+            problems.append(
+                Finding(
+                    'shard-doubled',
+                    ERROR,
+                    f'shard {number} is given twice; {name} is left out',
+                    fix='name each shard once',
+                )
+            )
         else:
             shards[number] = record
     missing = [str(number) for number in range(1, identity[2] + 1) if number not in shards]
     if missing:
         message = f'{"shards" if missing[1:] else "shard"} {some(missing, 20)} of {identity[2]} left no record'
-        problems.append(Finding('shard-missing', ERROR, message, fix='run what is missing with `eb-testdeps test --resume`'))
+        problems.append(
+            Finding('shard-missing', ERROR, message, fix='run what is missing with `eb-testdeps test --resume`')
+        )
     return judged(_joined(shards, problems, complete=not missing))
 
 

@@ -19,9 +19,7 @@ SCHEMA = 1
 FILE_NAME = 'testdeps-report.json'
 MAX_RECORD_BYTES = 1024 * MIB
 MAX_SHARDS = 10_000
-OUTCOMES = (
-    'passed', 'flaky', 'failed', 'error', 'crashed', 'timeout', 'skipped', 'xfailed', 'xpassed', 'deselected', 'not-run',
-)  # fmt: skip
+OUTCOMES = tuple('passed flaky failed error crashed timeout skipped xfailed xpassed deselected not-run'.split())
 PASSED, FAILED, INCOMPLETE, CANCELLED, UNTESTED = VERDICTS = ('passed', 'failed', 'incomplete', 'cancelled', 'untested')
 
 
@@ -119,7 +117,9 @@ class Record:
         head = {'schema': SCHEMA, 'verdict': self.verdict, 'counts': self.counts, **vars(self)}
         head.update(rules=[vars(rule) for rule in self.rules], findings=[f.to_json() for f in self.findings])
         del head['tests']
-        tests = (json.dumps({key: value for key, value in vars(test).items() if value or key == 'id'}) for test in self.tests)
+        tests = (
+            json.dumps({key: value for key, value in vars(test).items() if value or key == 'id'}) for test in self.tests
+        )
         return json.dumps(head, indent=1)[:-2] + ',\n "tests": [\n' + ',\n'.join(tests) + '\n]}\n'
 
     def save(self, path: Path) -> None:
@@ -137,7 +137,9 @@ def load_record(path: Path) -> Record:
     if not isinstance(schema, int) or schema < 1:
         raise InputError(f'{path}: not a record of eb-testdeps: it has no schema number')
     if schema > SCHEMA:
-        raise InputError(f'{path}: the record has schema {schema}, but this eb-testdeps reads up to {SCHEMA}; upgrade it')
+        raise InputError(
+            f'{path}: the record has schema {schema}, but this eb-testdeps reads up to {SCHEMA}; upgrade it'
+        )
     try:
         return _from_json(data)
     except (TypeError, KeyError, ValueError, AttributeError) as error:
@@ -150,7 +152,11 @@ _JSON_TYPES: dict[str, Any] = {'str': str, 'int': int, 'float': (int, float), 'b
 
 def _build(kind: Any, entries: Iterable[dict[str, Any]]) -> list[Any]:
     """Keys that a later release has added are passed over."""
-    types = {f.name: _JSON_TYPES[str(f.type).partition('[')[0].partition(' ')[0]] for f in dataclasses.fields(kind) if f.name != 'files'}
+    types = {
+        f.name: _JSON_TYPES[str(f.type).partition('[')[0].partition(' ')[0]]
+        for f in dataclasses.fields(kind)
+        if f.name != 'files'
+    }
     built = []
     for entry in entries:
         values = {key: value for key, value in entry.items() if key in types and value is not None}
@@ -168,7 +174,9 @@ def _check_shapes(record: Record) -> None:
     for key, shape in shapes.items():
         if not isinstance(record.environment.get(key, shape()), shape):
             raise ValueError(f'"environment.{key}" holds a {type(record.environment[key]).__name__}')
-    if not all(isinstance(entry, dict) for entry in (*record.packages, *record.runs, *record.environment.get('gpus', ()))):
+    if not all(
+        isinstance(entry, dict) for entry in (*record.packages, *record.runs, *record.environment.get('gpus', ()))
+    ):
         raise ValueError('"packages", "runs" and "gpus" must hold objects')
     texts = (*record.environment.get('modules', ()), *(text for test in record.tests for text in test.hints))
     if not all(isinstance(text, str) for text in texts):
@@ -178,7 +186,7 @@ def _check_shapes(record: Record) -> None:
 
 
 def _from_json(data: dict[str, Any]) -> Record:
-    (record,) = _build(Record, [{'name': 'unknown', 'finished': True, 'counted': bool(data['tests']), **data}])
+    record: Record = _build(Record, [{'name': 'unknown', 'finished': True, 'counted': bool(data['tests']), **data}])[0]
     tests, findings = _build(TestResult, data['tests']), _build(Finding, data.get('findings', ()))
     unknown = {data['verdict']} - {*VERDICTS} | {t.outcome for t in tests} - {*OUTCOMES}
     for word in unknown | {finding.severity for finding in findings} - {*SEVERITIES}:

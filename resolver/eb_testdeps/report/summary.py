@@ -28,7 +28,11 @@ def verdict_line(record: Record) -> str:
         return f'{record.name}: no tests ran, because {next(skipped, "the easyconfig has no test command")}'
     if record.verdict == PASSED:
         tolerated = [finding.message for finding in record.findings if finding.code == 'tolerated']
-        how = counts_text(record) or 'none were selected' if record.counted else 'by exit status alone; they are not counted'
+        how = (
+            counts_text(record) or 'none were selected'
+            if record.counted
+            else 'by exit status alone; they are not counted'
+        )
         line = f'{record.name} tests passed: {"; ".join([how, *tolerated])}'
     elif error and error.code in BLOCKING_CODES:
         line = f'{record.name} tests cannot run: {error.message}'
@@ -44,7 +48,9 @@ def setting_lines(record: Record) -> list[str]:
     """What was tested, and on what."""
     facts, lines = record.environment, []
     if imported := facts.get('imported'):
-        lines.append(f'imported {record.name} {imported.get("version") or ""} from {imported.get("path")}'.replace('  ', ' '))
+        lines.append(
+            f'imported {record.name} {imported.get("version") or ""} from {imported.get("path")}'.replace('  ', ' ')
+        )
     gpus = Counter(str(gpu.get('name')) for gpu in facts.get('gpus', ()))
     parts = [
         facts.get('backend') and f'backend {facts["backend"]}',

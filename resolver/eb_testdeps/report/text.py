@@ -43,7 +43,11 @@ def record_text(record: Record, location: str = '') -> str:
     if record.tests and not record.is_green:
         head.append(f'  {len(record.tests):,} tests: {counts_text(record)}')
     head += [f'  {line}' for line in setting_lines(record)]
-    others = [finding for finding in record.findings if finding is not main_error(record) and finding.code not in ('tolerated', 'skipped')]
+    others = [
+        finding
+        for finding in record.findings
+        if finding is not main_error(record) and finding.code not in ('tolerated', 'skipped')
+    ]
     if not record.runs:  # the check has stopped the step: what stops nothing can wait
         others = [finding for finding in others if finding.severity == ERROR or record.is_green]
     sections = {

@@ -27,14 +27,20 @@ def shard_scope(number: int, total: int) -> dict[str, Any]:
 
 
 def narrowed(
-    job: Job, shard: tuple[int, int] | None, durations: Sequence[TestResult], earlier: Record | None, only_deselected: bool
+    job: Job,
+    shard: tuple[int, int] | None,
+    durations: Sequence[TestResult],
+    earlier: Record | None,
+    only_deselected: bool,
 ) -> Job:
     """The job for one shard, for what an `earlier` run has left, or for the deselected tests."""
     choice, scope, tests = Choice(), {}, earlier.tests if earlier else ()
     if shard:
         suite = Suite(job.record.name, job.root, command_of(job.settings, job.root, job.env), job.env)
         paths = {file: Path(job.root, file) for file in gather_needs(suite).test_files if not os.path.isabs(file)}
-        split = split_suite({file: path.stat().st_size for file, path in paths.items() if path.is_file()}, shard[1], durations)
+        split = split_suite(
+            {file: path.stat().st_size for file, path in paths.items() if path.is_file()}, shard[1], durations
+        )
         choice, scope = split.choice(shard[0]), {**shard_scope(*shard), 'split': split.digest}
         tests = tuple(test for test in tests if shard[0] in split.shards_of(test))
     if only_deselected:
@@ -49,12 +55,16 @@ def narrowed(
     if earlier.tests and earlier.scope not in ({}, scope):
         raise InputError(f'that run was another part of the suite ({earlier.scope.get("description")})')
     rules = earlier.rules if earlier.scope == scope else ()
-    record = replace(record, tests=tests, rules=rules, counted=bool(tests) or earlier.collected, collected=earlier.collected)
+    record = replace(
+        record, tests=tests, rules=rules, counted=bool(tests) or earlier.collected, collected=earlier.collected
+    )
     return replace(job, record=record, choices=_remaining(tests, groups, earlier.collected, choice))
 
 
-def _remaining(tests: Sequence[TestResult], groups: Iterable[str], collected: bool, within: Choice) -> dict[str, Choice | None]:
-    """For each group, what failed or never ran. Unless all was `collected`, that includes tests of which nobody knows."""
+def _remaining(
+    tests: Sequence[TestResult], groups: Iterable[str], collected: bool, within: Choice
+) -> dict[str, Choice | None]:
+    """For each group, what failed or never ran. Unless all was `collected`, that includes unknown tests."""
     choices: dict[str, Choice | None] = {}
     for group in groups:
         own = [test for test in tests if test.group == group]
@@ -72,6 +82,13 @@ def rules_that_can_go(record: Record) -> Iterator[Finding]:
         bad = sum(test.outcome in (*UNSETTLED, 'flaky') for test in tests)
         passed = sum(test.outcome == 'passed' for test in tests)
         if bad:
-            yield Finding('rule-needed', NOTE, f'{rule.rule} must stay: {bad:,} of {count(len(tests), "test")} did not pass')
+            yield Finding(
+                'rule-needed', NOTE, f'{rule.rule} must stay: {bad:,} of {count(len(tests), "test")} did not pass'
+            )
         elif tests:
-            yield Finding('rule-can-go', NOTE, f'{rule.rule} can go, on this machine: {passed:,} of {count(len(tests), "test")} passed, and none failed')
+            yield Finding(
+                'rule-can-go',
+                NOTE,
+                f'{rule.rule} can go, on this machine: {passed:,} of {count(len(tests), "test")} passed, '
+                'and none failed',
+            )

@@ -35,7 +35,9 @@ def on_cpu(reasons: list[str], env: Mapping[str, str]) -> Finding:
     return Finding('gpu-unused', ERROR, message, evidence=(*others[:3], *told), fix=fix)
 
 
-def verify_backend(python: str, env: Mapping[str, str], without_flag: Mapping[str, str], paths: list[str]) -> list[Finding]:
+def verify_backend(
+    python: str, env: Mapping[str, str], without_flag: Mapping[str, str], paths: list[str]
+) -> list[Finding]:
     """`without_flag` is `env` as the module's users will have it. `paths` holds jax if it is not installed yet."""
     result = plain = _probe(python, without_flag, paths)
     if 'errors' in plain and without_flag != env:
@@ -43,7 +45,9 @@ def verify_backend(python: str, env: Mapping[str, str], without_flag: Mapping[st
     if result.get('backend') == 'cpu' or any('Unable to initialize backend' in e for e in result.get('errors', ())):
         return [on_cpu(result.get('errors', []), env)]
     if 'errors' in result:
-        return [undecided(f'a first computation on the GPU failed, so the run decides: {one_line(result["errors"][-1])}')]
+        return [
+            undecided(f'a first computation on the GPU failed, so the run decides: {one_line(result["errors"][-1])}')
+        ]
     if any('libdevice' in error for error in plain.get('errors', ())):
         message = "jax finds libdevice only through the XLA_FLAGS of the tests; the module's users will not find it"
         fix = f"add modextravars = {{'XLA_FLAGS': {env.get('XLA_FLAGS', '')!r}}} to the easyconfig"

@@ -31,7 +31,7 @@ def judge_calls(ledger: Ledger, accounts: Accounts, partial: bool = False) -> It
     for index, run in enumerate(accounts.runs):
         sessions, died = real_sessions(run), accounts.deaths[run.number]
         later = [s for other in accounts.runs[index + 1 :] if other.group == run.group for s in other.sessions]
-        found = []
+        found: list[Finding] = []
         for position, session in enumerate(sessions):
             repeated = any(_repeats(other, session) for other in (*sessions[position + 1 :], *later))
             own = [death for death in died if death.session is session]
@@ -91,7 +91,9 @@ def _judge_session(
         yield Finding('ledger-lost', ERROR, message, fix="make room on the disk that holds EasyBuild's log")
     for death in (death for death in died if not death.attempt.id):
         # xdist gives the tests of a dead worker to others, and a shell string has its own idea of what to do.
-        harmless = death.process is not session.main or run.purpose == 'shell' and run.status == 0 and (collected or repeated)
+        harmless = (
+            death.process is not session.main or run.purpose == 'shell' and run.status == 0 and (collected or repeated)
+        )
         stack = (death.attempt.evidence or {}).get('stack', '').splitlines()[:3]
         message = f'a pytest process ended outside any test: {death.attempt.message}'
         evidence = tuple(map(one_line, stack)) or _last_lines(ledger, run)
@@ -106,7 +108,9 @@ def _judge_session(
         yield Finding('pytest-failed', ERROR, f'{call} {verb}: {one_line(reason, 300)}', fix=fix)
     elif not collected.get('complete'):
         message = f'{call} stopped while it collected, and no later call made up for it'
-        yield Finding('not-collected', ERROR, message, fix='use test_paths, which collects on after an error or a crash')
+        yield Finding(
+            'not-collected', ERROR, message, fix='use test_paths, which collects on after an error or a crash'
+        )
     elif session.first('session').get('narrowed'):
         if first:
             message = f'{call} ran only the failures in a cache from before this build'
@@ -115,7 +119,12 @@ def _judge_session(
         if run.purpose in ('shell', 'main') and not partial and not parse_arguments(session.args).has('--last-failed'):
             why = 'all its tests are deselected' if collected['deselected'] else 'it found none'
             yield Finding('no-tests', ERROR, f'{call} ran no test: {why}', fix='check its paths, and what it deselects')
-    elif status not in (0, _NO_TESTS, None) and not any_died and not _has_failures(session) and not session.first('abandoned'):
+    elif (
+        status not in (0, _NO_TESTS, None)
+        and not any_died
+        and not _has_failures(session)
+        and not session.first('abandoned')
+    ):
         message = f'{call} ended with exit status {status}, although none of its tests failed'
         yield Finding('exit-status', ERROR, message, evidence=_last_lines(ledger, run), fix=SEE_OUTPUT)
 
@@ -151,7 +160,12 @@ def unseen_calls(run: Run, sessions: Sequence[Session]) -> list[Call]:
         match = next((session for session in unmatched if _matches(call, session)), None)
         if match:
             unmatched.remove(match)
-        elif not (call.fallback or call.conditional or arguments.informational or arguments.has('--collect-only', '--last-failed')):
+        elif not (
+            call.fallback
+            or call.conditional
+            or arguments.informational
+            or arguments.has('--collect-only', '--last-failed')
+        ):
             unseen.append(call)
     # A session that we cannot place is most likely one of these calls, written in a way that we misread.
     return unseen[len([s for s in unmatched if not parse_arguments(s.args).has('--last-failed')]) :]
@@ -166,7 +180,10 @@ def _calls_not_seen(run: Run, sessions: Sequence[Session]) -> Iterator[Finding]:
     failed = [session for session in sessions if session.main.get('finish', 'status') != 0]
     whole = [s for s in sessions[1:] if not s.first('session').get('narrowed')]
     targets = [target for call in unseen for target in parse_arguments(call.args).targets or ['.']]
-    made_up = all(any(_covers(w, t) for s in whole if s not in failed for w in s.first('session').get('targets', ())) for t in targets)
+    made_up = all(
+        any(_covers(w, t) for s in whole if s not in failed for w in s.first('session').get('targets', ()))
+        for t in targets
+    )
     if failed and not (made_up and run.status == 0):
         fix = 'use test_paths and isolated_tests, which run everything whatever fails'
         yield Finding('call-not-run', ERROR, f'{calls} never started, because an earlier call failed', fix=fix)
@@ -180,7 +197,9 @@ def _judge_status(ledger: Ledger, run: Run, sessions: Sequence[Session], died: S
         return
     if run.status == 0:
         if not sessions and (run.sessions or run.purpose not in ('shell', 'setup')):
-            yield Finding('no-tests', ERROR, 'pytest ran no test: it was only asked for a listing', fix='drop that option')
+            yield Finding(
+                'no-tests', ERROR, 'pytest ran no test: it was only asked for a listing', fix='drop that option'
+            )
         return
     last = sessions if any('rank' in session.main.events['start'] for session in sessions) else sessions[-1:]
     for session in last:

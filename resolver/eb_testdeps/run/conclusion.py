@@ -47,9 +47,20 @@ def conclude(
     runs = [{key: value for key, value in vars(run).items() if key != 'sessions'} for run in accounts.runs]
     record = replace(base, tests=tuple(tests), rules=tuple(rules), runs=tuple(runs), environment=environment)
     # A run that was stopped may have groups, or later calls, that it never came to.
-    known = [any(s.first('collected').get('complete') for run in accounts.runs if run.group == group for s in run.sessions) for group in {run.group for run in accounts.runs}]
-    collected = base.collected or bool(known) and all(known) and not stop and not {f.code for f in findings} & {*_LATE_CODES[:2]}
-    return judged(replace(record, counted=counted or base.counted, collected=collected, findings=tuple(findings)), fix_for)
+    known = [
+        any(s.first('collected').get('complete') for run in accounts.runs if run.group == group for s in run.sessions)
+        for group in {run.group for run in accounts.runs}
+    ]
+    collected = (
+        base.collected
+        or bool(known)
+        and all(known)
+        and not stop
+        and not {f.code for f in findings} & {*_LATE_CODES[:2]}
+    )
+    return judged(
+        replace(record, counted=counted or base.counted, collected=collected, findings=tuple(findings)), fix_for
+    )
 
 
 def _continued(earlier: Sequence[TestResult], new: Iterable[TestResult]) -> list[TestResult]:
@@ -77,11 +88,21 @@ def judged(record: Record, fix_for: Callable[[str], str | None] = lambda _: None
         skips = by_cause(record.having('skipped'))
         why = f'; {len(skips[0].tests):,} skipped with: {one_line(skips[0].message)}' if skips else ''
         message = f'{count(passes, "test")} passed, fewer than min_passed_tests = {record.min_passed_tests}{why}'
-        findings.append(Finding('too-few-passed', ERROR, message, fix='supply what the tests lack, or lower that number'))
+        findings.append(
+            Finding('too-few-passed', ERROR, message, fix='supply what the tests lack, or lower that number')
+        )
     if record.collected and not record.scope:
         findings += stale_rules(record)
     codes = {finding.code for finding in errors(findings)}
-    verdict = CANCELLED if 'cancelled' in codes else FAILED if codes - {*_INCOMPLETE_CODES} else INCOMPLETE if codes else PASSED
+    verdict = (
+        CANCELLED
+        if 'cancelled' in codes
+        else FAILED
+        if codes - {*_INCOMPLETE_CODES}
+        else INCOMPLETE
+        if codes
+        else PASSED
+    )
     return replace(record, findings=tuple(ranked(findings)), verdict=verdict)
 
 
@@ -103,7 +124,9 @@ def _of_outcomes(record: Record, fix_for: Callable[[str], str | None]) -> Iterat
     failed = [test for test in bad if not test.uncollected]
     kinds = {test.outcome for test in failed}
     verb = 'crashed' if kinds == {'crashed'} else 'timed out' if kinds == {'timeout'} else 'failed'
-    what = f'{one_line(failed[0].label, 120)} {verb}' if len(failed) == 1 else f'{len(failed):,} of {total:,} tests {verb}'
+    what = (
+        f'{one_line(failed[0].label, 120)} {verb}' if len(failed) == 1 else f'{len(failed):,} of {total:,} tests {verb}'
+    )
     if len(failed) > record.max_failed_tests:
         what += f' (max_failed_tests is {record.max_failed_tests})' if record.max_failed_tests else ''
         fix = 'raise test_timeout, or name' if kinds == {'timeout'} else 'mend the cause, or name'
@@ -119,7 +142,7 @@ def _of_outcomes(record: Record, fix_for: Callable[[str], str | None]) -> Iterat
 
 
 def _with_reasons(accounts: Accounts) -> Iterator[TestResult]:
-    """Say why tests did not run. One that is deselected for the sake of a call which never started has not run either."""
+    """Say why tests did not run, including those deselected for the sake of a call that never started."""
     reasons = {group: _why_not_run(accounts, group) for group in {run.group for run in accounts.runs}}
     waiting = {
         argument
@@ -148,13 +171,19 @@ def _why_not_run(accounts: Accounts, group: str) -> str:
             if session.main.get('finish', 'stopped'):
                 return f'pytest stopped early ({one_line(session.main.get("finish", "stopped"))})'
         for death in accounts.deaths[run.number] if run.purpose == 'shell' else ():
-            return f'pytest stopped when {death.attempt.id or "its process"} {"hung" if death.attempt.outcome == "timeout" else "crashed"} ({death.attempt.message})'
-        if any(a.outcome == 'error' for s in run.sessions for p in s.processes for a in p.uncollected) and run.purpose == 'shell':
+            verb = 'hung' if death.attempt.outcome == 'timeout' else 'crashed'
+            return f'pytest stopped when {death.attempt.id or "its process"} {verb} ({death.attempt.message})'
+        if (
+            any(a.outcome == 'error' for s in run.sessions for p in s.processes for a in p.uncollected)
+            and run.purpose == 'shell'
+        ):
             return 'pytest stopped after an error in collection'
     return 'pytest collected them, but no call ran them'
 
 
-def _with_hints(tests: Iterable[TestResult], findings: Sequence[Finding], environment: dict[str, Any]) -> Iterator[TestResult]:
+def _with_hints(
+    tests: Iterable[TestResult], findings: Sequence[Finding], environment: dict[str, Any]
+) -> Iterator[TestResult]:
     mismatches = [finding for finding in findings if finding.code == 'version-mismatch']
     on_nvidia = environment.get('gpu_build') == 'cuda' and environment.get('backend') not in (None, 'cpu')
     seen: Counter[str] = Counter()

@@ -44,7 +44,9 @@ def without_scheduler(env: Mapping[str, str], command: str) -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in hidden}
 
 
-def with_exports(env: Mapping[str, str], exports: tuple[Export, ...], own: Mapping[str, str | None], text: str) -> dict[str, str]:
+def with_exports(
+    env: Mapping[str, str], exports: tuple[Export, ...], own: Mapping[str, str | None], text: str
+) -> dict[str, str]:
     """`own` is the easyconfig's `test_env`, and `text` its shell string."""
     result = changed(env, own)
     chosen = {*result, *own, *assigned_in(text)}
@@ -79,4 +81,6 @@ def foreign_gpus(settings: list[Mapping[str, str | None]], gpus: Gpus, env: Mapp
         if foreign:
             own = ', '.join(gpu.token for gpu in gpus.devices) or 'none'
             message = f'{gpus.variable}={value} in the easyconfig names a GPU outside this job, whose GPUs are: {own}'
-            yield Finding('foreign-gpu', WARNING, message, fix=f"drop {gpus.variable}; with test_paths it comes from the job")
+            yield Finding(
+                'foreign-gpu', WARNING, message, fix=f'drop {gpus.variable}; with test_paths it comes from the job'
+            )

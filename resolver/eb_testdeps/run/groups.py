@@ -91,10 +91,14 @@ class Groups:
         gpus = self.hardware.gpus.devices if self.hardware.on_gpu else ()
         resources = Resources(job.parallel, machine.cpus(), *machine.memory(job.env), machine.cpu_quota(), gpus)
         if own is not None:
-            return size_workers(resources, job.profile, int(own) if own.isdigit() else resources.cores, 'as testopts says')
+            return size_workers(
+                resources, job.profile, int(own) if own.isdigit() else resources.cores, 'as testopts says'
+            )
         if not has_xdist:
             return size_workers(resources, job.profile, 1, 'pytest-xdist is not available')
         if ranks and group.workers is None:  # the launcher places its ranks itself
-            return size_workers(replace(resources, parallel=1, cpus=[0]), job.profile, 1, 'on each rank of the launcher')
+            return size_workers(
+                replace(resources, parallel=1, cpus=[0]), job.profile, 1, 'on each rank of the launcher'
+            )
         wanted = job.settings.workers if group.workers is None else group.workers
         return size_workers(resources, job.profile, wanted, 'as test_workers says')

@@ -40,9 +40,13 @@ def plan_hardware(settings: Settings, profile: Profile, command: Command, env: M
     on_gpu = bool(gpus.devices) and not wants_cpu
     if required and not gpus.devices:
         message = f"test_gpu is 'require', but this job has no GPU: {gpus.reason}"
-        findings.append(Finding('gpu-missing', ERROR, message, fix="build in a job with a GPU, or set test_gpu = 'auto'"))
+        findings.append(
+            Finding('gpu-missing', ERROR, message, fix="build in a job with a GPU, or set test_gpu = 'auto'")
+        )
     elif not gpus.confirmed and 'is not installed' not in gpus.reason or gpus.devices and not gpus.confirmed:
         findings.append(undecided(f"the job's GPUs could not be confirmed, so the run decides: {gpus.reason}"))
     chosen = gpus.variable in {*settings.env, *assigned_in(settings.shell_string or settings.pretestopts)}
     hands_out = not chosen and bool(gpus.devices or gpus.exposed)
-    return Hardware(gpus, on_gpu, required and bool(gpus.devices) or on_gpu and gpus.confirmed, hands_out, tuple(findings))
+    return Hardware(
+        gpus, on_gpu, required and bool(gpus.devices) or on_gpu and gpus.confirmed, hands_out, tuple(findings)
+    )

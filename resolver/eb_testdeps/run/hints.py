@@ -6,7 +6,10 @@ import re
 from collections.abc import Iterator, Mapping
 
 _KNOWN = (
-    (r'libdevice not found|find libdevice', 'XLA cannot find libdevice; set XLA_FLAGS=--xla_gpu_cuda_data_dir=$EBROOTCUDA'),
+    (
+        r'libdevice not found|find libdevice',
+        'XLA cannot find libdevice; set XLA_FLAGS=--xla_gpu_cuda_data_dir=$EBROOTCUDA',
+    ),
     (
         r'RESOURCE_EXHAUSTED: .*[Oo]ut of memory|CUDA_ERROR_OUT_OF_MEMORY',
         'XLA reports that it is out of memory; use fewer test_workers, and XLA_PYTHON_CLIENT_ALLOCATOR=platform',
@@ -23,7 +26,10 @@ _KNOWN = (
     (r'No space left on device|Disk quota exceeded', 'a disk is full; check the build path and $TMPDIR'),
     (r'SIGILL', 'a library was built for a newer processor than this one'),
     (r'\d\.dev\d{8}', 'the tests imported the source tree and not the build; test_paths makes them import the build'),
-    (r'\A\w*(Deprecation|Future|User|Runtime)Warning', 'the suite turns warnings into errors; a dependency or plugin may be too new'),
+    (
+        r'\A\w*(Deprecation|Future|User|Runtime)Warning',
+        'the suite turns warnings into errors; a dependency or plugin may be too new',
+    ),
     (r'unrecognized arguments: .*(-n|--dist|--max-worker)', 'that option comes from pytest-xdist, which is missing'),
 )
 _TOLERANCE = re.compile(r'Not equal to tolerance|Arrays are not almost equal')

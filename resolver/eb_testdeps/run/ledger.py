@@ -162,7 +162,9 @@ class Ledger:
 
     def runs(self) -> list[Run]:
         """In the order in which they ran, each with its sessions."""
-        started = sorted((p for p in self.processes.values() if 'start' in p.events), key=lambda p: p.get('start', 'time'))
+        started = sorted(
+            (p for p in self.processes.values() if 'start' in p.events), key=lambda p: p.get('start', 'time')
+        )
         sessions = {p.name: Session(p, []) for p in started if p.get('start', 'session') == p.name}
         for process in started:
             sessions.setdefault(process.get('start', 'session'), Session(process, [])).processes.append(process)

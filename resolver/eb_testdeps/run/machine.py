@@ -48,7 +48,9 @@ class Machine:
         for folder in self._cgroups('memory'):
             values = (_read(folder / name).strip() for name in ('memory.max', 'memory.limit_in_bytes'))
             limits += [(int(value), 'the cgroup') for value in values if value.isdigit()]
-        per_node, per_cpu, cpus = (env.get(f'SLURM_{name}', '') for name in ('MEM_PER_NODE', 'MEM_PER_CPU', 'CPUS_ON_NODE'))
+        per_node, per_cpu, cpus = (
+            env.get(f'SLURM_{name}', '') for name in ('MEM_PER_NODE', 'MEM_PER_CPU', 'CPUS_ON_NODE')
+        )
         if per_node.isdigit():
             limits.append((int(per_node) << 20, 'Slurm'))
         elif per_cpu.isdigit() and cpus.isdigit():

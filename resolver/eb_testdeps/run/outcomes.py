@@ -39,7 +39,9 @@ def account(ledger: Ledger, groups: Iterable[str] | None = None) -> Accounts:
                     own = [death for death in accounts.deaths[run.number] if death.session is session]
                     ranks.setdefault(session.rank, _Book(group)).enter(session, own)
         results = {rank: book.results(accounts.recovered) for rank, book in sorted(ranks.items())}
-        accounts.tests += _across_ranks(results, blames, ranks) if len(results) > 1 else next(iter(results.values()), {}).values()
+        accounts.tests += (
+            _across_ranks(results, blames, ranks) if len(results) > 1 else next(iter(results.values()), {}).values()
+        )
     return accounts
 
 
@@ -107,7 +109,9 @@ class _Book:
             return _from_attempt(state, self._group)
         first = self.first_failures.get(test) if state.outcome in _PASSES else None
         result = _from_attempt(first or state, self._group)
-        return replace(result, outcome='flaky' if first else state.outcome, seconds=state.seconds, attempts=self._repeats[test])
+        return replace(
+            result, outcome='flaky' if first else state.outcome, seconds=state.seconds, attempts=self._repeats[test]
+        )
 
 
 def _from_attempt(attempt: Attempt, group: str) -> TestResult:
@@ -120,14 +124,20 @@ def _containers(session: Session) -> Iterator[str]:
     """The folders, files and classes in which a call found tests, or which it skipped."""
     collected = session.first('collected')
     lists = [collected.get(key, ()) for key in ('tests', 'isolated', 'postponed')]
-    parents = {test.partition('[')[0].rpartition('::')[0] for ids in (*lists, *collected.get('deselected', {}).values()) for test in ids}
+    parents = {
+        test.partition('[')[0].rpartition('::')[0]
+        for ids in (*lists, *collected.get('deselected', {}).values())
+        for test in ids
+    }
     for parent in parents:
         while parent:
             yield parent
             parent = parent.rpartition('::' if '::' in parent else '/')[0]
 
 
-def _across_ranks(results: dict[int, dict[str, TestResult]], blames: dict[str, Blame], books: dict[int, _Book]) -> Iterator[TestResult]:
+def _across_ranks(
+    results: dict[int, dict[str, TestResult]], blames: dict[str, Blame], books: dict[int, _Book]
+) -> Iterator[TestResult]:
     """A test passes only if it did on every rank that collected it."""
     for test in dict.fromkeys(test for tests in results.values() for test in tests):
         each = {rank: tests[test] for rank, tests in results.items() if test in tests}

@@ -40,7 +40,9 @@ def split_prelude(text: str) -> Prelude:
 def run_prelude(supervisor: Supervisor, prelude: Prelude, launch: Launch, scratch: Path) -> Launch | None:
     """The launch, with the folder and variables that the prelude's commands leave. None if they fail."""
     dump = scratch / 'environment'
-    supervisor.run(replace(launch, command=f'set -a; {prelude.commands} env -0 >{shlex.quote(str(dump))}', purpose='setup'))
+    supervisor.run(
+        replace(launch, command=f'set -a; {prelude.commands} env -0 >{shlex.quote(str(dump))}', purpose='setup')
+    )
     if not dump.exists():
         return None
     env = read_environment(dump)

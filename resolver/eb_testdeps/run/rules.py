@@ -13,7 +13,7 @@ from eb_testdeps.words import closest, count, some
 
 
 def count_rules(rules: Sequence[RuleResult], runs: Iterable[Run]) -> tuple[list[RuleResult], list[Finding]]:
-    """`rules` are the easyconfig's; those in pytest's options are added. A retry sees fewer tests, so the most count."""
+    """`rules` are the easyconfig's; pytest's options are added. A retry sees fewer tests, so the most count."""
     seen: dict[tuple[str, str], dict[str, Any]] = {}
     for session in (session for run in runs for session in run.sessions):
         for entry in session.first('collected').get('rules', ()):

@@ -63,7 +63,8 @@ def split_suite(sizes: Mapping[str, int], shards: int, earlier: Iterable[TestRes
     weights = {file: [max(size, 1) * per_byte / BUCKETS] * BUCKETS for file, size in sizes.items()}
     weights.update(measured)
     left = sum(sum(weights[file]) for file in sorted(weights))
-    shard, load, owners = 1, 0.0, {}
+    shard, load = 1, 0.0
+    owners: dict[str, list[int]] = {}
     for file in sorted(weights):
         owners[file] = own = []
         for weight in weights[file]:

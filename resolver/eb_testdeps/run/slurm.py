@@ -25,7 +25,17 @@ from eb_testdeps.run.ledger import tail
 JOB_FILE = 'slurm-job.json'
 TOOL_TIMEOUT = 120
 FOLLOW_SECONDS = 2, 30
-_ACTIVE = ('PENDING', 'RUNNING', 'CONFIGURING', 'COMPLETING', 'SUSPENDED', 'REQUEUED', 'RESIZING', 'STOPPED', 'SIGNALING')
+_ACTIVE = (
+    'PENDING',
+    'RUNNING',
+    'CONFIGURING',
+    'COMPLETING',
+    'SUSPENDED',
+    'REQUEUED',
+    'RESIZING',
+    'STOPPED',
+    'SIGNALING',
+)
 #: With these states, the shard's own record has the reason.
 _OWN_ENDS = ('COMPLETED', 'FAILED')
 
@@ -34,7 +44,9 @@ def shard_folder(output: Path, number: int) -> Path:
     return output / f'shard-{number}'
 
 
-def submit(command: Sequence[str], output: Path, numbers: Sequence[int], total: int, name: str, options: Sequence[str]) -> str:
+def submit(
+    command: Sequence[str], output: Path, numbers: Sequence[int], total: int, name: str, options: Sequence[str]
+) -> str:
     """Start `command --shard I/N --output OUTPUT/shard-I` for each number, and return the array's job id."""
     shard = f'--shard "$SLURM_ARRAY_TASK_ID/{total}" --output {shlex.quote(str(output))}/shard-"$SLURM_ARRAY_TASK_ID"'
     script = output / 'shard.sh'
@@ -67,8 +79,16 @@ def _recalled(folder: Path) -> tuple[str, str] | None:
 
 def _ask(array: str) -> dict[str, str] | None:
     """The state of each task; None if Slurm does not answer. squeue forgets a job soon, and sacct needs accounting."""
-    queue = run_briefly(['squeue', '--noheader', '--array', '--states=all', '--format=%i|%T', f'--jobs={array}'], os.environ, TOOL_TIMEOUT)
-    books = run_briefly(['sacct', '--noheader', '--allocations', '--parsable2', '--format=JobID,State', f'--jobs={array}'], os.environ, TOOL_TIMEOUT)
+    queue = run_briefly(
+        ['squeue', '--noheader', '--array', '--states=all', '--format=%i|%T', f'--jobs={array}'],
+        os.environ,
+        TOOL_TIMEOUT,
+    )
+    books = run_briefly(
+        ['sacct', '--noheader', '--allocations', '--parsable2', '--format=JobID,State', f'--jobs={array}'],
+        os.environ,
+        TOOL_TIMEOUT,
+    )
     if queue.status != 0 and 'Invalid job id' not in queue.errors:
         return None
     return dict(re.findall(r'^(\d+_\d+)\|(\w+)', f'{books.output}\n{queue.output}', re.M))
@@ -76,7 +96,7 @@ def _ask(array: str) -> dict[str, str] | None:
 
 def states(folders: Sequence[Path]) -> dict[Path, tuple[str, str]]:
     """The job and state of each shard that Slurm has run. A final state is kept, since Slurm may not keep it."""
-    known = {folder: job for folder in folders if (job := _recalled(folder))}
+    known = {folder: recalled for folder in folders if (recalled := _recalled(folder))}
     arrays = {job.partition('_')[0] for job, state in known.values() if state in _ACTIVE}
     answers = {array: _ask(array) for array in arrays}
     for folder, (job, state) in known.items():
@@ -121,5 +141,7 @@ def with_slurm_state(record: Record, file: Path) -> Record:
     message = f'Slurm no longer knows job {job}' if state == 'UNKNOWN' else f"Slurm's job {job} {verb} {state}"
     evidence = said or ([] if record.runs else [f'| {line}' for line in output.splitlines()[-3:]])
     fix = 'wait for it' if is_active(state) else f'run `eb-testdeps test` again, with --resume {file.parent.parent}'
-    finding = Finding('cancelled' if state == 'CANCELLED' else 'scheduler', ERROR, message, evidence=tuple(evidence), fix=fix)
+    finding = Finding(
+        'cancelled' if state == 'CANCELLED' else 'scheduler', ERROR, message, evidence=tuple(evidence), fix=fix
+    )
     return judged(replace(record, findings=(finding, *(f for f in record.findings if f not in cut_short))))

@@ -125,7 +125,12 @@ class _Step:
             min_passed_tests=settings.min_passed,
             environment=self._without_secrets({key: value for key, value in facts.items() if value is not None}),
             packages=tuple(
-                {'name': package.name, 'version': package.version, 'module': package.owner, 'location': package.location}
+                {
+                    'name': package.name,
+                    'version': package.version,
+                    'module': package.owner,
+                    'location': package.location,
+                }
                 for package in checked.packages
             ),
             rules=tuple(
@@ -138,7 +143,9 @@ class _Step:
 
     def _without_secrets(self, facts: dict[str, Any]) -> dict[str, Any]:
         def is_secret(name: str, value: Any) -> bool:
-            return any(self._job.is_secret(name, text or '') for text in (value if isinstance(value, list) else [value]))
+            return any(
+                self._job.is_secret(name, text or '') for text in (value if isinstance(value, list) else [value])
+            )
 
         tables = facts.keys() & {'variables', 'varying_variables'}
         return {**facts, **{key: {n: v for n, v in facts[key].items() if not is_secret(n, v)} for key in tables}}
@@ -147,7 +154,9 @@ class _Step:
         """Returns how many workers a composed run had, and why."""
         job, settings, folder = self._job, self._settings, self._ledger.folder
         script = install_plugin(folder)
-        plan = Plan(os.path.realpath(job.root), job.package, self._recorded, pin=job.installed, partial=bool(job.choices))
+        plan = Plan(
+            os.path.realpath(job.root), job.package, self._recorded, pin=job.installed, partial=bool(job.choices)
+        )
         limit = os.environ.get('EB_TESTDEPS_STARTUP_TIMEOUT', '')
         startup = float(limit) if limit.isdigit() else max(DEFAULT_STARTUP_TIMEOUT, settings.timeout or 0)
         choice = job.choices.get('', Choice())
@@ -158,7 +167,9 @@ class _Step:
             ranks = bool(self._command.opaque) or any(call.parallel for call in calls)
             keep_going = bool(errors(checked.findings)) and not job.hands_off
             own = replace(plan, choice=choice, ranks=ranks, keep_going=keep_going)
-            self._supervisor.run(Launch(settings.shell_string, job.root, env, own, 'shell', '', timeout, timeout and startup))
+            self._supervisor.run(
+                Launch(settings.shell_string, job.root, env, own, 'shell', '', timeout, timeout and startup)
+            )
         if not settings.composed:
             return ''
         has_xdist = bool(checked.supply and checked.supply.named('pytest-xdist'))

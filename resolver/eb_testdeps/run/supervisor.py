@@ -151,7 +151,9 @@ class Supervisor:
 class _Watch:
     """One run. Times are taken from our own clock, so they hold for processes on other nodes too."""
 
-    def __init__(self, supervisor: Supervisor, launch: Launch, number: int, shell: subprocess.Popen[bytes], mark: str | None):
+    def __init__(
+        self, supervisor: Supervisor, launch: Launch, number: int, shell: subprocess.Popen[bytes], mark: str | None
+    ):
         self._supervisor, self._ledger, self._launch = supervisor, supervisor.ledger, launch
         self._number, self._shell, self._mark = number, shell, mark
         self._host = socket.gethostname()
@@ -230,7 +232,9 @@ class _Watch:
         if not launch.startup_timeout or any(p.running for p in processes) or any(p.cut for p in everyone):
             return ''
         # Between its pytest calls, a shell string may do what it likes.
-        in_pytest = launch.purpose not in ('shell', 'setup') or any(reaper.is_alive(p.get('start', 'pid')) for p in everyone)
+        in_pytest = launch.purpose not in ('shell', 'setup') or any(
+            reaper.is_alive(p.get('start', 'pid')) for p in everyone
+        )
         if in_pytest and now - self._last_news > launch.startup_timeout:
             for process in processes:
                 if process.busy_with:

@@ -25,8 +25,14 @@ def pytest_arguments(group: Group, testopts: str, cwd: str) -> str:
     return ' '.join(filter(None, [shlex.join(paths), testopts.strip(), group.opts.strip()]))
 
 
-def command_of(settings: Settings, cwd: str, env: Mapping[str, str], unset: str = '', view: View | None = None) -> Command:
-    parts = [f'({settings.shell_string}\n) ;'] if settings.shell_string and settings.composed else [settings.shell_string or '']
+def command_of(
+    settings: Settings, cwd: str, env: Mapping[str, str], unset: str = '', view: View | None = None
+) -> Command:
+    parts = (
+        [f'({settings.shell_string}\n) ;']
+        if settings.shell_string and settings.composed
+        else [settings.shell_string or '']
+    )
     prelude = split_prelude(settings.pretestopts)
     parts += [prelude.commands] if settings.composed else []
     for group in settings.composed:
@@ -48,7 +54,9 @@ def idle_settings(settings: Settings) -> Iterator[Finding]:
         message = 'runtest is a tuple of one string, which stock EasyBuild skips without a word'
         yield Finding('runtest-ignored', WARNING, message, fix='remove the comma at the end of its value')
     if settings.paths and settings.runtest:
-        yield Finding('unused-parameter', WARNING, 'runtest is not run, because test_paths is set', fix='remove one of them')
+        yield Finding(
+            'unused-parameter', WARNING, 'runtest is not run, because test_paths is set', fix='remove one of them'
+        )
     given = {
         'deselected_tests': settings.deselected,
         'isolated_tests': settings.isolated,

@@ -47,7 +47,9 @@ def size_workers(resources: Resources, profile: Profile, fixed: int | None = Non
     threads = max(1, resources.cores // number)
     width, cpus = max(threads, MIN_PINNED_CORES), resources.cpus
     starts = (worker * len(cpus) // number for worker in range(number))
-    windows = [tuple(cpus[(start + i) % len(cpus)] for i in range(width)) if len(cpus) > width else () for start in starts]
+    windows = [
+        tuple(cpus[(start + i) % len(cpus)] for i in range(width)) if len(cpus) > width else () for start in starts
+    ]
     summary = f'{count(number, "worker")} with {count(threads, "thread")}{" each" * (number > 1)}: {reason}'
     return Workers(number, threads, tuple(windows), summary)
 

@@ -58,7 +58,9 @@ def look(python: str, env: Mapping[str, str], names: Iterable[str]) -> Supply:
     )
 
 
-def try_imports(python: str, env: Mapping[str, str], modules: Sequence[str], paths: Sequence[str]) -> list[ImportFailure]:
+def try_imports(
+    python: str, env: Mapping[str, str], modules: Sequence[str], paths: Sequence[str]
+) -> list[ImportFailure]:
     """Import each module. One that kills the probe is a failure, and a new probe goes on with the rest."""
     failures = []
     pending = list(modules)

@@ -42,7 +42,7 @@ class LoadedModules:
         prefix = re.sub(r'/lib(64)?/python[\d.]+/(site|dist)-packages$', '', location)
         for name, path in zip(self.names, self._env.get('_LMFILES_', '').split(':')):
             with contextlib.suppress(InputError):
-                if re.search(rf'''({re.escape(location)}|{re.escape(prefix)})(["'\s]|$)''', read_text(path)):
+                if re.search(rf"""({re.escape(location)}|{re.escape(prefix)})(["'\s]|$)""", read_text(path)):
                     return name
         return None
 

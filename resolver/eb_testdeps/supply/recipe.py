@@ -76,13 +76,20 @@ def template_values(parameters: Mapping[str, Any]) -> dict[str, str]:
     """The templates that names, versions and suffixes are made of."""
     name, version = str(parameters['name']), str(parameters['version'])
     parts = version.split('.')
-    values = {'name': name, 'namelower': name.lower(), 'version': version, 'version_major': parts[0]}
-    values.update(version_major_minor='.'.join(parts[:2]), versionsuffix=str(parameters.get('versionsuffix', '')))
+    values = {'name': name, 'namelower': name.lower(), 'version': version}
+    values.update(zip(('version_major', 'version_minor', 'version_patch'), parts))
+    values.update(version_major_minor='.'.join(parts[:2]), version_major_minor_patch='.'.join(parts[:3]))
+    values.update(versionsuffix=str(parameters.get('versionsuffix', '')))
     prefixes = {'Python': 'py', 'CUDA': 'cuda', 'CUDAcore': 'cuda', 'Java': 'java', 'Perl': 'perl', 'R': 'r'}
-    for entry in (*dependency_entries(parameters, 'builddependencies'), *dependency_entries(parameters, 'dependencies')):
+    for entry in (
+        *dependency_entries(parameters, 'builddependencies'),
+        *dependency_entries(parameters, 'dependencies'),
+    ):
         if entry[0] in prefixes and isinstance(entry[1], str):
             prefix, parts = prefixes[entry[0]], entry[1].split('.')
-            values.update({f'{prefix}ver': entry[1], f'{prefix}shortver': '.'.join(parts[:2]), f'{prefix}majver': parts[0]})
+            values.update(
+                {f'{prefix}ver': entry[1], f'{prefix}shortver': '.'.join(parts[:2]), f'{prefix}majver': parts[0]}
+            )
     return values
 
 
@@ -133,7 +140,7 @@ def _contents(
     default_class = parameters.get('exts_defaultclass')
     by_default = kind_of(default_class, '') == 'package' if default_class else kind == 'bundle'
     for entry in parameters.get('exts_list') or ():
-        extension = [entry] if isinstance(entry, str) else entry
+        extension: Any = [entry] if isinstance(entry, str) else entry
         options = {**(parameters.get('exts_default_options') or {}), **(extension[2] if extension[2:] else {})}
         if by_default or options.get('easyblock') and kind_of(options['easyblock'], '') == 'package':
             yield package(fill(extension[0], values), extension[1] if extension[1:] else None, options)

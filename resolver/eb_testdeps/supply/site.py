@@ -19,7 +19,7 @@ from eb_testdeps.words import one_line
 LOAD_TIMEOUT = 120
 
 _ROOT = re.compile(r'^(?:local root = "(.*)"|set root "?([^"\n]*)"?)$', re.M)
-_EXTENDS = re.compile(r'''^\s*(?:prepend_path\("MODULEPATH", "(.*)"\)|module use "?([^"\n]*)"?)$''', re.M)
+_EXTENDS = re.compile(r"""^\s*(?:prepend_path\("MODULEPATH", "(.*)"\)|module use "?([^"\n]*)"?)$""", re.M)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,9 @@ def site_modules(folders: Iterable[str]) -> list[SiteModule]:
     for top in tops:
         texts = _module_files(top)
         # In a hierarchy, a compiler's module opens the folder of the modules that were built with it.
-        opened = {os.path.realpath(''.join(path)): name for name, text in texts.items() for path in _EXTENDS.findall(text)}
+        opened = {
+            os.path.realpath(''.join(path)): name for name, text in texts.items() for path in _EXTENDS.findall(text)
+        }
         for name, text in texts.items():
             root = _ROOT.search(text)
             modules.append(replace(_placed(name, top, opened), root=root and (root[1] or root[2])))
@@ -76,7 +78,9 @@ def _placed(name: str, top: str, opened: Mapping[str, str], depth: int = 0) -> S
     return SiteModule(name, top, (name,))
 
 
-def load(tool: str, module: SiteModule, env: Mapping[str, str], extras: Sequence[str] = (), timeout: float = LOAD_TIMEOUT) -> dict[str, str]:
+def load(
+    tool: str, module: SiteModule, env: Mapping[str, str], extras: Sequence[str] = (), timeout: float = LOAD_TIMEOUT
+) -> dict[str, str]:
     """The environment with only that module loaded; and before it, those of `extras` that can be."""
     *parents, last = module.chain
     path = ':'.join(dict.fromkeys(filter(None, [module.folder, *env.get('MODULEPATH', '').split(':')])))

@@ -14,7 +14,6 @@ from eb_testdeps.names import canonical
 from eb_testdeps.supply.index import Index
 from eb_testdeps.supply.model import Package
 from eb_testdeps.supply.recipe import Recipe
-from eb_testdeps.supply.stdlib import version_tuple
 from eb_testdeps.words import some
 
 _SYSTEM = ('system', 'system')
@@ -76,7 +75,7 @@ class Catalogue:
         fitting = [(recipe, package) for recipe, package in related if satisfies(package.version, specifier)]
         if fitting:
             recipe, package = max(fitting, key=lambda pair: self._preference(*pair))
-            entry = self._entry(recipe)
+            entry = repr((recipe.name, recipe.version, recipe.suffix)[: 3 if recipe.suffix else 2])
             if self.present.get(recipe.name) == recipe.version:
                 return Fix(f'{entry} is a dependency and should bring it: check that module, and the import path')
             notes = [f'it brings {package.name} {package.version}'] if not recipe.is_about(package.name) else []
@@ -92,25 +91,16 @@ class Catalogue:
     def _is_usable(self, recipe: Recipe) -> bool:
         if canonical(recipe.name) == canonical(self.building) or recipe.name == 'Python' and self.python:
             return False
-        same_python = bool(self.python and recipe.python) and _same_python(str(recipe.python), str(self.python))
-        if not self._toolchains or recipe.toolchain == _SYSTEM and self.python:
-            return same_python
-        return recipe.toolchain in self._toolchains and (same_python or not self.python or not recipe.python)
+        if not self._toolchains:
+            return self.python is not None and recipe.python == self.python
+        # The system toolchain is below every other, but its Python packages are for another Python.
+        if recipe.toolchain == _SYSTEM and (len(self._toolchains) > 1 or recipe.python != self.python):
+            return False
+        return recipe.toolchain in self._toolchains and (recipe.python in (self.python, None) or not self.python)
 
     def _preference(self, recipe: Recipe, package: Package) -> tuple[object, ...]:
         plain = -len(recipe.suffix), -len(recipe.name)  # Pillow before Pillow-SIMD
         return self.is_installed(recipe), closeness(recipe, package), plain, _sortable(package.version), recipe.version
-
-    def _entry(self, recipe: Recipe) -> str:
-        parts = [repr(recipe.name), repr(recipe.version)]
-        explicit = recipe.toolchain == _SYSTEM and any(toolchain != _SYSTEM for toolchain in self._toolchains)
-        parts += [repr(recipe.suffix)] if recipe.suffix or explicit else []
-        return f'({", ".join(parts + ["SYSTEM"] * explicit)})'
-
-
-def _same_python(one: str, other: str) -> bool:
-    """A version such as 3.11 stands for any 3.11.x."""
-    return one == other or version_tuple(one) == version_tuple(other) and min(one.count('.'), other.count('.')) < 2
 
 
 def closeness(recipe: Recipe, package: Package) -> int:

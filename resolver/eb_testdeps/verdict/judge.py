@@ -114,9 +114,11 @@ class _Judge:
         need, supply = subject.need, self._supply
         if need is None:
             return subject.package is None and not supply.can_import(canonical(subject.name).replace('-', '_'))
-        if not need.how and not need.distribution:  # what -p names may be an entry point
-            if supply.named(f'pytest-{need.name}') or any(need.name in p.plugins for p in supply.packages):
-                return False
+        by_option_p = not need.how and not need.distribution  # it may name an entry point
+        if by_option_p and (
+            supply.named(f'pytest-{need.name}') or any(need.name in p.plugins for p in supply.packages)
+        ):
+            return False
         # An easyconfig states one import name of a package, or none.
         return not supply.can_import(need.name) and not (subject.package and not subject.package.location)
 
@@ -164,7 +166,9 @@ class _Judge:
         )
         if need and (version := removed_in(need.name)) and need.name != 'distutils':
             return replace(finding, fix=f'Python {version} removed {need.name}: patch the code that imports it')
-        listed = [p for p in (*supply.listed, subject.package) if p and need and (p.brings(need.name) or p.name == name)]
+        listed = [
+            p for p in (*supply.listed, subject.package) if p and need and (p.brings(need.name) or p.name == name)
+        ]
         if listed and required:
             return self._unseen(finding, listed[0])
         return self._with_fix(finding, subject)
@@ -181,7 +185,9 @@ class _Judge:
 
     def _with_fix(self, finding: Finding, subject: _Subject) -> Finding:
         need, runtime = subject.need, any(entry.runtime for entry in subject.asked_for)
-        fix = self._catalogue.fix(finding.package or subject.name, need and need.name, subject.specifier, runtime)
+        fix = self._catalogue.fix(
+            finding.package or subject.name, need.name if need else None, subject.specifier, runtime
+        )
         return replace(finding, fix=fix.text, entry=fix.entry)
 
     def _mismatch(self, subject: _Subject) -> Iterator[Finding]:

@@ -1,0 +1,65 @@
+"""Timing a command, and printing it beside its peer."""
+
+import os
+import shlex
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+WORK = Path(os.environ.get('WORK', ROOT / '.work'))
+OURS = [sys.executable, '-m', 'eb_testdeps']
+UPSTREAM = Path(sys.prefix, 'easybuild/easyconfigs')
+
+
+@dataclass(frozen=True, order=True)
+class Cost:
+    seconds: float
+    #: The peak of the largest process.
+    megabytes: float = 0
+
+
+def start(argv, env=None, **options):
+    variables = {name: str(value) for name, value in {**os.environ, **(env or {})}.items()}
+    variables.pop('PYTHONDONTWRITEBYTECODE', None)
+    options = {'stdout': subprocess.DEVNULL, 'stderr': subprocess.DEVNULL, **options}
+    return subprocess.Popen(list(map(str, argv)), env=variables, **options)
+
+
+def timed(argv, statuses=(0, 1), **options):
+    began = time.perf_counter()
+    process = start(argv, **options)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode not in statuses:
+        sys.exit(f'exit status {process.returncode} from: {shlex.join(map(str, argv))}')
+    return Cost(time.perf_counter() - began, usage.ru_maxrss / 1024)
+
+
+def best(times, *runs):
+    """The least cost of each, taken in turns so that a busy moment hits all alike."""
+    return [min(costs) for costs in zip(*([run() for run in runs] for _ in range(times)))]
+
+
+def show(what, ours, peer_name, peer, target=''):
+    ratio = f'{ours.seconds / peer.seconds:.3f}' + (f' (target: {target})' if target else '')
+    print(
+        f'{what}: {ours.seconds:.2f} s, {ours.megabytes:.0f} MB; {peer_name}: {peer.seconds:.2f} s; ratio {ratio}',
+        flush=True,
+    )
+
+
+def with_modules(*names):
+    """The environment with modules of the demo's stack, which is built if need be."""
+    easyconfigs = [next(ROOT.glob(f'easyconfigs/*/{name}/*-pypi.eb')).name for name in names]
+    timed([sys.executable, ROOT / 'scripts/fetch_sources.py', WORK / 'easybuild/sources', *easyconfigs], statuses=(0,))
+    timed(['eb', '--robot', *easyconfigs], statuses=(0,))
+    script = f'eval "$({module_tool()} bash load {" ".join(names)})" && env -0'
+    entries = subprocess.run(['bash', '-c', script], capture_output=True, text=True, check=True).stdout.split('\0')
+    return dict(entry.split('=', 1) for entry in entries if entry)
+
+
+def module_tool():
+    return os.environ.get('LMOD_CMD') or os.environ['MODULES_CMD']

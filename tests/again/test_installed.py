@@ -1,0 +1,168 @@
+"""`eb-testdeps test` on one node."""
+
+import random
+
+import pytest
+
+from eb_testdeps.report.record import TestResult
+from eb_testdeps.run.shards import split_suite
+from support import ABSL, XDIST, Site, codes, outcomes, write
+
+pytestmark = pytest.mark.xdist_group('installed')
+FILE = """
+import os, absl, toy, pytest
+open(os.getenv('TRACE', os.devnull), 'a').write('import {0}\\n')
+@pytest.mark.parametrize('n', range(10))
+def test_{0}(n):
+    open(os.getenv('TRACE', os.devnull), 'a').write(f'run {0}{{n}}\\n')
+    assert 'site-packages' in toy.__file__ and f'{0}{{n}}' != os.getenv('BREAK')
+"""
+RULED = 'def test_mended(): pass\ndef test_broken(): assert False\n'
+
+
+@pytest.fixture(scope='module')
+def toy(tmp_path_factory, stack):
+    site = Site(tmp_path_factory.mktemp('installed'), stack)
+    files = {
+        'conftest.py': '',
+        'tests/test_z.py': RULED,
+        **{f'tests/test_{name}.py': FILE.format(name) for name in 'abcdef'},
+    }
+    rules = {'tests/test_z.py::test_mended': 'old', 'tests/test_z.py::test_broken': 'still'}
+    path = site.package(
+        files,
+        test_paths=['tests'],
+        deselected_tests=rules,
+        builddependencies=[XDIST, ABSL],
+        test_workers=1,
+        min_passed_tests=60,
+    )
+    shell = site.package(
+        {'conftest.py': '', 'tests/test_z.py': RULED},
+        'old',
+        easyblock='PythonPackage',
+        runtest='pytest tests --deselect tests/test_z.py::test_broken',
+    )
+    result = site.eb(path, shell)
+    assert result.status == 0, result.text
+    site.built = outcomes(site.cli('report', site.installed('toy'), '--format=json').json)
+    return site
+
+
+def again(toy, output, *options, module='toy/1.0', **env):
+    return toy.cli('test', module, f'--output={output}', '--format=json', *options, env=env)
+
+
+@pytest.mark.parametrize('module', ['toy-1.0.eb', 'toy'])
+def test_it_gives_the_builds_outcomes_and_changes_nothing(toy, tmp_path, module):
+    def state():
+        return {path: path.stat().st_mtime_ns for path in (toy.folder / 'prefix').rglob('*')}
+
+    before = state()
+    result = again(toy, tmp_path, module=module, PYTHONDONTWRITEBYTECODE=None)
+    assert result.status == 0 and outcomes(result.json) == toy.built and state() == before
+    assert result.json['environment']['imported']['path'].startswith(str(toy.installed('toy')))
+
+
+def test_tests_from_another_source_even_inside_the_package(toy, tmp_path):
+    files = {
+        'toy/__init__.py': 'raise SystemExit("the source")',
+        'toy/own_test.py': 'import toy\ndef test_own(): assert toy.__version__ == "1.0"',
+    }
+    result = again(toy, tmp_path / 'out', '--source', write(tmp_path / 'other', files), '--paths', 'toy')
+    assert result.status == 0 and outcomes(result.json) == {'test_own': 'passed'}, result.text
+
+
+def test_resume_runs_only_what_failed(toy, tmp_path):
+    assert again(toy, tmp_path / 'first', BREAK='c3').status == 1
+    result = again(toy, tmp_path / 'second', '--resume', tmp_path / 'first', TRACE=tmp_path / 'trace')
+    assert (tmp_path / 'trace').read_text() == 'import c\nrun c3\n'
+    assert (
+        result.status == 0
+        and outcomes(result.json) == {**toy.built, 'test_c[3]': 'flaky'}
+        and not codes(result.findings, 'warning')
+    )
+
+
+def test_only_deselected_says_which_rules_can_go(toy, tmp_path):
+    result = again(toy, tmp_path / 'a', '--only-deselected')
+    assert outcomes(result.json) == {'test_mended': 'passed', 'test_broken': 'failed'}
+    assert {f['code']: f['message'].split()[0] for f in result.findings if f['code'].startswith('rule')} == {
+        'rule-can-go': 'tests/test_z.py::test_mended',
+        'rule-needed': 'tests/test_z.py::test_broken',
+    }
+    assert outcomes(again(toy, tmp_path / 'b', '--only-deselected', module='old').json) == {'test_broken': 'failed'}
+
+
+def test_shards(toy, tmp_path):
+    for number in (1, 2, 3):
+        result = again(
+            toy,
+            tmp_path / f'all/shard-{number}',
+            f'--shard={number}/3',
+            '--durations',
+            toy.installed('toy'),
+            TRACE=tmp_path / f'trace{number}',
+        )
+        assert result.status == 0, result.text
+    lines = [(tmp_path / f'trace{number}').read_text().splitlines() for number in (1, 2, 3)]
+    assert sum(line.startswith('run') for trace in lines for line in trace) == 60
+    assert sum(line.startswith('import') for trace in lines for line in trace) <= 6 + 2
+    merged = toy.cli('report', tmp_path / 'all', '--format=json')
+    assert merged.status == 0 and outcomes(merged.json) == toy.built and not codes(merged.findings, 'warning')
+
+    one, two, three = sorted((tmp_path / 'all').iterdir())
+    again(toy, tmp_path / 'foreign', '--shard=3/3', '--source', write(tmp_path / 'other', {'tests/test_a.py': RULED}))
+    for runs, said in (
+        ([one, three], 'shard 2 of 3 left no record'),
+        ([one, two, two, three], 'shard 2 is given twice'),
+        ([one, two, tmp_path / 'foreign'], 'of another build'),
+    ):
+        result = toy.cli('report', *runs)
+        assert result.status == 1 and said in result.out.splitlines()[0]
+
+    (two / 'testdeps-report.json').unlink()
+    result = again(toy, tmp_path / 'rest', '--resume', tmp_path / 'all', TRACE=tmp_path / 'trace')
+    assert result.status == 0 and outcomes(result.json) == toy.built
+    assert [line for line in (tmp_path / 'trace').read_text().splitlines() if 'run' in line] == [
+        line for line in lines[1] if 'run' in line
+    ]
+
+
+def test_shards_of_a_shell_string(toy, tmp_path):
+    for number in (1, 2, 3):
+        assert again(toy, tmp_path / f'shard-{number}', f'--shard={number}/3', module='old').status == 0
+    assert outcomes(toy.cli('report', tmp_path, '--format=json').json) == {
+        'test_mended': 'passed',
+        'test_broken': 'deselected',
+    }
+
+
+@pytest.mark.parametrize(
+    ('options', 'said'),
+    [
+        (['toy/2.0'], "did you mean 'toy/1.0'"),
+        (['toy', '--shard=0/2'], '1 <= I <= N'),
+        (['toy', '--shards=2'], 'needs --slurm'),
+        (['toy', '--source=gone'], 'gone: the source is not found'),
+    ],
+)
+def test_bad_usage(toy, options, said):
+    result = toy.cli('test', *options)
+    assert result.status == 2 and said in result.err
+
+
+@pytest.mark.parametrize('shards', [2, 7, 64])
+def test_the_split_is_balanced_by_durations(shards):
+    chance = random.Random(shards)
+    tests = [
+        TestResult(f'f{int(chance.paretovariate(0.5)) % 50}.py::t{n}', 'passed', seconds=chance.expovariate(1))
+        for n in range(30_000)
+    ]
+    split = split_suite({test.file: 1 for test in tests}, shards, tests)
+    loads = [0.0] * shards
+    for test in tests:
+        (shard,) = split.shards_of(test)
+        loads[shard - 1] += test.seconds
+    assert max(loads) < 1.05 * sum(loads) / shards
+    assert sum(len(set(owners)) for owners in split.owners.values()) < len(split.owners) + shards

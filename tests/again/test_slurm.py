@@ -1,0 +1,147 @@
+"""Shards and ranks on a real Slurm."""
+
+import shutil
+import sys
+
+import pytest
+
+from again.cluster import Cluster, Unavailable, wait_for
+from support import Site, outcomes
+
+pytestmark = pytest.mark.xdist_group('slurm')
+#: The last test of each file waits for as long as $HOLD names a file that exists.
+FILE = """
+import os, time, pytest
+@pytest.mark.parametrize('n', range(5))
+def test_{0}(n): pass
+def test_{0}_holds():
+    hold = os.getenv('HOLD', '')
+    while os.path.exists(hold + '{0}'):
+        open(hold + '{0}.reached', 'w').close()
+        time.sleep(0.1)
+"""
+RANKS = """
+import os, time, pathlib
+rank = int(os.getenv('OMPI_COMM_WORLD_RANK') or os.environ['SLURM_PROCID'])
+def meet(name):
+    pathlib.Path(f'{name}{rank}').touch()
+    while not os.path.exists(f'{name}{1 - rank}'): time.sleep(0.05)
+def test_both(): print('hello from', rank); meet('a')
+def test_one_fails(): meet('b'); assert rank == 0, 'wrong sum'
+def test_one_crashes():
+    meet('c')
+    if rank == 1: os.abort()
+    meet('d')
+def test_after(): meet('e')
+def test_one_leaves_the_other_waiting():
+    assert rank == 1, 'bad input'
+    meet('f')
+def test_last(): meet('g')
+"""
+
+
+@pytest.fixture(scope='module')
+def cluster():
+    cluster = Cluster()
+    try:
+        cluster.start()
+        yield cluster
+    except Unavailable as reason:
+        pytest.skip(str(reason))
+    finally:
+        cluster.stop()
+
+
+@pytest.fixture(scope='module')
+def toy(tmp_path_factory, stack, cluster):
+    """Built through `eb --job`."""
+    site = Site(tmp_path_factory.mktemp('slurm'), stack)
+    path = site.package({f'tests/test_{name}.py': FILE.format(name) for name in 'ab'}, test_paths=['tests'])
+    result = cluster.run('eb', '--job', '--job-backend=Slurm', '--job-cores=1', path, env=site.env, cwd=site.folder)
+    assert result.status == 0, result.text
+    wait_for(lambda: not cluster.run('squeue', '-h').out)
+    site.on_cluster = lambda *arguments, **env: cluster.run(
+        sys.executable, '-m', 'eb_testdeps', *arguments, env={**site.env, **env}, cwd=site.folder
+    )
+    return site
+
+
+def test_eb_job_uses_our_easyblock(toy):
+    assert toy.cli('report', toy.installed('toy')).out.startswith('toy tests passed: 12 passed')
+
+
+@pytest.mark.parametrize(
+    ('end', 'state'),
+    [('scontrol update JobId={} EndTime=now', 'TIMEOUT'), ('scancel {}', 'CANCELLED'), ('node', 'NODE_FAIL')],
+)
+def test_a_shard_that_slurm_ends_is_reported_in_slurms_words_and_resumed(toy, cluster, tmp_path, end, state):
+    (tmp_path / 'holdb').touch()
+    output = tmp_path / 'results'
+    options = ['--slurm', '--shards=2', '--partition=main', '--time=10', '--no-wait', f'--output={output}']
+    submitted = toy.on_cluster('test', 'toy/1.0', *options, HOLD=tmp_path / 'hold')
+    assert submitted.status == 0, submitted.text
+    wait_for((tmp_path / 'holdb.reached').exists)
+    wait_for(lambda: len(cluster.run('squeue', '-h').out.splitlines()) == 1)
+    job, node = cluster.run('squeue', '-h', '-o', '%i %N').out.split()
+    assert 'is RUNNING' in toy.on_cluster('report', output).out
+    cluster.run(
+        *(end.format(job) if end != 'node' else f'scontrol update NodeName={node} State=DOWN Reason=test').split()
+    )
+    cluster.run('scontrol', 'update', f'NodeName={node}', 'State=RESUME')
+    wait_for(lambda: not cluster.run('squeue', '-h').out)
+
+    cut = toy.on_cluster('report', output, '--format=json')
+    assert cut.status == 1 and f"Slurm's job {job} ended as {state}" in cut.findings[0]['message']
+    assert outcomes(cut.json)['test_b_holds'] == 'not-run' and outcomes(cut.json)['test_a_holds'] == 'passed'
+
+    resumed = toy.on_cluster('test', 'toy/1.0', '--slurm', f'--resume={output}', '--format=json')
+    assert resumed.status == 0 and 'submitted 1 of 2 shards' in resumed.err, resumed.text
+    assert outcomes(resumed.json) == outcomes(toy.cli('report', toy.installed('toy'), '--format=json').json)
+
+
+def test_what_slurm_refuses_is_passed_on(toy, tmp_path):
+    result = toy.on_cluster('test', 'toy/1.0', '--slurm', '--partition=nowhere', f'--output={tmp_path}/results')
+    assert result.status == 2 and 'nvalid partition' in result.err
+
+
+@pytest.mark.parametrize(
+    'launcher', ['srun -N 2 -n 2 --kill-on-bad-exit', 'mpirun --allow-run-as-root --oversubscribe -np 2']
+)
+def test_the_rank_that_failed_first_is_named(site, cluster, launcher):
+    if not shutil.which(launcher.split()[0]):
+        pytest.skip(f'needs {launcher.split()[0]}')
+    path = site.package(
+        {'tests/test_r.py': RANKS},
+        test_groups={'ranks': {'paths': ['tests'], 'launcher': launcher, 'opts': '-rP'}},
+        test_timeout=6,
+    )
+    result = cluster.run(*site.command(path), env=site.env)
+    tests = {test['id'].rpartition('::')[2]: test for test in site.record['tests']}
+    assert {name: (test['outcome'], test.get('message')) for name, test in tests.items()} == {
+        'test_both': ('passed', None),
+        'test_one_fails': ('failed', 'AssertionError: wrong sum (rank 1 failed first)'),
+        'test_one_crashes': ('crashed', 'killed by SIGABRT (rank 1 failed first; rank 0 was stopped)'),
+        'test_after': ('passed', None),
+        'test_one_leaves_the_other_waiting': (
+            'failed',
+            'AssertionError: bad input (rank 0 failed first; rank 1 was left waiting)',
+        ),
+        'test_last': ('passed', None),
+    }, result.text
+    assert (
+        tests['test_one_fails']['ranks'] == {'0': 'passed', '1': 'failed'} and '1-rank1.output' in site.log.read_text()
+    )
+    assert [f['code'] for f in site.record['findings'] if f['severity'] == 'error'] == ['tests-failed']
+
+
+def test_a_shell_string_with_mpirun_is_counted_by_rank(site, cluster):
+    if not shutil.which('mpirun'):
+        pytest.skip('needs mpirun')
+    command = 'mpirun --allow-run-as-root --oversubscribe -np 2 pytest tests -k "both or fails" || true'
+    assert (
+        cluster.run(*site.command(site.package({'tests/test_r.py': RANKS}, runtest=command)), env=site.env).status != 0
+    )
+    assert [test['ranks'] for test in site.record['tests'][:2]] == [
+        {'0': 'passed', '1': 'passed'},
+        {'0': 'passed', '1': 'failed'},
+    ]

@@ -1,0 +1,113 @@
+import pytest
+
+from eb_testdeps.audit.defects import command_defects
+from eb_testdeps.needs.command import read_command
+from support import UPSTREAM, cli, codes, easyconfig, execute, sdist, write
+
+GCC = ('GCCcore', '12.3.0')
+STACK = [('Python', '3.11.3'), ('pytest', '7.4.2')]
+
+
+@pytest.mark.parametrize(
+    ('command', 'expected'),
+    [
+        ('pytest t || pytest t --lf', ['unsafe-retry']),
+        ('pytest t; pytest --last-failed', ['runs-twice', 'unsafe-retry']),
+        ('export A=1 && pytest t || export A=1 && pytest t --last-failed', ['runs-twice', 'unsafe-retry']),
+        ('pytest t && pytest t', ['runs-twice']),
+        ('pytest t || true', ['status-ignored']),
+        ('pytest t | tee log', ['status-ignored']),
+        ('pytest a; pytest b', ['status-ignored']),
+        ('pytest t || pytest t', []),
+        ('pytest t && X=1 pytest t', []),
+        ('set -eo pipefail; pytest t | tee log; echo done', []),
+        ('pytest t; status=$?; rm x; exit $status', []),
+        ('pytest t || (cat log; exit 1)', []),
+        ('pytest --version; pytest t;', []),
+    ],
+)
+def test_defects_of_commands(command, expected):
+    assert sorted(finding.code for finding in command_defects(read_command(command, '/', {}))) == expected
+
+
+def test_upstreams_collection_has_the_known_defects_and_no_false_error():
+    result = cli('audit', UPSTREAM, '--format=json')
+    found = {(finding['easyconfig'], finding['code']) for finding in result.findings}
+    assert sum(result.json['counts'].values()) == 11_896
+    assert [(f['easyconfig'], f['code']) for f in result.findings if f['severity'] == 'error'] == [
+        ('jax-0.8.1-gfbf-2025b.eb', 'runtest-ignored')
+    ]
+    assert found >= {
+        ('jax-0.10.0-gfbf-2025b.eb', 'unsafe-retry'),
+        ('jax-0.10.1-gfbf-2026.1.eb', 'unsafe-retry'),
+        ('jax-0.6.2-gfbf-2024a-CUDA-12.6.0.eb', 'runs-twice'),
+    }
+    assert not [finding for finding in result.findings if 'is not found' in finding['message']]
+
+
+@pytest.fixture
+def tree(tmp_path):
+    def package(name, **parameters):
+        values = {'easyblock': 'PythonPackage', 'sources': [f'{name}-1.0.tar.gz'], 'dependencies': STACK, **parameters}
+        return easyconfig(tmp_path / 'tree', name, toolchain=GCC, **values)
+
+    package('plugin', runtest='pytest --mpl')
+    package('bare', runtest='pytest', dependencies=STACK[:1])
+    package('sourced', runtest='pytest tests')
+    package('untested')
+    sdist(tmp_path / 'sources', 'sourced', {'tests/test_a.py': 'import absl'})
+    write(tmp_path / 'tree', {'broken-1.eb': "name = 'broken'\nversion = 1 / 0", 'endless-1.eb': 'while True: pass'})
+    return lambda *options: cli('audit', tmp_path / 'tree', f'--sourcepath={tmp_path}/sources', *options)
+
+
+def test_a_tree_with_and_without_sources(tree):
+    result = tree('--format=json')
+    errors = {
+        f['easyconfig'].partition('-')[0]: f.get('package') or f['message']
+        for f in result.findings
+        if f['severity'] == 'error'
+    }
+    assert 'broken-1.eb:2' in errors.pop('broken') and 'runs for more than 5 s' in errors.pop('endless')
+    assert errors == {'plugin': 'pytest-mpl', 'bare': 'pytest', 'sourced': 'absl-py'} and result.status == 1
+    assert result.json['counts'] == {'pytest': 3, 'untested': 1, 'unreadable': 2}
+
+
+def test_each_cause_is_printed_once_and_errors_come_first(tree, tmp_path):
+    (tmp_path / 'tree/endless-1.eb').unlink()
+    text = tree().out
+    assert text.count("the tests' imports are not checked") == 1 and text.index('error: missing-required') < text.index(
+        'warning: '
+    )
+    assert '<details>' in tree('--format=markdown').out
+
+
+def test_filters_and_baseline(tree, tmp_path):
+    def named(*options):
+        return {
+            finding['easyconfig'].partition('-')[0]
+            for finding in tree('--format=json', '--severity=error', *options).findings
+        }
+
+    (tmp_path / 'tree/endless-1.eb').unlink()
+    assert named('--name=b*', '--toolchain=GCCcore/12*') == {'bare'} and named('--toolchain=foss') == set()
+    git = ['git', '-C', tmp_path / 'tree', '-c', 'user.name=test', '-c', 'user.email=test@example.org']
+    assert [execute(*git, *words).status for words in (['init'], ['add', '.'], ['commit', '-m', 'all'])] == [0, 0, 0]
+    assert (
+        tree(f'--write-baseline={tmp_path}/baseline.json').status
+        == tree(f'--baseline={tmp_path}/baseline.json').status
+        == 0
+    )
+    easyconfig(
+        tmp_path / 'tree', 'new', toolchain=GCC, easyblock='PythonPackage', dependencies=STACK, runtest=('pytest',)
+    )
+    assert named('--since=HEAD') == named(f'--baseline={tmp_path}/baseline.json') == {'new'}
+    assert tree('--since=nonsense').status == tree(f'--baseline={tmp_path}/tree/broken-1.eb').status == 2
+
+
+def test_it_downloads_only_when_asked(tmp_path, stack):
+    sdist(tmp_path / 'server', 'toy', {'tests/test_a.py': 'import absl'})
+    values = {'sources': ['toy-1.0.tar.gz'], 'source_urls': [(tmp_path / 'server').as_uri()], 'dependencies': STACK}
+    path = easyconfig(tmp_path / 'tree', 'toy', toolchain=GCC, easyblock='PythonPackage', runtest='pytest', **values)
+    options = ['audit', path, f'--eb=--prefix={tmp_path}/prefix', '--format=json']
+    assert not codes(cli(*options).findings, 'error')
+    assert codes(cli(*options, '--fetch').findings, 'error') == [('missing-required', 'absl-py')]

@@ -1,0 +1,190 @@
+"""Each format keeps what came from a test as text."""
+
+import json
+import os
+import shutil
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import jsonschema
+import pytest
+from markdown_it import MarkdownIt
+
+from eb_testdeps.report.html import record_html
+from eb_testdeps.report.markdown import record_markdown
+from eb_testdeps.report.record import Record, TestResult, load_record
+from support import ROOT, cli, execute
+
+SCHEMA = json.loads((ROOT / 'resolver/eb_testdeps/report/record.schema.json').read_text())
+NASTY = '</script><img src=x onerror="document.title=1"> @admin | \\| `` *b* ]]> \x1b[31m\x00\u202e\udcff'
+SUITE = f"""
+import pytest
+@pytest.mark.parametrize('x', ['<b>@admin|`'])
+def test_bad(x): raise ValueError({NASTY!a} + '\\n```\\n@admin </details>')
+def test_skipped(): pytest.skip({NASTY[:60]!a})
+def test_good(): pass
+def test_unwanted(): pass
+def test_stop(): pytest.exit('now')
+def test_never(): pass
+"""
+
+
+@pytest.fixture
+def record(run):
+    return run(
+        {'tests/test_a.py': SUITE},
+        test_paths=['tests'],
+        deselected_tests={'tests/test_a.py::test_unwanted': NASTY[:70]},
+    )
+
+
+def large(count=60_000):
+    tests = [
+        TestResult(
+            f'tests/t{n % 200}.py::Test::test_case_{n}',
+            'passed' if n % 10 else 'failed',
+            seconds=n / 1e4,
+            message='' if n % 10 else f'Error{n}x',
+        )
+        for n in range(count)
+    ]
+    return Record('big', verdict='failed', finished=True, tests=tuple(tests))
+
+
+def test_the_record_follows_its_schema_and_reads_back_whole(record, tmp_path):
+    data = json.loads((tmp_path / 'testdeps-report.json').read_text())
+    jsonschema.validate(data, SCHEMA)
+    assert (
+        data.keys() == SCHEMA['properties'].keys()
+        and data['environment'].keys() <= SCHEMA['properties']['environment']['properties'].keys()
+    )
+    assert json.loads(load_record(tmp_path / 'testdeps-report.json').dumps()) == data
+
+
+def test_a_record_of_schema_1_opens():
+    record = load_record(ROOT / 'tests/report/schema-1.json')
+    jsonschema.validate(json.loads(record.dumps()), SCHEMA)
+    assert json.loads((ROOT / 'tests/report/schema-1.json').read_text()).items() <= json.loads(record.dumps()).items()
+
+
+def test_text_has_no_control_characters(record, tmp_path):
+    result = cli('report', tmp_path)
+    assert result.status == 1 and result.out.replace('\n', '').isprintable() and '\\udcff' in result.out
+
+
+def test_markdown(record):
+    page = MarkdownIt('commonmark').enable('table').render(record_markdown(record))
+    outside_code = ''.join(part.partition('<code')[0] for part in page.split('</code>'))
+    assert '@admin' in page and not any(text in outside_code for text in ('@admin', '<img', '<b>', '<em>', '|'))
+    assert page.count('<details>') == page.count('</details>')
+
+
+def test_markdown_fits_a_comment_and_says_what_was_cut():
+    text = record_markdown(large())
+    assert 50_000 < len(text.encode()) <= 65_536 and 'more cut to fit a GitHub comment' in text
+
+
+def test_junit_holds_deselected_and_unrun_tests(record, tmp_path):
+    suite = ElementTree.fromstring(cli('report', tmp_path, '--format=junit').out).find('testsuite')
+    kinds = {case.get('name'): [child.get('type') for child in case] for case in suite.iter('testcase')}
+    assert kinds == {
+        'test_bad[<b>@admin|`]': ['failed'],
+        'test_skipped': ['skipped'],
+        'test_good': [],
+        'test_unwanted': ['deselected'],
+        'test_stop': ['not-run'],
+        'test_never': ['not-run'],
+    }
+    assert [suite.get(name) for name in ('tests', 'failures', 'errors', 'skipped')] == ['6', '1', '2', '2']
+
+
+def in_browser(tmp_path, record, script):
+    """The value of a script that runs after the page's own."""
+    browser = shutil.which('chromium') or shutil.which('chromium-browser') or shutil.which('google-chrome')
+    if not browser:
+        pytest.skip('needs Chromium')
+    probe = (
+        f'<script>document.body.textContent = "RESULT" + JSON.stringify((() => {{ {script} }})()) + "RESULT"</script>'
+    )
+    (tmp_path / 'page.html').write_text(record_html(record) + probe)
+    quiet = [
+        '--disable-gpu',
+        '--disable-quic',
+        '--no-first-run',
+        '--disable-background-networking',
+        '--disable-component-update',
+        '--disable-sync',
+    ]
+    options = ['--headless', *quiet, f'--user-data-dir={tmp_path}/profile', *['--no-sandbox'] * (os.geteuid() == 0)]
+    return json.loads(
+        execute(browser, *options, '--dump-dom', (tmp_path / 'page.html').as_uri()).out.split('RESULT')[1]
+    )
+
+
+def test_the_page_shows_markup_as_text(record, tmp_path):
+    script = (
+        'return [document.title, document.images.length, '
+        'byId("tests").textContent.includes("</scr" + "ipt><img src=x")]'
+    )
+    assert in_browser(tmp_path, record, script) == ['toy: failed', 0, True]
+
+
+def test_search_and_filters_draw_one_page_of_60000_tests(tmp_path):
+    script = """
+        const seen = [];
+        const look = () => seen.push([byId('shown').textContent, byId('tests').querySelectorAll('tr').length]);
+        look(); document.querySelector('button.failed').click(); look();
+        byId('search').value = 'T10.py case_59'; byId('search').oninput(); look();
+        return seen"""
+    assert in_browser(tmp_path, large(), script) == [
+        ['100 shown of 60,000 matching', 101],
+        ['100 shown of 6,000 matching', 101],
+        ['5 shown of 5 matching', 6],
+    ]
+
+
+@pytest.mark.parametrize(
+    ('change', 'said'),
+    [
+        (lambda text: text[: len(text) // 2], 'truncated'),
+        (lambda text: '', 'truncated'),
+        (lambda text: text.replace('"schema": 1', '"schema": 2'), 'has schema 2, but this eb-testdeps reads up to 1'),
+        (lambda text: text.replace('"outcome": "passed"', '"outcome": 5'), 'not a valid record'),
+        (lambda text: '[' * 100_000, 'nested too deeply'),
+        (lambda text: '[]', 'no schema number'),
+    ],
+)
+def test_a_bad_record_gets_a_clear_message(tmp_path, change, said):
+    (tmp_path / 'r.json').write_text(change(large(20).dumps()))
+    result = cli('report', tmp_path / 'r.json')
+    assert result.status == 2 and said in result.err and 'r.json' in result.err
+
+
+def test_compare(tmp_path):
+    def save(name, verdict, started, modules, variables, **tests):
+        results = tuple(TestResult(test, outcome.replace('_', '-')) for test, outcome in tests.items())
+        environment = {'modules': modules, 'variables': variables}
+        replace(
+            large(0),
+            verdict=verdict,
+            started=f'2026-01-01T00:00:0{started}+00:00',
+            environment=environment,
+            tests=results,
+        ).save(tmp_path / name)
+
+    save('base', 'passed', 0, ['CUDA/12', 'Python/3'], {}, a='passed', b='passed', c='passed')
+    save('cut', 'cancelled', 2, ['CUDA/12', 'Python/3'], {}, a='passed', b='not_run')
+    save('new', 'failed', 1, ['CUDA/13', 'Python/3'], {'JAX_ENABLE_X64': '1'}, a='crashed', b='skipped', d='passed')
+    result = cli('compare', 'base', 'cut', 'new', '--format=json', cwd=tmp_path)
+    _, cut, new = result.json['runs']
+    assert result.status == 1 and (cut['verdict'], cut['failed_first'], cut['changes']) == ('cancelled', False, {})
+    assert new['failed_first'] and new['changes'] == {
+        'newly failing': ['a'],
+        'newly skipped': ['b'],
+        'vanished': ['c'],
+        'new': ['d'],
+    }
+    assert result.json['differences']['modules'] == {'CUDA': ['12', '12', '13']}
+    for format in ('text', 'markdown'):
+        text = cli('compare', 'base', 'cut', 'new', f'--format={format}', cwd=tmp_path).out
+        assert all(word in text for word in ('cancelled', 'failed first', '$JAX_ENABLE_X64', 'vanished'))

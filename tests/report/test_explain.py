@@ -1,0 +1,110 @@
+"""Logs of stock EasyBuild, made here by the real eb."""
+
+import bz2
+import gzip
+import html
+import lzma
+import resource
+
+import pytest
+
+from run.test_shell_strings import FALSE_PASSES
+from support import PASSING, Site, cli, codes
+
+pytestmark = pytest.mark.xdist_group('explain')
+OFF = {'EB_TESTDEPS_MODE': 'off'}
+ALONE = 'tests/a0_test.py::test_alone'
+
+
+def log_of(site, files, runtest):
+    result = site.eb(site.bundle(files, options={'runtest': runtest}), env=OFF)
+    return site.log if result.status else next(site.installed('jax').glob('easybuild/*.log'))
+
+
+@pytest.fixture(scope='module')
+def absl_log(tmp_path_factory, stack):
+    site = Site(tmp_path_factory.mktemp('explain'), stack)
+    files = {f'tests/a{number}_test.py': 'import absl\n' for number in range(40)}
+    log = log_of(site, files, f'export A=0;export B=x;pytest -vv tests --deselect {ALONE} && pytest -vv {ALONE}')
+    return log.read_text().replace('jax-1.0.eb', 'jax-0.4.25-gfbf-2023a.eb')
+
+
+def pasted(text):
+    return ''.join(f'| {html.escape(" ".join(line.split()))} | |\r\n' for line in text.splitlines())
+
+
+FORMS = {
+    'whole': str.encode,
+    'gzip': lambda text: gzip.compress(text.encode()),
+    'bzip2': lambda text: bz2.compress(text.encode()),
+    'xz': lambda text: lzma.compress(text.encode()),
+    'utf-16': lambda text: text.encode('utf-16'),
+    'coloured': lambda text: (
+        ''.join(f'\x1b[1m\x1b[31m{line}\x1b[0m\n' for line in text.splitlines()).encode() + b'\xff\xfe'
+    ),
+    'pasted': lambda text: pasted(text).encode(),
+    'tail': lambda text: '\n'.join(text.splitlines()[-150:]).encode(),
+}
+
+
+@pytest.mark.parametrize('form', FORMS)
+def test_missing_absl_in_any_form(absl_log, tmp_path, form):
+    (tmp_path / 'log').write_bytes(FORMS[form](absl_log))
+    with open(tmp_path / 'log') as stdin:
+        result = cli('explain', '-' if form in ('gzip', 'pasted') else tmp_path / 'log', stdin=stdin)
+    first, fix, _, *rest = result.out.splitlines()
+    assert result.status == 1 and first.startswith(
+        'jax-0.4.25-gfbf-2023a.eb: 40 collection errors; absl-py is missing (import absl) in all'
+    )
+    assert (
+        first.endswith('that the log shows' if form == 'tail' else 'all 40')
+        and fix == "  fix: add ('absl-py', '2.1.0') to builddependencies"
+    )
+    assert rest == ['2 exports:', '  A=0 B=x', '1 isolated test, which never started:', f'  {ALONE}']
+
+
+@pytest.mark.parametrize(
+    ('files', 'runtest', 'code'),
+    [
+        (*FALSE_PASSES['a one-off worker crash'], 'not-run'),
+        (*FALSE_PASSES['a one-off collection error'], 'not-run'),
+        (*FALSE_PASSES['os._exit(0)'], 'not-run'),
+        (PASSING, ('pytest tests',), 'runtest-ignored'),
+        ({'tests/test_a.py': 'import os\ndef test_a(): os.abort()'}, 'pytest tests', 'signal'),
+        ({'tests/test_a.py': 'import time\ndef test_a(): time.sleep(99)'}, 'timeout 2 pytest tests', 'time-limit'),
+        ({'tests/test_a.py': 'def test_a(): assert 1 == 2'}, 'pytest -q tests', 'tests-failed'),
+        (PASSING, 'pytest tests -k one', 'no-test-failure'),
+    ],
+    ids=lambda value: value if isinstance(value, str) and ' ' not in value else '',
+)
+def test_kinds_of_end(site, files, runtest, code):
+    result = cli('explain', log_of(site, files, runtest), '--format=json')
+    assert codes(result.findings) == [(code, None)] and result.status == (code != 'no-test-failure')
+
+
+@pytest.mark.parametrize(
+    ('text', 'code'),
+    [
+        (
+            'slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***\n'
+            'WARNING: signal received (15), cleaning up',
+            'time-limit',
+        ),
+        ('WARNING: signal received (15), cleaning up locks', 'signal'),
+        ('== 2026 build_log.py:1 ERROR EasyBuild encountered an error: make failed in build step', 'no-test-failure'),
+        ('', 'no-test-failure'),
+    ],
+)
+def test_ends_from_outside(text, code):
+    assert codes(cli('explain', '-', '--format=json', input=text).findings) == [(code, None)]
+
+
+def test_it_streams(tmp_path):
+    with gzip.open(tmp_path / 'log.gz', 'wt', compresslevel=1) as file:
+        for _ in range(300):
+            file.write('x' * 1_000_000)
+        file.write('\nE   KeyError: 1\n= 1 failed in 1.00s =\n')
+    result = cli(
+        'explain', tmp_path / 'log.gz', preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (200 << 20,) * 2)
+    )
+    assert result.out.startswith('1 test failed with: KeyError: 1')
