@@ -15,7 +15,7 @@ from pathlib import Path
 from measure import OURS, UPSTREAM, WORK, Cost, best, module_tool, show, start, timed, with_modules
 
 from eb_testdeps.needs.archive import unpack
-from eb_testdeps.report.record import Record
+from eb_testdeps.record.model import Record
 from eb_testdeps.report.store import open_run
 from eb_testdeps.run.job import Console, Job
 from eb_testdeps.run.progress import Progress
@@ -55,7 +55,8 @@ def check(scratch, options):
     collect = [python, '-m', 'pytest', '--collect-only', '-q', *paths.split()]
     cold, collection = best(2, lambda: run(True), lambda: timed(collect, (0, 1, 2), env=env, cwd=root))
     show('cold check', cold, 'pytest --collect-only', collection, 'at most 0.2, on jax')
-    deptry = [sys.executable, '-m', 'deptry', '.', '--exclude=^$', '--requirements-files', os.devnull]
+    deptry = [sys.executable, '-m', 'deptry', '.', '--exclude=^$', '--requirements-files', scratch / 'none.txt']
+    (scratch / 'none.txt').touch()
     warm, peer = best(5, lambda: run(False), lambda: timed(deptry, env={'PYTHONPATH': WORK / 'deptry'}, cwd=root))
     show('repeated check', warm, 'deptry', peer, 'at most 1')
 

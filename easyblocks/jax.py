@@ -49,7 +49,7 @@ class EB_jax(PytestPackage):
         if platform == 'cuda':
             # From Ampere on, matrix products use TF32, which is less precise than the tests allow.
             exports.append(Export('NVIDIA_TF32_OVERRIDE', '0'))
-            if cuda := env.get('EBROOTCUDA') or env.get('EBROOTCUDACORE'):
+            if cuda := env.get('EBROOTCUDA') or env.get('EBROOTCUDACORE') or env.get('CUDA_ROOT'):
                 # XLA compiles its kernels against libdevice, and looks for it only in standard places.
                 exports.append(Export('XLA_FLAGS', f'--xla_gpu_cuda_data_dir={cuda}', is_flag=True))
         return Profile(

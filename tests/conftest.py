@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 import subprocess
@@ -6,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, Site, once
+from support import ROOT, Site, execute, once, run_suite
 
 PYTESTS = {
     7: ['pytest==7.4.4', 'pytest-xdist==3.3.1'],
@@ -57,20 +58,22 @@ def path_with_pytest(work):
 
 
 @pytest.fixture(scope='session')
-def build(work):
+def build(work, testrun_uid):
     """A function that installs shipped easyconfigs with the real eb, where `make demo` does."""
     if not shutil.which('eb') or not ({'LMOD_CMD', 'MODULES_CMD'} & set(os.environ)):
         pytest.skip('needs eb and a module tool; `make test` sets them up')
     prefix = work / 'easybuild'
 
-    def install(easyconfig):
-        subprocess.run([sys.executable, ROOT / 'scripts/fetch_sources.py', prefix / 'sources', easyconfig], check=True)
-        result = subprocess.run(['eb', '--robot', f'--prefix={prefix}', easyconfig], capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout + result.stderr
+    def install(easyconfig, *options):
+        assert execute(sys.executable, ROOT / 'scripts/fetch_sources.py', prefix / 'sources', easyconfig).status == 0
+        result = execute('eb', '--robot', f'--prefix={prefix}', easyconfig, *options)
+        assert result.status == 0, result.text
 
-    def build(*easyconfigs):
+    def build(*easyconfigs, anew=False):
+        """With `anew`, once in each run of the tests, because building it is a test."""
         for easyconfig in easyconfigs:
-            once(prefix / easyconfig, lambda easyconfig=easyconfig: install(easyconfig), lock=work / 'easybuild.lock')
+            make = functools.partial(install, easyconfig, *['--rebuild'] * anew)
+            once(work / f'built-{easyconfig}', make, lock=work / 'easybuild.lock', stamp=testrun_uid if anew else '')
         return prefix
 
     return build
@@ -83,7 +86,7 @@ def stack(build):
 
 @pytest.fixture(scope='session')
 def jax_stack(build):
-    return build('jax-0.10.2-pypi.eb')
+    return build('jax-0.10.2-pypi.eb', anew=True)
 
 
 @pytest.fixture
@@ -94,7 +97,6 @@ def site(tmp_path, stack):
 @pytest.fixture
 def run(tmp_path, bare_python, path_with_pytest):
     """A function that runs a suite through the whole test step, without EasyBuild."""
-    from support import run_suite
 
     def run(files, major=8, env=None, **parameters):
         path = path_with_pytest(major)

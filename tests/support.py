@@ -13,7 +13,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from eb_testdeps.report.record import Record
+from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Console, Job
 from eb_testdeps.run.profile import Profile
 from eb_testdeps.run.progress import Progress
@@ -37,15 +37,19 @@ def first_time(name):
 """
 
 
-def once(target, make, lock=None):
-    """Make something once, for all workers and all later runs."""
+def once(target, make, lock=None, stamp=''):
+    """Make something once, for all workers, and for all later runs with the same stamp."""
     done = Path(f'{target}.done')
-    if not done.exists():
+
+    def is_done():
+        return done.exists() and done.read_text() == stamp
+
+    if not is_done():
         with open(lock or f'{target}.lock', 'w') as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            if not done.exists():
+            if not is_done():
                 make()
-                done.touch()
+                done.write_text(stamp)
 
 
 def write(folder, files):
@@ -181,6 +185,11 @@ class Site:
         return easyconfig(
             self.recipes, name, exts_list=extensions, **{**defaults, 'sanity_pip_check': False, **parameters}
         )
+
+    def cuda(self):
+        """A stand-in for the toolkit. EasyBuild's sanity check wants a cuobjdump."""
+        tool = 'mkdir -p %(installdir)s/bin && ln -s /bin/true %(installdir)s/bin/cuobjdump'
+        return easyconfig(self.recipes, 'CUDA', '12.1', easyblock='Bundle', postinstallcmds=[tool])
 
     def command(self, *arguments, eb='eb'):
         shutil.rmtree(self.logs, ignore_errors=True)

@@ -23,10 +23,12 @@ def cache_folder() -> Path:
 
 
 class Cache:
-    """Entries that are valid while their stamp is unchanged. `maker` is the source file that computes them."""
+    """Entries that are valid while their stamp is unchanged. `makers` are the source files that compute them."""
 
-    def __init__(self, kind: str, scope: str, maker: str) -> None:
-        identity = _digest(Path(maker).read_bytes() + os.fsencode(scope) + __version__.encode())
+    def __init__(self, kind: str, scope: str, *makers: str) -> None:
+        identity = _digest(
+            b''.join(Path(maker).read_bytes() for maker in makers) + os.fsencode(scope) + __version__.encode()
+        )
         self._path = cache_folder() / f'{kind}-{identity[:20]}.json'
         self._entries = self._load()
         self._changed = False
@@ -67,7 +69,10 @@ def content_stamp(data: bytes) -> str:
 
 def file_stamp(path: str) -> str:
     """Changes with the file, even where a tool restores its modification time."""
-    status = os.stat(path)
+    try:
+        status = os.stat(path)
+    except OSError:
+        return 'absent'
     return f'{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}'
 
 

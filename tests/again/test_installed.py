@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from eb_testdeps.report.record import TestResult
+from eb_testdeps.record.model import TestResult
 from eb_testdeps.run.shards import split_suite
 from support import ABSL, XDIST, Site, codes, outcomes, write
 

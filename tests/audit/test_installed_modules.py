@@ -1,6 +1,6 @@
 import shutil
 
-from support import PASSING, PYTHON, XDIST, easyconfig, write
+from support import PASSING, PYTHON, XDIST, write
 
 
 def test_a_site(site):
@@ -8,12 +8,12 @@ def test_a_site(site):
         '[build-system]\nbuild-backend="flit_core.buildapi"\nrequires=[]\n[project]\nname="needy"\n'
         'version="1.0"\ndescription=""\ndependencies=["absent", "pip<1"]'
     )
-    cuda = easyconfig(site.recipes, 'CUDA', '12', easyblock='Bundle')
+    cuda = site.cuda()
     builds = [
         site.package(PASSING, 'good', runtest='pytest'),
         site.package({'tests/test_a.py': 'def test_a(): assert 0'}, 'ignored', runtest='pytest'),
         site.package(PASSING, 'skipped', runtest='pytest', skipsteps=['test']),
-        site.package(PASSING, 'gpu', runtest='pytest', dependencies=[PYTHON, ('CUDA', '12')]),
+        site.package(PASSING, 'gpu', runtest='pytest', dependencies=[PYTHON, ('CUDA', '12.1')]),
         site.package({'pyproject.toml': needy}, 'needy', easyblock='PythonPackage', builddependencies=[]),
         site.package({}, 'hollow', easyblock='PythonPackage', builddependencies=[XDIST]),
     ]

@@ -4,9 +4,12 @@ import hashlib
 import json
 import sys
 
+import pytest
+
 from support import ROOT, UPSTREAM, codes, execute, write
 
-RECIPES = sorted(ROOT.glob('easyconfigs/*/*/*.eb'))
+pytestmark = pytest.mark.xdist_group('jax')
+RECIPES = sorted(ROOT.glob('easyconfigs/*/*/*-pypi*.eb'))
 
 
 def record_of(stack, software):
@@ -26,7 +29,7 @@ def test_jax(jax_stack):
 
 
 def test_optax(jax_stack, build):
-    record = record_of(build('optax-0.2.9-pypi.eb'), 'optax')
+    record = record_of(build('optax-0.2.9-pypi.eb', anew=True), 'optax')
     assert record['verdict'] == 'passed' and record['counts']['passed'] >= 90
 
 

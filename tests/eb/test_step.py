@@ -6,12 +6,13 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from eb_testdeps.run import reaper
 from run.test_shell_strings import FALSE_PASSES
-from support import ABSL, PASSING, PYTHON, ROOT, XDIST, codes, easyconfig, outcomes, sdist, write
+from support import ABSL, PASSING, PYTHON, ROOT, XDIST, Site, cli, codes, easyconfig, outcomes, sdist, write
 
 NEEDS_ABSL = {
     'build/test-requirements.txt': 'absl-py\n',
@@ -157,12 +158,13 @@ def test_top_level_parameters_reach_only_the_extension_of_the_bundles_name(site)
 
 @pytest.mark.parametrize('mode', ['enforce', 'report'])
 def test_a_cuda_build_gets_its_exports_for_the_tests_alone(site, tmp_path, mode):
-    cuda = easyconfig(site.recipes, 'CUDA', '12.1', easyblock='Bundle')
+    cuda = site.cuda()
     options = {'runtest': 'pytest tests', 'preinstallopts': f'env > {tmp_path}/install.env && '}
     path = site.bundle(SPY, options=options, dependencies=[PYTHON, ('CUDA', '12.1')])
     result = site.eb(
         cuda, path, env={'SPY': tmp_path / 'env', 'XLA_FLAGS': '--mine', 'EB_TESTDEPS_MODE': mode, 'JAX_TOKEN': 'hush'}
     )
+    assert result.status == 0, result.text
     assert 'jax tests passed: 1 passed (CUDA build, tested without a GPU)' in result.out, result.text
     flags = f'--mine --xla_gpu_cuda_data_dir={site.folder}/prefix/software/CUDA/12.1'
     expected = {'NVIDIA_TF32_OVERRIDE': '0', 'XLA_PYTHON_CLIENT_ALLOCATOR': 'platform', 'XLA_FLAGS': flags}
@@ -247,3 +249,19 @@ def test_check_a_source_against_the_loaded_modules(site):
         result.text
     )
     assert site.with_modules(f'pytest {ABSL[0]}', *command).status == 0
+
+
+def test_two_builds_at_once_share_a_cache_and_use_paths_with_spaces_and_accents(stack, tmp_path):
+    files = {'tests/dossier été/test_à b.py': 'import absl\n'}
+    sites = [Site(tmp_path / name, stack) for name in ('one', 'two')]
+    env = {'EB_TESTDEPS_CACHE_DIR': tmp_path / 'le cache', 'EB_TESTDEPS_REPORT_DIR': tmp_path / 'les résultats'}
+
+    def build(site):
+        site.logs = site.folder / 'journaux été'
+        return site.eb(site.package(files, test_paths=['tests/dossier été']), env=env)
+
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(build, sites))
+    assert all('first used in tests/dossier été/test_à b.py:1' in result.out for result in results)
+    files = {name: 'def test_é(): pass\n' for name in files}
+    assert build(sites[0]).status == 0 and cli('report', tmp_path / 'les résultats').status == 0

@@ -173,6 +173,7 @@ def test_source_newer_than_our_python():
     ]
 
 
+@pytest.mark.xdist_group('jax')
 def test_a_real_source_archive(tmp_path, jax_stack, site):
     """Collecting all of optax fails where flax or scikit-learn is needed."""
     subprocess.run(

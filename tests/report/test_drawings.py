@@ -10,12 +10,12 @@ import jsonschema
 import pytest
 from markdown_it import MarkdownIt
 
+from eb_testdeps.record.model import Record, TestResult, load_record
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.markdown import record_markdown
-from eb_testdeps.report.record import Record, TestResult, load_record
 from support import ROOT, cli, execute
 
-SCHEMA = json.loads((ROOT / 'resolver/eb_testdeps/report/record.schema.json').read_text())
+SCHEMA = json.loads((ROOT / 'resolver/eb_testdeps/record/schema.json').read_text())
 NASTY = '</script><img src=x onerror="document.title=1"> @admin | \\| `` *b* ]]> \x1b[31m\x00\u202e\udcff'
 SUITE = f"""
 import pytest

@@ -150,6 +150,17 @@ def test_waivers_show_their_reason_and_go_stale(check):
     )
 
 
+def test_a_repeated_check_notices_a_package_that_has_broken_since(tmp_path, bare_python, path_with_pytest):
+    source = write(
+        tmp_path / 'source', {'test_a.py': 'import lib', **package('lib', '1', source='from . import inner')}
+    )
+    arguments = ['check', source, f'--python={bare_python}']
+    for inner, status in (('', 0), ('', 0), ('import gone', 1)):
+        if not (tmp_path / 'site/lib/inner.py').exists() or inner:
+            (tmp_path / 'site/lib/inner.py').write_text(inner)
+        assert cli(*arguments, env={'PYTHONPATH': f'{tmp_path}/site:{path_with_pytest()}'}).status == status
+
+
 def test_never_the_users_site_packages(check, tmp_path):
     folder = 'home/.local/lib/python{}.{}/site-packages'.format(*sys.version_info)
     assert codes(

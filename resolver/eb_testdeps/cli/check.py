@@ -85,7 +85,7 @@ def _check_source(options: argparse.Namespace) -> Sequence[Finding]:
         root = os.path.abspath(options.target) if os.path.isdir(options.target) else unpack(options.target, scratch)
         command = read_command(options.command or default_command(root), root, env)
         suite = Suite('', root, command, env, options.requirements)
-        return check_live(suite, python, _lazy_catalogue(options), {}).findings
+        return check_live(suite, python, _lazy_catalogue(options), {}, remember=True).findings
 
 
 def _interpreter(named: str | None) -> str:

@@ -15,10 +15,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from eb_testdeps.cli import common
+from eb_testdeps.record.model import Record
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.junit import record_junit
 from eb_testdeps.report.markdown import record_markdown
-from eb_testdeps.report.record import Record
 from eb_testdeps.report.store import open_run
 from eb_testdeps.report.text import record_text
 

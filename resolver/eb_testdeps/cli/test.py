@@ -26,7 +26,7 @@ from eb_testdeps.eb import config, installed
 from eb_testdeps.edit.translate import composed_settings
 from eb_testdeps.errors import InputError
 from eb_testdeps.needs.shell import UNKNOWN
-from eb_testdeps.report.record import FILE_NAME, MAX_SHARDS, Record
+from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
 from eb_testdeps.report.store import open_run
 from eb_testdeps.run import again
 from eb_testdeps.run.job import Console, Job

@@ -12,7 +12,7 @@ from pathlib import Path
 from eb_testdeps.cli import common
 from eb_testdeps.cli.report import print_record
 from eb_testdeps.errors import InputError
-from eb_testdeps.report.record import FILE_NAME, Record
+from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.report.store import open_run
 from eb_testdeps.run import slurm
 from eb_testdeps.run.again import UNSETTLED, shard_scope

@@ -14,7 +14,6 @@ from collections.abc import Sequence
 
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.options import set_up_configuration
-from easybuild.tools.version import VERSION
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.words import one_line
@@ -30,8 +29,6 @@ _OPTIONS = (
 
 def configure(options: Sequence[str] = (), modules: bool = False, reading_only: bool = False) -> bool:
     """Returns whether there is a module tool. Without one, easyconfigs can still be read."""
-    if str(VERSION).partition('.')[0] != '5':
-        raise InputError(f'EasyBuild {VERSION} is not supported; eb-testdeps needs EasyBuild 5')
     # EasyBuild finds its own easyconfigs through this, and our command may be called without eb on PATH.
     if not shutil.which('eb') and os.path.exists(beside := os.path.join(os.path.dirname(sys.executable), 'eb')):
         os.environ.setdefault('EB_SCRIPT_PATH', beside)

@@ -20,7 +20,7 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding, errors
 from eb_testdeps.needs.archive import holds_module
 from eb_testdeps.needs.gather import Suite
-from eb_testdeps.report.record import FAILED, FILE_NAME
+from eb_testdeps.record.model import FAILED, FILE_NAME
 from eb_testdeps.report.text import headline, record_text
 from eb_testdeps.run.hardware import plan_hardware
 from eb_testdeps.settings import ENFORCE, OFF
@@ -56,7 +56,7 @@ def check_early(block: Any) -> None:
             say(
                 block,
                 f'eb-testdeps: nothing known so far stops the tests of {target.name} '
-                f'({count(len(findings), "remark")})',
+                f'({count(len(findings), "lesser finding")})',
             )
             continue
         record = replace(first_record(block, target.name, target.version, mode()), findings=tuple(findings))

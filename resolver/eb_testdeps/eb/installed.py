@@ -21,7 +21,7 @@ from eb_testdeps.eb.sources import Finder, prepare, source_name
 from eb_testdeps.eb.targets import Target, parameters_of, targets_of
 from eb_testdeps.errors import InputError
 from eb_testdeps.names import canonical, import_name
-from eb_testdeps.report.record import Record
+from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job
 from eb_testdeps.run.profile import Profile, gpu_platform
 from eb_testdeps.supply import site

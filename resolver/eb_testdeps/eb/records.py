@@ -10,8 +10,8 @@ from easybuild.tools.build_log import print_warning
 from easybuild.tools.config import build_option, log_path
 
 from eb_testdeps.files import write_atomically
+from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.report.markdown import COMMENT_LIMIT, record_markdown
-from eb_testdeps.report.record import UNTESTED, Record
 from eb_testdeps.report.store import store
 
 _HEADING = '#### Tests (eb-testdeps)'

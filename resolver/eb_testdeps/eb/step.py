@@ -28,7 +28,7 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, read_environment
 from eb_testdeps.findings import NOTE, Finding
 from eb_testdeps.names import canonical, import_name
-from eb_testdeps.report.record import FILE_NAME, UNTESTED, Record
+from eb_testdeps.record.model import FILE_NAME, UNTESTED, Record
 from eb_testdeps.report.store import file_name
 from eb_testdeps.report.text import headline, record_text
 from eb_testdeps.run.job import Console, Job

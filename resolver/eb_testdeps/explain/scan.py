@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from eb_testdeps.report.causes import cause_key
+from eb_testdeps.record.causes import cause_key
 from eb_testdeps.run.hints import hints_for
 
 MAX_CAUSES = 1000

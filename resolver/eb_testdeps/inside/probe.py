@@ -81,6 +81,14 @@ def try_import(module: str) -> dict[str, Any]:
     return {}
 
 
+def files_in_use() -> set[str]:
+    """All that the imports have depended on: the import path's folders, Python files and shared libraries."""
+    files = {getattr(module, '__dict__', {}).get('__file__') for module in list(sys.modules.values())}
+    with open('/proc/self/maps') as maps:
+        files.update(re.findall(r' (/.*)', maps.read()))
+    return {path for path in (*files, *sys.path) if isinstance(path, str) and path not in (__file__, os.getcwd())}
+
+
 def answer(request: dict[str, Any], out: IO[str]) -> None:
     def say(**data: Any) -> None:
         print(json.dumps(data), file=out, flush=True)
@@ -91,6 +99,8 @@ def answer(request: dict[str, Any], out: IO[str]) -> None:
     sys.path += request.get('paths', [])
     for module in request.get('modules', []):
         say(module=module, **try_import(module))
+    if 'modules' in request:
+        say(used=sorted(files_in_use()))
 
 
 if __name__ == '__main__':

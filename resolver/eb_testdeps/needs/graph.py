@@ -37,7 +37,6 @@ class ImportGraph:
             if path not in self._edges:
                 self._edges[path] = list(self._edges_of(path))
                 pending += (edge.target for edge in self._edges[path] if edge.local)
-        self._importers: dict[str, list[tuple[str, _Edge]]] = defaultdict(list)
         self._index_importers()
         self._guard_after_skips()
         #: Each file that collection imports, with the reason why it may not after all, or None.
@@ -61,6 +60,8 @@ class ImportGraph:
         module, names, line, how = statement
         if not module.strip():
             return
+        # An absolute import is the same from all folders of a package.
+        folder = folder if module.startswith('.') else self._locator.base(folder)
         files = self._locator.locate(module, folder)
         if files is None:
             yield _Edge(module, False, line, how)
@@ -73,10 +74,18 @@ class ImportGraph:
         yield from (_Edge(target, True, line, how) for target in targets)
 
     def _index_importers(self) -> None:
-        self._importers.clear()
+        #: For each top-level name outside the project, its uses.
+        self._uses: dict[str, list[tuple[str, _Edge]]] = defaultdict(list)
+        #: For each file, those that import it: at all, and as a requirement.
+        self._parents: dict[bool, dict[str, set[str]]] = {False: defaultdict(set), True: defaultdict(set)}
         for path in sorted(self._edges):
             for edge in self._edges[path]:
-                self._importers[edge.target if edge.local else edge.target.partition('.')[0]].append((path, edge))
+                if not edge.local:
+                    self._uses[edge.target.partition('.')[0]].append((path, edge))
+                    continue
+                self._parents[False][edge.target].add(path)
+                if edge.how == REQUIRED:
+                    self._parents[True][edge.target].add(path)
 
     def _guard_after_skips(self) -> None:
         """Whatever follows the import of a file that may skip its importer is as good as guarded."""
@@ -89,14 +98,14 @@ class ImportGraph:
             self._index_importers()
 
     def _upstream(self, paths: Iterable[str], required_only: bool) -> set[str]:
-        found, pending = set(), list(paths)
+        """The files, and all that import them."""
+        parents = self._parents[required_only]
+        found = set(paths)
+        pending = list(found)
         while pending:
-            path = pending.pop()
-            if path not in found:
-                found.add(path)
-                pending += (
-                    by for by, edge in self._importers.get(path, ()) if edge.how == REQUIRED or not required_only
-                )
+            new = parents[pending.pop()] - found
+            found |= new
+            pending += new
         return found
 
     def _reach(self) -> dict[str, str | None]:
@@ -115,9 +124,7 @@ class ImportGraph:
         tests = self._collection.files
         setters = [path for path in self.imported if None in self.scan(path).variables.values()]
         prepared = self._upstream(setters, required_only=True)
-        for name, uses in self._importers.items():
-            if uses[0][1].local:
-                continue
+        for name, uses in self._uses.items():
             required = [(path, edge) for path, edge in uses if edge.how == REQUIRED and path in self.imported]
             sure = [(path, edge) for path, edge in required if self.imported[path] is None]
             counted = sure or required or uses

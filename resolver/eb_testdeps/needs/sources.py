@@ -6,9 +6,9 @@ import os
 
 from eb_testdeps.cache import Cache, content_stamp
 from eb_testdeps.errors import InputError
-from eb_testdeps.files import MIB, decode, is_within, read_bytes
+from eb_testdeps.files import MIB, decode, read_bytes
 from eb_testdeps.findings import Finding, bad_input
-from eb_testdeps.needs import imports
+from eb_testdeps.needs import imports, outline
 from eb_testdeps.needs.imports import Scan, scan_source
 from eb_testdeps.needs.view import View
 
@@ -18,14 +18,15 @@ MAX_SOURCE_BYTES = 16 * MIB
 class Sources:
     def __init__(self, root: str) -> None:
         self.root = root
+        self._prefix = root.rstrip('/') + '/'
         self.problems: list[Finding] = []
         self._scans: dict[str, Scan] = {}
         # Entries are stamped by content, so every copy of a source archive shares one cache.
-        self._cache = Cache('imports', os.path.basename(root), imports.__file__)
+        self._cache = Cache('imports', os.path.basename(root), imports.__file__, outline.__file__)
 
     def name(self, path: str) -> str:
         """A path as reports show it."""
-        return os.path.relpath(path, self.root) if is_within(path, self.root) else path
+        return path.removeprefix(self._prefix)
 
     def scan(self, view: View, path: str) -> Scan:
         real = view.real(path)

@@ -1,1 +1,1 @@
-"""The record of a run, and the ways to draw it."""
+"""Finding, merging and comparing records, and the ways to draw one."""

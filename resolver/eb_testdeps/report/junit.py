@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from eb_testdeps.findings import errors
-from eb_testdeps.report.record import Record, TestResult
+from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.words import printable
 

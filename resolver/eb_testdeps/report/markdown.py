@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 from eb_testdeps.findings import Finding
-from eb_testdeps.report.causes import Cause, by_cause
-from eb_testdeps.report.record import Record
+from eb_testdeps.record.causes import Cause, by_cause
+from eb_testdeps.record.model import Record
 from eb_testdeps.report.summary import main_error, rule_rows, setting_lines, verdict_line
 from eb_testdeps.run.ledger import FAILURES
 from eb_testdeps.words import one_line, printable

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, Finding
-from eb_testdeps.report.record import Record, RuleResult, TestResult
+from eb_testdeps.record.model import Record, RuleResult, TestResult
 from eb_testdeps.run.conclusion import OUTCOME_CODES, judged
 from eb_testdeps.run.ledger import FAILURES
 from eb_testdeps.words import some

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, Finding
+from eb_testdeps.record.model import FILE_NAME, Record, load_record
 from eb_testdeps.report.merge import merge
-from eb_testdeps.report.record import FILE_NAME, Record, load_record
 from eb_testdeps.run.conclusion import conclude
 from eb_testdeps.run.ledger import Ledger
 from eb_testdeps.run.slurm import with_slurm_state

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from eb_testdeps.findings import Finding, errors
-from eb_testdeps.report.record import CANCELLED, INCOMPLETE, PASSED, UNTESTED, Record, RuleResult
+from eb_testdeps.record.model import CANCELLED, INCOMPLETE, PASSED, UNTESTED, Record, RuleResult
 from eb_testdeps.words import count, duration, some
 
 #: The findings that stop the step before the test command starts.

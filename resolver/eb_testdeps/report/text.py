@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from eb_testdeps.findings import ERROR, Finding
-from eb_testdeps.report.causes import Cause, by_cause
-from eb_testdeps.report.record import Record
+from eb_testdeps.record.causes import Cause, by_cause
+from eb_testdeps.record.model import Record
 from eb_testdeps.report.summary import counts_text, main_error, rule_rows, setting_lines, verdict_line
 from eb_testdeps.run.ledger import FAILURES
-from eb_testdeps.words import one_line, some
+from eb_testdeps.words import count, one_line, some
 
 MAX_LINES = 40
 _WIDTH = 400
@@ -41,7 +41,7 @@ def headline(record: Record) -> Entry:
 def record_text(record: Record, location: str = '') -> str:
     head = headline(record)
     if record.tests and not record.is_green:
-        head.append(f'  {len(record.tests):,} tests: {counts_text(record)}')
+        head.append(f'  {count(len(record.tests), "test")}: {counts_text(record)}')
     head += [f'  {line}' for line in setting_lines(record)]
     others = [
         finding

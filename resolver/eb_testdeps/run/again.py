@@ -11,7 +11,7 @@ from typing import Any
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import NOTE, Finding
 from eb_testdeps.needs.gather import Suite, gather_needs
-from eb_testdeps.report.record import Record, TestResult
+from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.run.job import Job
 from eb_testdeps.run.ledger import FAILURES
 from eb_testdeps.run.plan import Choice

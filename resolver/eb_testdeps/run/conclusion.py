@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Finding, errors, ranked
-from eb_testdeps.report.causes import by_cause, cause_key
-from eb_testdeps.report.record import CANCELLED, FAILED, INCOMPLETE, PASSED, Record, TestResult
+from eb_testdeps.record.causes import by_cause, cause_key
+from eb_testdeps.record.model import CANCELLED, FAILED, INCOMPLETE, PASSED, Record, TestResult
 from eb_testdeps.run.calls import SEE_OUTPUT, judge_calls, real_sessions, unseen_calls
 from eb_testdeps.run.hints import hints_for, missing_module
 from eb_testdeps.run.ledger import FAILURES, Ledger

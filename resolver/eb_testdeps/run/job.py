@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from eb_testdeps.report.record import Record
+from eb_testdeps.record.model import Record
 from eb_testdeps.run import environment
 from eb_testdeps.run.plan import Choice
 from eb_testdeps.run.profile import Profile

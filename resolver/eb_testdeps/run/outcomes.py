@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from eb_testdeps.report.record import TestResult
+from eb_testdeps.record.model import TestResult
 from eb_testdeps.run.deaths import Death, deaths
 from eb_testdeps.run.ledger import FAILURES, Attempt, Ledger, Run, Session
 from eb_testdeps.run.ranks import Blame, blame

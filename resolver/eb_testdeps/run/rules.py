@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from eb_testdeps.findings import WARNING, Finding
-from eb_testdeps.report.record import Record, RuleResult
+from eb_testdeps.record.model import Record, RuleResult
 from eb_testdeps.run.ledger import Run
 from eb_testdeps.words import closest, count, some
 
@@ -45,7 +45,9 @@ def stale_rules(record: Record) -> Iterator[Finding]:
     lost = tuple(test.file for test in record.tests if test.uncollected)
     for rule in record.rules:
         if rule.matches == 0 and not rule.rule.startswith(lost):
-            near = [test.id for test in record.tests if test.file == rule.rule.partition('::')[0]]
+            near = [
+                test.id for test in record.tests if test.file == rule.rule.partition('::')[0] and test.id != rule.rule
+            ]
             guess = closest(rule.rule, near[:2000], cutoff=0.9)
             fix = f'did you mean {guess!r}?' if guess else 'remove it'
             unit = 'file' if rule.source == '--ignore' else 'test'

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from eb_testdeps.report.record import TestResult
+from eb_testdeps.record.model import TestResult
 from eb_testdeps.run.plan import Choice
 
 BUCKETS = 1024

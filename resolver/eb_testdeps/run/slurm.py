@@ -17,7 +17,7 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_text, write_atomically
 from eb_testdeps.findings import ERROR, Finding
 from eb_testdeps.processes import run_briefly
-from eb_testdeps.report.record import Record
+from eb_testdeps.record.model import Record
 from eb_testdeps.run.conclusion import judged
 from eb_testdeps.run.ledger import tail
 

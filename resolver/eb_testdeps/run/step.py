@@ -19,7 +19,7 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Finding, errors, ranked, undecided
 from eb_testdeps.needs.gather import Suite
 from eb_testdeps.processes import signal_name
-from eb_testdeps.report.record import FAILED, UNTESTED, Record, RuleResult
+from eb_testdeps.record.model import FAILED, UNTESTED, Record, RuleResult
 from eb_testdeps.run import backend, environment
 from eb_testdeps.run.conclusion import conclude, judged
 from eb_testdeps.run.gpus import driver_version

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import astuple
 from typing import Any
 
 from eb_testdeps.cache import Cache, file_stamp
@@ -21,32 +20,41 @@ Progress = Callable[[int, int], None]
 
 def easyconfigs_below(folder: str) -> Iterator[str]:
     """Archived easyconfigs are left out, as EasyBuild leaves them out by default."""
-    seen = set()
-    for current, subfolders, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(current)
-        if real in seen:
-            subfolders.clear()
+    pending, followed = [folder], {os.path.realpath(folder)}
+    while pending:
+        try:
+            entries = sorted(os.scandir(pending.pop()), key=lambda entry: entry.name)
+        except OSError:
             continue
-        seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if name != '__archive__' and not name.startswith('.'))
-        yield from (f'{current}/{name}' for name in sorted(names) if name.endswith('.eb') and name[0] != '.')
+        for entry in (entry for entry in entries if entry.name[0] != '.' and entry.name != '__archive__'):
+            if not entry.is_dir():
+                yield from [entry.path] if entry.name.endswith('.eb') else []
+            elif not entry.is_symlink() or (real := os.path.realpath(entry.path)) not in followed:
+                followed.update([real] if entry.is_symlink() else [])
+                pending.append(entry.path)
+
+
+def _keys(recipe: Recipe) -> str:
+    """The names that lead to a recipe, between spaces. Searching these is quicker than building a table of them."""
+    keys = set(spellings(recipe.name)).union(map(canonical, recipe.signs))
+    for name, _, modules in recipe.contents:
+        keys.update(spellings(name), map(canonical, modules))
+    return f' {" ".join(sorted(keys))} '
 
 
 class Index:
-    def __init__(self, rows: Iterable[list[Any]] = (), problems: Sequence[str] = ()) -> None:
+    def __init__(self, rows: Iterable[list[str]] = (), problems: Sequence[str] = ()) -> None:
+        """A row has a recipe's keys, and the recipe as JSON."""
+        self._rows = list(rows)
         #: Why easyconfigs could not be read.
         self.problems = problems
-        self._rows: dict[str, list[list[Any]]] = defaultdict(list)
-        for row in rows:
-            keys = set(spellings(row[1]) if row[5] or row[7] else ()).union(map(canonical, row[7]))
-            for name, _, modules in row[6]:
-                keys.update(spellings(name), map(canonical, modules))
-            for key in keys:
-                self._rows[key].append(row)
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
     @property
-    def names(self) -> Iterable[str]:
-        return self._rows.keys()
+    def names(self) -> set[str]:
+        return {name for keys, _ in self._rows for name in keys.split()}
 
     def providers(self, name: str) -> list[tuple[Recipe, Package]]:
         """The easyconfigs that bring a distribution or an import name, each with its package."""
@@ -63,7 +71,8 @@ class Index:
         return found
 
     def _mentioning(self, name: str) -> list[Recipe]:
-        return [Recipe.from_json(row) for row in self._rows.get(canonical(name), ())]
+        key = f' {canonical(name)} '
+        return [Recipe.from_json(json.loads(text)) for keys, text in self._rows if key in keys]
 
 
 def load_index(folders: Sequence[str], read: Callable[[str], Recipe], scope: str, progress: Progress) -> Index:
@@ -71,13 +80,16 @@ def load_index(folders: Sequence[str], read: Callable[[str], Recipe], scope: str
     rows: dict[str, Any] = {}
     problems = []
     for folder in dict.fromkeys(map(os.path.abspath, folders)):
-        cache = Cache('easyconfigs', folder + scope, recipe_module.__file__)
-        stamps = {path: file_stamp(path) for path in easyconfigs_below(folder) if os.path.isfile(path)}
+        cache = Cache('easyconfigs', folder + scope, __file__, recipe_module.__file__)
+        stamps = {path: file_stamp(path) for path in easyconfigs_below(folder)}
         unknown = [path for path, stamp in stamps.items() if cache.get(path, stamp) is None]
         for done, path in enumerate(unknown, 1):
             try:
                 recipe = read(path)
-                cache.put(path, stamps[path], list(astuple(recipe)) if recipe.contents or recipe.signs else [])
+                row = (
+                    [_keys(recipe), json.dumps(list(vars(recipe).values()))] if recipe.contents or recipe.signs else []
+                )
+                cache.put(path, stamps[path], row)
             except InputError as error:
                 cache.put(path, stamps[path], str(error))
             progress(done, len(unknown))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from eb_testdeps import inside
+from eb_testdeps.cache import Cache, content_stamp, file_stamp
 from eb_testdeps.errors import InputError
 from eb_testdeps.processes import Finished, run_briefly
 from eb_testdeps.supply.model import ImportFailure, Package, Supply
@@ -16,6 +17,8 @@ from eb_testdeps.supply.modules import LoadedModules
 
 #: Importing a large package from a cold network file system takes minutes.
 PROBE_TIMEOUT = 300
+#: What a shell changes from one command to the next.
+_VOLATILE = ('_', 'OLDPWD', 'PWD', 'SHLVL')
 
 
 def _ask(python: str, env: Mapping[str, str], request: dict[str, Any]) -> tuple[list[dict[str, Any]], Finished]:
@@ -59,18 +62,36 @@ def look(python: str, env: Mapping[str, str], names: Iterable[str]) -> Supply:
 
 
 def try_imports(
-    python: str, env: Mapping[str, str], modules: Sequence[str], paths: Sequence[str]
+    python: str, env: Mapping[str, str], modules: Sequence[str], paths: Sequence[str], remember: bool = False
 ) -> list[ImportFailure]:
-    """Import each module. One that kills the probe is a failure, and a new probe goes on with the rest."""
+    """Import each module. One that kills the probe is a failure, and a new probe goes on with the rest.
+
+    With `remember`, imports that have all worked are not tried again until a file that they used changes.
+    """
+    cache = Cache('probe', python, __file__)
+    question = content_stamp(
+        repr((sorted(item for item in env.items() if item[0] not in _VOLATILE), modules, paths)).encode()
+    )
+    known = cache.get(repr(paths), question) if remember else None
+    if known and known['stamp'] == _stamp(known['used']):
+        return []
     failures = []
     pending = list(modules)
     while pending:
         answers, finished = _ask(python, env, {'modules': pending, 'paths': list(paths)})
-        failures += [ImportFailure(**answer) for answer in answers if 'error' in answer]
-        pending = pending[len(answers) :]
+        tried = [answer for answer in answers if 'module' in answer]
+        failures += [ImportFailure(**answer) for answer in tried if 'error' in answer]
+        pending = pending[len(tried) :]
         if pending:
             reason = finished.failure(PROBE_TIMEOUT)
             failures.append(ImportFailure(pending[0], reason, conclusive=finished.status is not None))
             top = pending[0].partition('.')[0]
             pending = [module for module in pending if module.partition('.')[0] != top]
+        elif remember and not failures and (used := answers[-1].get('used')):
+            cache.put(repr(paths), question, {'used': used, 'stamp': _stamp(used)})
+            cache.save()
     return failures
+
+
+def _stamp(files: Iterable[str]) -> str:
+    return content_stamp(repr(list(map(file_stamp, files))).encode())

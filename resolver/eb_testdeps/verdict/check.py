@@ -38,9 +38,12 @@ def check_live(
     waivers: Mapping[str, str],
     listed: Sequence[Package] = (),
     promised: Sequence[Package] = (),
-    imports: bool = True,
+    remember: bool = False,
 ) -> Checked:
-    """`listed` should be there by now, and `promised` will be by the time the tests run."""
+    """`listed` should be there by now, and `promised` will be by the time the tests run.
+
+    A build never sets `remember`: only the interpreter, asked now, is proof.
+    """
     needs = gather_needs(suite)
     env = {name: value for name, value in {**suite.env, **needs.env}.items() if value is not None}
     # A command that changes these leaves the decision to the run, and may name folders that it has yet to make.
@@ -50,8 +53,7 @@ def check_live(
         needs = gather_needs(suite, _pytest_major(supply))
         supply = live.look(python, env, _names(needs))
     supply = replace(supply, packages=(*reversed(promised), *supply.packages), listed=(*listed, *supply.listed))
-    if imports:
-        supply = replace(supply, failures=tuple(_failures(python, env, needs, supply, promised)))
+    supply = replace(supply, failures=tuple(_failures(python, env, needs, supply, promised, remember)))
     return _judged(needs, supply, catalogue, waivers)
 
 
@@ -66,14 +68,14 @@ def _pytest_major(supply: Supply) -> int | None:
 
 
 def _failures(
-    python: str, env: Mapping[str, str], needs: Needs, supply: Supply, promised: Sequence[Package]
+    python: str, env: Mapping[str, str], needs: Needs, supply: Supply, promised: Sequence[Package], remember: bool
 ) -> list[ImportFailure]:
     def is_promised(module: str) -> bool:
         return any(package.brings(module.partition('.')[0]) for package in promised)
 
     wanted = [need for need in needs.imports if need.required and need.name in supply.importable]
     modules = [module for need in wanted for module in need.modules if not is_promised(module)]
-    failures = live.try_imports(python, env, modules, needs.paths)
+    failures = live.try_imports(python, env, modules, needs.paths, remember)
     if failures and needs.code_env:
         again = live.try_imports(python, {**env, **needs.code_env}, [f.module for f in failures], needs.paths)
         failures = [failure for failure in failures if failure.module in {other.module for other in again}]

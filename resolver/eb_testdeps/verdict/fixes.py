@@ -67,7 +67,7 @@ class Catalogue:
     def fix(self, name: str, module: str | None, specifier: SpecifierSet, runtime: bool = False) -> Fix:
         target = 'dependencies (not builddependencies: the package itself needs it)' if runtime else 'builddependencies'
         general = f'add a module that provides {name}{specifier} to {target}'
-        if not self._index.names:
+        if not self._index:
             return Fix(general)
         providers = self._index.providers(name) or (self._index.providers(module) if module else [])
         usable = [(recipe, package) for recipe, package in providers if self._is_usable(recipe)]

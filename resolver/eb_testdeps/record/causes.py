@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from eb_testdeps.report.record import TestResult
+from eb_testdeps.record.model import TestResult
 
 _VARYING = re.compile(r'0x[0-9a-f]+|(?<![A-Za-z_\d])\d+(?:\.\d+)?(?:e[-+]?\d+)?')
 

@@ -1,4 +1,4 @@
-"""The record of a run: `testdeps-report.json`. `record.schema.json` describes it."""
+"""The record of a run: `testdeps-report.json`. `schema.json` describes it."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""The record of a run, which `run` writes and `report` draws."""

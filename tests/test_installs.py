@@ -1,0 +1,180 @@
+"""The project as sites install it, on the oldest and the newest versions that it supports."""
+
+import os
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from eb.test_step import NEEDS_ABSL
+from support import ABSL, PASSING, ROOT, XDIST, Site, execute, once, outcomes, run_suite, write
+
+pytestmark = pytest.mark.xdist_group('installs')
+SOURCES = ('setup.cfg', 'pyproject.toml', 'README.md', 'LICENSE', 'easyblocks', 'easyconfigs', 'resolver')
+
+
+def succeed(*argv, **options):
+    result = execute(*argv, **options)
+    assert result.status == 0, result.text
+    return result
+
+
+@pytest.fixture(scope='module')
+def dist(tmp_path_factory):
+    """A git repository of the working tree, and the source archive and wheel built from it."""
+    folder = tmp_path_factory.mktemp('dist')
+    (folder / 'repo').mkdir()
+    succeed('cp', '-R', *SOURCES, folder / 'repo', cwd=ROOT)
+    for words in (['init'], ['add', '.'], ['commit', '-m', 'all']):
+        succeed('git', '-c', 'user.name=test', '-c', 'user.email=test@example.org', *words, cwd=folder / 'repo')
+    succeed(sys.executable, '-m', 'build', '--outdir', folder, folder / 'repo')
+    return {
+        'wheel': next(folder.glob('*.whl')),
+        'archive': next(folder.glob('*.tar.gz')),
+        'git': f'git+file://{folder}/repo',
+    }
+
+
+@pytest.fixture(scope='module')
+def program(work):
+    """A function that finds a program on this machine, or gets it from conda-forge."""
+
+    def program(package, path, *candidates):
+        for candidate in filter(None, candidates):
+            if execute(candidate, '--version').status == 0:
+                return Path(candidate)
+        if not shutil.which('micromamba'):
+            pytest.skip(f'needs {package}, or micromamba to install it')
+        folder = work / package.replace('=', '')
+        argv = ['micromamba', 'create', '-y', '-p', folder, '--override-channels', '-c', 'conda-forge', package]
+        once(folder, lambda: succeed(*argv, env={'MAMBA_ROOT_PREFIX': work / 'conda'}))
+        return next(folder.glob(path))
+
+    return program
+
+
+@pytest.fixture(scope='module')
+def python(program):
+    def python(version):
+        pyenv = Path(os.environ.get('PYENV_ROOT', Path.home() / '.pyenv')).glob(f'versions/{version}.*/bin/python')
+        return program(f'python={version}', 'bin/python', *pyenv, shutil.which(f'python{version}'))
+
+    return python
+
+
+def easybuild_in(folder, python, version):
+    succeed(python, '-m', 'venv', folder)
+    succeed(
+        folder / 'bin/pip',
+        'install',
+        '--no-compile',
+        f'easybuild-framework=={version}',
+        f'easybuild-easyblocks=={version}',
+    )
+    return {
+        'PATH': f'{folder}/bin:{os.environ["PATH"]}',
+        'EB_PYTHON': folder / 'bin/python',
+        'PYTHONDONTWRITEBYTECODE': None,
+    }
+
+
+def main_job(site, env):
+    """Stop for absl, early and late; then pass with it, and test again."""
+    for easyblock in ('PythonBundle', 'PytestBundle'):
+        result = site.eb(site.bundle(NEEDS_ABSL, easyblock=easyblock, options={'runtest': 'pytest tests'}), env=env)
+        assert result.status != 0 and "fix: add ('absl-py', '2.4.0', '-pypi') to builddependencies" in result.out, (
+            result.text
+        )
+    path = site.bundle(NEEDS_ABSL, easyblock='PytestBundle', test_paths=['tests'], builddependencies=[XDIST, ABSL])
+    result = site.eb(path, env=env)
+    assert result.status == 0 and 'jax tests passed: 2 passed' in result.out, result.text
+    for command in (
+        ['doctor'],
+        ['check', path],
+        ['audit', path],
+        ['test', 'jax/1.0'],
+        ['audit', '--installed', '--name=jax'],
+    ):
+        succeed('eb-testdeps', *command, env={**site.env, **env}, cwd=site.folder)
+
+
+def test_the_wheels_contents(dist):
+    names = {name for name in zipfile.ZipFile(dist['wheel']).namelist() if 'dist-info' not in name}
+    places = {
+        'easyblocks': 'easybuild/easyblocks',
+        'easyconfigs': 'eb_testdeps/easyconfigs',
+        'resolver/eb_testdeps': 'eb_testdeps',
+    }
+    expected = {
+        f'{place}/{path.relative_to(ROOT / folder)}'
+        for folder, place in places.items()
+        for path in (ROOT / folder).rglob('*')
+        if path.is_file() and path.suffix != '.pyc'
+    }
+    assert names == expected and not [name for name in names if name.startswith('easybuild/') and '__init__' in name]
+
+
+def test_oldest_versions_from_the_source_archive_with_environment_modules(tmp_path, dist, python, program, stack):
+    tool = program('environment-modules', '**/modulecmd.tcl', os.environ.get('MODULES_CMD'))
+    env = easybuild_in(tmp_path / 'venv', python('3.9'), '5.0.0')
+    succeed(tmp_path / 'venv/bin/pip', 'install', dist['archive'])
+    site = Site(tmp_path, stack)
+    site.env.update(MODULEPATH=tmp_path / 'prefix/modules/all', MODULES_CMD=tool, LMOD_CMD=None)
+    site.env.update(EASYBUILD_MODULES_TOOL='EnvironmentModules', EASYBUILD_MODULE_SYNTAX='Tcl')
+    shipped = succeed('eb-testdeps', 'easyconfigs', env=env).out.strip()
+    site.env['EASYBUILD_ROBOT_PATHS'] = f'{site.recipes}:{shipped}'
+    result = site.eb('--robot', 'pytest-xdist-3.8.0-pypi.eb', 'absl-py-2.4.0-pypi.eb', env=env)
+    assert result.status == 0 and shipped.startswith(str(tmp_path)), result.text
+    main_job(site, env)
+
+
+def test_newest_versions_from_a_git_url_and_uninstalling(tmp_path, dist, python, stack):
+    env = easybuild_in(tmp_path / 'venv', python('3.13'), '5.4.1')
+    easybuild = next((tmp_path / 'venv').glob('lib/*/site-packages/easybuild'))
+    before = {path: path.read_bytes() for path in easybuild.rglob('*.py')}
+    succeed(tmp_path / 'venv/bin/pip', 'install', dist['git'])
+    site = Site(tmp_path, stack)
+    main_job(site, env)
+    succeed(tmp_path / 'venv/bin/pip', 'uninstall', '-y', 'easybuild-testdeps')
+    assert {path: path.read_bytes() for path in easybuild.rglob('*.py')} == before
+    result = site.eb(site.bundle(options={'runtest': 'pytest tests'}), env=env)
+    assert result.status == 0 and 'eb-testdeps' not in result.out
+
+
+def test_as_a_module_from_the_wheel_and_from_a_checkout(tmp_path, dist, stack):
+    env, site = easybuild_in(tmp_path / 'venv', sys.executable, '5.4.1'), Site(tmp_path, stack)
+    name = 'easybuild-testdeps-0.1.0.eb'
+    succeed(sys.executable, ROOT / 'scripts/fetch_sources.py', site.sources, name)
+    shutil.copy(dist['wheel'], site.sources)
+    result = site.eb(name, env=env)
+    assert result.status == 0, result.text
+    site.env.update(env)
+    path = site.bundle(options={'runtest': 'pytest tests'})
+    result = site.with_modules('easybuild-testdeps', *site.command(path))
+    assert result.status == 0 and 'jax tests passed' in result.out, result.text
+    assert site.with_modules('easybuild-testdeps', 'eb-testdeps', 'doctor').status == 0
+
+    succeed(tmp_path / 'venv/bin/pip', 'install', 'packaging', 'tomli')
+    result = site.eb(path, f'--include-easyblocks={ROOT}/easyblocks/jax.py')
+    assert result.status == 0 and 'jax tests passed' in result.out, result.text
+
+
+@pytest.mark.parametrize(('version', 'counted'), [('pytest==7.0.1', True), ('pytest==6.2.5', False)])
+def test_a_module_on_python_3_8_with_an_old_pytest(tmp_path, python, version, counted):
+    succeed(python('3.8'), '-m', 'venv', tmp_path / 'venv')
+    succeed(tmp_path / 'venv/bin/pip', 'install', version)
+    env = {'PATH': f'{tmp_path}/venv/bin:/usr/bin:/bin'}
+    record = run_suite(tmp_path, PASSING, str(tmp_path / 'venv/bin/python'), env, runtest='pytest tests')
+    assert record.verdict == 'passed' and len(outcomes(record)) == 2 * counted
+    assert counted or 'pytest 7 or newer' in record.findings[0].fix
+
+
+def test_an_unsupported_easybuild_gets_a_clear_message(tmp_path):
+    write(tmp_path, {'easybuild/__init__.py': '', 'easybuild/tools/version.py': 'VERSION = "4.9.4"'})
+    result = execute(sys.executable, '-m', 'eb_testdeps', 'provides', 'absl', env={'PYTHONPATH': tmp_path})
+    assert (result.status, result.err) == (
+        2,
+        'eb-testdeps: EasyBuild 4.9.4 is not supported; eb-testdeps needs EasyBuild 5\n',
+    )
