@@ -130,6 +130,8 @@ def read_settings(values: Mapping[str, Any], python: str = 'python') -> Settings
     waivers = get('waived_requirements') or {}
     if not isinstance(waivers, dict) or not all(isinstance(text, str) and text for w in waivers.items() for text in w):
         raise _wrong('waived_requirements', '{name: reason}', waivers)
+    if paths and re.search(r'[|;]|&&', re.sub(r""""[^"]*"|'[^']*'|\$\(.*\)""", '', str(get('testopts')))):
+        raise _wrong('with test_paths, testopts', "pytest's options alone, without further commands", get('testopts'))
     minimum = _count('min_passed_tests', get('min_passed_tests'))
     requirements = get('test_requirements')
     return Settings(

@@ -129,6 +129,18 @@ def test_shards(toy, tmp_path):
     ]
 
 
+def test_a_run_keeps_its_choice_of_tests(toy, tmp_path):
+    assert again(toy, tmp_path / 'part', '--paths', 'tests/test_b.py', BREAK='b1').status == 1
+    resumed = again(toy, tmp_path / 'again', '--resume', tmp_path / 'part')
+    assert len(resumed.json['tests']) == 10 and not codes(resumed.findings, 'warning')
+    assert 'with other paths' in toy.cli('report', tmp_path / 'again').out.splitlines()[0]
+    assert again(toy, tmp_path / 'x', '--resume', tmp_path / 'part', '--paths', 'tests').status == 2
+    assert again(toy, tmp_path / 'x', '--resume', tmp_path / 'part', '--slurm', module='old').status == 2
+    again(toy, tmp_path / 'mixed/shard-1', '--shard=1/2', '--only-deselected')
+    again(toy, tmp_path / 'mixed/shard-2', '--shard=2/2')
+    assert 'of another selection of tests' in toy.cli('report', tmp_path / 'mixed').out
+
+
 def test_shards_of_a_shell_string(toy, tmp_path):
     for number in (1, 2, 3):
         assert again(toy, tmp_path / f'shard-{number}', f'--shard={number}/3', module='old').status == 0

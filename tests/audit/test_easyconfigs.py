@@ -18,6 +18,11 @@ STACK = [('Python', '3.11.3'), ('pytest', '7.4.2')]
         ('pytest t || true', ['status-ignored']),
         ('pytest t | tee log', ['status-ignored']),
         ('pytest a; pytest b', ['status-ignored']),
+        ('pytest t; echo $?', ['status-ignored']),
+        ('pytest t &', ['status-ignored']),
+        ('for f in a b; do pytest $f; done', ['status-ignored']),
+        ('pytest --collect-only t', ['no-test-command']),
+        ('if ! pytest t; then exit 1; fi', []),
         ('pytest t || pytest t', []),
         ('pytest t && X=1 pytest t', []),
         ('set -eo pipefail; pytest t | tee log; echo done', []),
@@ -89,7 +94,7 @@ def test_filters_and_baseline(tree, tmp_path):
         }
 
     (tmp_path / 'tree/endless-1.eb').unlink()
-    assert named('--name=b*', '--toolchain=GCCcore/12*') == {'bare'} and named('--toolchain=foss') == set()
+    assert named('--name=b*', '--toolchain=GCCcore/12*') == {'bare'} and tree('--toolchain=foss').status == 2
     git = ['git', '-C', tmp_path / 'tree', '-c', 'user.name=test', '-c', 'user.email=test@example.org']
     assert [execute(*git, *words).status for words in (['init'], ['add', '.'], ['commit', '-m', 'all'])] == [0, 0, 0]
     assert (

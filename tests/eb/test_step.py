@@ -265,3 +265,16 @@ def test_two_builds_at_once_share_a_cache_and_use_paths_with_spaces_and_accents(
     assert all('first used in tests/dossier été/test_à b.py:1' in result.out for result in results)
     files = {name: 'def test_é(): pass\n' for name in files}
     assert build(sites[0]).status == 0 and cli('report', tmp_path / 'les résultats').status == 0
+
+
+def test_a_relative_log_folder_and_a_failed_extension_of_a_bundle(site):
+    sdist(site.sources, 'first', FAILING)
+    before = [('first', '1.0', {'runtest': 'pytest tests'})]
+    path = site.bundle(name='toy', easyblock='PytestBundle', before=before, test_paths=['tests'])
+    assert site.eb(path, '--tmp-logdir=relative', '--ignore-test-failure').status == 0
+    result = site.cli('report', site.installed('toy'))
+    assert (
+        result.status == 1
+        and 'first tests FAILED' in result.out
+        and (site.folder / 'relative/testdeps-report.json').exists()
+    )

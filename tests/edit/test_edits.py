@@ -120,6 +120,12 @@ deselected_tests = {
     )
 
 
+def test_a_runtest_that_is_changed_later_is_refused(tmp_path):
+    text = HEAD + "runtest = 'pytest t'\nif ARCH == 'riscv64':\n    runtest += ' -x'\n"
+    result = cli('convert', write(tmp_path, {'toy.eb': text}) / 'toy.eb')
+    assert result.status == 1 and 'line 13 uses or changes runtest' in result.err
+
+
 def test_a_command_that_depends_on_the_machine_is_refused(tmp_path):
     text = (
         HEAD

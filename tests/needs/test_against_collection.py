@@ -115,6 +115,29 @@ LAYOUTS = {
         False,
     ),
     'skipping helper': ({'tests/test_a.py': 'import helper, absent', 'tests/helper.py': SKIPS[0]}, 'pytest', False),
+    'ignored in a hook': (
+        {
+            'tests/test_a.py': BAD,
+            'conftest.py': 'collect_ignore = []\ndef pytest_configure(): collect_ignore.append("tests/test_a.py")',
+        },
+        'pytest',
+        False,
+    ),
+    'skipping function': (
+        {
+            'tests/test_a.py': 'from helper import need\nneed("absent")\n' + BAD,
+            'tests/helper.py': 'from pytest import importorskip as need',
+        },
+        'pytest',
+        False,
+    ),
+    'stubbing function': (
+        {'tests/test_a.py': BAD, 'conftest.py': 'import sys\ndef stub(name): sys.modules[name] = sys\nstub("absent")'},
+        'pytest',
+        False,
+    ),
+    'ignored by a pattern': ({'tests/test_a.py': BAD}, 'pytest --ignore tests/test_a*.py', False),
+    'exported by set -a': ({'tests/test_a.py': BAD}, 'set -a; PYTEST_ADDOPTS=--ignore=tests/test_a.py; pytest', False),
     'fallback': ({'docs/test_d.py': BAD}, 'pytest || pytest tests', False),
 }
 

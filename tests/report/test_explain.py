@@ -73,6 +73,14 @@ def test_missing_absl_in_any_form(absl_log, tmp_path, form):
         ({'tests/test_a.py': 'import os\ndef test_a(): os.abort()'}, 'pytest tests', 'signal'),
         ({'tests/test_a.py': 'import time\ndef test_a(): time.sleep(99)'}, 'timeout 2 pytest tests', 'time-limit'),
         ({'tests/test_a.py': 'def test_a(): assert 1 == 2'}, 'pytest -q tests', 'tests-failed'),
+        (
+            {'tests/test_a.py': 'def test_a(): assert 0', 'u/test_b.py': 'def test_b(): pass'},
+            'pytest tests; pytest u',
+            'tests-failed',
+        ),
+        (FALSE_PASSES['-x with a flaky test'][0], 'pytest -q -x tests || pytest -q --last-failed tests', 'not-run'),
+        (FALSE_PASSES['os._exit(0)'][0], 'pytest -q tests', 'not-run'),
+        ({'tests/test_a.py': 'import pytest\ndef test_a(): pytest.skip()'}, 'pytest tests', 'too-few-passed'),
         (PASSING, 'pytest tests -k one', 'no-test-failure'),
     ],
     ids=lambda value: value if isinstance(value, str) and ' ' not in value else '',
@@ -92,6 +100,10 @@ def test_kinds_of_end(site, files, runtest, code):
         ),
         ('WARNING: signal received (15), cleaning up locks', 'signal'),
         ('== 2026 build_log.py:1 ERROR EasyBuild encountered an error: make failed in build step', 'no-test-failure'),
+        (
+            '== toy tests passed: 2 passed\n== FAILED: Installation ended unsuccessfully: x failed in test step',
+            'tests-failed',
+        ),
         ('', 'no-test-failure'),
     ],
 )

@@ -281,3 +281,19 @@ def test_a_ledger_that_cannot_be_written_is_red_and_reads_as_far_as_it_goes(run)
     record = run({'tests/test_a.py': source}, **TESTS)
     assert record.findings[0].code == 'ledger-lost' and outcomes(record)['test_first'] == 'passed'
     assert outcomes(record)['test_last'] == 'not-run'
+
+
+def test_xdist_groups_do_not_change_ids(run):
+    source = FIRST_TIME + '@pytest.mark.xdist_group("g")\ndef test_a(): assert not first_time("a")\n'
+    record = run({'tests/test_a.py': source}, **TESTS, testopts='--dist loadgroup', test_workers=2, test_retries=1)
+    assert outcomes(record) == {'test_a': 'flaky'}
+
+
+def test_a_file_that_exits_on_import_costs_that_file(run):
+    record = run({**PASSING, 'tests/test_0.py': 'import sys\nsys.exit(0)'}, **TESTS)
+    assert outcomes(record) == {'tests/test_0.py': 'error', 'test_one': 'passed', 'test_two': 'passed'}
+
+
+def test_groups_after_a_shell_string_do_not_repeat_its_set_up(run):
+    groups = {'more': {'paths': ['tests']}}
+    assert run(PASSING, runtest='pytest tests', pretestopts='mkdir once && ', test_groups=groups).counts['passed'] == 4

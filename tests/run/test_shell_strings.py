@@ -257,3 +257,58 @@ def test_the_report_stays_within_40_lines(run):
     lines = record_text(run({'tests/test_a.py': source}, runtest='pytest tests'), 'somewhere').splitlines()
     assert 35 <= len(lines) <= 40 and lines[0].startswith('toy tests FAILED: 64 of 128 tests failed')
     assert 'skipped, by reason:' in lines and sum('more, in the record' in line for line in lines) == 2
+
+
+@pytest.mark.parametrize('command', ['M=a pytest tests; M=b pytest tests', 'for M in a b; do M=$M pytest tests; done'])
+def test_a_pass_in_another_setting_undoes_no_failure(run, command):
+    files = {'tests/test_a.py': 'import os\ndef test_a(): assert os.environ["M"] == "b"\ndef test_b(): pass'}
+    assert outcomes(run(files, runtest=command)) == {'test_a': 'failed', 'test_b': 'passed'}
+    assert run({}, runtest='M=a pytest tests || M=b pytest tests').counts['flaky'] == 1
+
+
+@pytest.mark.parametrize(
+    ('command', 'green'),
+    [
+        ('cd . && pytest tests', True),
+        ('pytest tests && sh check.sh', False),
+        ('set -e; for d in tests u; do pytest $d; done', False),
+    ],
+)
+def test_a_tolerated_failure_is_green_only_if_it_cut_nothing_off(run, command, green):
+    files = {'tests/test_a.py': 'def test_a(): assert 0\ndef test_b(): pass'}
+    assert run(files, runtest=command, max_failed_tests=1).is_green == green
+
+
+@pytest.mark.parametrize(
+    'command',
+    [
+        'test -d u && pytest tests && pytest u' + RETRY,
+        'cd nope && pytest tests; true',
+        'pytest u && cd nope && pytest tests; true',
+    ],
+)
+def test_a_call_that_never_started_is_red(run, command):
+    record = run({'tests/test_a.py': FLAKY, 'u/test_b.py': MANY}, runtest=command)
+    assert codes(record.findings, 'error') == [('call-not-run', None)]
+
+
+def test_an_explicit_minimum_needs_a_count(run):
+    assert codes(run(PASSING, runtest='true', min_passed_tests=2).findings, 'error') == [('too-few-passed', None)]
+
+
+def test_tests_may_mock_and_pickle_what_the_plugin_uses(run):
+    source = """
+        import os, pickle, pytest
+        from unittest import mock
+        @pytest.fixture(scope='module', autouse=True)
+        def mocked():
+            with mock.patch('time.perf_counter'), mock.patch('os.getpid'), mock.patch('json.dumps'):
+                yield
+        def test_a(): assert pickle.loads(pickle.dumps(os._exit)) is os._exit
+        @pytest.mark.xfail
+        def test_b(): assert 0
+        """
+    assert outcomes(run({'tests/test_a.py': source}, runtest='pytest tests')) == {
+        'test_a': 'passed',
+        'test_b': 'xfailed',
+    }

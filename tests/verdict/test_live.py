@@ -88,6 +88,29 @@ def test_the_probe_has_the_environment_that_the_tests_will(check):
     assert codes(check({'conftest.py': 'import os\nos.environ["BACKEND"] = os.name'})) == [('undecided', 'picky')]
 
 
+@pytest.mark.parametrize(
+    'files',
+    [
+        package('lib', '1', source='import pytest; pytest.importorskip("gone")'),
+        {**package('lib', '1', source='open("settings")'), 'settings': ''},
+        {
+            **package('lib', '1', source='import sys; sys.path.append(__path__[0])'),
+            '../site/lib/hidden.py': '',
+            'test_b.py': 'import lib, hidden',
+        },
+    ],
+)
+def test_what_works_in_the_real_run_is_no_error(check, files):
+    assert not check({'test_a.py': 'import lib', **files})
+
+
+def test_a_plugin_that_the_command_edits_out_of_the_settings(check):
+    findings = check(
+        {'setup.cfg': '[tool:pytest]\naddopts = --cov=x', 'test_a.py': ''}, 'sed -i s/--cov=x// setup.cfg && pytest'
+    )
+    assert {finding.code for finding in findings} == {'undecided'}
+
+
 def test_the_requirements_of_requirements(check):
     (finding,) = check({'test_a.py': '', **package('pluggy', '0.1', module='unrelated')})[:1]
     assert (finding.code, finding.package) == (

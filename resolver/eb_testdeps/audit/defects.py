@@ -13,6 +13,10 @@ _CONVERT = 'use test_paths and test_retries; `eb-testdeps convert` writes them'
 
 def command_defects(command: Command) -> Iterator[Finding]:
     calls = [call for call in command.calls if not parse_arguments(call.args).informational]
+    if command.calls and all(parse_arguments(call.args).has('--collect-only') for call in calls):
+        yield Finding(
+            'no-test-command', WARNING, 'pytest only lists its tests, or prints its version', fix='let it run them'
+        )
     for earlier, call in zip(calls, calls[1:]):
         between = [step.before for step in command.steps[earlier.step + 1 : call.step + 1]]
         retries = parse_arguments(call.args).has('--last-failed')
@@ -43,23 +47,20 @@ def _is_repeat(earlier: Call, call: Call, retries: bool) -> bool:
 
 
 def _discarded(command: Command, call: Call) -> str | None:
+    """What keeps a failure of that call from the command's exit status."""
     steps, pytests = command.steps, {other.step for other in command.calls}
     options = ' '.join(' '.join(step.words[1:]) for step in steps[: call.step] if step.words[:1] == ('set',))
-    for number in range(call.step + 1, len(steps)):
-        step = steps[number]
-        if '$?' in ' '.join(step.words) or 'PIPESTATUS' in command.text:
-            return None
-        if step.before == '|' and number == call.step + 1 and 'pipefail' not in options:
+    stops_on_error = any(word.startswith('-') and 'e' in word for word in options.split())
+    later = steps[call.step + 1 :]
+    # `exit $status`, or an `if` around the call: the command does its own bookkeeping.
+    exits = any({'exit', 'false'} & set(step.words[:2]) and step.words[-1] != '0' for step in later)
+    for number, step in enumerate(later, call.step + 1):
+        if step.before == '|' and step is later[0] and 'pipefail' not in options and 'PIPESTATUS' not in command.text:
             return 'by a pipe'
         if step.before == '||':
-            rest = [
-                s
-                for n, s in enumerate(steps[number:], number)
-                if n in pytests or s.words[:1] in (('exit',), ('false',))
-            ]
-            return None if any(s.words != ('exit', '0') for s in rest) else f'by || {" ".join(step.words[:1])}'
-        if step.before in (';', '&') and step.words not in (('fi',), ('done',), ('}',)):
-            stops_on_error = any(word.startswith('-') and 'e' in word for word in options.split())
+            return None if exits or max(pytests) >= number else f'by || {" ".join(step.words[:1])}'
+        if step.before in (';', '&') and step.words not in (('fi',), ('}',)):
             is_retry = number in pytests and '--last-failed' in step.words
-            return None if stops_on_error or is_retry else f'by {step.before}'
-    return None
+            how = 'by the next turn of the loop' if step.words == ('done',) else f'by {step.before}'
+            return None if stops_on_error or exits or is_retry else how
+    return 'by &' if command.text.rstrip().endswith('&') else None

@@ -87,6 +87,8 @@ def run(options: argparse.Namespace) -> int:
     if options.installed and not has_tool:
         raise InputError('EasyBuild cannot use its module tool; `eb-testdeps doctor` says more')
     result = _audit_modules(options, env) if options.installed else _audit_easyconfigs(options, env)
+    if not result.tested and (options.name or options.toolchain) and not options.since:
+        raise InputError('nothing matches --name and --toolchain')
     findings = ranked(result.findings)
     if options.write_baseline:
         write_atomically(
@@ -168,7 +170,7 @@ def _audit_easyconfigs(options: argparse.Namespace, env: dict[str, str]) -> _Res
         )
     with Counting(sys.stderr, 'checking the tested ones') as progress:
         audits = audit.check_tested(audits, [os.path.abspath(path) for path in paths if os.path.isdir(path)], progress)
-    return _Result({os.path.basename(a.path): a.state for a in audits}, [f for a in audits for f in a.findings])
+    return _Result({a.label: a.state for a in audits}, [f for a in audits for f in a.findings])
 
 
 def _audit_modules(options: argparse.Namespace, env: dict[str, str]) -> _Result:

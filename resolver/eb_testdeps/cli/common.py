@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -30,6 +31,11 @@ def add_easybuild_options(parser: argparse.ArgumentParser) -> None:
 def easybuild_options(options: argparse.Namespace) -> list[str]:
     named = {'--robot-paths': options.robot_paths, '--sourcepath': options.sourcepath}
     return [*(f'{name}={value}' for name, value in named.items() if value is not None), *options.eb]
+
+
+def say(text: str) -> None:
+    """Progress, which is no result."""
+    print(text, file=sys.stderr, flush=True)
 
 
 def print_json(**data: Any) -> None:

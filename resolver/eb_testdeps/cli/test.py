@@ -18,6 +18,7 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from eb_testdeps.cli import common
 from eb_testdeps.cli.report import DRAWINGS, print_record
@@ -33,6 +34,9 @@ from eb_testdeps.run.job import Console, Job
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.slurm import shard_folder
 from eb_testdeps.run.step import run_job
+
+#: The options that change what runs.
+_SELECTING = ('source', 'extension', 'paths', 'testopts', 'only_deselected')
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -58,16 +62,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument('--paths', metavar='PATH', nargs='+', help="in place of the easyconfig's test paths and groups")
     what.add_argument('--testopts', metavar='OPTIONS', help="in place of the easyconfig's, as --testopts='-k jit'")
     what.add_argument('--workers', metavar='N', type=_count, help='in place of test_workers')
-    either = what.add_mutually_exclusive_group()
-    either.add_argument('--resume', metavar='RUN', type=Path, help='only what failed or never ran in an earlier run')
-    either.add_argument('--only-deselected', action='store_true', help='to learn which rules can go')
+    what.add_argument('--resume', metavar='RUN', type=Path, help='only what failed or never ran in an earlier run')
+    what.add_argument('--only-deselected', action='store_true', help='to learn which rules can go')
     shards = parser.add_argument_group('shards')
     where = shards.add_mutually_exclusive_group()
     where.add_argument('--shard', metavar='I/N', type=_shard, help='run one of N parts; I counts from 1')
     where.add_argument('--slurm', action='store_true', help='submit the shards as a job array, and follow them')
     shards.add_argument('--durations', metavar='RUN', type=Path, help="balance them by an earlier run's durations")
     slurm = parser.add_argument_group('with --slurm')
-    slurm.add_argument('--shards', metavar='N', type=_count, help='how many (default: 1, or as in the run to resume)')
+    slurm.add_argument(
+        '--shards', metavar='N', type=_count, help='how many (default: 1; a run resumed in place keeps its own)'
+    )
     for name in ('partition', 'gpus', 'time'):
         slurm.add_argument(f'--{name}', help='as for sbatch, for each shard')
     slurm.add_argument('--sbatch', metavar='OPTIONS', action='append', default=[], help="others, as --sbatch='-c 8'")
@@ -82,14 +87,18 @@ def run(options: argparse.Namespace) -> int:
     env = dict(os.environ)
     if not config.configure(common.easybuild_options(options), modules=True):
         raise InputError('EasyBuild cannot use its module tool; `eb-testdeps doctor` says more')
+    earlier = _earlier_run(options)
     found = installed.find_installed(options.module, env, options.source, options.extension)
+    first = replace(installed.first_record(found), selection=_selection(options))
+    if earlier and (earlier.module != first.module or earlier.build not in ('', first.build)):
+        raise InputError(f'{options.resume}: that run tested another build or source ({earlier.module})')
     in_place = options.slurm and options.resume and any(options.resume.glob('shard-*'))
     fresh = Path(f'testdeps-{found.target.name}-{time.strftime("%Y%m%d-%H%M%S")}-{os.getpid()}')
     output = (options.output or (options.resume if in_place else fresh)).resolve()
     if found.module.root and output.is_relative_to(os.path.realpath(found.module.root)):
         raise InputError(f'{output}: the output must lie outside the installation')
     if options.slurm:
-        return run_on_slurm(options, installed.first_record(found), output)
+        return run_on_slurm(options, first, output)
     if any(output.glob('shard-*')):
         raise InputError(f'{output}: it holds shards; choose another --output')
     output.mkdir(parents=True, exist_ok=True)
@@ -97,19 +106,16 @@ def run(options: argparse.Namespace) -> int:
     settings = found.target.settings()
     spread = any(group.launcher for group in settings.groups) or re.search('srun|mpi', settings.shell_string or '')
     with tempfile.TemporaryDirectory(prefix='source-', dir=output if spread else None) as scratch:
-        job = _narrowed(_with_options(installed.make_job(found, env, scratch), options), options)
+        job = _with_options(installed.make_job(found, first, env, scratch), options)
+        durations = open_run([options.durations]).tests if options.durations else ()
+        job = again.narrowed(job, options.shard, durations, earlier)
         job = replace(job, record=replace(job.record, ledger=tempfile.mkdtemp(prefix='ledger-', dir=output)))
-        record, _ = run_job(job, Console(_say, Progress(sys.stderr, _say), lambda r: r.save(output / FILE_NAME)))
-    if options.only_deselected and not options.shard:
-        record = replace(record, findings=(*again.rules_that_can_go(record), *record.findings))
-        record.save(output / FILE_NAME)
+        record, _ = run_job(
+            job, Console(common.say, Progress(sys.stderr, common.say), lambda r: r.save(output / FILE_NAME))
+        )
     status = print_record(record, options.format)
-    _say(f'record: {output / FILE_NAME}')
+    common.say(f'record: {output / FILE_NAME}')
     return status
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def _with_options(job: Job, options: argparse.Namespace) -> Job:
@@ -133,13 +139,25 @@ def _with_options(job: Job, options: argparse.Namespace) -> Job:
     return replace(job, settings=settings)
 
 
-def _narrowed(job: Job, options: argparse.Namespace) -> Job:
-    durations = open_run([options.durations]).tests if options.durations else ()
-    earlier: Record | None = None
-    if options.resume:
-        own = shard_folder(options.resume, options.shard[0]) if options.shard else None
-        earlier = open_run([own if own and own.is_dir() else options.resume], merged=not options.shard)
-    try:
-        return again.narrowed(job, options.shard, durations, earlier, options.only_deselected)
-    except InputError as error:
-        raise InputError(f'{options.resume}: {error}') from error
+def _selection(options: argparse.Namespace) -> dict[str, Any]:
+    chosen = {
+        **{name: getattr(options, name) for name in _SELECTING},
+        'source': options.source and os.path.abspath(options.source),
+    }
+    return {name: value for name, value in chosen.items() if value not in (None, False)}
+
+
+def _earlier_run(options: argparse.Namespace) -> Record | None:
+    """The run to resume. Its choice of tests is put into `options`, as another would leave gaps."""
+    if not options.resume:
+        return None
+    own = shard_folder(options.resume, options.shard[0]) if options.shard else None
+    in_place = own and options.output and own.resolve() == options.output.resolve()
+    is_shard = options.shard and not any(options.resume.glob('shard-*'))
+    earlier = open_run([own if own and in_place else options.resume], merged=not (in_place or is_shard))
+    for name, value in _selection(options).items():
+        if name != 'source' and value != earlier.selection.get(name):
+            raise InputError(f'{options.resume}: that run had another --{name.replace("_", "-")}; leave the option out')
+    for name in _SELECTING:
+        setattr(options, name, getattr(options, name) or earlier.selection.get(name))
+    return earlier

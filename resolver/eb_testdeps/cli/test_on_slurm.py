@@ -8,26 +8,23 @@ import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from eb_testdeps.cli import common
 from eb_testdeps.cli.report import print_record
 from eb_testdeps.errors import InputError
-from eb_testdeps.record.model import FILE_NAME, Record
+from eb_testdeps.record.model import FILE_NAME, INCOMPLETE, Record
 from eb_testdeps.report.store import open_run
 from eb_testdeps.run import slurm
-from eb_testdeps.run.again import UNSETTLED, shard_scope
+from eb_testdeps.run.again import UNSETTLED
 
 #: A copy of the record that the split was balanced by, so that a resumed shard gets the same split.
 _DURATIONS = 'durations.json'
 
 
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
 def run_on_slurm(options: argparse.Namespace, first: Record, output: Path) -> int:
     in_place = bool(options.resume and options.resume.resolve() == output)
-    earlier = {}
+    earlier: dict[Any, Record] = {}
     for path in output.glob(f'shard-*/{FILE_NAME}'):
         if not in_place:
             raise InputError(f'{output}: it holds the shards of another run; pass it to --resume, or choose another')
@@ -44,34 +41,38 @@ def run_on_slurm(options: argparse.Namespace, first: Record, output: Path) -> in
     if options.durations:
         open_run([options.durations]).save(output / _DURATIONS)
     if due:
-        _submit(options, first, output, due, total, new=[number for number in due if number not in earlier])
+        _submit(options, first, output, due, total, earlier)
     if options.no_wait:
-        _say(f'see how far they are with: eb-testdeps report {shlex.quote(str(output))}')
+        common.say(f'see how far they are with: eb-testdeps report {shlex.quote(str(output))}')
         return 0
     try:
-        slurm.follow(list(folders.values()), _say)
+        slurm.follow(list(folders.values()), common.say)
     except KeyboardInterrupt:
-        _say('the shards go on; scancel ends them')
+        common.say('the shards go on; scancel ends them')
         raise
     return print_record(open_run([output]), options.format)
 
 
 def _submit(
-    options: argparse.Namespace, first: Record, output: Path, due: list[int], total: int, new: list[int]
+    options: argparse.Namespace, first: Record, output: Path, due: list[int], total: int, earlier: dict[Any, Record]
 ) -> None:
-    stubs = [slurm.shard_folder(output, number) / FILE_NAME for number in new]
-    for number, stub in zip(new, stubs):  # so that a shard which never starts has a record all the same
-        stub.parent.mkdir(exist_ok=True)
-        replace(first, scope=shard_scope(number, total), build='').save(stub)
+    files = {number: slurm.shard_folder(output, number) / FILE_NAME for number in due}
+    for number, file in files.items():  # so that a shard which never starts is seen to be unfinished
+        file.parent.mkdir(exist_ok=True)
+        known = earlier.get(number) or replace(first, scope={'shard': number, 'of': total})
+        replace(known, verdict=INCOMPLETE, finished=False, ledger='', findings=(), runs=()).save(file)
     named = [f'--{name}={getattr(options, name)}' for name in ('partition', 'gpus', 'time') if getattr(options, name)]
     try:
         passed = [word for text in options.sbatch for word in shlex.split(text)]
         job = slurm.submit(_command(options, output), output, due, total, first.name, [*named, *passed])
     except (InputError, ValueError) as error:
-        for stub in stubs:
-            stub.unlink()
+        for number, file in files.items():
+            if number in earlier:
+                earlier[number].save(file)
+            else:
+                file.unlink()
         raise InputError(str(error) if isinstance(error, InputError) else f'--sbatch: {error}') from error
-    _say(f'submitted {len(due)} of {total} shards as job array {job}; the results go to {output}')
+    common.say(f'submitted {len(due)} of {total} shards as job array {job}; the results go to {output}')
 
 
 def _command(options: argparse.Namespace, output: Path) -> list[str]:

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import re
 import signal
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -39,6 +40,8 @@ class Audited:
     path: str
     name: str = ''
     toolchain: str = ''
+    #: Its file name; its path, where two have that name.
+    label: str = ''
     state: str = 'unreadable'
     findings: list[Finding] = field(default_factory=list)
     #: It runs pytest, and its source is not in the source path.
@@ -128,7 +131,10 @@ def _of_target(target: Target, parameters: Mapping[str, Any], audited: Audited) 
     if command.calls:
         name = source_name(target)
         audited.lacks_source |= not (name and Finder(audited.path, parameters['name']).find(name))
-    discarded = any(finding.code == 'status-ignored' for finding in audited.findings) and not target.is_ours
+    discarded = (
+        any(finding.code in ('status-ignored', 'no-test-command') for finding in audited.findings)
+        and not target.is_ours
+    )
     return (
         'only seemingly'
         if settings.runtest_was_tuple or discarded
@@ -193,9 +199,10 @@ def check_tested(
         robot_index()
         _resolver(folders)
     checked = {a.path: a for a in in_parallel(functools.partial(_against_dependencies, folders), tested, progress)}
+    doubled = Counter(os.path.basename(audited.path) for audited in audits)
     results = [checked.get(audited.path, audited) for audited in audits]
     for audited in results:
-        audited.findings = [
-            replace(finding, easyconfig=os.path.basename(audited.path)) for finding in ranked(audited.findings)
-        ]
+        name = os.path.basename(audited.path)
+        audited.label = name if doubled[name] == 1 else os.path.relpath(audited.path)
+        audited.findings = [replace(finding, easyconfig=audited.label) for finding in ranked(audited.findings)]
     return results

@@ -34,7 +34,7 @@ def parse(path: str) -> Any:
     try:
         with quietly():
             return process_easyconfig(path, validate=False, parse_only=True)[0]['ec']
-    except Exception as error:  # EasyBuild lets all kinds through for a parameter of the wrong type
+    except (Exception, SystemExit) as error:  # EasyBuild lets all kinds through for a parameter of the wrong type
         read_parameters(path)  # where it can, this names the line
         reason = error.msg.rpartition(f'{path}: ')[2] if isinstance(error, EasyBuildError) else repr(error)
         raise InputError(f'{path}: EasyBuild cannot read it: {one_line(reason, 300)}') from error

@@ -102,7 +102,7 @@ def first_record(installed: Installed) -> Record:
     return Record(target.name, target.version, installed.module.name, file, build=digest.hexdigest()[:16])
 
 
-def make_job(installed: Installed, env: Mapping[str, str], scratch: str) -> Job:
+def make_job(installed: Installed, first: Record, env: Mapping[str, str], scratch: str) -> Job:
     target, easyconfig = installed.target, installed.easyconfig
     # As in a build, the caller's own Python settings are not the tests'.
     base = {name: value for name, value in env.items() if not name.startswith('PYTHON') and name != 'VIRTUAL_ENV'}
@@ -121,7 +121,7 @@ def make_job(installed: Installed, env: Mapping[str, str], scratch: str) -> Job:
     names = [package.name for package in target.promised]
     stated = target.options.get('modulename', (target.options.get('options') or {}).get('modulename'))
     return Job(
-        replace(first_record(installed), findings=prepared.findings),
+        replace(first, findings=prepared.findings),
         target.settings(prepared.root),
         python,
         prepared.root,

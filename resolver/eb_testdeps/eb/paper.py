@@ -47,7 +47,8 @@ def check_easyconfig(path: str, source: str | None = None) -> list[Finding]:
     findings += [undecided(f'{gap}, so what it brings is not known') for gap in closure.gaps]
     for target in targets:
         given = source if target is main_target(targets, easyconfig['name']) else None
-        found = [*idle_settings(target.settings()), *check_target(target, closure, catalogue, finder, given)]
+        with well_formed(path):
+            found = [*idle_settings(target.settings()), *check_target(target, closure, catalogue, finder, given)]
         findings += [replace(f, message=f'{target.name}: {f.message}') if targets[1:] else f for f in found]
     return [replace(finding, easyconfig=os.path.basename(path)) for finding in ranked(findings)]
 

@@ -76,7 +76,7 @@ def read_parameters(path: str, text: str | None = None) -> dict[str, Any]:
     parameters = {ALTERNATIVE_EASYCONFIG_PARAMETERS.get(k, k): v for k, v in namespace.items() if k not in constants}
     for name in ('name', 'version', 'toolchain'):
         if name not in parameters:
-            raise InputError(f'{path}:1: not a valid easyconfig: it sets no {name}')
+            raise InputError(f'{path}: not a valid easyconfig: it sets no {name}')
     return parameters
 
 
@@ -87,7 +87,7 @@ def well_formed(path: str) -> Iterator[None]:
         yield
     except (TypeError, KeyError, IndexError, AttributeError, ValueError) as error:
         reason = f'a parameter has the wrong form ({type(error).__name__}: {one_line(str(error), 80)})'
-        raise InputError(f'{path}:1: not a valid easyconfig: {reason}') from error
+        raise InputError(f'{path}: not a valid easyconfig: {reason}') from error
     except EasyBuildError as error:
         raise InputError(f'{path}: {one_line(error.msg, 300)}') from error
 

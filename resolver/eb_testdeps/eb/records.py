@@ -25,6 +25,11 @@ def first_record(owner: Any, name: str, version: str, mode: str) -> Record:
     return Record(name, str(version), owner.full_mod_name, easyconfig, mode, failure_ignored=ignored)
 
 
+def log_folder(owner: Any) -> Path:
+    """--tmp-logdir may be relative, and the build has changed its folder since."""
+    return Path(owner.orig_workdir, owner.logfile).resolve().parent
+
+
 def _store(owner: Any, record: Record, path: Path) -> Path:
     try:
         store(record, path)
@@ -36,7 +41,7 @@ def _store(owner: Any, record: Record, path: Path) -> Path:
 def save_record(owner: Any, record: Record, name: str) -> Path:
     if folder := os.environ.get('EB_TESTDEPS_REPORT_DIR'):
         _store(owner, record, Path(owner.orig_workdir, folder, name))
-    return _store(owner, record, Path(owner.logfile).resolve().with_name(name))
+    return _store(owner, record, log_folder(owner) / name)
 
 
 def install_record(owner: Any, record: Record, name: str) -> Path:

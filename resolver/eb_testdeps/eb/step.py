@@ -8,6 +8,7 @@ import shlex
 import signal
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +23,7 @@ from eb_testdeps import __version__
 from eb_testdeps.eb.catalogue import catalogue_for
 from eb_testdeps.eb.closure import recipe_of
 from eb_testdeps.eb.parameters import values_of
-from eb_testdeps.eb.records import first_record, install_record, publish, save_record
+from eb_testdeps.eb.records import first_record, install_record, log_folder, publish, save_record
 from eb_testdeps.eb.secrets import is_secret
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, read_environment
@@ -112,8 +113,13 @@ class TestStep:
             return
         try:
             record, received = run_job(self._job(settings, env), self._console())
-        except OSError as error:
-            raise EasyBuildError('eb-testdeps cannot run the tests: %s', error) from error
+        except Exception as error:
+            block.log.info('%s', traceback.format_exc())
+            if self._mode == ENFORCE:
+                raise EasyBuildError('eb-testdeps cannot run the tests: %r', error) from error
+            print_warning('eb-testdeps cannot run the tests, so EasyBuild does: %r', error, log=block.log)
+            stock_step()
+            return
         text = record_text(record, str(self._location or ''))
         say(block, text)
         publish(self._owner, record, text)
@@ -155,11 +161,10 @@ class TestStep:
 
     def _job(self, settings: Settings, env: dict[str, str]) -> Job:
         block, owner = self._block, self._owner
-        log = Path(owner.logfile).resolve()
         record = first_record(owner, block.name, block.version, self._mode)
         if settings.has_tests:
             record = replace(
-                record, ledger=tempfile.mkdtemp(prefix=f'testdeps-{canonical(block.name)}-', dir=log.parent)
+                record, ledger=tempfile.mkdtemp(prefix=f'testdeps-{canonical(block.name)}-', dir=log_folder(owner))
             )
         package = import_name(block.name, block.options.get('modulename'))
         listed = self._listed()

@@ -26,7 +26,7 @@ from eb_testdeps.settings import PARAMETERS, Settings, read_settings, refuse_mis
 from eb_testdeps.supply.model import Package
 from eb_testdeps.supply.recipe import Recipe, fill, template_values
 
-_BUILD_COMMANDS = ('preconfigopts', 'prebuildopts', 'preinstallopts')
+_BUILD_COMMANDS = ('preconfigopts', 'prebuildopts', 'buildcmd', 'preinstallopts')
 
 
 @dataclass(frozen=True)
@@ -74,24 +74,22 @@ class Target:
         """`env` is None on paper."""
         cwd, known, unset = root or '/', env or {}, UNKNOWN if env is None else ''
         view = view or View()
-        for key in _BUILD_COMMANDS:  # they may remove or edit test files
-            calls = (
-                read_command(f'{self.value(key, root)} pytest', cwd, known, view, unset).calls
-                if self.options.get(key)
-                else ()
-            )
-            view = calls[-1].view if calls else view
+        doubts: list[str] = []
+        installs = self.options.get('testinstall') or self.options.get('test_paths') is not None
+        for key in filter(self.options.get, _BUILD_COMMANDS):  # they may add, remove or edit test files
+            step = read_command(f'{self.value(key, root)}{";" * (key == "buildcmd")} pytest', cwd, known, view, unset)
+            view = step.calls[-1].view if step.calls else view
+            if step.opaque and root and (installs or key != 'preinstallopts'):
+                doubts.append(f'{key} may change what pytest finds')
         settings = self.settings(root)
         command: Command
         if not settings.has_tests and self.own_tests:
             command = read_command('pytest', cwd, known, view, unset)
-            doubts = (
-                () if self.own_tests == 'pytest' else (f'{self.easyblock.__name__} runs the tests in a way of its own',)
-            )
-            command = replace(command, calls=(replace(command.calls[0], doubts=doubts),))
+            doubts += [f'{self.easyblock.__name__} runs the tests in a way of its own'] * (self.own_tests != 'pytest')
         else:
             command = command_of(settings, cwd, known, unset, view)
-        return Suite(self.name, root, command, known, settings.requirements)
+        calls = tuple(replace(call, doubts=(*call.doubts, *doubts)) for call in command.calls)
+        return Suite(self.name, root, replace(command, calls=calls), known, settings.requirements)
 
 
 def _filled(value: Any, templates: Mapping[str, str]) -> Any:

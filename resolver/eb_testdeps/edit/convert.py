@@ -68,7 +68,13 @@ def feeding(document: Document, settings: list[Setting]) -> list[ast.stmt]:
         if wider == names:
             break
         names = wider
-    if any(name.startswith(_MACHINE_CONSTANTS) for name in names):
+    imported = {
+        a.asname or a.name.partition('.')[0]
+        for n in ast.walk(document.tree)
+        if isinstance(n, (ast.Import, ast.ImportFrom))
+        for a in n.names
+    }
+    if names & {*imported, 'open', '__import__'} or any(name.startswith(_MACHINE_CONSTANTS) for name in names):
         raise InputError('it depends on the machine that reads the easyconfig')
     return found
 
@@ -110,6 +116,9 @@ def rewrite(document: Document, options: ast.Dict | None, old: Mapping[str, Any]
     runtest = settings_in(document, options, 'runtest')
     if not runtest:
         raise InputError('runtest is set elsewhere than in its own options')
+    for statement in document.tree.body if options is None else ():
+        if assigned(statement) not in ('runtest', *changed) and (used := _names(statement) & {'runtest', *changed}):
+            raise InputError(f'line {statement.lineno} uses or changes {min(used)} as well')
     replaced = runtest + [setting for name in changed for setting in settings_in(document, options, name)]
     feeders = feeding(document, replaced)
     dead = _dead(document, feeders, replaced)

@@ -19,9 +19,9 @@ def add_dependencies(document: Document, parameter: str, entries: Mapping[str, s
         for n in ast.walk(document.tree)
         if isinstance(n, ast.Name) and n.id == parameter and isinstance(n.ctx, ast.Store)
     ]
-    if len(stores) != len(statements) and not statements:
+    if any(store.lineno > max((last_line(s) for s in statements), default=0) for store in stores):
         raise InputError(
-            f'{document.path}:{stores[0].lineno}: {parameter} is set under a condition; add the entries by hand'
+            f'{document.path}:{stores[-1].lineno}: {parameter} is set under a condition; add the entries by hand'
         )
     if not statements:
         _create(document, f'{parameter} = [\n{new}]\n')

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -37,11 +38,13 @@ class Explanation:
 
 def explain(facts: Facts, catalogue: Callable[[], Catalogue]) -> Explanation:
     tests = [command for command in facts.commands if command.is_test]
-    suspects = [command for command in tests if _is_red(command) or _unrun(command)]
+    suspects = [command for command in tests if _is_red(command) or _unrun(command) or _all_skipped(command)]
     command = next(reversed(suspects or tests), None)
     findings = list(_from_outside(facts))
-    if facts.ours:
-        passed = ' tests passed: ' in facts.ours[0]
+    passed = bool(facts.ours) and ' tests passed: ' in facts.ours[0]
+    # One package may have passed with our easyblock, and a later one failed without it.
+    is_ours = bool(facts.ours) and not (passed and (suspects or {'test step', 'error'} & facts.marks.keys()))
+    if is_ours:
         findings.append(
             Finding('verdict', NOTE if passed else ERROR, facts.ours[0], fix=next(iter(facts.ours[1:]), None))
         )
@@ -53,7 +56,7 @@ def explain(facts: Facts, catalogue: Callable[[], Catalogue]) -> Explanation:
             Finding('ignored', NOTE, 'the failure was ignored (--ignore-test-failure), and the build went on')
         )
     findings = [replace(finding, easyconfig=facts.easyconfig or None) for finding in findings]
-    return _with_command(findings, command) if command and not facts.ours else Explanation(findings)
+    return _with_command(findings, command) if command and not is_ours else Explanation(findings)
 
 
 def _from_outside(facts: Facts) -> Iterator[Finding]:
@@ -87,15 +90,33 @@ def _failures(session: Session) -> int:
 
 def _is_red(command: ShellCommand) -> bool:
     last = command.sessions[-1] if command.sessions else Session()
-    return bool(command.status or _failures(last) or last.fatal and last.counts is None)
+    swallowed = (
+        '||' not in command.text and '--last-failed' not in command.text and any(map(_failures, command.sessions))
+    )
+    return bool(command.status or _failures(last) or swallowed or last.fatal and last.counts is None)
+
+
+def _all_skipped(command: ShellCommand) -> int:
+    counts = [session.counts or {} for session in command.sessions]
+    return 0 if any(each.get('passed') for each in counts) else sum(each.get('skipped', 0) for each in counts)
 
 
 def _unrun(command: ShellCommand) -> str:
     """What a command left unrun, judging by its last call that was not a retry of the failures."""
     sessions = list(command.sessions)
     whole = next((s for s in reversed(sessions) if not s.only_last_failed and s.selected is not None), None)
-    if whole is None or whole.selected is None or '--collect-only' in command.text:
+    if '--collect-only' in command.text:
         return ''
+    if whole is None or whole.selected is None:  # with -q, pytest does not say how many it has collected
+        retried = '--last-failed' in command.text or '--lf' in command.text
+        if retried and sessions[1:] and (sessions[0].stopped_early or sessions[0].interrupted):
+            return 'pytest stopped early, so an unknown number of tests'
+        silent = command.status == 0 and not sessions and re.search(r'pytest[^|>]* -q\b[^|>]*$', command.text)
+        return (
+            'pytest ended without its summary, so an unknown number of tests'
+            if silent and '-q -q' not in command.text
+            else ''
+        )
     if whole.counts is None:
         return (
             f'pytest ended without its summary, so of {count(whole.selected, "test")} an unknown number'
@@ -118,6 +139,9 @@ def _of_command(command: ShellCommand, facts: Facts, catalogue: Callable[[], Cat
         retried = ['the retry with --last-failed ran only the failures'] * any(s.only_last_failed for s in sessions)
         message = f'the log says success, but {unrun} never ran'
         yield Finding('not-run', ERROR, message, evidence=(*crashed, *fatal, *retried), fix=_USE_TEST_PATHS)
+    elif green and _all_skipped(command) and not _failures(session):
+        message = f'the log says success, but no test passed: {_all_skipped(command):,} skipped'
+        yield Finding('too-few-passed', ERROR, message, fix='supply what the tests lack')
     elif status == _TIMED_OUT or session.timed_out and session.counts is None:
         limit = 'exit status 124, as timeout gives it' if status == _TIMED_OUT else 'pytest-timeout ended it'
         yield Finding(
@@ -138,6 +162,8 @@ def _of_command(command: ShellCommand, facts: Facts, catalogue: Callable[[], Cat
         )
     elif session.usage_error:
         fix = next((f'{hint} (a guess)' for hint in hints_for(session.usage_error)), 'mend the command')
+        if missing_module(session.usage_error):
+            fix = catalogue().fix('pytest', None, SpecifierSet()).text
         yield Finding('pytest-failed', ERROR, f'pytest could not start: {session.usage_error}', fix=fix)
     elif _failures(session) or session.causes or session.short_causes or session.failed_tests:
         extra = [*crashed, *fatal, *(f'hint (a guess): {hint}' for hint in facts.hints)]
@@ -164,7 +190,9 @@ def _of_failures(session: Session, extra: list[str], catalogue: Callable[[], Cat
     total = _failures(session) or shown or len(session.failed_tests)
     in_collection = session.interrupted or session.collection_errors and not counts.get('failed')
     what = count(total, 'collection error') if in_collection else f'{count(total, "test")} failed'
-    what = what if session.counts else f'at least {what}'
+    what = (
+        'a conftest.py could not be imported' if session.in_conftest else what if session.counts else f'at least {what}'
+    )
     evidence = [f'{number:,} x {session.examples[key]}' for key, number in causes[:_CAUSES_SHOWN]]
     evidence += [f'and {count(len(causes) - _CAUSES_SHOWN, "more cause")}'] if causes[_CAUSES_SHOWN:] else []
     evidence += [f'such as {some(session.failed_tests, 3)}'] if session.failed_tests else []
@@ -184,7 +212,7 @@ def _of_failures(session: Session, extra: list[str], catalogue: Callable[[], Cat
     known = catalogue()
     name = known.distribution_of(module) or module
     advice = known.fix(name, module, SpecifierSet())
-    message = f'{what}; {name} is missing (import {module}) in {share}'
+    message = f'{what}; {name} is missing (import {module})' + (f' in {share}' if total > 1 else '')
     return Finding('missing-required', ERROR, message, name, None, (*evidence, *extra), advice.text, advice.entry)
 
 

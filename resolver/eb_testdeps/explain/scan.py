@@ -51,7 +51,7 @@ _MARKS = {
 }
 _MARK_WORDS = re.compile(r'CANCELLED|job killed|TERM_RUNLIMIT|oom[-_]kill|signal received')
 #: Most lines of a log are passed over by their first character alone.
-_TELLING_STARTS = '_=!+[0123456789EFTcgnprsw'
+_TELLING_STARTS = '_=!+[0123456789EFITcgnprsw'
 _OURS = re.compile(r'(?:==|INFO|step:) (\S+ tests (?:FAILED|cannot run|are incomplete|were cancelled|passed): .*)')
 
 
@@ -74,6 +74,8 @@ class Session:
     crashes: list[str] = field(default_factory=list)
     fatal: str = ''
     timed_out: bool = False
+    stopped_early: bool = False
+    in_conftest: bool = False
     usage_error: str = ''
 
     def note(self, causes: Counter[str], message: str) -> None:
@@ -155,13 +157,15 @@ class _Scanner:
         elif line.startswith(('== ', 'ERROR: ', 'WARNING: ', '(partial)')):
             self._of_easybuild(line)
         elif first == ' ':
-            if self._awaits_fix and 'fix: ' in line:
+            if self._awaits_fix and line.lstrip().startswith('fix: '):
                 self.facts.ours.append(line.strip()[5:])
                 self._awaits_fix = False
             elif '->' in line:
                 self._of_console(line)
         elif first in _TELLING_STARTS:
             self._of_pytest(line[:2000].rstrip())
+        if line.endswith(('No module named pytest', 'pytest: command not found')):
+            self._session.usage_error = "No module named 'pytest'"
         if first != ' ' and 'Fatal Python error: ' in line:
             self._session.fatal = line.partition('Fatal Python error: ')[2].strip()[:100]
 
@@ -193,7 +197,8 @@ class _Scanner:
         ):
             facts.easyconfig = named[1]
         if ' tests ' in line and (ours := _OURS.search(line[:2000])):
-            facts.ours, self._awaits_fix = [ours[1]], True
+            if ' tests passed: ' not in ours[1] or not facts.ours or ' tests passed: ' in facts.ours[0]:
+                facts.ours, self._awaits_fix = [ours[1]], ' tests passed: ' not in ours[1]
         if 'command' not in line and 'cmd' not in line:
             return
         if start := _STARTS.search(line):
@@ -243,6 +248,10 @@ class _Scanner:
             self._session.skipped_files = details.get('skipped', 0)
         elif line.startswith('run-last-failure: rerun'):
             self._session.only_last_failed = True
+        elif first == '!' and 'stopping after' in line:
+            self._session.stopped_early = True
+        elif line.startswith('ImportError while loading conftest'):
+            self._session.in_conftest = True
         elif first == '!' and 'during collection' in line:
             self._session.interrupted = True
         elif first == 'w' and (crash := _CRASH.match(line)):

@@ -10,8 +10,12 @@ import os
 import re
 import socket
 import sys
-import time
+
+# These are bound now, because a test may mock them while we write.
+from json import dumps
 from json.encoder import encode_basestring_ascii
+from os import getpid, write
+from time import perf_counter, time, time_ns
 from typing import TYPE_CHECKING, Any, Generator
 
 import pytest
@@ -50,8 +54,8 @@ class Recorder:
         with open(os.environ[process.PLAN]) as file:
             self.plan = json.load(file)
         self.config = config
-        self._pid = os.getpid()
-        self._name = f'{self.plan["run"]}-{socket.gethostname().replace(".", "_")}-{self._pid}-{time.time_ns()}'
+        self._pid = getpid()
+        self._name = f'{self.plan["run"]}-{socket.gethostname().replace(".", "_")}-{self._pid}-{time_ns()}'
         self._stem = os.path.join(self.plan['ledger'], self._name)
         self._fd: int | None = os.open(self._stem + '.jsonl', os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         self._is_worker = process.SESSION in os.environ
@@ -67,8 +71,9 @@ class Recorder:
             session=self._session,
             pid=self._pid,
             host=socket.gethostname(),
-            time=time.time(),
+            time=time(),
             args=[str(arg) for arg in config.invocation_params.args],
+            setting=process.digest_of_setting(),
             **(process.rank() if self.plan['ranks'] else {}),
         )
         process.pin_package(self.plan)
@@ -77,20 +82,20 @@ class Recorder:
         config.add_cleanup(self.close)
 
     def write(self, kind: str, **data: Any) -> None:
-        self._append(json.dumps([kind, data]) + '\n')
+        self._append(dumps([kind, data]) + '\n')
 
     def _append(self, line: str) -> None:
-        if self._fd is None or os.getpid() != self._pid:  # a child that a test has forked
+        if self._fd is None or getpid() != self._pid:  # a child that a test has forked
             return
         data = line.encode()
         try:
             while data:
-                data = data[os.write(self._fd, data) :]
+                data = data[write(self._fd, data) :]
         except OSError as error:
             # A full disk must not stop the tests. The new name, which takes no room, says that the rest is lost.
             self._fd = None
             process.try_to(os.rename, self._stem + '.jsonl', self._stem + '.cut')
-            process.try_to(os.write, 2, f'eb-testdeps cannot write its ledger: {error}\n'.encode())
+            process.try_to(write, 2, f'eb-testdeps cannot write its ledger: {error}\n'.encode())
 
     def close(self) -> None:
         global _outermost
@@ -117,7 +122,7 @@ class Recorder:
         narrowed = getattr(self.config.option, 'lf', False) and self.config.cache.get('cache/lastfailed', None)
         self.write('session', targets=targets, narrowed=bool(narrowed))
         self._selector.narrow_arguments()
-        process.keep_last_words(self._stem, self.config)
+        process.keep_last_words(self._stem, self.config, wrap_exit=not self.plan['hands_off'])
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
@@ -150,6 +155,10 @@ class Recorder:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         outcome = yield
         report = None if outcome.excinfo else outcome.get_result()
+        if outcome.excinfo and isinstance(outcome.excinfo[1], SystemExit):  # pytest would end the whole session
+            report = pytest.CollectReport(collector.nodeid, 'failed', f'SystemExit: {outcome.excinfo[1]}', [])
+            if self.plan['keep_going']:
+                outcome.force_result(report)
         if report is not None and not report.passed:
             kind, message, detail = _explain(report, 'error')
             self.write('uncollected', id=self._selector.id_of(collector), outcome=kind, message=message, detail=detail)
@@ -178,16 +187,16 @@ class Recorder:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
         self._append(f'["S",{encode_basestring_ascii(self._selector.id_of(item))}]\n')
         self._result = result = [None, '', '']
-        started = time.perf_counter()
+        started = perf_counter()
         outcome = yield
-        seconds, self._result = time.perf_counter() - started, None
+        seconds, self._result = perf_counter() - started, None
         if outcome.excinfo or result[0] is None:
             error = outcome.excinfo[1] if outcome.excinfo else 'no result was reported'
             self.write('abandoned', message=f'{type(error).__name__}: {error}' if outcome.excinfo else error)
         elif result[0] == 'passed':
             self._append(f'["E","passed",{seconds:.4f}]\n')
         else:
-            self._append(json.dumps(['E', result[0], round(seconds, 4), *result[1:], time.time()]) + '\n')
+            self._append(dumps(['E', result[0], round(seconds, 4), *result[1:], time()]) + '\n')
         if self._unseen:
             self._observe()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import hashlib
 import importlib.machinery
 import os
 import re
@@ -51,6 +52,12 @@ def hide_variables(plan: dict[str, Any]) -> dict[str, str]:
     return hidden
 
 
+def digest_of_setting() -> str:
+    """The same for calls in the same folder with the same variables."""
+    variables = sorted(item for item in os.environ.items() if item[0] not in ('_', 'SHLVL', 'OLDPWD'))
+    return hashlib.sha256(ascii((os.getcwd(), variables)).encode()).hexdigest()[:16]
+
+
 def rank() -> dict[str, int]:
     for own, size in _RANK_VARIABLES:
         if os.environ.get(own, '').isdigit() and os.environ.get(size, '').isdigit() and int(os.environ[size]) > 1:
@@ -95,7 +102,7 @@ def import_pinned(plan: dict[str, Any], config: Any, path: str) -> None:
             importlib.import_module(plan['package'])
 
 
-def keep_last_words(stem: str, config: Any) -> None:
+def keep_last_words(stem: str, config: Any, wrap_exit: bool) -> None:
     """Send what a dying process has to say to files that outlive it."""
     flags = os.O_RDWR | os.O_CREAT
     try:
@@ -118,7 +125,9 @@ def keep_last_words(stem: str, config: Any) -> None:
             )
         _real_exit(status)
 
-    os._exit = record_and_exit
+    if wrap_exit:
+        record_and_exit.__module__, record_and_exit.__qualname__ = 'os', '_exit'  # so that it can be pickled
+        os._exit = record_and_exit
     # pytest captures stderr into a file without a name. There is no public way to give it one.
     with contextlib.suppress(AttributeError, OSError, ValueError):
         os.dup2(errors, config.pluginmanager.getplugin('capturemanager')._global_capturing.err.tmpfile.fileno(), False)

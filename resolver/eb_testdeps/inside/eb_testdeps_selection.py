@@ -33,14 +33,16 @@ class Selector:
     def __init__(self, plan: dict[str, Any], config: pytest.Config) -> None:
         self._plan, self._config = plan, config
         self._names: dict[str, str] = {}
-        self._ids: dict[pytest.Item, str] = {}
+        # Items are no keys: their hash changes when xdist adds a group to their nodeid.
+        self._items: dict[str, pytest.Item] = {}
+        self._ids: dict[int, tuple[str, pytest.Item]] = {}
         #: Tests that are another process's business.
-        self._foreign: set[pytest.Item] = set()
-        self._postponed: set[pytest.Item] = set()
+        self._foreign: set[str] = set()
+        self._postponed: set[str] = set()
         self._isolated: list[str] = []
         #: The rule of each deselected test that runs all the same.
         self._tried: dict[str, str] = {}
-        self._dropped: dict[pytest.Item, str] = {}
+        self._dropped: dict[str, str] = {}
         self._rules: list[dict[str, Any]] = []
         self._select = None if plan['select'] is None else set(plan['select'])
         self._only = None if plan['only_files'] is None else set(plan['only_files'])
@@ -57,11 +59,14 @@ class Selector:
         return self._names[path]
 
     def id_of(self, node: Any) -> str:
-        known = self._ids.get(node)
+        known = self._ids.get(id(node))
         if known is not None:
-            return known
+            return known[0]
         _, separator, rest = node.nodeid.partition('::')
-        return f'{self.name(str(node.path))}{separator}{rest}'
+        test = f'{self.name(str(node.path))}{separator}{rest}'
+        if isinstance(node, pytest.Item):
+            self._ids[id(node)], self._items[test] = (test, node), node
+        return test
 
     def _wants_file(self, name: str) -> bool:
         return name not in self._skip and (self._only is None or name in self._only)
@@ -84,7 +89,7 @@ class Selector:
         return self._ignores(str(collection_path)) or None
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._ids[item] = self.id_of(item)
+        self.id_of(item)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         frame = inspect.currentframe()
@@ -92,31 +97,32 @@ class Selector:
             frame = frame.f_back
         module = frame.f_globals.get('__name__', '') if frame else ''
         if module in _POSTPONERS:
-            self._postponed.update(items)
+            self._postponed.update(map(self.id_of, items))
         elif frame:
             mechanism = '--deselect' if module == '_pytest.main' else _MECHANISMS.get(frame.f_code.co_name)
-            for item in items:
-                self._dropped.setdefault(item, mechanism or f'code in {os.path.basename(frame.f_code.co_filename)}')
+            for test in map(self.id_of, items):
+                self._dropped.setdefault(test, mechanism or f'code in {os.path.basename(frame.f_code.co_filename)}')
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, None]:
         yield
         plan = self._plan
-        for item in items:  # a plugin may have added some
-            self._ids.setdefault(item, self.id_of(item))
+        tests = [self.id_of(item) for item in items]  # a plugin may have added some
         if self._select is not None or self._only is not None or self._skip or self._exclude or plan['parts']:
-            self._foreign = {item for item, test in self._ids.items() if not self._is_ours(test)}
+            self._foreign = {test for test in self._items if not self._is_ours(test)}
         ruled = self._apply('deselected_tests', plan['deselect'])
         isolated = self._apply('isolated_tests', plan['isolate'])
         if plan['select_ruled']:
-            self._foreign.update(item for item in self._ids if item not in ruled)
-            self._tried, ruled = {self._ids[item]: rule for item, rule in ruled.items()}, {}
-        ours = [item for item in items if item not in self._foreign]
-        self._dropped.update({item: ruled[item] for item in ours if item in ruled})
-        if any(item in ruled for item in ours):
-            self._config.hook.pytest_deselected(items=[item for item in ours if item in ruled])
-        self._isolated = [self._ids[item] for item in ours if item in isolated and item not in ruled]
-        items[:] = [item for item in ours if item not in ruled and item not in isolated]
+            self._foreign.update(self._items.keys() - ruled.keys())
+            self._tried, ruled = ruled, {}
+        ours = [test for test in tests if test not in self._foreign]
+        dropped = {test: ruled[test] for test in ours if test in ruled}
+        self._dropped.update(dropped)
+        if dropped:
+            self._config.hook.pytest_deselected(items=[self._items[test] for test in dropped])
+        self._isolated = [test for test in ours if test in isolated and test not in ruled]
+        gone = {*self._foreign, *ruled, *isolated}
+        items[:] = [item for item, test in zip(items, tests) if test not in gone]
 
     def _is_ours(self, test: str) -> bool:
         file = test.partition('::')[0]
@@ -127,37 +133,36 @@ class Selector:
         share = self._plan['parts'].get(file)
         return share is None or share['from'] <= zlib.crc32(test.encode(errors='replace')) % share['of'] < share['to']
 
-    def _apply(self, source: str, rules: list[str]) -> dict[pytest.Item, str]:
-        ruled: dict[pytest.Item, str] = {}
+    def _apply(self, source: str, rules: list[str]) -> dict[str, str]:
+        ruled: dict[str, str] = {}
         for rule in rules:
             matches = matcher(rule)
-            found = [item for item, test in self._ids.items() if matches(test) or matches(item.nodeid)]
+            found = [test for test, item in self._items.items() if matches(test) or matches(item.nodeid)]
             self._note(source, rule, found)
-            for item in found:
-                ruled.setdefault(item, rule)
+            for test in found:
+                ruled.setdefault(test, rule)
         return ruled
 
-    def _note(
-        self, source: str, rule: str, found: list[pytest.Item], extra: Sequence[pytest.Item] = (), **more: Any
-    ) -> None:
-        matches = sum(item not in self._foreign for item in found)
-        examples = [self._ids[item] for item in extra[:3]]
-        self._rules.append(dict(source=source, rule=rule, matches=matches, extra=len(extra), examples=examples, **more))
+    def _note(self, source: str, rule: str, found: list[str], extra: Sequence[str] = (), **more: Any) -> None:
+        matches = sum(test not in self._foreign for test in found)
+        self._rules.append(
+            dict(source=source, rule=rule, matches=matches, extra=len(extra), examples=extra[:3], **more)
+        )
 
     def summary(self, items: Sequence[pytest.Item]) -> dict[str, Any]:
         self._note_options()
-        running, isolated = set(items), set(self._isolated)
+        tests = [self.id_of(item) for item in items]
+        elsewhere = {*tests, *self._isolated, *self._foreign}
+        cut_short = not tests and not self._dropped and self._config.option.maxfail
         postponed = []
         deselected: dict[str, list[str]] = {}
-        for item, test in self._ids.items():
-            if item in running or item in self._foreign or test in isolated:
-                continue
-            if item in self._postponed or not running and not self._dropped and self._config.option.maxfail:
+        for test in (test for test in self._items if test not in elsewhere):
+            if test in self._postponed or cut_short:
                 postponed.append(test)
             else:
-                deselected.setdefault(self._dropped.get(item, 'code in a conftest or plugin'), []).append(test)
+                deselected.setdefault(self._dropped.get(test, 'code in a conftest or plugin'), []).append(test)
         return {
-            'tests': [self.id_of(item) for item in items],
+            'tests': tests,
             'isolated': self._isolated,
             'postponed': postponed,
             'deselected': deselected,
@@ -167,31 +172,29 @@ class Selector:
 
     def _note_options(self) -> None:
         """Find the option that deselected each test, and which of the command's are stale or too broad."""
-        option = self._config.option
+        option, items = self._config.option, self._items
         command = ' '.join([*map(str, self._config.invocation_params.args), os.environ.get('PYTEST_ADDOPTS', '')])
-        by_mechanism: dict[str, list[pytest.Item]] = {}
-        for item, mechanism in self._dropped.items():
-            by_mechanism.setdefault(mechanism, []).append(item)
         for prefix in option.deselect or ():
-            found = [item for item in self._ids if item.nodeid.startswith(prefix)]
+            found = [test for test, item in items.items() if item.nodeid.startswith(prefix)]
             exact = matcher(prefix)
             if prefix in command:
-                self._note('--deselect', prefix, found, [item for item in found if not exact(item.nodeid)])
-            self._dropped.update({i: f'--deselect {prefix}' for i in found if self._dropped.get(i) == '--deselect'})
+                extra = [test for test in found if not exact(test) and not exact(items[test].nodeid)]
+                self._note('--deselect', prefix, found, extra)
+            self._dropped.update({t: f'--deselect {prefix}' for t in found if self._dropped.get(t) == '--deselect'})
         for flag, expression in (('-k', option.keyword), ('-m', option.markexpr)):
-            found = by_mechanism.get(flag, [])
+            found = [test for test, mechanism in self._dropped.items() if mechanism == flag]
             self._dropped.update(dict.fromkeys(found, f'{flag} {expression}'))
-            if expression and expression in command:
-                terms = [term for term in re.findall(r'[^\s()]+', expression) if term not in ('and', 'or', 'not')]
-                if flag == '-k':
-                    texts = [' '.join(item.keywords).lower() for item in self._ids]
-                    unused = [term for term in terms if not any(term.lower() in text for text in texts)]
-                    self._note(flag, expression, found, list(_caught_by_accident(terms, found)), unused=unused)
-                else:
-                    marks = {mark.name for item in self._ids for mark in item.iter_markers()}
-                    self._note(
-                        flag, expression, found, unused=[t for t in terms if t.isidentifier() and t not in marks]
-                    )
+            if not expression or expression not in command:
+                continue
+            terms = [term for term in re.findall(r'[^\s()]+', expression) if term not in ('and', 'or', 'not')]
+            if flag == '-k':
+                texts = [' '.join(item.keywords).lower() for item in items.values()]
+                unused = [term for term in terms if not any(term.lower() in text for text in texts)]
+                extra = list(map(self.id_of, _caught_by_accident(terms, [items[test] for test in found])))
+                self._note(flag, expression, found, extra, unused=unused)
+            else:
+                marks = {mark.name for item in items.values() for mark in item.iter_markers()}
+                self._note(flag, expression, found, unused=[t for t in terms if t.isidentifier() and t not in marks])
         for path in filter(command.__contains__, option.ignore or ()):
             exists = os.path.exists(os.path.join(str(self._config.invocation_params.dir), path))
             self._rules.append({'source': '--ignore', 'rule': path, 'matches': int(exists)})

@@ -72,6 +72,8 @@ def try_import(module: str) -> dict[str, Any]:
     try:
         importlib.import_module(module)
     except BaseException as error:
+        if type(error).__name__ in ('Skipped', 'SkipTest'):  # pytest skips the file, and goes on
+            return {}
         frames = [frame for frame in traceback.extract_tb(error.__traceback__)[1:] if 'importlib' not in frame.filename]
         return {
             'error': f'{type(error).__name__}: {error}',
@@ -95,7 +97,13 @@ def answer(request: dict[str, Any], out: IO[str]) -> None:
 
     if 'names' in request:
         found = {name: locate(name) for name in request['names']}
-        say(markers=markers(), prefix=sys.prefix, path=sys.path, found=found, distributions=list(distributions()))
+        say(
+            markers=markers(),
+            stdlib=os.path.dirname(os.__file__),
+            path=sys.path,
+            found=found,
+            distributions=list(distributions()),
+        )
     sys.path += request.get('paths', [])
     for module in request.get('modules', []):
         say(module=module, **try_import(module))

@@ -102,7 +102,7 @@ class _Reader:
         self._env, self._view, self._unset = env, view, unset
         self._doubts: list[str] = []
         self._chain = self._blocks = 0
-        self._guarded = False
+        self._guarded = self._exports_all = False
 
     def read(self, step: shell.Simple, number: int, piped: bool) -> None:
         del self._scopes[step.depth + 1 :]
@@ -153,7 +153,7 @@ class _Reader:
         if name.endswith('+'):
             name = name[:-1]
             value = variables.get(name, self._unset) + value
-        if export or name in self._env or name in scope.exported or name in _IMPORT_PATH_VARIABLES:
+        if export or self._exports_all or name in self._env or name in scope.exported or name in _IMPORT_PATH_VARIABLES:
             scope.local.pop(name, None)
             scope.exported[name] = value
         else:
@@ -226,6 +226,8 @@ class _Reader:
             scope.folders += (previous,) if program == 'pushd' else ()
         elif program == 'popd':
             scope.cwd, scope.folders = (UNKNOWN, *scope.folders)[-1], scope.folders[:-1]
+        elif program == 'set' and {'-a', '+a'} & set(arguments):
+            self._exports_all = '-a' in arguments
         elif program == 'unset':
             scope.exported.update(dict.fromkeys(operands))
         elif program in FILE_COMMANDS:

@@ -72,7 +72,11 @@ class _Walker:
         arguments, config = collection.arguments, collection.config
         self._test_patterns = config.words('python_files', ('test_*.py', '*_test.py'))
         self._norecurse = config.words('norecursedirs', _NORECURSE)
-        self._ignored = [glob.escape(_absolute(call.cwd, path)) for path in arguments.values('--ignore')]
+        self._ignored = [
+            glob.escape(match)
+            for path in arguments.values('--ignore')
+            for match in call.view.glob(_absolute(call.cwd, path))
+        ]
         self._ignored += [_absolute(call.cwd, pattern) for pattern in arguments.values('--ignore-glob')]
         cutoff = arguments.last('--confcutdir')
         default_cutoff = os.path.dirname(config.path) if config.path else config.rootdir

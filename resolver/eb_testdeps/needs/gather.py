@@ -56,12 +56,14 @@ def default_command(root: str) -> str:
     return 'pytest'
 
 
-def _without_source(suite: Suite) -> Needs:
-    def of_call(call: Call) -> dict[str, Need]:
-        wanted = [_PYTEST, *_plugin_needs(Collection(parse_arguments(call.args), Config(call.cwd)), frozenset())]
-        return _with_doubt(wanted, call, call.doubts)
+def _of_arguments(call: Call) -> dict[str, Need]:
+    """What a call needs whatever the source holds."""
+    wanted = [_PYTEST, *_plugin_needs(Collection(parse_arguments(call.args), Config(call.cwd)), frozenset())]
+    return _with_doubt(wanted, call, call.doubts)
 
-    needs = _fold(suite.command.calls, map(of_call, suite.command.calls))
+
+def _without_source(suite: Suite) -> Needs:
+    needs = _fold(suite.command.calls, map(_of_arguments, suite.command.calls))
     others = [need for need in needs.values() if not may_import_as(suite.name, need.name)]
     return Needs(tuple(others), complete=False)
 
@@ -154,6 +156,7 @@ class _Gatherer:
             {name: value for name, value in env.items() if UNKNOWN not in (value or '')},
             self._code_env,
             self._pytest_9_only,
+            next((call.cwd for call in command.calls if os.path.isdir(call.cwd)), None),
             (*self._findings, *self._sources.problems),
         )
 
@@ -165,7 +168,7 @@ class _Gatherer:
 
     def _of_call(self, call: Call) -> dict[str, Need]:
         doubts = list(call.doubts)
-        needs = [_PYTEST]
+        needs, edited_config = [_PYTEST], []
         try:
             if UNKNOWN in call.cwd or not call.view.isdir(call.cwd):
                 doubts.append('the command runs pytest in a folder that is known only when it runs')
@@ -176,6 +179,7 @@ class _Gatherer:
                     return _with_doubt(needs, call, doubts)
                 self._complete &= not collection.doubts
                 doubts += collection.doubts
+                edited_config = [doubt for doubt in collection.doubts if 'may differ' in doubt]
                 needs += self._of_collection(call, collection)
         except InputError as error:
             self._findings.append(bad_input(str(error).replace(self._root + '/', '')))
@@ -183,6 +187,8 @@ class _Gatherer:
         self._findings += [undecided(f'{doubt}, so the run decides') for doubt in doubts]
         # Whatever it collects, a call needs pytest and its plugins.
         certain = _with_doubt((need for need in needs if not need.how), call, call.doubts)
+        if edited_config:
+            certain = _with_doubt(certain.values(), call, edited_config) | _of_arguments(call)
         for need in _with_doubt((need for need in needs if need.how), call, doubts).values():
             _add(certain, need)
         return certain

@@ -20,10 +20,12 @@ _NEVER = re.compile(r'(?:el)?if\s+\(?(?:(?:\w+\.)*TYPE_CHECKING|MYPY|False|0|__n
 _CATCHES_IMPORTS = re.compile(r'except\s*$|\b(?:ImportError|ModuleNotFoundError|Exception|BaseException)\b')
 _SKIPS = re.compile(r'\b(?:importorskip|skip|skip_\w+|import_?or_?skip\w*)\s*\(|\braise\s+[\w.]*Skip')
 _CHANGES_PATH = re.compile(r'\bsys\.path\s*(?:\.(?:insert|append|extend)\b|\+?=(?!=)|\(.*\)\s*=)|\baddsitedir\b', re.S)
-_STUBS = re.compile(r'\bsys\.(?:modules(?:\(.*\)\s*=(?!=)|\.(?:setdefault|update)\b)|meta_path\b)', re.S)
+_STUBS = re.compile(r'\bsys\.(?:modules(?:\(.*\)\s*=(?!=)|\.(?:setdefault|update)\b)|meta_path\b|modules\s*,)', re.S)
 _SETS_VARIABLE = re.compile(r'\benviron(?:\(.*\)\s*=(?!=)|\.(?:setdefault|update)\b)|\bputenv\b', re.S)
 _SETTING = re.compile(r'(pytest_plugins|collect_ignore_glob|collect_ignore|__path__)\b')
-_WORTH_A_LOOK = re.compile(r'import|[sS]kip|sys\.|environ|putenv|site|pytest_plugins|collect_ignore|add|__path__')
+_WORTH_A_LOOK = re.compile(r'import|[sS]kip|sys\.|environ|putenv|site|pytest_plugins|ignore|add|__path__')
+_CALL = re.compile(r'(?:\w+\s*=\s*)?(\w+)\s*\(')
+_STEERS = re.compile(r'\bcollect_ignore\w*|\boption\.ignore\w*|\bnorecursedirs\b')
 _LITERAL = re.compile(r'[\'"]([^\'"\n]*)[\'"]')
 #: Hooks that run before any test file is imported.
 _EARLY_HOOKS = re.compile(r'def\s+pytest_(?:configure|sessionstart|addoption|cmdline_main)\b')
@@ -75,6 +77,9 @@ class _Scanner:
     def __init__(self, text: str) -> None:
         self.scan = Scan()
         self._text = text
+        self._functions: dict[str, Statement] = {}
+        #: Names that a function was given as the file was imported; it may skip for them, or stub them.
+        self._announced: set[str] = set()
         self._position, self._line = 0, 1
 
     def _line_of(self, statement: Statement) -> int:
@@ -89,13 +94,23 @@ class _Scanner:
             if not keyword:
                 if _WORTH_A_LOOK.search(statement.code):
                     self._simple(statement, how, early)
+                if early and (call := _CALL.match(statement.code)):
+                    self._call(call[1], statement)
             elif keyword == 'def':
                 if hook := _COLLECTION_HOOKS.match(statement.code):
                     self.scan.steers_collection = hook[1]
                 self.block(statement.body, IN_FUNCTION, early=bool(_EARLY_HOOKS.match(statement.code)))
+                self._functions[re.findall(r'\w+', statement.code.partition('(')[0])[-1]] = statement
             elif keyword not in ('if', 'elif') or not _NEVER.fullmatch(statement.source(self._text)):
                 inner = how if how != REQUIRED else self._inside(statement, statements[index + 1 : index + 10])
                 self.block(statement.body, inner, early)
+
+    def _call(self, name: str, statement: Statement) -> None:
+        """A function that runs as the file is imported."""
+        self._announced.update(_LITERAL.findall(statement.source(self._text)[:200])[:1])
+        for inner in self._functions[name].walk() if name in self._functions else ():
+            self.scan.skips |= bool(_SKIPS.search(inner.code))
+            self._side_effects(inner.code, inner.source(self._text))
 
     def _inside(self, statement: Statement, following: list[Statement]) -> str:
         if statement.keyword == 'try':
@@ -131,12 +146,18 @@ class _Scanner:
             scan.skips = True
         if at_import_time and (setting := _SETTING.match(code)):
             self._setting(setting[1], statement, how)
+        elif steering := _STEERS.search(code):
+            scan.steers_collection = steering[0]
         if early:
             self._side_effects(code, source)
 
     def _import(self, match: re.Match[str], line: int, how: str) -> None:
         listed = re.sub(r'[()\\]', ' ', match[2] or match[4])
         names = [re.sub(r'\s', '', re.split(r'\sas\s', name)[0]) for name in listed.split(',') if name.strip()]
+        if how == REQUIRED and self._announced & {
+            name.partition('.')[0] for name in (names if match[2] else [match[3]])
+        }:
+            how = GUARDED
         if match[2]:
             self.scan.imports += [Import(name, [], line, how) for name in names if re.fullmatch(r'\w[\w.]*', name)]
         elif module := re.sub(r'\s', '', match[3]):

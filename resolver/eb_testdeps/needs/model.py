@@ -74,4 +74,6 @@ class Needs:
     code_env: Mapping[str, str] = field(default_factory=dict)
     #: pytest's settings came from a file that pytest reads only from version 9.
     pytest_9_only: bool = False
+    #: Where the first call starts.
+    cwd: str | None = None
     findings: tuple[Finding, ...] = ()

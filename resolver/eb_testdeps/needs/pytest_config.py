@@ -87,6 +87,8 @@ def _search(view: View, cwd: str, folders: list[str], names: Sequence[str]) -> C
 
 def _load(view: View, path: str) -> Mapping[str, Any] | None:
     """pytest's settings in a file; None if it is no configuration file of pytest's."""
+    if view.editor(path) and view.isfile(path):  # the command writes it, so it may come to be one
+        return {}
     real = view.real(path)
     if not real or not os.path.isfile(real):
         return None

@@ -90,8 +90,10 @@ class Record:
     ledger: str = ''
     #: From `eb-testdeps test`: identifies the installation and the source.
     build: str = ''
-    #: For a part of the suite: which.
+    #: For a shard: its number, of how many, and the digest of the split.
     scope: dict[str, Any] = field(default_factory=dict)
+    #: The options of `eb-testdeps test` that changed what runs.
+    selection: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
     packages: tuple[dict[str, Any], ...] = ()
     runs: tuple[dict[str, Any], ...] = ()
@@ -108,6 +110,17 @@ class Record:
     @property
     def is_green(self) -> bool:
         return self.verdict in (PASSED, UNTESTED)
+
+    @property
+    def part(self) -> str:
+        """Which part of the easyconfig's tests these are; empty for all."""
+        chosen = self.selection
+        parts = [
+            'shard' in self.scope and f'shard {self.scope["shard"]}/{self.scope["of"]}',
+            chosen.get('only_deselected') and 'only the deselected tests',
+            ('paths' in chosen or 'testopts' in chosen) and 'with other paths or options than the easyconfig has',
+        ]
+        return ', '.join(part for part in parts if part)
 
     def having(self, *outcomes: str) -> list[TestResult]:
         return [test for test in self.tests if test.outcome in outcomes]
@@ -181,6 +194,12 @@ def _check_shapes(record: Record) -> None:
     texts = (*record.environment.get('modules', ()), *(text for test in record.tests for text in test.hints))
     if not all(isinstance(text, str) for text in texts):
         raise ValueError('"modules" and "hints" must hold strings')
+    if not all(type(record.scope.get(key, 1)) is int for key in ('shard', 'of')):
+        raise ValueError('"scope" must count its shards in whole numbers')
+    counts = record.counts
+    failed = sum(counts[outcome] for outcome in ('failed', 'error', 'crashed', 'timeout'))
+    if record.is_green and (counts['not-run'] or failed > record.max_failed_tests):
+        raise ValueError(f'its verdict is {record.verdict}, but tests failed or never ran')
     if 'shard' in record.scope and not 1 <= record.scope['shard'] <= record.scope['of'] <= MAX_SHARDS:
         raise ValueError('"scope" names no possible shard')
 

@@ -87,7 +87,7 @@ def _end(record: Record) -> float:
 
 
 def _was_cut_short(record: Record) -> bool:
-    return record.verdict == CANCELLED or not record.finished or not record.tests or bool(record.scope)
+    return record.verdict == CANCELLED or not record.finished or not record.tests or bool(record.part)
 
 
 def _changes(base: Record, other: Record) -> dict[str, list[TestResult]]:

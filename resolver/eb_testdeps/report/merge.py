@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, Finding
@@ -24,14 +25,18 @@ def merge(named: Sequence[tuple[str, Record]]) -> Record:
     for name, record in named:
         if 'shard' not in record.scope:
             raise InputError(f'{name}: not a shard, so it cannot be merged; `compare` sets whole runs side by side')
-    known = [_identity(record) for _, record in named if record.build]
-    identity = Counter(known or [_identity(named[0][1])]).most_common(1)[0][0]
+    # A shard that never started does not know the split.
+    started = [record for _, record in named if 'split' in record.scope] or [named[0][1]]
+    identity = Counter(map(_identity, started)).most_common(1)[0][0]
+    total = dict(identity)['number of shards']
     shards: dict[int, Record] = {}
     problems = []
     for name, record in sorted(named, key=lambda pair: pair[1].scope['shard']):
         number = record.scope['shard']
-        if record.build and _identity(record) != identity:
-            what = 'build' if _identity(record)[:2] != identity[:2] else 'split of the suite'
+        what = next(
+            (key for (key, own), (_, usual) in zip(_identity(record), identity) if own not in (usual, None)), None
+        )
+        if what:
             message = (
                 f'{name} is shard {number}/{record.scope["of"]} of another {what} ({record.module}), and is left out'
             )
@@ -47,17 +52,24 @@ def merge(named: Sequence[tuple[str, Record]]) -> Record:
             )
         else:
             shards[number] = record
-    missing = [str(number) for number in range(1, identity[2] + 1) if number not in shards]
+    missing = [str(number) for number in range(1, total + 1) if number not in shards]
     if missing:
-        message = f'{"shards" if missing[1:] else "shard"} {some(missing, 20)} of {identity[2]} left no record'
+        message = f'{"shards" if missing[1:] else "shard"} {some(missing, 20)} of {total} left no record'
         problems.append(
             Finding('shard-missing', ERROR, message, fix='run what is missing with `eb-testdeps test --resume`')
         )
     return judged(_joined(shards, problems, complete=not missing))
 
 
-def _identity(record: Record) -> tuple[str, str, int, str]:
-    return record.module, record.build, record.scope['of'], record.scope.get('split', '')
+def _identity(record: Record) -> tuple[tuple[str, Any], ...]:
+    """What the shards of one run have in common. Each node may have the source in another place."""
+    selection = repr(sorted(item for item in record.selection.items() if item[0] != 'source'))
+    return (
+        ('build', (record.module, record.build)),
+        ('selection of tests', selection),
+        ('number of shards', record.scope['of']),
+        ('split of the suite', record.scope.get('split')),
+    )
 
 
 def _joined(shards: dict[int, Record], problems: list[Finding], complete: bool) -> Record:
@@ -78,7 +90,7 @@ def _joined(shards: dict[int, Record], problems: list[Finding], complete: bool) 
     on_gpu = all(record.environment.get('on_gpu') for record in records if record.runs)
     return replace(
         first,
-        scope={'description': 'only the deselected tests', 'partial': True} if first.scope.get('partial') else {},
+        scope={},
         ledger='',
         finished=True,
         counted=any(record.counted for record in records),

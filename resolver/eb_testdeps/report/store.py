@@ -10,10 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import ERROR, Finding
-from eb_testdeps.record.model import FILE_NAME, Record, load_record
+from eb_testdeps.findings import ERROR, NOTE, Finding
+from eb_testdeps.record.model import FAILED, FILE_NAME, Record, load_record
 from eb_testdeps.report.merge import merge
-from eb_testdeps.run.conclusion import conclude
+from eb_testdeps.report.summary import verdict_line
+from eb_testdeps.run.conclusion import conclude, judged
 from eb_testdeps.run.ledger import Ledger
 from eb_testdeps.run.slurm import with_slurm_state
 
@@ -41,14 +42,28 @@ def records_in(path: Path) -> list[Path]:
         return [path]
     for pattern in (f'shard-*/{FILE_NAME}', FILE_NAME, f'easybuild/{FILE_NAME}', 'testdeps-report-*.json'):
         if found := sorted(path.glob(pattern)):
-            return found
+            return found if pattern.startswith('shard') else found[:1]
     raise InputError(f'{path}: the folder holds no {FILE_NAME}')
 
 
 def open_run(paths: Sequence[Path], merged: bool = True) -> Record:
     """Unless `merged`, a single shard is taken as it is, and not as a run whose other shards are missing."""
     named = [(str(file), with_slurm_state(open_record(file), file)) for path in paths for file in records_in(path)]
-    return merge(named) if merged or named[1:] else named[0][1]
+    record = merge(named) if merged or named[1:] else named[0][1]
+    return _with_siblings(record, Path(named[0][0])) if len(named) == 1 and paths[0].is_dir() else record
+
+
+def _with_siblings(record: Record, file: Path) -> Record:
+    """A bundle has a record for each tested extension, and is green only if all are."""
+    for path in sorted(set(file.parent.glob('testdeps-report-*.json')) - {file}):
+        other = open_record(path)
+        if other.module == record.module:
+            finding = Finding(
+                'other-record', NOTE if other.is_green else ERROR, f'{verdict_line(other)} (see {path.name})'
+            )
+            verdict = FAILED if record.is_green and not other.is_green else record.verdict
+            record = replace(record, verdict=verdict, findings=(*record.findings, finding))
+    return record
 
 
 def open_record(path: Path) -> Record:
@@ -60,4 +75,6 @@ def open_record(path: Path) -> Record:
     stop = Finding('unfinished', ERROR, message, fix='wait for it, or resume with `eb-testdeps test --resume`')
     folders = (path.parent / Path(record.ledger).name, Path(record.ledger))
     folder = next((folder for folder in folders if record.ledger and folder.is_dir()), None)
-    return conclude(record, Ledger.load(folder), stop) if folder else replace(record, findings=(stop, *record.findings))
+    if folder:
+        return conclude(record, Ledger.load(folder), stop)
+    return judged(replace(record, findings=(stop, *record.findings)))

@@ -41,7 +41,7 @@ def verdict_line(record: Record) -> str:
         line = f'{record.name} tests {word}: {error.message if error else "the run did not end"}'
     if facts.get('gpu_build') and not facts.get('on_gpu') and record.runs:
         line += f' ({_PLATFORMS.get(facts["gpu_build"], "GPU")} build, tested without a GPU)'
-    return line + (f' [{record.scope["description"]}]' if record.scope.get('description') else '')
+    return f'{line} [{record.part}]' if record.part else line
 
 
 def setting_lines(record: Record) -> list[str]:

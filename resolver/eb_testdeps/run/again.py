@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import NOTE, Finding
 from eb_testdeps.needs.gather import Suite, gather_needs
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.run.job import Job
@@ -17,13 +15,8 @@ from eb_testdeps.run.ledger import FAILURES
 from eb_testdeps.run.plan import Choice
 from eb_testdeps.run.shards import split_suite
 from eb_testdeps.run.whole_command import command_of
-from eb_testdeps.words import count
 
 UNSETTLED = (*FAILURES, 'not-run')
-
-
-def shard_scope(number: int, total: int) -> dict[str, Any]:
-    return {'description': f'shard {number}/{total}', 'shard': number, 'of': total}
 
 
 def narrowed(
@@ -31,7 +24,6 @@ def narrowed(
     shard: tuple[int, int] | None,
     durations: Sequence[TestResult],
     earlier: Record | None,
-    only_deselected: bool,
 ) -> Job:
     """The job for one shard, for what an `earlier` run has left, or for the deselected tests."""
     choice, scope, tests = Choice(), {}, earlier.tests if earlier else ()
@@ -41,19 +33,15 @@ def narrowed(
         split = split_suite(
             {file: path.stat().st_size for file, path in paths.items() if path.is_file()}, shard[1], durations
         )
-        choice, scope = split.choice(shard[0]), {**shard_scope(*shard), 'split': split.digest}
+        choice, scope = split.choice(shard[0]), {'shard': shard[0], 'of': shard[1], 'split': split.digest}
         tests = tuple(test for test in tests if shard[0] in split.shards_of(test))
-    if only_deselected:
-        description = ', '.join(filter(None, [scope.get('description'), 'only the deselected tests']))
-        choice, scope = replace(choice, select_ruled=True), {**scope, 'description': description, 'partial': True}
+    choice = replace(choice, select_ruled=bool(job.record.selection.get('only_deselected')))
     groups = [*([''] if job.settings.shell_string else []), *(group.name for group in job.settings.composed)]
     record = replace(job.record, scope=scope)
     if earlier is None:
-        return replace(job, record=record, choices=dict.fromkeys(groups, choice) if scope else {})
-    if earlier.module != record.module or earlier.build not in ('', record.build):
-        raise InputError(f'that run tested another build or source ({earlier.module})')
+        return replace(job, record=record, choices=dict.fromkeys(groups, choice) if choice != Choice() or shard else {})
     if earlier.tests and earlier.scope not in ({}, scope):
-        raise InputError(f'that run was another part of the suite ({earlier.scope.get("description")})')
+        raise InputError(f'that run was split in another way ({earlier.part}); pass the same --durations')
     rules = earlier.rules if earlier.scope == scope else ()
     record = replace(
         record, tests=tests, rules=rules, counted=bool(tests) or earlier.collected, collected=earlier.collected
@@ -73,22 +61,3 @@ def _remaining(
         choice = replace(within, exclude=done)
         choices[group] = choice if not collected else replace(choice, only_files=sorted(files)) if files else None
     return choices
-
-
-def rules_that_can_go(record: Record) -> Iterator[Finding]:
-    """After a run of only the deselected tests."""
-    for rule in (rule for rule in record.rules if rule.source == 'deselected_tests' and rule.matches):
-        tests = [test for test in record.tests if test.rule == rule.rule]
-        bad = sum(test.outcome in (*UNSETTLED, 'flaky') for test in tests)
-        passed = sum(test.outcome == 'passed' for test in tests)
-        if bad:
-            yield Finding(
-                'rule-needed', NOTE, f'{rule.rule} must stay: {bad:,} of {count(len(tests), "test")} did not pass'
-            )
-        elif tests:
-            yield Finding(
-                'rule-can-go',
-                NOTE,
-                f'{rule.rule} can go, on this machine: {passed:,} of {count(len(tests), "test")} passed, '
-                'and none failed',
-            )

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from eb_testdeps.findings import ERROR, WARNING, Finding
-from eb_testdeps.needs.command import Call, read_command
+from eb_testdeps.needs.command import Call
 from eb_testdeps.needs.pytest_args import parse_arguments
 from eb_testdeps.needs.shell import UNKNOWN
 from eb_testdeps.processes import describe_status
@@ -14,16 +14,14 @@ from eb_testdeps.run.deaths import Death
 from eb_testdeps.run.hints import hints_for
 from eb_testdeps.run.ledger import FAILURES, Ledger, Run, Session, tail
 from eb_testdeps.run.outcomes import Accounts
+from eb_testdeps.run.written import ends_in_pytest, real_sessions, unseen_calls
+from eb_testdeps.supply.stdlib import version_tuple
 from eb_testdeps.words import one_line, uncoloured
 
 SEE_OUTPUT = "read pytest's output in the log"
+#: Matters only if nothing else is wrong, which is when max_failed_tests has tolerated the failures.
+UNCLEAR_END = 'unclear-end'
 _NO_TESTS = 5
-
-
-def real_sessions(run: Run) -> list[Session]:
-    """Without those that only list tests, or print a version."""
-    informational = (parse_arguments(session.args).informational for session in run.sessions)
-    return [s for s, skip in zip(run.sessions, informational) if not skip and 'listing' not in s.main.events]
 
 
 def judge_calls(ledger: Ledger, accounts: Accounts, partial: bool = False) -> Iterator[Finding]:
@@ -138,39 +136,6 @@ def _missing_ranks(sessions: Sequence[Session]) -> Iterator[Finding]:
         yield Finding('rank-missing', ERROR, message, fix=fix)
 
 
-def _matches(call: Call, session: Session) -> bool:
-    parts = re.split(rf'\s*(?:{UNKNOWN}|(?<!\S)\S*[*?]\S*)\s*', ' '.join(call.args))
-    text, position = ' '.join(session.args), 0
-    if len(parts) == 1:
-        return text == parts[0]
-    for part in parts:
-        position = text.find(part, position)
-        if position < 0:
-            return False
-        position += len(part)
-    return True
-
-
-def unseen_calls(run: Run, sessions: Sequence[Session]) -> list[Call]:
-    """The calls of a shell string that should have run, and that the ledger knows nothing of."""
-    unmatched = [session for session in sessions if session.rank == 0]
-    unseen = []
-    for call in read_command(run.command, '/', {}, unset=UNKNOWN).calls:
-        arguments = parse_arguments(call.args)
-        match = next((session for session in unmatched if _matches(call, session)), None)
-        if match:
-            unmatched.remove(match)
-        elif not (
-            call.fallback
-            or call.conditional
-            or arguments.informational
-            or arguments.has('--collect-only', '--last-failed')
-        ):
-            unseen.append(call)
-    # A session that we cannot place is most likely one of these calls, written in a way that we misread.
-    return unseen[len([s for s in unmatched if not parse_arguments(s.args).has('--last-failed')]) :]
-
-
 def _calls_not_seen(run: Run, sessions: Sequence[Session]) -> Iterator[Finding]:
     unseen = unseen_calls(run, sessions)
     if not unseen or not sessions or run.status is None:
@@ -188,8 +153,22 @@ def _calls_not_seen(run: Run, sessions: Sequence[Session]) -> Iterator[Finding]:
         fix = 'use test_paths and isolated_tests, which run everything whatever fails'
         yield Finding('call-not-run', ERROR, f'{calls} never started, because an earlier call failed', fix=fix)
     elif not failed and run.status == 0:
-        message = f'{calls} left no ledger, so those tests are not counted'
-        yield Finding('uncounted', WARNING, message, fix='add to PYTHONPATH, and do not replace it')
+        yield uncounted(unseen, '7', calls)
+
+
+def uncounted(calls: Sequence[Call], pytest: str | None, what: str = 'pytest') -> Finding:
+    """For calls that left no ledger, although the command has succeeded. `pytest` is the version that we found."""
+    could_hide = any(
+        call.doubts or call.conditional or call.launcher or 'plugin' in f'{call.args}{[*call.env]}'.lower()
+        for call in calls
+    )
+    if could_hide or version_tuple(pytest or '0') < (7,):
+        fix = 'use pytest 7 or newer on Python 3.8 or newer, and add to PYTHONPATH without replacing it'
+        return Finding('uncounted', WARNING, f'{what} left no ledger, so its tests are not counted', fix=fix)
+    message = f'{what} never started, although the command ended with exit status 0'
+    return Finding(
+        'call-not-run', ERROR, message, fix='see in the log what failed before it, and join the commands with &&'
+    )
 
 
 def _judge_status(ledger: Ledger, run: Run, sessions: Sequence[Session], died: Sequence[Death]) -> Iterator[Finding]:
@@ -207,6 +186,14 @@ def _judge_status(ledger: Ledger, run: Run, sessions: Sequence[Session], died: S
         lost = any(death.session is session for death in died)
         same = status == run.status or status is None or len(last) > 1
         if same and (lost or _has_failures(session) or session.first('abandoned')):
+            if run.purpose == 'shell' and not ends_in_pytest(run):
+                message = (
+                    f'the command failed ({describe_status(run.status)}), '
+                    'and what follows the failing pytest call may not have run'
+                )
+                yield Finding(
+                    UNCLEAR_END, ERROR, message, fix='use test_paths and test_groups, or end the command with pytest'
+                )
             return
         if same and status == _NO_TESTS and run.purpose != 'shell':
             return

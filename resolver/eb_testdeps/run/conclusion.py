@@ -10,17 +10,26 @@ from typing import Any
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Finding, errors, ranked
 from eb_testdeps.record.causes import by_cause, cause_key
 from eb_testdeps.record.model import CANCELLED, FAILED, INCOMPLETE, PASSED, Record, TestResult
-from eb_testdeps.run.calls import SEE_OUTPUT, judge_calls, real_sessions, unseen_calls
+from eb_testdeps.run.calls import SEE_OUTPUT, UNCLEAR_END, judge_calls
 from eb_testdeps.run.hints import hints_for, missing_module
 from eb_testdeps.run.ledger import FAILURES, Ledger
 from eb_testdeps.run.outcomes import Accounts, account
-from eb_testdeps.run.rules import count_rules, stale_rules
+from eb_testdeps.run.rules import count_rules, rules_that_can_go, stale_rules
+from eb_testdeps.run.written import real_sessions, unseen_calls
 from eb_testdeps.words import count, one_line
 
 #: Of the tests that share a cause, this many keep their traceback.
 DETAILS_PER_CAUSE = 20
 #: The findings that `judged` derives from the outcomes alone.
-OUTCOME_CODES = ('collection-failed', 'tests-failed', 'tolerated', 'not-run', 'too-few-passed')
+OUTCOME_CODES = (
+    'collection-failed',
+    'tests-failed',
+    'tolerated',
+    'not-run',
+    'too-few-passed',
+    'rule-can-go',
+    'rule-needed',
+)
 #: Errors that say what did not happen, and not what went wrong.
 _INCOMPLETE_CODES = ('not-run', 'unfinished', 'shard-missing', 'shard-doubled', 'shard-foreign', 'scheduler')
 #: Errors that mostly follow from another, and so come after those of the outcomes.
@@ -38,7 +47,7 @@ def conclude(
     environment = {**base.environment, **_observed(ledger)}
     rules, rule_findings = count_rules(base.rules, accounts.runs)
     tests = _continued(base.tests, _with_hints(_with_reasons(accounts), base.findings, environment))
-    partial = bool(base.scope or base.tests)
+    partial = bool(base.scope or base.tests or base.selection.get('only_deselected'))
     findings = [*filter(None, [stop]), *base.findings, *judge_calls(ledger, accounts, partial), *rule_findings]
     for attempt in accounts.recovered:
         message = f'{attempt.id} could not be collected at first: {attempt.message}'
@@ -83,15 +92,29 @@ def judged(record: Record, fix_for: Callable[[str], str | None] = lambda _: None
     given = [finding for finding in record.findings if finding.code not in OUTCOME_CODES]
     early = [finding for finding in given if finding.code not in _LATE_CODES]
     findings = ranked([*early, *_of_outcomes(record, fix_for), *given])
+    if any(finding.code != UNCLEAR_END for finding in errors(findings)):
+        findings = [finding for finding in findings if finding.code != UNCLEAR_END]
+    if not record.counted and record.runs and not errors(findings) and record.min_passed_tests > 1:
+        message = f'the tests are not counted, so min_passed_tests = {record.min_passed_tests} cannot be shown to hold'
+        findings.append(Finding('too-few-passed', ERROR, message, fix='let pytest load our plugin, or use test_paths'))
     passes = len(record.having('passed', 'flaky'))
-    if record.counted and not record.scope and not errors(findings) and passes < record.min_passed_tests:
+    only_deselected = record.selection.get('only_deselected')
+    if (
+        record.counted
+        and not record.scope
+        and not only_deselected
+        and not errors(findings)
+        and passes < record.min_passed_tests
+    ):
         skips = by_cause(record.having('skipped'))
         why = f'; {len(skips[0].tests):,} skipped with: {one_line(skips[0].message)}' if skips else ''
         message = f'{count(passes, "test")} passed, fewer than min_passed_tests = {record.min_passed_tests}{why}'
         findings.append(
             Finding('too-few-passed', ERROR, message, fix='supply what the tests lack, or lower that number')
         )
-    if record.collected and not record.scope:
+    if only_deselected and not record.scope:
+        findings = [*rules_that_can_go(record), *findings]
+    elif record.collected and not record.part:
         findings += stale_rules(record)
     codes = {finding.code for finding in errors(findings)}
     verdict = (
@@ -108,6 +131,7 @@ def judged(record: Record, fix_for: Callable[[str], str | None] = lambda _: None
 
 def _of_outcomes(record: Record, fix_for: Callable[[str], str | None]) -> Iterator[Finding]:
     bad = record.having(*FAILURES)
+    shell = any(run.get('purpose') == 'shell' for run in record.runs)
     total = sum(test.outcome != 'deselected' for test in record.tests)
 
     def finding(code: str, what: str, tests: list[TestResult], fix: str) -> Finding:
@@ -130,15 +154,17 @@ def _of_outcomes(record: Record, fix_for: Callable[[str], str | None]) -> Iterat
     if len(failed) > record.max_failed_tests:
         what += f' (max_failed_tests is {record.max_failed_tests})' if record.max_failed_tests else ''
         fix = 'raise test_timeout, or name' if kinds == {'timeout'} else 'mend the cause, or name'
-        yield finding('tests-failed', what, failed, f'{fix} the tests and a reason in deselected_tests')
+        where = 'with --deselect' if shell else 'and a reason in deselected_tests'
+        yield finding('tests-failed', what, failed, f'{fix} the tests {where}')
     elif failed:
         message = f'{count(len(failed), "failed test")} tolerated by max_failed_tests = {record.max_failed_tests}'
         yield Finding('tolerated', NOTE, message)
     if unrun := record.having('not-run'):
-        shell = any(run.get('purpose') == 'shell' for run in record.runs)
         fix = 'use test_paths, which runs the rest after a crash or a failure' if shell else 'mend that, and test again'
         why = by_cause(unrun)[0].tests[0].message
-        yield Finding('not-run', ERROR, f'{len(unrun):,} of {total:,} tests never ran{": " * bool(why)}{why}', fix=fix)
+        yield Finding(
+            'not-run', ERROR, f'{len(unrun):,} of {count(total, "test")} never ran{": " * bool(why)}{why}', fix=fix
+        )
 
 
 def _with_reasons(accounts: Accounts) -> Iterator[TestResult]:

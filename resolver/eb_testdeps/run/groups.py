@@ -44,7 +44,7 @@ class Groups:
             pin=True,
             keep_going=True,
         )
-        prelude, launch = split_prelude(settings.pretestopts), replace(launch, plan=plan)
+        prelude, launch = split_prelude(settings.pretestopts, bool(settings.shell_string)), replace(launch, plan=plan)
         with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
             prepared = run_prelude(self.supervisor, prelude, launch, Path(scratch)) if prelude.commands else launch
         if prepared is None:

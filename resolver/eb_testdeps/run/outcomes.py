@@ -9,8 +9,9 @@ from eb_testdeps.record.model import TestResult
 from eb_testdeps.run.deaths import Death, deaths
 from eb_testdeps.run.ledger import FAILURES, Attempt, Ledger, Run, Session
 from eb_testdeps.run.ranks import Blame, blame
+from eb_testdeps.run.written import is_retry
 
-_PASSES = ('passed', 'flaky', 'xpassed', 'xfailed')
+_PASSES = ('passed', 'flaky', 'xpassed')
 #: Across ranks, the first of these that any rank has.
 _WORST_FIRST = ('not-run', 'flaky', 'skipped', 'xfailed', 'xpassed', 'passed', 'deselected')
 
@@ -37,7 +38,7 @@ def account(ledger: Ledger, groups: Iterable[str] | None = None) -> Accounts:
             for session in run.sessions:
                 if 'listing' not in session.main.events:
                     own = [death for death in accounts.deaths[run.number] if death.session is session]
-                    ranks.setdefault(session.rank, _Book(group)).enter(session, own)
+                    ranks.setdefault(session.rank, _Book(group)).enter(session, own, is_retry(run, session))
         results = {rank: book.results(accounts.recovered) for rank, book in sorted(ranks.items())}
         accounts.tests += (
             _across_ranks(results, blames, ranks) if len(results) > 1 else next(iter(results.values()), {}).values()
@@ -53,13 +54,16 @@ class _Book:
         #: In the order of collection. None for a test that has not run, a string for the rule that deselects it.
         self._tests: dict[str, Attempt | str | None] = {}
         self.first_failures: dict[str, Attempt] = {}
+        self._undoable: set[str] = set()
         self._repeats: dict[str, int] = {}
         self._uncollected: dict[str, tuple[Attempt, int]] = {}
         self._sessions: list[Session] = []
 
-    def enter(self, session: Session, died: Sequence[Death]) -> None:
+    def enter(self, session: Session, died: Sequence[Death], is_retry: bool) -> None:
         tests, collected = self._tests, session.first('collected')
         self._sessions.append(session)
+        # Only a retry can undo a failure, and only one of an earlier call.
+        self._undoable = set(self.first_failures) if is_retry else set()
         for test in (*collected.get('tests', ()), *collected.get('isolated', ())):
             if not isinstance(tests.get(test), Attempt):
                 tests[test] = None
@@ -82,10 +86,16 @@ class _Book:
         before = self._tests.get(attempt.id)
         if attempt.outcome in FAILURES:
             self.first_failures.setdefault(attempt.id, attempt)
+            self._undoable.discard(attempt.id)
         if isinstance(before, Attempt):
             self._repeats[attempt.id] = self._repeats.get(attempt.id, 1) + 1
-            # A skip undoes neither a failure nor a pass, and only a real pass undoes a failure.
-            if attempt.outcome == 'skipped' or attempt.outcome == 'xfailed' and before.outcome in FAILURES:
+            undoes = attempt.id in self._undoable and attempt.outcome in _PASSES
+            if (
+                attempt.outcome == 'skipped'
+                or before.outcome in FAILURES
+                and attempt.outcome not in FAILURES
+                and not undoes
+            ):
                 return
         self._tests[attempt.id] = attempt
 

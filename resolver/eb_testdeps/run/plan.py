@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from eb_testdeps import inside
-from eb_testdeps.needs.command import Call
+from eb_testdeps.errors import InputError
+from eb_testdeps.needs.command import Call, read_command
+from eb_testdeps.needs.pytest_args import parse_arguments
+from eb_testdeps.needs.pytest_config import find_config
 
 PLUGIN = 'eb_testdeps_plugin'
 PLAN_VARIABLE = 'EB_TESTDEPS_PLAN'
+_OTHER_RUNNERS = re.compile(r'-m\s*(unittest|nose)|\bnose(tests|2)\b')
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,8 @@ class Plan:
     ranks: bool = False
     #: It is a part of the suite, so a call without tests is no fault.
     partial: bool = False
+    #: Change nothing that a test could notice.
+    hands_off: bool = False
 
     def write(self, ledger: Path, run: int) -> Path:
         data = {**vars(self), **vars(self.choice), 'choice': None}
@@ -79,13 +87,22 @@ def install_plugin(ledger: Path) -> Path:
     return inside.copy('eb_testdeps_pytest.py', folder)
 
 
-def with_plugin(env: Mapping[str, str], ledger: Path, calls: Sequence[Call]) -> dict[str, str]:
+def with_plugin(env: Mapping[str, str], ledger: Path, command: str, cwd: str) -> dict[str, str]:
     """The environment in which a shell string's pytest calls load the plugin."""
-    result = {**env, 'PYTHONPATH': ':'.join(filter(None, [env.get('PYTHONPATH'), str(plugin_folder(ledger))]))}
-    no_entry_points = any(
-        {**env, **call.env}.get('PYTEST_DISABLE_PLUGIN_AUTOLOAD') or '--disable-plugin-autoload' in call.args
-        for call in calls
-    )
-    if no_entry_points and not any('PYTHONPATH' in call.env for call in calls):
+    folder = str(plugin_folder(ledger))
+    result = {**env, 'PYTHONPATH': ':'.join(filter(None, [env.get('PYTHONPATH'), folder]))}
+    read = read_command(command, cwd, result)
+    if not read.calls and _OTHER_RUNNERS.search(command):  # any pytest is then one that a test starts
+        return dict(env)
+    keeps_folder = all(folder in (call.env.get('PYTHONPATH', folder) or '') for call in read.calls)
+    if keeps_folder and not read.opaque and any(_ignores_entry_points(call, env) for call in read.calls):
         result['PYTEST_PLUGINS'] = ','.join(filter(None, [env.get('PYTEST_PLUGINS'), PLUGIN]))
     return result
+
+
+def _ignores_entry_points(call: Call, env: Mapping[str, str]) -> bool:
+    variables = {**env, **call.env}
+    words = [*call.args, *(variables.get('PYTEST_ADDOPTS') or '').split()]
+    with contextlib.suppress(InputError):
+        words += find_config(call.view, call.cwd, parse_arguments(call.args)).words('addopts')
+    return bool(variables.get('PYTEST_DISABLE_PLUGIN_AUTOLOAD')) or '--disable-plugin-autoload' in words

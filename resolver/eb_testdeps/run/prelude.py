@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,7 +27,8 @@ class Prelude:
     limits: str = ''
 
 
-def split_prelude(text: str) -> Prelude:
+def split_prelude(text: str, has_run: bool = False) -> Prelude:
+    """If it `has_run` in front of a shell string, only the commands that set up a shell are repeated."""
     try:
         *before, last = shell.split(f'{text} pytest')
     except InputError:
@@ -34,7 +36,9 @@ def split_prelude(text: str) -> Prelude:
     limits = ''.join(f'{" ".join(step.words)}; ' for step in before if step.words[:1] in (('ulimit',), ('umask',)))
     if last.depth or last.before == '|':
         return Prelude(prefix=text)
-    return Prelude(text[: last.start].strip(), text[last.start :].strip(), limits)
+    steps = (' '.join(step.words) for step in before)
+    repeated = ''.join(f'{step}; ' for step in steps if re.match(r'(export|unset|cd|source|\.|module) |\w+=\S*$', step))
+    return Prelude(repeated if has_run else text[: last.start].strip(), text[last.start :].strip(), limits)
 
 
 def run_prelude(supervisor: Supervisor, prelude: Prelude, launch: Launch, scratch: Path) -> Launch | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eb_testdeps.findings import WARNING, Finding
+from eb_testdeps.findings import NOTE, WARNING, Finding
 from eb_testdeps.record.model import Record, RuleResult
 from eb_testdeps.run.ledger import Run
 from eb_testdeps.words import closest, count, some
@@ -52,3 +53,16 @@ def stale_rules(record: Record) -> Iterator[Finding]:
             fix = f'did you mean {guess!r}?' if guess else 'remove it'
             unit = 'file' if rule.source == '--ignore' else 'test'
             yield Finding('stale-deselect', WARNING, f'{_shown(rule)} matches no {unit}', fix=fix)
+
+
+def rules_that_can_go(record: Record) -> Iterator[Finding]:
+    """After a run of only the deselected tests."""
+    for rule in (rule for rule in record.rules if rule.source == 'deselected_tests' and rule.matches):
+        outcomes = Counter(test.outcome for test in record.tests if test.rule == rule.rule)
+        told = ', '.join(f'{number:,} {outcome}' for outcome, number in outcomes.items())
+        if outcomes.keys() - {'passed', 'skipped', 'xfailed', 'xpassed'}:
+            yield Finding('rule-needed', NOTE, f'{rule.rule} must stay: {told}')
+        elif outcomes['passed']:
+            yield Finding('rule-can-go', NOTE, f'{rule.rule} can go, on this machine: {told}')
+        elif outcomes:
+            yield Finding('rule-needed', NOTE, f'{rule.rule} cannot be judged on this machine: {told}')

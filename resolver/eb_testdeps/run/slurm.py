@@ -25,6 +25,7 @@ from eb_testdeps.run.ledger import tail
 JOB_FILE = 'slurm-job.json'
 TOOL_TIMEOUT = 120
 FOLLOW_SECONDS = 2, 30
+MAX_SILENCES = 40
 _ACTIVE = (
     'PENDING',
     'RUNNING',
@@ -94,11 +95,13 @@ def _ask(array: str) -> dict[str, str] | None:
     return dict(re.findall(r'^(\d+_\d+)\|(\w+)', f'{books.output}\n{queue.output}', re.M))
 
 
-def states(folders: Sequence[Path]) -> dict[Path, tuple[str, str]]:
+def states(folders: Sequence[Path], on_silence: Callable[[], None] = lambda: None) -> dict[Path, tuple[str, str]]:
     """The job and state of each shard that Slurm has run. A final state is kept, since Slurm may not keep it."""
     known = {folder: recalled for folder in folders if (recalled := _recalled(folder))}
     arrays = {job.partition('_')[0] for job, state in known.values() if state in _ACTIVE}
     answers = {array: _ask(array) for array in arrays}
+    if None in answers.values():
+        on_silence()
     for folder, (job, state) in known.items():
         answer = answers.get(job.partition('_')[0])
         if state in _ACTIVE and answer is not None:
@@ -115,9 +118,17 @@ def is_active(state: str) -> bool:
 def follow(folders: Sequence[Path], say: Callable[[str], None]) -> None:
     """Wait until no shard is queued or running."""
     last, pause = '', float(FOLLOW_SECONDS[0])
+    silences: list[None] = []
     while True:
-        counted = Counter(state for _, state in states(folders).values())
+        before = len(silences)
+        counted = Counter(state for _, state in states(folders, lambda: silences.append(None)).values())
         line = ', '.join(f'{number} {state}' for state, number in sorted(counted.items()))
+        if len(silences) == before:
+            silences.clear()
+        elif len(silences) < MAX_SILENCES:
+            line = 'Slurm does not answer'
+        else:
+            raise InputError('Slurm does not answer; the shards may go on, and `eb-testdeps report` shows them')
         if line != last:
             say(f'shards: {line}')
         if not any(map(is_active, counted)):

@@ -16,11 +16,12 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import ERROR, NOTE, WARNING, Finding, errors, ranked, undecided
+from eb_testdeps.findings import ERROR, NOTE, Finding, errors, ranked, undecided
 from eb_testdeps.needs.gather import Suite
 from eb_testdeps.processes import signal_name
 from eb_testdeps.record.model import FAILED, UNTESTED, Record, RuleResult
 from eb_testdeps.run import backend, environment
+from eb_testdeps.run.calls import uncounted
 from eb_testdeps.run.conclusion import conclude, judged
 from eb_testdeps.run.gpus import driver_version
 from eb_testdeps.run.groups import Groups
@@ -74,7 +75,9 @@ class _Step:
         self._console.save(record)
         with self._supervisor.in_charge():
             workers = self._run_tests(checked)
-            record = self._finished(replace(record, environment={**record.environment, 'workers': workers}))
+            record = self._finished(
+                replace(record, environment={**record.environment, **({'workers': workers} if workers else {})})
+            )
             self._console.save(record)
         return record, self._supervisor.signal
 
@@ -157,13 +160,14 @@ class _Step:
         plan = Plan(
             os.path.realpath(job.root), job.package, self._recorded, pin=job.installed, partial=bool(job.choices)
         )
+        plan = replace(plan, hands_off=job.hands_off)
         limit = os.environ.get('EB_TESTDEPS_STARTUP_TIMEOUT', '')
         startup = float(limit) if limit.isdigit() else max(DEFAULT_STARTUP_TIMEOUT, settings.timeout or 0)
         choice = job.choices.get('', Choice())
         if settings.shell_string and choice:
             calls, timeout = self._command.calls, None if job.hands_off else settings.timeout
             # The plugin needs what the probe needs: Python 3.8.
-            env = with_plugin(self._env, folder, calls) if checked.supply else self._env
+            env = with_plugin(self._env, folder, settings.shell_string, job.root) if checked.supply else self._env
             ranks = bool(self._command.opaque) or any(call.parallel for call in calls)
             keep_going = bool(errors(checked.findings)) and not job.hands_off
             own = replace(plan, choice=choice, ranks=ranks, keep_going=keep_going)
@@ -205,8 +209,6 @@ class _Step:
             yield backend.on_cpu(reasons, facts.get('variables', {}))
         yield from record.findings
         if not record.counted and self._command.calls and not errors(record.findings):
-            message = 'pytest did not load our plugin, so the tests are not counted'
-            fix = 'use pytest 7 or newer, and add to PYTHONPATH without replacing it'
-            yield Finding('uncounted', WARNING, message, fix=fix)
+            yield uncounted(self._command.calls, facts.get('pytest'))
         elif not record.counted and not self._command.calls:
             yield Finding('uncounted', NOTE, 'no pytest ran, so the command is judged by its exit status alone')

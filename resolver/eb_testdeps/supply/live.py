@@ -11,6 +11,7 @@ from typing import Any
 from eb_testdeps import inside
 from eb_testdeps.cache import Cache, content_stamp, file_stamp
 from eb_testdeps.errors import InputError
+from eb_testdeps.files import is_within
 from eb_testdeps.processes import Finished, run_briefly
 from eb_testdeps.supply.model import ImportFailure, Package, Supply
 from eb_testdeps.supply.modules import LoadedModules
@@ -21,7 +22,9 @@ PROBE_TIMEOUT = 300
 _VOLATILE = ('_', 'OLDPWD', 'PWD', 'SHLVL')
 
 
-def _ask(python: str, env: Mapping[str, str], request: dict[str, Any]) -> tuple[list[dict[str, Any]], Finished]:
+def _ask(
+    python: str, env: Mapping[str, str], request: dict[str, Any], cwd: str | None = None
+) -> tuple[list[dict[str, Any]], Finished]:
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as name:
         folder = Path(name)
         question, answer, empty = folder / 'request.json', folder / 'answer.jsonl', folder / 'empty'
@@ -29,7 +32,7 @@ def _ask(python: str, env: Mapping[str, str], request: dict[str, Any]) -> tuple[
         answer.touch()
         empty.mkdir()
         argv = [python, '-s', str(inside.copy('probe.py', folder)), str(question), str(answer)]
-        finished = run_briefly(argv, env, PROBE_TIMEOUT, cwd=str(empty))
+        finished = run_briefly(argv, env, PROBE_TIMEOUT, cwd or str(empty))
         return [json.loads(line) for line in answer.read_text().split('\n')[:-1]], finished
 
 
@@ -51,6 +54,17 @@ def look(python: str, env: Mapping[str, str], names: Iterable[str]) -> Supply:
         )
         for entry in answer['distributions']
     ]
+    for name, path in answer['found'].items():
+        standard = path and is_within(path, answer['stdlib']) and '-packages/' not in path
+        if (
+            path
+            and os.path.isabs(path)
+            and not standard
+            and 'lib-dynload' not in path
+            and not any(p.brings(name) for p in packages)
+        ):
+            folder = os.path.dirname(path)  # it has no metadata
+            packages.append(Package(name, None, (name,), modules.owner(folder), folder))
     return Supply(
         answer['markers'],
         tuple(packages),
@@ -62,7 +76,12 @@ def look(python: str, env: Mapping[str, str], names: Iterable[str]) -> Supply:
 
 
 def try_imports(
-    python: str, env: Mapping[str, str], modules: Sequence[str], paths: Sequence[str], remember: bool = False
+    python: str,
+    env: Mapping[str, str],
+    modules: Sequence[str],
+    paths: Sequence[str],
+    remember: bool = False,
+    cwd: str | None = None,
 ) -> list[ImportFailure]:
     """Import each module. One that kills the probe is a failure, and a new probe goes on with the rest.
 
@@ -78,7 +97,7 @@ def try_imports(
     failures = []
     pending = list(modules)
     while pending:
-        answers, finished = _ask(python, env, {'modules': pending, 'paths': list(paths)})
+        answers, finished = _ask(python, env, {'modules': pending, 'paths': list(paths)}, cwd)
         tried = [answer for answer in answers if 'module' in answer]
         failures += [ImportFailure(**answer) for answer in tried if 'error' in answer]
         pending = pending[len(tried) :]

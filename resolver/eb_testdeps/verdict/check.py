@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from eb_testdeps.findings import Finding
 from eb_testdeps.names import canonical
 from eb_testdeps.needs.gather import Suite, gather_needs
-from eb_testdeps.needs.model import Needs
+from eb_testdeps.needs.model import Need, Needs
 from eb_testdeps.supply import live
 from eb_testdeps.supply.model import ImportFailure, Package, Supply
 from eb_testdeps.supply.stdlib import version_tuple
@@ -48,12 +49,26 @@ def check_live(
     env = {name: value for name, value in {**suite.env, **needs.env}.items() if value is not None}
     # A command that changes these leaves the decision to the run, and may name folders that it has yet to make.
     env.update({name: suite.env[name] for name in ('PATH', 'PYTHONPATH', 'PYTHONHOME') if name in suite.env})
+    folders = filter(None, env.get('PYTHONPATH', '').split(':'))
+    env['PYTHONPATH'] = ':'.join(os.path.join(needs.cwd or '', folder) for folder in folders)
     supply = live.look(python, env, _names(needs))
     if needs.pytest_9_only and (_pytest_major(supply) or 9) < 9:
         needs = gather_needs(suite, _pytest_major(supply))
         supply = live.look(python, env, _names(needs))
     supply = replace(supply, packages=(*reversed(promised), *supply.packages), listed=(*listed, *supply.listed))
-    supply = replace(supply, failures=tuple(_failures(python, env, needs, supply, promised, remember)))
+    # What seems absent is tried last all the same, because an earlier import may have extended the path.
+    required = sorted(
+        (need for need in needs.imports if need.required), key=lambda need: need.name not in supply.importable
+    )
+    failures = _failures(python, env, needs, required, promised, remember)
+    failed = {failure.module.partition('.')[0] for failure in failures}
+    found = {need.name for need in required if need.modules and need.name not in failed}
+    if promised:  # what is still to be built may mend any other failure
+        failures = [
+            f for f in failures if f.missing and not any(p.brings(f.missing.partition('.')[0]) for p in promised)
+        ]
+    present = tuple(failure for failure in failures if failure.module.partition('.')[0] in supply.importable)
+    supply = replace(supply, failures=present, importable=supply.importable | found)
     return _judged(needs, supply, catalogue, waivers)
 
 
@@ -68,20 +83,20 @@ def _pytest_major(supply: Supply) -> int | None:
 
 
 def _failures(
-    python: str, env: Mapping[str, str], needs: Needs, supply: Supply, promised: Sequence[Package], remember: bool
+    python: str,
+    env: Mapping[str, str],
+    needs: Needs,
+    required: Sequence[Need],
+    promised: Sequence[Package],
+    remember: bool,
 ) -> list[ImportFailure]:
-    def is_promised(module: str) -> bool:
-        return any(package.brings(module.partition('.')[0]) for package in promised)
-
-    wanted = [need for need in needs.imports if need.required and need.name in supply.importable]
-    modules = [module for need in wanted for module in need.modules if not is_promised(module)]
+    """What fails at first is tried again nearer to the real run: in its folder, with the variables that it sets."""
+    modules = [module for need in required if not any(p.brings(need.name) for p in promised) for module in need.modules]
     failures = live.try_imports(python, env, modules, needs.paths, remember)
-    if failures and needs.code_env:
-        again = live.try_imports(python, {**env, **needs.code_env}, [f.module for f in failures], needs.paths)
-        failures = [failure for failure in failures if failure.module in {other.module for other in again}]
-    if promised:  # what is still to be built may mend any other failure
-        return [failure for failure in failures if failure.missing and not is_promised(failure.missing)]
-    return failures
+    doubtful = [failure.module for failure in failures if not f'{failure.module}.'.startswith(f'{failure.missing}.')]
+    again = live.try_imports(python, {**env, **needs.code_env}, doubtful, needs.paths, cwd=needs.cwd)
+    mended = set(doubtful) - {failure.module for failure in again}
+    return [failure for failure in failures if failure.module not in mended]
 
 
 def _judged(needs: Needs, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> Checked:

@@ -69,6 +69,8 @@ class Catalogue:
         general = f'add a module that provides {name}{specifier} to {target}'
         if not self._index:
             return Fix(general)
+        if not self._toolchains and not self.python:
+            return Fix(f'{general}; `eb-testdeps provides {name}` lists the easyconfigs that do')
         providers = self._index.providers(name) or (self._index.providers(module) if module else [])
         usable = [(recipe, package) for recipe, package in providers if self._is_usable(recipe)]
         related = [(recipe, package) for recipe, package in usable if closeness(recipe, package)]
