@@ -263,7 +263,7 @@ def test_two_builds_at_once_share_a_cache_and_use_paths_with_spaces_and_accents(
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(build, sites))
     assert all('first used in tests/dossier été/test_à b.py:1' in result.out for result in results)
-    files = {name: 'def test_é(): pass\n' for name in files}
+    files = dict.fromkeys(files, 'def test_é(): pass\n')
     assert build(sites[0]).status == 0 and cli('report', tmp_path / 'les résultats').status == 0
 
 

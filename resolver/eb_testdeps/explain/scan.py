@@ -196,9 +196,9 @@ class _Scanner:
             and (not facts.easyconfig or 'Parsing' not in line)
         ):
             facts.easyconfig = named[1]
-        if ' tests ' in line and (ours := _OURS.search(line[:2000])):
-            if ' tests passed: ' not in ours[1] or not facts.ours or ' tests passed: ' in facts.ours[0]:
-                facts.ours, self._awaits_fix = [ours[1]], ' tests passed: ' not in ours[1]
+        is_red = bool(facts.ours) and ' tests passed: ' not in facts.ours[0]
+        if ' tests ' in line and (ours := _OURS.search(line[:2000])) and not (is_red and ' tests passed: ' in ours[1]):
+            facts.ours, self._awaits_fix = [ours[1]], ' tests passed: ' not in ours[1]
         if 'command' not in line and 'cmd' not in line:
             return
         if start := _STARTS.search(line):
