@@ -116,6 +116,13 @@ def test_the_wheels_contents(dist):
     assert names == expected and not [name for name in names if name.startswith('easybuild/') and '__init__' in name]
 
 
+@pytest.mark.parametrize(('version', 'folders'), [('3.9', ['resolver', 'easyblocks']), ('3.8', ['resolver/*/inside'])])
+def test_every_file_compiles_on_its_oldest_python(python, version, folders):
+    files = [path for folder in folders for path in ROOT.glob(f'{folder}/**/*.py')]
+    code = 'import sys; print(len([compile(open(path, "rb").read(), path, "exec") for path in sys.argv[1:]]))'
+    assert int(succeed(python(version), '-c', code, *files).out) == len(files) > 0
+
+
 def test_oldest_versions_from_the_source_archive_with_environment_modules(tmp_path, dist, python, program, stack):
     tool = program('environment-modules', '**/modulecmd.tcl', os.environ.get('MODULES_CMD'))
     env = easybuild_in(tmp_path / 'venv', python('3.9'), '5.0.0')

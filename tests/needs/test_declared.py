@@ -153,7 +153,7 @@ def test_pkg_info_and_tox(tmp_path):
             'pyproject.toml:2: include cycle',
         ),
         ({'requirements-test.txt': 'ok', 'setup.cfg': '[a]\nnonsense'}, 'setup.cfg:2: not valid INI'),
-        ({'requirements-test.txt': 'ok', 'setup.py': '\nprint "old"'}, 'setup.py:2: cannot be read'),
+        ({'requirements-test.txt': 'ok', 'setup.py': 'a = 1\nprint "old"'}, 'setup.py:2: cannot be read'),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else '',
 )

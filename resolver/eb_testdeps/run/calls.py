@@ -22,6 +22,8 @@ SEE_OUTPUT = "read pytest's output in the log"
 #: Matters only if nothing else is wrong, which is when max_failed_tests has tolerated the failures.
 UNCLEAR_END = 'unclear-end'
 _NO_TESTS = 5
+#: An option or a variable that may keep pytest from finding our plugin.
+_HIDES_PLUGIN = re.compile('plugin|PYTHONPATH|PYTEST_ADDOPTS', re.I)
 
 
 def judge_calls(ledger: Ledger, accounts: Accounts, partial: bool = False) -> Iterator[Finding]:
@@ -159,7 +161,7 @@ def _calls_not_seen(run: Run, sessions: Sequence[Session]) -> Iterator[Finding]:
 def uncounted(calls: Sequence[Call], pytest: str | None, what: str = 'pytest') -> Finding:
     """For calls that left no ledger, although the command has succeeded. `pytest` is the version that we found."""
     could_hide = any(
-        call.doubts or call.conditional or call.launcher or 'plugin' in f'{call.args}{[*call.env]}'.lower()
+        call.doubts or call.conditional or call.launcher or _HIDES_PLUGIN.search(' '.join([*call.args, *call.env]))
         for call in calls
     )
     if could_hide or version_tuple(pytest or '0') < (7,):

@@ -218,7 +218,8 @@ def _with_hints(
             text = '\n'.join([test.message, test.detail, test.stderr])
             hints = list(hints_for(text, environment.get('variables'), on_nvidia))
             hints += [f'this file uses {f.package}, and {f.message}' for f in mismatches if test.file in f.files]
-            seen[key := cause_key(test.message)] += 1
+            key = cause_key(test.message)
+            seen[key] += 1
             test = replace(test, hints=tuple(hints), detail=test.detail if seen[key] <= DETAILS_PER_CAUSE else '')
         yield test
 
