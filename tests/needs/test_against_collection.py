@@ -104,6 +104,22 @@ LAYOUTS = {
     'moved away': ({'tests/test_a.py': BAD}, 'mv tests/test_a.py tests/a.off && pytest', False),
     'edited': ({'tests/test_a.py': BAD}, "sed -i 's/absent/os/' tests/test_a.py && pytest", False),
     'stubbed': ({'tests/test_a.py': BAD, 'conftest.py': 'import sys, os\nsys.modules["absent"] = os'}, 'pytest', False),
+    'stubbed by a mock': (
+        {
+            'tests/test_a.py': BAD,
+            'conftest.py': 'import sys, unittest.mock as m\nm.patch.dict(sys.modules, absent=sys).start()',
+        },
+        'pytest',
+        False,
+    ),
+    'only looks at sys.modules': (
+        {
+            'tests/test_a.py': BAD,
+            'tests/test_b.py': 'import sys\nprint("pytest" in sys.modules, sys.modules["sys"], None in sys.meta_path)',
+        },
+        'pytest',
+        True,
+    ),
     'vendored': (
         {'tests/test_a.py': BAD, 'vendor/absent.py': '', 'conftest.py': 'import sys\nsys.path.append("vendor")'},
         'pytest',

@@ -20,7 +20,12 @@ _NEVER = re.compile(r'(?:el)?if\s+\(?(?:(?:\w+\.)*TYPE_CHECKING|MYPY|False|0|__n
 _CATCHES_IMPORTS = re.compile(r'except\s*$|\b(?:ImportError|ModuleNotFoundError|Exception|BaseException)\b')
 _SKIPS = re.compile(r'\b(?:importorskip|skip|skip_\w+|import_?or_?skip\w*)\s*\(|\braise\s+[\w.]*Skip')
 _CHANGES_PATH = re.compile(r'\bsys\.path\s*(?:\.(?:insert|append|extend)\b|\+?=(?!=)|\(.*\)\s*=)|\baddsitedir\b', re.S)
-_STUBS = re.compile(r'\bsys\.(?:modules(?:\(.*\)\s*=(?!=)|\.(?:setdefault|update)\b)|meta_path\b|modules\s*,)', re.S)
+_STUBS = re.compile(
+    r'\bsys\.modules(?:\(.*\)\s*=(?!=)|\.(?:setdefault|update)\b)'
+    r'|\b(?:patch\.dict|setitem)\s*\(\s*sys\.modules\b'
+    r'|(?<!\bin )\bsys\.meta_path\b',
+    re.S,
+)
 _SETS_VARIABLE = re.compile(r'\benviron(?:\(.*\)\s*=(?!=)|\.(?:setdefault|update)\b)|\bputenv\b', re.S)
 _SETTING = re.compile(r'(pytest_plugins|collect_ignore_glob|collect_ignore|__path__)\b')
 _WORTH_A_LOOK = re.compile(r'import|[sS]kip|sys\.|environ|putenv|site|pytest_plugins|ignore|add|__path__')
