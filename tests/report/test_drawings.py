@@ -148,6 +148,7 @@ def test_search_and_filters_draw_one_page_of_60000_tests(tmp_path):
     [
         (lambda text: text[: len(text) // 2], 'truncated'),
         (lambda text: '', 'truncated'),
+        (lambda text: text.replace('"outcome":', '"result":'), "not a valid record: 'outcome' is missing"),
         (lambda text: text.replace('"schema": 1', '"schema": 2'), 'has schema 2, but this eb-testdeps reads up to 1'),
         (lambda text: text.replace('"outcome": "passed"', '"outcome": 5'), 'not a valid record'),
         (lambda text: '[' * 100_000, 'nested too deeply'),

@@ -170,6 +170,7 @@ def _build(kind: Any, entries: Iterable[dict[str, Any]]) -> list[Any]:
         for f in dataclasses.fields(kind)
         if f.name != 'files'
     }
+    required = [f.name for f in dataclasses.fields(kind) if f.default is f.default_factory is dataclasses.MISSING]
     built = []
     for entry in entries:
         values = {key: value for key, value in entry.items() if key in types and value is not None}
@@ -178,6 +179,9 @@ def _build(kind: Any, entries: Iterable[dict[str, Any]]) -> list[Any]:
                 raise ValueError(f'"{key}" holds a {type(value).__name__}')
             if isinstance(value, list):
                 values[key] = tuple(value)
+        for key in required:
+            if key not in values:
+                raise KeyError(key)
         built.append(kind(**values))
     return built
 
