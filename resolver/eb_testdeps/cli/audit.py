@@ -27,6 +27,7 @@ from eb_testdeps.eb import audit, config, installed, recipes
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import write_atomically
 from eb_testdeps.findings import SEVERITIES, Finding, bad_input, ranked
+from eb_testdeps.parallel import in_parallel
 from eb_testdeps.processes import run_briefly
 from eb_testdeps.report.markdown import COMMENT_LIMIT
 from eb_testdeps.run.progress import Counting
@@ -162,7 +163,7 @@ def _audit_easyconfigs(options: argparse.Namespace, env: dict[str, str]) -> _Res
     if not files and not options.since:
         raise InputError(f'{", ".join(paths) or "the robot path"}: there is no easyconfig')
     with Counting(sys.stderr, 'reading easyconfigs') as progress:
-        audits = audit.in_parallel(audit.look_at, list(dict.fromkeys(files)), progress)
+        audits = in_parallel(audit.look_at, list(dict.fromkeys(files)), progress)
     audits = [a for a in audits if _wanted(options, a.name, a.toolchain)]
     for lacking in (a for a in audits if a.lacks_source and options.fetch):
         subprocess.run(

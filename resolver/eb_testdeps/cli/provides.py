@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     wanted = parse_requirement(options.name.lstrip('_'), 'NAME')
     config.configure(common.easybuild_options(options), reading_only=True)
-    index = recipes.robot_index()
+    index = recipes.robot_index(all_cores=True)
     found = index.providers(wanted.name) or index.providers(wanted.name.partition('.')[0])
     found = [(recipe, package) for recipe, package in found if satisfies(package.version, wanted.specifier)]
     if options.toolchain:

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-import multiprocessing
 import os
 import re
-import signal
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from eb_testdeps.audit.defects import command_defects
 from eb_testdeps.eb.catalogue import toolchains_below
@@ -23,6 +21,7 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, WARNING, Finding, ranked, undecided
 from eb_testdeps.needs.command import read_command
 from eb_testdeps.needs.shell import UNKNOWN
+from eb_testdeps.parallel import in_parallel
 from eb_testdeps.run.whole_command import idle_settings
 from eb_testdeps.settings import PARAMETERS
 from eb_testdeps.supply.paper import on_paper
@@ -32,7 +31,6 @@ from eb_testdeps.verdict.transitive import shadow_findings
 
 #: How an easyconfig is tested, from the best.
 STATES = ('pytest', 'another command', 'its easyblock', 'only seemingly', 'untested', 'not Python', 'unreadable')
-T = TypeVar('T')
 
 
 @dataclass
@@ -46,19 +44,6 @@ class Audited:
     findings: list[Finding] = field(default_factory=list)
     #: It runs pytest, and its source is not in the source path.
     lacks_source: bool = False
-
-
-def in_parallel(function: Callable[[Any], T], items: Sequence[Any], progress: Callable[[int, int], None]) -> list[T]:
-    """Forked workers share what EasyBuild and we have loaded so far."""
-    workers = min(len(os.sched_getaffinity(0)), len(items) // 20)
-    if workers < 2:
-        return list(map(function, items))
-    results = []
-    with multiprocessing.get_context('fork').Pool(workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
-        for result in pool.imap(function, items, chunksize=max(1, min(50, len(items) // workers // 10))):
-            results.append(result)
-            progress(len(results), len(items))
-    return results
 
 
 def _read(path: str) -> tuple[dict[str, Any], Recipe, list[Target]]:

@@ -125,7 +125,7 @@ def robot_path() -> list[str]:
 
 
 @functools.cache
-def robot_index() -> Index:
+def robot_index(all_cores: bool = False) -> Index:
     scope = f'{EASYBLOCKS_VERSION}{build_option("include_easyblocks", default="")}'
     with Counting(sys.stderr, 'indexing easyconfigs') as progress:
-        return load_index(robot_path(), read_recipe, scope, progress)
+        return load_index(robot_path(), read_recipe, scope, progress, all_cores)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,12 +11,10 @@ from typing import Any
 from eb_testdeps.cache import Cache, file_stamp
 from eb_testdeps.errors import InputError
 from eb_testdeps.names import canonical, spellings
+from eb_testdeps.parallel import Progress, in_parallel, in_turn
 from eb_testdeps.supply import recipe as recipe_module
 from eb_testdeps.supply.model import Package
 from eb_testdeps.supply.recipe import Recipe
-
-#: Called with the number of files done, and of all that need reading.
-Progress = Callable[[int, int], None]
 
 
 def easyconfigs_below(folder: str) -> Iterator[str]:
@@ -75,7 +74,18 @@ class Index:
         return [Recipe.from_json(json.loads(text)) for keys, text in self._rows if key in keys]
 
 
-def load_index(folders: Sequence[str], read: Callable[[str], Recipe], scope: str, progress: Progress) -> Index:
+def _row(read: Callable[[str], Recipe], path: str) -> list[str] | str:
+    """Empty for an easyconfig that brings nothing to Python; the reason for one that cannot be read."""
+    try:
+        recipe = read(path)
+    except InputError as error:
+        return str(error)
+    return [_keys(recipe), json.dumps(list(vars(recipe).values()))] if recipe.contents or recipe.signs else []
+
+
+def load_index(
+    folders: Sequence[str], read: Callable[[str], Recipe], scope: str, progress: Progress, all_cores: bool = False
+) -> Index:
     """Reads only the files that the cache does not know. `scope` stands for all else that `read` depends on."""
     rows: dict[str, Any] = {}
     problems = []
@@ -83,16 +93,9 @@ def load_index(folders: Sequence[str], read: Callable[[str], Recipe], scope: str
         cache = Cache('easyconfigs', folder + scope, __file__, recipe_module.__file__)
         stamps = {path: file_stamp(path) for path in easyconfigs_below(folder)}
         unknown = [path for path, stamp in stamps.items() if cache.get(path, stamp) is None]
-        for done, path in enumerate(unknown, 1):
-            try:
-                recipe = read(path)
-                row = (
-                    [_keys(recipe), json.dumps(list(vars(recipe).values()))] if recipe.contents or recipe.signs else []
-                )
-                cache.put(path, stamps[path], row)
-            except InputError as error:
-                cache.put(path, stamps[path], str(error))
-            progress(done, len(unknown))
+        rows_of = in_parallel if all_cores else in_turn
+        for path, row in zip(unknown, rows_of(functools.partial(_row, read), unknown, progress)):
+            cache.put(path, stamps[path], row)
         cache.save()
         for path, stamp in stamps.items():
             row = cache.get(path, stamp)

@@ -1,0 +1,35 @@
+"""Apply a function to many items, in turn or on all cores."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar('T')
+#: Called with the number of items done, and of all.
+Progress = Callable[[int, int], None]
+
+
+def in_turn(function: Callable[[Any], T], items: Sequence[Any], progress: Progress) -> list[T]:
+    return _gather(map(function, items), len(items), progress)
+
+
+def in_parallel(function: Callable[[Any], T], items: Sequence[Any], progress: Progress) -> list[T]:
+    """Forked workers share what is loaded so far. Not for use inside eb, whose signal handlers remove its locks."""
+    workers = min(len(os.sched_getaffinity(0)), len(items) // 20)
+    if workers < 2:
+        return in_turn(function, items, progress)
+    with multiprocessing.get_context('fork').Pool(workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        chunk = max(1, min(50, len(items) // workers // 10))
+        return _gather(pool.imap(function, items, chunk), len(items), progress)
+
+
+def _gather(results: Iterable[T], total: int, progress: Progress) -> list[T]:
+    gathered = []
+    for result in results:
+        gathered.append(result)
+        progress(len(gathered), total)
+    return gathered
