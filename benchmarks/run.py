@@ -183,7 +183,7 @@ def installed(scratch, options):
 
 def shards(scratch, options):
     with_modules('optax', 'pytest-xdist')
-    paths = ['optax/schedules', 'optax/projections', 'optax/tree_utils', 'optax/transforms', 'optax/perturbations']
+    paths = ['optax/schedules', 'optax/projections', 'optax/tree_utils', 'optax/transforms/_accumulation_test.py']
     test = [*OURS, 'test', 'optax', '--workers=1', '--paths', *paths]
     cpus = sorted(os.sched_getaffinity(0))
     one = timed(['taskset', '-c', cpus[0], *test, f'--output={scratch}/one'])
