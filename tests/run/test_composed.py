@@ -17,10 +17,11 @@ TESTS = {'test_paths': ['tests']}
 @pytest.mark.parametrize('major', [7, 9])
 def test_each_crash_costs_one_test_and_keeps_its_last_words(run, workers, major):
     source = """
-        import ctypes, os, signal
+        import ctypes, os, signal, time
         def die(how, *args):
             os.write(2, b'native: the end is near\\n')
             how(*args)
+            time.sleep(60)  # another thread may be the one that takes the signal
         def test_segfault(): die(ctypes.string_at, 0)
         def test_abort(): die(os.abort)
         def test_kill(): die(os.kill, os.getpid(), signal.SIGKILL)
