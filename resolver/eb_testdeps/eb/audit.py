@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, WARNING, Finding, ranked, undecided
 from eb_testdeps.needs.command import read_command
 from eb_testdeps.needs.shell import UNKNOWN
-from eb_testdeps.parallel import in_parallel
+from eb_testdeps.parallel import Progress, in_parallel
 from eb_testdeps.run.whole_command import idle_settings
 from eb_testdeps.settings import PARAMETERS
 from eb_testdeps.supply.paper import on_paper
@@ -174,9 +174,7 @@ def _against_dependencies(folders: tuple[str, ...], audited: Audited) -> Audited
     return replace(audited, findings=[*audited.findings, *findings])
 
 
-def check_tested(
-    audits: Sequence[Audited], trees: Sequence[str], progress: Callable[[int, int], None]
-) -> list[Audited]:
+def check_tested(audits: Sequence[Audited], trees: Sequence[str], progress: Progress) -> list[Audited]:
     """`trees` are the audited folders, whose easyconfigs may depend on one another."""
     tested = [audited for audited in audits if audited.state in ('pytest', 'only seemingly', 'another command')]
     folders = tuple(dict.fromkeys([*trees, *robot_path()]))
