@@ -31,6 +31,14 @@ ALLOCATOR_VARIABLES = (
     'XLA_CLIENT_MEM_FRACTION',
     'TF_GPU_ALLOCATOR',
 )
+#: What jax's tests import and its wheel leaves out.
+SOURCE_ONLY_MODULES = (
+    'jax._src.hypothesis_test_util',
+    'jax._src.pallas.pallas_test_util',
+    'jax._src.pallas.pipelining',
+    'jax.experimental.mosaic.gpu.examples',
+    'jax.experimental.mosaic.gpu.test_util',
+)
 
 
 # EasyBuild recognises this line by a pattern, which a comment at its end would break.
@@ -60,4 +68,5 @@ class EB_jax(PytestPackage):
             worker_gpu_memory=3 * GIB,
             verify_jax_backend=bool(platform),
             cpu_only={'JAX_PLATFORMS': 'cpu'},
+            source_only_modules=SOURCE_ONLY_MODULES,
         )

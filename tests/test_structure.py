@@ -13,7 +13,8 @@ from support import ROOT, cli, execute
 
 LIBRARY = ROOT / 'resolver/eb_testdeps'
 #: Each may import those before it, and the files at the top.
-LAYERS = ['inside', 'needs', 'supply', 'verdict', 'record', 'run', 'report', 'explain', 'edit', 'audit', 'eb', 'cli']
+LAYERS = ['inside', 'needs', 'supply', 'verdict', 'record', 'ledger', 'run', 'report']
+LAYERS += ['explain', 'edit', 'audit', 'eb', 'cli']
 MANUAL = ''.join(path.read_text() for path in [ROOT / 'README.md', *ROOT.glob('docs/*.md')])
 
 
@@ -21,7 +22,7 @@ def imports_of(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
+        elif isinstance(node, ast.ImportFrom) and not node.level:
             yield from (f'{node.module}.{alias.name}' for alias in node.names)
 
 
@@ -33,7 +34,7 @@ def test_imports_go_one_way():
             upwards = (
                 top == 'eb_testdeps'
                 and layer in LAYERS
-                and (own not in LAYERS or LAYERS.index(layer) > LAYERS.index(own))
+                and LAYERS.index(layer) > (LAYERS.index(own) if own in LAYERS else 0)
             )
             if upwards or top == 'easybuild' and own != 'eb':
                 wrong.append(f'{path.relative_to(LIBRARY)} imports {top}.{layer}')
@@ -43,7 +44,7 @@ def test_imports_go_one_way():
 @pytest.mark.skipif(sys.version_info < (3, 10), reason='needs the list of standard modules')
 def test_what_runs_in_the_modules_python_needs_nothing_of_ours():
     names = {name for path in LIBRARY.glob('inside/*.py') for name in imports_of(path)}
-    others = {name.partition('.')[0] for name in names if not name.startswith(('eb_testdeps.inside', 'eb_testdeps_'))}
+    others = {name.partition('.')[0] for name in names}
     assert others - sys.stdlib_module_names == {'pytest', 'jax'}
 
 

@@ -114,3 +114,13 @@ def read_environment(dump: Path) -> dict[str, str]:
     pairs = (os.fsdecode(entry).partition('=') for entry in dump.read_bytes().split(b'\0') if entry)
     dump.unlink()
     return {name: value for name, _, value in pairs}
+
+
+def tail(path: Path, size: int = 4000) -> str:
+    """The last bytes of a file as text; nothing if it cannot be read."""
+    try:
+        with open(path, 'rb') as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            return file.read().decode(errors='replace').replace('\0', '')
+    except OSError:
+        return ''

@@ -31,6 +31,7 @@ PARAMETERS = {
     'test_timeout': f'Seconds for one test (default: {DEFAULT_TEST_TIMEOUT} with test_paths, else none; 0: none)',
     'max_failed_tests': 'How many tests may fail, crash or time out (default: 0)',
     'min_passed_tests': 'How many tests must pass (default: 1)',
+    'source_only_modules': 'Modules that the tests may take from the source tree, not the build; needs test_paths',
     'test_groups': 'Further pytest runs, as {name: {paths, env, launcher, opts, workers}}',
 }
 _GROUP_KEYS = ('name', 'paths', 'env', 'launcher', 'opts', 'workers')
@@ -91,6 +92,7 @@ class Settings:
     groups: tuple[Group, ...] = ()
     #: `runtest` was a tuple of one string, which stock EasyBuild skips.
     runtest_was_tuple: bool = False
+    source_only: tuple[str, ...] = ()
 
     @property
     def shell_string(self) -> str | None:
@@ -135,27 +137,30 @@ def read_settings(values: Mapping[str, Any], python: str = 'python') -> Settings
     minimum = _count('min_passed_tests', get('min_passed_tests'))
     requirements = get('test_requirements')
     return Settings(
-        # PythonPackage formats the command once more, so %% means %. A bare % crashes it, and is kept here.
-        re.sub(r'%%|%\(python\)s', lambda m: '%' if m[0] == '%%' else python, command).strip()
-        if isinstance(command, str)
-        else None,
-        _text('pretestopts', get('pretestopts')),
-        _text('testopts', get('testopts')),
-        paths,
-        None if requirements is None else _strings('test_requirements', requirements),
-        waivers,
-        _rules('deselected_tests', get('deselected_tests')),
-        _rules('isolated_tests', get('isolated_tests')),
-        _variables('test_env', get('test_env')),
-        gpu,
-        _count('test_workers', get('test_workers')),
-        _count('test_retries', get('test_retries')) or 0,
-        timeout,
-        _count('max_failed_tests', get('max_failed_tests')) or 0,
-        1 if minimum is None else minimum,
-        _groups(get('test_groups'), paths),
-        was_tuple,
+        runtest=_formatted(command, python) if isinstance(command, str) else None,
+        pretestopts=_text('pretestopts', get('pretestopts')),
+        testopts=_text('testopts', get('testopts')),
+        paths=paths,
+        requirements=None if requirements is None else _strings('test_requirements', requirements),
+        waivers=waivers,
+        deselected=_rules('deselected_tests', get('deselected_tests')),
+        isolated=_rules('isolated_tests', get('isolated_tests')),
+        env=_variables('test_env', get('test_env')),
+        gpu=gpu,
+        workers=_count('test_workers', get('test_workers')),
+        retries=_count('test_retries', get('test_retries')) or 0,
+        timeout=timeout,
+        max_failed=_count('max_failed_tests', get('max_failed_tests')) or 0,
+        min_passed=1 if minimum is None else minimum,
+        groups=_groups(get('test_groups'), paths),
+        runtest_was_tuple=was_tuple,
+        source_only=_modules('source_only_modules', get('source_only_modules')),
     )
+
+
+def _formatted(command: str, python: str) -> str:
+    """PythonPackage formats the command once more, so %% means %. A bare % crashes it, and is kept here."""
+    return re.sub(r'%%|%\(python\)s', lambda match: '%' if match[0] == '%%' else python, command).strip()
 
 
 def refuse_misspelt(unknown_keys: Iterable[str]) -> None:
@@ -180,6 +185,14 @@ def _strings(name: str, value: Any) -> tuple[str, ...]:
     if not isinstance(items, (list, tuple)) or not all(isinstance(i, str) and i and '\0' not in i for i in items):
         raise _wrong(name, 'a list of strings', value)
     return tuple(items)
+
+
+def _modules(name: str, value: Any) -> tuple[str, ...]:
+    modules = _strings(name, value)
+    for module in modules:
+        if module.endswith('.py') or not re.fullmatch(r'[\w-]+(\.[\w-]+)*', module):
+            raise _wrong(f'an entry of {name}', "a module's dotted name", module)
+    return modules
 
 
 def _count(name: str, value: Any) -> int | None:

@@ -160,7 +160,7 @@ LAYOUTS = {
 
 def required(root, command):
     needs = gather_needs(Suite('toy', str(root), read_command(command, str(root), {}), {}))
-    return {need.name: need for need in needs.imports if need.required and not need.doubt}
+    return {need.name: need for need in needs.imports if need.required and need.plain and not need.doubt}
 
 
 def collect(root, command):

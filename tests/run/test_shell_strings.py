@@ -120,7 +120,7 @@ def test_a_test_deselected_in_one_call_and_run_in_another_has_run(run):
     ('command', 'code'),
     [
         ('pytest tests -k nothing || true', 'no-tests'),
-        ('pytest tests && pytest tests -m nothing; true', 'no-tests'),
+        ('pytest tests && pytest tests -m nothing', 'no-tests'),
         ('pytest tests --collect-only', 'no-tests'),
         ('pytest tests --no-such-option | cat', 'pytest-failed'),
         ('pytest elsewhere; true', 'pytest-failed'),
@@ -259,11 +259,18 @@ def test_the_report_stays_within_40_lines(run):
     assert 'skipped, by reason:' in lines and sum('more, in the record' in line for line in lines) == 2
 
 
-@pytest.mark.parametrize('command', ['M=a pytest tests; M=b pytest tests', 'for M in a b; do M=$M pytest tests; done'])
+@pytest.mark.parametrize(
+    'command',
+    [
+        'M=a pytest tests; M=b pytest tests',
+        'for M in a b; do M=$M pytest tests; done',
+        'M=a pytest tests || M=b pytest tests',
+        'M=a pytest tests || M=b pytest tests --last-failed',
+    ],
+)
 def test_a_pass_in_another_setting_undoes_no_failure(run, command):
     files = {'tests/test_a.py': 'import os\ndef test_a(): assert os.environ["M"] == "b"\ndef test_b(): pass'}
     assert outcomes(run(files, runtest=command)) == {'test_a': 'failed', 'test_b': 'passed'}
-    assert run({}, runtest='M=a pytest tests || M=b pytest tests').counts['flaky'] == 1
 
 
 @pytest.mark.parametrize(

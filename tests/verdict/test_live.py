@@ -85,7 +85,7 @@ def test_the_probe_has_the_environment_that_the_tests_will(check):
     assert codes(check(files)) == [('broken-import', 'picky')]
     assert not check(files, 'export BACKEND=x; pytest')
     assert not check({'conftest.py': 'import os\nos.environ["BACKEND"] = "x"'})
-    assert codes(check({'conftest.py': 'import os\nos.environ["BACKEND"] = os.name'})) == [('undecided', 'picky')]
+    assert not check({'conftest.py': 'import os\nos.environ["BACKEND"] = os.name'})
 
 
 @pytest.mark.parametrize(

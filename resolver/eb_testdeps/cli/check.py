@@ -1,7 +1,8 @@
 """Check what a project's tests need.
 
-A source folder or archive is checked against the loaded modules. An easyconfig is checked against the easyconfigs
-of its dependencies, so nothing need be installed.
+A source folder or archive is checked against the loaded modules. That imports the packages which the tests need, and
+lets pytest collect the tests if one seems to be missing; --static does neither. An easyconfig is checked against the
+easyconfigs of its dependencies, so nothing need be installed.
 
 examples:
   eb-testdeps check jax-0.4.25-gfbf-2023a.eb --source jax-v0.4.25.tar.gz
@@ -26,7 +27,7 @@ from eb_testdeps.needs.command import read_command
 from eb_testdeps.needs.gather import Suite, default_command
 from eb_testdeps.supply.index import Index
 from eb_testdeps.supply.recipe import Recipe
-from eb_testdeps.verdict.check import check_live
+from eb_testdeps.verdict.check import check_ahead, check_live
 from eb_testdeps.verdict.fixes import Catalogue
 
 
@@ -42,12 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     live.add_argument('--command', help='the test command (default: pytest, in tests/ if pytest has no testpaths)')
     live.add_argument('--requirements', metavar='NAME', action='append', help='a file, extra or group to read')
     live.add_argument('--python', metavar='PATH', help='the interpreter to ask (default: that of the loaded modules)')
+    live.add_argument('--static', action='store_true', help='execute nothing: import no package, and start no pytest')
     common.add_easybuild_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     is_easyconfig = options.target.endswith('.eb') and not os.path.isdir(options.target)
-    for name in ('command', 'requirements', 'python') if is_easyconfig else ('source', 'fix'):
+    for name in ('command', 'requirements', 'python', 'static') if is_easyconfig else ('source', 'fix'):
         if getattr(options, name):
             raise InputError(f'--{name} is for checking {"a source" if is_easyconfig else "an easyconfig"}')
     if (options.write or options.optional) and not options.fix:
@@ -85,7 +87,9 @@ def _check_source(options: argparse.Namespace) -> Sequence[Finding]:
         root = os.path.abspath(options.target) if os.path.isdir(options.target) else unpack(options.target, scratch)
         command = read_command(options.command or default_command(root), root, env)
         suite = Suite('', root, command, env, options.requirements)
-        return check_live(suite, python, _lazy_catalogue(options), {}, remember=True).findings
+        if options.static:
+            return check_ahead(suite, python, _lazy_catalogue(options), {}, try_imports=False).findings
+        return check_live(suite, python, _lazy_catalogue(options), {}, is_built=False).findings
 
 
 def _interpreter(named: str | None) -> str:

@@ -16,7 +16,7 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import FILE_NAME, INCOMPLETE, Record
 from eb_testdeps.report.store import open_run
 from eb_testdeps.run import slurm
-from eb_testdeps.run.again import UNSETTLED
+from eb_testdeps.run.resume import UNSETTLED, error_beyond_tests
 
 #: A copy of the record that the split was balanced by, so that a resumed shard gets the same split.
 _DURATIONS = 'durations.json'
@@ -60,6 +60,8 @@ def _submit(
     for number, file in files.items():  # so that a shard which never starts is seen to be unfinished
         file.parent.mkdir(exist_ok=True)
         known = earlier.get(number) or replace(first, scope={'shard': number, 'of': total})
+        if error_beyond_tests(known):  # the shard will not see that error again, so none of its passes may count
+            known = replace(known, tests=(), collected=False, collected_calls=())
         replace(known, verdict=INCOMPLETE, finished=False, ledger='', findings=(), runs=()).save(file)
     named = [f'--{name}={getattr(options, name)}' for name in ('partition', 'gpus', 'time') if getattr(options, name)]
     try:

@@ -14,7 +14,7 @@ from eb_testdeps.eb.catalogue import catalogue_for
 from eb_testdeps.eb.closure import recipe_of
 from eb_testdeps.eb.records import first_record, publish, save_record
 from eb_testdeps.eb.sources import Finder, prepare
-from eb_testdeps.eb.step import mode, say
+from eb_testdeps.eb.step import encodable, mode, say
 from eb_testdeps.eb.targets import Target, parameters_of, refuse_misplaced, targets_of
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding, errors
@@ -25,7 +25,7 @@ from eb_testdeps.report.text import headline, record_text
 from eb_testdeps.run.hardware import plan_hardware
 from eb_testdeps.settings import ENFORCE, OFF
 from eb_testdeps.supply.model import Package
-from eb_testdeps.verdict.check import check_live
+from eb_testdeps.verdict.check import check_ahead
 from eb_testdeps.words import count
 
 _NO_TESTS = ('skip_test_step', 'extended_dry_run', 'module_only', 'sanity_check_only', 'skip')
@@ -70,8 +70,8 @@ def check_early(block: Any) -> None:
 
 def _stop(block: Any, message: str) -> None:
     if mode() == ENFORCE and not build_option('ignore_test_failure'):
-        raise EasyBuildError('%s', message)
-    print_warning('eb-testdeps would stop here: %s', message, log=block.log)
+        raise EasyBuildError('%s', encodable(message))
+    print_warning('eb-testdeps would stop here: %s', encodable(message), log=block.log)
 
 
 def _targets(block: Any) -> list[Target]:
@@ -79,7 +79,7 @@ def _targets(block: Any) -> list[Target]:
     parameters = parameters_of(block.cfg)
     try:
         everything = targets_of(parameters, recipe_of(block.cfg), block.cfg.template_values)
-    except InputError:  # EasyBuild has accepted it, so it is we who cannot read it
+    except Exception:  # EasyBuild has accepted it, so it is we who cannot read it
         return []
     if any(target.is_ours for target in everything) or hasattr(block, 'testdeps') or 'test_paths' in parameters:
         refuse_misplaced(parameters, block.cfg.unknown_keys, everything)
@@ -112,7 +112,7 @@ def _judge(block: Any, target: Target, suite: Suite) -> list[Finding]:
     catalogue = catalogue_for(block.cfg, os.environ.get('EBVERSIONPYTHON'))
     python, waivers = getattr(block, 'python_cmd', None) or 'python', target.settings().waivers
     listed = [Package(d['name'], d['version'], owner='the easyconfig') for d in block.cfg.dependencies() if d['name']]
-    checked = check_live(suite, python, catalogue, waivers, listed, promised)
+    checked = check_ahead(suite, python, catalogue, waivers, listed, promised)
     if errors(checked.findings) and target.index is not None and checked.supply:
         # An easyconfig states one import name of a package at most. Its archive holds them all.
         archives = [source['path'] for source in block.src] + [
@@ -123,5 +123,5 @@ def _judge(block: Any, target: Target, suite: Suite) -> list[Finding]:
         held = [name for name in absent if any(holds_module(archive, name) for archive in archives if archive != own)]
         if held:
             promised += [Package(name, None, (name,)) for name in held]
-            checked = check_live(suite, python, catalogue, waivers, listed, promised)
+            checked = check_ahead(suite, python, catalogue, waivers, listed, promised)
     return list(checked.findings)

@@ -16,7 +16,7 @@ from eb_testdeps.eb.catalogue import catalogue_for
 from eb_testdeps.eb.closure import locate_easyconfig, parse, recipe_of
 from eb_testdeps.eb.paper import main_target, tested
 from eb_testdeps.eb.recipes import well_formed
-from eb_testdeps.eb.secrets import is_secret
+from eb_testdeps.eb.secrets import site_secrets
 from eb_testdeps.eb.sources import Finder, prepare, source_name
 from eb_testdeps.eb.targets import Target, parameters_of, targets_of
 from eb_testdeps.errors import InputError
@@ -132,5 +132,5 @@ def make_job(installed: Installed, first: Record, env: Mapping[str, str], scratc
         catalogue_for(easyconfig, loaded.get('EBVERSIONPYTHON')),
         target.promised,
         installed=True,
-        is_secret=is_secret,
+        secrets=site_secrets(),
     )

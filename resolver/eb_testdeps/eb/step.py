@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import locale
 import os
 import shlex
 import signal
@@ -16,7 +17,6 @@ from typing import Any
 
 from easybuild.tools.build_log import EasyBuildError, print_msg, print_warning
 from easybuild.tools.config import build_option
-from easybuild.tools.hooks import RUN_SHELL_CMD, load_hooks, run_hook
 from easybuild.tools.output import PROGRESS_BAR_EASYCONFIG, show_progress_bars, update_progress_bar
 
 from eb_testdeps import __version__
@@ -24,16 +24,16 @@ from eb_testdeps.eb.catalogue import catalogue_for
 from eb_testdeps.eb.closure import recipe_of
 from eb_testdeps.eb.parameters import values_of
 from eb_testdeps.eb.records import first_record, install_record, log_folder, publish, save_record
-from eb_testdeps.eb.secrets import is_secret
+from eb_testdeps.eb.secrets import site_secrets
+from eb_testdeps.eb.shell_hooks import ShellHooks
 from eb_testdeps.errors import InputError
-from eb_testdeps.files import MIB, read_environment
+from eb_testdeps.files import MIB, read_environment, tail
 from eb_testdeps.findings import NOTE, Finding
 from eb_testdeps.names import canonical, import_name
 from eb_testdeps.record.model import FILE_NAME, UNTESTED, Record
 from eb_testdeps.report.store import file_name
 from eb_testdeps.report.text import headline, record_text
-from eb_testdeps.run.job import Console, Job
-from eb_testdeps.run.ledger import tail
+from eb_testdeps.run.job import CallersError, Console, Job
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
 from eb_testdeps.run.whole_command import command_of
@@ -59,10 +59,18 @@ def mode() -> str:
 
 def say(block: Any, text: str) -> None:
     """Not through `print_msg`, which lets rich wrap long lines: a path or an id must stay whole to be copied."""
+    text = encodable(text)
     block.log.info('%s', text)
     if not build_option('silent'):
         sys.stdout.write(f'== {text}\n')
         sys.stdout.flush()
+
+
+def encodable(text: str) -> str:
+    """Text that EasyBuild can print and write, with escapes for what the console or the locale has no room for."""
+    for encoding in (getattr(sys.stdout, 'encoding', None) or 'ascii', locale.getpreferredencoding(False)):
+        text = text.encode(encoding, 'backslashreplace').decode(encoding)
+    return text
 
 
 class TestStep:
@@ -77,6 +85,8 @@ class TestStep:
         self._mode = mode()
         self._stored: dict[str, Record] = {}
         self._location: Path | None = None
+        #: The exit status of each test command that has run.
+        self._statuses: list[int | None] = []
 
     def settings(self) -> Settings:
         block, cfg = self._block, self._block.cfg
@@ -111,28 +121,42 @@ class TestStep:
         if block.dry_run:
             block.dry_run_msg('  checking the requirements of, and running: %s', command_of(settings, '.', env).text)
             return
+        self._statuses = []
         try:
             record, received = run_job(self._job(settings, env), self._console())
+            text = encodable(record_text(record, str(self._location or '')))
+        except CallersError as error:
+            raise error.__cause__ or error from None
         except Exception as error:
             block.log.info('%s', traceback.format_exc())
-            if self._mode == ENFORCE:
-                raise EasyBuildError('eb-testdeps cannot run the tests: %r', error) from error
-            print_warning('eb-testdeps cannot run the tests, so EasyBuild does: %r', error, log=block.log)
-            stock_step()
+            self._after_own_fault(error, settings, stock_step)
             return
-        text = record_text(record, str(self._location or ''))
         say(block, text)
         publish(self._owner, record, text)
         if received:
             signal.raise_signal(received)  # EasyBuild removes its locks, and ends
         self._pass_or_fail(record)
 
+    def _after_own_fault(self, error: Exception, settings: Settings, stock_step: Callable[[], Any]) -> None:
+        """A fault in our code costs our count, aloud, and never the result of a runtest. No suite runs twice."""
+        reason, log = encodable(repr(error)), self._block.log
+        if settings.composed and self._mode == ENFORCE:
+            raise EasyBuildError('eb-testdeps cannot run the tests: %s', reason) from error
+        if not self._statuses:
+            print_warning('eb-testdeps cannot run the tests, so EasyBuild does: %s', reason, log=log)
+            stock_step()
+            return
+        print_warning('eb-testdeps cannot count the tests, so their exit status decides: %s', reason, log=log)
+        if settings.shell_string and self._statuses[0] != 0:
+            raise EasyBuildError('the test command failed with exit code %s', self._statuses[0]) from error
+
     def _pass_or_fail(self, record: Record) -> None:
+        cause = encodable('\n'.join(headline(record)))
         if self._mode == ENFORCE and not record.is_green:
-            raise EasyBuildError('%s', '\n'.join(headline(record)))
+            raise EasyBuildError('%s', cause)
         status = next((run['status'] for run in record.runs if run['purpose'] == 'shell'), 0)
         if status and self._mode == REPORT:
-            raise EasyBuildError('the test command failed with exit code %s\n%s', status, '\n'.join(headline(record)))
+            raise EasyBuildError('the test command failed with exit code %s\n%s', status, cause)
         if not record.is_green:
             say(self._block, 'EB_TESTDEPS_MODE is report, so the build goes on as it would without eb-testdeps')
 
@@ -182,7 +206,7 @@ class TestStep:
             profile,
             catalogue,
             listed,
-            is_secret=is_secret,
+            secrets=site_secrets(),
         )
 
     def _listed(self) -> list[Package]:
@@ -201,21 +225,20 @@ class TestStep:
         return [*(replace(package, owner='the easyconfig itself') for package in earlier), *dependencies]
 
     def _console(self) -> Console:
-        block, hooks = self._block, load_hooks(build_option('hooks'))
-        details = {'interactive': False, 'work_dir': os.getcwd()}
+        block, hooks = self._block, ShellHooks()
 
         def before(command: str) -> str:
-            command = run_hook(RUN_SHELL_CMD, hooks, pre_step_hook=True, args=[command], kwargs=details) or command
-            block.log.info('Running the test command in %s:\n\t%s', os.getcwd(), command)
+            command = hooks.before(command)
+            block.log.info('Running the test command in %s:\n\t%s', os.getcwd(), encodable(command))
             if build_option('trace'):
-                print_msg('  >> running %s', command, prefix=False, silent=build_option('silent'))
+                print_msg('  >> running %s', encodable(command), prefix=False, silent=build_option('silent'))
             return command
 
         def after(command: str, status: int | None, files: list[Path]) -> None:
+            self._statuses.append(status)
             output = ''.join(f'\n--- {path}\n{tail(path, MAX_LOGGED_BYTES)}' for path in files)
-            block.log.info('The test command ended with exit code %s. Its output:%s', status, output)
-            outcome = {**details, 'exit_code': status, 'output': output, 'stderr': None}
-            run_hook(RUN_SHELL_CMD, hooks, post_step_hook=True, args=[command], kwargs=outcome)
+            block.log.info('The test command ended with exit code %s. Its output:%s', status, encodable(output))
+            hooks.after(command, status, output)
 
         def label(text: str) -> None:
             update_progress_bar(PROGRESS_BAR_EASYCONFIG, label=f'Testing {block.name}: {text}', progress_size=0)

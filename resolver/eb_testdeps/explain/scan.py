@@ -7,8 +7,8 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from eb_testdeps.ledger.hints import hints_for
 from eb_testdeps.record.causes import cause_key
-from eb_testdeps.run.hints import hints_for
 
 MAX_CAUSES = 1000
 MAX_COMMANDS = 50

@@ -102,7 +102,7 @@ def answer(request: dict[str, Any], out: IO[str]) -> None:
             stdlib=os.path.dirname(os.__file__),
             path=sys.path,
             found=found,
-            distributions=list(distributions()),
+            distributions=list(distributions()) if request.get('distributions') else [],
         )
     sys.path += request.get('paths', [])
     for module in request.get('modules', []):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -21,12 +22,13 @@ _LAUNCHERS = PARALLEL_LAUNCHERS | set(
 #: Programs that neither install packages nor change what pytest collects.
 _HARMLESS = frozenset(
     ': [ [[ cat chmod cut date df diff du echo egrep exit false find free grep head hostname kill ls lscpu nproc '
-    'nvidia-smi printenv printf pwd rocm-smi set shopt sleep sort tail test tr trap true ulimit umask uname uniq '
+    'nvidia-smi printenv printf pwd rocm-smi set shopt sleep sort tail test tr trap true umask uname uniq '
     'wait wc which Xvfb'.split()
 )
 _IMPORT_PATH_VARIABLES = ('PYTHONPATH', 'EBPYTHONPREFIXES', 'PYTHONHOME', 'PATH', 'PYTHONUSERBASE', 'PYTHONNOUSERSITE')
 _PYTEST = re.compile(r'py\.?test(-?3[.\d]*)?')
 _PYTHON = re.compile(r'(python|pypy)[\d.]*')
+_OTHER_FRAMEWORK = re.compile(r'-m ?(unittest|nose)|\bnose(tests|2)\b')
 _BLOCK_STARTS = frozenset(['if', 'for', 'while', 'until', 'case', 'select'])
 _BLOCK_ENDS = frozenset(['fi', 'done', 'esac'])
 _BLOCK_WORDS = frozenset(['then', 'else', 'elif', 'do', '!', '{', '}'])
@@ -54,6 +56,8 @@ class Call:
     doubts: tuple[str, ...] = ()
     #: Its place in `Command.steps`.
     step: int = 0
+    #: The `ulimit` commands in front of it.
+    limits: tuple[str, ...] = ()
 
     @property
     def parallel(self) -> bool:
@@ -67,6 +71,23 @@ class Command:
     steps: tuple[shell.Simple, ...] = ()
     #: Programs whose work we cannot see. Any of them may call pytest.
     opaque: tuple[str, ...] = ()
+
+    @property
+    def first_env(self) -> dict[str, str | None]:
+        """The variables that it changes for its first pytest call, as far as their values are known."""
+        changed = self.calls[0].env if self.calls else {}
+        return {name: value for name, value in changed.items() if UNKNOWN not in (value or '')}
+
+    @property
+    def runs_other_framework(self) -> bool:
+        """Whether it starts unittest or nose."""
+        return any(_OTHER_FRAMEWORK.search(' '.join(step.words)) for step in self.steps)
+
+    @property
+    def tests_in_background(self) -> bool:
+        """Whether a pytest call may still be running when the shell has ended."""
+        later = self.steps[self.calls[0].step + 1 :] if self.calls else ()
+        return bool(self.calls) and (self.text.rstrip().endswith('&') or any(step.before == '&' for step in later))
 
 
 def read_command(text: str, cwd: str, env: Mapping[str, str], view: View | None = None, unset: str = '') -> Command:
@@ -89,6 +110,7 @@ class _Scope:
     exported: dict[str, str | None]
     local: dict[str, str]
     folders: tuple[str, ...] = ()
+    limits: tuple[str, ...] = ()
 
     def copy(self) -> _Scope:
         return replace(self, exported=dict(self.exported), local=dict(self.local))
@@ -206,6 +228,7 @@ class _Reader:
             as_module=first_argument > start + 1 or program == '-m',
             chain=self._chain,
             doubts=tuple(doubts),
+            limits=scope.limits,
         )
 
     def _changes_imports(self, name: str, scope: _Scope) -> bool:
@@ -228,6 +251,8 @@ class _Reader:
             scope.cwd, scope.folders = (UNKNOWN, *scope.folders)[-1], scope.folders[:-1]
         elif program == 'set' and {'-a', '+a'} & set(arguments):
             self._exports_all = '-a' in arguments
+        elif program == 'ulimit':
+            scope.limits += (shlex.join(argv),)
         elif program == 'unset':
             scope.exported.update(dict.fromkeys(operands))
         elif program in FILE_COMMANDS:

@@ -30,11 +30,33 @@ class Collection:
     files: dict[str, str | None] = field(default_factory=dict)
     conftests: dict[str, str | None] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
+    #: Why pytest's settings may be others than those that we have read.
+    edited_config: str | None = None
 
 
 def discover(call: Call, sources: Sources, env: Mapping[str, str], pytest_major: int | None = None) -> Collection:
     """Raises InputError where pytest's settings cannot be read."""
+    arguments, config = _settings(call, env, pytest_major)
+    collection = Collection(arguments, config)
+    if arguments.doubt:
+        collection.doubts.append(arguments.doubt)
+    if config.path and (editor := call.view.editor(config.path)):
+        collection.edited_config = f'{sources.name(config.path)} may differ: {editor}'
+        collection.doubts.append(collection.edited_config)
+    if not arguments.informational:
+        _Walker(call, sources, collection).walk_targets()
+    return collection
 
+
+def all_arguments(call: Call, env: Mapping[str, str], pytest_major: int | None = None) -> Arguments:
+    """A call's arguments with those of PYTEST_ADDOPTS and `addopts`, if those can be read."""
+    try:
+        return _settings(call, env, pytest_major)[0]
+    except InputError:
+        return parse_arguments(call.args)
+
+
+def _settings(call: Call, env: Mapping[str, str], pytest_major: int | None) -> tuple[Arguments, Config]:
     def is_target(word: str) -> bool:
         return any(map(call.view.exists, call.view.glob(_absolute(call.cwd, word.partition('::')[0]))))
 
@@ -45,14 +67,7 @@ def discover(call: Call, sources: Sources, env: Mapping[str, str], pytest_major:
     given = [*extra, *call.args]
     config = find_config(call.view, call.cwd, parse_arguments(given, is_target), pytest_major)
     arguments = parse_arguments([*config.words('addopts'), *given], is_target)
-    collection = Collection(arguments, config.overridden(arguments))
-    if arguments.doubt:
-        collection.doubts.append(arguments.doubt)
-    if config.path and (editor := call.view.editor(config.path)):
-        collection.doubts.append(f'{sources.name(config.path)} may differ: {editor}')
-    if not arguments.informational:
-        _Walker(call, sources, collection).walk_targets()
-    return collection
+    return arguments, config.overridden(arguments)
 
 
 def _absolute(cwd: str, path: str) -> str:

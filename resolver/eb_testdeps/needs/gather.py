@@ -12,12 +12,13 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding, bad_input, undecided
 from eb_testdeps.names import canonical, may_import_as
 from eb_testdeps.needs.command import Call, Command
+from eb_testdeps.needs.conditions import Interpreter
 from eb_testdeps.needs.declared import read_declared
 from eb_testdeps.needs.discovery import PACKAGE_FOLDERS, Collection, discover
 from eb_testdeps.needs.graph import ImportGraph
 from eb_testdeps.needs.imports import Scan
 from eb_testdeps.needs.locate import Locator, stray_modules
-from eb_testdeps.needs.model import Need, Needs
+from eb_testdeps.needs.model import CallNeeds, Need, Needs
 from eb_testdeps.needs.plugins import demands, is_built_in
 from eb_testdeps.needs.pytest_args import parse_arguments
 from eb_testdeps.needs.pytest_config import Config, find_config
@@ -25,6 +26,10 @@ from eb_testdeps.needs.shell import UNKNOWN
 from eb_testdeps.needs.sources import Sources
 from eb_testdeps.needs.view import View
 
+#: A folder without settings and without tests.
+_NOWHERE = '/nonexistent'
+_MAY_NOT_RUN = 'the command may not reach this pytest call'
+_GOES_ON = 'pytest is told to go on after collection errors'
 _PYTEST = Need('pytest', True, 'the test command', modules=('pytest',), distribution='pytest')
 
 
@@ -43,8 +48,11 @@ class Suite:
     requirements: Sequence[str] | None = None
 
 
-def gather_needs(suite: Suite, pytest_major: int | None = None) -> Needs:
-    return _without_source(suite) if suite.root is None else _Gatherer(suite, suite.root, pytest_major).gather()
+def gather_needs(suite: Suite, interpreter: Interpreter | None = None) -> Needs:
+    """Without an `interpreter`, whatever depends on it counts as optional."""
+    if suite.root is None:
+        return _without_source(suite)
+    return _Gatherer(suite, suite.root, interpreter or Interpreter()).gather()
 
 
 def default_command(root: str) -> str:
@@ -68,24 +76,22 @@ def _without_source(suite: Suite) -> Needs:
     return Needs(tuple(others), complete=False)
 
 
-def _beyond_the_probe(calls: Sequence[Call]) -> str | None:
-    for call in calls:
-        if call.parallel:
-            return 'the command runs pytest through a launcher'
-        if call.env != calls[0].env or any(UNKNOWN in (value or '') for value in call.env.values()):
-            return 'the command sets variables that the check cannot reproduce'
-    return None
-
-
 def _plugin_needs(collection: Collection, own_options: frozenset[str]) -> list[Need]:
     return [
-        Need(d.module.partition('.')[0], d.required, d.cause, modules=(d.module,), distribution=d.distribution)
-        for d in demands(collection.arguments, collection.config, own_options)
+        Need(
+            demand.module.partition('.')[0],
+            demand.required,
+            demand.cause,
+            modules=(demand.module,),
+            distribution=demand.distribution,
+            symptom=demand.symptom,
+        )
+        for demand in demands(collection.arguments, collection.config, own_options)
     ]
 
 
 def _with_doubt(needs: Iterable[Need], call: Call, doubts: Sequence[str]) -> dict[str, Need]:
-    doubt = next(iter(doubts), 'the command may not reach this pytest call' if call.conditional else None)
+    doubt = next(iter(doubts), _MAY_NOT_RUN if call.conditional else None)
     found: dict[str, Need] = {}
     for need in needs:
         _add(found, replace(need, doubt=need.doubt or doubt) if need.required else need)
@@ -99,7 +105,8 @@ def _add(needs: dict[str, Need], need: Need) -> None:
     distribution = need.distribution or other.distribution
     if strength[0] == strength[1]:
         modules = tuple(dict.fromkeys(other.modules + need.modules))
-        needs[need.name] = replace(other, modules=modules, files=other.files | need.files, distribution=distribution)
+        joined = replace(other, modules=modules, files=other.files | need.files, plain=other.plain or need.plain)
+        needs[need.name] = replace(joined, distribution=distribution)
     else:
         needs[need.name] = replace(need if strength[0] > strength[1] else other, distribution=distribution)
 
@@ -124,17 +131,16 @@ def _fold(calls: Sequence[Call], each: Iterable[dict[str, Need]]) -> dict[str, N
 
 
 class _Gatherer:
-    def __init__(self, suite: Suite, root: str, pytest_major: int | None) -> None:
-        self._suite, self._root, self._pytest_major = suite, root, pytest_major
+    def __init__(self, suite: Suite, root: str, interpreter: Interpreter) -> None:
+        self._suite, self._root, self._interpreter = suite, root, interpreter
         self._sources = Sources(root)
         self._declarations = read_declared(root, suite.requirements)
-        self._strays = functools.cache(lambda: stray_modules(root))
+        self._strays = functools.cache(functools.partial(stray_modules, root))
         self._findings: list[Finding] = list(self._declarations.problems)
         self._files: set[str] = set()
         self._paths: list[str] = []
-        self._pytest_9_only = False
+        self._calls: list[CallNeeds] = []
         self._complete = bool(suite.command.calls)
-        self._code_env: dict[str, str] = {}
         self._own_names = [name for name in (suite.name, self._declarations.project) if name]
 
     def gather(self) -> Needs:
@@ -142,22 +148,16 @@ class _Gatherer:
         needs = _fold(command.calls, map(self._of_call, command.calls))
         if not command.calls and command.opaque:
             self._findings.append(undecided(f'no pytest call can be seen ({command.opaque[0]}), so the run decides'))
-        env = command.calls[0].env if command.calls else {}
-        if doubt := _beyond_the_probe(command.calls):
-            needs = {name: replace(need, probe_doubt=doubt) for name, need in needs.items()}
         self._sources.save()
         return Needs(
-            tuple(need for need in needs.values() if not self._is_own(need.name)),
-            self._declarations.declared,
-            tuple(sorted(map(self._sources.name, self._files))),
-            self._complete,
-            frozenset(map(canonical, self._own_names)),
-            tuple(dict.fromkeys(self._paths)),
-            {name: value for name, value in env.items() if UNKNOWN not in (value or '')},
-            self._code_env,
-            self._pytest_9_only,
-            next((call.cwd for call in command.calls if os.path.isdir(call.cwd)), None),
-            (*self._findings, *self._sources.problems),
+            imports=tuple(need for need in needs.values() if not self._is_own(need.name)),
+            declared=self._declarations.declared,
+            test_files=tuple(sorted(map(self._sources.name, self._files))),
+            complete=self._complete,
+            own=frozenset(map(canonical, self._own_names)),
+            paths=tuple(dict.fromkeys(self._paths)),
+            calls=tuple(self._calls),
+            findings=(*self._findings, *self._sources.problems),
         )
 
     def _is_own(self, name: str) -> bool:
@@ -167,33 +167,55 @@ class _Gatherer:
         return any(may_import_as(entry.requirement.name, name) for entry in self._declarations.declared)
 
     def _of_call(self, call: Call) -> dict[str, Need]:
-        doubts = list(call.doubts)
-        needs, edited_config = [_PYTEST], []
-        try:
-            if UNKNOWN in call.cwd or not call.view.isdir(call.cwd):
+        doubts, needs = list(call.doubts), [_PYTEST]
+        imported: list[str] = []
+        collection = self._discover(call, doubts)
+        if collection and not collection.arguments.informational:
+            self._complete &= not collection.doubts
+            doubts += collection.doubts
+            try:
+                found, imported = self._of_collection(call, collection)
+                needs += found
+            except InputError as error:
+                self._refuse(error)
+        if not collection or not collection.arguments.informational:
+            self._findings += [undecided(f'{doubt}, so the run decides') for doubt in doubts]
+        # Whatever it collects, a call needs pytest and its plugins.
+        joined = _with_doubt((need for need in needs if not need.how), call, call.doubts)
+        if collection is None:
+            joined = _of_arguments(call)
+        elif collection.edited_config:
+            joined = _with_doubt(joined.values(), call, [collection.edited_config]) | _of_arguments(call)
+        for need in _with_doubt((need for need in needs if need.how), call, doubts).values():
+            _add(joined, need)
+        required = (need for need in joined.values() if need.required)
+        witnesses = {need.name: [os.path.join(self._root, file) for file in need.files] for need in required}
+        obstacles = [*call.doubts, *([_MAY_NOT_RUN] if call.conditional else [])]
+        if collection and collection.arguments.has('--continue-on-collection-errors'):
+            obstacles.append(_GOES_ON)
+        self._calls.append(CallNeeds(call, witnesses, imported, obstacles))
+        return joined
+
+    def _discover(self, call: Call, doubts: list[str]) -> Collection | None:
+        """What a call collects; None if that cannot be known. Adds the reason to `doubts`."""
+        if UNKNOWN in call.cwd or not call.view.isdir(call.cwd):
+            if not parse_arguments(call.args).names_packages:
                 doubts.append('the command runs pytest in a folder that is known only when it runs')
                 self._complete = False
-            else:
-                collection = discover(call, self._sources, self._suite.env, self._pytest_major)
-                if collection.arguments.informational:
-                    return _with_doubt(needs, call, doubts)
-                self._complete &= not collection.doubts
-                doubts += collection.doubts
-                edited_config = [doubt for doubt in collection.doubts if 'may differ' in doubt]
-                needs += self._of_collection(call, collection)
+                return None
+            call = replace(call, cwd=_NOWHERE)  # a package is found from any folder
+        try:
+            return discover(call, self._sources, self._suite.env, self._interpreter.pytest_major)
         except InputError as error:
-            self._findings.append(bad_input(str(error).replace(self._root + '/', '')))
-            self._complete = False
-        self._findings += [undecided(f'{doubt}, so the run decides') for doubt in doubts]
-        # Whatever it collects, a call needs pytest and its plugins.
-        certain = _with_doubt((need for need in needs if not need.how), call, call.doubts)
-        if edited_config:
-            certain = _with_doubt(certain.values(), call, edited_config) | _of_arguments(call)
-        for need in _with_doubt((need for need in needs if need.how), call, doubts).values():
-            _add(certain, need)
-        return certain
+            self._refuse(error)
+            return None
 
-    def _of_collection(self, call: Call, collection: Collection) -> list[Need]:
+    def _refuse(self, error: InputError) -> None:
+        self._findings.append(bad_input(str(error).replace(self._root + '/', '')))
+        self._complete = False
+
+    def _of_collection(self, call: Call, collection: Collection) -> tuple[list[Need], list[str]]:
+        """The needs, and the files that collection imports."""
         arguments, config = collection.arguments, collection.config
         roots = [os.path.normpath(os.path.join(config.rootdir, path)) for path in config.words('pythonpath')]
         roots += [call.cwd] if call.as_module else []
@@ -206,38 +228,43 @@ class _Gatherer:
 
         plugins = [name for name in arguments.values('-p') if not name.startswith('no:') and not is_built_in(name)]
         located = {name: locator.locate(name, call.cwd) for name in plugins if name.strip('.') and UNKNOWN not in name}
-        graph = ImportGraph(
-            self._sources, call.view, locator, collection, [f for v in located.values() for f in v or ()]
-        )
+
+        def lacks(name: str) -> bool:
+            is_local = self._is_own(name) or locator.locate(name, call.cwd) is not None
+            return not is_local and self._interpreter.lacks(name, self._is_declared(name))
+
+        holds = functools.cache(functools.partial(self._interpreter.holds, lacks=lacks))
+        own_plugins = [file for files in located.values() for file in files or ()]
+        graph = ImportGraph(self._sources, call.view, locator, collection, own_plugins, holds)
         scans = {path: graph.scan(path) for path in graph.imported}
         self._files.update(collection.files)
-        self._pytest_9_only |= (config.path or '').endswith('pytest.toml')
-
-        # Packages use sys.modules and sys.path for ends of their own, but test code does so to supply imports.
-        setup = {path: scan for path, scan in scans.items() if 'test' in self._sources.name(path)}
-        for scan in scans.values():
-            self._code_env.update({name: value for name, value in scan.variables.items() if value is not None})
 
         def doubt_about(name: str) -> str | None:
-            if arguments.has('--continue-on-collection-errors'):
-                return 'pytest is told to go on after collection errors'
-            return self._supplied_by_code(name, scans, setup)
+            return _GOES_ON if arguments.has('--continue-on-collection-errors') else self._supplied(name, scans)
 
         own_options = frozenset(option for scan in scans.values() for option in scan.options)
         asked = _plugin_needs(collection, own_options)
         asked += [
             Need(n.partition('.')[0], True, "pytest's option -p") for n, files in located.items() if files is None
         ]
-        return [*graph.needs(doubt_about), *(need for need in asked if locator.locate(need.name, call.cwd) is None)]
+        absent = (need for need in asked if locator.locate(need.name, call.cwd) is None)
+        return [*graph.needs(doubt_about), *absent], [call.view.real(path) or path for path in scans]
 
-    def _supplied_by_code(self, name: str, scans: Mapping[str, Scan], setup: Mapping[str, Scan]) -> str | None:
+    def _supplied(self, name: str, scans: Mapping[str, Scan]) -> str | None:
         """Why the run may find a name that no module brings."""
+        # Packages use sys.modules and sys.path for ends of their own, but test code does so to supply imports.
+        setup = {path: scan for path, scan in scans.items() if 'test' in self._sources.name(path)}
         for path, scan in scans.items():
             if name in scan.stubs or '*' in scan.stubs and path in setup:
                 return f'{self._sources.name(path)} changes sys.modules'
             if scan.path_change == 'far' and path in setup:
                 return f'{self._sources.name(path)} changes sys.path'
+        steering = {function for scan in setup.values() for function in scan.steering_functions}
+        for path, scan in setup.items():
+            if path.endswith('conftest.py') and (called := sorted(steering.intersection(scan.called))):
+                return f'{self._sources.name(path)} calls {called[0]}, which may supply or skip it'
         extended = any(scan.path_change for scan in setup.values())
-        if name in self._strays() and (extended or not self._is_declared(name)):
-            return f'the source has {self._sources.name(self._strays()[name])}'
+        strays = self._strays(inside_packages=extended)
+        if name in strays and (extended or not self._is_declared(name)):
+            return f'the source has {self._sources.name(strays[name])}'
         return None

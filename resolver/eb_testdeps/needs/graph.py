@@ -23,12 +23,24 @@ class _Edge(NamedTuple):
     local: bool
     line: int
     how: str
+    plain: bool = True
 
 
 class ImportGraph:
-    def __init__(self, sources: Sources, view: View, locator: Locator, collection: Collection, plugins: list[str]):
-        """`plugins` are files of the project that pytest loads before it collects."""
+    """The files that one pytest call imports, and what they import from outside the project."""
+
+    def __init__(
+        self,
+        sources: Sources,
+        view: View,
+        locator: Locator,
+        collection: Collection,
+        plugins: list[str],
+        holds: Callable[[str], bool],
+    ) -> None:
+        """`plugins` are files of the project that pytest loads before it collects. `holds` decides a condition."""
         self._sources, self._view, self._locator, self._collection = sources, view, locator, collection
+        self._holds = holds
         self._starts = {**dict.fromkeys(plugins), **collection.conftests, **collection.files}
         self._edges: dict[str, list[_Edge]] = {}
         pending = list(self._starts)
@@ -40,7 +52,7 @@ class ImportGraph:
         self._index_importers()
         self._guard_after_skips()
         #: Each file that collection imports, with the reason why it may not after all, or None.
-        self.imported = self._reach()
+        self.imported = self._reach(plain_only=False)
 
     def scan(self, path: str) -> Scan:
         return self._sources.scan(self._view, path)
@@ -57,21 +69,23 @@ class ImportGraph:
             yield from self._follow(statement, folder)
 
     def _follow(self, statement: Import, folder: str) -> Iterator[_Edge]:
-        module, names, line, how = statement
+        module, names, line, how, plain, when = statement
         if not module.strip():
             return
+        if when and self._holds(when):
+            how = REQUIRED
         # An absolute import is the same from all folders of a package.
         folder = folder if module.startswith('.') else self._locator.base(folder)
         files = self._locator.locate(module, folder)
         if files is None:
-            yield _Edge(module, False, line, how)
+            yield _Edge(module, False, line, how, plain)
             return
         targets = dict.fromkeys(files)
         if not files or files[-1].endswith('__init__.py'):
             separator = '' if module.endswith('.') else '.'
             for name in names:
                 targets.update(dict.fromkeys(self._locator.locate(module + separator + name, folder) or ()))
-        yield from (_Edge(target, True, line, how) for target in targets)
+        yield from (_Edge(target, True, line, how, plain) for target in targets)
 
     def _index_importers(self) -> None:
         #: For each top-level name outside the project, its uses.
@@ -108,7 +122,7 @@ class ImportGraph:
             pending += new
         return found
 
-    def _reach(self) -> dict[str, str | None]:
+    def _reach(self, plain_only: bool) -> dict[str, str | None]:
         reached: dict[str, str | None] = {}
         pending = list(self._starts.items())
         while pending:
@@ -117,13 +131,13 @@ class ImportGraph:
                 doubt = f'{self._sources.name(path)} may differ: {editor}'
             if path not in reached or doubt is None and reached[path] is not None:
                 reached[path] = doubt
-                pending += ((e.target, doubt) for e in self._edges[path] if e.local and e.how == REQUIRED)
+                edges = (edge for edge in self._edges[path] if edge.local and edge.how == REQUIRED)
+                pending += ((edge.target, doubt) for edge in edges if edge.plain or not plain_only)
         return reached
 
     def needs(self, doubt_about: Callable[[str], str | None]) -> Iterator[Need]:
         tests = self._collection.files
-        setters = [path for path in self.imported if None in self.scan(path).variables.values()]
-        prepared = self._upstream(setters, required_only=True)
+        plainly = {path for path, doubt in self._reach(plain_only=True).items() if doubt is None}
         for name, uses in self._uses.items():
             required = [(path, edge) for path, edge in uses if edge.how == REQUIRED and path in self.imported]
             sure = [(path, edge) for path, edge in required if self.imported[path] is None]
@@ -141,5 +155,5 @@ class ImportGraph:
                 modules=tuple(dict.fromkeys(edge.target for _, edge in sure or required)),
                 files=frozenset(map(self._sources.name, files)),
                 doubt=(self.imported[path] or doubt_about(name)) if required else None,
-                probe_doubt='the tests compute environment variables first' if files and files <= prepared else None,
+                plain=any(edge.plain and path in plainly for path, edge in required),
             )

@@ -7,12 +7,15 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from eb_testdeps.needs.conditions import LACKS
 from eb_testdeps.needs.outline import Statement, outline
 
 REQUIRED = 'required'
 GUARDED = 'guarded'
 CONDITIONAL = 'conditional'
 IN_FUNCTION = 'inside a function'
+#: A longer condition is not looked into.
+MAX_CONDITION_CHARS = 200
 
 _IMPORT = re.compile(r'(lazy\s+)?(?:import\s+(.+)|from\b\s*([\w.\s]*?)\s*\bimport\b(.+))', re.S)
 _DYNAMIC = re.compile(r'\b(importorskip|import_module|__import__)\s*\(\s*(?:modname\s*=\s*)?"')
@@ -26,10 +29,10 @@ _STUBS = re.compile(
     r'|(?<!\bin )\bsys\.meta_path\b',
     re.S,
 )
-_SETS_VARIABLE = re.compile(r'\benviron(?:\(.*\)\s*=(?!=)|\.(?:setdefault|update)\b)|\bputenv\b', re.S)
 _SETTING = re.compile(r'(pytest_plugins|collect_ignore_glob|collect_ignore|__path__)\b')
-_WORTH_A_LOOK = re.compile(r'import|[sS]kip|sys\.|environ|putenv|site|pytest_plugins|ignore|add|__path__')
-_CALL = re.compile(r'(?:\w+\s*=\s*)?(\w+)\s*\(')
+_WORTH_A_LOOK = re.compile(r'import|[sS]kip|sys\.|site|pytest_plugins|ignore|add|__path__')
+_CALL = re.compile(r'(\w+)\(')
+_FROM_IMPORTLIB = re.compile(r'from\s+importlib\s+import\s[^\n]*\bimport_module\b')
 _STEERS = re.compile(r'\bcollect_ignore\w*|\boption\.ignore\w*|\bnorecursedirs\b')
 _LITERAL = re.compile(r'[\'"]([^\'"\n]*)[\'"]')
 #: Hooks that run before any test file is imported.
@@ -44,6 +47,10 @@ class Import(NamedTuple):
     names: list[str]
     line: int
     how: str
+    #: It is an import statement, and nothing is called before it in its file.
+    plain: bool = True
+    #: For a conditional one, an expression for `Interpreter.holds` that makes it required.
+    when: str = ''
 
 
 @dataclass
@@ -59,8 +66,9 @@ class Scan:
     stubs: list[str] = field(default_factory=list)
     #: 'near' if it extends `sys.path` within its own tree, 'far' if perhaps beyond.
     path_change: str = ''
-    #: The environment variables that it sets; None for a value that it computes.
-    variables: dict[str, str | None] = field(default_factory=dict)
+    #: The functions that it calls before collection; and those of its own that skip, or change what can be imported.
+    called: list[str] = field(default_factory=list)
+    steering_functions: list[str] = field(default_factory=list)
     #: It may skip whoever imports it.
     skips: bool = False
     #: The hook or setting by which it decides, in code, what pytest collects.
@@ -73,18 +81,32 @@ class Scan:
 
 
 def scan_source(text: str) -> Scan:
+    """Read a module's source, of any version of Python."""
     scanner = _Scanner(text)
-    scanner.block(outline(text).body, REQUIRED, early=True)
+    scanner.block(outline(text).body, _Place(REQUIRED, early=True))
     return scanner.scan
+
+
+class _Place(NamedTuple):
+    """Where a statement stands."""
+
+    #: What an import there is, apart from the conditions.
+    how: str
+    #: It runs before or during collection.
+    early: bool
+    #: The conditions of the `if` statements and exception handlers around it.
+    conditions: tuple[str, ...] = ()
+    #: The outermost function around it.
+    function: str = ''
 
 
 class _Scanner:
     def __init__(self, text: str) -> None:
         self.scan = Scan()
         self._text = text
-        self._functions: dict[str, Statement] = {}
-        #: Names that a function was given as the file was imported; it may skip for them, or stub them.
-        self._announced: set[str] = set()
+        self._has_called = False
+        #: The conditions under which the file has not been skipped so far; None if that is never sure.
+        self._not_skipped: list[str] | None = []
         self._position, self._line = 0, 1
 
     def _line_of(self, statement: Statement) -> int:
@@ -92,30 +114,56 @@ class _Scanner:
         self._position = statement.start
         return self._line
 
-    def block(self, statements: list[Statement], how: str, early: bool) -> None:
-        """`early` says that the block runs before or during collection."""
+    def block(self, statements: list[Statement], place: _Place) -> None:
+        """Scan these statements, and all inside them."""
+        #: What must hold for the next `elif`, `else` or `except` to be reached; None if that cannot be said.
+        otherwise: tuple[str, ...] | None = None
         for index, statement in enumerate(statements):
             keyword = statement.keyword
             if not keyword:
-                if _WORTH_A_LOOK.search(statement.code):
-                    self._simple(statement, how, early)
-                if early and (call := _CALL.match(statement.code)):
-                    self._call(call[1], statement)
+                self._statement(statement, place)
             elif keyword == 'def':
-                if hook := _COLLECTION_HOOKS.match(statement.code):
-                    self.scan.steers_collection = hook[1]
-                self.block(statement.body, IN_FUNCTION, early=bool(_EARLY_HOOKS.match(statement.code)))
-                self._functions[re.findall(r'\w+', statement.code.partition('(')[0])[-1]] = statement
-            elif keyword not in ('if', 'elif') or not _NEVER.fullmatch(statement.source(self._text)):
-                inner = how if how != REQUIRED else self._inside(statement, statements[index + 1 : index + 10])
-                self.block(statement.body, inner, early)
+                self._function(statement, place)
+            elif keyword in ('if', 'elif'):
+                before = () if keyword == 'if' else otherwise or ()
+                source = statement.source(self._text)
+                condition = f'({source.removeprefix(keyword)})' if len(source) < MAX_CONDITION_CHARS else 'unknown'
+                otherwise = (*before, f'not {condition}') if len(before) < 10 else ('unknown',)
+                if not _NEVER.fullmatch(source):
+                    self.block(statement.body, place._replace(conditions=(*place.conditions, *before, condition)))
+            elif otherwise and (keyword == 'else' or keyword == 'except' and _CATCHES_IMPORTS.search(statement.code)):
+                self.block(statement.body, place._replace(conditions=(*place.conditions, *otherwise)))
+                otherwise = None
+            else:
+                inner = self._inside(statement, statements[index + 1 : index + 10])
+                self.block(statement.body, place._replace(how=inner) if place.how == REQUIRED else place)
+                otherwise = _lacking(statement) if keyword == 'try' else None
 
-    def _call(self, name: str, statement: Statement) -> None:
-        """A function that runs as the file is imported."""
-        self._announced.update(_LITERAL.findall(statement.source(self._text)[:200])[:1])
-        for inner in self._functions[name].walk() if name in self._functions else ():
-            self.scan.skips |= bool(_SKIPS.search(inner.code))
-            self._side_effects(inner.code, inner.source(self._text))
+    def _function(self, statement: Statement, place: _Place) -> None:
+        if hook := _COLLECTION_HOOKS.match(statement.code):
+            self.scan.steers_collection = hook[1]
+        name = place.function or re.findall(r'\w+', statement.code.partition('(')[0])[-1]
+        self.block(statement.body, _Place(IN_FUNCTION, bool(_EARLY_HOOKS.match(statement.code)), function=name))
+
+    def _statement(self, statement: Statement, place: _Place) -> None:
+        code = statement.code
+        if _WORTH_A_LOOK.search(code):
+            if match := _IMPORT.fullmatch(code):
+                self._import(match, self._line_of(statement), place._replace(how=IN_FUNCTION) if match[1] else place)
+                return
+            self._simple(statement, place)
+        if place.early and not code.startswith('@') and (called := _CALL.findall(code)):
+            self._has_called |= place.how != IN_FUNCTION
+            self.scan.called += [name for name in called[:3] if name not in self.scan.called[-50:]]
+
+    def _new_import(self, module: str, names: list[str], line: int, place: _Place) -> Import:
+        plain = not self._has_called
+        if place.how != REQUIRED:
+            return Import(module, names, line, place.how, plain)
+        if self._not_skipped is None:
+            return Import(module, names, line, GUARDED, plain)
+        when = ' and '.join([*place.conditions, *self._not_skipped])
+        return Import(module, names, line, CONDITIONAL if when else REQUIRED, plain, when)
 
     def _inside(self, statement: Statement, following: list[Statement]) -> str:
         if statement.keyword == 'try':
@@ -131,42 +179,47 @@ class _Scanner:
             return REQUIRED if re.fullmatch(r'with\s+[\w.]*catch_warnings\(.*\)', statement.code) else GUARDED
         return REQUIRED if statement.keyword in ('class', 'finally') else CONDITIONAL
 
-    def _simple(self, statement: Statement, how: str, early: bool) -> None:
-        code, scan = statement.code, self.scan
-        at_import_time = how != IN_FUNCTION
-        if how == REQUIRED and scan.skips:
-            how = GUARDED
-        if match := _IMPORT.fullmatch(code):
-            self._import(match, self._line_of(statement), IN_FUNCTION if match[1] else how)
-            return
-        source = statement.source(self._text)
-        dynamic = _DYNAMIC.search(code)
-        if dynamic and (name := re.match(r'([\'"])([A-Za-z_][\w.]*)\1\s*[,)]', source[dynamic.end() - 1 :])):
-            plain = dynamic[1] != 'importorskip' and re.fullmatch(r'[\w\s=.]*', code[: dynamic.start()])
-            certain = plain and not re.search(r'\b(if|lambda|or|and)\b', code)
-            scan.imports.append(Import(name[2], [], self._line_of(statement), how if certain else GUARDED))
+    def _simple(self, statement: Statement, place: _Place) -> None:
+        code, source, scan = statement.code, statement.source(self._text), self.scan
+        at_import_time = place.how != IN_FUNCTION
+        if dynamic := _DYNAMIC.search(code):
+            self._dynamic_import(dynamic, statement, place)
         if re.search(r'\b_?add(?:option|ini)\s*\(', code):
             scan.options += _LITERAL.findall(source)[:2]
-        if at_import_time and _SKIPS.search(code) and not re.search(r'\bmark\.|\blambda\b|^@', code):
+        skips = _SKIPS.search(code) and not re.search(r'\bmark\.|\blambda\b|^@', code)
+        if at_import_time and skips:
             scan.skips = True
+            when = ' and '.join(place.conditions)
+            # That we do not know a module to be absent does not show that it is there.
+            if when and LACKS not in when and self._not_skipped is not None and len(self._not_skipped) < 10:
+                self._not_skipped.append(f'not ({when})')
+            else:
+                self._not_skipped = None
         if at_import_time and (setting := _SETTING.match(code)):
-            self._setting(setting[1], statement, how)
+            self._setting(setting[1], statement, place)
         elif steering := _STEERS.search(code):
             scan.steers_collection = steering[0]
-        if early:
+        if place.early:
             self._side_effects(code, source)
+        elif (skips or _CHANGES_PATH.search(code) or _STUBS.search(code)) and not place.function.startswith('test'):
+            scan.steering_functions.append(place.function)
 
-    def _import(self, match: re.Match[str], line: int, how: str) -> None:
-        listed = re.sub(r'[()\\]', ' ', match[2] or match[4])
-        names = [re.sub(r'\s', '', re.split(r'\sas\s', name)[0]) for name in listed.split(',') if name.strip()]
-        if how == REQUIRED and self._announced & {
-            name.partition('.')[0] for name in (names if match[2] else [match[3]])
-        }:
-            how = GUARDED
-        if match[2]:
-            self.scan.imports += [Import(name, [], line, how) for name in names if re.fullmatch(r'\w[\w.]*', name)]
-        elif module := re.sub(r'\s', '', match[3]):
-            self.scan.imports.append(Import(module, [name for name in names if name != '*'], line, how))
+    def _dynamic_import(self, call: re.Match[str], statement: Statement, place: _Place) -> None:
+        """`importorskip`, `__import__` or `import_module`, with a literal name."""
+        code, before = statement.code, statement.code[: call.start()]
+        name = re.match(r'([\'"])([A-Za-z_][\w.]*)\1\s*[,)]', statement.source(self._text)[call.end() - 1 :])
+        if name is None:
+            return
+        # A project may have an `import_module` of its own, which returns None for what is missing.
+        is_importlibs = before.endswith('importlib.') or not before.endswith('.') and _FROM_IMPORTLIB.search(self._text)
+        raises = call[1] == '__import__' or call[1] == 'import_module' and is_importlibs
+        is_certain = raises and re.fullmatch(r'[\w\s=.]*', before) and not re.search(r'\b(if|lambda|or|and)\b', code)
+        where = place if is_certain else place._replace(how=GUARDED)
+        self.scan.imports.append(self._new_import(name[2], [], self._line_of(statement), where))
+
+    def _import(self, match: re.Match[str], line: int, place: _Place) -> None:
+        for module, names in _imported(match):
+            self.scan.imports.append(self._new_import(module, names, line, place))
 
     def _side_effects(self, code: str, source: str) -> None:
         scan = self.scan
@@ -177,24 +230,40 @@ class _Scanner:
         if _STUBS.search(code):
             literal = re.search(r'modules(?:\[|\.setdefault\()\s*[\'"]([\w.]+)[\'"]', source)
             scan.stubs.append(literal[1].partition('.')[0] if literal else '*')
-        if _SETS_VARIABLE.search(code):
-            literal = re.search(r"""['"](\w+)['"]\s*(?:\]\s*=|,)\s*['"]([^'"\\\0]*)['"]\s*\)?$""", source)
-            scan.variables.update({literal[1]: literal[2]} if literal else {'': None})
 
-    def _setting(self, name: str, statement: Statement, how: str) -> None:
+    def _setting(self, name: str, statement: Statement, place: _Place) -> None:
         if name == '__path__':
             self.scan.path_change = self.scan.path_change or 'near'
             return
         values = _strings(statement.source(self._text))
         if name == 'pytest_plugins':
             line = self._line_of(statement)
-            self.scan.plugins += [Import(part, [], line, how) for value in values or () for part in value.split(',')]
+            modules = (part for value in values or () for part in value.split(','))
+            self.scan.plugins += [self._new_import(module, [], line, place) for module in modules]
         elif values is None:
             self.scan.steers_collection = name
         else:
             literal = name == 'collect_ignore'
             patterns = [re.sub(r'([*?[])', r'[\1]', value) if literal else value for value in values]
-            self.scan.ignores += [(pattern, how == REQUIRED) for pattern in patterns]
+            self.scan.ignores += [(pattern, place.how == REQUIRED and not place.conditions) for pattern in patterns]
+
+
+def _imported(match: re.Match[str]) -> list[tuple[str, list[str]]]:
+    """The modules of an import statement, each with the names that it takes out of it."""
+    listed = re.sub(r'[()\\]', ' ', match[2] or match[4])
+    names = [re.sub(r'\s', '', re.split(r'\sas\s', name)[0]) for name in listed.split(',') if name.strip()]
+    if match[2]:
+        return [(name, []) for name in names if re.fullmatch(r'\w[\w.]*', name)]
+    module = re.sub(r'\s', '', match[3])
+    return [(module, [name for name in names if name != '*'])] if module else []
+
+
+def _lacking(attempt: Statement) -> tuple[str, ...] | None:
+    """The condition under which a `try` is sure to raise ImportError: one of the modules that it imports is absent."""
+    matches = filter(None, (_IMPORT.fullmatch(statement.code) for statement in attempt.body[:10]))
+    tops = [module.partition('.')[0] for match in matches for module, _ in _imported(match)]
+    tests = [f'{LACKS}({top!r})' for top in tops if top]
+    return (f'({" or ".join(tests)})',) if tests else None
 
 
 def _only_raises(handler: Statement) -> bool:

@@ -67,18 +67,21 @@ class Locator:
         return tuple(files)
 
 
-def stray_modules(root: str) -> dict[str, str]:
-    """Top-level modules anywhere in the tree, or sources to compile them from: a build may make them importable."""
+def stray_modules(root: str, inside_packages: bool) -> dict[str, str]:
+    """Modules anywhere in the tree, or sources to compile them from: a build may make them importable."""
     found: dict[str, str] = {}
     for number, (folder, subfolders, files) in enumerate(os.walk(root)):
         subfolders[:] = sorted(n for n in subfolders if not n.startswith('.')) if number < _MAX_FOLDERS else []
         if 'pyvenv.cfg' in files:
             subfolders.clear()
-        elif '__init__.py' in files and folder != root:
+            continue
+        is_package = '__init__.py' in files and folder != root
+        if is_package:
             found.setdefault(os.path.basename(folder), folder)
+        if is_package and not inside_packages:
             subfolders.clear()
-        else:
-            for name in files:
-                if name.endswith(('.py', *_COMPILED)):
-                    found.setdefault(name.partition('.')[0], os.path.join(folder, name))
+            continue
+        for name in files:
+            if name.endswith(('.py', *_COMPILED)):
+                found.setdefault(name.partition('.')[0], os.path.join(folder, name))
     return found

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding
+from eb_testdeps.needs.command import Call
 from eb_testdeps.words import one_line
 
 MAX_REQUIREMENT_CHARS = 4096
@@ -54,12 +55,29 @@ class Need:
     distribution: str | None = None
     #: Why it may not be required after all.
     doubt: str | None = None
-    #: Why an import that fails in our probe may work in the run.
-    probe_doubt: str | None = None
+    #: No code that runs before its import could supply or skip it.
+    plain: bool = True
+    #: For a plugin, a pattern for what pytest says without it.
+    symptom: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class CallNeeds:
+    """What one pytest call requires, for asking pytest whether that is so."""
+
+    call: Call
+    #: For each required name, the paths of the test files that would fail without it.
+    witnesses: Mapping[str, Sequence[str]]
+    #: The files that its collection imports.
+    imported: Sequence[str]
+    #: What the command does, or leaves open, that cannot be repeated.
+    doubts: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Needs:
+    """What a whole test command needs."""
+
     imports: tuple[Need, ...] = ()
     declared: tuple[Declared, ...] = ()
     test_files: tuple[str, ...] = ()
@@ -67,13 +85,7 @@ class Needs:
     complete: bool = True
     #: The project's own top-level names.
     own: frozenset[str] = frozenset()
-    #: The folders that the run adds to the import path, and the variables that it changes.
+    #: The folders that the run adds to the import path.
     paths: tuple[str, ...] = ()
-    env: Mapping[str, str | None] = field(default_factory=dict)
-    #: Variables that the project's code sets, perhaps for the sake of an import.
-    code_env: Mapping[str, str] = field(default_factory=dict)
-    #: pytest's settings came from a file that pytest reads only from version 9.
-    pytest_9_only: bool = False
-    #: Where the first call starts.
-    cwd: str | None = None
+    calls: tuple[CallNeeds, ...] = ()
     findings: tuple[Finding, ...] = ()

@@ -33,7 +33,7 @@ _PLUGINS = {
     'pytest-shard': ('pytest_shard', '--shard-id|--num-shards', ''),
     'pytest-timeout': ('pytest_timeout', '--timeout([-_]method)?', 'timeout(_method)?'),
     # Unlike xdist itself, this module imports execnet.
-    'pytest-xdist': ('xdist.workermanage', '-n|--dist|--tx|--max-worker-restart|--maxprocesses', ''),
+    'pytest-xdist': ('xdist.workermanage', '-n|--numprocesses|--dist|--tx|--max-worker-restart|--maxprocesses', ''),
 }
 #: What -p takes besides a module: pytest's own plugins.
 _BUILT_IN = frozenset(
@@ -52,6 +52,8 @@ class Demand:
     cause: str
     #: Whether pytest refuses to start without it.
     required: bool = True
+    #: A pattern for what pytest then says.
+    symptom: str | None = None
 
 
 def is_built_in(plugin: str) -> bool:
@@ -66,16 +68,19 @@ def demands(arguments: Arguments, config: Config, own_options: frozenset[str] = 
         used = [name for name, _ in arguments.options if re.fullmatch(options, name) and name not in own_options]
         keys = [key for key in config.values if re.fullmatch(settings, key) and key not in own_options]
         if used:
-            found.append(Demand(module, distribution, f"pytest's option {used[0]}"))
+            refusal = rf'unrecognized arguments:.* (?:{options})(?![a-z-])'
+            found.append(Demand(module, distribution, f"pytest's option {used[0]}", symptom=refusal))
         elif keys:
-            found.append(Demand(module, distribution, f"pytest's setting {keys[0]}", strict))
+            refusal = f'Unknown config option: (?:{settings})'
+            found.append(Demand(module, distribution, f"pytest's setting {keys[0]}", strict, refusal))
     for text in config.words('required_plugins'):
         try:
             name = canonical(Requirement(text).name)
         except InvalidRequirement:
             continue
         module = _PLUGINS[name][0] if name in _PLUGINS else name.replace('-', '_')
-        found.append(Demand(module, name, "pytest's setting required_plugins"))
+        refusal = f'Missing required plugins: .*{re.escape(text)}'
+        found.append(Demand(module, name, "pytest's setting required_plugins", symptom=refusal))
     for text in (*config.lines('filterwarnings'), *arguments.values('-W')):
         category = [*text.split(':'), '', ''][2].strip()
         if re.fullmatch(r'\w+(\.\w+)+', category):  # pytest 9 only warns when it cannot import a category

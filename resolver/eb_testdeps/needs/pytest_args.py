@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Optional
 
 from eb_testdeps.needs.shell import UNKNOWN
 
@@ -34,6 +35,18 @@ _SYNONYMS = {
     '-V': '--version',
     '-h': '--help',
 }
+#: Options that leave tests out.
+_FILTERS = re.compile(r'-k|-m|--deselect|--ignore(-glob)?')
+#: Options that say in how many processes, and in which order, the tests run.
+_DISTRIBUTION = re.compile(r'-n|--dist|--tx|--max(-worker-restart|processes|schedchunk)|--(no-)?loadscope-reorder')
+#: Options that change what pytest prints and writes, and when it gives up, but not what a test does.
+_NEUTRAL = re.compile(
+    r'-[lqrsvx]|--(cache-clear|capture|code-highlight|color|continue-on-collection-errors|(no-)?cov(-.*)?|'
+    r'disable-(pytest-)?warnings|durations(-min)?|exitfirst|failed-first|ff|full-trace|html|instafail|junit.*|'
+    r'last-failed(-no-failures)?|lfnf|maxfail|new-first|nf|no-header|no-summary|quiet|report-chars|reruns(-delay)?|'
+    r'self-contained-html|show-capture|showlocals|tb|verbose|verbosity)'
+)
+Option = tuple[str, Optional[str]]
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,7 @@ class Arguments:
     #: Paths, test ids or package names.
     targets: tuple[str, ...]
     #: Pairs of option and value, under one spelling each.
-    options: tuple[tuple[str, str | None], ...]
+    options: tuple[Option, ...]
     #: Why the targets may be others.
     doubt: str | None = None
 
@@ -58,11 +71,33 @@ class Arguments:
     def informational(self) -> bool:
         return self.has('--version', '--help', '--markers')
 
+    @property
+    def names_packages(self) -> bool:
+        """Whether all its targets are packages, for `--pyargs`."""
+        dotted = all(part.isidentifier() for target in self.targets for part in target.split('.'))
+        return self.has('--pyargs') and bool(self.targets) and dotted
+
+    @property
+    def filters(self) -> frozenset[Option]:
+        """The options that leave tests out."""
+        return frozenset(option for option in self.options if _FILTERS.fullmatch(option[0]))
+
+    @property
+    def distribution(self) -> frozenset[Option]:
+        """xdist's options."""
+        return frozenset(option for option in self.options if _DISTRIBUTION.fullmatch(option[0]))
+
+    @property
+    def setting(self) -> frozenset[Option]:
+        """The options that may change what a test does: all that we do not know to be of another kind."""
+        others = self.filters | self.distribution
+        return frozenset(option for option in self.options if not _NEUTRAL.fullmatch(option[0])) - others
+
 
 def parse_arguments(args: Sequence[str], is_target: Callable[[str], bool] = lambda _: True) -> Arguments:
     """An option of a plugin or conftest may take a value. `is_target` tells whether the word after it is a path."""
     targets: list[str] = []
-    options: list[tuple[str, str | None]] = []
+    options: list[Option] = []
     doubt = None
     rest = list(reversed(args))
     while rest:

@@ -45,13 +45,14 @@ class Config:
 
 def find_config(view: View, cwd: str, arguments: Arguments, pytest_major: int | None = None) -> Config:
     named, rootdir = arguments.last('-c'), arguments.last('--rootdir')
+    is_modern = not pytest_major or pytest_major >= 9
     if named:
         path = os.path.normpath(os.path.join(cwd, named))
-        config = Config(os.path.dirname(path) if view.isfile(path) else cwd, path, _load(view, path) or {})
+        config = Config(os.path.dirname(path) if view.isfile(path) else cwd, path, _load(view, path, is_modern) or {})
     else:
         paths = [os.path.normpath(os.path.join(cwd, target.partition('::')[0])) for target in arguments.targets]
         folders = [path if view.isdir(path) else os.path.dirname(path) for path in paths if view.exists(path)]
-        config = _search(view, cwd, folders, _NAMES[2:] if pytest_major and pytest_major < 9 else _NAMES)
+        config = _search(view, cwd, folders, is_modern)
     if rootdir:
         config = replace(config, rootdir=os.path.normpath(os.path.join(cwd, rootdir)))
     return config.overridden(arguments)
@@ -66,13 +67,14 @@ def ancestors(folder: str) -> Iterator[str]:
         folder = os.path.dirname(folder)
 
 
-def _search(view: View, cwd: str, folders: list[str], names: Sequence[str]) -> Config:
+def _search(view: View, cwd: str, folders: list[str], is_modern: bool) -> Config:
+    names = _NAMES if is_modern else _NAMES[2:]
     common = os.path.commonpath(folders) if folders else cwd
 
     def locate(start: str) -> Config | None:
         for folder in ancestors(start):
             for path in (os.path.join(folder, name) for name in names):
-                values = _load(view, path)
+                values = _load(view, path, is_modern)
                 if values is not None:
                     return Config(folder, path, values)
         return None
@@ -85,8 +87,8 @@ def _search(view: View, cwd: str, folders: list[str], names: Sequence[str]) -> C
     return found or next(filter(None, map(locate, folders)), None) or Config(common if shared == '/' else shared)
 
 
-def _load(view: View, path: str) -> Mapping[str, Any] | None:
-    """pytest's settings in a file; None if it is no configuration file of pytest's."""
+def _load(view: View, path: str, is_modern: bool) -> Mapping[str, Any] | None:
+    """pytest's settings in a file; None if it has none. Only a modern pytest, from 9 on, reads `[tool.pytest]`."""
     if view.editor(path) and view.isfile(path):  # the command writes it, so it may come to be one
         return {}
     real = view.real(path)
@@ -97,7 +99,9 @@ def _load(view: View, path: str) -> Mapping[str, Any] | None:
         return _table(parse_toml(text, path), 'pytest') or {}
     if name.endswith('.toml'):
         table = _table(_table(parse_toml(text, path), 'tool') or {}, 'pytest')
-        return _table(table, 'ini_options') if table and 'ini_options' in table else table or None
+        if table and 'ini_options' in table:
+            return _table(table, 'ini_options')
+        return table if table and is_modern else None
     section = 'tool:pytest' if name.endswith('.cfg') else 'pytest'
     default: dict[str, str] | None = {} if name.endswith('pytest.ini') else None
     return parse_ini(text, path).get(section, default) if f'[{section}]' in text else default

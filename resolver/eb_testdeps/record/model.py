@@ -20,6 +20,7 @@ FILE_NAME = 'testdeps-report.json'
 MAX_RECORD_BYTES = 1024 * MIB
 MAX_SHARDS = 10_000
 OUTCOMES = tuple('passed flaky failed error crashed timeout skipped xfailed xpassed deselected not-run'.split())
+FAILURES = frozenset(['failed', 'error', 'crashed', 'timeout'])
 PASSED, FAILED, INCOMPLETE, CANCELLED, UNTESTED = VERDICTS = ('passed', 'failed', 'incomplete', 'cancelled', 'untested')
 
 
@@ -81,6 +82,8 @@ class Record:
     counted: bool = False
     #: Every test of its scope is known.
     collected: bool = False
+    #: The arguments of each pytest call of a shell string whose tests are all known.
+    collected_calls: tuple[list[str], ...] = ()
     failure_ignored: bool = False
     max_failed_tests: int = 0
     min_passed_tests: int = 1
@@ -187,7 +190,7 @@ def _build(kind: Any, entries: Iterable[dict[str, Any]]) -> list[Any]:
 
 
 def _check_shapes(record: Record) -> None:
-    shapes = {'variables': dict, 'imported': dict, 'modules': list, 'gpus': list, 'gpu_build': str}
+    shapes = {'variables': dict, 'digests': dict, 'imported': dict, 'modules': list, 'gpus': list, 'gpu_build': str}
     for key, shape in shapes.items():
         if not isinstance(record.environment.get(key, shape()), shape):
             raise ValueError(f'"environment.{key}" holds a {type(record.environment[key]).__name__}')
@@ -198,10 +201,12 @@ def _check_shapes(record: Record) -> None:
     texts = (*record.environment.get('modules', ()), *(text for test in record.tests for text in test.hints))
     if not all(isinstance(text, str) for text in texts):
         raise ValueError('"modules" and "hints" must hold strings')
+    if not all(isinstance(args, list) for args in record.collected_calls):
+        raise ValueError('"collected_calls" must hold lists')
     if not all(type(record.scope.get(key, 1)) is int for key in ('shard', 'of')):
         raise ValueError('"scope" must count its shards in whole numbers')
     counts = record.counts
-    failed = sum(counts[outcome] for outcome in ('failed', 'error', 'crashed', 'timeout'))
+    failed = sum(counts[outcome] for outcome in FAILURES)
     if record.is_green and (counts['not-run'] or failed > record.max_failed_tests):
         raise ValueError(f'its verdict is {record.verdict}, but tests failed or never ran')
     if 'shard' in record.scope and not 1 <= record.scope['shard'] <= record.scope['of'] <= MAX_SHARDS:

@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eb_testdeps.record.model import CANCELLED, FAILED, OUTCOMES, Record, TestResult
+from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, OUTCOMES, Record, TestResult
 from eb_testdeps.report import markdown
 from eb_testdeps.report.summary import main_error
-from eb_testdeps.run.ledger import FAILURES
 from eb_testdeps.words import one_line
 
 KINDS = (

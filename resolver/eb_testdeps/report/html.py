@@ -7,9 +7,8 @@ import json
 from pathlib import Path
 
 from eb_testdeps.record.causes import by_cause
-from eb_testdeps.record.model import Record
+from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.report.summary import main_error, rule_rows, setting_lines, verdict_line
-from eb_testdeps.run.ledger import FAILURES
 from eb_testdeps.words import printable
 
 

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from eb_testdeps.findings import Finding
 from eb_testdeps.record.causes import Cause, by_cause
-from eb_testdeps.record.model import Record
+from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.report.summary import main_error, rule_rows, setting_lines, verdict_line
-from eb_testdeps.run.ledger import FAILURES
 from eb_testdeps.words import one_line, printable
 
 #: GitHub refuses a comment of more than 65,536 characters.

@@ -9,13 +9,13 @@ from typing import Any
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, Finding
-from eb_testdeps.record.model import Record, RuleResult, TestResult
-from eb_testdeps.run.conclusion import OUTCOME_CODES, judged
-from eb_testdeps.run.ledger import FAILURES
+from eb_testdeps.ledger.verdict import OUTCOME_CODES, judge
+from eb_testdeps.record.model import FAILURES, Record, RuleResult, TestResult
 from eb_testdeps.words import some
 
 #: What a shard says of its own end. The rest is about the suite, and the same in all of them.
 _OWN_CODES = ('cancelled', 'unfinished', 'scheduler', 'gave-up', 'stalled', 'exit-status', 'ledger-lost')
+_Identity = tuple[tuple[str, Any], ...]
 
 
 def merge(named: Sequence[tuple[str, Record]]) -> Record:
@@ -33,9 +33,7 @@ def merge(named: Sequence[tuple[str, Record]]) -> Record:
     problems = []
     for name, record in sorted(named, key=lambda pair: pair[1].scope['shard']):
         number = record.scope['shard']
-        what = next(
-            (key for (key, own), (_, usual) in zip(_identity(record), identity) if own not in (usual, None)), None
-        )
+        what = _difference(_identity(record), identity)
         if what:
             message = (
                 f'{name} is shard {number}/{record.scope["of"]} of another {what} ({record.module}), and is left out'
@@ -58,18 +56,25 @@ def merge(named: Sequence[tuple[str, Record]]) -> Record:
         problems.append(
             Finding('shard-missing', ERROR, message, fix='run what is missing with `eb-testdeps test --resume`')
         )
-    return judged(_joined(shards, problems, complete=not missing))
+    return judge(_joined(shards, problems, complete=not missing))
 
 
-def _identity(record: Record) -> tuple[tuple[str, Any], ...]:
+def _identity(record: Record) -> _Identity:
     """What the shards of one run have in common. Each node may have the source in another place."""
     selection = repr(sorted(item for item in record.selection.items() if item[0] != 'source'))
     return (
         ('build', (record.module, record.build)),
         ('selection of tests', selection),
         ('number of shards', record.scope['of']),
+        ('set of packages', record.environment.get('digests', {}).get('packages')),
         ('split of the suite', record.scope.get('split')),
     )
+
+
+def _difference(own: _Identity, usual: _Identity) -> str | None:
+    """The first thing that both know, and that differs."""
+    pairs = ((what, value, other) for (what, value), (_, other) in zip(own, usual))
+    return next((what for what, value, other in pairs if None not in (value, other) and value != other), None)
 
 
 def _joined(shards: dict[int, Record], problems: list[Finding], complete: bool) -> Record:
@@ -95,14 +100,27 @@ def _joined(shards: dict[int, Record], problems: list[Finding], complete: bool) 
         finished=True,
         counted=any(record.counted for record in records),
         collected=complete and all(record.collected for record in records),
+        collected_calls=tuple(args for args in first.collected_calls if complete and _all_have(records, args)),
         started=min((record.started for record in records if record.started), default=''),
         seconds=max(record.seconds for record in records),
-        environment={**first.environment, 'host': hosts, 'on_gpu': on_gpu},
+        environment={**first.environment, 'host': hosts, 'on_gpu': on_gpu, 'digests': _shared_digests(records)},
         runs=tuple({**run, 'shard': number} for number, record in shards.items() for run in record.runs),
         rules=tuple(rules.values()),
         findings=(*problems, *_findings(shards)),
         tests=tuple(tests.values()),
     )
+
+
+def _all_have(records: Sequence[Record], args: list[str]) -> bool:
+    return all(args in record.collected_calls for record in records)
+
+
+def _shared_digests(records: Sequence[Record]) -> dict[str, str]:
+    """Where the shards differ, a digest equals no run's, so that none takes over their passes."""
+    digests: dict[str, str] = {}
+    for key, digest in (item for record in records for item in record.environment.get('digests', {}).items()):
+        digests[key] = digest if digests.get(key, digest) == digest else 'mixed'
+    return digests
 
 
 def _findings(shards: dict[int, Record]) -> Iterator[Finding]:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, NOTE, Finding
+from eb_testdeps.ledger.account import account
+from eb_testdeps.ledger.files import Ledger
+from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.record.model import FAILED, FILE_NAME, Record, load_record
 from eb_testdeps.report.merge import merge
 from eb_testdeps.report.summary import verdict_line
-from eb_testdeps.run.conclusion import conclude, judged
-from eb_testdeps.run.ledger import Ledger
 from eb_testdeps.run.slurm import with_slurm_state
 
 
@@ -75,6 +76,18 @@ def open_record(path: Path) -> Record:
     stop = Finding('unfinished', ERROR, message, fix='wait for it, or resume with `eb-testdeps test --resume`')
     folders = (path.parent / Path(record.ledger).name, Path(record.ledger))
     folder = next((folder for folder in folders if record.ledger and folder.is_dir()), None)
-    if folder:
-        return conclude(record, Ledger.load(folder), stop)
-    return judged(replace(record, findings=(stop, *record.findings)))
+    if folder is None:
+        return judge(replace(record, findings=(stop, *record.findings)))
+    ledger = Ledger.load(folder)
+    accounted = account(record, ledger.runs(), stop)
+    if not ledger.hides_secrets:
+        accounted = _with_variables(accounted, record.environment.get('variables', {}))
+    return judge(accounted)
+
+
+def _with_variables(record: Record, names: Collection[str]) -> Record:
+    """The record without any other variable."""
+    environment = dict(record.environment)
+    for key in environment.keys() & {'variables', 'varying_variables'}:
+        environment[key] = {name: value for name, value in environment[key].items() if name in names}
+    return replace(record, environment=environment)

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from eb_testdeps.findings import ERROR, Finding
 from eb_testdeps.record.causes import Cause, by_cause
-from eb_testdeps.record.model import Record
+from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.report.summary import counts_text, main_error, rule_rows, setting_lines, verdict_line
-from eb_testdeps.run.ledger import FAILURES
 from eb_testdeps.words import count, one_line, some
 
 MAX_LINES = 40

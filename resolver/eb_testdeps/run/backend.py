@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from eb_testdeps import inside
 from eb_testdeps.findings import ERROR, WARNING, Finding, undecided
+from eb_testdeps.inside_files import copy_script
 from eb_testdeps.processes import run_briefly
 from eb_testdeps.words import one_line
 
@@ -19,7 +19,7 @@ PROBE_TIMEOUT = 300
 def _probe(python: str, env: Mapping[str, str], paths: list[str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as folder:
         search = ':'.join(filter(None, [*env.get('PYTHONPATH', '').split(':'), *paths]))
-        argv = [python, str(inside.copy('jax_probe.py', Path(folder)))]
+        argv = [python, str(copy_script('jax_probe.py', Path(folder)))]
         finished = run_briefly(argv, {**env, 'PYTHONPATH': search}, PROBE_TIMEOUT, folder)
     try:
         return dict(json.loads(finished.output.strip().rpartition('\n')[2]))

@@ -2,110 +2,150 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
-from eb_testdeps.run.deaths import deaths
+from eb_testdeps.inside.protocol import Choice, Finished, Slot
+from eb_testdeps.ledger.calls import PytestCall, pytest_calls
+from eb_testdeps.ledger.model import Purpose
+from eb_testdeps.ledger.outcomes import outcomes_of
+from eb_testdeps.record.model import FAILURES, TestResult
 from eb_testdeps.run.environment import THREAD_VARIABLES, selecting
 from eb_testdeps.run.gpus import Gpus
-from eb_testdeps.run.ledger import FAILURES, Run
-from eb_testdeps.run.outcomes import account
-from eb_testdeps.run.plan import Choice
-from eb_testdeps.run.ranks import blame
-from eb_testdeps.run.supervisor import Launch, Supervisor
+from eb_testdeps.run.job import Launch
+from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.run.workers import Workers
-from eb_testdeps.settings import Group
+
+#: A worker pays for itself in a retry only with this many tests.
+_TESTS_PER_WORKER = 10
 
 
 @dataclass
 class GroupRunner:
+    """Starts pytest as often as it takes to give each test of a group its outcome."""
+
     supervisor: Supervisor
-    group: Group
-    #: All but the command, and what differs between processes.
+    #: All but what differs between the runs.
     base: Launch
-    command: str
     workers: Workers
     #: The GPUs to hand out; None to leave their variables alone.
     gpus: Gpus | None
     has_xdist: bool
     #: `testopts` has a -n of its own.
     own_workers: bool
-    bounds_threads: bool = True
+    bounds_threads: bool
+    #: How often a test may be tried again.
+    retries: int
+    _calls: list[PytestCall] = field(default_factory=list)
+    _isolated: set[str] = field(default_factory=set)
+    _retried: Counter[str] = field(default_factory=Counter)
 
-    def run(self, retries: int) -> None:
-        choice = self.base.plan.choice
-        isolated = dict.fromkeys(self._complete('main', choice, self.workers.count))
-        self._alone(isolated, 'isolated')
-        for _ in range(retries):
-            tests = account(self.supervisor.ledger, [self.group.name]).tests
-            failed = [test.id if not test.uncollected else test.file for test in tests if test.outcome in FAILURES]
-            together = [test for test in failed if test not in isolated]
-            # A worker pays for itself only with enough to do.
-            workers = max(1, min(self.workers.count, len(together) // 10))
-            late = self._complete('retry', _only(together, choice), workers) if together else []
-            self._alone([test for test in failed if test in isolated], 'retry')
-            self._alone([test for test in late if test not in isolated], 'isolated')
-            isolated.update(dict.fromkeys(late))
-            if not failed:
-                break
+    def run(self) -> None:
+        """Returns when nothing is left that another run could change."""
+        purpose = Purpose.MAIN
+        choice: Choice | None = self.base.plan.choice
+        while choice:
+            calls = self._together(purpose, choice, self.workers.count)
+            self._retry()
+            purpose, choice = Purpose.RESUME, self._rest_after_exitfirst(calls)
 
-    def _alone(self, tests: Iterable[str], purpose: str) -> None:
+    def _tests(self) -> list[TestResult]:
+        return outcomes_of(self._calls).tests
+
+    def _retry(self) -> None:
+        while self.retries and not self.supervisor.stopping:
+            failed = [test.file if test.uncollected else test.id for test in self._tests() if test.outcome in FAILURES]
+            due = [test for test in dict.fromkeys(failed) if self._retried[test] < self.retries]
+            if not due:
+                return
+            self._retried.update(due)
+            alone = [test for test in due if test in self._isolated]
+            if together := [test for test in due if test not in self._isolated]:
+                workers = max(1, min(self.workers.count, len(together) // _TESTS_PER_WORKER))
+                self._together(Purpose.RETRY, self._only(together), workers)
+            self._alone(Purpose.RETRY, alone)
+
+    def _rest_after_exitfirst(self, calls: Sequence[PytestCall]) -> Choice | None:
+        """What `-x` or `--maxfail` has cut off, once retries have undone the failures that made it stop."""
+        if not any(call.has_failures and _stopped_early(call) for call in calls) or self.supervisor.stopping:
+            return None
+        tests = self._tests()
+        if any(test.outcome in FAILURES for test in tests):
+            return None
+        if not all(call.session.collected.complete for call in calls):
+            choice = self.base.plan.choice
+            return replace(choice, exclude=[*choice.exclude, *(test.id for test in tests if test.outcome != 'not-run')])
+        unrun = [test.id for test in tests if test.outcome == 'not-run']
+        return self._only(unrun) if unrun else None
+
+    def _together(self, purpose: Purpose, choice: Choice, workers: int) -> list[PytestCall]:
+        """Run the chosen tests, starting anew after each death; then those set aside. Returns the last shared calls."""
+        calls: list[PytestCall] = []
+        isolated: dict[str, None] = {}
+        left: Choice | None = choice
+        while left and not self.supervisor.stopping:
+            calls = self._launch(purpose, left, workers)
+            isolated.update(dict.fromkeys(test for call in calls for test in call.session.collected.isolated))
+            purpose, left = Purpose.RESUME, self._rest_after_deaths(calls, left)
+        self._alone(Purpose.ISOLATED, [test for test in isolated if test not in self._isolated])
+        self._isolated.update(isolated)
+        return calls
+
+    def _rest_after_deaths(self, calls: Sequence[PytestCall], choice: Choice) -> Choice | None:
+        """None if no process has died, nothing is left, or this run has brought us no further."""
+        if not any(call.deaths or call.blame for call in calls) or any(map(_stopped_early, calls)):
+            return None
+        if not any(call.session.collected.complete for call in calls):
+            fatal = {death.attempt.id for call in calls for death in call.deaths} - {'', *choice.skip_files}
+            return replace(choice, skip_files=[*choice.skip_files, *fatal]) if fatal else None
+        due = max((call.session.collected.tests for call in calls), key=len)
+        # A test that one rank has finished runs again on all, unless it has failed.
+        done = set.intersection(*({attempt.id for attempt in call.attempts()} for call in calls))
+        done.update(attempt.id for call in calls for attempt in call.attempts() if attempt.outcome in FAILURES)
+        left = [test for test in due if test not in done]
+        return self._only(left) if left and done else None
+
+    def _alone(self, purpose: Purpose, tests: Iterable[str]) -> None:
         for test in tests:
             if not self.supervisor.stopping:
-                self._launch(purpose, _only([test], self.base.plan.choice), 1, alone=True)
+                self._launch(purpose, self._only([test]), 1, alone=True)
 
-    def _complete(self, purpose: str, choice: Choice, workers: int) -> list[str]:
-        """Run the chosen tests, starting anew after each death. Returns those that were set aside to run alone."""
-        isolated: list[str] = []
-        while not self.supervisor.stopping:
-            number = self._launch(purpose, choice, workers)
-            run = next(run for run in self.supervisor.ledger.runs() if run.number == number)
-            isolated += [test for session in run.sessions for test in session.first('collected').get('isolated', ())]
-            following = _what_is_left(self.supervisor, run, choice)
-            if following is None:
-                break
-            purpose, choice = 'resume', following
-        return isolated
+    def _only(self, tests: Sequence[str]) -> Choice:
+        files = sorted({test.partition('::')[0] for test in tests})
+        return replace(self.base.plan.choice, select=tests, only_files=files)
 
-    def _launch(self, purpose: str, choice: Choice, workers: int, alone: bool = False) -> int:
-        base, gpus = self.base, self.gpus
-        slots = []
-        for number, cpus in enumerate(self.workers.cpus):
-            own = selecting(gpus, gpus.devices[number % len(gpus.devices)]) if gpus and gpus.devices else {}
-            slots.append({'env': own, 'cpus': cpus if self.bounds_threads else ()})
-        threads = dict.fromkeys(THREAD_VARIABLES if self.bounds_threads else (), str(self.workers.threads))
-        first: Mapping[str, str] = selecting(gpus, *gpus.devices[:1]) if gpus and gpus.devices else {}
-        # -n comes last, to win over the project's addopts and, for a test that runs alone, over testopts.
+    def _launch(self, purpose: Purpose, choice: Choice, workers: int, alone: bool = False) -> list[PytestCall]:
+        base, command = self.base, self.base.command
+        slots = [
+            Slot(self._gpu_of(worker), cpus if self.bounds_threads else ())
+            for worker, cpus in enumerate(self.workers.cpus)
+        ]
         we_decide = not self.own_workers or alone
-        option = f' -n {workers if workers > 1 else 0}' if self.has_xdist and we_decide else ''
-        cpus = self.workers.cpus[0] if workers == 1 and we_decide and self.bounds_threads else ()
-        plan = replace(base.plan, choice=choice, isolate=() if alone else base.plan.isolate, slots=slots, cpus=cpus)
-        command = self.command + option
-        env = {**threads, **base.env, **first}
-        return self.supervisor.run(replace(base, command=command, env=env, plan=plan, purpose=purpose))
+        if self.has_xdist and we_decide:
+            # This comes last, to win over the project's addopts and, for a test that runs alone, over testopts.
+            command += f' -n {workers if workers > 1 else 0}'
+        plan = replace(
+            base.plan,
+            choice=choice,
+            isolate=() if alone else base.plan.isolate,
+            slots=slots,
+            cpus=slots[0].cpus if workers == 1 and we_decide else (),
+        )
+        threads = dict.fromkeys(THREAD_VARIABLES if self.bounds_threads else (), str(self.workers.threads))
+        env = {**threads, **base.env, **self._gpu_of(0)}
+        number = self.supervisor.run(replace(base, command=command, env=env, plan=plan, purpose=purpose))
+        calls = pytest_calls(next(run for run in self.supervisor.ledger.runs() if run.number == number))
+        self._calls += calls
+        return calls
+
+    def _gpu_of(self, worker: int) -> dict[str, str]:
+        """The variables that give a worker its GPU."""
+        if not self.gpus or not self.gpus.devices:
+            return {}
+        return selecting(self.gpus, self.gpus.devices[worker % len(self.gpus.devices)])
 
 
-def _only(tests: Sequence[str], choice: Choice) -> Choice:
-    return replace(choice, select=tests, only_files=sorted({test.partition('::')[0] for test in tests}))
-
-
-def _what_is_left(supervisor: Supervisor, run: Run, choice: Choice) -> Choice | None:
-    """What to run after a death. None if there was none, nothing is left, or this run brought us no further."""
-    culprit, died = blame(run, deaths(supervisor.ledger, run))
-    if not died and not culprit:
-        return None
-    done: set[str] = {death.attempt.id for death in died if death.process.running}
-    finished = []
-    for session in run.sessions:
-        attempts = [attempt for process in session.processes for attempt in process.attempts]
-        done.update(attempt.id for attempt in attempts if attempt.outcome in FAILURES)
-        finished.append({attempt.id for attempt in attempts})
-    done.update(set.intersection(*finished))
-    collected = run.sessions[0].first('collected')
-    if any(session.main.get('finish', 'stopped') for session in run.sessions):  # -x or --maxfail
-        return None
-    if collected:
-        left = [test for test in collected['tests'] if test not in done]
-        return _only(left, choice) if left and done else None
-    fatal_files = {death.attempt.id for death in died if death.attempt.id} - set(choice.skip_files)
-    return replace(choice, skip_files=[*choice.skip_files, *fatal_files]) if fatal_files else None
+def _stopped_early(call: PytestCall) -> bool:
+    finished = call.session.main.last(Finished)
+    return bool(finished and finished.stopped)

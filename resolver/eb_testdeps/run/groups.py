@@ -5,44 +5,49 @@ from __future__ import annotations
 import platform
 import shlex
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eb_testdeps.needs.command import read_command
-from eb_testdeps.needs.pytest_args import parse_arguments
+from eb_testdeps.inside.protocol import Choice
+from eb_testdeps.needs.command import Call, read_command
+from eb_testdeps.needs.discovery import all_arguments
+from eb_testdeps.needs.pytest_args import Arguments, parse_arguments
 from eb_testdeps.run.composed import GroupRunner
 from eb_testdeps.run.environment import changed
 from eb_testdeps.run.hardware import Hardware
-from eb_testdeps.run.job import Job
+from eb_testdeps.run.job import Job, Launch
 from eb_testdeps.run.machine import Machine
-from eb_testdeps.run.plan import Choice
+from eb_testdeps.run.plugin import Plugin, ignores_entry_points
 from eb_testdeps.run.prelude import Prelude, run_prelude, split_prelude
-from eb_testdeps.run.supervisor import Launch, Supervisor
+from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.run.whole_command import pytest_arguments
 from eb_testdeps.run.workers import Resources, Workers, size_workers
 from eb_testdeps.settings import Group
+from eb_testdeps.supply.model import Supply
 
 
 @dataclass
 class Groups:
+    """The composed groups of one test step."""
+
     job: Job
     hardware: Hardware
     supervisor: Supervisor
-    #: Starts pytest with our plugin.
-    script: Path
-    has_xdist: bool
+    plugin: Plugin
+    #: None if Python could not be asked.
+    supply: Supply | None
     say: Callable[[str], None]
 
-    def run(self, launch: Launch) -> str:
-        """Returns how many workers the first group had, and why."""
+    def run(self, launch: Launch, choices: Mapping[str, Choice | None]) -> str:
+        """Run the chosen part of each group. Returns how many workers the first had, and why."""
         settings, arch, on_gpu = self.job.settings, platform.machine(), self.hardware.on_gpu
         plan = replace(
             launch.plan,
             deselect=[rule.id for rule in settings.deselected if rule.applies(arch, on_gpu)],
             isolate=[rule.id for rule in settings.isolated if rule.applies(arch, on_gpu)],
-            pin=True,
             keep_going=True,
+            stack_at_sigterm=True,
         )
         prelude, launch = split_prelude(settings.pretestopts, bool(settings.shell_string)), replace(launch, plan=plan)
         with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
@@ -53,52 +58,66 @@ class Groups:
         made = {name: prepared.env.get(name) for name in names if prepared.env.get(name) != launch.env.get(name)}
         reasons = []
         for group in settings.composed:
-            choice = self.job.choices.get(group.name, Choice())
+            choice = choices[group.name]
             if choice and not self.supervisor.stopping:
                 env = changed(self.job.environment(group), {**made, **group.env})
                 runner = self._runner(group, replace(prepared, env=env, plan=replace(plan, choice=choice)), prelude)
                 reasons.append(runner.workers.reasoning)
                 self.say(f'{group.name}: {reasons[-1]}' if group.name else reasons[-1])
-                runner.run(settings.retries)
+                runner.run()
         return next(iter(reasons), '')
 
     def _runner(self, group: Group, launch: Launch, prelude: Prelude) -> GroupRunner:
-        job, gpus, env = self.job, self.hardware.gpus, dict(launch.env)
+        job, gpus, env = self.job, self.hardware.gpus, self.plugin.on_path(launch.env)
         arguments = pytest_arguments(group, job.settings.testopts, launch.cwd)
         calls = read_command(f'{prelude.prefix} pytest {arguments}', launch.cwd, env).calls
-        options = parse_arguments(calls[0].args if calls else ())
-        ranks = bool(group.launcher) or any(call.parallel for call in calls)
-        no_plugins = 'no:xdist' in options.values('-p') or env.get('PYTEST_DISABLE_PLUGIN_AUTOLOAD')
-        has_xdist = self.has_xdist and not no_plugins
-        hands_out = self.hardware.hands_out and not job.hands_off and gpus.variable not in group.env
+        call = calls[0] if calls else Call((), launch.cwd)
+        ranks = bool(group.launcher) or call.parallel
+        hands_out = self.hardware.hands_out and not job.report_only and gpus.variable not in group.env
         if hands_out and not gpus.devices:
             env[gpus.variable] = ''
-        start = [prelude.limits + prelude.prefix, group.launcher, shlex.join([job.python, str(self.script)])]
+        start = [prelude.limits + prelude.prefix, group.launcher, shlex.join([job.python, str(self.plugin.starter)])]
+        command = f'{" ".join(filter(None, start))} {arguments}'
+        options = all_arguments(call, env, self._pytest_major)
+        why_no_xdist = self._why_no_xdist(call, options, env)
         return GroupRunner(
             self.supervisor,
-            group,
-            replace(launch, env=env, group=group.name, plan=replace(launch.plan, ranks=ranks)),
-            f'{" ".join(filter(None, start))} {arguments}',
-            self._workers(group, options.last('-n'), has_xdist, ranks),
-            gpus if hands_out and not ranks else None,
-            has_xdist,
-            own_workers=options.has('-n'),
-            bounds_threads=not job.hands_off,
+            replace(launch, command=command, env=env, group=group.name, plan=replace(launch.plan, ranks=ranks)),
+            self._workers(group, call, options, why_no_xdist, ranks),
+            gpus=gpus if hands_out and not ranks else None,
+            has_xdist=not why_no_xdist,
+            own_workers=parse_arguments(call.args).has('-n'),
+            bounds_threads=not job.report_only,
+            retries=job.settings.retries,
         )
 
-    def _workers(self, group: Group, own: str | None, has_xdist: bool, ranks: bool) -> Workers:
+    @property
+    def _pytest_major(self) -> int | None:
+        return self.supply.pytest_major if self.supply else None
+
+    def _why_no_xdist(self, call: Call, options: Arguments, env: Mapping[str, str]) -> str | None:
+        """Why pytest would refuse `-n`. `options` are the call's with those of the project's settings."""
+        if not self.supply or not self.supply.named('pytest-xdist'):
+            return 'pytest-xdist is not available'
+        named = {name.removesuffix('.plugin') for name in options.values('-p')}
+        if 'no:xdist' in named or 'xdist' not in named and ignores_entry_points(call, env, self._pytest_major):
+            return 'pytest-xdist is turned off'
+        return None
+
+    def _workers(self, group: Group, call: Call, options: Arguments, why_no_xdist: str | None, ranks: bool) -> Workers:
         job, machine = self.job, Machine()
         gpus = self.hardware.gpus.devices if self.hardware.on_gpu else ()
         resources = Resources(job.parallel, machine.cpus(), *machine.memory(job.env), machine.cpu_quota(), gpus)
+        own = parse_arguments(call.args).last('-n')
         if own is not None:
-            return size_workers(
-                resources, job.profile, int(own) if own.isdigit() else resources.cores, 'as testopts says'
-            )
-        if not has_xdist:
-            return size_workers(resources, job.profile, 1, 'pytest-xdist is not available')
+            number = int(own) if own.isdigit() else resources.cores
+            return size_workers(resources, job.profile, number, 'as testopts says')
+        if why_no_xdist:
+            return size_workers(resources, job.profile, 1, why_no_xdist)
         if ranks and group.workers is None:  # the launcher places its ranks itself
-            return size_workers(
-                replace(resources, parallel=1, cpus=[0]), job.profile, 1, 'on each rank of the launcher'
-            )
+            alone = replace(resources, parallel=1, cpus=[0])
+            return size_workers(alone, job.profile, 1, 'on each rank of the launcher')
         wanted = job.settings.workers if group.workers is None else group.workers
+        if wanted is None and (options.last('-n') == '0' or options.last('--dist') == 'no'):
+            return size_workers(resources, job.profile, 1, "as the project's settings say")
         return size_workers(resources, job.profile, wanted, 'as test_workers says')

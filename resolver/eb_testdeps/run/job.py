@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from eb_testdeps.inside.protocol import Choice, Plan, Secrets
+from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.record.model import Record
 from eb_testdeps.run import environment
-from eb_testdeps.run.plan import Choice
 from eb_testdeps.run.profile import Profile
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.settings import REPORT, Group, Settings
@@ -18,7 +19,7 @@ from eb_testdeps.verdict.fixes import Catalogue
 
 @dataclass(frozen=True)
 class Job:
-    #: What is known before the run: the names, the mode, the folder for the ledger, and the tests of a run to resume.
+    #: What is known before the run: the names, the mode, and the folder for the ledger.
     record: Record
     settings: Settings
     python: str
@@ -31,32 +32,62 @@ class Job:
     profile: Profile = field(default_factory=Profile)
     catalogue: Catalogue = field(default_factory=Catalogue)
     listed: Sequence[Package] = ()
-    #: The part of each group to run, by its name; all of it if absent, and none for None.
-    choices: Mapping[str, Choice | None] = field(default_factory=dict)
+    #: The part of each group to run.
+    choice: Choice = Choice()
+    #: The run to resume.
+    earlier: Record | None = None
     #: An installed module is under test, so even a shell string must import that.
     installed: bool = False
-    is_secret: Callable[[str, str], bool] = lambda name, value: False
+    secrets: Secrets = Secrets()
 
     @property
-    def hands_off(self) -> bool:
+    def report_only(self) -> bool:
+        """Whether the tests must get what stock EasyBuild gives them, and nothing else."""
         return self.record.mode == REPORT
 
     def environment(self, group: Group | None = None, is_script: bool = False) -> dict[str, str]:
-        """Of a composed group, or else of the shell string. A script that we cannot see into may use the scheduler."""
+        """The environment that a group's tests get; without a group, that of the shell string.
+
+        A script that we cannot see into keeps the scheduler's variables.
+        """
         settings = self.settings
-        if self.hands_off and group is None:
+        if self.report_only and group is None:
             return dict(self.env)
         text = settings.pretestopts if group else settings.shell_string or ''
         env = dict(self.env)
+        if group or self.record.scope or self.earlier:
+            # Ids that come from a set must be the same in each worker, retry and shard.
+            env.setdefault('PYTHONHASHSEED', '0')
         if not is_script and not (group and group.launcher):
             env = environment.without_scheduler(env, f'{text} {settings.testopts} {group.opts if group else ""}')
         env.update(environment.hiding_gpus(self.profile) if settings.gpu == 'off' else {})
         own = {**settings.env, **(group.env if group else {})}
-        return environment.with_exports(env, () if self.hands_off else self.profile.exports, own, text)
+        return environment.with_exports(env, () if self.report_only else self.profile.exports, own, text)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One command for the supervisor."""
+
+    command: str
+    cwd: str
+    env: Mapping[str, str]
+    plan: Plan
+    purpose: Purpose
+    group: str = ''
+    #: Seconds for one test; and for pytest's start, for collecting one file, and for its exit.
+    timeout: float | None = None
+    startup_timeout: float | None = None
+
+
+class CallersError(Exception):
+    """Carries an exception out of a console's function, such as a site's hook, that is no fault of ours."""
 
 
 @dataclass(frozen=True)
 class Console:
+    """How a test step talks to its caller."""
+
     say: Callable[[str], None]
     progress: Progress
     #: Stores the record: once when the tests start, and again at the end.

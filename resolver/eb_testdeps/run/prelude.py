@@ -9,10 +9,12 @@ from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_environment
+from eb_testdeps.inside.protocol import PLAN_VARIABLE
+from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.needs import shell
-from eb_testdeps.run.plan import PLAN_VARIABLE
+from eb_testdeps.run.job import Launch
 from eb_testdeps.run.reaper import MARK
-from eb_testdeps.run.supervisor import Launch, Supervisor
+from eb_testdeps.run.supervisor import Supervisor
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,8 @@ def split_prelude(text: str, has_run: bool = False) -> Prelude:
 def run_prelude(supervisor: Supervisor, prelude: Prelude, launch: Launch, scratch: Path) -> Launch | None:
     """The launch, with the folder and variables that the prelude's commands leave. None if they fail."""
     dump = scratch / 'environment'
-    supervisor.run(
-        replace(launch, command=f'set -a; {prelude.commands} env -0 >{shlex.quote(str(dump))}', purpose='setup')
-    )
+    command = f'set -a; {prelude.commands} env -0 >{shlex.quote(str(dump))}'
+    supervisor.run(replace(launch, command=command, purpose=Purpose.SETUP))
     if not dump.exists():
         return None
     env = read_environment(dump)

@@ -31,6 +31,8 @@ class Profile:
     verify_jax_backend: bool = False
     #: What `test_gpu = 'off'` sets, besides hiding the GPUs.
     cpu_only: Mapping[str, str] = field(default_factory=dict)
+    #: Modules that the tests need and the build leaves out, so that they may come from the source tree.
+    source_only_modules: tuple[str, ...] = ()
 
 
 def gpu_platform(env: Mapping[str, str]) -> str | None:

@@ -8,22 +8,16 @@ from __future__ import annotations
 
 import hashlib
 import json
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from eb_testdeps.inside.protocol import Choice, Share, bucket_of
 from eb_testdeps.record.model import TestResult
-from eb_testdeps.run.plan import Choice
 
 BUCKETS = 1024
 #: What pytest itself spends on a test, and the record's durations leave out.
 _SECONDS_PER_TEST = 0.001
-
-
-def bucket_of(test: str) -> int:
-    """The plugin, which can import nothing of ours, computes the same."""
-    return zlib.crc32(test.encode(errors='replace')) % BUCKETS
 
 
 @dataclass(frozen=True)
@@ -38,18 +32,18 @@ class Split:
     def shards_of(self, test: TestResult) -> set[int]:
         """A file that we did not foresee, such as one that a plugin collects, belongs to the first shard."""
         owners = self.owners.get(test.file)
-        return {1} if not owners else set(owners) if test.uncollected else {owners[bucket_of(test.id)]}
+        return {1} if not owners else set(owners) if test.uncollected else {owners[bucket_of(test.id, BUCKETS)]}
 
     def choice(self, shard: int) -> Choice:
         ours = {file: owners for file, owners in self.owners.items() if shard in owners}
-        parts = {
-            file: {'of': BUCKETS, 'from': owners.index(shard), 'to': owners.index(shard) + owners.count(shard)}
+        shares = {
+            file: Share(owners.index(shard), owners.index(shard) + owners.count(shard), BUCKETS)
             for file, owners in ours.items()
             if owners[0] != owners[-1]
         }
         if shard == 1:
-            return Choice(skip_files=[file for file in self.owners if file not in ours], parts=parts)
-        return Choice(only_files=list(ours), parts=parts)
+            return Choice(skip_files=[file for file in self.owners if file not in ours], shares=shares)
+        return Choice(only_files=list(ours), shares=shares)
 
 
 def split_suite(sizes: Mapping[str, int], shards: int, earlier: Iterable[TestResult] = ()) -> Split:
@@ -57,7 +51,7 @@ def split_suite(sizes: Mapping[str, int], shards: int, earlier: Iterable[TestRes
     measured: dict[str, list[float]] = defaultdict(lambda: [0.0] * BUCKETS)
     for test in earlier:
         if test.outcome != 'not-run':
-            measured[test.file][bucket_of(test.id)] += test.seconds + _SECONDS_PER_TEST
+            measured[test.file][bucket_of(test.id, BUCKETS)] += test.seconds + _SECONDS_PER_TEST
     seconds = sum(sum(buckets) for file, buckets in sorted(measured.items()) if file in sizes)
     per_byte = seconds / (sum(size for file, size in sizes.items() if file in measured) or 1) or 1.0
     weights = {file: [max(size, 1) * per_byte / BUCKETS] * BUCKETS for file, size in sizes.items()}

@@ -14,12 +14,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.files import read_text, write_atomically
+from eb_testdeps.files import read_text, tail, write_atomically
 from eb_testdeps.findings import ERROR, Finding
+from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.processes import run_briefly
 from eb_testdeps.record.model import Record
-from eb_testdeps.run.conclusion import judged
-from eb_testdeps.run.ledger import tail
 
 #: In a shard's folder: its job, and the last state that we have seen it in.
 JOB_FILE = 'slurm-job.json'
@@ -155,4 +154,4 @@ def with_slurm_state(record: Record, file: Path) -> Record:
     finding = Finding(
         'cancelled' if state == 'CANCELLED' else 'scheduler', ERROR, message, evidence=tuple(evidence), fix=fix
     )
-    return judged(replace(record, findings=(finding, *(f for f in record.findings if f not in cut_short))))
+    return judge(replace(record, findings=(finding, *(f for f in record.findings if f not in cut_short))))

@@ -1,39 +1,43 @@
-"""One test step from start to end: check, run, account."""
+"""One test step from start to end: check, run, account, judge."""
 
 from __future__ import annotations
 
 import datetime
 import os
 import platform
-import re
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import ERROR, NOTE, Finding, errors, ranked, undecided
+from eb_testdeps.findings import ERROR, Finding, errors, ranked, undecided
+from eb_testdeps.inside.protocol import Build, Choice, Plan, Variables
+from eb_testdeps.ledger.account import account
+from eb_testdeps.ledger.faults import own_fault
+from eb_testdeps.ledger.files import Ledger
+from eb_testdeps.ledger.model import Purpose
+from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.needs.gather import Suite
-from eb_testdeps.processes import signal_name
-from eb_testdeps.record.model import FAILED, UNTESTED, Record, RuleResult
-from eb_testdeps.run import backend, environment
-from eb_testdeps.run.calls import uncounted
-from eb_testdeps.run.conclusion import conclude, judged
+from eb_testdeps.processes import describe_status, signal_name
+from eb_testdeps.record.model import UNTESTED, Record, RuleResult
+from eb_testdeps.run import backend, environment, resume
 from eb_testdeps.run.gpus import driver_version
 from eb_testdeps.run.groups import Groups
 from eb_testdeps.run.hardware import plan_hardware
-from eb_testdeps.run.job import Console, Job
-from eb_testdeps.run.ledger import Ledger
-from eb_testdeps.run.plan import Choice, Plan, install_plugin, with_plugin
-from eb_testdeps.run.supervisor import DEFAULT_STARTUP_TIMEOUT, Launch, Supervisor
+from eb_testdeps.run.job import CallersError, Console, Job, Launch
+from eb_testdeps.run.plugin import Plugin, installed_plugin
+from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.run.whole_command import command_of, idle_settings
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group
 from eb_testdeps.supply.modules import LoadedModules
 from eb_testdeps.verdict.check import Checked, check_live
+
+#: For pytest's start, for collecting one file, and for its exit.
+DEFAULT_STARTUP_TIMEOUT = 1800
 
 
 def run_job(job: Job, console: Console) -> tuple[Record, int | None]:
@@ -51,52 +55,62 @@ class _Step:
         self._job, self._console, self._settings = job, console, settings
         self._began = time.monotonic()
         self._ledger = Ledger(Path(job.record.ledger))
-        self._supervisor = Supervisor(self._ledger, console, hands_off=job.hands_off and not settings.composed)
+        self._supervisor = Supervisor(self._ledger, console, report_only=job.report_only and not settings.composed)
         self._command = command_of(settings, job.root, job.env)
         self._hardware = plan_hardware(settings, job.profile, self._command, job.env)
         is_script = bool(self._command.opaque and not self._command.calls)
         self._env = job.environment(None if settings.shell_string else Group('', ()), is_script)
         own = {*settings.env, *(name for group in settings.groups for name in group.env)}
         own |= environment.assigned_in(self._command.text) - {'PATH', 'PYTHONPATH'}
-        #: A pattern for the variables that the record keeps.
-        self._recorded = '|'.join([environment.RECORDED, *sorted(own)])
+        self._variables = Variables('|'.join([environment.RECORDED, *sorted(own)]), job.secrets)
 
     def run(self) -> tuple[Record, int | None]:
+        job = self._job
         checked = self._check()
         findings = [*self._hardware.findings, *checked.findings, *idle_settings(self._settings)]
-        go_on = self._job.hands_off or self._job.record.failure_ignored
+        go_on = job.report_only or job.record.failure_ignored
         if go_on or not errors(findings):
-            findings += self._verify_backend(checked)
-        record = self._first_record(checked, ranked([*findings, *self._job.record.findings]))
+            findings += self._verify_backend()
+        first = self._first_record(checked, ranked([*findings, *job.record.findings]))
         if errors(findings) and not go_on:
-            record = replace(record, verdict=FAILED, finished=True, ledger='', seconds=self._seconds())
-            self._console.save(record)
-            return record, None
-        self._console.save(record)
-        with self._supervisor.in_charge():
-            workers = self._run_tests(checked)
-            record = self._finished(
-                replace(record, environment={**record.environment, **({'workers': workers} if workers else {})})
-            )
-            self._console.save(record)
+            return self._finish(replace(first, ledger='')), None
+        groups = [''] * bool(self._settings.shell_string) + [group.name for group in self._settings.composed]
+        within = dict.fromkeys(groups, job.choice)
+        choices: Mapping[str, Choice | None] = within
+        if job.earlier:
+            resumption = resume.resumed(first, job.earlier, self._settings, within)
+            first, choices = resumption.record, resumption.choices
+        with self._supervisor.in_charge(), installed_plugin(self._ledger.folder) as plugin:
+            self._console.save(first)
+            try:
+                record = self._finish(self._accounted(self._run_tests(first, checked, plugin, choices)))
+            except Exception as error:
+                if self._supervisor.shell_status is None or self._settings.composed or isinstance(error, CallersError):
+                    raise
+                record = self._finish(self._by_exit_status(first, self._supervisor.shell_status, error))
         return record, self._supervisor.signal
 
-    def _seconds(self) -> float:
-        return round(time.monotonic() - self._began, 1)
+    def _finish(self, record: Record) -> Record:
+        seconds = round(time.monotonic() - self._began, 1)
+        record = judge(replace(record, finished=True, seconds=seconds), self._fix_for)
+        self._console.save(record)
+        return record
 
     def _check(self) -> Checked:
         job, settings = self._job, self._settings
         suite = Suite(job.record.name, job.root, self._command, self._env, settings.requirements)
+        pinned = job.package if job.installed or not settings.shell_string else None
         try:
-            return check_live(suite, job.python, job.catalogue, settings.waivers, job.listed)
+            return check_live(suite, job.python, job.catalogue, settings.waivers, job.listed, pinned=pinned)
         except Exception as error:  # the check never stops tests that could have run, not even by a fault of its own
             reason = str(error) if isinstance(error, InputError) else repr(error)
             return Checked((undecided(f'the requirements could not be checked, so the run decides: {reason}'),))
 
-    def _verify_backend(self, checked: Checked) -> list[Finding]:
+    def _verify_backend(self) -> list[Finding]:
         job, hardware, calls = self._job, self._hardware, self._command.calls
-        can_reproduce = calls and not calls[0].doubts and not calls[0].parallel and calls[0].env == checked.needs.env
-        if not (job.profile.verify_jax_backend and hardware.must_use_gpu and can_reproduce) or job.hands_off:
+        is_plain = calls and not calls[0].doubts and not calls[0].parallel
+        can_reproduce = is_plain and calls[0].env == self._command.first_env
+        if not (job.profile.verify_jax_backend and hardware.must_use_gpu and can_reproduce) or job.report_only:
             return []
         first = environment.selecting(hardware.gpus, hardware.gpus.devices[0]) if hardware.hands_out else {}
         env = environment.changed({**self._env, **first}, calls[0].env)
@@ -106,6 +120,7 @@ class _Step:
     def _first_record(self, checked: Checked, findings: list[Finding]) -> Record:
         job, settings, gpus, supply = self._job, self._settings, self._hardware.gpus, checked.supply
         pytest = supply.named('pytest') if supply else None
+        variables = self._variables.pick(self._env)
         facts = {
             'host': socket.gethostname(),
             'arch': platform.machine(),
@@ -117,98 +132,110 @@ class _Step:
             'gpus': [{'id': gpu.token, 'name': gpu.name, 'memory': gpu.memory} for gpu in gpus.devices],
             'driver': driver_version() if gpus.devices else None,
             'gpu_note': gpus.reason or None,
-            'variables': {name: value for name, value in self._env.items() if re.fullmatch(self._recorded, name)},
+            'variables': variables,
+            'digests': resume.digests(job, supply, variables),
         }
         sources = {'deselected_tests': settings.deselected, 'isolated_tests': settings.isolated}
-        earlier = {(rule.source, rule.rule): rule.matches for rule in job.record.rules}
         return replace(
             job.record,
             started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec='seconds'),
             max_failed_tests=settings.max_failed,
             min_passed_tests=settings.min_passed,
-            environment=self._without_secrets({key: value for key, value in facts.items() if value is not None}),
+            environment={key: value for key, value in facts.items() if value is not None},
             packages=tuple(
-                {
-                    'name': package.name,
-                    'version': package.version,
-                    'module': package.owner,
-                    'location': package.location,
-                }
-                for package in checked.packages
+                {'name': p.name, 'version': p.version, 'module': p.owner, 'location': p.location}
+                for p in checked.packages
             ),
             rules=tuple(
-                RuleResult(source, rule.id, rule.reason, earlier.get((source, rule.id)))
+                RuleResult(source, rule.id, rule.reason)
                 for source, rules in sources.items()
                 for rule in (rules if settings.composed else ())
             ),
             findings=tuple(findings),
         )
 
-    def _without_secrets(self, facts: dict[str, Any]) -> dict[str, Any]:
-        def is_secret(name: str, value: Any) -> bool:
-            return any(
-                self._job.is_secret(name, text or '') for text in (value if isinstance(value, list) else [value])
-            )
-
-        tables = facts.keys() & {'variables', 'varying_variables'}
-        return {**facts, **{key: {n: v for n, v in facts[key].items() if not is_secret(n, v)} for key in tables}}
-
-    def _run_tests(self, checked: Checked) -> str:
-        """Returns how many workers a composed run had, and why."""
-        job, settings, folder = self._job, self._settings, self._ledger.folder
-        script = install_plugin(folder)
+    def _run_tests(
+        self, first: Record, checked: Checked, plugin: Plugin, choices: Mapping[str, Choice | None]
+    ) -> Record:
+        """Returns `first`, with how many workers a composed run had."""
+        job, settings = self._job, self._settings
+        built = checked.supply.built(job.record.name, job.package, job.env) if checked.supply else [job.package]
         plan = Plan(
-            os.path.realpath(job.root), job.package, self._recorded, pin=job.installed, partial=bool(job.choices)
+            os.path.realpath(job.root),
+            job.package,
+            self._variables,
+            build=Build(built, (*settings.source_only, *job.profile.source_only_modules)),
+            partial=bool(first.scope or first.tests) or job.choice != Choice(),
+            stack_at_exit=not job.report_only,
         )
-        plan = replace(plan, hands_off=job.hands_off)
         limit = os.environ.get('EB_TESTDEPS_STARTUP_TIMEOUT', '')
         startup = float(limit) if limit.isdigit() else max(DEFAULT_STARTUP_TIMEOUT, settings.timeout or 0)
-        choice = job.choices.get('', Choice())
-        if settings.shell_string and choice:
-            calls, timeout = self._command.calls, None if job.hands_off else settings.timeout
-            # The plugin needs what the probe needs: Python 3.8.
-            env = with_plugin(self._env, folder, settings.shell_string, job.root) if checked.supply else self._env
-            ranks = bool(self._command.opaque) or any(call.parallel for call in calls)
-            keep_going = bool(errors(checked.findings)) and not job.hands_off
-            own = replace(plan, choice=choice, ranks=ranks, keep_going=keep_going)
-            self._supervisor.run(
-                Launch(settings.shell_string, job.root, env, own, 'shell', '', timeout, timeout and startup)
-            )
+        if settings.shell_string and (choice := choices['']):
+            self._run_shell_string(settings.shell_string, replace(plan, choice=choice), checked, plugin, startup)
         if not settings.composed:
-            return ''
-        has_xdist = bool(checked.supply and checked.supply.named('pytest-xdist'))
-        timeout = DEFAULT_TEST_TIMEOUT if settings.timeout is None else settings.timeout
-        launch = Launch('', job.root, job.environment(Group('', ())), plan, 'main', '', timeout, startup)
-        return Groups(job, self._hardware, self._supervisor, script, has_xdist, self._console.say).run(launch)
+            return first
+        launch = Launch(
+            command='',
+            cwd=job.root,
+            env=job.environment(Group('', ())),
+            plan=plan,
+            purpose=Purpose.MAIN,
+            timeout=DEFAULT_TEST_TIMEOUT if settings.timeout is None else settings.timeout,
+            startup_timeout=startup,
+        )
+        groups = Groups(job, self._hardware, self._supervisor, plugin, checked.supply, self._console.say)
+        workers = groups.run(launch, choices)
+        return replace(first, environment={**first.environment, 'workers': workers}) if workers else first
 
-    def _fix_for(self, module: str) -> str:
+    def _run_shell_string(self, text: str, plan: Plan, checked: Checked, plugin: Plugin, startup: float) -> None:
+        job, command, env = self._job, self._command, self._env
+        if checked.supply:  # the plugin needs what the probe needs: Python 3.8
+            env = plugin.for_shell_string(env, text, job.root, checked.supply.pytest_major)
+        plan = replace(
+            plan,
+            build=plan.build if job.installed else None,
+            ranks=bool(command.opaque) or any(call.parallel for call in command.calls),
+            keep_going=bool(errors(checked.findings)) and not job.report_only,
+        )
+        launch = Launch(text, job.root, env, plan, Purpose.SHELL)
+        if self._settings.timeout and not job.report_only:
+            launch = replace(launch, timeout=self._settings.timeout, startup_timeout=startup)
+        self._supervisor.run(launch)
+
+    def _fix_for(self, module: str) -> str | None:
         catalogue = self._job.catalogue
         if module == self._job.package:
             return 'set testinstall = True, or use test_paths, so that the tests find the package'
-        return catalogue.fix(catalogue.distribution_of(module) or module, module, SpecifierSet()).text
+        try:
+            return catalogue.fix(catalogue.distribution_of(module) or module, module, SpecifierSet()).text
+        except Exception:  # a verdict must not depend on whether the easyconfigs can be read
+            return None
 
-    def _finished(self, first: Record) -> Record:
-        supervisor, stop = self._supervisor, None
+    def _stop(self) -> Finding | None:
+        supervisor = self._supervisor
         if supervisor.signal:
-            stop = Finding('cancelled', ERROR, f'received {signal_name(supervisor.signal)}', fix='run the tests again')
-        elif supervisor.gave_up:
-            message = f'stopped early, because {supervisor.gave_up}'
-            stop = Finding('gave-up', ERROR, message, fix='mend the cause below; it is unlikely to lie in single tests')
-        record = conclude(first, self._ledger, stop, self._fix_for)
-        facts = self._without_secrets(record.environment)
-        if 'backend' in facts:
-            facts['on_gpu'] = facts['backend'] != 'cpu'
-        record = replace(record, environment=facts, finished=True, seconds=self._seconds())
-        return judged(replace(record, findings=tuple(self._after_the_run(record))), self._fix_for)
+            return Finding('cancelled', ERROR, f'received {signal_name(supervisor.signal)}', fix='run the tests again')
+        if supervisor.gave_up:
+            fix = 'mend the cause below; it is unlikely to lie in single tests'
+            return Finding('gave-up', ERROR, f'stopped early, because {supervisor.gave_up}', fix=fix)
+        return None
 
-    def _after_the_run(self, record: Record) -> Iterator[Finding]:
-        facts, codes = record.environment, {finding.code for finding in record.findings}
+    def _accounted(self, first: Record) -> Record:
+        record = account(first, self._ledger.runs(), self._stop(), self._fix_for)
+        return replace(record, findings=(*self._of_backend(record), *record.findings))
+
+    def _of_backend(self, record: Record) -> Iterator[Finding]:
+        facts = record.environment
         needs_gpu = self._job.profile.verify_jax_backend and self._hardware.must_use_gpu
-        if needs_gpu and facts.get('backend') == 'cpu' and 'gpu-unused' not in codes:
+        if needs_gpu and facts.get('backend') == 'cpu' and all(f.code != 'gpu-unused' for f in record.findings):
             reasons = [text for name, text in facts.get('backend_errors', {}).items() if name != 'tpu']
             yield backend.on_cpu(reasons, facts.get('variables', {}))
-        yield from record.findings
-        if not record.counted and self._command.calls and not errors(record.findings):
-            yield uncounted(self._command.calls, facts.get('pytest'))
-        elif not record.counted and not self._command.calls:
-            yield Finding('uncounted', NOTE, 'no pytest ran, so the command is judged by its exit status alone')
+
+    def _by_exit_status(self, first: Record, status: int, fault: Exception) -> Record:
+        """The record of a shell string that has run to its end, after a fault of ours."""
+        findings = [*filter(None, [self._stop()]), *first.findings, own_fault(repr(fault))]
+        if status:
+            message = f'the test command failed: {describe_status(status)}'
+            findings.append(Finding('exit-status', ERROR, message, fix='read its output in the log'))
+        run = {'number': 1, 'group': '', 'command': self._settings.shell_string, 'purpose': 'shell', 'status': status}
+        return replace(first, counted=False, tests=(), runs=(run,), findings=tuple(findings))

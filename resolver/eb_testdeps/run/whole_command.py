@@ -62,6 +62,7 @@ def idle_settings(settings: Settings) -> Iterator[Finding]:
         'isolated_tests': settings.isolated,
         'test_workers': settings.workers,
         'test_retries': settings.retries,
+        'source_only_modules': settings.source_only,
     }
     idle = [name for name, value in given.items() if value and not settings.composed]
     if idle:

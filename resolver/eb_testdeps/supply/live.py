@@ -6,13 +6,14 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from eb_testdeps import inside
 from eb_testdeps.cache import Cache, content_stamp, file_stamp
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within
+from eb_testdeps.inside_files import copy_script
 from eb_testdeps.processes import Finished, run_briefly
 from eb_testdeps.supply.model import ImportFailure, Package, Supply
 from eb_testdeps.supply.modules import LoadedModules
@@ -23,26 +24,28 @@ PROBE_TIMEOUT = 300
 _VOLATILE = ('_', 'OLDPWD', 'PWD', 'SHLVL')
 
 
-def _ask(
-    python: str, env: Mapping[str, str], request: dict[str, Any], cwd: str | None = None
-) -> tuple[list[dict[str, Any]], Finished]:
+def _ask(python: str, env: Mapping[str, str], request: dict[str, Any]) -> tuple[list[dict[str, Any]], Finished]:
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as name:
         folder = Path(name)
         question, answer, empty = folder / 'request.json', folder / 'answer.jsonl', folder / 'empty'
         question.write_text(json.dumps(request))
         answer.touch()
         empty.mkdir()
-        argv = [python, '-s', str(inside.copy('probe.py', folder)), str(question), str(answer)]
-        finished = run_briefly(argv, env, PROBE_TIMEOUT, cwd or str(empty))
+        argv = [python, '-s', str(copy_script('probe.py', folder)), str(question), str(answer)]
+        finished = run_briefly(argv, env, PROBE_TIMEOUT, str(empty))
         return [json.loads(line) for line in answer.read_text().split('\n')[:-1]], finished
+
+
+def _answer(python: str, env: Mapping[str, str], request: dict[str, Any]) -> dict[str, Any]:
+    answers, finished = _ask(python, env, request)
+    if not answers:
+        raise InputError(f'{python} (which must be Python 3.8 or newer) failed: {finished.failure(PROBE_TIMEOUT)}')
+    return answers[0]
 
 
 def look(python: str, env: Mapping[str, str], names: Iterable[str]) -> Supply:
     """The installed packages, and which of `names` Python finds. Imports none of them."""
-    answers, finished = _ask(python, env, {'names': sorted(names)})
-    if not answers:
-        raise InputError(f'{python} (which must be Python 3.8 or newer) failed: {finished.failure(PROBE_TIMEOUT)}')
-    answer, modules = answers[0], LoadedModules(env)
+    answer, modules = _answer(python, env, {'names': sorted(names), 'distributions': True}), LoadedModules(env)
     packages = [
         Package(
             entry['name'],
@@ -55,25 +58,30 @@ def look(python: str, env: Mapping[str, str], names: Iterable[str]) -> Supply:
         )
         for entry in answer['distributions']
     ]
-    for name, path in answer['found'].items():
-        standard = path and is_within(path, answer['stdlib']) and '-packages/' not in path
-        if (
-            path
-            and os.path.isabs(path)
-            and not standard
-            and 'lib-dynload' not in path
-            and not any(p.brings(name) for p in packages)
-        ):
-            folder = os.path.dirname(path)  # it has no metadata
-            packages.append(Package(name, None, (name,), modules.owner(folder), folder))
-    return Supply(
+    supply = Supply(
         answer['markers'],
         tuple(packages),
-        frozenset(name for name, location in answer['found'].items() if location is not None),
-        python,
+        python=python,
         searched=tuple(folder for folder in answer['path'] if not folder.endswith(('.zip', 'lib-dynload', '/empty'))),
         listed=tuple(modules.listed()),
     )
+    return _with_found(supply, answer, modules)
+
+
+def with_names(supply: Supply, env: Mapping[str, str], names: Iterable[str]) -> Supply:
+    """The supply, with those of further names that its Python finds. Imports none of them."""
+    return _with_found(supply, _answer(supply.python or 'python', env, {'names': sorted(names)}), LoadedModules(env))
+
+
+def _with_found(supply: Supply, answer: dict[str, Any], modules: LoadedModules) -> Supply:
+    found = {name: path for name, path in answer['found'].items() if path is not None}
+    without_metadata = []
+    for name, path in found.items():
+        is_standard = is_within(path, answer['stdlib']) and '-packages/' not in path or 'lib-dynload' in path
+        if os.path.isabs(path) and not is_standard and not supply.provider(name):
+            folder = os.path.dirname(path)
+            without_metadata.append(Package(name, None, (name,), modules.owner(folder), folder))
+    return replace(supply, packages=(*supply.packages, *without_metadata), importable=supply.importable | found.keys())
 
 
 def try_imports(
@@ -82,7 +90,6 @@ def try_imports(
     modules: Sequence[str],
     paths: Sequence[str],
     remember: bool = False,
-    cwd: str | None = None,
 ) -> list[ImportFailure]:
     """Import each module. One that kills the probe is a failure, and a new probe goes on with the rest.
 
@@ -98,13 +105,14 @@ def try_imports(
     failures = []
     pending = list(modules)
     while pending:
-        answers, finished = _ask(python, env, {'modules': pending, 'paths': list(paths)}, cwd)
+        answers, finished = _ask(python, env, {'modules': pending, 'paths': list(paths)})
         tried = [answer for answer in answers if 'module' in answer]
         failures += [ImportFailure(**answer) for answer in tried if 'error' in answer]
         pending = pending[len(tried) :]
         if pending:
             reason = finished.failure(PROBE_TIMEOUT)
-            failures.append(ImportFailure(pending[0], reason, conclusive=finished.status is not None))
+            killer = -finished.status if finished.status and finished.status < 0 else None
+            failures.append(ImportFailure(pending[0], reason, signal=killer))
             top = pending[0].partition('.')[0]
             pending = [module for module in pending if module.partition('.')[0] != top]
         elif remember and not failures and (used := answers[-1].get('used')):

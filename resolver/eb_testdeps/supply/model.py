@@ -6,7 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from eb_testdeps.files import is_within
 from eb_testdeps.names import canonical, may_import_as
+from eb_testdeps.needs.model import Need
+from eb_testdeps.supply.stdlib import version_tuple
+
+#: Top-level packages that projects install by accident. The tests among them need their data, which lies in the source.
+_TEST_PACKAGES = ('test', 'tests', 'testing', 'conftest')
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,8 @@ class ImportFailure:
     #: The module that was not found, if that is the error.
     missing: str | None = None
     where: str | None = None
-    #: False if the import only took too long.
-    conclusive: bool = True
+    #: The signal that has killed the process, if that is the error.
+    signal: int | None = None
 
 
 @dataclass(frozen=True)
@@ -78,3 +84,23 @@ class Supply:
 
     def can_import(self, module: str) -> bool:
         return module in self.importable or any(not p.location and p.brings(module) for p in self.packages)
+
+    def meets(self, need: Need) -> bool:
+        """Whether what the tests ask for is there, be it broken or not."""
+        by_option_p = not need.how and not need.distribution  # it may name an entry point
+        if by_option_p and (self.named(f'pytest-{need.name}') or any(need.name in p.plugins for p in self.packages)):
+            return True
+        return self.can_import(need.name)
+
+    @property
+    def pytest_major(self) -> int | None:
+        """None if there is no pytest, or its version is not known."""
+        pytest = self.named('pytest')
+        return next(iter(version_tuple(pytest.version or '')), None) if pytest else None
+
+    def built(self, software: str, package: str, env: Mapping[str, str]) -> list[str]:
+        """The top-level import names of the software under test, which `package` is one of."""
+        test_installation = env.get('EB_PYTHONPACKAGE_TEST_INSTALLDIR')
+        own = [p for p in self.packages if test_installation and is_within(p.location or '', test_installation)]
+        own = own or list(filter(None, [self.named(software) or self.provider(package)]))
+        return sorted({package, *(name for p in own for name in p.modules if name not in _TEST_PACKAGES)})

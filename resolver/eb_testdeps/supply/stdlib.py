@@ -46,6 +46,11 @@ def standard_library(version: str) -> frozenset[str]:
     return frozenset([*' '.join([_ALWAYS, *parts]).split(), *private])
 
 
+def was_ever_standard(module: str) -> bool:
+    """Whether only some versions of Python have a module."""
+    return any(module in names.split() for names in (*_ADDED.values(), *_REMOVED.values()))
+
+
 def removed_in(module: str) -> str | None:
     """The version of Python that dropped a module."""
     return next((f'{until[0]}.{until[1]}' for until, names in _REMOVED.items() if module in names.split()), None)

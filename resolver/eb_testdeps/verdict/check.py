@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from eb_testdeps.findings import Finding
 from eb_testdeps.names import canonical
+from eb_testdeps.needs.conditions import Interpreter
+from eb_testdeps.needs.discovery import PACKAGE_FOLDERS
 from eb_testdeps.needs.gather import Suite, gather_needs
-from eb_testdeps.needs.model import Need, Needs
+from eb_testdeps.needs.model import Needs
 from eb_testdeps.supply import live
-from eb_testdeps.supply.model import ImportFailure, Package, Supply
-from eb_testdeps.supply.stdlib import version_tuple
+from eb_testdeps.supply.model import Package, Supply
+from eb_testdeps.supply.stdlib import standard_library
+from eb_testdeps.verdict import evidence
+from eb_testdeps.verdict.confirm import confirmed
 from eb_testdeps.verdict.fixes import Catalogue
 from eb_testdeps.verdict.judge import judge
+from eb_testdeps.verdict.reproduce import Stage
 from eb_testdeps.verdict.waivers import waive
 
 
 @dataclass(frozen=True)
 class Checked:
+    """The findings of a check, and what it has learnt on the way."""
+
     findings: tuple[Finding, ...]
     #: The packages that the tests use or the project declares.
     packages: tuple[Package, ...] = ()
@@ -29,7 +36,34 @@ class Checked:
 
 
 def check_on_paper(suite: Suite, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> Checked:
-    return _judged(gather_needs(suite, _pytest_major(supply)), supply, catalogue, waivers)
+    """Against what easyconfigs promise. Only positive evidence gives an error."""
+    needs = _gather(suite, supply, lambda name, is_declared: evidence.is_known(name, is_declared, catalogue))
+    return _judged(evidence.with_doubts(needs, supply, catalogue), supply, catalogue, waivers)
+
+
+def check_ahead(
+    suite: Suite,
+    python: str,
+    catalogue: Catalogue,
+    waivers: Mapping[str, str],
+    listed: Sequence[Package] = (),
+    promised: Sequence[Package] = (),
+    try_imports: bool = True,
+) -> Checked:
+    """Against a real Python, but without pytest. Only positive evidence gives an error.
+
+    `listed` should be there by now, and `promised` will be by the time the tests run. Without `try_imports`, no code
+    of the project or of any package runs.
+    """
+    env = _probe_environment(suite)
+    supply = _look(python, env, listed)
+    supply = replace(supply, packages=(*reversed(promised), *supply.packages))
+    needs = _gather(suite, supply, lambda name, is_declared: evidence.is_known(name, is_declared, catalogue))
+    supply = live.with_names(supply, env, _names(needs))
+    if try_imports:
+        supply = _with_imports_tried(supply, env, needs, remember=False)
+        supply = replace(supply, failures=tuple(f for f in supply.failures if evidence.is_proven(f, supply)))
+    return _judged(evidence.with_doubts(needs, supply, catalogue), supply, catalogue, waivers)
 
 
 def check_live(
@@ -38,38 +72,55 @@ def check_live(
     catalogue: Catalogue,
     waivers: Mapping[str, str],
     listed: Sequence[Package] = (),
-    promised: Sequence[Package] = (),
-    remember: bool = False,
+    pinned: str | None = None,
+    is_built: bool = True,
 ) -> Checked:
-    """`listed` should be there by now, and `promised` will be by the time the tests run.
+    """Against a real Python, where the tests could start now. Only what pytest confirms gives an error.
 
-    A build never sets `remember`: only the interpreter, asked now, is proof.
+    `pinned` is the software's import name, if the tests will be made to import its build. Unless the project
+    `is_built`, its source stands in for that, and imports that have worked before are not tried again.
     """
-    needs = gather_needs(suite)
-    env = {name: value for name, value in {**suite.env, **needs.env}.items() if value is not None}
+    env = _probe_environment(suite)
+    supply = _look(python, env, listed)
+    needs = _gather(suite, supply, lambda name, is_declared: True)
+    supply = _with_imports_tried(live.with_names(supply, env, _names(needs)), env, needs, remember=not is_built)
+    root = suite.root or '/'
+    stage = Stage(
+        python,
+        root,
+        suite.env,
+        built=supply.built(suite.name, pinned, suite.env) if pinned else (),
+        unbuilt=() if is_built else [os.path.join(root, folder) for folder in PACKAGE_FOLDERS],
+    )
+    needs, supply = confirmed(needs, supply, stage)
+    return _judged(needs, supply, catalogue, waivers)
+
+
+def _probe_environment(suite: Suite) -> dict[str, str]:
+    """That of the first pytest call."""
+    env = {name: value for name, value in {**suite.env, **suite.command.first_env}.items() if value is not None}
     # A command that changes these leaves the decision to the run, and may name folders that it has yet to make.
     env.update({name: suite.env[name] for name in ('PATH', 'PYTHONPATH', 'PYTHONHOME') if name in suite.env})
+    cwd = next((call.cwd for call in suite.command.calls if os.path.isdir(call.cwd)), '')
     folders = filter(None, env.get('PYTHONPATH', '').split(':'))
-    env['PYTHONPATH'] = ':'.join(os.path.join(needs.cwd or '', folder) for folder in folders)
-    supply = live.look(python, env, _names(needs))
-    if needs.pytest_9_only and (_pytest_major(supply) or 9) < 9:
-        needs = gather_needs(suite, _pytest_major(supply))
-        supply = live.look(python, env, _names(needs))
-    supply = replace(supply, packages=(*reversed(promised), *supply.packages), listed=(*listed, *supply.listed))
-    # What seems absent is tried last all the same, because an earlier import may have extended the path.
-    required = sorted(
-        (need for need in needs.imports if need.required), key=lambda need: need.name not in supply.importable
-    )
-    failures = _failures(python, env, needs, required, promised, remember)
-    failed = {failure.module.partition('.')[0] for failure in failures}
-    found = {need.name for need in required if need.modules and need.name not in failed}
-    if promised:  # what is still to be built may mend any other failure
-        failures = [
-            f for f in failures if f.missing and not any(p.brings(f.missing.partition('.')[0]) for p in promised)
-        ]
-    present = tuple(failure for failure in failures if failure.module.partition('.')[0] in supply.importable)
-    supply = replace(supply, failures=present, importable=supply.importable | found)
-    return _judged(needs, supply, catalogue, waivers)
+    return {**env, 'PYTHONPATH': ':'.join(os.path.join(cwd, folder) for folder in folders)}
+
+
+def _look(python: str, env: Mapping[str, str], listed: Sequence[Package]) -> Supply:
+    supply = live.look(python, env, ())
+    return replace(supply, listed=(*listed, *supply.listed))
+
+
+def _gather(suite: Suite, supply: Supply, is_evidence: Callable[[str, bool], bool]) -> Needs:
+    """`is_evidence` says whether it means anything that nothing brings a name."""
+    version = supply.markers['python_full_version']
+    standard = standard_library(version)
+
+    def lacks(name: str, is_declared: bool) -> bool:
+        is_there = name in standard or supply.provider(name) is not None or supply.can_import(name)
+        return not is_there and is_evidence(name, is_declared)
+
+    return gather_needs(suite, Interpreter(version, supply.pytest_major, lacks))
 
 
 def _names(needs: Needs) -> set[str]:
@@ -77,26 +128,18 @@ def _names(needs: Needs) -> set[str]:
     return declared | {need.name for need in needs.imports}
 
 
-def _pytest_major(supply: Supply) -> int | None:
-    pytest = supply.named('pytest')
-    return next(iter(version_tuple(pytest.version or '')), None) if pytest else None
-
-
-def _failures(
-    python: str,
-    env: Mapping[str, str],
-    needs: Needs,
-    required: Sequence[Need],
-    promised: Sequence[Package],
-    remember: bool,
-) -> list[ImportFailure]:
-    """What fails at first is tried again nearer to the real run: in its folder, with the variables that it sets."""
-    modules = [module for need in required if not any(p.brings(need.name) for p in promised) for module in need.modules]
-    failures = live.try_imports(python, env, modules, needs.paths, remember)
-    doubtful = [failure.module for failure in failures if not f'{failure.module}.'.startswith(f'{failure.missing}.')]
-    again = live.try_imports(python, {**env, **needs.code_env}, doubtful, needs.paths, cwd=needs.cwd)
-    mended = set(doubtful) - {failure.module for failure in again}
-    return [failure for failure in failures if failure.module not in mended]
+def _with_imports_tried(supply: Supply, env: Mapping[str, str], needs: Needs, remember: bool) -> Supply:
+    """Import what collection requires, apart from what is only promised."""
+    promised = [package for package in supply.packages if not package.location]
+    required = [need for need in needs.imports if need.required and not any(p.brings(need.name) for p in promised)]
+    # What seems absent is tried last all the same, because an earlier import may have extended the path.
+    required.sort(key=lambda need: need.name not in supply.importable)
+    modules = [module for need in required for module in need.modules]
+    failures = live.try_imports(supply.python or 'python', env, modules, needs.paths, remember)
+    failed = {failure.module.partition('.')[0] for failure in failures}
+    found = {need.name for need in required if need.modules and need.name not in failed}
+    present = tuple(failure for failure in failures if failure.module.partition('.')[0] in supply.importable)
+    return replace(supply, failures=present, importable=supply.importable | found)
 
 
 def _judged(needs: Needs, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> Checked:

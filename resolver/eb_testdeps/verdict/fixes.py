@@ -59,6 +59,10 @@ class Catalogue:
         packages = (package for _, package in self._index.providers(distribution))
         return {module for p in packages if canonical(p.name) == canonical(distribution) for module in p.modules}
 
+    def knows(self, module: str) -> bool:
+        """Whether any easyconfig brings a distribution or an import of that name."""
+        return bool(self._index.providers(module))
+
     def distribution_of(self, module: str) -> str | None:
         """The name under which the easyconfigs bring an import name, if they agree."""
         names = {canonical(package.name): package.name for _, package in self._index.providers(module)}
@@ -73,7 +77,7 @@ class Catalogue:
             return Fix(f'{general}; `eb-testdeps provides {name}` lists the easyconfigs that do')
         providers = self._index.providers(name) or (self._index.providers(module) if module else [])
         usable = [(recipe, package) for recipe, package in providers if self._is_usable(recipe)]
-        related = [(recipe, package) for recipe, package in usable if closeness(recipe, package)]
+        related = [(recipe, package) for recipe, package in usable if self._closeness(recipe, package)]
         fitting = [(recipe, package) for recipe, package in related if satisfies(package.version, specifier)]
         if fitting:
             recipe, package = max(fitting, key=lambda pair: self._preference(*pair))
@@ -100,9 +104,15 @@ class Catalogue:
             return False
         return recipe.toolchain in self._toolchains and (recipe.python in (self.python, None) or not self.python)
 
+    def _closeness(self, recipe: Recipe, package: Package) -> int:
+        """A bundle that was made for the tests of this very software, such as astropy-testing, comes first."""
+        is_companion = re.fullmatch(rf'{re.escape(canonical(self.building))}-test[\w-]*', canonical(recipe.name))
+        return 3 if is_companion else closeness(recipe, package)
+
     def _preference(self, recipe: Recipe, package: Package) -> tuple[object, ...]:
         plain = -len(recipe.suffix), -len(recipe.name)  # Pillow before Pillow-SIMD
-        return self.is_installed(recipe), closeness(recipe, package), plain, _sortable(package.version), recipe.version
+        newest = _sortable(package.version), recipe.version
+        return self.is_installed(recipe), self._closeness(recipe, package), plain, newest
 
 
 def closeness(recipe: Recipe, package: Package) -> int:

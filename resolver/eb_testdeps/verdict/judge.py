@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Finding, ranked, undecided
 from eb_testdeps.names import canonical, may_import_as
+from eb_testdeps.needs.imports import REQUIRED
 from eb_testdeps.needs.model import Declared, Need, Needs
 from eb_testdeps.supply.model import ImportFailure, Package, Supply
 from eb_testdeps.supply.stdlib import removed_in
@@ -114,19 +115,14 @@ class _Judge:
         need, supply = subject.need, self._supply
         if need is None:
             return subject.package is None and not supply.can_import(canonical(subject.name).replace('-', '_'))
-        by_option_p = not need.how and not need.distribution  # it may name an entry point
-        if by_option_p and (
-            supply.named(f'pytest-{need.name}') or any(need.name in p.plugins for p in supply.packages)
-        ):
-            return False
         # An easyconfig states one import name of a package, or none.
-        return not supply.can_import(need.name) and not (subject.package and not subject.package.location)
+        return not supply.meets(need) and not (subject.package and not subject.package.location)
 
     def _evidence(self, subject: _Subject, need: Need | None) -> list[str]:
         declared = subject.asked_for[:1]
         parts = [f'declared in {entry.where}' for entry in declared]
         if need and need.how:
-            parts.append(f'first used in {need.first}' + ('' if need.required else f' ({need.how})'))
+            parts.append(f'first used in {need.first}' + ('' if need.how == REQUIRED else f' ({need.how})'))
         comments = [f"the author's comment: {one_line(entry.comment)}" for entry in declared if entry.comment]
         return [', '.join(parts), *comments] if parts else []
 
@@ -219,9 +215,8 @@ class _Judge:
         name, error = subject.name, one_line(failure.error, 300)
         evidence = [f'{self._needed_by(need)}; {subject.package or name}', *self._evidence(subject, need)[:1]]
         evidence += [f'raised in {failure.where}'] if failure.where else []
-        doubt = need.doubt or need.probe_doubt or (None if failure.conclusive else 'the import did not end')
-        if doubt:
-            return undecided(f'import {failure.module} fails ({error}); undecided because {doubt}', name, evidence)
+        if need.doubt:
+            return undecided(f'import {failure.module} fails ({error}); undecided because {need.doubt}', name, evidence)
         message = f'{name} is installed, but import {failure.module} fails: {error}'
         finding = Finding('broken-import', ERROR, message, name, evidence=tuple(evidence), files=need.files)
         if failure.missing and not failure.missing.startswith(need.name + '.'):

@@ -5,34 +5,32 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from eb_testdeps.findings import NOTE, WARNING, Finding
+from eb_testdeps.inside.protocol import RuleMatch
+from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.record.model import Record, RuleResult
-from eb_testdeps.run.ledger import Run
 from eb_testdeps.words import closest, count, some
 
 
-def count_rules(rules: Sequence[RuleResult], runs: Iterable[Run]) -> tuple[list[RuleResult], list[Finding]]:
+def count_rules(rules: Sequence[RuleResult], calls: Iterable[PytestCall]) -> tuple[list[RuleResult], list[Finding]]:
     """`rules` are the easyconfig's; pytest's options are added. A retry sees fewer tests, so the most count."""
-    seen: dict[tuple[str, str], dict[str, Any]] = {}
-    for session in (session for run in runs for session in run.sessions):
-        for entry in session.first('collected').get('rules', ()):
-            known = seen.setdefault((entry['source'], entry['rule']), entry)
-            unused = [term for term in entry.get('unused', ()) if term in known.get('unused', ())]
-            best = max(known, entry, key=lambda e: e['matches'])
-            seen[entry['source'], entry['rule']] = {**best, 'unused': unused}
+    seen: dict[tuple[str, str], RuleMatch] = {}
+    for match in (match for call in calls for match in call.session.collected.rules):
+        known = seen.setdefault((match.source, match.rule), match)
+        unused = [term for term in match.unused if term in known.unused]
+        seen[match.source, match.rule] = replace(max(known, match, key=lambda each: each.matches), unused=unused)
     results = {(rule.source, rule.rule): rule for rule in rules}
     findings = []
-    for key, entry in seen.items():
+    for key, match in seen.items():
         rule = results.get(key) or RuleResult(*key)
-        results[key] = replace(rule, matches=max(entry['matches'], rule.matches or 0))
-        if entry.get('extra'):
-            message = f'{_shown(results[key])} also drops {count(entry["extra"], "test")} that it does not name'
+        results[key] = replace(rule, matches=max(match.matches, rule.matches or 0))
+        if match.extra:
+            message = f'{_shown(rule)} also drops {count(match.extra, "test")} that it does not name'
             fix = 'name the tests in deselected_tests, where an id is never a prefix'
-            findings.append(Finding('broad-deselect', WARNING, message, evidence=(some(entry['examples']),), fix=fix))
-        if entry['unused'] and entry['matches']:
-            message = f'in {_shown(results[key])}, nothing matches {some(entry["unused"])}'
+            findings.append(Finding('broad-deselect', WARNING, message, evidence=(some(match.examples),), fix=fix))
+        if match.unused and match.matches:
+            message = f'in {_shown(rule)}, nothing matches {some(match.unused)}'
             findings.append(Finding('stale-deselect', WARNING, message, fix='remove that term'))
     return list(results.values()), findings
 

@@ -1,0 +1,37 @@
+"""Call a site's `run_shell_cmd` hooks around our test commands, as EasyBuild does around its own."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from easybuild.tools.config import build_option
+from easybuild.tools.hooks import RUN_SHELL_CMD, load_hooks, run_hook
+from easybuild.tools.run import RunShellCmdResult
+
+from eb_testdeps.run.job import CallersError
+
+
+class ShellHooks:
+    """An exception in a hook ends the build, as it would without us."""
+
+    def __init__(self) -> None:
+        self._hooks = load_hooks(build_option('hooks'))
+        self._keywords = {'interactive': False, 'work_dir': os.getcwd(), 'fail_on_error': True, 'hidden': False}
+
+    def before(self, command: str) -> str:
+        """The command, as the hook has changed it."""
+        return str(self._run(command, self._keywords, pre_step_hook=True) or command)
+
+    def after(self, command: str, status: int | None, output: str) -> None:
+        """Tell the hook how the command has ended."""
+        outcome = {'exit_code': status, 'output': output, 'stderr': None}
+        known = {**outcome, 'cmd': command, 'work_dir': self._keywords['work_dir']}
+        result = RunShellCmdResult(*map(known.get, RunShellCmdResult._fields))
+        self._run(command, {**self._keywords, **outcome, 'shell_cmd_result': result}, post_step_hook=True)
+
+    def _run(self, command: str, keywords: dict[str, Any], **when: bool) -> Any:
+        try:
+            return run_hook(RUN_SHELL_CMD, self._hooks, args=[command], kwargs=keywords, **when)
+        except Exception as error:
+            raise CallersError from error

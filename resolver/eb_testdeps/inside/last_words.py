@@ -1,0 +1,80 @@
+"""Send what a dying process has to say to files that outlive it."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import traceback
+from types import FrameType
+from typing import Any, NoReturn
+
+from .protocol import SIGTERM_FILE, STACK_FILE, STACK_SIGNAL, STDERR_FILE, Plan
+
+_real_exit = os._exit
+
+
+def keep_last_words(plan: Plan, stem: str, config: Any) -> None:
+    """`stem` is the path of the process's files, without their endings."""
+    stack = _open(stem + STACK_FILE)
+    # Only where it is on already: a suite that embeds a JVM, say, has turned it off for a reason.
+    if faulthandler.is_enabled():
+        faulthandler.enable(stack)
+    if plan.stack_at_timeout:
+        faulthandler.register(STACK_SIGNAL, stack)
+    if plan.stack_at_sigterm:
+        faulthandler.register(signal.SIGTERM, _open(stem + SIGTERM_FILE), chain=True)
+    if plan.stack_at_exit:
+        _wrap_exit(stem + STACK_FILE)
+    os.register_at_fork(after_in_child=_part_from_parent)
+    _name_captured_stderr(stem + STDERR_FILE, config)
+
+
+def _open(path: str) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)
+
+
+def _part_from_parent() -> None:
+    """A forked child inherits our files, but how it ends says nothing about its parent."""
+    faulthandler.unregister(STACK_SIGNAL)
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # else the tests have put their own handler over ours
+        faulthandler.unregister(signal.SIGTERM)
+    if faulthandler.is_enabled():
+        faulthandler.enable(2)
+
+
+def _frames(frame: FrameType | None) -> str:
+    """A stack in the form that faulthandler writes."""
+    return ''.join(
+        f'  File "{frame.f_code.co_filename}", line {line} in {frame.f_code.co_name}\n'
+        for frame, line in (traceback.walk_stack(frame) if frame else ())
+    )
+
+
+def _wrap_exit(path: str) -> None:
+    """Make `os._exit` write down its status and its caller, and where the tests' thread is."""
+    getpid, pid, tests_thread = os.getpid, os.getpid(), threading.get_ident()
+
+    def write_and_exit(status: int) -> NoReturn:
+        with contextlib.suppress(Exception):
+            if getpid() == pid:
+                text = f'os._exit({int(status)}) (most recent call first):\n{_frames(sys._getframe(1))}'
+                if threading.get_ident() != tests_thread:
+                    text += _frames(sys._current_frames().get(tests_thread))
+                os.write(_open(path), text.encode(errors='replace'))
+        _real_exit(status)
+
+    write_and_exit.__module__, write_and_exit.__qualname__ = 'os', '_exit'  # so that it can be pickled
+    os._exit = write_and_exit
+
+
+def _name_captured_stderr(path: str, config: Any) -> None:
+    """pytest captures stderr into a file without a name. There is no public way to give it one."""
+    named = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        capture = config.pluginmanager.getplugin('capturemanager')._global_capturing.err
+        os.dup2(named, capture.tmpfile.fileno(), inheritable=False)
+    os.close(named)

@@ -1,0 +1,88 @@
+"""What pytest's own selecting options have matched, and whether they are stale or too broad."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Callable, Iterator, Mapping
+
+import pytest
+
+from .protocol import RuleMatch
+
+
+def matcher(rule: str) -> Callable[[str], object]:
+    """An id names a folder, a file, a class, or a test with or without its parameters; never a mere prefix."""
+    if rule.startswith('glob:'):
+        pattern = re.escape(re.sub(r'\*+', '*', rule[5:])).replace(r'\*', '.*').replace(r'\?', '.')
+        return re.compile(pattern + r'(?:$|::|\[|/)', re.S).match
+    path, separator, rest = rule.partition('::')
+    whole = os.path.normpath(path) + separator + rest
+    if '[' in rest:
+        return whole.__eq__
+    inner = (whole + '::', whole + ('[' if rest else '/'))
+    return lambda test: test == whole or test.startswith(inner)
+
+
+class Options:
+    """Finds the option that has deselected each test. Only those of the command are judged, not the project's."""
+
+    def __init__(self, config: pytest.Config, items: Mapping[str, pytest.Item], foreign: set[str]) -> None:
+        """`items` are all that were collected, by id. The `foreign` ones are another process's business."""
+        self._config, self._items, self._foreign = config, items, foreign
+        self._command = ' '.join([*map(str, config.invocation_params.args), os.environ.get('PYTEST_ADDOPTS', '')])
+
+    def matches(self, dropped: dict[str, str]) -> Iterator[RuleMatch]:
+        """`dropped` has the kind of option for each deselected test. It gets the whole option in place of that."""
+        option = self._config.option
+        for prefix in option.deselect or ():
+            found = [test for test, item in self._items.items() if item.nodeid.startswith(prefix)]
+            dropped.update({test: f'--deselect {prefix}' for test in found if dropped.get(test) == '--deselect'})
+            if prefix in self._command:
+                names = matcher(prefix)
+                extra = [test for test in found if not names(test) and not names(self._items[test].nodeid)]
+                yield RuleMatch('--deselect', prefix, self._count(found), len(extra), extra[:3])
+        for flag, expression in (('-k', option.keyword), ('-m', option.markexpr)):
+            found = [test for test, mechanism in dropped.items() if mechanism == flag]
+            dropped.update(dict.fromkeys(found, f'{flag} {expression}'))
+            if expression and expression in self._command:
+                yield self._of_expression(flag, expression, found)
+        for path in filter(self._command.__contains__, option.ignore or ()):
+            exists = os.path.exists(os.path.join(str(self._config.invocation_params.dir), path))
+            yield RuleMatch('--ignore', path, int(exists))
+
+    def _count(self, tests: list[str]) -> int:
+        return sum(test not in self._foreign for test in tests)
+
+    def _of_expression(self, flag: str, expression: str, found: list[str]) -> RuleMatch:
+        items = self._items
+        terms = [term for term in re.findall(r'[^\s()]+', expression) if term not in ('and', 'or', 'not')]
+        if flag == '-m':
+            marks = {mark.name for item in items.values() for mark in item.iter_markers()}
+            unused = [term for term in terms if term.isidentifier() and term not in marks]
+            return RuleMatch(flag, expression, self._count(found), unused=unused)
+        texts = [_keywords(item).lower() for item in items.values()]
+        unused = [term for term in terms if not any(term.lower() in text for text in texts)]
+        extra = list(_caught_by_accident(terms, {test: items[test] for test in found}))
+        return RuleMatch(flag, expression, self._count(found), len(extra), extra[:3], unused)
+
+
+def _keywords(item: pytest.Item) -> str:
+    return ' '.join(map(str, item.keywords))
+
+
+def _caught_by_accident(terms: list[str], dropped: Mapping[str, pytest.Item]) -> Iterator[str]:
+    """Tests in which a term matches only inside a word (tpu in output), or only the start of a name that it spells."""
+    whole_names = {item.name.partition('[')[0].lower() for item in dropped.values()}
+    meant = []
+    for term in terms:
+        text = f'(?i:{re.escape(term)})'
+        if term.lower() in whole_names and term.lower().startswith('test'):
+            meant.append(rf'(?<!\w){text}(?!\w)')
+        else:
+            meant.append(rf'(?:(?<![A-Za-z])|(?![A-Za-z])|(?<=[a-z])(?=[A-Z])|(?=[A-Z][a-z])){text}')
+    is_meant = re.compile('|'.join(meant)).search
+    for test, item in dropped.items():
+        names = _keywords(item)
+        if any(term.lower() in names.lower() for term in terms) and not is_meant(names):
+            yield test

@@ -1,0 +1,113 @@
+"""What the plugin reads from the process that it runs in, and how it hides there."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import sys
+from types import ModuleType
+from typing import Any
+
+from .protocol import PARENT_VARIABLE, PLAN_VARIABLE, PLUGIN, Plan, Seen
+
+#: The folder on the import path that holds this package.
+PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__))
+_RANK_VARIABLES = (
+    ('OMPI_COMM_WORLD_RANK', 'OMPI_COMM_WORLD_SIZE'),
+    ('PMI_RANK', 'PMI_SIZE'),
+    ('SLURM_PROCID', 'SLURM_STEP_NUM_TASKS'),
+    ('FLUX_TASK_RANK', 'FLUX_JOB_SIZE'),
+)
+#: Variables that a shell or a launcher gives new values each time, although the command is the same.
+_VOLATILE = re.compile(
+    r'_|SHLVL|(OLD)?PWD|DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_\w+|EB_TESTDEPS_\w+|COV_CORE_\w+'
+    r'|(OMPI|OPAL|ORTE|PRTE|PMIX?|HYDRA|HYDI|MPIR|SLURMD?|SRUN|FLUX|PALS|ALPS)_\w+'
+)
+
+
+def hide_variables() -> dict[str, str]:
+    """Take our traces out of the environment, so that a pytest which a test starts is left alone. Returns them."""
+    os.environ.pop(PARENT_VARIABLE, None)
+    hidden = {name: os.environ.pop(name) for name in [PLAN_VARIABLE] if name in os.environ}
+    for name, separator, ours in (('PYTHONPATH', ':', PLUGIN_FOLDER), ('PYTEST_PLUGINS', ',', PLUGIN)):
+        parts = os.environ.get(name, '').split(separator)
+        if ours in parts:
+            hidden[name] = os.environ.pop(name)
+            if parts != [ours]:
+                os.environ[name] = separator.join(part for part in parts if part != ours)
+    return hidden
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def digest_of_variables() -> str:
+    """The same for calls with the same environment."""
+    return _digest(sorted(item for item in os.environ.items() if not _VOLATILE.fullmatch(item[0])))
+
+
+def digest_of_packages() -> str:
+    """The same for calls in the same Python, with the same versions of the same packages."""
+    installed: list[str] = []
+    for folder in dict.fromkeys(sys.path):
+        with contextlib.suppress(OSError):
+            if os.path.realpath(folder) != os.getcwd():  # a build leaves its own metadata in the source
+                installed += sorted(name for name in os.listdir(folder) if name.endswith(('.dist-info', '.egg-info')))
+    return _digest((sys.prefix, sys.version, installed))
+
+
+def rank_and_size() -> tuple[int | None, int]:
+    """This process's rank, and how many there are, if a launcher has started several."""
+    for own, size in _RANK_VARIABLES:
+        if os.environ.get(own, '').isdigit() and os.environ.get(size, '').isdigit() and int(os.environ[size]) > 1:
+            return int(os.environ[own]), int(os.environ[size])
+    return None, 0
+
+
+def attribute_of(module: object, name: str) -> str | None:
+    """A module's own attribute, if it is a string. This runs none of its code, and wakes no lazy module."""
+    if not issubclass(type(module), ModuleType):  # sys.modules may hold anything
+        return None
+    value = object.__getattribute__(module, '__dict__').get(name)
+    return value if type(value) is str else None
+
+
+class Observer:
+    """Notes what the tests see, each thing once. It imports nothing, and starts no backend."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._unseen = {'variables': self._variables, 'imported': self._imported, 'backend': self._backend}
+
+    def news(self) -> Seen | None:
+        """What has come into view since the last time."""
+        found = {name: value for name, look in self._unseen.items() if (value := look()) is not None}
+        for name in found:
+            del self._unseen[name]
+        return Seen(**found) if found else None
+
+    def _variables(self) -> dict[str, Any] | None:
+        return self._plan.variables.pick(os.environ)
+
+    def _imported(self) -> dict[str, Any] | None:
+        module = sys.modules.get(self._plan.package)
+        if module is None:
+            return None
+        return {'version': attribute_of(module, '__version__'), 'path': attribute_of(module, '__file__')}
+
+    def _backend(self) -> dict[str, Any] | None:
+        bridge = sys.modules.get('jax._src.xla_bridge')
+        if bridge is None:
+            return None
+        try:
+            backend = bridge._default_backend  # the public jax.default_backend() would start one
+            return {
+                'platform': str(backend.platform),
+                'devices': [str(device.device_kind) for device in backend.local_devices()],
+                'errors': {str(name): str(text) for name, text in getattr(bridge, '_backend_errors', {}).items()},
+            }
+        except Exception:
+            return None

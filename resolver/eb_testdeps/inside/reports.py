@@ -1,0 +1,71 @@
+"""From pytest's reports to a test's one outcome, with its cause."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+MAX_DETAIL_CHARS = 4000
+#: What pytest-rerunfailures and pytest-retry call a failure that they will try again.
+RERUN_OUTCOMES = ('rerun', 'retried')
+_PYTEST_TIMEOUT = re.compile(r'Failed: Timeout \(?>')
+
+
+class Result(NamedTuple):
+    """An outcome, with the cause or reason, and the traceback."""
+
+    outcome: str
+    message: str = ''
+    detail: str = ''
+
+
+_PASSED = Result('passed')
+
+
+def after_report(so_far: Result | None, report: Any) -> Result | None:
+    """A test's result once it has one more report. None while it has only been set up."""
+    outcome = so_far.outcome if so_far else None
+    if outcome in ('failed', 'error', 'timeout') or report.passed and report.when != 'call':
+        return so_far
+    if report.failed:
+        result = explain(report, 'error' if report.when in ('setup', 'teardown') else 'failed')
+        return result._replace(outcome='timeout') if _PYTEST_TIMEOUT.match(result.message) else result
+    if report.outcome in RERUN_OUTCOMES:
+        return so_far if outcome == 'flaky' else explain(report, 'flaky')
+    is_subtest = hasattr(report, 'context')
+    if is_subtest or outcome == 'flaky' and report.passed:
+        return so_far
+    if hasattr(report, 'wasxfail'):
+        return Result('xfailed' if report.skipped else 'xpassed', str(report.wasxfail))
+    return explain(report, 'skipped') if report.skipped else _PASSED
+
+
+def shortened(text: str) -> str:
+    """A traceback without its middle, if it is long."""
+    if len(text) <= MAX_DETAIL_CHARS:
+        return text
+    return f'{text[:1000]}\n[...]\n{text[1000 - MAX_DETAIL_CHARS :]}'
+
+
+def explain(report: Any, outcome: str) -> Result:
+    """The result of a report that did not pass. `outcome` is what to call a failure."""
+    if report.skipped:
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
+        return Result('skipped', shortened(re.sub('^Skipped: ', '', str(reason))))
+    text = report.longreprtext
+    crash = getattr(report.longrepr, 'reprcrash', None)
+    message = getattr(crash, 'message', None) or _cause_in(text)
+    lines = [line.strip() for line in re.sub(r'\x1b\[[0-9;]*m', '', message).splitlines() if line.strip()]
+    kept = 2 if lines and lines[0].endswith(':') else 1  # numpy starts its message on the second line
+    return Result(outcome, ' '.join(lines[:kept])[:500], shortened(text))
+
+
+def _cause_in(text: str) -> str:
+    """The line that names the cause, in a report that has only text."""
+    if re.search(r'^Expected( nothing|:)$|^Differences \(', text, re.M):
+        return 'doctest: the output is not the expected one'
+    for pattern in (r'^UNEXPECTED EXCEPTION: .*', r'^E +([\w.]+(?:Error|Exception|Warning)\b.*)', r'^E +(.+)'):
+        found: list[str] = re.findall(pattern, text, re.M)
+        if found:
+            return found[-1]
+    return text.strip().rpartition('\n')[2]

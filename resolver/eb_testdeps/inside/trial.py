@@ -1,0 +1,69 @@
+"""A pytest plugin for the check: collect as the real call would, but only until the suspects are decided."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any, Generator
+
+import pytest
+
+from .build import BuildFinder
+from .protocol import TRIAL_VARIABLE, Testimony, Trial
+
+#: Options that would write reports or start workers, with the values that turn them off.
+_TURNED_OFF: dict[str, Any] = {
+    **dict.fromkeys(['xmlpath', 'htmlpath', 'report_log', 'json_report', 'allure_report_dir', 'basetemp']),
+    'log_file': os.devnull,
+    'numprocesses': 0,
+    'dist': 'no',
+    'tx': [],
+    'maxfail': 0,
+}
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: Any) -> Generator[None, Any, None]:
+    """Set up the trial, unless this is a pytest that a conftest has started."""
+    if TRIAL_VARIABLE in os.environ:
+        with open(os.environ.pop(TRIAL_VARIABLE)) as file:
+            trial = Trial(**json.load(file))
+        early_config.known_args_namespace.cov_source = []  # pytest-cov starts this early, and writes its data
+        finder = BuildFinder(trial.root, trial.built)
+        if trial.built:
+            finder.install(early_config)
+        early_config.pluginmanager.register(_Hearing(trial, finder))
+    yield
+
+
+class _Hearing:
+    """Writes down how each file's collection goes."""
+
+    def __init__(self, trial: Trial, finder: BuildFinder) -> None:
+        self._answers, self._finder = trial.answers, finder
+        #: For each suspect that is still open, the files that have yet to be heard.
+        self._open = [set(files) for files in trial.witnesses]
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
+        """Run no test, and write no report."""
+        options = vars(config.option)
+        options.update({name: value for name, value in _TURNED_OFF.items() if name in options}, collectonly=True)
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        """Hear one file, or a folder whose conftest fails."""
+        path = os.path.realpath(collector.path)
+        self._finder.import_before_pytest(path)
+        outcome = yield
+        report = None if outcome.excinfo else outcome.get_result()
+        if report is None or report.passed and not isinstance(collector, pytest.File):
+            return
+        with open(self._answers, 'a') as file:
+            print(json.dumps(Testimony(path, report.outcome, report.longreprtext)), file=file)
+        if report.failed:
+            self._open = [files for files in self._open if path not in files]
+        self._open = [files - {path} for files in self._open if files != {path}]
+        if not self._open:
+            collector.session.shouldstop = 'the check has heard enough'

@@ -1,0 +1,157 @@
+"""Put what a ledger holds into a record. The verdict is left to `verdict.judge`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from eb_testdeps.findings import WARNING, Finding
+from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
+from eb_testdeps.ledger.commands import command_faults
+from eb_testdeps.ledger.faults import Context, faults_of
+from eb_testdeps.ledger.hints import hints_for
+from eb_testdeps.ledger.model import Run
+from eb_testdeps.ledger.observed import observed, source_findings
+from eb_testdeps.ledger.outcomes import outcomes_of
+from eb_testdeps.ledger.rules import count_rules
+from eb_testdeps.ledger.unseen_calls import unseen_calls
+from eb_testdeps.record.causes import cause_key
+from eb_testdeps.record.model import FAILURES, Record, TestResult
+
+#: Of the tests that share a cause, this many keep their traceback.
+DETAILS_PER_CAUSE = 20
+#: With one of these findings, there may be tests that the record does not know.
+_HIDE_TESTS = ('not-collected', 'call-not-run', 'pytest-failed', 'ledger-lost')
+
+
+def account(
+    base: Record,
+    runs: Sequence[Run],
+    stop: Finding | None = None,
+    fix_for: Callable[[str], str | None] = lambda _: None,
+) -> Record:
+    """`base` is the record from before the tests, and `stop` says why they were cut short.
+
+    `fix_for` gives the fix for a module that could not be imported.
+    """
+    by_run = {run: pytest_calls(run) for run in runs}
+    calls = [call for own in by_run.values() for call in own]
+    outcomes, environment = outcomes_of(calls), {**base.environment, **observed(calls)}
+    new = _with_hints(_awaiting_their_call(outcomes.tests, by_run), base.findings, environment)
+    tests = _continued(base.tests, new)
+    context = Context(
+        partial=bool(base.scope or base.tests or base.selection.get('only_deselected')),
+        any_passed=any(test.outcome in ('passed', 'flaky') for test in tests),
+        pytest=environment.get('pytest'),
+        fix_for=fix_for,
+    )
+    faults = list(_faults(by_run, calls, context))
+    rules, of_rules = count_rules(base.rules, calls)
+    recovered = (
+        Finding('flaky-collection', WARNING, f'{attempt.id} could not be collected at first: {attempt.message}')
+        for attempt in outcomes.recovered
+    )
+    has_ledger = any(run.sessions or not run.is_shell for run in runs)
+    # A run that was stopped may have groups, or later calls, that it never came to.
+    knows_all = not stop and _has_collected_each_group(runs, calls) and not _may_hide_tests(faults)
+    return replace(
+        base,
+        counted=(has_ledger or base.counted) and all(call.is_counted for call in calls),
+        collected=base.collected or knows_all,
+        collected_calls=_collected_calls(calls) or base.collected_calls,
+        environment=environment,
+        runs=tuple(map(_as_json, runs)),
+        rules=tuple(rules),
+        findings=(*filter(None, [stop]), *base.findings, *faults, *source_findings(calls), *of_rules, *recovered),
+        tests=tuple(tests),
+    )
+
+
+def _faults(by_run: dict[Run, list[PytestCall]], calls: list[PytestCall], context: Context) -> Iterator[Finding]:
+    position = 0
+    for run, own in by_run.items():
+        found: list[Finding] = []
+        for call in own:
+            found += faults_of(call, calls[:position], calls[position + 1 :], context)
+            position += 1
+        yield from found
+        yield from command_faults(run, own, found, context)
+
+
+def _may_hide_tests(faults: Iterable[Finding]) -> bool:
+    return any(finding.code in _HIDE_TESTS and finding.severity != WARNING for finding in faults)
+
+
+def _has_collected_each_group(runs: Sequence[Run], calls: Sequence[PytestCall]) -> bool:
+    complete = {call.run.group for call in calls if call.session.collected.complete}
+    return bool(runs) and all(run.group in complete for run in runs)
+
+
+def _collected_calls(calls: Sequence[PytestCall]) -> tuple[list[str], ...]:
+    return tuple(call.session.args for call in calls if call.run.is_shell and call.session.collected.complete)
+
+
+def _as_json(run: Run) -> dict[str, Any]:
+    return {
+        'number': run.number,
+        'group': run.group,
+        'command': run.command,
+        'purpose': run.purpose.value,
+        'status': run.status,
+        'seconds': run.seconds,
+        'stopped': run.stopped,
+    }
+
+
+def _awaiting_their_call(tests: Iterable[TestResult], by_run: dict[Run, list[PytestCall]]) -> Iterator[TestResult]:
+    """A test that was deselected for the sake of a later call has not run, if that call never started."""
+    waiting = [
+        argument
+        for run, calls in by_run.items()
+        if run.is_shell and any(call.status != 0 for call in calls)
+        for unseen in unseen_calls(run, [call.session for call in calls])
+        for argument in unseen.args
+        if '::' in argument
+    ]
+    for test in tests:
+        if test.outcome == 'deselected' and any(covers(argument, test.id) for argument in waiting):
+            yield replace(test, outcome='not-run', rule='', message='its own pytest call never started')
+        else:
+            yield test
+
+
+def _with_hints(
+    tests: Iterable[TestResult], findings: Sequence[Finding], environment: dict[str, Any]
+) -> Iterator[TestResult]:
+    mismatches = [finding for finding in findings if finding.code == 'version-mismatch']
+    on_nvidia = environment.get('gpu_build') == 'cuda' and environment.get('backend') not in (None, 'cpu')
+    seen: Counter[str] = Counter()
+    for test in tests:
+        if test.outcome in FAILURES or test.outcome == 'flaky':
+            text = '\n'.join([test.message, test.detail, test.stderr])
+            hints = list(hints_for(text, environment.get('variables'), on_nvidia))
+            hints += [f'this file uses {f.package}, and {f.message}' for f in mismatches if test.file in f.files]
+            key = cause_key(test.message)
+            seen[key] += 1
+            test = replace(test, hints=tuple(hints), detail=test.detail if seen[key] <= DETAILS_PER_CAUSE else '')
+        yield test
+
+
+def _continued(earlier: Sequence[TestResult], new: Iterable[TestResult]) -> list[TestResult]:
+    """The tests of a run that resumes another. The new outcome counts, but a pass after a failure is flaky."""
+    tests = {(test.group, test.id): test for test in earlier}
+    uncollected = [test for test in earlier if test.uncollected]
+    for test in new:
+        old = tests.get((test.group, test.id))
+        has_failed = old is not None and old.outcome in FAILURES and not old.uncollected
+        if old and has_failed and test.outcome in ('passed', 'flaky'):
+            test = replace(old, outcome='flaky', seconds=test.seconds)
+        elif old and has_failed and test.outcome == 'not-run':
+            test = old
+        for file in uncollected:
+            if file.group == test.group and file.id != test.id and covers(file.id, test.id):
+                tests.pop((file.group, file.id), None)
+        tests[test.group, test.id] = test
+    return list(tests.values())

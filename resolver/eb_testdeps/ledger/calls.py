@@ -1,0 +1,172 @@
+"""Each pytest call by itself, and when a later one is a retry of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from eb_testdeps.inside import protocol
+from eb_testdeps.ledger.deaths import Death, deaths, exit_status
+from eb_testdeps.ledger.model import Attempt, Purpose, Run, Session
+from eb_testdeps.ledger.ranks import Blame, blame
+from eb_testdeps.ledger.unseen_calls import fallbacks_of
+from eb_testdeps.needs.command import Call
+from eb_testdeps.needs.pytest_args import Arguments, parse_arguments
+from eb_testdeps.record.model import FAILURES
+
+
+@dataclass(frozen=True, eq=False)
+class PytestCall:
+    """One call on one rank, with how its processes have ended."""
+
+    run: Run
+    session: Session
+    deaths: Sequence[Death]
+    #: With a launcher, the rank that failed first in this run.
+    blame: Blame | None
+
+    @cached_property
+    def began(self) -> protocol.Began | None:
+        """None if pytest could not start."""
+        return self.session.main.last(protocol.Began)
+
+    @property
+    def status(self) -> int | None:
+        """Its own exit status, if that is known."""
+        return exit_status(self.run, self.session, self.session.main)
+
+    @property
+    def is_counted(self) -> bool:
+        """False after a fault in our plugin."""
+        return self.session.first(protocol.Fault) is None
+
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether it set out to run only what had failed, or was set aside, before."""
+        return self.run.purpose in (Purpose.RETRY, Purpose.ISOLATED) or bool(self.began and self.began.narrowed)
+
+    def attempts(self) -> Iterator[Attempt]:
+        """Its tries at tests, with those that have killed their process and were not tried again."""
+        yield from self.session.attempts()
+        redone = {attempt.id for attempt in self.redone}
+        yield from (d.attempt for d in self.deaths if d.process.running and not (d.requeued and d.attempt.id in redone))
+
+    @cached_property
+    def redone(self) -> list[Attempt]:
+        """The crashes after which a plugin has run the test again, to its end."""
+        requeued = [death.attempt for death in self.deaths if death.requeued and death.process.running]
+        ended = {attempt.id for attempt in self.session.attempts()} if requeued else set()
+        return [attempt for attempt in requeued if attempt.id in ended]
+
+    def uncollected(self) -> list[Attempt]:
+        """The files and classes that gave no tests, each once."""
+        fatal = (death.attempt for death in self.deaths if death.attempt.id and not death.process.running)
+        return list({attempt.id: attempt for attempt in (*fatal, *self.session.uncollected())}.values())
+
+    @cached_property
+    def unfinished(self) -> list[str]:
+        """The tests that it was to run, and that have no outcome in it."""
+        if not self.is_counted:
+            return []
+        due = Counter(self.session.collected.tests)
+        due.subtract(attempt.id for attempt in self.attempts())
+        return [test for test, missing in due.items() if missing > 0]
+
+    @cached_property
+    def has_failures(self) -> bool:
+        """Whether a test or a file of it has failed."""
+        return any(attempt.outcome in FAILURES for attempt in (*self.attempts(), *self.uncollected()))
+
+    def retries(self, earlier: PytestCall) -> bool:
+        """Whether this call tries that very call again: with the same options, variables and packages."""
+        if (self.run.group, self.session.rank) != (earlier.run.group, earlier.session.rank):
+            return False
+        if not self.run.is_shell:  # we have composed both in the same way
+            return True
+        own, other = _arguments(self, earlier)
+        if not _has_same_process(self.session, earlier.session):
+            return False
+        # An option that pytest has refused has had no effect, so a retry may do without it.
+        was_refused = _was_refused(earlier)
+        if own.setting != other.setting and not (was_refused and own.setting <= other.setting):
+            return False
+        is_repeat = (own.targets, own.filters, own.distribution) == (other.targets, other.filters, other.distribution)
+        return is_repeat or own.has('--last-failed') or bool(fallbacks_of(self.run, self.session))
+
+    def repeats(self, earlier: PytestCall) -> bool:
+        """Whether this is a retry that has collected all that the earlier call set out to."""
+        if not self.began or not self.session.collected.complete or self.is_narrowed or not self.retries(earlier):
+            return False
+        own, other = _arguments(self, earlier)
+        if not own.filters <= other.filters:
+            return False
+        if earlier.began:
+            return all(any(covers(wide, target) for wide in self.began.targets) for target in earlier.began.targets)
+        same_folder = self.session.main.started.folder == earlier.session.main.started.folder
+        return same_folder and own.targets in ((), other.targets)
+
+    def stands_in_for(self, unseen: Call) -> bool:
+        """Whether this is a retry that has collected all of a call which never started, as that one is written."""
+        if not self.session.collected.complete or self.is_narrowed:
+            return False
+        other = parse_arguments(unseen.args)
+        for written in fallbacks_of(self.run, self.session):
+            own = parse_arguments(written.args)
+            is_alike = (written.cwd, written.env, written.launcher) == (unseen.cwd, unseen.env, unseen.launcher)
+            has_all = all(any(covers(wide, target) for wide in own.targets) for target in other.targets or ['.'])
+            if is_alike and own.setting == other.setting and own.filters <= other.filters and has_all:
+                return True
+        return False
+
+
+def covers(wide: str, target: str) -> bool:
+    """Whether collecting one path or id collects another."""
+    return wide in ('.', target) or target.startswith((wide.rstrip('/') + '/', wide + '::', wide + '['))
+
+
+def _arguments(later: PytestCall, earlier: PytestCall) -> tuple[Arguments, Arguments]:
+    """Only pytest knows whether the word after a conftest's option is a path or that option's value."""
+    known = [call.began.positional for call in (later, earlier) if call.began and call.began.positional is not None]
+
+    def is_target(word: str) -> bool:
+        return not known or any(word in positional for positional in known)
+
+    return parse_arguments(later.session.args, is_target), parse_arguments(earlier.session.args, is_target)
+
+
+def _was_refused(call: PytestCall) -> bool:
+    problem = call.session.first(protocol.Problem)
+    return bool(problem and problem.message.startswith('unrecognized arguments'))
+
+
+def _has_same_process(later: Session, earlier: Session) -> bool:
+    """The same variables and packages, and the software under test from the same place."""
+    own, other = later.main.started, earlier.main.started
+    if (own.setting, own.packages) != (other.setting, other.packages):
+        return False
+    seen = (event for session in (later, earlier) for p in session.processes for event in p.all(protocol.Seen))
+    return len({event.imported.get('path') for event in seen if event.imported}) <= 1
+
+
+def pytest_calls(run: Run) -> list[PytestCall]:
+    """The calls of a command that were to run tests, in the order of their start."""
+    sessions = [session for session in _own_sessions(run) if not _only_lists(session)]
+    culprit, counted = blame(run, [death for session in sessions for death in deaths(run, session)])
+    return [
+        PytestCall(run, session, [death for death in counted if death.session is session], culprit)
+        for session in sessions
+    ]
+
+
+def _only_lists(session: Session) -> bool:
+    return bool(session.main.last(protocol.Listing)) or parse_arguments(session.args).informational
+
+
+def _own_sessions(run: Run) -> list[Session]:
+    """A conftest may start pytest anew, which is then the call. If it goes on itself, that pytest was its helper."""
+    began = {session.main.name for session in run.sessions if session.main.last(protocol.Began)}
+    parents = {session.main.started.parent for session in run.sessions}
+    replaced = parents - began
+    return [s for s in run.sessions if s.main.name not in replaced and s.main.started.parent not in began]

@@ -1,0 +1,110 @@
+"""What is wrong with a whole command: calls that left no ledger, and an exit status that no call accounts for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from eb_testdeps.findings import ERROR, NOTE, WARNING, Finding, errors
+from eb_testdeps.ledger.calls import PytestCall
+from eb_testdeps.ledger.faults import NO_TESTS, SEE_OUTPUT, Context, could_not_start, explains, last_lines
+from eb_testdeps.ledger.model import Purpose, Run
+from eb_testdeps.ledger.unseen_calls import as_written, ends_in_pytest, unseen_calls
+from eb_testdeps.needs.command import Call
+from eb_testdeps.needs.shell import UNKNOWN
+from eb_testdeps.processes import describe_status
+from eb_testdeps.pytest_output import plugin_error_in
+from eb_testdeps.supply.stdlib import version_tuple
+from eb_testdeps.words import one_line
+
+#: Matters only if nothing else is wrong, which is when max_failed_tests has tolerated the failures.
+UNCLEAR_END = 'unclear-end'
+#: An option or a variable that may keep pytest from finding our plugin.
+_HIDES_PLUGIN = re.compile('plugin|PYTHONPATH|PYTEST_ADDOPTS', re.I)
+
+
+def command_faults(run: Run, calls: Sequence[PytestCall], known: Sequence[Finding], context: Context) -> list[Finding]:
+    """`known` are the faults of its calls."""
+    found = list(_missing_ranks(calls))
+    if run.stalled and not any(call.deaths for call in calls):
+        found.append(Finding('stalled', ERROR, run.stopped, evidence=last_lines(run), fix=SEE_OUTPUT))
+    if run.was_cut_off:
+        return found
+    found += _of_unseen_calls(run, calls, context)
+    if not errors([*known, *found]):
+        found += _of_status(run, calls)
+    return found
+
+
+def _missing_ranks(calls: Sequence[PytestCall]) -> Iterator[Finding]:
+    size = max((call.session.main.started.size for call in calls), default=0)
+    missing = sorted(set(range(size)) - {call.session.rank for call in calls})
+    if missing:
+        message = f'of {size} ranks, these left no ledger: {", ".join(map(str, missing))}'
+        fix = "check that they started, and that every node sees the folder of EasyBuild's log (--tmp-logdir)"
+        yield Finding('rank-missing', ERROR, message, fix=fix)
+
+
+def _of_unseen_calls(run: Run, calls: Sequence[PytestCall], context: Context) -> Iterator[Finding]:
+    unseen = unseen_calls(run, [call.session for call in calls]) if run.is_shell else []
+    unseen = [written for written in unseen if not any(call.stands_in_for(written) for call in calls)]
+    # pytest loads the installed plugins before ours, so one that breaks it leaves no ledger.
+    if (unseen or not run.sessions) and (error := plugin_error_in(run.output.tail)):
+        yield could_not_start(_named(unseen), error, context)
+    elif unseen and any(call.status != 0 for call in calls):
+        message = f'{_named(unseen)} never started, because an earlier call failed'
+        fix = 'use test_paths and isolated_tests, which run everything whatever fails'
+        yield Finding('call-not-run', ERROR, message, fix=fix)
+    elif run.status != 0 or not run.is_shell:
+        return
+    elif unseen:
+        yield _left_no_ledger(unseen, is_supported=bool(calls) or version_tuple(context.pytest or '0') >= (7,))
+    elif not run.sessions:
+        severity = WARNING if as_written(run.command).calls else NOTE
+        yield Finding('uncounted', severity, 'no pytest ran, so the command is judged by its exit status alone')
+
+
+def _named(calls: Sequence[Call]) -> str:
+    if not calls:
+        return 'pytest'
+    first = one_line(f'`pytest {" ".join(calls[0].args)}'.replace(UNKNOWN, '...').strip(), 120) + '`'
+    return f'{first} and {len(calls) - 1} more pytest calls' if calls[1:] else first
+
+
+def _left_no_ledger(unseen: Sequence[Call], is_supported: bool) -> Finding:
+    """For calls that we have not seen, although the command has succeeded."""
+    could_hide = any(
+        call.doubts or call.conditional or call.launcher or _HIDES_PLUGIN.search(' '.join([*call.args, *call.env]))
+        for call in unseen
+    )
+    if could_hide or not is_supported:
+        fix = 'use pytest 7 or newer on Python 3.8 or newer, and add to PYTHONPATH without replacing it'
+        return Finding('uncounted', WARNING, f'{_named(unseen)} left no ledger, so its tests are not counted', fix=fix)
+    message = f'{_named(unseen)} never started, although the command ended with exit status 0'
+    fix = 'see in the log what failed before it, and join the commands with &&'
+    return Finding('call-not-run', ERROR, message, fix=fix)
+
+
+def _of_status(run: Run, calls: Sequence[PytestCall]) -> Iterator[Finding]:
+    """A failing status stands, unless it is that of the last call, whose tests account for it."""
+    status = run.status or 0
+    if status == 0:
+        if not calls and (run.sessions or run.purpose not in (Purpose.SHELL, Purpose.SETUP)):
+            message = 'pytest ran no test: it was only asked for a listing'
+            yield Finding('no-tests', ERROR, message, fix='drop that option')
+        return
+    last = [call for call in calls if call.session.is_ranked] or calls[-1:]
+    if not run.is_shell and status == NO_TESTS and any(call.status == NO_TESTS for call in last):
+        return
+    if any(call.is_counted and explains(call, status) for call in last):
+        if run.is_shell and not ends_in_pytest(run):
+            how = describe_status(status)
+            message = f'the command failed ({how}), and what follows the failing pytest call may not have run'
+            fix = 'use test_paths and test_groups, or end the command with pytest'
+            yield Finding(UNCLEAR_END, ERROR, message, fix=fix)
+        return
+    what = 'pretestopts' if run.purpose is Purpose.SETUP else 'the test command'
+    message = f'{what} failed: {describe_status(status)}'
+    if last and last[-1].session.main.ended_in_order and last[-1].status != status:
+        message += ', after pytest had finished its tests'
+    yield Finding('exit-status', ERROR, message, evidence=last_lines(run), fix='read its output in the log')

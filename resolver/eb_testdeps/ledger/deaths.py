@@ -1,0 +1,156 @@
+"""How a pytest process has ended, where it died or was ended."""
+
+from __future__ import annotations
+
+import re
+import signal
+from dataclasses import dataclass
+
+from eb_testdeps.inside.protocol import Died, Finished, Requeued, TimedOut, WorkerDown
+from eb_testdeps.ledger.model import Attempt, Process, Run, Session
+from eb_testdeps.processes import describe_status, signal_name
+from eb_testdeps.words import one_line
+
+#: What faulthandler and bash call the signals.
+_SIGNALS = {
+    'Segmentation fault': signal.SIGSEGV,
+    'Aborted': signal.SIGABRT,
+    'Bus error': signal.SIGBUS,
+    'Floating point exception': signal.SIGFPE,
+    'Floating-point exception': signal.SIGFPE,
+    'Illegal instruction': signal.SIGILL,
+    'Killed': signal.SIGKILL,
+    'Terminated': signal.SIGTERM,
+}
+_FATAL_ERROR = re.compile(r'Fatal Python error: (.*)')
+_EXIT = re.compile(r'os\._exit\((-?\d+)\)')
+_PYTEST_FRAME = re.compile(
+    r'/(?:_pytest|pluggy|xdist|execnet|pytest)/|eb_testdeps_|File "<|/bin/pytest"|/pytest_timeout\.py"'
+)
+_XLA_MEMORY = re.compile(r'RESOURCE_EXHAUSTED: .*[Oo]ut of memory.*|CUDA_ERROR_OUT_OF_MEMORY')
+
+
+@dataclass(frozen=True, eq=False)
+class Death:
+    """A process that has not come to pytest's own end."""
+
+    process: Process
+    session: Session
+    #: Its id is empty if the process was neither running a test nor collecting a file.
+    attempt: Attempt
+    #: It left word of a fault of its own, so no launcher has ended it.
+    own_fault: bool = False
+    #: A plugin has given its test to another worker.
+    requeued: bool = False
+
+
+def deaths(run: Run, session: Session) -> list[Death]:
+    """Those of one session."""
+    found = []
+    for process in session.processes:
+        if timed_out := process.last(TimedOut):
+            found.append(Death(process, session, _ended_by_us(process, timed_out)))
+        elif _has_died(run, session, process):
+            found.append(_crash(run, session, process))
+    return found
+
+
+def exit_status(run: Run, session: Session, process: Process) -> int | None:
+    """A process's exit status, negative for a signal, from the surest witness. None if nobody knows."""
+    pid, stack = process.started.pid, process.last_words.stack
+    is_main = process is session.main
+    if is_main and not run.is_shell and not session.is_ranked and not run.was_cut_off:
+        return run.status
+    for down in session.main.all(WorkerDown):
+        if down.pid == pid and down.status is not None:
+            return down.status
+    # A driver script may hold several sessions, and it ends only once.
+    is_last = not any(other.main.started.pid == pid for other in run.sessions[run.sessions.index(session) + 1 :])
+    fatal = _FATAL_ERROR.search(stack)
+    for words in (run.output.killed.get(pid) if is_last else None, fatal and fatal[1]):
+        if words in _SIGNALS:
+            return -_SIGNALS[words]
+    finished = process.last(Finished)
+    exited = _EXIT.search(stack)
+    if exited and (int(exited[1]) or not finished):
+        return int(exited[1])
+    if finished:
+        return finished.status
+    if process.last_words.stack_at_sigterm:
+        return -signal.SIGTERM
+    if is_main and session is run.sessions[-1] and not run.was_cut_off and (run.status or 0) < 0:
+        return run.status  # bash has replaced itself with its last command
+    return None
+
+
+def _has_died(run: Run, session: Session, process: Process) -> bool:
+    if process.ended_in_order or process.cut:
+        return False
+    if process.last(Died):
+        return True
+    return not run.stopped and any(down.pid == process.started.pid for down in session.main.all(WorkerDown))
+
+
+def _without_pytest(stack: str) -> str:
+    """Without pytest's own frames, and the list of extension modules that follows a fatal error."""
+    lines = stack.partition('\nExtension modules:')[0].splitlines()
+    return '\n'.join(line for line in lines if line.strip() and not _PYTEST_FRAME.search(line))[-8000:]
+
+
+def _ended_by_us(process: Process, timed_out: TimedOut) -> Attempt:
+    return Attempt(
+        process.busy_with or '',
+        'timeout',
+        timed_out.seconds,
+        f'still {"running" if process.running else "being collected"} after {timed_out.seconds:g} s',
+        time=timed_out.time,
+        stack=_without_pytest(process.last_words.stack),
+        stderr=process.last_words.stderr,
+    )
+
+
+def _crash(run: Run, session: Session, process: Process) -> Death:
+    words, died, status = process.last_words, process.last(Died), exit_status(run, session, process)
+    exited = _EXIT.search(words.stack)
+    killer = signal_name(-status) if status and status < 0 else ''
+    stderr = words.stderr
+    if not stderr and {'-s', '--capture=no', '--capture=sys'} & set(session.args):
+        stderr = run.output.tail[-2000:].strip()
+
+    outcome = 'crashed'
+    if killer:
+        message = f'killed by {killer}'
+    elif process.running and _was_timed_out_by_pytest(run, process):
+        outcome, message = 'timeout', "ended by pytest's own time limit"
+    elif exited:
+        message = f'the process called os._exit({exited[1]})'
+    elif status is None:
+        message = 'the process ended without a result'
+    else:
+        message = f'the process ended without a result ({describe_status(status)})'
+
+    out_of_memory = bool(died and died.out_of_memory and killer in ('SIGKILL', '') and not exited)
+    if out_of_memory:
+        message += ", out of memory: the cgroup's oom_kill counter rose"
+    elif said := _XLA_MEMORY.search(stderr):
+        message += f', out of memory: {one_line(said[0], 120)}'
+    attempt = Attempt(
+        process.busy_with or '',
+        outcome,
+        message=message,
+        time=words.time or (died.time if died else 0.0),
+        signal=killer,
+        stack=_without_pytest(words.stack or (words.stack_at_sigterm if killer == 'SIGTERM' else '')),
+        stderr=stderr,
+    )
+    own_fault = bool(exited or out_of_memory or _FATAL_ERROR.search(words.stack))
+    requeued = Requeued(process.started.pid) in session.main.all(Requeued)
+    return Death(process, session, attempt, own_fault, requeued)
+
+
+def _was_timed_out_by_pytest(run: Run, process: Process) -> bool:
+    """pytest-timeout's thread method, and pytest's `faulthandler_exit_on_timeout`, leave the process at once."""
+    stack = process.last_words.stack
+    if stack:
+        return '/pytest_timeout.py"' in stack
+    return run.output.announces_timeout

@@ -1,0 +1,178 @@
+"""What is wrong with a pytest call itself, beyond the outcomes of its tests."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from eb_testdeps.findings import ERROR, WARNING, Finding
+from eb_testdeps.inside import protocol
+from eb_testdeps.ledger.calls import PytestCall
+from eb_testdeps.ledger.deaths import Death
+from eb_testdeps.ledger.hints import hints_for, missing_module
+from eb_testdeps.ledger.model import Purpose, Run
+from eb_testdeps.needs.pytest_args import parse_arguments
+from eb_testdeps.processes import describe_status
+from eb_testdeps.pytest_output import cause_in
+from eb_testdeps.words import one_line, uncoloured
+
+SEE_OUTPUT = "read pytest's output in the log"
+#: pytest's exit statuses.
+TESTS_FAILED, INTERRUPTED, NO_TESTS = 1, 2, 5
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a call's faults depend on, from outside the call."""
+
+    #: The step runs a part of the suite, such as a shard, so a call may well have no tests.
+    partial: bool
+    #: Some test of the step has passed.
+    any_passed: bool
+    #: The version of pytest that the check has found.
+    pytest: str | None
+    #: The fix for a module that cannot be imported.
+    fix_for: Callable[[str], str | None]
+
+
+def faults_of(
+    call: PytestCall, earlier: Sequence[PytestCall], later: Sequence[PytestCall], context: Context
+) -> Iterator[Finding]:
+    """`earlier` and `later` are the step's other calls."""
+    session = call.session
+    if any(process.cut for process in session.processes):
+        message = 'the ledger could not be written to its end, so the tests after that are not counted'
+        yield Finding('ledger-lost', ERROR, message, fix="make room on the disk that holds EasyBuild's log")
+        return
+    if fault := session.first(protocol.Fault):
+        yield own_fault(fault.message)
+        return
+    for death in call.deaths:
+        if not death.attempt.id and death.process is not session.main:  # xdist gives its tests to other workers
+            yield _died_outside_tests(call.run, death, WARNING)
+    finding = _of_start(call, context) or _of_collection(call, earlier, context) or _of_end(call)
+    if finding is None:
+        return
+    # A composed run goes on where another has ended. That completes a collection, but repeats nothing.
+    can_be_made_up = call.run.is_shell or finding.code == 'not-collected'
+    if not can_be_made_up or not any(other.repeats(call) for other in later):
+        yield finding
+    elif finding.code != 'not-collected':
+        yield replace(finding, severity=WARNING, message=f'{finding.message}; a retry made up for it', fix=None)
+
+
+def own_fault(error: str) -> Finding:
+    """A fault in our code costs our count, and never the tests' result."""
+    message = f'eb-testdeps has failed ({one_line(error)}), so the tests are not counted and their exit status decides'
+    return Finding('uncounted', WARNING, message, fix='report this to the makers of eb-testdeps, with the log')
+
+
+def explains(call: PytestCall, status: int) -> bool:
+    """Whether the call's failed and unrun tests, which are judged as tests, are the whole cause of an exit status."""
+    finished = call.session.main.last(protocol.Finished)
+    if finished is None:
+        died_in_a_test = any(death.attempt.id for death in call.deaths) or call.blame is not None
+        return died_in_a_test or status == TESTS_FAILED and call.has_failures
+    if status != finished.status:
+        return False
+    if any(process.abandoned for process in call.session.processes):
+        return True
+    if finished.other_cause:
+        return False
+    return bool(call.deaths) or status in (TESTS_FAILED, INTERRUPTED) and call.has_failures
+
+
+def last_lines(run: Run) -> tuple[str, ...]:
+    """The end of a command's output, as evidence."""
+    return tuple(f'| {one_line(line)}' for line in uncoloured(run.output.tail).splitlines() if line.strip())[-3:]
+
+
+def could_not_start(what: str, reason: str, context: Context, verb: str = 'could not start') -> Finding:
+    """For a pytest that has stopped with an error of its own."""
+    module = missing_module(reason)
+    guesses = (f'{hint} (a guess)' for hint in hints_for(reason))
+    fix = module and context.fix_for(module) or next(guesses, SEE_OUTPUT)
+    return Finding('pytest-failed', ERROR, f'{what} {verb}: {one_line(reason, 300)}', fix=fix)
+
+
+def _shown(call: PytestCall) -> str:
+    return one_line(f'`pytest {" ".join(call.session.args)}'.strip(), 90) + '`'
+
+
+def _main_death(call: PytestCall) -> Death | None:
+    return next((death for death in call.deaths if death.process is call.session.main), None)
+
+
+def _was_cut_off(call: PytestCall) -> bool:
+    """Whether we, a signal or the failure of another rank has ended it."""
+    from_outside = call.run.was_cut_off or call.blame is not None
+    return from_outside and not call.session.main.ended_in_order or bool(call.run.stopped) and not call.run.is_shell
+
+
+def _died_outside_tests(run: Run, death: Death, severity: str) -> Finding:
+    message = f'a pytest process ended outside any test: {death.attempt.message}'
+    evidence = tuple(map(one_line, death.attempt.stack.splitlines()[:3])) or last_lines(run)
+    return Finding('crash-outside-tests', severity, message, evidence=evidence, fix=SEE_OUTPUT)
+
+
+def _of_start(call: PytestCall, context: Context) -> Finding | None:
+    """It died before its tests, could not start, or broke down."""
+    complete, death = call.session.collected.complete, _main_death(call)
+    if death and not death.attempt.id and not complete:
+        return _died_outside_tests(call.run, death, ERROR)
+    if _was_cut_off(call) or call.deaths:  # whatever xdist says after a crash follows from that
+        return None
+    problem = call.session.first(protocol.Problem)
+    if problem:
+        return could_not_start(_shown(call), problem.message, context, 'failed' if complete else 'could not start')
+    if not call.began:
+        return could_not_start(_shown(call), cause_in(call.run.output.tail) or 'it gives no reason', context)
+    return None
+
+
+def _of_collection(call: PytestCall, earlier: Sequence[PytestCall], context: Context) -> Finding | None:
+    """It has not come to know all its tests, or has none."""
+    collected = call.session.collected
+    if _was_cut_off(call):
+        return None
+    if not collected.complete:
+        finished = call.session.main.last(protocol.Finished)
+        why = f' ({one_line(finished.other_cause)})' if finished and finished.other_cause else ''
+        message = f'{_shown(call)} stopped while it collected{why}, and no later call made up for it'
+        fix = SEE_OUTPUT
+        if call.run.is_shell and not why:
+            fix = 'use test_paths, which collects on after an error or a crash'
+        return Finding('not-collected', ERROR, message, fix=fix)
+    if context.partial:
+        return None
+    if call.began and call.began.narrowed and not any(other.session.rank == call.session.rank for other in earlier):
+        message = f'{_shown(call)} ran only the failures in a cache from before this build'
+        return Finding('not-collected', ERROR, message, fix='drop --last-failed from the first call')
+    is_first_try = call.run.purpose in (Purpose.SHELL, Purpose.MAIN)
+    is_empty = not collected.tests and not collected.isolated and not call.uncollected()
+    if is_empty and is_first_try and not parse_arguments(call.session.args).has('--last-failed'):
+        why = 'all its tests are deselected' if collected.deselected else 'it found none'
+        is_allowed = call.run.status == 0 or call.session is not call.run.sessions[-1] and not call.session.is_ranked
+        severity = WARNING if is_allowed and context.any_passed else ERROR
+        message = f'{_shown(call)} ran no test: {why}'
+        return Finding('no-tests', severity, message, fix='check its paths, and what it deselects')
+    return None
+
+
+def _of_end(call: PytestCall) -> Finding | None:
+    """It has a failing exit status that its tests do not account for."""
+    status, death = call.status, _main_death(call)
+    if status is None or status in (0, NO_TESTS) or explains(call, status):
+        return None
+    if death:
+        return _died_outside_tests(call.run, death, ERROR)
+    finished = call.session.main.last(protocol.Finished)
+    if finished is None or _was_cut_off(call) or call.run.stopped and status == INTERRUPTED:
+        return None
+    if status != finished.status:
+        message = f'{_shown(call)} failed after pytest had finished its tests: {describe_status(status)}'
+    elif finished.other_cause:
+        message = f'{_shown(call)} ended with exit status {status}, not by a test: {one_line(finished.other_cause)}'
+    else:
+        message = f'{_shown(call)} ended with exit status {status}, although none of its tests failed'
+    return Finding('exit-status', ERROR, message, evidence=last_lines(call.run), fix=SEE_OUTPUT)

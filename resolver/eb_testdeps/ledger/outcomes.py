@@ -1,0 +1,239 @@
+"""From the pytest calls to exactly one outcome for each test.
+
+What a call leaves failed or unrun stays open. Only a retry of that call closes it: a pass anywhere else does not.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from eb_testdeps.inside import protocol
+from eb_testdeps.ledger.calls import PytestCall
+from eb_testdeps.ledger.model import Attempt
+from eb_testdeps.ledger.ranks import Blame
+from eb_testdeps.record.model import FAILURES, TestResult
+from eb_testdeps.words import one_line
+
+_PASSES = ('passed', 'flaky', 'xpassed')
+#: Across ranks, the first of these that any rank has.
+_WORST_FIRST = ('not-run', 'flaky', 'skipped', 'xfailed', 'xpassed', 'passed', 'deselected')
+_NO_CALL_RAN_THEM = 'pytest collected them, but no call ran them'
+
+
+@dataclass
+class Outcomes:
+    """What has become of the tests of some calls."""
+
+    tests: list[TestResult] = field(default_factory=list)
+    #: Files that could not be collected at first, but were in a retry.
+    recovered: list[Attempt] = field(default_factory=list)
+
+
+def outcomes_of(calls: Sequence[PytestCall]) -> Outcomes:
+    """Each group's tests are its own, even where they have the ids of another's."""
+    outcomes = Outcomes()
+    for group in dict.fromkeys(call.run.group for call in calls):
+        ranks: dict[int, _RankOutcomes] = {}
+        blames: dict[str, Blame] = {}
+        for call in (call for call in calls if call.run.group == group):
+            ranks.setdefault(call.session.rank, _RankOutcomes(group)).enter(call)
+            if call.blame:
+                blames.setdefault(call.blame.test, call.blame)
+        outcomes.recovered += (attempt for rank in ranks.values() for attempt in rank.recovered)
+        if len(ranks) > 1:
+            outcomes.tests += _across_ranks(dict(sorted(ranks.items())), blames)
+        else:
+            outcomes.tests += (test for rank in ranks.values() for test in rank.results())
+    return outcomes
+
+
+@dataclass(frozen=True)
+class _Debt:
+    """A test or file that a call has left failed or unrun."""
+
+    call: PytestCall
+    #: Its first failure and its latest; None if it has not run.
+    first: Attempt | None = None
+    latest: Attempt | None = None
+
+
+class _RankOutcomes:
+    """The tests of one group on one rank, over all calls."""
+
+    def __init__(self, group: str) -> None:
+        self._group = group
+        #: Every test, in the order of collection, with its latest attempt that did not fail.
+        self._tests: dict[str, Attempt | None] = {}
+        self._debts: dict[str, list[_Debt]] = {}
+        #: The first failure of each test that has passed since.
+        self._undone: dict[str, Attempt] = {}
+        self._repeats: Counter[str] = Counter()
+        #: The rule that has left a test out of a call; empty where it was only postponed.
+        self._left_out: dict[str, str] = {}
+        self._tried: dict[str, str] = {}
+        self._file_debts: dict[str, list[_Debt]] = {}
+        self._skipped_files: dict[str, Attempt] = {}
+        self.recovered: list[Attempt] = []
+
+    def enter(self, call: PytestCall) -> None:
+        """Add the next call."""
+        collected = call.session.collected
+
+        @functools.cache
+        def is_retried(earlier: PytestCall) -> bool:
+            return earlier is not call and call.retries(earlier)
+
+        if call.is_counted:
+            self._enter_collection(collected)
+        self._enter_files(call, is_retried)
+        for crash in call.redone:
+            self._undone.setdefault(crash.id, crash)
+            self._repeats[crash.id] += 1
+        for attempt in call.attempts():
+            self._enter_attempt(call, attempt, is_retried)
+        for test in (*call.unfinished, *collected.isolated):
+            debts = self._debts.setdefault(test, [])
+            if not any(is_retried(debt.call) for debt in debts):
+                debts.append(_Debt(call))
+
+    def _enter_collection(self, collected: protocol.Collected) -> None:
+        for test in (*collected.tests, *collected.isolated):
+            self._tests.setdefault(test, None)
+        for rule, tests in (('', collected.postponed), *collected.deselected.items()):
+            for test in tests:
+                self._tests.setdefault(test, None)
+                self._left_out.setdefault(test, rule)
+        self._tried.update(collected.tried)
+
+    def _enter_files(self, call: PytestCall, is_retried: Callable[[PytestCall], bool]) -> None:
+        uncollected = {attempt.id: attempt for attempt in call.uncollected()}
+        for name in _containers(_all_of(call.session.collected)) if self._file_debts else ():
+            if name in self._file_debts and name not in uncollected:
+                debts = self._file_debts[name]
+                self.recovered += (debt.first for debt in debts if debt.first and is_retried(debt.call))
+                self._file_debts[name] = [debt for debt in debts if not is_retried(debt.call)]
+        for name, attempt in uncollected.items():
+            if attempt.outcome == 'skipped':
+                self._skipped_files[name] = attempt
+            else:
+                self._file_debts.setdefault(name, []).append(_Debt(call, attempt, attempt))
+
+    def _enter_attempt(self, call: PytestCall, attempt: Attempt, is_retried: Callable[[PytestCall], bool]) -> None:
+        test = attempt.id
+        earlier, debts = self._tests.setdefault(test, None), self._debts.get(test, ())
+        if earlier or debts and any(debt.first for debt in debts):
+            self._repeats[test] += 1
+        if attempt.outcome not in FAILURES and not (earlier and attempt.outcome == 'skipped'):
+            self._tests[test] = attempt
+        if attempt.outcome == 'flaky':
+            self._undone.setdefault(test, attempt)
+        if not debts and attempt.outcome not in FAILURES:
+            return
+        retried = [debt for debt in debts if is_retried(debt.call)]
+        others = [debt for debt in debts if not is_retried(debt.call)]
+        first = next((debt.first for debt in retried if debt.first), None)
+        if attempt.outcome in FAILURES:
+            self._debts[test] = [*others, _Debt(call, first or attempt, attempt)]
+        elif attempt.outcome in _PASSES:
+            self._debts[test] = others
+            if first:
+                self._undone.setdefault(test, first)
+        else:  # a skip shows that the test was reached, but not that its failure is gone
+            self._debts[test] = [*others, *(debt for debt in retried if debt.first)]
+
+    def first_failure_time(self, test: str) -> float:
+        """When a test that has failed first did so."""
+        return min((debt.first.time for debt in self._debts.get(test, ()) if debt.first), default=0.0)
+
+    def results(self) -> Iterator[TestResult]:
+        """One for each test, and for each file or class that gave none."""
+        why_not_run = functools.cache(_why_not_run)
+        for test in self._tests:
+            result = self._result(test, why_not_run)
+            yield replace(result, rule=self._tried[test]) if test in self._tried else result
+        failed = {name: debts[-1].latest for name, debts in self._file_debts.items() if debts}
+        holding_tests = set(_containers(self._tests)) if self._skipped_files else set()
+        skipped = {name: attempt for name, attempt in self._skipped_files.items() if name not in holding_tests}
+        for attempt in filter(None, {**skipped, **failed}.values()):
+            yield replace(self._from_attempt(attempt), uncollected=True)
+
+    def _result(self, test: str, why_not_run: Callable[[PytestCall], str]) -> TestResult:
+        attempt, debts = self._tests[test], self._debts.get(test, ())
+        failure = next((debt.latest for debt in debts if debt.latest), None) if debts else None
+        if failure:
+            return self._from_attempt(failure)
+        if debts:
+            return TestResult(test, 'not-run', self._group, message=why_not_run(debts[0].call))
+        if attempt and attempt.outcome in _PASSES and test in self._undone:
+            return self._from_attempt(self._undone[test]._replace(outcome='flaky', seconds=attempt.seconds))
+        if attempt:
+            return self._from_attempt(attempt)
+        if rule := self._left_out.get(test):
+            return TestResult(test, 'deselected', self._group, rule=rule)
+        return TestResult(test, 'not-run', self._group, message=_NO_CALL_RAN_THEM)
+
+    def _from_attempt(self, attempt: Attempt) -> TestResult:
+        repeats = self._repeats.get(attempt.id, 0)
+        return TestResult(
+            attempt.id,
+            attempt.outcome,
+            self._group,
+            seconds=attempt.seconds,
+            message=attempt.message,
+            detail=attempt.detail,
+            signal=attempt.signal,
+            stack=attempt.stack,
+            stderr=attempt.stderr,
+            attempts=repeats + 1 if repeats else 0,
+        )
+
+
+def _all_of(collected: protocol.Collected) -> Iterator[str]:
+    for tests in (collected.tests, collected.isolated, collected.postponed, *collected.deselected.values()):
+        yield from tests
+
+
+def _containers(tests: Iterable[str]) -> Iterator[str]:
+    """The folders, files and classes that hold these tests."""
+    for parent in {test.partition('[')[0].rpartition('::')[0] for test in tests}:
+        while parent:
+            yield parent
+            parent = parent.rpartition('::' if '::' in parent else '/')[0]
+
+
+def _why_not_run(call: PytestCall) -> str:
+    run, finished = call.run, call.session.main.last(protocol.Finished)
+    if run.stopped:
+        return f'the run was stopped ({run.stopped})'
+    if run.status is None and not finished:
+        return 'the run was cut off'
+    for process in call.session.processes:
+        if abandoned := process.last(protocol.Abandoned):
+            return f'pytest gave up in {process.abandoned} ({abandoned.message})'
+    if finished and (finished.stopped or finished.other_cause):
+        return f'pytest stopped early ({one_line(finished.stopped or finished.other_cause)})'
+    for death in call.deaths:
+        verb = 'hung' if death.attempt.outcome == 'timeout' else 'crashed'
+        return f'pytest stopped when {death.attempt.id or "its process"} {verb} ({death.attempt.message})'
+    if run.is_shell and any(attempt.outcome == 'error' for attempt in call.uncollected()):
+        return 'pytest stopped after an error in collection'
+    return _NO_CALL_RAN_THEM
+
+
+def _across_ranks(ranks: dict[int, _RankOutcomes], blames: dict[str, Blame]) -> Iterator[TestResult]:
+    """A test passes only if it did on every rank that collected it."""
+    results = {rank: {test.id: test for test in own.results()} for rank, own in ranks.items()}
+    for test in dict.fromkeys(test for tests in results.values() for test in tests):
+        each = {rank: tests[test] for rank, tests in results.items() if test in tests}
+        outcomes = {str(rank): result.outcome for rank, result in each.items()}
+        failed = [rank for rank, result in each.items() if result.outcome in FAILURES]
+        if failed:
+            earliest = min(failed, key=lambda rank: ranks[rank].first_failure_time(test))
+            culprit = blames.get(test) or Blame(earliest, test, {})
+            chosen = each[culprit.rank if culprit.rank in failed else earliest]
+            yield replace(chosen, message=f'{chosen.message} ({culprit})', ranks=outcomes)
+        else:
+            yield replace(min(each.values(), key=lambda result: _WORST_FIRST.index(result.outcome)), ranks=outcomes)

@@ -1,0 +1,77 @@
+"""How our plugin gets into the tests' pytest."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from eb_testdeps.inside.protocol import PACKAGE, PLUGIN, START_FILE
+from eb_testdeps.inside_files import importable_copy
+from eb_testdeps.needs.command import Call, read_command
+from eb_testdeps.needs.discovery import all_arguments
+
+_STARTER = f"""import os, sys
+if __name__ == '__main__':
+    sys.path.append(os.path.dirname(__file__))
+    from {PACKAGE}.start_pytest import main
+    sys.exit(main())
+"""
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """The plugin, laid out as an installed distribution.
+
+    pytest finds an entry point by itself. So a command that drops our folder from $PYTHONPATH still runs, uncounted,
+    where a plugin named in $PYTEST_PLUGINS would make it fail.
+    """
+
+    folder: Path
+
+    @property
+    def starter(self) -> Path:
+        """The script that starts a composed pytest call."""
+        return self.folder / 'eb_testdeps_pytest.py'
+
+    def on_path(self, env: Mapping[str, str]) -> dict[str, str]:
+        """The environment with our folder at the end of the import path."""
+        return {**env, 'PYTHONPATH': ':'.join(filter(None, [env.get('PYTHONPATH'), str(self.folder)]))}
+
+    def for_shell_string(self, env: Mapping[str, str], text: str, cwd: str, pytest_major: int | None) -> dict[str, str]:
+        """The environment in which a shell string's pytest calls load the plugin."""
+        result = self.on_path(env)
+        command = read_command(text, cwd, result)
+        if not command.calls and command.runs_other_framework:  # any pytest is then one that a test starts
+            return dict(env)
+        paths = [call.env.get('PYTHONPATH', result['PYTHONPATH']) or '' for call in command.calls]
+        keeps_folder = all(str(self.folder) in path for path in paths)
+        if keeps_folder and paths and not env.get('PYTHONPATH') and result['PYTHONPATH'] not in paths:
+            # Without us, `PYTHONPATH=x:$PYTHONPATH` would end in an empty entry, which is the working directory.
+            result['PYTHONPATH'] = f':{self.folder}'
+        must_be_named = any(ignores_entry_points(call, env, pytest_major) for call in command.calls)
+        if must_be_named and keeps_folder and not command.opaque:
+            result['PYTEST_PLUGINS'] = ','.join(filter(None, [env.get('PYTEST_PLUGINS'), PLUGIN]))
+        return result
+
+
+@contextlib.contextmanager
+def installed_plugin(ledger: Path) -> Iterator[Plugin]:
+    """In the ledger's folder if it can be, because the ranks on other nodes see that one."""
+    (ledger / START_FILE).touch()
+    with importable_copy(ledger) as folder:
+        metadata = folder / f'{PACKAGE}-1.dist-info'
+        metadata.mkdir()
+        (metadata / 'METADATA').write_text(f'Metadata-Version: 2.1\nName: {PACKAGE}\nVersion: 1\n')
+        (metadata / 'entry_points.txt').write_text(f'[pytest11]\n{PLUGIN} = {PLUGIN}\n')
+        plugin = Plugin(folder)
+        plugin.starter.write_text(_STARTER)
+        yield plugin
+
+
+def ignores_entry_points(call: Call, env: Mapping[str, str], pytest_major: int | None) -> bool:
+    """Whether a call loads only the plugins that are named."""
+    if {**env, **call.env}.get('PYTEST_DISABLE_PLUGIN_AUTOLOAD'):
+        return True
+    return all_arguments(call, env, pytest_major).has('--disable-plugin-autoload')

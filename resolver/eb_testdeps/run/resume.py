@@ -1,0 +1,160 @@
+"""What a run may take over from the one that it resumes. It must never be greener than a fresh run would be."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from eb_testdeps.findings import NOTE, Finding, errors
+from eb_testdeps.inside.protocol import Choice
+from eb_testdeps.ledger.unseen_calls import as_written
+from eb_testdeps.ledger.verdict import INCOMPLETE_CODES
+from eb_testdeps.needs.pytest_args import parse_arguments
+from eb_testdeps.record.model import FAILURES, Record, RuleResult, TestResult
+from eb_testdeps.run.job import Job
+from eb_testdeps.settings import Settings
+from eb_testdeps.supply.model import Supply
+from eb_testdeps.words import some
+
+UNSETTLED = (*FAILURES, 'not-run')
+#: Errors that running the failed and unrun tests again puts to the proof. Any other could lie in a test that passed.
+_ERRORS_OF_TESTS = (
+    *INCOMPLETE_CODES,
+    'tests-failed',
+    'collection-failed',
+    'too-few-passed',
+    'not-collected',
+    'call-not-run',
+    'cancelled',
+    'gave-up',
+    'other-record',
+)
+#: Recorded variables that follow from the job, or that we set ourselves, and that leave the tests what they are.
+_OF_THE_JOB = re.compile(r'\w+_(VISIBLE_DEVICES|NUM_THREADS)|PYTHONHASHSEED')
+_DIGESTS = {
+    'packages': 'an installed package',
+    'recipe': 'the way in which the easyconfig runs its tests',
+    'variables': "one of the tests' variables",
+}
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """The record to start from, and what is left to run of each group: all if it is absent, nothing for None."""
+
+    record: Record
+    choices: dict[str, Choice | None]
+
+
+def digests(job: Job, supply: Supply | None, variables: Mapping[str, str]) -> dict[str, str]:
+    """Of all that a pass depends on, besides the build and the source. `variables` are those that a record keeps."""
+    settings = job.settings
+    commands = (settings.shell_string, settings.pretestopts, settings.testopts)
+    groups = [replace(group, workers=None) for group in settings.composed]
+    isolated = [rule.id for rule in settings.isolated]
+    recipe = repr((commands, groups, isolated, settings.env, settings.gpu, settings.source_only))
+    chosen = repr(sorted(item for item in variables.items() if not _OF_THE_JOB.fullmatch(item[0])))
+    scratch = os.path.dirname(job.root)  # each run unpacks the source into a new folder
+    installed = supply.by_name.items() if supply else ()
+    return {
+        'packages': _digest(sorted((name, same[0].version) for name, same in installed if same[0].version)),
+        'recipe': _digest(recipe.replace(scratch, '')),
+        'variables': _digest(chosen.replace(scratch, '')),
+    }
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def error_beyond_tests(record: Record) -> Finding | None:
+    """An error that only running all of a record's tests again can clear."""
+    return next((finding for finding in errors(record.findings) if finding.code not in _ERRORS_OF_TESTS), None)
+
+
+def resumed(first: Record, earlier: Record, settings: Settings, within: dict[str, Choice]) -> Resumption:
+    """`first` is this run's record before its tests, and `within` the part of each group that it is to cover."""
+    reason = next(_reasons_to_start_anew(first, earlier, settings), None)
+    if reason or not earlier.tests and not earlier.collected:
+        notes = [Finding('not-resumed', NOTE, f'all tests run again, because {reason}')] if reason else []
+        return Resumption(replace(first, findings=(*notes, *first.findings)), dict(within))
+    rules = {rule.id for rule in settings.deselected}
+    dropped = {rule.rule for rule in earlier.rules if rule.source == 'deselected_tests'} - rules
+    tests = [_unrun(test) if test.rule in dropped and test.outcome == 'deselected' else test for test in earlier.tests]
+    record = replace(
+        first,
+        tests=tuple(tests),
+        rules=_with_matches(first, earlier),
+        counted=True,
+        collected=earlier.collected,
+        collected_calls=earlier.collected_calls,
+        findings=(*first.findings, *(f for f in earlier.findings if f.code in ('from-source', 'not-built'))),
+    )
+    choices = {}
+    for group, choice in within.items():
+        if not group and settings.shell_string:
+            choice = replace(choice, exclude_in=None if earlier.collected else earlier.collected_calls)
+        choices[group] = _remaining([test for test in tests if test.group == group], earlier.collected, choice)
+    return Resumption(record, choices)
+
+
+def _with_matches(first: Record, earlier: Record) -> tuple[RuleResult, ...]:
+    """The rules, with what they have matched in the files that this run will not collect."""
+    matches = {(rule.source, rule.rule): rule.matches for rule in earlier.rules if earlier.scope == first.scope}
+    return tuple(replace(rule, matches=matches.get((rule.source, rule.rule))) for rule in first.rules)
+
+
+def _unrun(test: TestResult) -> TestResult:
+    return replace(test, outcome='not-run', rule='', message='the rule that deselected them is gone')
+
+
+def _remaining(tests: Sequence[TestResult], collected: bool, within: Choice) -> Choice | None:
+    """What failed or never ran. Unless all was `collected`, that includes unknown tests."""
+    if not collected:  # a call that never started may be there to run what another deselects
+        return replace(within, exclude=[test.id for test in tests if test.outcome not in (*UNSETTLED, 'deselected')])
+    files = {test.file for test in tests if test.outcome in UNSETTLED}
+    done = [test.id for test in tests if test.outcome not in UNSETTLED and test.file in files]
+    return replace(within, exclude=done, only_files=sorted(files)) if files else None
+
+
+def _reasons_to_start_anew(first: Record, earlier: Record, settings: Settings) -> Iterator[str]:
+    if not earlier.tests:
+        return
+    if error := error_beyond_tests(earlier):
+        yield f'no single test was the cause of this: {error.message}'
+    if not earlier.counted:
+        yield 'the earlier run was not counted'
+    if settings.shell_string and not _has_distinct_calls(settings.shell_string):
+        yield 'the calls of this runtest cannot be told apart, so a pass in one says nothing of another'
+    yield from _changes(first, earlier)
+
+
+def _has_distinct_calls(text: str) -> bool:
+    """Whether a shell string is a fixed row of pytest calls, each known by its arguments."""
+    command = as_written(text)
+    calls = [call for call in command.calls if not call.fallback and not parse_arguments(call.args).informational]
+    has_own_arguments = len({call.args for call in calls}) == len(calls)
+    return bool(calls) and has_own_arguments and not command.opaque and not any(call.conditional for call in calls)
+
+
+def _changes(first: Record, earlier: Record) -> Iterator[str]:
+    """What a pass depends on, and is not as it was. A record of an earlier release lacks the digests."""
+    now, then = first.environment, earlier.environment
+    versions = {package.get('name'): package.get('version') for package in first.packages}
+    for package in earlier.packages:
+        name, version = package.get('name'), package.get('version')
+        if versions.get(name) != version:
+            yield f'{name} was {version}, and is {versions.get(name) or "missing"} now'
+    if modules := set(now.get('modules', ())) ^ set(then.get('modules', ())):
+        yield f'the loaded modules differ in {some(sorted(modules))}'
+    for key, what in (('python', 'the version of Python'), ('arch', 'the architecture')):
+        if then.get(key) != now.get(key):
+            yield f'{what} has changed'
+    if bool(now.get('gpus')) != bool(then.get('gpus')):
+        yield 'one run has a GPU, and the other has none'
+    for key, digest in then.get('digests', {}).items():
+        if digest != now['digests'].get(key):
+            yield f'{_DIGESTS.get(key, key)} has changed'

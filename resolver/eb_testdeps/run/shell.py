@@ -1,0 +1,62 @@
+"""Start a command as stock EasyBuild does: in bash, in our session, with its output in a pipe."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import subprocess
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+
+class Shell:
+    """A running command, whose output a thread copies to a file."""
+
+    def __init__(self, command: str, cwd: str, env: Mapping[str, str], output: Path) -> None:
+        output.touch()
+        reading, writing = os.pipe()
+        try:
+            self._process = subprocess.Popen(
+                [shutil.which('bash') or '/bin/bash', '-c', command],
+                stdin=subprocess.DEVNULL,
+                stdout=writing,
+                stderr=subprocess.STDOUT,
+                cwd=cwd,
+                env=env,
+            )
+        finally:
+            os.close(writing)
+        self.pid = self._process.pid
+        self._copier = threading.Thread(target=_copy, args=(reading, output), daemon=True)
+        self._copier.start()
+
+    @property
+    def status(self) -> int | None:
+        """bash's exit status, negative for a signal; None while it runs."""
+        return self._process.poll()
+
+    @property
+    def roots(self) -> set[int]:
+        """bash, for as long as its process id is its own."""
+        return {self.pid} if self.status is None else set()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Wait for bash, and return whether it has ended."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+        return self._process.returncode is not None
+
+    def wait_for_output(self, seconds: float) -> bool:
+        """Wait until no process has the pipe open, not even in the background. Returns whether that is so."""
+        self._copier.join(seconds)
+        return not self._copier.is_alive()
+
+
+def _copy(pipe: int, path: Path) -> None:
+    with open(pipe, 'rb', buffering=0) as source:
+        with contextlib.suppress(OSError), open(path, 'ab', buffering=0) as file:
+            shutil.copyfileobj(source, file)
+        while source.read(1 << 16):  # with a full disk, the tests must not block or get SIGPIPE
+            pass
