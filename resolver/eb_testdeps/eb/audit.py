@@ -16,14 +16,13 @@ from eb_testdeps.eb.paper import check_target
 from eb_testdeps.eb.quick_closure import QuickResolver
 from eb_testdeps.eb.recipes import kind_of, read_parameters, robot_index, robot_path, well_formed
 from eb_testdeps.eb.sources import Finder, source_name
-from eb_testdeps.eb.targets import Target, refuse_misplaced, targets_of
+from eb_testdeps.eb.targets import Target, ours_among, refuse_misplaced, targets_of
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, WARNING, Finding, ranked, undecided
 from eb_testdeps.needs.command import read_command
 from eb_testdeps.needs.shell import UNKNOWN
 from eb_testdeps.parallel import Progress, in_parallel
 from eb_testdeps.run.whole_command import idle_settings
-from eb_testdeps.settings import PARAMETERS
 from eb_testdeps.supply.paper import on_paper
 from eb_testdeps.supply.recipe import Recipe, dependency_entries, summarise
 from eb_testdeps.verdict.fixes import Catalogue
@@ -70,9 +69,8 @@ def look_at(path: str) -> Audited:
                     and targets[0].index is None
                     and targets[0].is_ours
                 )
-                refuse_misplaced(
-                    parameters, [] if knows_ours else [key for key in PARAMETERS if key in parameters], targets
-                )
+                given = [key for key in ours_among(parameters) if key in parameters]
+                refuse_misplaced(parameters, [] if knows_ours else given, targets)
             states = [_of_target(target, parameters, audited) for target in targets]
             if (
                 not targets

@@ -53,9 +53,9 @@ class Target:
         return 'test' in (self.options.get('skipsteps') or ())
 
     @property
-    def own_tests(self) -> str | None:
-        """'pytest' or 'other' if its easyblock has its own way to test, whatever `runtest` says."""
-        return _own_tests(self.easyblock) if self.options.get('runtest') is not False else None
+    def own_tests(self) -> bool:
+        """Whether its easyblock has its own way to test, whatever `runtest` says."""
+        return self.options.get('runtest') is not False and _has_own_tests(self.easyblock)
 
     def value(self, key: str, root: str | None = None) -> Any:
         """With templates filled in; `UNKNOWN` stands for those that only a build has."""
@@ -85,7 +85,7 @@ class Target:
         command: Command
         if not settings.has_tests and self.own_tests:
             command = read_command('pytest', cwd, known, view, unset)
-            doubts += [f'{self.easyblock.__name__} runs the tests in a way of its own'] * (self.own_tests != 'pytest')
+            doubts.append(f'{self.easyblock.__name__} runs the tests in a way of its own')
         else:
             command = command_of(settings, cwd, known, unset, view)
         calls = tuple(replace(call, doubts=(*call.doubts, *doubts)) for call in command.calls)
@@ -101,14 +101,12 @@ def _filled(value: Any, templates: Mapping[str, str]) -> Any:
 
 
 @functools.cache
-def _own_tests(easyblock: Any) -> str | None:
+def _has_own_tests(easyblock: Any) -> bool:
     classes = [cls for cls in getattr(easyblock, '__mro__', ()) if cls.__name__.startswith('EB_')]
     source = ''
     with contextlib.suppress(OSError, TypeError):
         source = ''.join(map(inspect.getsource, classes))
-    if not re.search(r"def test_step|self\.testcmd =|\['runtest'\] =", source):
-        return None
-    return 'pytest' if re.search(r'-m pytest', source) else 'other'
+    return bool(re.search(r"def test_step|self\.testcmd =|\['runtest'\] =", source))
 
 
 def parameters_of(easyconfig: Any) -> dict[str, Any]:
@@ -162,13 +160,21 @@ def _named(name: str, version: str) -> dict[str, str]:
     return dict(template_constant_dict({'name': name, 'version': version or '0'}))
 
 
+def ours_among(parameters: Mapping[str, Any]) -> list[str]:
+    """The names of our parameters, but for those that the easyblock has for itself, as PyTorch's `max_failed_tests`."""
+    easyblock = easyblock_class(parameters.get('easyblock'), parameters['name'])
+    is_ours = any(cls.__name__ in ('PytestPackage', 'PytestBundle') for cls in getattr(easyblock, '__mro__', ()))
+    its_own = easyblock.extra_options() if easyblock and not is_ours else {}
+    return [name for name in PARAMETERS if name not in its_own]
+
+
 def refuse_misplaced(parameters: Mapping[str, Any], unknown_keys: list[str], targets: list[Target]) -> None:
     """Parameters of ours that would reach no test step."""
     refuse_misspelt(unknown_keys)
     for name in sorted(set(unknown_keys) & set(PARAMETERS)):
         raise InputError(f"{name} has no effect with this easyblock; use 'PytestBundle' or 'PytestPackage'")
     main = next((t for t in targets if canonical(t.name) == canonical(parameters['name'])), None)
-    for name in PARAMETERS:
+    for name in ours_among(parameters):
         if parameters.get(name) is not None and not (main and main.is_ours):
             fix = 'move it into the options of the extension that it is for, whose easyblock must be PytestPackage'
             raise InputError(f'{name} at the top level is for an extension named {parameters["name"]}; {fix}')
