@@ -13,15 +13,20 @@ from eb_testdeps.eb.recipes import kind_of, read_parameters, well_formed
 from eb_testdeps.eb.sources import Finder, prepare, source_name
 from eb_testdeps.eb.targets import Target, targets_of
 from eb_testdeps.edit import convert
+from eb_testdeps.edit.coverage import coverage_notes
 from eb_testdeps.edit.document import Document
 from eb_testdeps.edit.translate import translate
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, decode, read_bytes, read_text
-from eb_testdeps.findings import ERROR, NOTE, Finding
-from eb_testdeps.settings import PARAMETERS
+from eb_testdeps.findings import ERROR, NOTE, Finding, ranked
+from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, PARAMETERS
 from eb_testdeps.supply.recipe import summarise
 
 _OURS = {'PythonPackage': 'PytestPackage', 'PythonBundle': 'PytestBundle'}
+_WHAT_CHANGES = (
+    'the tests will now import the installed package, and may take only test code from the source tree; '
+    f'a test may run for {DEFAULT_TEST_TIMEOUT // 60} minutes. Build once to see that this holds'
+)
 
 
 @dataclass
@@ -79,40 +84,38 @@ def _convert(result: Conversion, target: Target, parameters: dict[str, Any], sou
     new = translate(_command(target) or '', old['pretestopts'], old['testopts'])
     for name in new.keys() & PARAMETERS.keys() & target.options.keys():
         raise InputError(f'it has a {name} already')
-    notes: list[str] = []
-    if 'deselected_tests' in new:
-        new['deselected_tests'], notes = _as_rules(
-            new['deselected_tests'], target, Finder(document.path, parameters['name']), source
-        )
+    notes = [_WHAT_CHANGES]
+    finder, archive = Finder(document.path, parameters['name']), source_name(target)
+    source = source or archive and finder.find(archive)
+    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
+        root = prepare(target, source, finder, scratch).root if source else None
+        notes += coverage_notes(target.suite(root).command.calls, root)
+        if 'deselected_tests' in new:
+            new['deselected_tests'], of_rules = _as_rules(new['deselected_tests'], root)
+            notes += of_rules
     if 'CUDA_VISIBLE_DEVICES' in new.get('test_env', {}):
         notes.append("without CUDA_VISIBLE_DEVICES in test_env, each worker would get one of the job's own GPUs")
     convert.rewrite(document, options, old, new)
     if options and target.options.get('easyblock') == 'PythonPackage':
         convert.rename_easyblock(document, options, 'PytestPackage')
-    result.findings += [Finding('converted', NOTE, note) for note in notes]
+    result.findings = ranked([*result.findings, *(Finding('converted', NOTE, note) for note in notes)])
 
 
-def _as_rules(prefixes: list[str], target: Target, finder: Finder, source: str | None) -> tuple[list[str], list[str]]:
+def _as_rules(prefixes: list[str], root: str | None) -> tuple[list[str], list[str]]:
     """--deselect matches by prefix, and an id does not. Where that matters, the rule becomes a glob."""
-    name = source_name(target)
-    source = source or name and finder.find(name)
     rules, unsure = [], False
-    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
-        root = prepare(target, source, finder, scratch).root if source else None
-        for prefix in prefixes:
-            file, _, rest = prefix.partition('::')
-            path = Path(root or '/', file)
-            if not rest:
-                exact = prefix.endswith(('.py', '/')) or bool(root and [*path.parent.glob(path.name + '*')] == [path])
-            elif '[' in rest or rest.endswith(':'):
-                exact = rest.endswith(']')
-            elif root and path.is_file():
-                exact = not re.search(
-                    rf'(def|class)\s+{re.escape(rest.rpartition("::")[2])}\w', read_text(path, 16 * MIB)
-                )
-            else:
-                exact = unsure = True
-            rules.append(prefix if exact else f'glob:{prefix}*')
+    for prefix in prefixes:
+        file, _, rest = prefix.partition('::')
+        path = Path(root or '/', file)
+        if not rest:
+            exact = prefix.endswith(('.py', '/')) or bool(root and [*path.parent.glob(path.name + '*')] == [path])
+        elif '[' in rest or rest.endswith(':'):
+            exact = rest.endswith(']')
+        elif root and path.is_file():
+            exact = not re.search(rf'(def|class)\s+{re.escape(rest.rpartition("::")[2])}\w', read_text(path, 16 * MIB))
+        else:
+            exact = unsure = True
+        rules.append(prefix if exact else f'glob:{prefix}*')
     note = (
         '--deselect also drops tests whose id merely starts with its value; '
         'those will now run (--source looks for them)'
