@@ -58,6 +58,20 @@ def path_with_pytest(work):
 
 
 @pytest.fixture(scope='session')
+def packages(work):
+    """A function that gives a PYTHONPATH with some releases, without what they require."""
+
+    def path(*releases):
+        folders = [work / 'packages' / release.replace('==', '-') for release in releases]
+        for release, folder in zip(releases, folders):
+            folder.parent.mkdir(exist_ok=True)
+            once(folder, functools.partial(pip, 'install', '--no-deps', '--target', folder, release))
+        return ':'.join(map(str, folders))
+
+    return path
+
+
+@pytest.fixture(scope='session')
 def build(work, testrun_uid):
     """A function that installs shipped easyconfigs with the real eb, where `make demo` does."""
     if not shutil.which('eb') or not ({'LMOD_CMD', 'MODULES_CMD'} & set(os.environ)):

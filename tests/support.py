@@ -35,6 +35,8 @@ def first_time(name):
         return False
     return True
 """
+#: The same, for a file that needs it in one place only.
+ONCE = FIRST_TIME + 'def once(): return first_time("once")\n'
 
 
 def once(target, make, lock=None, stamp=''):
