@@ -7,14 +7,16 @@ import sys
 if __name__ == '__main__' and not getattr(sys.flags, 'safe_path', False):
     del sys.path[0]
 
-import importlib.metadata
 import importlib.util
 import json
 import os
 import platform
 import re
 import traceback
-from typing import IO, Any, Iterator
+from typing import IO, TYPE_CHECKING, Any, Iterator
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
 
 
 def markers() -> dict[str, str]:
@@ -33,6 +35,8 @@ def markers() -> dict[str, str]:
 
 def distributions() -> Iterator[dict[str, Any]]:
     """In the order of the import path, so the first of a name is the one that counts."""
+    import importlib.metadata  # this takes longer than all else that the probe needs
+
     for folder in dict.fromkeys(map(os.path.abspath, sys.path)):
         for distribution in importlib.metadata.distributions(path=[folder]):
             try:
@@ -41,7 +45,7 @@ def distributions() -> Iterator[dict[str, Any]]:
                 continue
 
 
-def describe(distribution: importlib.metadata.Distribution, folder: str) -> dict[str, Any]:
+def describe(distribution: Distribution, folder: str) -> dict[str, Any]:
     read = distribution.read_text
     header = (read('METADATA') or read('PKG-INFO') or read('') or '').partition('\n\n')[0]
     listed = read('top_level.txt') or read('RECORD') or ''

@@ -24,9 +24,9 @@ _TURNED_OFF: dict[str, Any] = {
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: Any) -> Generator[None, Any, None]:
-    """Set up the trial, unless this is a pytest that a conftest has started."""
+    """Set up the trial, unless this is a pytest that a test file has started."""
     if TRIAL_VARIABLE in os.environ:
-        with open(os.environ.pop(TRIAL_VARIABLE)) as file:
+        with open(os.environ[TRIAL_VARIABLE]) as file:
             trial = Trial(**json.load(file))
         early_config.known_args_namespace.cov_source = []  # pytest-cov starts this early, and writes its data
         finder = BuildFinder(trial.root, trial.built)
@@ -46,10 +46,15 @@ class _Hearing:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
-        """Run no test, and write no report."""
+        """Start no worker, and write no report."""
         options = vars(config.option)
-        options.update({name: value for name, value in _TURNED_OFF.items() if name in options}, collectonly=True)
+        options.update({name: value for name, value in _TURNED_OFF.items() if name in options})
         yield
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self) -> None:
+        """Until now, a conftest may have started pytest anew to take our place."""
+        os.environ.pop(TRIAL_VARIABLE, None)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:

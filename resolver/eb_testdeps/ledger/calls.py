@@ -104,7 +104,7 @@ class PytestCall:
             return False
         if earlier.began:
             return all(any(covers(wide, target) for wide in self.began.targets) for target in earlier.began.targets)
-        same_folder = self.session.main.started.folder == earlier.session.main.started.folder
+        same_folder = self.session.origin.folder == earlier.session.origin.folder
         return same_folder and own.targets in ((), other.targets)
 
     def stands_in_for(self, unseen: Call) -> bool:
@@ -143,7 +143,7 @@ def _was_refused(call: PytestCall) -> bool:
 
 def _has_same_process(later: Session, earlier: Session) -> bool:
     """The same variables and packages, and the software under test from the same place."""
-    own, other = later.main.started, earlier.main.started
+    own, other = later.origin, earlier.origin
     if (own.setting, own.packages) != (other.setting, other.packages):
         return False
     seen = (event for session in (later, earlier) for p in session.processes for event in p.all(protocol.Seen))

@@ -70,16 +70,15 @@ def own_fault(error: str) -> Finding:
 def explains(call: PytestCall, status: int) -> bool:
     """Whether the call's failed and unrun tests, which are judged as tests, are the whole cause of an exit status."""
     finished = call.session.main.last(protocol.Finished)
-    if finished is None:
-        died_in_a_test = any(death.attempt.id for death in call.deaths) or call.blame is not None
-        return died_in_a_test or status == TESTS_FAILED and call.has_failures
-    if status != finished.status:
+    if finished and status != finished.status:
         return False
-    if any(process.abandoned for process in call.session.processes):
+    if call.session.first(protocol.Abandoned):
         return True
-    if finished.other_cause:
-        return False
-    return bool(call.deaths) or status in (TESTS_FAILED, INTERRUPTED) and call.has_failures
+    by_failures = status in (TESTS_FAILED, INTERRUPTED) and call.has_failures
+    if finished is None:
+        death = _main_death(call)
+        return by_failures or bool(death and death.attempt.id) or call.blame is not None
+    return not finished.other_cause and (by_failures or bool(call.deaths))
 
 
 def last_lines(run: Run) -> tuple[str, ...]:
@@ -120,7 +119,7 @@ def _of_start(call: PytestCall, context: Context) -> Finding | None:
     complete, death = call.session.collected.complete, _main_death(call)
     if death and not death.attempt.id and not complete:
         return _died_outside_tests(call.run, death, ERROR)
-    if _was_cut_off(call) or call.deaths:  # whatever xdist says after a crash follows from that
+    if _was_cut_off(call) or call.deaths or call.session.first(protocol.Abandoned):  # any other error follows from that
         return None
     problem = call.session.first(protocol.Problem)
     if problem:

@@ -120,15 +120,22 @@ class Ledger:
         """In the order in which they ran, each with all that is known of it. Call this only between commands."""
         runs = {number: replace(run, sessions=[], output=self._output(number)) for number, run in self._runs.items()}
         processes = sorted(self._processes.values(), key=lambda process: process.started.time)
-        sessions = {p.name: Session(p, []) for p in processes if p.started.session == p.name}
+        sessions = {p.name: Session(p, [], self._origin(p)) for p in processes if p.started.session == p.name}
         for process in processes:
             if process.last_words == LastWords():
                 process.last_words = self._last_words(process)
-            sessions.setdefault(process.started.session, Session(process, [])).processes.append(process)
+            sessions.setdefault(process.started.session, Session(process, [], process.started)).processes.append(
+                process
+            )
         for session in sessions.values():
             if session.main.started.run in runs:
                 runs[session.main.started.run].sessions.append(session)
         return list(runs.values())
+
+    def _origin(self, process: Process) -> protocol.Started:
+        while process.started.parent in self._processes:
+            process = self._processes[process.started.parent or '']
+        return process.started
 
     def _last_words(self, process: Process) -> LastWords:
         stack_file = self.folder / (process.name + protocol.STACK_FILE)

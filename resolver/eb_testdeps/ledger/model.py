@@ -120,6 +120,8 @@ class Session:
     main: Process
     #: The main one, and its workers.
     processes: list[Process]
+    #: How the command has started this call. A conftest may then have started it anew, in another way.
+    origin: protocol.Started
 
     def first(self, kind: type[E]) -> E | None:
         """The event of that kind, of the first process that has one."""
@@ -143,7 +145,7 @@ class Session:
     @property
     def args(self) -> list[str]:
         """pytest's arguments, without ours."""
-        args = list(self.main.started.args)
+        args = list(self.origin.args)
         while args[:1] == ['-p'] and args[1:] and args[1] in _PLUGIN_NAMES:
             del args[:2]
         return args

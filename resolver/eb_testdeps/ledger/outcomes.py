@@ -215,11 +215,11 @@ def _why_not_run(call: PytestCall) -> str:
             return f'pytest gave up in {process.abandoned} ({abandoned.message})'
     if finished and (finished.stopped or finished.other_cause):
         return f'pytest stopped early ({one_line(finished.stopped or finished.other_cause)})'
+    if run.is_shell and any(attempt.outcome == 'error' for attempt in call.uncollected()) and not any(call.attempts()):
+        return 'pytest stopped after an error in collection'
     for death in call.deaths:
         verb = 'hung' if death.attempt.outcome == 'timeout' else 'crashed'
         return f'pytest stopped when {death.attempt.id or "its process"} {verb} ({death.attempt.message})'
-    if run.is_shell and any(attempt.outcome == 'error' for attempt in call.uncollected()):
-        return 'pytest stopped after an error in collection'
     return _NO_CALL_RAN_THEM
 
 

@@ -39,7 +39,8 @@ def confirmed(needs: Needs, supply: Supply, stage: Stage) -> tuple[Needs, Supply
     rulings: dict[str, list[_Ruling]] = {name: [] for name in suspects}
     doubts: dict[str, str] = {}
     for call in needs.calls:
-        own = [suspect for name, suspect in suspects.items() if call in _deciding_calls(needs.calls, name)]
+        still_open = (name for name in suspects if set(rulings[name]) <= {_Ruling.SHOWN, _Ruling.MASKED})
+        own = [suspects[name] for name in still_open if call in _deciding_calls(needs.calls, name)]
         if own and (why := obstacle(call)):
             doubts.update(dict.fromkeys((suspect.need.name for suspect in own), why))
         elif own:
@@ -84,6 +85,8 @@ def _after_rulings(need: Need, rulings: set[_Ruling], stops: bool) -> Need:
         return need
     if rulings == {_Ruling.AVOIDED}:
         return replace(need, required=False, doubt=None, how=GUARDED)
+    if _Ruling.MASKED in rulings:
+        return replace(need, doubt='pytest fails by something else before it comes to that')
     return replace(need, doubt='pytest does not fail by it when it collects')
 
 
@@ -95,7 +98,7 @@ def _ruling(suspect: _Suspect, call: CallNeeds, hearing: Hearing) -> _Ruling:
     has_broken_down = finished.status not in (0, 2, 5) or not hearing.files and finished.status == 2
     if has_broken_down:
         errors.append(finished.errors + finished.output)
-    crashed = finished.status < 0 and suspect.failure is not None and suspect.failure.signal == -finished.status
+    crashed = suspect.failure and suspect.failure.signal == finished.status - 128
     if crashed or any(_shows(suspect, error) for error in errors):
         return _Ruling.SHOWN
     witnesses = set(map(os.path.realpath, call.witnesses[suspect.need.name]))
@@ -104,7 +107,7 @@ def _ruling(suspect: _Suspect, call: CallNeeds, hearing: Hearing) -> _Ruling:
         return _Ruling.SUPPLIED
     if errors:
         return _Ruling.MASKED
-    return _Ruling.AVOIDED if witnesses else _Ruling.UNKNOWN
+    return _Ruling.AVOIDED if witnesses and hearing.files else _Ruling.UNKNOWN
 
 
 def _shows(suspect: _Suspect, error: str) -> bool:

@@ -146,12 +146,13 @@ def collect(call: Call, stage: Stage, witnesses: Sequence[Sequence[str]]) -> Hea
         env.update({TRIAL_VARIABLE: str(question), 'PYTHONDONTWRITEBYTECODE': '1', 'PYTHONNOUSERSITE': '1'})
         argv = [
             *_program(call, stage, env),
-            *('-p', f'{PACKAGE}.trial'),
+            *('-p', f'{PACKAGE}.trial', '--collect-only'),
             *([] if 'no:cacheprovider' in options.values('-p') else ['-o', f'cache_dir={folder}/cache']),
             *(f'--ignore={change.path}' for change in call.view.changes if _removes_a_test(change)),
             *_arguments(call),
         ]
-        script = f'{" ".join(f"{limit};" for limit in call.limits)} exec {shlex.join(argv)}'
+        # With a command after it, pytest does not take the place of bash, whose session would refuse it a new group.
+        script = '; '.join([*call.limits, shlex.join(argv), 'exit'])
         finished = run_briefly([shutil.which('bash') or '/bin/bash', '-c', script], env, TRIAL_TIMEOUT, call.cwd)
         return Hearing(finished, _testimonies(answers))
 
