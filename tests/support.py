@@ -74,11 +74,18 @@ def codes(findings, severity=None):
     return sorted((f['code'], f.get('package')) for f in listed if severity in (None, f['severity']))
 
 
-def run_suite(folder, files, python, env, profile=None, record=None, **parameters):
-    root = write(folder / 'source', files)
+def pytest_command(folder, python):
+    """Make `bin/pytest`, for a Python that has pytest only on its path."""
     write(folder, {'bin/pytest': f'#!{python}\nimport sys, pytest\nsys.exit(pytest.main())\n'})
+
+
+def run_suite(folder, files, python, env, profile=None, record=None, job=None, **parameters):
+    """`record` and `job` have further fields for those."""
+    root = write(folder / 'source', files)
+    pytest_command(folder, python)
     first = Record('toy', ledger=tempfile.mkdtemp(dir=folder), **(record or {}))
-    job = Job(first, read_settings(parameters, python), python, str(root), env, 'toy', 1, profile or Profile())
+    settings = read_settings(parameters, python)
+    job = Job(first, settings, python, str(root), env, 'toy', profile=profile or Profile(), **(job or {}))
     console = Console(
         print, Progress(io.StringIO(), print), lambda record: record.save(folder / 'testdeps-report.json')
     )

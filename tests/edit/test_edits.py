@@ -135,6 +135,23 @@ def test_a_command_that_depends_on_the_machine_is_refused(tmp_path):
     assert result.status == 1 and 'depends on the machine' in result.err and (tmp_path / 'toy.eb').read_text() == text
 
 
+@pytest.mark.parametrize(
+    ('options', 'files', 'status', 'said'),
+    [
+        ('--cov=toy --cov-fail-under=90', {}, 1, '--cov-fail-under demands a coverage'),
+        ('', {'pytest.ini': '[pytest]\naddopts = --cov toy --cov-fail-under 90'}, 1, '--cov-fail-under demands'),
+        ('--cov=toy', {'.coveragerc': '[report]\nfail_under = 90'}, 1, 'fail_under in .coveragerc demands'),
+        ('--cov=toy', {}, 0, '--cov may now find no coverage'),
+        ('--cov=toy --cov-fail-under=90 --no-cov', {}, 0, 'the tests will now import the installed package'),
+    ],
+)
+def test_a_green_recipe_is_not_turned_red_without_a_word(tmp_path, options, files, status, said):
+    sdist(tmp_path, 'toy', files)
+    result = cli('convert', write(tmp_path, {'toy.eb': HEAD + f"runtest = 'pytest t {options}'\n"}) / 'toy.eb')
+    assert result.status == status
+    assert said in result.err
+
+
 def test_the_converted_easyconfig_selects_the_same_tests(site):
     names = ['test_sin', 'test_sinc', 'test_cos', 'test_alone', 'test_slow', 'test_rest']
     files = {'tests/test_a.py': ''.join(f'def {name}(): pass\n' for name in names)}

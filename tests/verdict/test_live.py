@@ -196,3 +196,99 @@ def test_never_easybuilds_own_python(tmp_path):
         'check', write(tmp_path, {'test_a.py': 'import packaging'}), env={'PATH': os.path.dirname(sys.executable)}
     )
     assert result.status == 2 and 'no Python module is loaded' in result.err
+
+
+@pytest.mark.parametrize(
+    'files',
+    [
+        {'conftest.py': 'import sys\ngetattr(sys, "modules")["absent"] = sys'},
+        {'conftest.py': 'globals()["collect_" + "ignore"] = ["test_b.py"]'},
+        {'test_0.py': 'import sys\ngetattr(sys, "path").append("lib")', 'lib/absent.py': ''},
+    ],
+)
+def test_a_suspect_that_pytest_collects_or_leaves_out_is_no_error(check, files):
+    assert not codes(check({'test_a.py': '', 'test_b.py': 'import absent', **files}), 'error')
+
+
+def test_pytest_convicts_where_reading_has_doubts(check):
+    files = {'test_a.py': 'import absent', 'conftest.py': 'import os, sys\nsys.path.append(os.environ["HOME"])'}
+    assert codes(check(files, HOME='/nowhere')) == [('missing-required', 'absent')]
+
+
+def test_all_missing_packages_are_named_although_the_first_masks_the_others(check):
+    expected = [('missing-required', 'one'), ('missing-required', 'two')]
+    assert codes(check({'test_a.py': 'import one\nimport two'})) == expected
+
+
+def test_confirming_has_none_of_the_commands_side_effects(check, tmp_path):
+    files = {'test_0.py': 'def test_0(): open("ran", "w")', 'test_a.py': 'import absent', 'test_b.py': 'import gone'}
+    command = 'touch started && mkdir out && rm test_b.py && pytest --junitxml=x.xml --log-file=x.log -n 2 > y.log'
+    assert codes(check(files, command)) == [('missing-required', 'absent')]
+    assert sorted(path.name for path in (tmp_path / 'source').iterdir()) == sorted(files)
+
+
+def test_confirming_runs_no_test_in_a_pytest_that_starts_anew(check, tmp_path):
+    conftest = """
+        import os, sys
+        def pytest_configure(config):
+            if not os.environ.get('AGAIN'):
+                os.setpgrp()
+                os.environ['AGAIN'] = '1'
+                os.execv(sys.executable, [sys.executable, '-m', 'pytest', *config.invocation_params.args])
+        getattr(sys, 'modules')['absent'] = sys
+        """
+    assert not check({'conftest.py': conftest, 'test_a.py': 'import absent\ndef test_a(): open("ran", "w")'})
+    assert not (tmp_path / 'source/ran').exists()
+
+
+@pytest.mark.parametrize(
+    'command',
+    [
+        'touch no-gpu && pytest',
+        'export DEVICES=$(ls /dev) && pytest',
+        'cp stub.txt absent.py && pytest',
+        'xvfb-run pytest',
+        '[ -d gpu ] && pytest',
+    ],
+)
+def test_a_call_that_cannot_be_reproduced_is_left_to_the_run(check, command):
+    files = {'test_a.py': 'import absent', 'stub.txt': '', 'conftest.py': 'LOOKS_AT = "no-gpu", "DEVICES"'}
+    assert {finding.code for finding in check(files, command)} == {'undecided'}
+
+
+@pytest.mark.parametrize(
+    ('source', 'is_error'),
+    [
+        ('if sys.version_info >= (3, 8):\n    import absent', True),
+        ('if sys.version_info[:2] < (3, 8):\n    import absent', False),
+        ('if sys.platform == "win32":\n    pass\nelif os.name == "nt":\n    pass\nelse:\n    import absent', True),
+        ('if sys.platform.startswith("linux") and os.getenv("X"):\n    import absent', False),
+        ('if sys.platform == "darwin":\n    pytest.skip(allow_module_level=True)\nimport absent', True),
+        ('try:\n    import faster\nexcept ImportError:\n    import absent', True),
+        ('try:\n    import json\nexcept ImportError:\n    import absent', False),
+    ],
+)
+def test_conditions_that_python_decides(check, source, is_error):
+    findings = check({'test_a.py': f'import os, sys, pytest\n{source}'})
+    assert codes(findings, 'error') == [('missing-required', 'absent')] * is_error
+    assert not codes(findings, 'warning')
+
+
+@pytest.mark.parametrize(('major', 'expected'), [(8, []), (9, [('missing-required', 'pytest-cov')])])
+def test_settings_are_read_as_the_pytest_at_hand_reads_them(check, path_with_pytest, major, expected):
+    files = {'test_a.py': '', 'pyproject.toml': '[tool.pytest]\naddopts = ["--cov=toy"]'}
+    assert codes(check(files, PYTHONPATH=path_with_pytest(major))) == expected
+
+
+@pytest.mark.parametrize(('options', 'has_run'), [([], True), (['--static'], False)])
+def test_a_static_check_executes_nothing(tmp_path, bare_python, path_with_pytest, options, has_run):
+    files = {
+        'requirements-test.txt': 'absent',
+        'conftest.py': f'def pytest_configure(): open("{tmp_path}/conftest ran", "w")',
+        'test_a.py': 'import lib, absent',
+        **package('lib', '1', source=f'open("{tmp_path}/lib ran", "w")'),
+    }
+    arguments = ['check', write(tmp_path / 'source', files), f'--python={bare_python}', '--format=json', *options]
+    result = cli(*arguments, env={'PYTHONPATH': f'{tmp_path}/site:{path_with_pytest()}'})
+    assert codes(result.findings, 'error') == [('missing-required', 'absent')]
+    assert len(list(tmp_path.glob('* ran'))) == 2 * has_run

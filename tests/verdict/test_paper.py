@@ -164,3 +164,47 @@ def test_the_index_notices_changes_and_survives_damage_and_a_read_only_home(tmp_
     assert all(json.loads(line) for line in stored.read_text().splitlines())
     stored.write_text(stored.read_text().replace('"2"', '"3"'))
     assert provides() == provides(tmp_path / 'file/cannot') == ['2']
+
+
+@pytest.mark.parametrize(
+    ('files', 'is_error'),
+    [
+        ({'tests/test_a.py': 'import absl'}, True),
+        ({'tests/test_a.py': 'import _made_by_the_build'}, False),
+        ({'tests/test_a.py': 'from aid import prepare\nprepare()\nimport absl', 'tests/aid.py': ''}, False),
+        ({'tests/test_a.py': 'from aid import import_module\nimport_module("absl")', 'tests/aid.py': ''}, False),
+        ({'tests/test_a.py': 'import sys\nif sys.version_info < (3, 12):\n    import absl'}, True),
+        ({'tests/test_a.py': 'import sys\nif sys.version_info < (3, 11):\n    import absl'}, False),
+        ({'tests/test_a.py': 'try:\n    import ujson\nexcept ImportError:\n    import absl'}, True),
+        ({'tests/test_a.py': 'try:\n    import _made_by_the_build\nexcept ImportError:\n    import absl'}, False),
+        (
+            {
+                'tests/test_a.py': 'import absl',
+                'tests/conftest.py': 'from aid import require\nrequire()',
+                'tests/aid.py': 'import pytest\ndef require(): pytest.importorskip("absl")',
+            },
+            False,
+        ),
+    ],
+)
+def test_only_positive_evidence_is_an_error(paper, files, is_error):
+    assert len(codes(paper(files).findings, 'error')) == is_error
+
+
+def test_an_easyblock_with_its_own_tests_is_not_judged_by_all_that_its_source_holds(tmp_path):
+    source = write(tmp_path, {'scipy/_lib/vendored/tests/test_a.py': 'import absl', 'sympy/test_a.py': 'import absl'})
+    assert cli('check', 'sympy-1.13.3-gfbf-2024a.eb', '--source', source).status == 0
+
+
+def test_an_easyblock_keeps_its_own_max_failed_tests():
+    assert cli('check', 'PyTorch-2.1.2-foss-2023a.eb').status == 0
+
+
+def test_astropy_without_its_testing_bundle_is_told_to_add_it(tmp_path):
+    name = 'astropy-7.0.0-gfbf-2023b.eb'
+    lines = (UPSTREAM / 'a/astropy' / name).read_text().splitlines(keepends=True)
+    (tmp_path / name).write_text(''.join(line for line in lines if 'astropy-testing' not in line))
+    files = {'astropy/__init__.py': '', 'astropy/tests/test_a.py': 'import pytest_remotedata'}
+    result = cli('check', tmp_path / name, '--source', write(tmp_path / 'source', files), '--format=json')
+    assert result.status == 1
+    assert result.findings[0]['entry'] == "('astropy-testing', '7.0.0')"

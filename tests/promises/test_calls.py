@@ -1,0 +1,181 @@
+"""Each pytest call answers for itself, and a failing exit status stands."""
+
+import pytest
+
+from eb_testdeps.report.text import record_text
+from support import ONCE, PASSING, codes, outcomes
+
+FLAKY = {'tests/test_a.py': ONCE + 'def test_flaky(): assert not once()\ndef test_fine(): pass\n'}
+#: Each fails the session of the call that runs both tests, apart from them.
+SESSION_FAULTS = {
+    'a hook sets the status': """
+        def pytest_sessionfinish(session):
+            if len(session.items) > 1: session.exitstatus = 1
+        """,
+    'a plugin counts a failure': """
+        import pytest
+        @pytest.hookimpl(hookwrapper=True)
+        def pytest_runtestloop(session):
+            yield
+            session.testsfailed += len(session.items) > 1
+        """,
+    'an abort at exit': """
+        import atexit, os
+        def pytest_collection_finish(session):
+            if len(session.items) > 1: atexit.register(os.abort)
+        """,
+    'an error while pytest cleans up': """
+        def pytest_collection_finish(session):
+            if len(session.items) > 1: session.config.add_cleanup(lambda: 1 / 0)
+        """,
+}
+EXCUSES = {
+    'our retry': {'test_paths': ['tests'], 'test_retries': 1},
+    'a retry after ||': {'runtest': 'pytest tests || pytest tests --last-failed'},
+    'a tolerance': {'runtest': 'pytest tests', 'max_failed_tests': 1},
+}
+
+
+@pytest.mark.parametrize('excuse', EXCUSES)
+@pytest.mark.parametrize('fault', SESSION_FAULTS)
+def test_an_excused_failure_hides_no_other_cause_of_the_exit_status(run, fault, excuse):
+    record = run({**FLAKY, 'conftest.py': SESSION_FAULTS[fault]}, **EXCUSES[excuse])
+    assert codes(record.findings, 'error') == [('exit-status', None)]
+
+
+def test_a_whole_retry_makes_up_for_a_one_off_abort_at_exit(run):
+    conftest = ONCE + 'import atexit\nif once(): atexit.register(os.abort)'
+    record = run({**PASSING, 'conftest.py': conftest}, runtest='pytest tests || pytest tests')
+    assert record.is_green
+    assert codes(record.findings, 'warning') == [('exit-status', None)]
+
+
+def test_an_earlier_pass_does_not_hide_a_call_that_was_cut_short(run):
+    source = ONCE + 'def test_a():\n    if not once(): pytest.exit("enough", 0)\ndef test_b(): pass\n'
+    record = run({'tests/test_a.py': source}, runtest='pytest tests && pytest tests')
+    assert outcomes(record) == {'test_a': 'not-run', 'test_b': 'not-run'}
+
+
+@pytest.mark.parametrize(
+    ('command', 'outcome'),
+    [
+        ('pytest tests -n 1 -x || pytest --last-failed -v', 'flaky'),
+        ('pytest tests || (cd tests && pytest test_a.py::test_flaky)', 'flaky'),
+        ('for try in 1 2; do pytest tests && break; done', 'flaky'),
+        ('pytest tests --backend gpu || pytest tests --backend gpu --last-failed', 'flaky'),
+        ('pytest tests --backend gpu || pytest tests --backend cpu', 'failed'),
+        ('pytest tests -W error || pytest tests --last-failed', 'failed'),
+        ('pytest tests -n 1; pytest tests', 'failed'),
+        ('pytest tests || { mkdir ../site/other-2.dist-info; pytest tests; }', 'failed'),
+    ],
+)
+def test_a_retry_has_the_same_options_variables_and_packages(run, tmp_path, path_with_pytest, command, outcome):
+    files = {**FLAKY, 'conftest.py': 'def pytest_addoption(parser): parser.addoption("--backend")', '../site/x': ''}
+    record = run(files, env={'PYTHONPATH': f'{tmp_path}/site:{path_with_pytest()}'}, runtest=command)
+    assert outcomes(record)['test_flaky'] == outcome
+
+
+def test_a_whole_retry_stands_in_for_a_call_that_never_started(run):
+    command = 'pytest tests/test_a.py && pytest tests/more || pytest tests'
+    record = run({**FLAKY, 'tests/more/test_b.py': PASSING['tests/test_a.py']}, runtest=command)
+    assert record.is_green, record_text(record)
+
+
+@pytest.mark.parametrize(
+    ('command', 'severity'),
+    [
+        ('pytest tests && pytest tests -m gpu; true', 'warning'),
+        ('pytest tests -m gpu; pytest tests', 'warning'),
+        ('pytest tests && pytest tests -m gpu', 'error'),
+        ('pytest tests -m gpu; true', 'error'),
+    ],
+)
+def test_an_empty_call_is_a_warning_if_the_command_allows_it_and_others_passed(run, command, severity):
+    assert [f.severity for f in run(PASSING, runtest=command).findings if f.code == 'no-tests'] == [severity]
+
+
+@pytest.mark.parametrize('workers', [1, 2])
+def test_tests_with_one_id_are_retried_each_by_itself(run, workers):
+    conftest = """
+        import pytest
+        def pytest_pycollect_makeitem(collector, name, obj):
+            if name == 'test_twice':
+                return [pytest.Function.from_parent(collector, name=name) for _ in 'ab']
+        """
+    files = {'conftest.py': conftest, 'tests/test_a.py': ONCE + 'def test_twice(): assert not once()'}
+    record = run(files, test_paths=['tests'], test_retries=1, test_workers=workers)
+    assert sorted(outcomes(record)) == ['test_twice', 'test_twice#2']
+    assert sorted(outcomes(record).values()) == ['flaky', 'passed']
+
+
+@pytest.mark.parametrize('parameters', [{'runtest': 'pytest tests'}, {'test_paths': ['tests']}])
+def test_a_pytest_that_a_conftest_starts_in_its_own_place_is_counted(run, parameters):
+    conftest = """
+        import os, subprocess, sys
+        def pytest_cmdline_main(config):
+            if 'AGAIN' not in os.environ:
+                argv = [sys.executable, '-m', 'pytest', *config.invocation_params.args]
+                return subprocess.call(argv, env={**os.environ, 'AGAIN': '1'})
+        """
+    record = run({**PASSING, 'conftest.py': conftest}, **parameters)
+    assert (record.verdict, record.counts['passed']) == ('passed', 2)
+
+
+def test_a_pytest_that_a_conftest_starts_as_a_helper_is_not_counted(run):
+    conftest = 'import subprocess, sys\nsubprocess.call([sys.executable, "-m", "pytest", "--noconftest", "other"])'
+    record = run({**PASSING, 'conftest.py': conftest, 'other/test_b.py': 'def test_b(): 1 / 0'}, runtest='pytest tests')
+    assert outcomes(record) == {'test_one': 'passed', 'test_two': 'passed'}
+
+
+def test_tests_that_a_plugin_runs_in_its_own_loop_are_counted(run):
+    conftest = """
+        from _pytest.runner import runtestprotocol
+        def pytest_runtestloop(session):
+            for item in session.items: runtestprotocol(item)
+            return True
+        """
+    record = run({**FLAKY, 'conftest.py': conftest}, runtest='pytest tests')
+    assert outcomes(record) == {'test_flaky': 'failed', 'test_fine': 'passed'}
+
+
+@pytest.mark.parametrize('mode', ['enforce', 'report'])
+@pytest.mark.parametrize('method', ['signal', 'thread'])
+def test_pytest_timeouts_end_is_a_timeout(run, packages, path_with_pytest, method, mode):
+    env = {'PYTHONPATH': f'{path_with_pytest()}:{packages("pytest-timeout==2.3.1")}'}
+    files = {'tests/test_a.py': 'import time\ndef test_hang(): time.sleep(60)'}
+    record = run(files, env=env, record={'mode': mode}, runtest=f'pytest --timeout 0.5 --timeout-method {method}')
+    assert outcomes(record) == {'test_hang': 'timeout'}
+
+
+def test_a_crash_of_a_forked_child_is_not_its_parents(run):
+    source = """
+        import ctypes, os
+        def test_a():
+            if os.fork() == 0: ctypes.string_at(0)
+            os.wait()
+        def test_b(): ctypes.CDLL(None).exit(3)
+        """
+    record = run({'tests/test_a.py': source}, runtest='pytest tests; true')
+    assert record.having('crashed')[0].message == 'the process ended without a result'
+
+
+@pytest.mark.parametrize('workers', [1, 2])
+def test_the_rest_runs_after_each_stop_that_a_retry_undoes(run, workers):
+    source = ONCE + '@pytest.mark.parametrize("n", range(12))\ndef test_a(n): assert n % 5 or not first_time(str(n))\n'
+    record = run({'tests/test_a.py': source}, test_paths=['tests'], testopts='-x', test_retries=1, test_workers=workers)
+    assert (record.verdict, record.counts['flaky'], record.counts['passed']) == ('passed', 3, 9)
+
+
+def test_the_rest_is_collected_after_an_error_that_a_retry_undoes(run):
+    files = {**PASSING, 'tests/test_0.py': ONCE + 'assert not once()\ndef test_zero(): pass', 'tests/test_z.py': ''}
+    record = run(files, test_paths=['tests'], testopts='-x', test_retries=1)
+    assert (record.verdict, record.counts['passed']) == ('passed', 3), record_text(record)
+
+
+@pytest.mark.parametrize('option', ['-p no:xdist', '-n 0', '--disable-plugin-autoload'])
+def test_a_project_may_turn_xdist_off(run, option):
+    source = 'import os\ndef test_a(): assert "PYTEST_XDIST_WORKER" not in os.environ'
+    files = {'tests/test_a.py': source, 'pytest.ini': f'[pytest]\naddopts = {option}'}
+    record = run(files, job={'parallel': 2}, test_paths=['tests'])
+    assert record.is_green
+    assert record.environment['workers'].startswith('1 worker ')

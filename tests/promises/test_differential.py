@@ -1,0 +1,139 @@
+"""Generated suites and commands, against the bare shell and against the marks that their tests leave."""
+
+import json
+import os
+import subprocess
+from collections import Counter
+from dataclasses import dataclass
+
+import pytest
+
+from eb_testdeps.record.model import FAILURES
+from eb_testdeps.report.text import record_text
+from promises.suites import PLUGINS, generate
+from support import pytest_command, run_suite, write
+
+FIRST, _, LAST = os.environ.get('DIFFERENTIAL_SEEDS', '0-39').partition('-')
+FAILING = ('fail', 'segfault', 'kill', 'exit', 'hang')
+
+
+@dataclass
+class Truth:
+    """What the marks of one run say."""
+
+    marks: list
+
+    def of_kind(self, kind):
+        return [mark for mark in self.marks if mark['kind'] == kind]
+
+    def actions(self):
+        """For each setting and test, what it has done each time."""
+        found = {}
+        for mark in self.of_kind('test'):
+            found.setdefault((mark['setting'], mark['name']), []).append(mark['what'])
+        return found
+
+    def failed(self):
+        """The settings and tests with a failure that no pass has followed."""
+        tries = {key: [a for a in actions if a in (*FAILING, 'pass')] for key, actions in self.actions().items()}
+        return {key for key, actions in tries.items() if actions and actions[-1] != 'pass'}
+
+    def cut_off(self):
+        """The settings and tests that the last call to collect them has not run to their end."""
+        last = {(m['setting'], name): m['call'] for m in self.of_kind('collected') for name in m['what']}
+        ended = {(m['setting'], m['name'], m['call']) for m in self.of_kind('test') if m['what'] != 'quit'}
+        return {key for key, call in last.items() if (*key, call) not in ended} - self.failed()
+
+    def faults(self, *names):
+        return [mark for mark in self.of_kind('fault') if mark['name'] in names]
+
+    def is_repeated(self, fault):
+        """Whether a later call in the same setting has collected all that the faulty one had."""
+        collected = self.of_kind('collected')
+        own = {name for mark in collected if mark['call'] == fault['call'] for name in mark['what']}
+        later = (mark for mark in self.marks[self.marks.index(fault) :] if mark['kind'] == 'collected')
+        return any(mark['setting'] == fault['setting'] and own <= set(mark['what']) for mark in later)
+
+
+@pytest.fixture
+def play(tmp_path, bare_python, path_with_pytest, packages):
+    """A function that runs a suite in a folder of its own: in a mode of ours, or in the bare shell."""
+
+    def play(suite, mode):
+        folder = tmp_path / mode
+        plugins = packages(*(release for name in suite.plugins for release in PLUGINS[name]))
+        env = {
+            'PATH': f'{folder}/bin:{os.path.dirname(bare_python)}:/usr/bin:/bin',
+            'PYTHONPATH': ':'.join(filter(None, [f'{folder}/site', plugins, path_with_pytest(suite.major)])),
+            'MARKS': f'{folder}/marks',
+            'PYTEST_ADDOPTS': '--assert=plain -p no:unraisableexception' if suite.is_lean else '',
+        }
+        if mode == 'bare':
+            source = write(folder / 'source', suite.files)
+            pytest_command(folder, bare_python)
+            argv = ['bash', '-c', suite.parameters['runtest']]
+            result = subprocess.run(argv, cwd=source, env=env, capture_output=True).returncode
+        else:
+            result = run_suite(folder, suite.files, bare_python, env, record={'mode': mode}, **suite.parameters)
+        return result, Truth([json.loads(line) for line in (folder / 'marks').read_text().splitlines()])
+
+    return play
+
+
+def count_failed(suite, truth):
+    """A shell string's test counts once, in however many settings it fails. Each group has its own."""
+    failed = truth.failed()
+    return len({name for _, name in failed} if 'runtest' in suite.parameters else failed)
+
+
+def unrun(suite, truth):
+    return (suite.due - truth.actions().keys()) | truth.cut_off()
+
+
+def is_true(error, suite, truth, record, stock):
+    """Whether the marks bear out an error."""
+    if error.code in suite.built_in_errors:
+        return True
+    if error.code == 'tests-failed':
+        named = {test.id.rpartition('::')[2] for test in record.having(*FAILURES) if not test.uncollected}
+        is_too_many = count_failed(suite, truth) > suite.parameters['max_failed_tests']
+        return is_too_many and named == {name for _, name in truth.failed()}
+    if error.code == 'not-run':
+        named = {test.id.rpartition('::')[2] for test in record.having('not-run')}
+        return named <= {name for _, name in unrun(suite, truth)}
+    evidence = {
+        'collection-failed': truth.faults('import error'),
+        'not-collected': truth.faults('import error'),
+        'pytest-failed': truth.faults('broken') or suite.has_workers and truth.faults('import error'),
+        'exit-status': truth.faults('abort at exit', 'set status'),
+        'call-not-run': unrun(suite, truth),
+        'unclear-end': stock and truth.failed(),
+        'too-few-passed': not any(actions[-1] == 'pass' for actions in truth.actions().values()) or truth.failed(),
+    }
+    return bool(evidence.get(error.code))
+
+
+@pytest.mark.parametrize('seed', range(int(FIRST), int(LAST or FIRST) + 1))
+def test_a_generated_suite_gets_its_true_verdict(play, seed, record_property):
+    suite, stock = generate(seed), None
+    command = suite.parameters.get('runtest', '')
+    if command:
+        stock, bare = play(suite, 'bare')
+        reported, watched = play(suite, 'report')
+        assert reported.runs[0]['status'] == stock
+        assert Counter(map(str, watched.actions().items())) == Counter(map(str, bare.actions().items()))
+
+    record, truth = play(suite, 'enforce')
+
+    told = f'{suite.parameters}\n{record_text(record)}\n{truth.actions()}'
+    record_property('result', f'stock {stock}, ours {record.verdict}')
+    # Nobody learns of a crash in a pipe's first program, unless the shell is told to look.
+    unseen = ['abort at exit'] if '| tee' in command else []
+    standing = [f for f in truth.faults('abort at exit', 'set status') if not command or not truth.is_repeated(f)]
+    if record.is_green:
+        assert not unrun(suite, truth), told
+        assert count_failed(suite, truth) <= suite.parameters['max_failed_tests'], told
+        assert not [fault for fault in standing if fault['name'] not in unseen], told
+        assert not suite.built_in_errors, told
+    errors = [finding for finding in record.findings if finding.severity == 'error']
+    assert not [error.code for error in errors if not is_true(error, suite, truth, record, stock)], told

@@ -1,0 +1,111 @@
+"""A resumed run is never greener than a fresh one."""
+
+import pytest
+
+from eb_testdeps.report.text import record_text
+from support import codes, outcomes
+
+TESTS = """
+import os, pytest
+def trace(name): open(os.environ['TRACE'], 'a').write(f'{name}:{os.getenv("B", "cpu")} ')
+def test_a(): trace('a')
+def test_b():
+    trace('b')
+    if os.getenv('THEN') == 'skip': pytest.skip('no longer here')
+    assert os.getenv('THEN') != 'fail'
+"""
+PATHS = {'test_paths': ['tests']}
+
+
+def library(version):
+    return {'../site/lib.py': '', '../site/lib-1.dist-info/METADATA': f'Name: lib\nVersion: {version}\n'}
+
+
+@pytest.fixture
+def resume(run, tmp_path, path_with_pytest):
+    """A function that runs the suite with `test_b` failing, and resumes that. Returns the record, and what ran."""
+
+    def resume(parameters, files=None, later_files=None, later_env=None, later_parameters=None):
+        trace = tmp_path / 'trace'
+        env = {'PYTHONPATH': f'{tmp_path}/site:{path_with_pytest()}', 'TRACE': str(trace)}
+        first = run({'tests/test_a.py': TESTS, **(files or {})}, env={**env, 'THEN': 'fail'}, **parameters)
+        assert not first.is_green
+        trace.write_text('')
+        env.update(later_env or {})
+        record = run(later_files or {}, env=env, job={'earlier': first}, **{**parameters, **(later_parameters or {})})
+        return record, trace.read_text().split()
+
+    return resume
+
+
+@pytest.mark.parametrize('parameters', [PATHS, {'runtest': 'pytest tests || pytest tests --last-failed'}])
+def test_only_the_failure_runs_again(resume, parameters):
+    record, ran = resume(parameters)
+    assert (record.verdict, ran) == ('passed', ['b:cpu'])
+
+
+def test_a_failure_that_skips_the_second_time_is_skipped(resume):
+    record, _ = resume(PATHS, later_env={'THEN': 'skip'})
+    assert [(test.outcome, test.message, test.detail) for test in record.tests[1:]] == [
+        ('skipped', 'no longer here', '')
+    ]
+
+
+def test_an_abort_at_exit_is_not_resumed_away(resume):
+    conftest = """
+        import atexit, os
+        def pytest_runtest_call(item):
+            if item.name == 'test_a': atexit.register(os.abort)
+        """
+    record, ran = resume(PATHS, {'conftest.py': conftest})
+    assert ran == ['a:cpu', 'b:cpu']
+    assert codes(record.findings, 'error') == [('exit-status', None)]
+
+
+@pytest.mark.parametrize(
+    ('command', 'expected'),
+    [
+        ('pytest tests && B=gpu pytest -v tests', ['b:cpu', 'a:gpu', 'b:gpu']),
+        ('pytest tests && B=gpu pytest tests', ['a:cpu', 'b:cpu', 'a:gpu', 'b:gpu']),
+        ('for b in cpu gpu; do B=$b pytest tests || exit; done', ['a:cpu', 'b:cpu', 'a:gpu', 'b:gpu']),
+    ],
+)
+def test_a_call_that_never_started_runs_all_its_tests(resume, command, expected):
+    record, ran = resume({'runtest': command})
+    assert ran == expected
+    assert record.is_green, record_text(record)
+
+
+@pytest.mark.parametrize(
+    ('change', 'reason'),
+    [
+        ({'later_files': library(2)}, 'an installed package has changed'),
+        ({'later_env': {'JAX_ENABLE_X64': '1'}}, "one of the tests' variables has changed"),
+        ({'later_env': {'LOADEDMODULES': 'MKL/2'}}, 'the loaded modules differ in MKL/2'),
+        ({'later_parameters': {'testopts': '-W error'}}, 'the way in which the easyconfig runs its tests has changed'),
+    ],
+)
+def test_after_a_change_all_runs_again_and_the_report_says_why(resume, change, reason):
+    record, ran = resume(PATHS, library(1), **change)
+    assert ran == ['a:cpu', 'b:cpu']
+    assert f'all tests run again, because {reason}' in record_text(record)
+
+
+def test_a_dependency_that_the_tests_use_is_named_with_its_versions(resume):
+    record, _ = resume(PATHS, {**library(1), 'conftest.py': 'import lib'}, library(2))
+    assert 'because lib was 1, and is 2 now' in record_text(record)
+
+
+def test_a_test_whose_rule_is_gone_runs(resume):
+    rule = {'deselected_tests': ['tests/test_a.py::test_a']}
+    record, _ = resume({**PATHS, **rule}, later_parameters={'deselected_tests': None})
+    assert outcomes(record) == {'test_a': 'passed', 'test_b': 'flaky'}
+
+
+def test_a_folder_that_could_not_be_collected_runs(resume):
+    files = {
+        'tests/sub/conftest.py': 'import os\nassert os.getenv("THEN") != "fail"',
+        'tests/sub/test_c.py': 'def test_c(): pass',
+    }
+    record, _ = resume(PATHS, files)
+    assert outcomes(record) == {'test_a': 'passed', 'test_b': 'flaky', 'test_c': 'passed'}
