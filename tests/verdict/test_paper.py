@@ -171,6 +171,27 @@ def test_the_index_notices_changes_and_survives_damage_and_a_read_only_home(tmp_
     [
         ({'tests/test_a.py': 'import absl'}, True),
         ({'tests/test_a.py': 'import _made_by_the_build'}, False),
+        ({'tests/test_a.py': 'import functorch'}, False),
+        (
+            {'tests/test_a.py': 'import absl', 'conftest.py': 'from settings import collect_ignore', 'settings.py': ''},
+            False,
+        ),
+        (
+            {
+                'tests/test_a.py': 'import toy, absl',
+                'toy/__init__.py': 'import os, sys\nsys.path.append(os.path.dirname(__file__) + "/_vendor")',
+                'toy/_vendor/absl.py': '',
+            },
+            False,
+        ),
+        (
+            {
+                'tests/test_a.py': 'import absl',
+                'tests/__init__.py': 'from toy import need\nneed("absl")',
+                'toy/__init__.py': 'import pytest\ndef need(name): pytest.importorskip(name)',
+            },
+            False,
+        ),
         ({'tests/test_a.py': 'from aid import prepare\nprepare()\nimport absl', 'tests/aid.py': ''}, False),
         ({'tests/test_a.py': 'from aid import import_module\nimport_module("absl")', 'tests/aid.py': ''}, False),
         ({'tests/test_a.py': 'import sys\nif sys.version_info < (3, 12):\n    import absl'}, True),

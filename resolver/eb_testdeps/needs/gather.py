@@ -244,6 +244,8 @@ class _Gatherer:
 
         own_options = frozenset(option for scan in scans.values() for option in scan.options)
         asked = _plugin_needs(collection, own_options)
+        if '*' in own_options:
+            asked = [replace(need, doubt='the project adds options whose names it computes') for need in asked]
         asked += [
             Need(n.partition('.')[0], True, "pytest's option -p") for n, files in located.items() if files is None
         ]
@@ -257,13 +259,15 @@ class _Gatherer:
         for path, scan in scans.items():
             if name in scan.stubs or '*' in scan.stubs and path in setup:
                 return f'{self._sources.name(path)} changes sys.modules'
+            if scan.steers_collection.startswith('pytest_') and not path.endswith('conftest.py'):  # a plugin
+                return f'{self._sources.name(path)} decides in code what is collected ({scan.steers_collection})'
             if scan.path_change == 'far' and path in setup:
                 return f'{self._sources.name(path)} changes sys.path'
-        steering = {function for scan in setup.values() for function in scan.steering_functions}
+        steering = {function for scan in scans.values() for function in scan.steering_functions}
         for path, scan in setup.items():
-            if path.endswith('conftest.py') and (called := sorted(steering.intersection(scan.called))):
+            if path.endswith(('conftest.py', '__init__.py')) and (called := sorted(steering.intersection(scan.called))):
                 return f'{self._sources.name(path)} calls {called[0]}, which may supply or skip it'
-        extended = any(scan.path_change for scan in setup.values())
+        extended = any(scan.path_change for scan in scans.values())
         strays = self._strays(inside_packages=extended)
         if name in strays and (extended or not self._is_declared(name)):
             return f'the source has {self._sources.name(strays[name])}'

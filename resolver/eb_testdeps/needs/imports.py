@@ -60,7 +60,7 @@ class Scan:
     plugins: list[Import] = field(default_factory=list)
     #: Patterns from `collect_ignore` and `collect_ignore_glob`, each with whether it applies for sure.
     ignores: list[tuple[str, bool]] = field(default_factory=list)
-    #: Options and settings that it adds to pytest.
+    #: Options and settings that it adds to pytest; '*' for names that it computes.
     options: list[str] = field(default_factory=list)
     #: Names that it puts into `sys.modules`; '*' for names that it computes.
     stubs: list[str] = field(default_factory=list)
@@ -185,7 +185,8 @@ class _Scanner:
         if dynamic := _DYNAMIC.search(code):
             self._dynamic_import(dynamic, statement, place)
         if re.search(r'\b_?add(?:option|ini)\s*\(', code):
-            scan.options += _LITERAL.findall(source)[:2]
+            is_literal = re.search(r'add(?:option|ini)\s*\(\s*"+\s*[,)]', code)
+            scan.options += _LITERAL.findall(source)[:2] if is_literal else ['*']
         skips = _SKIPS.search(code) and not re.search(r'\bmark\.|\blambda\b|^@', code)
         if at_import_time and skips:
             scan.skips = True
@@ -220,6 +221,13 @@ class _Scanner:
     def _import(self, match: re.Match[str], line: int, place: _Place) -> None:
         for module, names in _imported(match):
             self.scan.imports.append(self._new_import(module, names, line, place))
+            # Under these names, what a file does with them is not seen.
+            if module == 'sys' and 'path' in names:
+                self.scan.path_change = self.scan.path_change or 'near'
+            if module == 'sys' and 'modules' in names:
+                self.scan.stubs.append('*')
+            if steering := _STEERS.search(' '.join(names)):
+                self.scan.steers_collection = steering[0]
 
     def _side_effects(self, code: str, source: str) -> None:
         scan = self.scan

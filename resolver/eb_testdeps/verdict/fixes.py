@@ -60,8 +60,9 @@ class Catalogue:
         return {module for p in packages if canonical(p.name) == canonical(distribution) for module in p.modules}
 
     def knows(self, module: str) -> bool:
-        """Whether any easyconfig brings a distribution or an import of that name."""
-        return bool(self._index.providers(module))
+        """Whether an easyconfig brings that name. In another generation, it may have been part of another package."""
+        is_placed = bool(self._toolchains or self.python)
+        return any(not is_placed or self._is_usable(recipe) for recipe, _ in self._index.providers(module))
 
     def distribution_of(self, module: str) -> str | None:
         """The name under which the easyconfigs bring an import name, if they agree."""
