@@ -15,6 +15,7 @@ open(os.getenv('TRACE', os.devnull), 'a').write('import {0}\\n')
 @pytest.mark.parametrize('n', range(10))
 def test_{0}(n):
     open(os.getenv('TRACE', os.devnull), 'a').write(f'run {0}{{n}}\\n')
+    if f'{0}{{n}}' == os.getenv('SKIP'): pytest.skip()
     assert 'site-packages' in toy.__file__ and f'{0}{{n}}' != os.getenv('BREAK')
 """
 RULED = 'def test_mended(): pass\ndef test_broken(): assert False\n'
@@ -82,6 +83,13 @@ def test_resume_runs_only_what_failed(toy, tmp_path):
         and outcomes(result.json) == {**toy.built, 'test_c[3]': 'flaky'}
         and not codes(result.findings, 'warning')
     )
+
+
+def test_a_failure_that_skips_when_resumed_is_confirmed_with_its_whole_file(toy, tmp_path):
+    assert again(toy, tmp_path / 'first', '--paths', 'tests/test_c.py', BREAK='c3').status == 1
+    result = again(toy, tmp_path / 'second', '--resume', tmp_path / 'first', SKIP='c3', TRACE=tmp_path / 'trace')
+    assert (result.status, outcomes(result.json)['test_c[3]']) == (0, 'skipped')
+    assert (tmp_path / 'trace').read_text().count('run') == 1 + 10
 
 
 def test_only_deselected_says_which_rules_can_go(toy, tmp_path):

@@ -56,7 +56,10 @@ def test_tests_inside_the_package_test_the_build(on_build, mode, major):
         'toy/conftest.py': '',
         'toy/sub/tests/__init__.py': '',
         'toy/sub/tests/aid.py': '',
-        'toy/sub/tests/test_a.py': 'import toy.sub.tests.aid\ndef test_a(): assert toy.WHERE == toy.sub.WHERE == "build"',
+        'toy/sub/tests/test_a.py': """
+            import toy.sub.tests.aid
+            def test_a(): assert toy.WHERE == toy.sub.WHERE == 'build'
+            """,
     }
     options = f'--import-mode={mode} --doctest-modules'
     built = ['toy/__init__.py', 'toy/core.py', 'toy/sub/__init__.py']
@@ -85,6 +88,7 @@ def test_a_build_that_installs_nothing_is_not_green(on_build):
     [
         ('toy.test_util', {}),
         ('checks.aid', {}),
+        ('testing.aid', {}),
         ('toy.extra.deep', {'source_only_modules': ['toy.extra']}),
         ('toy.extra.deep', {'profile': Profile(source_only_modules=('toy.extra.deep',))}),
     ],
@@ -93,9 +97,77 @@ def test_test_code_and_source_only_modules_are_named_and_allowed(on_build, modul
     files = {f'{module.replace(".", "/")}.py': '', 'checks/test_a.py': f'import {module}\ndef test_a(): pass'}
     record = on_build(['toy/__init__.py'], files, paths=['checks'], **declared)
     assert record.is_green
-    assert f'from the source tree: {module}' in record_text(record)
+    assert f'from the source tree: {module.removesuffix(".deep")}' in record_text(record)
 
 
 def test_a_module_that_a_test_writes_is_no_source(on_build):
     test = 'def test_a():\n    open("made.py", "w").close()\n    __import__("importlib").invalidate_caches()\n'
     assert on_build(['toy/__init__.py'], {'tests/test_a.py': test + '    __import__("made")'}).is_green
+
+
+@pytest.mark.parametrize('major', [7, 9])
+def test_installed_tests_and_conftests_come_from_the_source_with_their_data(on_build, major):
+    built = ['toy/__init__.py', 'toy/conftest.py', 'toy/tests/__init__.py', 'toy/tests/conftest.py']
+    built += ['toy/tests/test_a.py', 'toy/tests/test_gpu.py']
+    files = {
+        'toy/tests/conftest.py': 'collect_ignore = ["test_gpu.py"]',
+        'toy/tests/test_gpu.py': 'import cupy',
+        'toy/tests/data.txt': '',
+        'toy/tests/test_a.py': """
+            import pathlib, toy
+            def test_a():
+                assert pathlib.Path(__file__).with_name('data.txt').exists()
+                assert (toy.WHERE, len(toy.__path__)) == ('build', 1)
+            """,
+    }
+    record = on_build(built, files, major=major, paths=['toy'])
+    assert record.is_green, record_text(record)
+
+
+@pytest.mark.parametrize(('code', 'status'), [('import toy; assert toy.WHERE == "build"', 0), ('import toy.cli', 1)])
+def test_a_python_that_a_test_starts_gets_the_build_and_its_own_sitecustomize(on_build, code, status):
+    test = f"""
+        import subprocess, sys
+        def test_a(): assert subprocess.call([sys.executable, '-c', {code!r}]) == {status}
+        def test_b(): subprocess.check_call([sys.executable, '-c', 'import sys; sys.is_customized'])
+        """
+    files = {
+        'toy/cli.py': '',
+        'tests/test_a.py': test,
+        '../build/sitecustomize.py': 'import sys; sys.is_customized = 1',
+    }
+    record = on_build(['toy/__init__.py'], files)
+    assert record.is_green, record_text(record)
+
+
+@pytest.mark.parametrize('workers', [1, 2])
+def test_the_packages_own_plugin_comes_from_the_build(on_build, workers):
+    files = {
+        'pytest.ini': '[pytest]\npythonpath = .\naddopts = -p toy.plugin',
+        'tests/test_a.py': 'import toy.plugin\ndef test_a(): assert toy.plugin.WHERE == "build"',
+    }
+    assert on_build(['toy/__init__.py', 'toy/plugin.py'], files, test_workers=workers).is_green
+
+
+@pytest.mark.parametrize('mode', ['prepend', 'importlib'])
+def test_a_namespace_package_may_hold_its_tests_and_doctests(on_build, mode):
+    test = 'import ns.sub.core\ndef test_a(): assert ns.sub.core.WHERE == "build"'
+    files = {'ns/sub/tests/__init__.py': '', 'ns/sub/tests/test_a.py': test}
+    built = ['ns/sub/__init__.py', 'ns/sub/core.py', 'ns/loose.py']
+    record = on_build(built, files, paths=['ns'], testopts=f'--doctest-modules --import-mode={mode}')
+    assert record.is_green, record_text(record)
+
+
+@pytest.mark.parametrize(
+    ('module', 'files'),
+    [
+        ('toy.data', {'toy/data/table.csv': '', 'tests/test_b.py': 'import toy.data'}),
+        ('toy.stat_tests', {'toy/stat_tests.py': '', '../build/toy/__init__.py': 'from . import stat_tests'}),
+        ('toy_utils', {'toy_utils.py': '', 'test_b.py': '', '../build/toy/__init__.py': 'import toy_utils'}),
+        ('other.core', {'other/__init__.py': '', 'other/core.py': '', 'other/tests/test_b.py': 'import other.core'}),
+        ('toy.native', {'toy/native/__init__.py': 'from . import _c', 'tests/test_b.py': 'import toy.native'}),
+    ],
+)
+def test_what_the_package_itself_is_made_of_is_no_test_code(on_build, module, files):
+    record = on_build(['toy/__init__.py'], {'tests/test_a.py': 'import toy\ndef test_a(): pass', **files}, paths=['.'])
+    assert f'the tests took {module} from the source tree' in record_text(record).splitlines()[0]

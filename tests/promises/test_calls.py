@@ -24,6 +24,11 @@ SESSION_FAULTS = {
         def pytest_collection_finish(session):
             if len(session.items) > 1: atexit.register(os.abort)
         """,
+    'an exit while pytest cleans up': """
+        import sys
+        def pytest_collection_finish(session):
+            if len(session.items) > 1: session.config.add_cleanup(lambda: sys.exit('it leaks'))
+        """,
     'an error while pytest cleans up': """
         def pytest_collection_finish(session):
             if len(session.items) > 1: session.config.add_cleanup(lambda: 1 / 0)
@@ -60,7 +65,11 @@ def test_an_earlier_pass_does_not_hide_a_call_that_was_cut_short(run):
     ('command', 'outcome'),
     [
         ('pytest tests -n 1 -x || pytest --last-failed -v', 'flaky'),
-        ('pytest tests || (cd tests && pytest test_a.py::test_flaky)', 'flaky'),
+        ('pytest tests || pytest tests/test_a.py::test_flaky --log-level=DEBUG', 'flaky'),
+        ('pytest tests || (cd tests && pytest --last-failed)', 'failed'),
+        ('OMPI_MCA_pml=ucx pytest tests || OMPI_MCA_pml=ob1 pytest tests', 'failed'),
+        ('python -X dev -m pytest tests || python -m pytest tests', 'failed'),
+        ('for b in gpu cpu; do echo $b > backend.cfg; pytest tests; done', 'failed'),
         ('for try in 1 2; do pytest tests && break; done', 'flaky'),
         ('pytest tests --backend gpu || pytest tests --backend gpu --last-failed', 'flaky'),
         ('pytest tests --backend gpu || pytest tests --backend cpu', 'failed'),
@@ -179,3 +188,86 @@ def test_a_project_may_turn_xdist_off(run, option):
     record = run(files, job={'parallel': 2}, test_paths=['tests'])
     assert record.is_green
     assert record.environment['workers'].startswith('1 worker ')
+
+
+def test_an_abort_at_exit_is_seen_in_a_pipe(run):
+    record = run({**PASSING, 'conftest.py': 'import atexit, os\natexit.register(os.abort)'}, runtest='pytest | cat')
+    assert codes(record.findings, 'error') == [('exit-status', None)]
+
+
+@pytest.mark.parametrize('excuse', EXCUSES)
+def test_a_hook_that_passes_the_status_on_is_no_other_cause(run, excuse):
+    hook = 'def pytest_sessionfinish(session, exitstatus): session.exitstatus = 0 if exitstatus == 5 else exitstatus'
+    assert run({**FLAKY, 'conftest.py': hook}, **EXCUSES[excuse]).is_green
+
+
+@pytest.mark.parametrize('end', ['raise RuntimeError("it leaks")', 'os.abort()'])
+@pytest.mark.parametrize('excuse', ['our retry', 'a retry after ||'])
+def test_a_retry_without_the_fixture_undoes_no_failure_of_its_tear_down(run, excuse, end):
+    source = f"""
+        import os, pytest
+        @pytest.fixture(scope='session')
+        def server():
+            yield
+            {end}
+        def test_a(server): pass
+        def test_b(): pass
+        """
+    assert ('tests-failed', None) in codes(run({'tests/test_a.py': source}, **EXCUSES[excuse]).findings, 'error')
+
+
+@pytest.mark.parametrize(
+    'first',
+    [
+        '(for file in tests/test_*.py; do pytest $file || exit 1; done)',
+        'bash -ec "pytest tests/test_a.py; pytest tests/test_b.py"',
+        'pytest tests/test_a.py && python tests/test_b.py',
+    ],
+)
+def test_a_retry_does_not_excuse_what_the_failure_cut_off(run, first):
+    record = run({**FLAKY, 'tests/test_b.py': '1 / 0'}, runtest=f'{first} || pytest --last-failed tests/test_a.py')
+    assert record.runs[0]['status'] == 0
+    assert codes(record.findings, 'error') == [('unclear-end', None)]
+
+
+@pytest.mark.parametrize('rest', ['|| exit 1', '; rc=$?; rm -rf tmp; exit $rc', '| tee log; exit ${PIPESTATUS[0]}'])
+def test_a_tolerated_failure_may_be_passed_on(run, rest):
+    assert run(FLAKY, runtest=f'pytest tests {rest}', max_failed_tests=1).is_green
+
+
+def test_our_retry_need_not_reach_the_coverage_of_the_whole(run, packages, path_with_pytest):
+    files = {**FLAKY, 'tests/test_b.py': 'covered = True\n' * 50}
+    env = {'PYTHONPATH': f'{path_with_pytest()}:{packages("pytest-cov==5.0.0", "coverage==7.6.1")}'}
+    record = run(files, env=env, test_paths=['tests'], test_retries=1, testopts='--cov=tests --cov-fail-under=85')
+    assert record.is_green, record_text(record)
+
+
+def test_a_conftest_may_turn_an_import_error_into_a_skip(run):
+    conftest = """
+        import pytest
+        @pytest.hookimpl(hookwrapper=True)
+        def pytest_make_collect_report(collector):
+            report = (yield).get_result()
+            if report.failed: report.outcome, report.longrepr = 'skipped', (str(collector.path), 1, 'optional')
+        """
+    record = run({**PASSING, 'conftest.py': conftest, 'tests/test_b.py': 'import absent'}, runtest='pytest tests')
+    assert (record.verdict, record.counts['skipped']) == ('passed', 1)
+
+
+def test_a_subtest_that_a_plugin_reran_is_flaky(run, packages, path_with_pytest):
+    source = ONCE + 'def test_a(subtests):\n    with subtests.test(): assert not once()'
+    env = {'PYTHONPATH': f'{path_with_pytest(9)}:{packages("pytest-rerunfailures==16.7")}'}
+    assert outcomes(run({'tests/test_a.py': source}, env=env, runtest='pytest --reruns 1')) == {'test_a': 'flaky'}
+
+
+@pytest.mark.parametrize(
+    ('source', 'command', 'cause'),
+    [
+        ('import pytest\npytest.importorskip("tpu")', 'pytest tests', "is skipped (could not import 'tpu'"),
+        ('1 / 0', 'pytest --collect-only tests && pytest tests', 'cannot be collected: ZeroDivisionError'),
+        ('import time\ndef test_a(): time.sleep(60)', 'timeout 5 pytest tests', 'test_a timed out'),
+        ('', 'cd test && pytest', 'cd: test: No such file or directory'),
+    ],
+)
+def test_the_first_line_names_the_cause(run, source, command, cause):
+    assert cause in record_text(run({'tests/test_a.py': source}, runtest=command)).splitlines()[0]

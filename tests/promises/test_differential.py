@@ -127,13 +127,11 @@ def test_a_generated_suite_gets_its_true_verdict(play, seed, record_property):
 
     told = f'{suite.parameters}\n{record_text(record)}\n{truth.actions()}'
     record_property('result', f'stock {stock}, ours {record.verdict}')
-    # Nobody learns of a crash in a pipe's first program, unless the shell is told to look.
-    unseen = ['abort at exit'] if '| tee' in command else []
     standing = [f for f in truth.faults('abort at exit', 'set status') if not command or not truth.is_repeated(f)]
     if record.is_green:
         assert not unrun(suite, truth), told
         assert count_failed(suite, truth) <= suite.parameters['max_failed_tests'], told
-        assert not [fault for fault in standing if fault['name'] not in unseen], told
+        assert not standing, told
         assert not suite.built_in_errors, told
     errors = [finding for finding in record.findings if finding.severity == 'error']
     assert not [error.code for error in errors if not is_true(error, suite, truth, record, stock)], told

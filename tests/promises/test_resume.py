@@ -3,6 +3,7 @@
 import pytest
 
 from eb_testdeps.report.text import record_text
+from eb_testdeps.run.resume import needs_second_round
 from support import codes, outcomes
 
 TESTS = """
@@ -44,11 +45,34 @@ def test_only_the_failure_runs_again(resume, parameters):
     assert (record.verdict, ran) == ('passed', ['b:cpu'])
 
 
-def test_a_failure_that_skips_the_second_time_is_skipped(resume):
-    record, _ = resume(PATHS, later_env={'THEN': 'skip'})
-    assert [(test.outcome, test.message, test.detail) for test in record.tests[1:]] == [
-        ('skipped', 'no longer here', '')
-    ]
+def test_a_failure_that_skips_the_second_time_is_skipped_once_its_whole_file_has_run(resume, run):
+    part, _ = resume(PATHS, later_env={'THEN': 'skip'})
+    assert needs_second_round(part)
+    assert not part.is_green
+
+    env = {'TRACE': '/dev/null', 'THEN': 'skip'}
+    test = run({}, env=env, job={'earlier': part}, **PATHS).tests[1]
+    assert (test.outcome, test.message, test.detail) == ('skipped', 'no longer here', '')
+
+
+def test_a_failure_whose_id_has_changed_gives_way_to_its_successor(resume):
+    source = 'import os, pytest\n@pytest.mark.parametrize("x", [os.getenv("THEN")])\ndef test_c(x): assert not x'
+    record, _ = resume(PATHS, {'tests/test_c.py': source})
+    assert outcomes(record) == {'test_a': 'passed', 'test_b': 'flaky', 'test_c[None]': 'passed'}
+
+
+def test_a_failure_in_another_tests_fixture_is_not_resumed_away(resume):
+    source = """
+        import pytest
+        @pytest.fixture(scope='module')
+        def server():
+            yield
+            raise RuntimeError('it leaks')
+        def test_c(server): pass
+        def test_d(): pass
+        """
+    record, _ = resume(PATHS, {'tests/test_c.py': source})
+    assert outcomes(record)['test_d'] == 'error'
 
 
 def test_an_abort_at_exit_is_not_resumed_away(resume):

@@ -27,11 +27,12 @@ from eb_testdeps.eb import config, installed
 from eb_testdeps.edit.translate import composed_settings
 from eb_testdeps.errors import InputError
 from eb_testdeps.needs.shell import UNKNOWN
-from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
+from eb_testdeps.record.model import CANCELLED, FILE_NAME, MAX_SHARDS, Record
 from eb_testdeps.report.store import open_run
 from eb_testdeps.run import again
 from eb_testdeps.run.job import Console, Job
 from eb_testdeps.run.progress import Progress
+from eb_testdeps.run.resume import needs_second_round
 from eb_testdeps.run.slurm import shard_folder
 from eb_testdeps.run.step import run_job
 
@@ -102,6 +103,24 @@ def run(options: argparse.Namespace) -> int:
     if any(output.glob('shard-*')):
         raise InputError(f'{output}: it holds shards; choose another --output')
     output.mkdir(parents=True, exist_ok=True)
+    record = _run_once(options, found, first, earlier, output, env)
+    if needs_second_round(record) and record.verdict != CANCELLED:
+        common.say('tests that had failed were skipped this time, so their whole files run')
+        record = _run_once(options, found, first, record, output, env)
+    status = print_record(record, options.format)
+    common.say(f'record: {output / FILE_NAME}')
+    return status
+
+
+def _run_once(
+    options: argparse.Namespace,
+    found: installed.Installed,
+    first: Record,
+    earlier: Record | None,
+    output: Path,
+    env: dict[str, str],
+) -> Record:
+    """In a fresh copy of the source."""
     # The ranks of a launcher may be on other nodes, which do not see this one's temporary folder.
     settings = found.target.settings()
     spread = any(group.launcher for group in settings.groups) or re.search('srun|mpi', settings.shell_string or '')
@@ -110,12 +129,8 @@ def run(options: argparse.Namespace) -> int:
         durations = open_run([options.durations]).tests if options.durations else ()
         job = again.narrowed(job, options.shard, durations, earlier)
         job = replace(job, record=replace(job.record, ledger=tempfile.mkdtemp(prefix='ledger-', dir=output)))
-        record, _ = run_job(
-            job, Console(common.say, Progress(sys.stderr, common.say), lambda r: r.save(output / FILE_NAME))
-        )
-    status = print_record(record, options.format)
-    common.say(f'record: {output / FILE_NAME}')
-    return status
+        console = Console(common.say, Progress(sys.stderr, common.say), lambda record: record.save(output / FILE_NAME))
+        return run_job(job, console)[0]
 
 
 def _with_options(job: Job, options: argparse.Namespace) -> Job:

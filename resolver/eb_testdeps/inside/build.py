@@ -1,4 +1,4 @@
-"""Make the tests import the build, and notice what they take from the source tree all the same."""
+"""Make pytest import the build, and sort out what the tests take from the source tree all the same."""
 
 from __future__ import annotations
 
@@ -8,143 +8,120 @@ import importlib
 import os
 import re
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any, Iterable, Sequence
+from typing import Any, Iterator
 
+from .finder import BuildFinder, is_test_name
 from .process import attribute_of
 from .protocol import Build, FromSource
 
-#: Where projects keep their packages, below the source folder.
-_PACKAGE_FOLDERS = ('', 'src', 'lib', 'python')
-_TEST_WORD = re.compile(r'(?:^|[\W_])(?:conftest|(?:unit)?tests?|testsuite|testutils?)(?:$|[\W\d_])')
 
+class BuildImports:
+    """The finder in a pytest process. Make it before pytest loads the first conftests."""
 
-def _is_within(path: str, folder: str) -> bool:
-    return (os.path.realpath(path) + '/').startswith(folder + '/')
-
-
-class BuildFinder:
-    """Finds packages where they were installed, although pytest puts the source first on the path.
-
-    What the installation lacks, such as tests that lie inside a package, still comes from the source.
-    """
-
-    def __init__(self, root: str, packages: Sequence[str]) -> None:
-        self._root, self._packages = root, frozenset(packages)
-        #: pytest is in importlib mode.
-        self._by_path = False
-        self._sources = [os.path.normpath(os.path.join(root, folder)) for folder in _PACKAGE_FOLDERS]
-
-    def install(self, config: Any) -> None:
-        """Take effect. Call this before pytest loads the first conftests."""
-        sys.meta_path.insert(0, self)
+    def __init__(self, root: str, build: Build, config: Any) -> None:
+        options, start = config.known_args_namespace, str(config.invocation_params.dir)
+        self._finder = finder = BuildFinder(root, list(build.packages), list(build.source_only))
+        targets = [os.path.join(start, str(target).partition('::')[0]) for target in options.file_or_dir or ['.']]
+        finder.tests_from_source = not options.pyargs and any(map(finder.is_source, targets))
+        finder.is_lenient = True
+        finder.install()
         os.environ['PY_IGNORE_IMPORTMISMATCH'] = '1'  # pytest collects a source file, and imports its installed twin
-        self._by_path = getattr(config.known_args_namespace, 'importmode', None) == 'importlib'
-        for package in self._packages if self._by_path else ():
-            for source in self._sources:
-                for conftest in glob.glob(f'{glob.escape(source)}/{package}/**/conftest.py', recursive=True):
-                    self.import_before_pytest(conftest)
+        self._imports_by_path = options.importmode == 'importlib'
+        self._known: set[str] = set()
+        self._seen = (0, 0)
+        #: The folders outside the build's packages that hold test files, and the files there that hold doctests.
+        self._test_folders: set[str] = set()
+        self._doctests: set[str] = set()
+        for package in build.packages if self._imports_by_path else ():
+            for folder in ('', '*/'):
+                for conftest in glob.glob(f'{glob.escape(root)}/{folder}{package}/**/conftest.py', recursive=True):
+                    self._import_before_pytest(conftest)
 
-    def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
-        """The hook of `sys.meta_path`."""
-        if name.partition('.')[0] not in self._packages:
-            return None
-        places = list(sys.path if path is None else path)
-        installed = [place for place in places if not _is_within(place, self._root)]
-        spec = PathFinder.find_spec(name, installed)
-        if spec is None or not spec.origin:
-            return None
-        if spec.submodule_search_locations is None:
-            # Where the usual search ends there too, leave it to pytest, which rewrites the asserts of test files.
-            return None if path is not None and places[: len(installed)] == installed else spec
-        twins = [os.path.join(source, *name.split('.')) for source in self._sources]
-        spec.submodule_search_locations += filter(os.path.isdir, twins)
-        return spec
+    def before_collecting(self, collector: Any) -> None:
+        """A file that pytest collects is test code, unless it is the build's own and only has doctests."""
+        path, kind = os.path.realpath(collector.path), type(collector).__name__
+        is_in_build = bool(self._finder.name_in_build(path))
+        if 'Doctest' in kind:
+            self._doctests.update([] if is_in_build else [path])
+        elif os.path.isfile(path) and not path.endswith('/__init__.py'):
+            self._finder.test_files.add(path)
+            self._test_folders.update([] if is_in_build else [os.path.dirname(path)])
+        self._import_before_pytest(path)
 
-    def name_in_build(self, path: str) -> list[str]:
-        """The parts of the dotted name of a source file or folder; empty unless it is in a package of the build."""
-        for source in reversed(self._sources):
-            parts = re.sub(r'(/__init__)?\.py$', '', os.path.relpath(os.path.realpath(path), source)).split('/')
-            if parts[0] in self._packages:
-                return parts
-        return []
-
-    def import_before_pytest(self, path: str) -> None:
+    def _import_before_pytest(self, path: str) -> None:
         """In importlib mode, pytest loads a file and the packages around it by their paths, unless they are loaded."""
-        parts = self.name_in_build(path) if self._by_path else []
-        for number, part in enumerate(parts, 1):
-            if number > 1 and _TEST_WORD.search(part) or part == '__main__':
+        parts = self._finder.name_in_build(path) if self._imports_by_path else []
+        for number in range(1, len(parts) + 1):
+            name = parts[:number]
+            if is_test_name(name[-1]) and number > 1 or name[-1] == '__main__' or not self._finder.installed_spec(name):
                 return
             try:
-                importlib.import_module('.'.join(parts[:number]))
-            except BaseException as error:  # collection will meet the same error, skip or exit
-                if isinstance(error, KeyboardInterrupt):
-                    raise
+                importlib.import_module('.'.join(name))
+            except KeyboardInterrupt:
+                raise
+            except BaseException:  # collection will meet the same error, skip or exit
                 return
 
-
-class SourceWatch:
-    """Sorts the modules that have come from the source tree."""
-
-    def __init__(self, root: str, build: Build, finder: BuildFinder, since: float) -> None:
-        """A file that is newer than `since` is one that the tests have made, and no source."""
-        self._root, self._build, self._finder, self._since = root, build, finder, since
-        self._known: set[str] = set()
-        self._modules = 0
-        self._test_files: set[str] = set()
-        #: The top-level folders that hold tests; '' for the source folder itself.
-        self._test_folders: set[str] = set()
-
-    def note_collected(self, path: str, is_doctest: bool) -> None:
-        """A file or folder that pytest collects is test code, unless it is the build's and only has doctests."""
-        relative = os.path.relpath(os.path.realpath(path), self._root)
-        if not self._finder.name_in_build(path):
-            self._test_files.add(relative)
-            self._test_folders.update([] if is_doctest else [_top_folder(relative)])
-        elif not is_doctest:
-            self._test_files.add(relative)
-
-    def news(self) -> FromSource | None:
-        """What has been imported from there since the last time."""
-        if len(sys.modules) == self._modules:
+    def news(self, since: float) -> FromSource | None:
+        """What has come from the source since the last call. A file newer than `since` is one that the tests made."""
+        finder = self._finder
+        if self._seen == (len(sys.modules), len(finder.lacked)):
             return None
-        self._modules = len(sys.modules)
+        self._seen = len(sys.modules), len(finder.lacked)
         allowed, unbuilt = {}, {}
-        for name, file in self._from_source(sys.modules.copy().items()):
-            in_build = name.partition('.')[0] in self._build.packages
-            is_in_test_folder = _TEST_WORD.search(os.path.dirname(file))
-            if file in self._test_files or file.endswith('conftest.py') or is_in_test_folder:
+        for name, path in self._from_source(since):
+            file = os.path.relpath(path, finder.root)
+            if finder.is_source_only(name):
+                allowed[name] = file
+            elif name in finder.needed_by_build and path not in finder.test_files:
+                unbuilt[name] = file
+            elif self._is_in_suite(path):
                 continue
-            is_helper = _TEST_WORD.search(file) or not in_build and _top_folder(file) in self._test_folders
-            if is_helper or self._is_source_only(name):
+            elif self._is_helper(name, path):
                 allowed[name] = file
             else:
                 unbuilt[name] = file
         return FromSource(allowed, unbuilt) if allowed or unbuilt else None
 
-    def _from_source(self, modules: Iterable[tuple[str, object]]) -> list[tuple[str, str]]:
-        """The new ones, each with its file below the source folder."""
-        found = []
-        for name, module in modules:
-            path = None if name in self._known else attribute_of(module, '__file__')
-            self._known.add(name)
-            if path and os.path.isabs(path) and self._may_be_source(path):
-                real = os.path.realpath(path)
-                with contextlib.suppress(OSError):
-                    if real.startswith(self._root + '/') and os.stat(real).st_ctime < self._since:
-                        found.append((name, os.path.relpath(real, self._root)))
-        return found
+    def _from_source(self, since: float) -> Iterator[tuple[str, str]]:
+        """The new modules that have come from there, each with its file."""
+        finder = self._finder
+        modules = sys.modules.copy()
+        paths = {name: attribute_of(module, '__file__') for name, module in modules.items() if name not in self._known}
+        paths.update({name: path for name, path in finder.lacked.items() if name not in self._known})
+        self._known.update(paths)
+        for name, path in paths.items():
+            if not path or not os.path.isabs(path):
+                continue
+            # Resolving the links of thousands of paths is slow on a cluster's file system.
+            is_installed = not path.startswith(finder.root) and re.search(r'/lib(64)?/python\d', path)
+            with contextlib.suppress(OSError):
+                if not is_installed and finder.is_source(path):
+                    changed = os.stat(path).st_ctime if os.path.isfile(path) else 0.0
+                    yield from [(name, os.path.realpath(path))] if changed < since else []
 
-    def _may_be_source(self, path: str) -> bool:
-        """A quick test, because resolving the links of thousands of paths is slow on a cluster's file system."""
-        return path.startswith(self._root) or not re.search(r'/lib(64)?/python\d', path)
+    def _is_in_suite(self, path: str) -> bool:
+        """Whether a file is so plainly a part of the tests that it need not be named."""
+        finder = self._finder
+        if path in finder.test_files or path in self._doctests or path.endswith('/conftest.py'):
+            return True
+        if parts := finder.name_in_build(path):
+            return finder.is_in_suite(parts)
+        is_only_a_marker = path.endswith('/__init__.py') and not os.path.getsize(path)
+        holds_tests = any(f'{folder}/'.startswith(f'{os.path.dirname(path)}/') for folder in self._test_folders)
+        folders = os.path.relpath(path, finder.root).split('/')[:-1]
+        return is_only_a_marker and holds_tests or any(name in ('test', 'tests') for name in folders)
 
-    def _is_source_only(self, name: str) -> bool:
-        """Whether a module is declared so, lies below one that is, or is a package on the way to one."""
-        dotted = f'{name}.'
-        declared = (f'{module}.' for module in self._build.source_only)
-        return any(dotted.startswith(module) or module.startswith(dotted) for module in declared)
-
-
-def _top_folder(relative: str) -> str:
-    return relative.partition('/')[0] if '/' in relative else ''
+    def _is_helper(self, name: str, path: str) -> bool:
+        """Whether a module that only the tests import is test code, by its name or by its place."""
+        finder = self._finder
+        if parts := finder.name_in_build(path):
+            # In importlib mode, pytest loads a namespace package's files by their paths, under names of its own.
+            is_pytests_copy = name != '.'.join(parts) and finder.installed_spec(parts) is not None
+            return is_pytests_copy or any(map(is_test_name, parts[1:]))
+        names = os.path.relpath(path, finder.root).split('/')
+        if any(is_test_name(name) or name in ('testing', 'testing.py') for name in names):
+            return True
+        folder = os.path.dirname(path)
+        below = (other for other in self._test_folders if other != finder.root)
+        return folder in self._test_folders or any(folder.startswith(f'{other}/') for other in below)

@@ -17,20 +17,33 @@ from .protocol import SIGTERM_FILE, STACK_FILE, STACK_SIGNAL, STDERR_FILE, Plan
 _real_exit = os._exit
 
 
-def keep_last_words(plan: Plan, stem: str, config: Any) -> None:
+class LastWords:
     """`stem` is the path of the process's files, without their endings."""
-    stack = _open(stem + STACK_FILE)
-    # Only where it is on already: a suite that embeds a JVM, say, has turned it off for a reason.
-    if faulthandler.is_enabled():
-        faulthandler.enable(stack)
-    if plan.stack_at_timeout:
-        faulthandler.register(STACK_SIGNAL, stack)
-    if plan.stack_at_sigterm:
-        faulthandler.register(signal.SIGTERM, _open(stem + SIGTERM_FILE), chain=True)
-    if plan.stack_at_exit:
-        _wrap_exit(stem + STACK_FILE)
-    os.register_at_fork(after_in_child=_part_from_parent)
-    _name_captured_stderr(stem + STDERR_FILE, config)
+
+    def __init__(self, plan: Plan, stem: str, config: Any) -> None:
+        self._stack_file, self._until_exit = stem + STACK_FILE, plan.stack_at_exit
+        stack = _open(self._stack_file)
+        # Only where it is on already: a suite that embeds a JVM, say, has turned it off for a reason.
+        if faulthandler.is_enabled():
+            faulthandler.enable(stack)
+        if plan.stack_at_timeout:
+            faulthandler.register(STACK_SIGNAL, stack)
+        if plan.stack_at_sigterm:
+            faulthandler.register(signal.SIGTERM, _open(stem + SIGTERM_FILE), chain=True)
+        if plan.stack_at_exit:
+            _wrap_exit(self._stack_file)
+        os.register_at_fork(after_in_child=_part_from_parent)
+        _name_captured_stderr(stem + STDERR_FILE, config)
+        self._was_enabled = False
+
+    def before_cleanup(self) -> None:
+        """Call this when the tests are over."""
+        self._was_enabled = faulthandler.is_enabled()
+
+    def after_cleanup(self) -> None:
+        """pytest has turned the fault handler off. In a pipe, nobody else would tell of a crash at exit."""
+        if self._was_enabled and self._until_exit:
+            faulthandler.enable(_open(self._stack_file))
 
 
 def _open(path: str) -> int:

@@ -20,11 +20,11 @@ _RANK_VARIABLES = (
     ('SLURM_PROCID', 'SLURM_STEP_NUM_TASKS'),
     ('FLUX_TASK_RANK', 'FLUX_JOB_SIZE'),
 )
-#: Variables that a shell or a launcher gives new values each time, although the command is the same.
+#: Variables that get new values each time, although the command is the same: always, and under an MPI launcher.
 _VOLATILE = re.compile(
-    r'_|SHLVL|(OLD)?PWD|DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_\w+|EB_TESTDEPS_\w+|COV_CORE_\w+'
-    r'|(OMPI|OPAL|ORTE|PRTE|PMIX?|HYDRA|HYDI|MPIR|SLURMD?|SRUN|FLUX|PALS|ALPS)_\w+'
+    r'_|SHLVL|(OLD)?PWD|DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_\w+|(EB_TESTDEPS|COV_CORE|SLURMD?|SRUN|FLUX|PALS|ALPS)_\w+'
 )
+_OF_MPI = re.compile(r'(OMPI|OPAL|ORTE|PRTE|PMIX?|HYDRA|HYDI|MPIR)_\w+')
 
 
 def hide_variables() -> dict[str, str]:
@@ -46,17 +46,19 @@ def _digest(value: object) -> str:
 
 def digest_of_variables() -> str:
     """The same for calls with the same environment."""
-    return _digest(sorted(item for item in os.environ.items() if not _VOLATILE.fullmatch(item[0])))
+    is_launched = any(name in os.environ for name in ('OMPI_COMM_WORLD_RANK', 'PMI_RANK', 'PMIX_RANK'))
+    steady = (name for name in os.environ if not _VOLATILE.fullmatch(name))
+    return _digest(sorted((name, os.environ[name]) for name in steady if not (is_launched and _OF_MPI.fullmatch(name))))
 
 
 def digest_of_packages() -> str:
-    """The same for calls in the same Python, with the same versions of the same packages."""
+    """The same for calls in the same Python with the same flags, and the same versions of the same packages."""
     installed: list[str] = []
     for folder in dict.fromkeys(sys.path):
         with contextlib.suppress(OSError):
             if os.path.realpath(folder) != os.getcwd():  # a build leaves its own metadata in the source
                 installed += sorted(name for name in os.listdir(folder) if name.endswith(('.dist-info', '.egg-info')))
-    return _digest((sys.prefix, sys.version, installed))
+    return _digest((sys.prefix, sys.version, sys.flags, sys.warnoptions, sys._xoptions, installed))
 
 
 def rank_and_size() -> tuple[int | None, int]:

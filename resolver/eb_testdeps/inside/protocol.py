@@ -141,11 +141,13 @@ class Plan:
     ranks: bool = False
     #: It is a part of the suite, so a call without tests is no fault.
     partial: bool = False
+    #: An earlier call has had the whole suite, so this part of it need not reach a threshold of coverage.
+    is_repeat: bool = False
     #: Catch SIGTERM to write down the stack. Under a shell string, the signals stay as they are.
     stack_at_sigterm: bool = False
     #: Write down the stack at the supervisor's signal, which it sends before it ends a test that hangs.
     stack_at_timeout: bool = False
-    #: Wrap `os._exit` to write down the stack.
+    #: Write down the stack at `os._exit`, and at a crash after pytest's end.
     stack_at_exit: bool = False
     #: The number of the command, and the ledger's folder. The supervisor fills these in.
     run: int = 0
@@ -301,6 +303,8 @@ class TestEnded(NamedTuple):
     detail: str = ''
     #: When, unless it passed.
     time: float = 0.0
+    #: It has failed in the tear-down of a fixture that only other tests use.
+    shared: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,14 @@ import os
 import socket
 import sys
 import uuid
-from dataclasses import replace
 from typing import Any, Generator
 
 import pytest
 
 from . import process, protocol, workers
-from .build import BuildFinder, SourceWatch
-from .exit_status import OtherCauses
-from .last_words import keep_last_words
+from .build import BuildImports
+from .exit_status import OtherCauses, after_cleanup
+from .last_words import LastWords
 from .protocol import PARENT_VARIABLE, PLAN_VARIABLE, Plan
 from .reports import RERUN_OUTCOMES, Result, after_report, explain, shortened
 from .selection import Selector
@@ -57,12 +56,16 @@ class Recorder:
         self._observer = process.Observer(plan)
         self._other_causes = OtherCauses()
         self._hidden: dict[str, str] = {}
-        self._finder: BuildFinder | None = None
-        self._source_watch: SourceWatch | None = None
+        self._last_words: LastWords | None = None
+        self._build: BuildImports | None = None
+        self._step_began = os.stat(os.path.join(plan.ledger, protocol.START_FILE)).st_ctime
         self._is_controller = self._has_begun = self._has_problem = False
         self._finished: protocol.Finished | None = None
         self._running: pytest.Item | None = None
         self._result: Result | None = None
+        #: The fixtures that end with the running test although it does not use them; and whether one has failed it.
+        self._others_fixtures: list[str] = []
+        self._is_shared = False
         #: The results and seconds so far of the tests that a plugin runs in its own way.
         self._elsewhere: dict[str, tuple[Result | None, float]] = {}
         self._last_worker_down: int | None = None
@@ -96,10 +99,9 @@ class Recorder:
             # Until the session begins, a conftest may start pytest anew. That one is then counted in our place.
             os.environ[PARENT_VARIABLE] = name
         if plan.build:
-            self._finder = BuildFinder(plan.root, plan.build.packages)
-            self._finder.install(config)
-            since = os.stat(os.path.join(plan.ledger, protocol.START_FILE)).st_ctime
-            self._source_watch = SourceWatch(plan.root, plan.build, self._finder, since)
+            self._build = BuildImports(plan.root, plan.build, config)
+        if plan.is_repeat:
+            config.known_args_namespace.cov_fail_under = 0  # pytest-cov reads its options this early
 
     def _problem(self, message: str, detail: str = '') -> None:
         """Only the first counts: what follows it is its consequence."""
@@ -133,6 +135,8 @@ class Recorder:
                 self._write(protocol.Closed())
                 os.environ.pop(PARENT_VARIABLE, None)
                 os.environ.update(self._hidden)
+                if self._last_words:
+                    self._last_words.after_cleanup()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self) -> Wrapper:
@@ -145,11 +149,8 @@ class Recorder:
                 option.continue_on_collection_errors = True
         outcome = yield
         with self._guard:
-            error = outcome.excinfo[1] if outcome.excinfo else None
-            if self._finished and error and not isinstance(error, (pytest.UsageError, SystemExit)):
-                self._write(replace(self._finished, status=1, other_cause=f'{type(error).__name__}: {error}'))
-            elif self._finished and not error and outcome.get_result() != self._finished.status:
-                self._write(replace(self._finished, status=int(outcome.get_result())))
+            if self._finished and (changed := after_cleanup(self._finished, outcome)) != self._finished:
+                self._write(changed)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self) -> None:
@@ -164,7 +165,7 @@ class Recorder:
             self._selector.narrow_arguments()
             if not self._is_controller and not self._is_worker:  # a controller's workers need our variables
                 self._hidden = process.hide_variables()
-            keep_last_words(self._plan, self._stem, config)
+            self._last_words = LastWords(self._plan, self._stem, config)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
@@ -186,15 +187,12 @@ class Recorder:
         """Note the file, in case importing it kills the process."""
         with self._guard:
             self._observe()
-            path = str(collector.path)
             if isinstance(collector, pytest.File):
-                self._write(protocol.Collecting(self._selector.name(path)))
-                if self._source_watch and path.endswith('.py'):
-                    self._source_watch.note_collected(path, is_doctest='Doctest' in type(collector).__name__)
-            if self._finder:
-                self._finder.import_before_pytest(path)
+                self._write(protocol.Collecting(self._selector.name(str(collector.path))))
+            if self._build:
+                self._build.before_collecting(collector)
 
-    @pytest.hookimpl(hookwrapper=True)
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         """Note a file that fails or skips as a whole."""
         outcome = yield
@@ -241,6 +239,7 @@ class Recorder:
         """Write down a test's start and its end, so that a death in between is known to be that test's."""
         with self._guard:
             self._running, self._result, began = item, None, self._clock.seconds()
+            self._others_fixtures, self._is_shared = [], False
             self._write(protocol.TestStarted(self._selector.id_of(item)))
         outcome = yield
         with self._guard:
@@ -251,8 +250,14 @@ class Recorder:
                 self._write(protocol.Deferred())
             else:
                 kind, message, detail = self._result
-                self._write(protocol.TestEnded(kind, seconds, message, detail, self._clock.now()))
+                self._write(protocol.TestEnded(kind, seconds, message, detail, self._clock.now(), self._is_shared))
             self._observe(after_collection=True)
+
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        """pytest books the tear-down of a wider fixture on the last test of its scope, whether that uses it or not."""
+        with self._guard:
+            if fixturedef.scope != 'function' and fixturedef.argname not in getattr(self._running, 'fixturenames', ()):
+                self._others_fixtures.append(getattr(fixturedef.func, '__name__', ''))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Take in the report of a test's set-up, body or tear-down."""
@@ -267,6 +272,8 @@ class Recorder:
             other = None if is_own else self._selector.id_by_nodeid(report.nodeid)
             if other is None:
                 self._result = after_report(self._result, report)
+                if report.failed and report.when == 'teardown':
+                    self._is_shared = any(name in report.longreprtext for name in self._others_fixtures)
                 return
             result, seconds = self._elsewhere.get(other, (None, 0.0))
             self._elsewhere[other] = after_report(result, report), seconds + report.duration
@@ -296,6 +303,8 @@ class Recorder:
         with self._guard:
             for test in list(self._elsewhere):
                 self._report_from_elsewhere(test)
+            if self._last_words:
+                self._last_words.before_cleanup()
             self._other_causes.before_finish(session)
         outcome = yield
         with self._guard:
@@ -312,5 +321,5 @@ class Recorder:
         """What is test code is known only after collection."""
         if seen := self._observer.news():
             self._write(seen)
-        if after_collection and self._source_watch and (from_source := self._source_watch.news()):
+        if after_collection and self._build and (from_source := self._build.news(self._step_began)):
             self._write(from_source)

@@ -25,13 +25,14 @@ _PASSED = Result('passed')
 def after_report(so_far: Result | None, report: Any) -> Result | None:
     """A test's result once it has one more report. None while it has only been set up."""
     outcome = so_far.outcome if so_far else None
+    if report.outcome in RERUN_OUTCOMES:
+        has_failed = outcome in ('flaky', 'failed')  # before, or in a subtest
+        return so_far._replace(outcome='flaky') if so_far and has_failed else explain(report, 'flaky')
     if outcome in ('failed', 'error', 'timeout') or report.passed and report.when != 'call':
         return so_far
     if report.failed:
         result = explain(report, 'error' if report.when in ('setup', 'teardown') else 'failed')
         return result._replace(outcome='timeout') if _PYTEST_TIMEOUT.match(result.message) else result
-    if report.outcome in RERUN_OUTCOMES:
-        return so_far if outcome == 'flaky' else explain(report, 'flaky')
     is_subtest = hasattr(report, 'context')
     if is_subtest or outcome == 'flaky' and report.passed:
         return so_far

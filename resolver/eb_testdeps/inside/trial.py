@@ -8,8 +8,8 @@ from typing import Any, Generator
 
 import pytest
 
-from .build import BuildFinder
-from .protocol import TRIAL_VARIABLE, Testimony, Trial
+from .build import BuildImports
+from .protocol import TRIAL_VARIABLE, Build, Testimony, Trial
 
 #: Options that would write reports or start workers, with the values that turn them off.
 _TURNED_OFF: dict[str, Any] = {
@@ -29,18 +29,16 @@ def pytest_load_initial_conftests(early_config: Any) -> Generator[None, Any, Non
         with open(os.environ[TRIAL_VARIABLE]) as file:
             trial = Trial(**json.load(file))
         early_config.known_args_namespace.cov_source = []  # pytest-cov starts this early, and writes its data
-        finder = BuildFinder(trial.root, trial.built)
-        if trial.built:
-            finder.install(early_config)
-        early_config.pluginmanager.register(_Hearing(trial, finder))
+        build = BuildImports(trial.root, Build(trial.built), early_config) if trial.built else None
+        early_config.pluginmanager.register(_Hearing(trial, build))
     yield
 
 
 class _Hearing:
     """Writes down how each file's collection goes."""
 
-    def __init__(self, trial: Trial, finder: BuildFinder) -> None:
-        self._answers, self._finder = trial.answers, finder
+    def __init__(self, trial: Trial, build: BuildImports | None) -> None:
+        self._answers, self._build = trial.answers, build
         #: For each suspect that is still open, the files that have yet to be heard.
         self._open = [set(files) for files in trial.witnesses]
 
@@ -56,11 +54,12 @@ class _Hearing:
         """Until now, a conftest may have started pytest anew to take our place."""
         os.environ.pop(TRIAL_VARIABLE, None)
 
-    @pytest.hookimpl(hookwrapper=True)
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
         """Hear one file, or a folder whose conftest fails."""
         path = os.path.realpath(collector.path)
-        self._finder.import_before_pytest(path)
+        if self._build:
+            self._build.before_collecting(collector)
         outcome = yield
         report = None if outcome.excinfo else outcome.get_result()
         if report is None or report.passed and not isinstance(collector, pytest.File):

@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eb_testdeps.findings import WARNING, Finding
+from eb_testdeps.findings import NOTE, WARNING, Finding
 from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
 from eb_testdeps.ledger.commands import command_faults
+from eb_testdeps.ledger.continued import continued
 from eb_testdeps.ledger.faults import Context, faults_of
 from eb_testdeps.ledger.hints import hints_for
 from eb_testdeps.ledger.model import Run
 from eb_testdeps.ledger.observed import observed, source_findings
-from eb_testdeps.ledger.outcomes import outcomes_of
+from eb_testdeps.ledger.outcomes import Outcomes, outcomes_of
 from eb_testdeps.ledger.rules import count_rules
 from eb_testdeps.ledger.unseen_calls import unseen_calls
 from eb_testdeps.record.causes import cause_key
 from eb_testdeps.record.model import FAILURES, Record, TestResult
+from eb_testdeps.words import some
 
 #: Of the tests that share a cause, this many keep their traceback.
 DETAILS_PER_CAUSE = 20
@@ -40,7 +42,7 @@ def account(
     calls = [call for own in by_run.values() for call in own]
     outcomes, environment = outcomes_of(calls), {**base.environment, **observed(calls)}
     new = _with_hints(_awaiting_their_call(outcomes.tests, by_run), base.findings, environment)
-    tests = _continued(base.tests, new)
+    tests = continued(base.tests, list(new))
     context = Context(
         partial=bool(base.scope or base.tests or base.selection.get('only_deselected')),
         any_passed=any(test.outcome in ('passed', 'flaky') for test in tests),
@@ -49,10 +51,7 @@ def account(
     )
     faults = list(_faults(by_run, calls, context))
     rules, of_rules = count_rules(base.rules, calls)
-    recovered = (
-        Finding('flaky-collection', WARNING, f'{attempt.id} could not be collected at first: {attempt.message}')
-        for attempt in outcomes.recovered
-    )
+    others = [*source_findings(calls), *of_rules, *_of_later_tries(outcomes)]
     has_ledger = any(run.sessions or not run.is_shell for run in runs)
     # A run that was stopped may have groups, or later calls, that it never came to.
     knows_all = not stop and _has_collected_each_group(runs, calls) and not _may_hide_tests(faults)
@@ -64,7 +63,7 @@ def account(
         environment=environment,
         runs=tuple(map(_as_json, runs)),
         rules=tuple(rules),
-        findings=(*filter(None, [stop]), *base.findings, *faults, *source_findings(calls), *of_rules, *recovered),
+        findings=(*filter(None, [stop]), *base.findings, *faults, *others),
         tests=tuple(tests),
     )
 
@@ -78,6 +77,14 @@ def _faults(by_run: dict[Run, list[PytestCall]], calls: list[PytestCall], contex
             position += 1
         yield from found
         yield from command_faults(run, own, found, context)
+
+
+def _of_later_tries(outcomes: Outcomes) -> Iterator[Finding]:
+    for attempt in outcomes.recovered:
+        yield Finding('flaky-collection', WARNING, f'{attempt.id} could not be collected at first: {attempt.message}')
+    if tests := dict.fromkeys(outcomes.passed_elsewhere):
+        why = 'with other options, variables, packages or folder, or without the tests whose fixture failed'
+        yield Finding('not-a-retry', NOTE, f'{some(tests, 2)} passed later, but that undoes nothing: it ran {why}')
 
 
 def _may_hide_tests(faults: Iterable[Finding]) -> bool:
@@ -137,21 +144,3 @@ def _with_hints(
             seen[key] += 1
             test = replace(test, hints=tuple(hints), detail=test.detail if seen[key] <= DETAILS_PER_CAUSE else '')
         yield test
-
-
-def _continued(earlier: Sequence[TestResult], new: Iterable[TestResult]) -> list[TestResult]:
-    """The tests of a run that resumes another. The new outcome counts, but a pass after a failure is flaky."""
-    tests = {(test.group, test.id): test for test in earlier}
-    uncollected = [test for test in earlier if test.uncollected]
-    for test in new:
-        old = tests.get((test.group, test.id))
-        has_failed = old is not None and old.outcome in FAILURES and not old.uncollected
-        if old and has_failed and test.outcome in ('passed', 'flaky'):
-            test = replace(old, outcome='flaky', seconds=test.seconds)
-        elif old and has_failed and test.outcome == 'not-run':
-            test = old
-        for file in uncollected:
-            if file.group == test.group and file.id != test.id and covers(file.id, test.id):
-                tests.pop((file.group, file.id), None)
-        tests[test.group, test.id] = test
-    return list(tests.values())

@@ -11,7 +11,7 @@ from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.deaths import Death, deaths, exit_status
 from eb_testdeps.ledger.model import Attempt, Purpose, Run, Session
 from eb_testdeps.ledger.ranks import Blame, blame
-from eb_testdeps.ledger.unseen_calls import fallbacks_of
+from eb_testdeps.ledger.unseen_calls import fallbacks_of, may_change_its_setting
 from eb_testdeps.needs.command import Call
 from eb_testdeps.needs.pytest_args import Arguments, parse_arguments
 from eb_testdeps.record.model import FAILURES
@@ -92,8 +92,12 @@ class PytestCall:
         was_refused = _was_refused(earlier)
         if own.setting != other.setting and not (was_refused and own.setting <= other.setting):
             return False
-        is_repeat = (own.targets, own.filters, own.distribution) == (other.targets, other.filters, other.distribution)
-        return is_repeat or own.has('--last-failed') or bool(fallbacks_of(self.run, self.session))
+        if own.has('--last-failed') or fallbacks_of(self.run, self.session):
+            return True
+        is_same = (own.targets, own.filters, own.distribution) == (other.targets, other.filters, other.distribution)
+        # Between its calls, a driver script may have changed anything in its process.
+        is_new_process = self.session.origin.pid != earlier.session.origin.pid
+        return is_same and is_new_process and not may_change_its_setting(self.run)
 
     def repeats(self, earlier: PytestCall) -> bool:
         """Whether this is a retry that has collected all that the earlier call set out to."""
@@ -104,8 +108,7 @@ class PytestCall:
             return False
         if earlier.began:
             return all(any(covers(wide, target) for wide in self.began.targets) for target in earlier.began.targets)
-        same_folder = self.session.origin.folder == earlier.session.origin.folder
-        return same_folder and own.targets in ((), other.targets)
+        return own.targets in ((), other.targets)
 
     def stands_in_for(self, unseen: Call) -> bool:
         """Whether this is a retry that has collected all of a call which never started, as that one is written."""
@@ -142,9 +145,9 @@ def _was_refused(call: PytestCall) -> bool:
 
 
 def _has_same_process(later: Session, earlier: Session) -> bool:
-    """The same variables and packages, and the software under test from the same place."""
+    """The same variables, packages and folder, and the software under test from the same place."""
     own, other = later.origin, earlier.origin
-    if (own.setting, own.packages) != (other.setting, other.packages):
+    if (own.setting, own.packages, own.folder) != (other.setting, other.packages, other.folder):
         return False
     seen = (event for session in (later, earlier) for p in session.processes for event in p.all(protocol.Seen))
     return len({event.imported.get('path') for event in seen if event.imported}) <= 1

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Finding, errors
+from eb_testdeps.inside.protocol import Listing
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.faults import NO_TESTS, SEE_OUTPUT, Context, could_not_start, explains, last_lines
 from eb_testdeps.ledger.model import Purpose, Run
-from eb_testdeps.ledger.unseen_calls import as_written, ends_in_pytest, unseen_calls
+from eb_testdeps.ledger.unseen_calls import as_written, ends_in_pytest, retry_may_jump_over, unseen_calls
 from eb_testdeps.needs.command import Call
 from eb_testdeps.needs.shell import UNKNOWN
 from eb_testdeps.processes import describe_status
@@ -92,6 +93,9 @@ def _of_status(run: Run, calls: Sequence[PytestCall]) -> Iterator[Finding]:
         if not calls and (run.sessions or run.purpose not in (Purpose.SHELL, Purpose.SETUP)):
             message = 'pytest ran no test: it was only asked for a listing'
             yield Finding('no-tests', ERROR, message, fix='drop that option')
+        elif run.is_shell and any(_has_jumped(run, call, calls[-1]) for call in calls[:-1]):
+            message = 'a pytest call failed, and what was to follow it may not have run before the retry took over'
+            yield Finding(UNCLEAR_END, ERROR, message, fix='use test_paths and test_retries, or retry each call itself')
         return
     last = [call for call in calls if call.session.is_ranked] or calls[-1:]
     if not run.is_shell and status == NO_TESTS and any(call.status == NO_TESTS for call in last):
@@ -107,4 +111,20 @@ def _of_status(run: Run, calls: Sequence[PytestCall]) -> Iterator[Finding]:
     message = f'{what} failed: {describe_status(status)}'
     if last and last[-1].session.main.ended_in_order and last[-1].status != status:
         message += ', after pytest had finished its tests'
+    if cause := _cause_of_status(run):
+        message += f': {one_line(cause)}'
     yield Finding('exit-status', ERROR, message, evidence=last_lines(run), fix='read its output in the log')
+
+
+def _has_jumped(run: Run, failed: PytestCall, last: PytestCall) -> bool:
+    return failed.status != 0 and last.retries(failed) and retry_may_jump_over(run, failed.session, last.session)
+
+
+def _cause_of_status(run: Run) -> str | None:
+    """What bash has said last, or a pytest that was only to list the tests."""
+    said = run.output.tail.strip().rpartition('\n')[2]
+    if by_shell := re.match(r'\S*bash: (?:-c: )?line \d+: ([^\s\d].*)', said):
+        return by_shell[1].strip()
+    listing = run.sessions[-1:] if run.sessions and run.sessions[-1].main.last(Listing) else []
+    failed = (attempt for session in listing for attempt in session.uncollected() if attempt.outcome == 'error')
+    return next((f'{attempt.id} cannot be collected: {attempt.message}' for attempt in failed), None)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from eb_testdeps.inside.protocol import Died, Finished, Requeued, TimedOut, WorkerDown
 from eb_testdeps.ledger.model import Attempt, Process, Run, Session
+from eb_testdeps.ledger.unseen_calls import as_written
 from eb_testdeps.processes import describe_status, signal_name
 from eb_testdeps.words import one_line
 
@@ -22,6 +23,8 @@ _SIGNALS = {
     'Killed': signal.SIGKILL,
     'Terminated': signal.SIGTERM,
 }
+#: How GNU's `timeout` ends when the time is up.
+_TIMEOUT_STATUS = 124
 _FATAL_ERROR = re.compile(r'Fatal Python error: (.*)')
 _EXIT = re.compile(r'os\._exit\((-?\d+)\)')
 _PYTEST_FRAME = re.compile(
@@ -118,7 +121,9 @@ def _crash(run: Run, session: Session, process: Process) -> Death:
         stderr = run.output.tail[-2000:].strip()
 
     outcome = 'crashed'
-    if killer:
+    if process.running and killer in ('', 'SIGTERM') and not words.stack and _was_timed_out_by_command(run, session):
+        outcome, killer, message = 'timeout', '', "ended by the command's own `timeout`"
+    elif killer:
         message = f'killed by {killer}'
     elif process.running and _was_timed_out_by_pytest(run, process):
         outcome, message = 'timeout', "ended by pytest's own time limit"
@@ -139,6 +144,7 @@ def _crash(run: Run, session: Session, process: Process) -> Death:
         outcome,
         message=message,
         time=words.time or (died.time if died else 0.0),
+        shared=' in pytest_runtest_teardown' in words.stack,
         signal=killer,
         stack=_without_pytest(words.stack or (words.stack_at_sigterm if killer == 'SIGTERM' else '')),
         stderr=stderr,
@@ -154,3 +160,8 @@ def _was_timed_out_by_pytest(run: Run, process: Process) -> bool:
     if stack:
         return '/pytest_timeout.py"' in stack
     return run.output.announces_timeout
+
+
+def _was_timed_out_by_command(run: Run, session: Session) -> bool:
+    launchers = (word for call in as_written(run.command).calls for word in call.launcher)
+    return run.status == _TIMEOUT_STATUS and session is run.sessions[-1] and 'timeout' in launchers

@@ -147,15 +147,27 @@ def _of_collection(call: PytestCall, earlier: Sequence[PytestCall], context: Con
     if call.began and call.began.narrowed and not any(other.session.rank == call.session.rank for other in earlier):
         message = f'{_shown(call)} ran only the failures in a cache from before this build'
         return Finding('not-collected', ERROR, message, fix='drop --last-failed from the first call')
-    is_first_try = call.run.purpose in (Purpose.SHELL, Purpose.MAIN)
-    is_empty = not collected.tests and not collected.isolated and not call.uncollected()
-    if is_empty and is_first_try and not parse_arguments(call.session.args).has('--last-failed'):
+    return _of_empty_call(call, context)
+
+
+def _of_empty_call(call: PytestCall, context: Context) -> Finding | None:
+    collected, run, skipped = call.session.collected, call.run, call.uncollected()
+    is_retry = parse_arguments(call.session.args).has('--last-failed')
+    if collected.tests or collected.isolated or call.has_failures or is_retry:
+        return None
+    is_last = call.session is run.sessions[-1] or call.session.is_ranked
+    is_allowed = run.status == 0 or not is_last
+    # Files that skip are counted, so they matter only where the command takes pytest's status 5 for a failure.
+    if run.purpose not in (Purpose.SHELL, Purpose.MAIN) or skipped and (is_allowed or not run.is_shell):
+        return None
+    if skipped:
+        why = f'{skipped[0].id} is skipped ({one_line(skipped[0].message)})'
+        fix = 'supply what it lacks, or drop that call'
+    else:
         why = 'all its tests are deselected' if collected.deselected else 'it found none'
-        is_allowed = call.run.status == 0 or call.session is not call.run.sessions[-1] and not call.session.is_ranked
-        severity = WARNING if is_allowed and context.any_passed else ERROR
-        message = f'{_shown(call)} ran no test: {why}'
-        return Finding('no-tests', severity, message, fix='check its paths, and what it deselects')
-    return None
+        fix = 'check its paths, and what it deselects'
+    severity = WARNING if is_allowed and context.any_passed else ERROR
+    return Finding('no-tests', severity, f'{_shown(call)} ran no test: {why}', fix=fix)
 
 
 def _of_end(call: PytestCall) -> Finding | None:

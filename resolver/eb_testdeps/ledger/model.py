@@ -39,6 +39,8 @@ class Attempt(NamedTuple):
     detail: str = ''
     #: When it ended, unless it passed.
     time: float = 0.0
+    #: It may have failed by a fixture that only other tests use, so running it alone shows nothing.
+    shared: bool = False
     #: What is known of a crash.
     signal: str = ''
     stack: str = ''

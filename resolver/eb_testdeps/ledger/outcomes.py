@@ -30,6 +30,8 @@ class Outcomes:
     tests: list[TestResult] = field(default_factory=list)
     #: Files that could not be collected at first, but were in a retry.
     recovered: list[Attempt] = field(default_factory=list)
+    #: Tests that have failed, and then passed in a call that was no retry of that failure.
+    passed_elsewhere: list[str] = field(default_factory=list)
 
 
 def outcomes_of(calls: Sequence[PytestCall]) -> Outcomes:
@@ -43,6 +45,7 @@ def outcomes_of(calls: Sequence[PytestCall]) -> Outcomes:
             if call.blame:
                 blames.setdefault(call.blame.test, call.blame)
         outcomes.recovered += (attempt for rank in ranks.values() for attempt in rank.recovered)
+        outcomes.passed_elsewhere += (test for rank in ranks.values() for test in rank.passed_elsewhere)
         if len(ranks) > 1:
             outcomes.tests += _across_ranks(dict(sorted(ranks.items())), blames)
         else:
@@ -77,6 +80,7 @@ class _RankOutcomes:
         self._file_debts: dict[str, list[_Debt]] = {}
         self._skipped_files: dict[str, Attempt] = {}
         self.recovered: list[Attempt] = []
+        self.passed_elsewhere: list[str] = []
 
     def enter(self, call: PytestCall) -> None:
         """Add the next call."""
@@ -132,8 +136,14 @@ class _RankOutcomes:
             self._undone.setdefault(test, attempt)
         if not debts and attempt.outcome not in FAILURES:
             return
-        retried = [debt for debt in debts if is_retried(debt.call)]
-        others = [debt for debt in debts if not is_retried(debt.call)]
+        retried: list[_Debt] = []
+        others: list[_Debt] = []
+        for debt in debts:
+            needs_all_tests = debt.latest and debt.latest.shared and attempt.outcome not in FAILURES
+            is_tried = is_retried(debt.call) and (not needs_all_tests or call.repeats(debt.call))
+            (retried if is_tried else others).append(debt)
+        if attempt.outcome in _PASSES and any(debt.first for debt in others):
+            self.passed_elsewhere.append(test)
         first = next((debt.first for debt in retried if debt.first), None)
         if attempt.outcome in FAILURES:
             self._debts[test] = [*others, _Debt(call, first or attempt, attempt)]
@@ -184,6 +194,7 @@ class _RankOutcomes:
             seconds=attempt.seconds,
             message=attempt.message,
             detail=attempt.detail,
+            shared=attempt.shared and attempt.outcome in FAILURES,
             signal=attempt.signal,
             stack=attempt.stack,
             stderr=attempt.stderr,

@@ -14,9 +14,9 @@ _TAKES_VALUE = frozenset(
     '--cov-config --cov-context --cov-fail-under --cov-report --deselect --dist --doctest-glob --doctest-report '
     '--durations --durations-min --html --hypothesis-profile --hypothesis-seed --ignore --ignore-glob '
     '--import-mode --junit-prefix --junit-xml --junitxml --last-failed-no-failures --lfnf --log-cli-level '
-    '--log-file --log-level --max-warnings --max-worker-restart --maxfail --maxprocesses --maxschedchunk '
-    '--numprocesses --only-rerun --override-ini --pdbcls --pythonwarnings --report-chars --reruns --reruns-delay '
-    '--rootdir --show-capture --tb --timeout --timeout-method --tx --verbosity'.split()
+    '--log-file --log-file-level --log-level --max-warnings --max-worker-restart --maxfail --maxprocesses '
+    '--maxschedchunk --numprocesses --only-rerun --override-ini --pdbcls --pythonwarnings --report-chars --reruns '
+    '--reruns-delay --rootdir --show-capture --tb --timeout --timeout-method --tx --verbosity'.split()
 )
 _TAKES_NONE = re.compile(
     r'--(cache-clear|co|collect-?only|collect-in-virtualenv|continue-on-collection-errors|disable-.*|exitfirst|'
@@ -43,6 +43,7 @@ _DISTRIBUTION = re.compile(r'-n|--dist|--tx|--max(-worker-restart|processes|sche
 _NEUTRAL = re.compile(
     r'-[lqrsvx]|--(cache-clear|capture|code-highlight|color|continue-on-collection-errors|(no-)?cov(-.*)?|'
     r'disable-(pytest-)?warnings|durations(-min)?|exitfirst|failed-first|ff|full-trace|html|instafail|junit.*|'
+    r'basetemp|log-(cli-|file-)?(level|format|date-format)|log-file|'
     r'last-failed(-no-failures)?|lfnf|maxfail|new-first|nf|no-header|no-summary|quiet|report-chars|reruns(-delay)?|'
     r'self-contained-html|show-capture|showlocals|tb|verbose|verbosity)'
 )

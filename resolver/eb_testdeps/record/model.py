@@ -21,6 +21,8 @@ MAX_RECORD_BYTES = 1024 * MIB
 MAX_SHARDS = 10_000
 OUTCOMES = tuple('passed flaky failed error crashed timeout skipped xfailed xpassed deselected not-run'.split())
 FAILURES = frozenset(['failed', 'error', 'crashed', 'timeout'])
+#: What a resumed run has to run again.
+UNSETTLED = FAILURES | {'not-run'}
 PASSED, FAILED, INCOMPLETE, CANCELLED, UNTESTED = VERDICTS = ('passed', 'failed', 'incomplete', 'cancelled', 'untested')
 
 
@@ -47,6 +49,8 @@ class TestResult:
     uncollected: bool = False
     #: Guesses at the cause.
     hints: tuple[str, ...] = ()
+    #: Its outcome depends on other tests, so running it without them shows nothing.
+    shared: bool = False
 
     @property
     def file(self) -> str:

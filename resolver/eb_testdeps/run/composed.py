@@ -129,6 +129,7 @@ class GroupRunner:
             base.plan,
             choice=choice,
             isolate=() if alone else base.plan.isolate,
+            is_repeat=base.plan.is_repeat or purpose in (Purpose.RETRY, Purpose.ISOLATED),
             slots=slots,
             cpus=slots[0].cpus if workers == 1 and we_decide else (),
         )

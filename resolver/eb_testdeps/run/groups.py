@@ -69,6 +69,8 @@ class Groups:
 
     def _runner(self, group: Group, launch: Launch, prelude: Prelude) -> GroupRunner:
         job, gpus, env = self.job, self.hardware.gpus, self.plugin.on_path(launch.env)
+        if launch.plan.build:
+            env = self.plugin.importing_build(env, launch.plan.root, launch.plan.build)
         arguments = pytest_arguments(group, job.settings.testopts, launch.cwd)
         calls = read_command(f'{prelude.prefix} pytest {arguments}', launch.cwd, env).calls
         call = calls[0] if calls else Call((), launch.cwd)

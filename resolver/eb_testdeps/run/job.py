@@ -55,8 +55,8 @@ class Job:
             return dict(self.env)
         text = settings.pretestopts if group else settings.shell_string or ''
         env = dict(self.env)
-        if group or self.record.scope or self.earlier:
-            # Ids that come from a set must be the same in each worker, retry and shard.
+        if group or self.installed:
+            # Ids that come from a set must be the same in each worker, retry, shard and resumed run.
             env.setdefault('PYTHONHASHSEED', '0')
         if not is_script and not (group and group.launcher):
             env = environment.without_scheduler(env, f'{text} {settings.testopts} {group.opts if group else ""}')

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from eb_testdeps.inside.protocol import PACKAGE, PLUGIN, START_FILE
+from eb_testdeps.inside.finder import BUILD_VARIABLE
+from eb_testdeps.inside.protocol import PACKAGE, PLUGIN, START_FILE, Build
 from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.needs.command import Call, read_command
 from eb_testdeps.needs.discovery import all_arguments
 
+#: A folder of its own, because it must come first on the path, and stays there while the tests run.
+_SITE = 'site'
 _STARTER = f"""import os, sys
 if __name__ == '__main__':
     sys.path.append(os.path.dirname(__file__))
@@ -39,6 +43,12 @@ class Plugin:
         """The environment with our folder at the end of the import path."""
         return {**env, 'PYTHONPATH': ':'.join(filter(None, [env.get('PYTHONPATH'), str(self.folder)]))}
 
+    def importing_build(self, env: Mapping[str, str], root: str, build: Build) -> dict[str, str]:
+        """The environment in which every Python imports the build, even one that a test starts in the source."""
+        path = ':'.join(filter(None, [str(self.folder / _SITE), env.get('PYTHONPATH')]))
+        description = '\n'.join([root, ' '.join(build.packages), ' '.join(build.source_only)])
+        return {**env, 'PYTHONPATH': path, BUILD_VARIABLE: description}
+
     def for_shell_string(self, env: Mapping[str, str], text: str, cwd: str, pytest_major: int | None) -> dict[str, str]:
         """The environment in which a shell string's pytest calls load the plugin."""
         result = self.on_path(env)
@@ -65,6 +75,9 @@ def installed_plugin(ledger: Path) -> Iterator[Plugin]:
         metadata.mkdir()
         (metadata / 'METADATA').write_text(f'Metadata-Version: 2.1\nName: {PACKAGE}\nVersion: 1\n')
         (metadata / 'entry_points.txt').write_text(f'[pytest11]\n{PLUGIN} = {PLUGIN}\n')
+        (folder / _SITE).mkdir()
+        shutil.copyfile(folder / PACKAGE / 'site_hook.py', folder / _SITE / 'sitecustomize.py')
+        shutil.copyfile(folder / PACKAGE / 'finder.py', folder / _SITE / 'eb_testdeps_finder.py')
         plugin = Plugin(folder)
         plugin.starter.write_text(_STARTER)
         yield plugin

@@ -13,13 +13,12 @@ from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.ledger.unseen_calls import as_written
 from eb_testdeps.ledger.verdict import INCOMPLETE_CODES
 from eb_testdeps.needs.pytest_args import parse_arguments
-from eb_testdeps.record.model import FAILURES, Record, RuleResult, TestResult
+from eb_testdeps.record.model import FAILURES, UNSETTLED, Record, RuleResult, TestResult
 from eb_testdeps.run.job import Job
 from eb_testdeps.settings import Settings
 from eb_testdeps.supply.model import Supply
 from eb_testdeps.words import some
 
-UNSETTLED = (*FAILURES, 'not-run')
 #: Errors that running the failed and unrun tests again puts to the proof. Any other could lie in a test that passed.
 _ERRORS_OF_TESTS = (
     *INCOMPLETE_CODES,
@@ -33,7 +32,7 @@ _ERRORS_OF_TESTS = (
     'other-record',
 )
 #: Recorded variables that follow from the job, or that we set ourselves, and that leave the tests what they are.
-_OF_THE_JOB = re.compile(r'\w+_(VISIBLE_DEVICES|NUM_THREADS)|PYTHONHASHSEED')
+_OF_THE_JOB = re.compile(r'\w+_(VISIBLE_DEVICES|NUM_THREADS)')
 _DIGESTS = {
     'packages': 'an installed package',
     'recipe': 'the way in which the easyconfig runs its tests',
@@ -75,6 +74,16 @@ def error_beyond_tests(record: Record) -> Finding | None:
     return next((finding for finding in errors(record.findings) if finding.code not in _ERRORS_OF_TESTS), None)
 
 
+def has_run_all(record: Record) -> bool:
+    """Whether a run has come to the end of its whole suite."""
+    return record.finished and record.collected and not record.scope and all(t.shared for t in record.having('not-run'))
+
+
+def needs_second_round(record: Record) -> bool:
+    """Whether a resumed run has left tests that must run again, with their whole files."""
+    return any(test.shared for test in record.having('not-run'))
+
+
 def resumed(first: Record, earlier: Record, settings: Settings, within: dict[str, Choice]) -> Resumption:
     """`first` is this run's record before its tests, and `within` the part of each group that it is to cover."""
     reason = next(_reasons_to_start_anew(first, earlier, settings), None)
@@ -113,11 +122,13 @@ def _unrun(test: TestResult) -> TestResult:
 
 def _remaining(tests: Sequence[TestResult], collected: bool, within: Choice) -> Choice | None:
     """What failed or never ran. Unless all was `collected`, that includes unknown tests."""
+    whole = {test.file for test in tests if test.shared}
+    done = [test for test in tests if test.outcome not in UNSETTLED and test.file not in whole]
     if not collected:  # a call that never started may be there to run what another deselects
-        return replace(within, exclude=[test.id for test in tests if test.outcome not in (*UNSETTLED, 'deselected')])
+        return replace(within, exclude=[test.id for test in done if test.outcome != 'deselected'])
     files = {test.file for test in tests if test.outcome in UNSETTLED}
-    done = [test.id for test in tests if test.outcome not in UNSETTLED and test.file in files]
-    return replace(within, exclude=done, only_files=sorted(files)) if files else None
+    exclude = [test.id for test in done if test.file in files]
+    return replace(within, exclude=exclude, only_files=sorted(files)) if files else None
 
 
 def _reasons_to_start_anew(first: Record, earlier: Record, settings: Settings) -> Iterator[str]:
@@ -125,6 +136,8 @@ def _reasons_to_start_anew(first: Record, earlier: Record, settings: Settings) -
         return
     if error := error_beyond_tests(earlier):
         yield f'no single test was the cause of this: {error.message}'
+    if shared := next((test for test in earlier.having(*FAILURES) if test.shared), None):
+        yield f'{shared.id} failed in a tear-down that may belong to other tests'
     if not earlier.counted:
         yield 'the earlier run was not counted'
     if settings.shell_string and not _has_distinct_calls(settings.shell_string):

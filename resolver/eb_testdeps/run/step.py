@@ -166,6 +166,7 @@ class _Step:
             self._variables,
             build=Build(built, (*settings.source_only, *job.profile.source_only_modules)),
             partial=bool(first.scope or first.tests) or job.choice != Choice(),
+            is_repeat=bool(first.tests and job.earlier and resume.has_run_all(job.earlier)),
             stack_at_exit=not job.report_only,
         )
         limit = os.environ.get('EB_TESTDEPS_STARTUP_TIMEOUT', '')
