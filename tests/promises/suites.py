@@ -181,8 +181,10 @@ class Suite:
 def generate(seed):
     chance = random.Random(seed)
     suite = Suite(
-        major=chance.choice([7, 8, 9]), plugins=chance.sample(sorted(PLUGINS), chance.choice([0, 0, 1, 1, 2]))
+        major=chance.choice([7, 8, 9]), plugins=chance.sample(sorted(PLUGINS), chance.choice([0, 0, 0, 1, 1, 2]))
     )
+    if suite.major == 9 and 'forked' in suite.plugins:  # this release of it does not work there
+        suite.major = 8
     is_composed, suite.has_workers = chance.random() < 0.3, chance.random() < 0.15
     layout = chance.choice(sorted(LAYOUTS))
     names = _add_tests(chance, suite, layout, is_composed)
@@ -246,6 +248,7 @@ def _add_tests(chance, suite, layout, is_composed):
             **dict.fromkeys(['toy/__init__.py', '../site/toy/__init__.py'], 'def unused():\n    pass\n'),
             'toy/extra.py': '',
             '../site/marks.py': MARKS,
+            '../site/sitecustomize.py': 'import gc\ngc.disable()  # these processes are many and short',
             '../marks': '',
         }
     )

@@ -106,7 +106,7 @@ def is_true(error, suite, truth, record, stock):
         'not-collected': truth.faults('import error'),
         'pytest-failed': truth.faults('broken') or suite.has_workers and truth.faults('import error'),
         'exit-status': truth.faults('abort at exit', 'set status'),
-        'call-not-run': unrun(suite, truth),
+        'call-not-run': unrun(suite, truth) or stock and '-k nothing' in suite.parameters['runtest'],
         'unclear-end': stock and truth.failed(),
         'too-few-passed': not any(actions[-1] == 'pass' for actions in truth.actions().values()) or truth.failed(),
     }

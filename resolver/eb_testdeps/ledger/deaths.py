@@ -28,7 +28,7 @@ _TIMEOUT_STATUS = 124
 _FATAL_ERROR = re.compile(r'Fatal Python error: (.*)')
 _EXIT = re.compile(r'os\._exit\((-?\d+)\)')
 _PYTEST_FRAME = re.compile(
-    r'/(?:_pytest|pluggy|xdist|execnet|pytest)/|eb_testdeps_|File "<|/bin/pytest"|/pytest_timeout\.py"'
+    r'/(?:_pytest|pluggy|xdist|execnet|pytest)/|eb_testdeps_|File "<|/bin/pytest"|/(?:pytest_timeout|threading)\.py"'
 )
 _XLA_MEMORY = re.compile(r'RESOURCE_EXHAUSTED: .*[Oo]ut of memory.*|CUDA_ERROR_OUT_OF_MEMORY')
 
