@@ -99,9 +99,9 @@ class _RankOutcomes:
         for attempt in call.attempts():
             self._enter_attempt(call, attempt, is_retried)
         for test in (*call.unfinished, *collected.isolated):
-            debts = self._debts.setdefault(test, [])
-            if not any(is_retried(debt.call) for debt in debts):
-                debts.append(_Debt(call))
+            # The latest call to leave a test unrun has the reason. A failure that it was to retry stands.
+            debts = [debt for debt in self._debts.get(test, ()) if debt.first or not is_retried(debt.call)]
+            self._debts[test] = debts if any(is_retried(debt.call) for debt in debts) else [*debts, _Debt(call)]
 
     def _enter_collection(self, collected: protocol.Collected) -> None:
         for test in (*collected.tests, *collected.isolated):
