@@ -100,6 +100,11 @@ def test_a_call_that_never_started_runs_all_its_tests(resume, command, expected)
     assert record.is_green, record_text(record)
 
 
+def test_a_call_that_never_started_may_turn_out_to_have_no_tests(resume):
+    record, _ = resume({'runtest': 'pytest tests && pytest tests -m gpu'})
+    assert not record.is_green
+
+
 @pytest.mark.parametrize(
     ('change', 'reason'),
     [

@@ -46,6 +46,9 @@ def check_early(block: Any) -> None:
     except InputError as error:
         _stop(block, str(error))
         return
+    except Exception as error:  # a fault of ours must not stop a build
+        say(block, f'eb-testdeps cannot read this easyconfig, so it checks nothing before the build: {error!r}')
+        return
     for target in targets:
         try:
             findings = _check(block, target)
@@ -79,7 +82,7 @@ def _targets(block: Any) -> list[Target]:
     parameters = parameters_of(block.cfg)
     try:
         everything = targets_of(parameters, recipe_of(block.cfg), block.cfg.template_values)
-    except Exception:  # EasyBuild has accepted it, so it is we who cannot read it
+    except InputError:  # EasyBuild has accepted it, so it is we who cannot read it
         return []
     if any(target.is_ours for target in everything) or hasattr(block, 'testdeps') or 'test_paths' in parameters:
         refuse_misplaced(parameters, block.cfg.unknown_keys, everything)

@@ -311,7 +311,8 @@ class Recorder:
             self._other_causes.after_finish(session)
             if outcome.excinfo:
                 self._other_causes.note_exception(outcome.excinfo[1])
-            if self._plan.partial and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            is_partial = self._plan.partial and self._selector.leaves_tests_to_others
+            if is_partial and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
                 session.exitstatus = pytest.ExitCode.OK  # a shard may get nothing of one call, and must go on
             stopped = str(session.shouldfail or session.shouldstop or '')
             self._finished = protocol.Finished(int(session.exitstatus), stopped, self._other_causes.cause)

@@ -52,6 +52,13 @@ class Selector:
         arguments = [str(arg) for arg in config.invocation_params.args]
         self._exclude = set(choice.exclude if choice.exclude_in is None or arguments in choice.exclude_in else ())
 
+    @property
+    def leaves_tests_to_others(self) -> bool:
+        """Whether this call is to run only a part of what it would by itself."""
+        choice = self._plan.choice
+        chooses = self._select is not None or self._only is not None
+        return chooses or bool(self._skip or self._exclude or choice.shares or choice.select_ruled)
+
     def name(self, path: str) -> str:
         """A file's name in ids. pytest's own depends on the folder that it starts in."""
         if path not in self._names:
@@ -144,7 +151,7 @@ class Selector:
     def _choose(self, items: list[pytest.Item]) -> None:
         plan = self._plan
         tests = [self.id_of(item) for item in items]  # a plugin may have added some
-        if self._select is not None or self._only is not None or self._skip or self._exclude or plan.choice.shares:
+        if self.leaves_tests_to_others:
             self._foreign = {test for test in self._items if not self._is_ours(test)}
         ruled = self._apply('deselected_tests', plan.deselect)
         isolated = self._apply('isolated_tests', plan.isolate)

@@ -42,7 +42,7 @@ _DIGESTS = {
 
 @dataclass(frozen=True)
 class Resumption:
-    """The record to start from, and what is left to run of each group: all if it is absent, nothing for None."""
+    """The record to start from, and what is left to run of each group; None for nothing."""
 
     record: Record
     choices: dict[str, Choice | None]
