@@ -38,6 +38,7 @@ SOURCE_ONLY_MODULES = (
     'jax._src.pallas.pipelining',
     'jax.experimental.mosaic.gpu.examples',
     'jax.experimental.mosaic.gpu.test_util',
+    'jax.experimental.pallas.ops.gpu',  # in 0.4.25, the folder lacks an `__init__.py`
     'jax_plugins',  # jax looks for plugins on the whole import path, and so finds their sources
 )
 
