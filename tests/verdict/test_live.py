@@ -246,7 +246,7 @@ def test_confirming_runs_no_test_in_a_pytest_that_starts_anew(check, tmp_path):
     [
         'touch no-gpu && pytest',
         'export DEVICES=$(ls /dev) && pytest',
-        'cp stub.txt absent.py && pytest',
+        'cp stub.txt helper.py && pytest',
         'xvfb-run pytest',
         '[ -d gpu ] && pytest',
     ],
@@ -292,3 +292,7 @@ def test_a_static_check_executes_nothing(tmp_path, bare_python, path_with_pytest
     result = cli(*arguments, env={'PYTHONPATH': f'{tmp_path}/site:{path_with_pytest()}'})
     assert codes(result.findings, 'error') == [('missing-required', 'absent')]
     assert len(list(tmp_path.glob('* ran'))) == 2 * has_run
+
+
+def test_a_module_that_the_command_makes_first_is_not_missing(check):
+    assert not check({'test_a.py': 'import absent', 'stub.txt': ''}, 'cp stub.txt absent.py && pytest')

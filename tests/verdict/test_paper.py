@@ -196,7 +196,9 @@ def test_the_index_notices_changes_and_survives_damage_and_a_read_only_home(tmp_
         ({'tests/test_a.py': 'from aid import import_module\nimport_module("absl")', 'tests/aid.py': ''}, False),
         ({'tests/test_a.py': 'import sys\nif sys.version_info < (3, 12):\n    import absl'}, True),
         ({'tests/test_a.py': 'import sys\nif sys.version_info < (3, 11):\n    import absl'}, False),
-        ({'tests/test_a.py': 'try:\n    import ujson\nexcept ImportError:\n    import absl'}, True),
+        ({'tests/test_a.py': 'try:\n    import flatbuffers\nexcept ImportError:\n    import absl'}, True),
+        # pytest's module loads Python-bundle-PyPI, which has ujson.
+        ({'tests/test_a.py': 'try:\n    import ujson\nexcept ImportError:\n    import absl'}, False),
         ({'tests/test_a.py': 'try:\n    import _made_by_the_build\nexcept ImportError:\n    import absl'}, False),
         (
             {
