@@ -84,6 +84,7 @@ def pytest_collection_finish(session):
 @pytest.hookimpl(trylast=True)
 def pytest_sessionfinish(session):
     if IS_MAIN and not session.config.option.collectonly:
+        marks.leave('end', '')
         if FAULT == 'set status' and marks.strikes(FAULT, WHEN):
             session.exitstatus = 1
         if FAULT == 'abort at exit' and marks.strikes(FAULT, WHEN):
@@ -173,6 +174,8 @@ class Suite:
     due: set = field(default_factory=set)
     #: Errors that follow from the files or the command alone, and leave no mark.
     built_in_errors: set = field(default_factory=set)
+    #: pytest-cov fails each call that comes to its end.
+    lacks_coverage: bool = False
     has_workers: bool = False
     #: Without assertion rewriting and the last garbage collections, pytest starts and ends a quarter faster.
     is_lean: bool = False
@@ -267,7 +270,7 @@ def _options(chance, suite, is_composed):
         options.append('--cov=toy')
         if not is_composed and chance.random() < 0.4:
             options.append('--cov-fail-under=100')
-            suite.built_in_errors.update(['exit-status', 'crash-outside-tests'])
+            suite.lacks_coverage = True
     by_plugin = {'forked': '--forked', 'randomly': '--randomly-seed=1', 'rerunfailures': '--reruns 1'}
     return ' '.join([*options, *(by_plugin[name] for name in suite.plugins if name in by_plugin)])
 

@@ -90,9 +90,15 @@ def unrun(suite, truth):
     return (suite.due - truth.actions().keys()) | truth.cut_off()
 
 
+def has_missed_coverage(suite, truth):
+    return suite.lacks_coverage and bool(truth.of_kind('end'))
+
+
 def is_true(error, suite, truth, record, stock):
     """Whether the marks bear out an error."""
     if error.code in suite.built_in_errors:
+        return True
+    if error.code in ('exit-status', 'crash-outside-tests') and has_missed_coverage(suite, truth):
         return True
     if error.code == 'tests-failed':
         named = {test.id.rpartition('::')[2] for test in record.having(*FAILURES) if not test.uncollected}
@@ -133,5 +139,6 @@ def test_a_generated_suite_gets_its_true_verdict(play, seed, record_property):
         assert count_failed(suite, truth) <= suite.parameters['max_failed_tests'], told
         assert not standing, told
         assert not suite.built_in_errors, told
+        assert not has_missed_coverage(suite, truth), told
     errors = [finding for finding in record.findings if finding.severity == 'error']
     assert not [error.code for error in errors if not is_true(error, suite, truth, record, stock)], told
