@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import re
 import sys
 from types import ModuleType
 from typing import Any
 
-from .protocol import PARENT_VARIABLE, PLAN_VARIABLE, PLUGIN, Plan, Seen
+from .protocol import PARENT_VARIABLE, PLAN_VARIABLE, PLUGIN, Plan, Seen, digest_of
 
 #: The folder on the import path that holds this package.
 PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__))
@@ -40,15 +39,13 @@ def hide_variables() -> dict[str, str]:
     return hidden
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
-
-
 def digest_of_variables() -> str:
     """The same for calls with the same environment."""
     is_launched = any(name in os.environ for name in ('OMPI_COMM_WORLD_RANK', 'PMI_RANK', 'PMIX_RANK'))
     steady = (name for name in os.environ if not _VOLATILE.fullmatch(name))
-    return _digest(sorted((name, os.environ[name]) for name in steady if not (is_launched and _OF_MPI.fullmatch(name))))
+    return digest_of(
+        sorted((name, os.environ[name]) for name in steady if not (is_launched and _OF_MPI.fullmatch(name)))
+    )
 
 
 def digest_of_packages() -> str:
@@ -58,7 +55,7 @@ def digest_of_packages() -> str:
         with contextlib.suppress(OSError):
             if os.path.realpath(folder) != os.getcwd():  # a build leaves its own metadata in the source
                 installed += sorted(name for name in os.listdir(folder) if name.endswith(('.dist-info', '.egg-info')))
-    return _digest((sys.prefix, sys.version, sys.flags, sys.warnoptions, sys._xoptions, installed))
+    return digest_of((sys.prefix, sys.version, sys.flags, sys.warnoptions, sys._xoptions, installed))
 
 
 def rank_and_size() -> tuple[int | None, int]:

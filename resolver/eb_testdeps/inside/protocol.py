@@ -6,6 +6,7 @@ field is never renamed, and a new field has a default.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 import signal
@@ -37,6 +38,11 @@ STACK_FILE = '.stack'
 SIGTERM_FILE = '.term'
 #: What pytest has captured of the running test's standard error.
 STDERR_FILE = '.stderr'
+
+
+def digest_of(value: object) -> str:
+    """A short stand-in for a value that is only ever compared."""
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
 def bucket_of(test: str, buckets: int) -> int:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from eb_testdeps.findings import NOTE, Finding, errors
-from eb_testdeps.inside.protocol import Choice
+from eb_testdeps.inside.protocol import Choice, digest_of
 from eb_testdeps.ledger.unseen_calls import as_written
 from eb_testdeps.ledger.verdict import INCOMPLETE_CODES
 from eb_testdeps.needs.pytest_args import parse_arguments
@@ -59,14 +58,10 @@ def digests(job: Job, supply: Supply | None, variables: Mapping[str, str]) -> di
     scratch = os.path.dirname(job.root)  # each run unpacks the source into a new folder
     installed = supply.by_name.items() if supply else ()
     return {
-        'packages': _digest(sorted((name, same[0].version) for name, same in installed if same[0].version)),
-        'recipe': _digest(recipe.replace(scratch, '')),
-        'variables': _digest(chosen.replace(scratch, '')),
+        'packages': digest_of(sorted((name, same[0].version) for name, same in installed if same[0].version)),
+        'recipe': digest_of(recipe.replace(scratch, '')),
+        'variables': digest_of(chosen.replace(scratch, '')),
     }
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
 def error_beyond_tests(record: Record) -> Finding | None:
