@@ -33,6 +33,11 @@ class PytestCall:
         return self.session.main.last(protocol.Began)
 
     @property
+    def finished(self) -> protocol.Finished | None:
+        """None if its session never came to an end."""
+        return self.session.main.last(protocol.Finished)
+
+    @property
     def status(self) -> int | None:
         """Its own exit status, if that is known."""
         return exit_status(self.run, self.session, self.session.main)
@@ -107,7 +112,7 @@ class PytestCall:
         if not own.filters <= other.filters:
             return False
         if earlier.began:
-            return all(any(covers(wide, target) for wide in self.began.targets) for target in earlier.began.targets)
+            return _covers_all(self.began.targets, earlier.began.targets)
         return own.targets in ((), other.targets)
 
     def stands_in_for(self, unseen: Call) -> bool:
@@ -118,7 +123,7 @@ class PytestCall:
         for written in fallbacks_of(self.run, self.session):
             own = parse_arguments(written.args)
             is_alike = (written.cwd, written.env, written.launcher) == (unseen.cwd, unseen.env, unseen.launcher)
-            has_all = all(any(covers(wide, target) for wide in own.targets) for target in other.targets or ['.'])
+            has_all = _covers_all(own.targets, other.targets or ['.'])
             if is_alike and own.setting == other.setting and own.filters <= other.filters and has_all:
                 return True
         return False
@@ -127,6 +132,10 @@ class PytestCall:
 def covers(wide: str, target: str) -> bool:
     """Whether collecting one path or id collects another."""
     return wide in ('.', target) or target.startswith((wide.rstrip('/') + '/', wide + '::', wide + '['))
+
+
+def _covers_all(own: Sequence[str], targets: Sequence[str]) -> bool:
+    return all(any(covers(wide, target) for wide in own) for target in targets)
 
 
 def _arguments(later: PytestCall, earlier: PytestCall) -> tuple[Arguments, Arguments]:

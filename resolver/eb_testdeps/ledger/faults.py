@@ -69,7 +69,7 @@ def own_fault(error: str) -> Finding:
 
 def explains(call: PytestCall, status: int) -> bool:
     """Whether the call's failed and unrun tests, which are judged as tests, are the whole cause of an exit status."""
-    finished = call.session.main.last(protocol.Finished)
+    finished = call.finished
     if finished and status != finished.status:
         return False
     if call.session.first(protocol.Abandoned):
@@ -135,7 +135,7 @@ def _of_collection(call: PytestCall, earlier: Sequence[PytestCall], context: Con
     if _was_cut_off(call):
         return None
     if not collected.complete:
-        finished = call.session.main.last(protocol.Finished)
+        finished = call.finished
         why = f' ({one_line(finished.other_cause)})' if finished and finished.other_cause else ''
         message = f'{_shown(call)} stopped while it collected{why}, and no later call made up for it'
         fix = SEE_OUTPUT
@@ -177,7 +177,7 @@ def _of_end(call: PytestCall) -> Finding | None:
         return None
     if death:
         return _died_outside_tests(call.run, death, ERROR)
-    finished = call.session.main.last(protocol.Finished)
+    finished = call.finished
     if finished is None or _was_cut_off(call) or call.run.stopped and status == INTERRUPTED:
         return None
     if status != finished.status:

@@ -216,7 +216,7 @@ def _containers(tests: Iterable[str]) -> Iterator[str]:
 
 
 def _why_not_run(call: PytestCall) -> str:
-    run, finished = call.run, call.session.main.last(protocol.Finished)
+    run, finished = call.run, call.finished
     if run.stopped:
         return f'the run was stopped ({run.stopped})'
     if run.status is None and not finished:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from eb_testdeps.inside.protocol import Choice, Finished, Slot
+from eb_testdeps.inside.protocol import Choice, Slot
 from eb_testdeps.ledger.calls import PytestCall, pytest_calls
 from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.ledger.outcomes import outcomes_of
@@ -148,5 +148,4 @@ class GroupRunner:
 
 
 def _stopped_early(call: PytestCall) -> bool:
-    finished = call.session.main.last(Finished)
-    return bool(finished and finished.stopped)
+    return bool(call.finished and call.finished.stopped)
