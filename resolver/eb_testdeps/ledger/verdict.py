@@ -34,7 +34,8 @@ def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None)
     """The one place that gives a verdict. `fix_for` gives the fix for a module that the tests could not import."""
     given = [finding for finding in record.findings if finding.code not in OUTCOME_CODES]
     early = [finding for finding in given if finding.code not in _LATE_CODES]
-    findings = ranked([*early, *_of_failures(record, fix_for), *_of_unrun_tests(record), *given])
+    late = [finding for finding in given if finding.code in _LATE_CODES]
+    findings = ranked([*early, *_of_failures(record, fix_for), *_of_unrun_tests(record), *late])
     if any(finding.code != UNCLEAR_END for finding in errors(findings)):
         findings = [finding for finding in findings if finding.code != UNCLEAR_END]
     if not errors(findings):
