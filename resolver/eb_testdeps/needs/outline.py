@@ -40,12 +40,6 @@ class Statement:
     def source(self, text: str) -> str:
         return text[self.start : self.start + len(self.code)]
 
-    def walk(self) -> Iterator[Statement]:
-        for child in self.body:
-            yield child
-            if child.body:
-                yield from child.walk()
-
 
 def outline(text: str) -> Statement:
     """The module as a tree of statements."""
