@@ -80,7 +80,7 @@ class Groups:
             env[gpus.variable] = ''
         start = [prelude.limits + prelude.prefix, group.launcher, shlex.join([job.python, str(self.plugin.starter)])]
         command = f'{" ".join(filter(None, start))} {arguments}'
-        options = all_arguments(call, env, self._pytest_major)
+        options = all_arguments(call, env, self.supply.pytest_major if self.supply else None)
         why_no_xdist = self._why_no_xdist(call, options, env)
         return GroupRunner(
             self.supervisor,
@@ -93,16 +93,12 @@ class Groups:
             retries=job.settings.retries,
         )
 
-    @property
-    def _pytest_major(self) -> int | None:
-        return self.supply.pytest_major if self.supply else None
-
     def _why_no_xdist(self, call: Call, options: Arguments, env: Mapping[str, str]) -> str | None:
         """Why pytest would refuse `-n`. `options` are the call's with those of the project's settings."""
         if not self.supply or not self.supply.named('pytest-xdist'):
             return 'pytest-xdist is not available'
         named = {name.removesuffix('.plugin') for name in options.values('-p')}
-        if 'no:xdist' in named or 'xdist' not in named and ignores_entry_points(call, env, self._pytest_major):
+        if 'no:xdist' in named or 'xdist' not in named and ignores_entry_points(call, options, env):
             return 'pytest-xdist is turned off'
         return None
 

@@ -13,6 +13,7 @@ from eb_testdeps.inside.protocol import PACKAGE, PLUGIN, START_FILE, Build
 from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.needs.command import Call, read_command
 from eb_testdeps.needs.discovery import all_arguments
+from eb_testdeps.needs.pytest_args import Arguments
 
 #: A folder of its own, because it must come first on the path, and stays there while the tests run.
 _SITE = 'site'
@@ -60,7 +61,9 @@ class Plugin:
         if keeps_folder and paths and not env.get('PYTHONPATH') and result['PYTHONPATH'] not in paths:
             # Without us, `PYTHONPATH=x:$PYTHONPATH` would end in an empty entry, which is the working directory.
             result['PYTHONPATH'] = f':{self.folder}'
-        must_be_named = any(ignores_entry_points(call, env, pytest_major) for call in command.calls)
+        must_be_named = any(
+            ignores_entry_points(call, all_arguments(call, env, pytest_major), env) for call in command.calls
+        )
         if must_be_named and keeps_folder and not command.opaque:
             result['PYTEST_PLUGINS'] = ','.join(filter(None, [env.get('PYTEST_PLUGINS'), PLUGIN]))
         return result
@@ -83,8 +86,8 @@ def installed_plugin(ledger: Path) -> Iterator[Plugin]:
         yield plugin
 
 
-def ignores_entry_points(call: Call, env: Mapping[str, str], pytest_major: int | None) -> bool:
-    """Whether a call loads only the plugins that are named."""
+def ignores_entry_points(call: Call, options: Arguments, env: Mapping[str, str]) -> bool:
+    """Whether a call loads only the plugins that are named. `options` are its own with those of the project."""
     if {**env, **call.env}.get('PYTEST_DISABLE_PLUGIN_AUTOLOAD'):
         return True
-    return all_arguments(call, env, pytest_major).has('--disable-plugin-autoload')
+    return options.has('--disable-plugin-autoload')
