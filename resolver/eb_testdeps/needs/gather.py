@@ -239,8 +239,14 @@ class _Gatherer:
         scans = {path: graph.scan(path) for path in graph.imported}
         self._files.update(collection.files)
 
+        # Packages use sys.modules and sys.path for ends of their own, but test code does so to supply imports.
+        setup = {path: scan for path, scan in scans.items() if 'test' in self._sources.name(path)}
+        steered = self._steered(scans, setup)
+
         def doubt_about(name: str) -> str | None:
-            return _GOES_ON if arguments.has('--continue-on-collection-errors') else self._supplied(name, scans)
+            if arguments.has('--continue-on-collection-errors'):
+                return _GOES_ON
+            return self._supplied_by_code(name, scans, setup) or steered or self._in_source(name, scans)
 
         own_options = frozenset(option for scan in scans.values() for option in scan.options)
         asked = _plugin_needs(collection, own_options)
@@ -252,10 +258,8 @@ class _Gatherer:
         absent = (need for need in asked if locator.locate(need.name, call.cwd) is None)
         return [*graph.needs(doubt_about), *absent], [call.view.real(path) or path for path in scans]
 
-    def _supplied(self, name: str, scans: Mapping[str, Scan]) -> str | None:
+    def _supplied_by_code(self, name: str, scans: Mapping[str, Scan], setup: Mapping[str, Scan]) -> str | None:
         """Why the run may find a name that no module brings."""
-        # Packages use sys.modules and sys.path for ends of their own, but test code does so to supply imports.
-        setup = {path: scan for path, scan in scans.items() if 'test' in self._sources.name(path)}
         for path, scan in scans.items():
             if name in scan.stubs or '*' in scan.stubs and path in setup:
                 return f'{self._sources.name(path)} changes sys.modules'
@@ -263,10 +267,18 @@ class _Gatherer:
                 return f'{self._sources.name(path)} decides in code what is collected ({scan.steers_collection})'
             if scan.path_change == 'far' and path in setup:
                 return f'{self._sources.name(path)} changes sys.path'
+        return None
+
+    def _steered(self, scans: Mapping[str, Scan], setup: Mapping[str, Scan]) -> str | None:
+        """Why a function that runs before the test files may supply or skip any name."""
         steering = {function for scan in scans.values() for function in scan.steering_functions}
         for path, scan in setup.items():
             if path.endswith(('conftest.py', '__init__.py')) and (called := sorted(steering.intersection(scan.called))):
                 return f'{self._sources.name(path)} calls {called[0]}, which may supply or skip it'
+        return None
+
+    def _in_source(self, name: str, scans: Mapping[str, Scan]) -> str | None:
+        """Why the run may take a name from the source tree."""
         extended = any(scan.path_change for scan in scans.values())
         strays = self._strays(inside_packages=extended)
         if name in strays and (extended or not self._is_declared(name)):
