@@ -45,6 +45,16 @@ def test_only_the_failure_runs_again(resume, parameters):
     assert (record.verdict, ran) == ('passed', ['b:cpu'])
 
 
+def test_a_failure_that_passes_without_the_other_tests_is_pointed_out(resume):
+    record, _ = resume(PATHS)
+    assert ('passed-alone', None) in codes(record.findings, 'note')
+
+
+def test_a_failure_that_passes_among_all_the_tests_is_not_pointed_out(resume):
+    record, _ = resume(PATHS, later_env={'JAX_ENABLE_X64': '1'})
+    assert ('passed-alone', None) not in codes(record.findings)
+
+
 def test_a_failure_that_skips_the_second_time_is_skipped_once_its_whole_file_has_run(resume, run):
     part, _ = resume(PATHS, later_env={'THEN': 'skip'})
     assert needs_second_round(part)

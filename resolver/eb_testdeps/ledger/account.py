@@ -10,7 +10,7 @@ from typing import Any
 from eb_testdeps.findings import NOTE, WARNING, Finding
 from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
 from eb_testdeps.ledger.commands import command_faults
-from eb_testdeps.ledger.continued import continued
+from eb_testdeps.ledger.continued import continued, passed_alone
 from eb_testdeps.ledger.faults import Context, faults_of
 from eb_testdeps.ledger.hints import hints_for
 from eb_testdeps.ledger.model import Run
@@ -41,8 +41,8 @@ def account(
     by_run = {run: pytest_calls(run) for run in runs}
     calls = [call for own in by_run.values() for call in own]
     outcomes, environment = outcomes_of(calls), {**base.environment, **observed(calls)}
-    new = _with_hints(_awaiting_their_call(outcomes.tests, by_run), base.findings, environment)
-    tests = continued(base.tests, list(new))
+    new = list(_with_hints(_awaiting_their_call(outcomes.tests, by_run), base.findings, environment))
+    tests = continued(base.tests, new)
     context = Context(
         partial=bool(base.scope or base.tests or base.selection.get('only_deselected')),
         any_passed=any(test.outcome in ('passed', 'flaky') for test in tests),
@@ -51,7 +51,7 @@ def account(
     )
     faults = list(_faults(by_run, calls, context))
     rules, of_rules = count_rules(base.rules, calls)
-    others = [*source_findings(calls), *of_rules, *_of_later_tries(outcomes)]
+    others = [*source_findings(calls), *of_rules, *_of_later_tries(outcomes), *passed_alone(base.tests, new)]
     has_ledger = any(run.sessions or not run.is_shell for run in runs)
     # A run that was stopped may have groups, or later calls, that it never came to.
     knows_all = not stop and _has_collected_each_group(runs, calls) and not _may_hide_tests(faults)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from eb_testdeps.findings import NOTE, Finding
 from eb_testdeps.ledger.calls import covers
 from eb_testdeps.record.model import FAILURES, UNSETTLED, TestResult
+from eb_testdeps.words import some
 
 
 def continued(earlier: Sequence[TestResult], new: Sequence[TestResult]) -> list[TestResult]:
@@ -24,6 +26,17 @@ def continued(earlier: Sequence[TestResult], new: Sequence[TestResult]) -> list[
             test = _after_failure(old, test, alone=(test.group, test.file) in parts)
         tests[test.group, test.id] = test
     return list(tests.values())
+
+
+def passed_alone(earlier: Sequence[TestResult], new: Sequence[TestResult]) -> Iterator[Finding]:
+    """A note on failures that have passed without the tests that ran before them, and that may have caused them."""
+    ran = {(test.group, test.id): test.outcome for test in new}
+    failed = (test for test in earlier if test.outcome in FAILURES)
+    passed = [test.id for test in failed if ran.get((test.group, test.id)) in ('passed', 'flaky')]
+    if passed and any(test.outcome == 'passed' and (test.group, test.id) not in ran for test in earlier):
+        message = f'{some(passed, 2)} failed at first, and passed without the tests that had passed before'
+        fix = 'if one of those may have caused the failure, test again without --resume'
+        yield Finding('passed-alone', NOTE, message, fix=fix)
 
 
 def _is_gone(test: TestResult, ran: set[tuple[str, str]], files: set[tuple[str, str]]) -> bool:
