@@ -16,10 +16,10 @@ from measure import OURS, UPSTREAM, WORK, Cost, best, module_tool, show, start, 
 
 from eb_testdeps.needs.archive import unpack
 from eb_testdeps.record.model import Record
-from eb_testdeps.report.store import open_run
+from eb_testdeps.retest.runs import open_run
+from eb_testdeps.retest.shards import split_suite
 from eb_testdeps.run.job import Console, Job
 from eb_testdeps.run.progress import Progress
-from eb_testdeps.run.shards import split_suite
 from eb_testdeps.run.step import run_job
 from eb_testdeps.settings import Settings
 

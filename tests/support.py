@@ -13,12 +13,12 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+from eb_testdeps.parameters import read_settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Console, Job
 from eb_testdeps.run.profile import Profile
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
-from eb_testdeps.settings import read_settings
 
 ROOT = Path(__file__).resolve().parent.parent
 UPSTREAM = Path(sys.prefix, 'easybuild/easyconfigs')

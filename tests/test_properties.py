@@ -19,7 +19,6 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.explain.diagnosis import explain
 from eb_testdeps.explain.lines import log_lines
 from eb_testdeps.explain.scan import scan_log
-from eb_testdeps.needs.command import read_command
 from eb_testdeps.needs.gather import Suite, gather_needs
 from eb_testdeps.needs.imports import scan_source
 from eb_testdeps.record.model import load_record
@@ -28,6 +27,7 @@ from eb_testdeps.report.html import record_html
 from eb_testdeps.report.junit import record_junit
 from eb_testdeps.report.markdown import record_markdown
 from eb_testdeps.report.text import record_text
+from eb_testdeps.shell.command import read_command
 from eb_testdeps.supply.paper import on_paper
 from eb_testdeps.verdict.fixes import Catalogue
 from eb_testdeps.verdict.judge import judge

@@ -1,7 +1,8 @@
 import pytest
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.settings import read_settings, refuse_misspelt, site_mode
+from eb_testdeps.parameters import read_settings, refuse_misspelt
+from eb_testdeps.settings import site_mode
 
 
 @pytest.mark.parametrize(

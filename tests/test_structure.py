@@ -8,13 +8,15 @@ import sys
 import pytest
 
 from eb_testdeps.cli.main import COMMANDS
-from eb_testdeps.settings import PARAMETERS
+from eb_testdeps.parameters import PARAMETERS
 from support import ROOT, cli, execute
 
 LIBRARY = ROOT / 'resolver/eb_testdeps'
-#: Each may import those before it, and the files at the top.
-LAYERS = ['inside', 'needs', 'supply', 'verdict', 'record', 'ledger', 'run', 'report']
-LAYERS += ['explain', 'edit', 'audit', 'eb', 'cli']
+#: Each may import those before it.
+LAYERS = [
+    'inside', 'basics', 'shell', 'parameters', 'needs', 'supply', 'verdict', 'record', 'ledger', 'run', 'report',
+    'retest', 'explain', 'edit', 'audit', 'jax', 'eb', 'cli',
+]  # fmt: skip
 MANUAL = ''.join(path.read_text() for path in [ROOT / 'README.md', *ROOT.glob('docs/*.md')])
 
 
@@ -26,19 +28,29 @@ def imports_of(path):
             yield from (f'{node.module}.{alias.name}' for alias in node.names)
 
 
-def test_imports_go_one_way():
-    wrong = []
+def layer_of(name):
+    """Of a file or package at the library's top."""
+    if name in ('__init__', '__main__'):
+        return 'cli'
+    return name if name in LAYERS else 'basics'
+
+
+def imports_by_layer():
+    """Each file's layer, with the dotted parts of each name that it imports."""
     for path in LIBRARY.rglob('*.py'):
-        own = 'cli' if path.name == '__main__.py' else path.parent.name
-        for top, layer, *_ in (f'{name}.'.split('.') for name in imports_of(path)):
-            upwards = (
-                top == 'eb_testdeps'
-                and layer in LAYERS
-                and LAYERS.index(layer) > (LAYERS.index(own) if own in LAYERS else 0)
-            )
-            if upwards or top == 'easybuild' and own != 'eb':
-                wrong.append(f'{path.relative_to(LIBRARY)} imports {top}.{layer}')
-    assert not wrong
+        own = layer_of(path.relative_to(LIBRARY).with_suffix('').parts[0])
+        yield from ((path.name, own, name.split('.')) for name in imports_of(path))
+
+
+def test_imports_go_one_way():
+    ours = [
+        (file, own, layer_of(parts[1])) for file, own, parts in imports_by_layer() if parts[:-1][:1] == ['eb_testdeps']
+    ]
+    assert not [(file, own, layer) for file, own, layer in ours if LAYERS.index(layer) > LAYERS.index(own)]
+
+
+def test_only_one_package_imports_easybuild():
+    assert {own for _, own, parts in imports_by_layer() if parts[0] == 'easybuild'} == {'eb'}
 
 
 @pytest.mark.skipif(sys.version_info < (3, 10), reason='needs the list of standard modules')

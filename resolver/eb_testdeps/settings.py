@@ -1,42 +1,17 @@
-"""Our easyconfig parameters, checked and put into one form."""
+"""How the tests are to run: the site's mode, and an easyconfig's settings as plain data."""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.words import closest, did_you_mean, one_line
+from eb_testdeps.words import did_you_mean
 
 ENFORCE, REPORT, OFF = MODES = ('enforce', 'report', 'off')
-#: What `test_paths = []` becomes: no path is passed, so pytest goes by its `testpaths` or the working directory.
-PYTESTS_CHOICE = ('',)
-GPU_CHOICES = ('auto', 'require', 'off')
 #: With `test_paths`. Six times what Bazel allows a whole shard of an ordinary test target, as jax's are.
 DEFAULT_TEST_TIMEOUT = 1800
-
-PARAMETERS = {
-    'test_paths': 'List of test files and folders. The easyblock then composes the pytest runs, instead of runtest',
-    'test_requirements': 'Requirements files, extras or dependency groups of the tests (default: by convention)',
-    'waived_requirements': 'Requirements that may be missing or out of range, as {name: reason}',
-    'deselected_tests': 'Tests to leave out, as {id: reason} or a list of ids; needs test_paths',
-    'isolated_tests': 'Tests to run alone in a new process, as {id: reason} or a list of ids; needs test_paths',
-    'test_env': 'Environment variables for the tests alone, as {name: value}; None unsets one',
-    'test_gpu': "'auto' (default): use the job's GPUs if any; 'require': fail without one; 'off': hide them",
-    'test_workers': 'Number of pytest-xdist workers (default: from cores, memory and GPUs); needs test_paths',
-    'test_retries': 'How often to rerun a failed test in a new process (default: 0); needs test_paths',
-    'test_timeout': f'Seconds for one test (default: {DEFAULT_TEST_TIMEOUT} with test_paths, else none; 0: none)',
-    'max_failed_tests': 'How many tests may fail, crash or time out (default: 0)',
-    'min_passed_tests': 'How many tests must pass (default: 1)',
-    'source_only_modules': 'Modules that the tests may take from the source tree, not the build; needs test_paths',
-    'test_groups': 'Further pytest runs, as {name: {paths, env, launcher, opts, workers}}',
-}
-_GROUP_KEYS = ('name', 'paths', 'env', 'launcher', 'opts', 'workers')
-_RULE_KEYS = ('reason', 'arch', 'device')
-_ARCHITECTURES = {'x86_64': 'amd64', 'aarch64': 'arm64', 'ppc64le': 'power', 'riscv64': 'risc-v-64'}
 
 
 def site_mode(env: Mapping[str, str] = os.environ) -> str:
@@ -108,157 +83,3 @@ class Settings:
     @property
     def has_tests(self) -> bool:
         return bool(self.shell_string or self.composed)
-
-
-def read_settings(values: Mapping[str, Any], python: str = 'python') -> Settings:
-    """`values` holds our parameters and `runtest`, `pretestopts` and `testopts`, with templates resolved."""
-    get = values.get
-    runtest = get('runtest')
-    was_tuple = isinstance(runtest, tuple) and len(runtest) == 1 and isinstance(runtest[0], str)
-    if runtest is False:
-        return Settings()
-    if not was_tuple and not isinstance(runtest, (str, bool, type(None))):
-        raise _wrong('runtest', 'a string', runtest)
-    command = runtest[0] if isinstance(runtest, tuple) else runtest
-    paths = _strings('test_paths', get('test_paths'))
-    if get('test_paths') is not None and not paths:
-        paths = PYTESTS_CHOICE
-    gpu = 'auto' if get('test_gpu') is None else get('test_gpu')
-    if gpu not in GPU_CHOICES:
-        raise _wrong('test_gpu', f"'auto', 'require' or 'off'{did_you_mean(str(gpu), GPU_CHOICES)}", gpu)
-    timeout = get('test_timeout')
-    if timeout is not None and (isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or timeout < 0):
-        raise _wrong('test_timeout', 'a number of seconds', timeout)
-    waivers = get('waived_requirements') or {}
-    if not isinstance(waivers, dict) or not all(isinstance(text, str) and text for w in waivers.items() for text in w):
-        raise _wrong('waived_requirements', '{name: reason}', waivers)
-    if paths and re.search(r'[|;]|&&', re.sub(r""""[^"]*"|'[^']*'|\$\(.*\)""", '', str(get('testopts')))):
-        raise _wrong('with test_paths, testopts', "pytest's options alone, without further commands", get('testopts'))
-    minimum = _count('min_passed_tests', get('min_passed_tests'))
-    requirements = get('test_requirements')
-    return Settings(
-        runtest=_formatted(command, python) if isinstance(command, str) else None,
-        pretestopts=_text('pretestopts', get('pretestopts')),
-        testopts=_text('testopts', get('testopts')),
-        paths=paths,
-        requirements=None if requirements is None else _strings('test_requirements', requirements),
-        waivers=waivers,
-        deselected=_rules('deselected_tests', get('deselected_tests')),
-        isolated=_rules('isolated_tests', get('isolated_tests')),
-        env=_variables('test_env', get('test_env')),
-        gpu=gpu,
-        workers=_count('test_workers', get('test_workers')),
-        retries=_count('test_retries', get('test_retries')) or 0,
-        timeout=timeout,
-        max_failed=_count('max_failed_tests', get('max_failed_tests')) or 0,
-        min_passed=1 if minimum is None else minimum,
-        groups=_groups(get('test_groups'), paths),
-        runtest_was_tuple=was_tuple,
-        source_only=_modules('source_only_modules', get('source_only_modules')),
-    )
-
-
-def _formatted(command: str, python: str) -> str:
-    """PythonPackage formats the command once more, so %% means %. A bare % crashes it, and is kept here."""
-    return re.sub(r'%%|%\(python\)s', lambda match: '%' if match[0] == '%%' else python, command).strip()
-
-
-def refuse_misspelt(unknown_keys: Iterable[str]) -> None:
-    """EasyBuild drops keys that it does not know, which would turn a typo into tests that never run."""
-    for key in unknown_keys:
-        if key not in PARAMETERS and (match := closest(key.lower(), [*PARAMETERS, 'runtest'], cutoff=0.8)):
-            raise InputError(f'unknown parameter {key!r} (did you mean {match!r}?)')
-
-
-def _wrong(name: str, expected: str, value: Any) -> InputError:
-    return InputError(f'{name} must be {expected}, not {one_line(repr(value), 80)} ({type(value).__name__})')
-
-
-def _text(name: str, value: Any) -> str:
-    if value is not None and not isinstance(value, str):
-        raise _wrong(name, 'a string', value)
-    return value or ''
-
-
-def _strings(name: str, value: Any) -> tuple[str, ...]:
-    items = [value] if isinstance(value, str) else [] if value is None else value
-    if not isinstance(items, (list, tuple)) or not all(isinstance(i, str) and i and '\0' not in i for i in items):
-        raise _wrong(name, 'a list of strings', value)
-    return tuple(items)
-
-
-def _modules(name: str, value: Any) -> tuple[str, ...]:
-    modules = _strings(name, value)
-    for module in modules:
-        if module.endswith('.py') or not re.fullmatch(r'[\w-]+(\.[\w-]+)*', module):
-            raise _wrong(f'an entry of {name}', "a module's dotted name", module)
-    return modules
-
-
-def _count(name: str, value: Any) -> int | None:
-    """A string of digits is fine, because that is what a template such as %(parallel)s gives."""
-    if value is not None and not re.fullmatch('[0-9]+', str(value)):
-        raise _wrong(name, 'a count', value)
-    return None if value is None else int(value)
-
-
-def _variables(name: str, value: Any) -> dict[str, str | None]:
-    if not isinstance(value or {}, dict):
-        raise _wrong(name, '{name: value}', value)
-    for key, item in (value or {}).items():
-        if not isinstance(key, str) or not re.fullmatch('[A-Za-z_][A-Za-z0-9_]*', key):
-            raise _wrong(f'a key of {name}', 'the name of a variable', key)
-        if not isinstance(item, (str, int, float, type(None))) or '\0' in str(item):
-            raise _wrong(f'{name}[{key!r}]', 'a string, a number or None', item)
-    return {key: None if item is None else str(item) for key, item in (value or {}).items()}
-
-
-def _known_keys(name: str, entry: Mapping[Any, Any], known: tuple[str, ...]) -> None:
-    for key in entry:
-        if key not in known:
-            raise InputError(f'{name} has the unknown key {key!r}{did_you_mean(str(key), known)}')
-
-
-def _rules(name: str, value: Any) -> tuple[Rule, ...]:
-    entries: dict[str, Any] = value if isinstance(value, dict) else dict.fromkeys(_strings(name, value), '')
-    rules = []
-    for test in _strings(f'the keys of {name}', list(entries)):
-        where = f'{name}[{test!r}]'
-        entry = entries[test] if isinstance(entries[test], dict) else {'reason': entries[test]}
-        _known_keys(where, entry, _RULE_KEYS)
-        spelt = {spelling: arch for arch, other in _ARCHITECTURES.items() for spelling in (arch, other)}
-        arches = [arch.lower() for arch in _strings(f'the arch of {where}', entry.get('arch'))]
-        for arch in set(arches) - spelt.keys():
-            raise _wrong(f'the arch of {where}', f'one of {", ".join(_ARCHITECTURES)}', arch)
-        if entry.get('device') not in (None, 'cpu', 'gpu'):
-            raise _wrong(f'the device of {where}', "'cpu' or 'gpu'", entry['device'])
-        reason = _text(f'the reason of {where}', entry.get('reason'))
-        rules.append(Rule(test, reason, tuple(spelt[arch] for arch in arches), entry.get('device')))
-    return tuple(rules)
-
-
-def _groups(value: Any, main_paths: tuple[str, ...]) -> tuple[Group, ...]:
-    entries = list(value.items()) if isinstance(value, dict) else value or []
-    if not isinstance(entries, (list, tuple)):
-        raise _wrong('test_groups', '{name: settings} or a list of settings', value)
-    groups: dict[str, Group] = {}
-    for number, item in enumerate(entries, 1):
-        name, entry = item if isinstance(value, dict) else (f'group {number}', item)
-        if not isinstance(entry, dict):
-            raise _wrong(f'test_groups[{name!r}]', 'a dictionary', entry)
-        entry = {re.sub('^test_?', '', str(key)): setting for key, setting in entry.items()}  # test_paths or paths
-        name = str(entry.get('name') or name)
-        where = f'test_groups[{name!r}]'
-        _known_keys(where, entry, _GROUP_KEYS)
-        paths = _strings(f'the paths of {where}', entry.get('paths')) or main_paths
-        if not paths or not name or name in groups:
-            raise InputError(f'{where} needs {"a name of its own" if paths else "paths"}')
-        groups[name] = Group(
-            name,
-            paths,
-            _variables(f'the env of {where}', entry.get('env')),
-            _text(f'the launcher of {where}', entry.get('launcher')),
-            _text(f'the opts of {where}', entry.get('opts')),
-            _count(f'the workers of {where}', entry.get('workers')),
-        )
-    return tuple(groups.values())

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from eb_testdeps.record.model import TestResult
-from eb_testdeps.run.shards import split_suite
+from eb_testdeps.retest.shards import split_suite
 from support import ABSL, XDIST, Site, codes, outcomes, write
 
 pytestmark = pytest.mark.xdist_group('installed')

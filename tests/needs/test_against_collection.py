@@ -8,9 +8,9 @@ import tarfile
 
 import pytest
 
-from eb_testdeps.needs.command import read_command
 from eb_testdeps.needs.gather import Suite, gather_needs
 from eb_testdeps.needs.imports import scan_source
+from eb_testdeps.shell.command import read_command
 from support import execute, write
 
 TEST = '\ndef test_it(): pass\n'

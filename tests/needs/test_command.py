@@ -1,8 +1,8 @@
 import pytest
 
-from eb_testdeps.needs.command import read_command
-from eb_testdeps.needs.pytest_args import parse_arguments
-from eb_testdeps.needs.shell import UNKNOWN
+from eb_testdeps.shell.command import read_command
+from eb_testdeps.shell.pytest_args import parse_arguments
+from eb_testdeps.shell.syntax import UNKNOWN
 
 
 def read(text):

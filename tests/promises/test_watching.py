@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from eb_testdeps.inside.protocol import Secrets
-from eb_testdeps.report.store import open_record
 from eb_testdeps.report.text import record_text
+from eb_testdeps.retest.runs import open_record
 from eb_testdeps.run import watch
 from support import PASSING, codes, outcomes
 

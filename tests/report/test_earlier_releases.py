@@ -1,6 +1,6 @@
 """What the first release has stored. `killed-run/` is its record and ledger, copied while a test was running."""
 
-from eb_testdeps.report.store import open_run
+from eb_testdeps.retest.runs import open_run
 from support import ROOT, codes, outcomes
 
 KILLED_RUN = ROOT / 'tests/report/killed-run'

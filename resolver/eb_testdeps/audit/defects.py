@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from eb_testdeps.findings import WARNING, Finding
-from eb_testdeps.needs.command import Call, Command
-from eb_testdeps.needs.pytest_args import parse_arguments
+from eb_testdeps.shell.command import Call, Command
+from eb_testdeps.shell.pytest_args import parse_arguments
 
 _CONVERT = 'use test_paths and test_retries; `eb-testdeps convert` writes them'
 

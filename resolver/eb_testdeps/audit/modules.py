@@ -10,8 +10,8 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within
 from eb_testdeps.findings import ERROR, WARNING, Finding, bad_input, undecided
 from eb_testdeps.record.model import UNTESTED, Record
-from eb_testdeps.report.store import open_record
 from eb_testdeps.report.summary import verdict_line
+from eb_testdeps.retest.runs import open_record
 from eb_testdeps.supply import live, site
 from eb_testdeps.supply.model import Package
 from eb_testdeps.supply.site import SiteModule

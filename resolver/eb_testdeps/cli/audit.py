@@ -29,8 +29,8 @@ from eb_testdeps.files import write_atomically
 from eb_testdeps.findings import SEVERITIES, Finding, bad_input, ranked
 from eb_testdeps.parallel import in_parallel
 from eb_testdeps.processes import run_briefly
+from eb_testdeps.progress import Counting
 from eb_testdeps.report.markdown import COMMENT_LIMIT
-from eb_testdeps.run.progress import Counting
 from eb_testdeps.supply import site
 from eb_testdeps.supply.index import easyconfigs_below
 from eb_testdeps.words import count

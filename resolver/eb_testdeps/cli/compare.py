@@ -14,7 +14,7 @@ from pathlib import Path
 
 from eb_testdeps.cli import common
 from eb_testdeps.report.compare import compare, comparison_json, comparison_markdown, comparison_text
-from eb_testdeps.report.store import open_run
+from eb_testdeps.retest.runs import open_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

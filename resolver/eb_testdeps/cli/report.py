@@ -19,8 +19,8 @@ from eb_testdeps.record.model import Record
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.junit import record_junit
 from eb_testdeps.report.markdown import record_markdown
-from eb_testdeps.report.store import open_run
 from eb_testdeps.report.text import record_text
+from eb_testdeps.retest.runs import open_run
 
 DRAWINGS: dict[str, Callable[[Record], str]] = {
     'text': record_text,

@@ -26,15 +26,15 @@ from eb_testdeps.cli.test_on_slurm import run_on_slurm
 from eb_testdeps.eb import config, installed
 from eb_testdeps.edit.translate import composed_settings
 from eb_testdeps.errors import InputError
-from eb_testdeps.needs.shell import UNKNOWN
 from eb_testdeps.record.model import CANCELLED, FILE_NAME, MAX_SHARDS, Record
-from eb_testdeps.report.store import open_run
-from eb_testdeps.run import again
+from eb_testdeps.retest import narrowing
+from eb_testdeps.retest.runs import open_run
+from eb_testdeps.retest.slurm import shard_folder
 from eb_testdeps.run.job import Console, Job
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.resume import needs_second_round
-from eb_testdeps.run.slurm import shard_folder
 from eb_testdeps.run.step import run_job
+from eb_testdeps.shell.syntax import UNKNOWN
 
 #: The options that change what runs.
 _SELECTING = ('source', 'extension', 'paths', 'testopts', 'only_deselected')
@@ -127,7 +127,7 @@ def _run_once(
     with tempfile.TemporaryDirectory(prefix='source-', dir=output if spread else None) as scratch:
         job = _with_options(installed.make_job(found, first, env, scratch), options)
         durations = open_run([options.durations]).tests if options.durations else ()
-        job = again.narrowed(job, options.shard, durations, earlier)
+        job = narrowing.narrowed(job, options.shard, durations, earlier)
         job = replace(job, record=replace(job.record, ledger=tempfile.mkdtemp(prefix='ledger-', dir=output)))
         console = Console(common.say, Progress(sys.stderr, common.say), lambda record: record.save(output / FILE_NAME))
         return run_job(job, console)[0]

@@ -14,8 +14,8 @@ from eb_testdeps.cli import common
 from eb_testdeps.cli.report import print_record
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import FILE_NAME, INCOMPLETE, UNSETTLED, Record
-from eb_testdeps.report.store import open_run
-from eb_testdeps.run import slurm
+from eb_testdeps.retest import slurm
+from eb_testdeps.retest.runs import open_run
 from eb_testdeps.run.resume import error_beyond_tests
 
 #: A copy of the record that the split was balanced by, so that a resumed shard gets the same split.

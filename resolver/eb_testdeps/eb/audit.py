@@ -19,10 +19,10 @@ from eb_testdeps.eb.sources import Finder, source_name
 from eb_testdeps.eb.targets import Target, ours_among, refuse_misplaced, targets_of
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, WARNING, Finding, ranked, undecided
-from eb_testdeps.needs.command import read_command
-from eb_testdeps.needs.shell import UNKNOWN
 from eb_testdeps.parallel import Progress, in_parallel
-from eb_testdeps.run.whole_command import idle_settings
+from eb_testdeps.run.as_command import idle_settings
+from eb_testdeps.shell.command import read_command
+from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.supply.paper import on_paper
 from eb_testdeps.supply.recipe import Recipe, dependency_entries, summarise
 from eb_testdeps.verdict.fixes import Catalogue

@@ -19,7 +19,8 @@ from eb_testdeps.edit.translate import translate
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, decode, read_bytes, read_text
 from eb_testdeps.findings import ERROR, NOTE, Finding, ranked
-from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, PARAMETERS
+from eb_testdeps.parameters import PARAMETERS
+from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT
 from eb_testdeps.supply.recipe import summarise
 
 _OURS = {'PythonPackage': 'PytestPackage', 'PythonBundle': 'PytestBundle'}

@@ -22,7 +22,7 @@ from eb_testdeps.needs.archive import holds_module
 from eb_testdeps.needs.gather import Suite
 from eb_testdeps.record.model import FAILED, FILE_NAME
 from eb_testdeps.report.text import headline, record_text
-from eb_testdeps.run.hardware import plan_hardware
+from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.settings import ENFORCE, OFF
 from eb_testdeps.supply.model import Package
 from eb_testdeps.verdict.check import check_ahead

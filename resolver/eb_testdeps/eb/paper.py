@@ -15,7 +15,7 @@ from eb_testdeps.eb.targets import Target, parameters_of, refuse_misplaced, targ
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import NOTE, Finding, ranked, undecided
 from eb_testdeps.names import canonical
-from eb_testdeps.run.whole_command import idle_settings
+from eb_testdeps.run.as_command import idle_settings
 from eb_testdeps.supply.paper import on_paper
 from eb_testdeps.verdict.check import check_on_paper
 from eb_testdeps.verdict.fixes import Catalogue

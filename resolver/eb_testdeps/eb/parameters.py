@@ -7,7 +7,7 @@ from typing import Any
 
 from easybuild.framework.easyconfig import CUSTOM
 
-from eb_testdeps.settings import PARAMETERS
+from eb_testdeps.parameters import PARAMETERS
 
 STOCK_PARAMETERS = ('runtest', 'pretestopts', 'testopts')
 #: Ids and reasons are no place for templates, and may well hold a %.

@@ -24,7 +24,7 @@ from easybuild.tools.systemtools import pick_dep_version
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_text
-from eb_testdeps.run.progress import Counting
+from eb_testdeps.progress import Counting
 from eb_testdeps.supply.index import Index, load_index
 from eb_testdeps.supply.recipe import Recipe, summarise
 from eb_testdeps.words import one_line

@@ -18,8 +18,8 @@ from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import WARNING, Finding
 from eb_testdeps.needs.archive import unpack
-from eb_testdeps.needs.shell import UNKNOWN
-from eb_testdeps.needs.view import EDIT, Change, View
+from eb_testdeps.shell.syntax import UNKNOWN
+from eb_testdeps.shell.view import EDIT, Change, View
 
 
 @dataclass(frozen=True)

@@ -30,14 +30,15 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, read_environment, tail
 from eb_testdeps.findings import NOTE, Finding
 from eb_testdeps.names import canonical, import_name
+from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
 from eb_testdeps.record.model import FILE_NAME, UNTESTED, Record
-from eb_testdeps.report.store import file_name
+from eb_testdeps.record.store import file_name
 from eb_testdeps.report.text import headline, record_text
+from eb_testdeps.run.as_command import command_of
 from eb_testdeps.run.job import CallersError, Console, Job
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
-from eb_testdeps.run.whole_command import command_of
-from eb_testdeps.settings import ENFORCE, OFF, PARAMETERS, REPORT, Settings, read_settings, refuse_misspelt, site_mode
+from eb_testdeps.settings import ENFORCE, OFF, REPORT, Settings, site_mode
 from eb_testdeps.supply.model import Package
 
 #: More of a command's output than this stays in the ledger's folder alone.

@@ -17,12 +17,13 @@ from eb_testdeps.eb.parameters import STOCK_PARAMETERS, UNTEMPLATED
 from eb_testdeps.eb.recipes import easyblock_class, kind_of
 from eb_testdeps.errors import InputError
 from eb_testdeps.names import canonical
-from eb_testdeps.needs.command import Command, read_command
 from eb_testdeps.needs.gather import Suite
-from eb_testdeps.needs.shell import UNKNOWN
-from eb_testdeps.needs.view import View
-from eb_testdeps.run.whole_command import command_of
-from eb_testdeps.settings import PARAMETERS, Settings, read_settings, refuse_misspelt
+from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
+from eb_testdeps.run.as_command import command_of
+from eb_testdeps.settings import Settings
+from eb_testdeps.shell.command import Command, read_command
+from eb_testdeps.shell.syntax import UNKNOWN
+from eb_testdeps.shell.view import View
 from eb_testdeps.supply.model import Package
 from eb_testdeps.supply.recipe import Recipe, fill, template_values
 

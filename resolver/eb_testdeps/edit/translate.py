@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.needs import shell
-from eb_testdeps.needs.command import Call, read_command
-from eb_testdeps.needs.pytest_args import parse_arguments
-from eb_testdeps.needs.shell import ASSIGNMENT, UNKNOWN, Simple
-from eb_testdeps.settings import Settings, read_settings
+from eb_testdeps.parameters import read_settings
+from eb_testdeps.settings import Settings
+from eb_testdeps.shell import syntax
+from eb_testdeps.shell.command import Call, read_command
+from eb_testdeps.shell.pytest_args import parse_arguments
+from eb_testdeps.shell.syntax import ASSIGNMENT, UNKNOWN, Step
 from eb_testdeps.words import one_line
 
 # The brackets of a template would look like a subshell, so they are swapped for these while the command is read.
@@ -34,11 +35,11 @@ class _Invocation:
 
 def _literal(word: str) -> str | None:
     """A word's value, if it is the same wherever the command runs."""
-    value = shell.expand(word, {}, UNKNOWN, fields=False)[0]
+    value = syntax.expand(word, {}, UNKNOWN, fields=False)[0]
     return None if UNKNOWN in value or re.search(r'(^|[=:])~', word) else value
 
 
-def _shown(step: Simple) -> str:
+def _shown(step: Step) -> str:
     return f'`{one_line(_restored(" ".join(step.words)), 60)}`'
 
 
@@ -56,7 +57,7 @@ def translate(runtest: str, pretestopts: str = '', testopts: str = '') -> dict[s
     command = read_command(text.replace(_PYTHON, 'python'), '/', {}, unset=UNKNOWN)
     if not command.calls:
         raise InputError(f'no pytest call can be seen in it{f" ({command.opaque[0]})" if command.opaque else ""}')
-    steps, calls = shell.split(text), {call.step: call for call in command.calls}
+    steps, calls = syntax.split(text), {call.step: call for call in command.calls}
     first = min(calls)
     for number, step in enumerate(steps):
         if step.depth or step.before in ('|', '&') or text.rstrip().endswith('&') or number in calls and step.redirects:
@@ -86,7 +87,7 @@ def translate(runtest: str, pretestopts: str = '', testopts: str = '') -> dict[s
     return dict(_restored({key: value for key, value in translated.items() if value or key == 'test_paths'}))
 
 
-def _invocation(step: Simple, call: Call) -> _Invocation:
+def _invocation(step: Step, call: Call) -> _Invocation:
     found, words = _Invocation(), list(step.words)
     while ASSIGNMENT.match(words[0]) and (value := _literal(words[0])) and '+=' not in words[0]:
         found.env[value.partition('=')[0]] = value.partition('=')[2]
@@ -108,7 +109,7 @@ def _invocation(step: Simple, call: Call) -> _Invocation:
     return found
 
 
-def _arguments(words: list[str], found: _Invocation, step: Simple) -> None:
+def _arguments(words: list[str], found: _Invocation, step: Step) -> None:
     values = [_literal(word) or UNKNOWN for word in words]
     position = 0
     while position < len(words):
@@ -143,7 +144,7 @@ def _arguments(words: list[str], found: _Invocation, step: Simple) -> None:
         position += 1 + takes_next
 
 
-def _later_calls(steps: list[Simple], calls: dict[int, Call], main: _Invocation, setup: list[Simple]) -> dict[str, Any]:
+def _later_calls(steps: list[Step], calls: dict[int, Call], main: _Invocation, setup: list[Step]) -> dict[str, Any]:
     isolated: list[str] = []
     groups: dict[str, Any] = {}
     retries, retrying = 0, False
@@ -178,7 +179,7 @@ def _later_calls(steps: list[Simple], calls: dict[int, Call], main: _Invocation,
     return {'isolated_tests': isolated, 'test_retries': retries, 'test_groups': groups}
 
 
-def _setup(setup: list[Simple], rest: list[Simple], text: str, pretestopts: str) -> tuple[dict[str, str], list[str]]:
+def _setup(setup: list[Step], rest: list[Step], text: str, pretestopts: str) -> tuple[dict[str, str], list[str]]:
     """The plain exports, for `test_env`; and the other commands as written, for `pretestopts`."""
     moved: dict[str, str] = {}
     kept: list[str] = []

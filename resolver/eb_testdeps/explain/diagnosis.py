@@ -11,10 +11,10 @@ from packaging.specifiers import SpecifierSet
 from eb_testdeps.explain.scan import Facts, Session, ShellCommand
 from eb_testdeps.findings import ERROR, NOTE, Finding
 from eb_testdeps.ledger.hints import hints_for, missing_module
-from eb_testdeps.needs.command import read_command
-from eb_testdeps.needs.pytest_args import parse_arguments
-from eb_testdeps.needs.shell import UNKNOWN
 from eb_testdeps.processes import describe_status, signal_name
+from eb_testdeps.shell.command import read_command
+from eb_testdeps.shell.pytest_args import parse_arguments
+from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.verdict.fixes import Catalogue
 from eb_testdeps.words import count, some
 

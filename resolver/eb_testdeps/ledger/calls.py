@@ -12,9 +12,9 @@ from eb_testdeps.ledger.deaths import Death, deaths, exit_status
 from eb_testdeps.ledger.model import Attempt, Purpose, Run, Session
 from eb_testdeps.ledger.ranks import Blame, blame
 from eb_testdeps.ledger.unseen_calls import fallbacks_of, may_change_its_setting
-from eb_testdeps.needs.command import Call
-from eb_testdeps.needs.pytest_args import Arguments, parse_arguments
 from eb_testdeps.record.model import FAILURES
+from eb_testdeps.shell.command import Call
+from eb_testdeps.shell.pytest_args import Arguments, parse_arguments
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.faults import NO_TESTS, SEE_OUTPUT, Context, could_not_start, explains, last_lines
 from eb_testdeps.ledger.model import Purpose, Run
 from eb_testdeps.ledger.unseen_calls import as_written, ends_in_pytest, retry_may_jump_over, unseen_calls
-from eb_testdeps.needs.command import Call
-from eb_testdeps.needs.shell import UNKNOWN
 from eb_testdeps.processes import describe_status
 from eb_testdeps.pytest_output import plugin_error_in
+from eb_testdeps.shell.command import Call
+from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.supply.stdlib import version_tuple
 from eb_testdeps.words import one_line
 

@@ -11,9 +11,9 @@ from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.deaths import Death
 from eb_testdeps.ledger.hints import hints_for, missing_module
 from eb_testdeps.ledger.model import Purpose, Run
-from eb_testdeps.needs.pytest_args import parse_arguments
 from eb_testdeps.processes import describe_status
 from eb_testdeps.pytest_output import cause_in
+from eb_testdeps.shell.pytest_args import parse_arguments
 from eb_testdeps.words import one_line, uncoloured
 
 SEE_OUTPUT = "read pytest's output in the log"

@@ -8,10 +8,10 @@ import re
 from collections.abc import Sequence
 
 from eb_testdeps.ledger.model import Run, Session
-from eb_testdeps.needs.command import Call, Command, read_command
-from eb_testdeps.needs.pytest_args import parse_arguments
-from eb_testdeps.needs.shell import UNKNOWN, Simple
-from eb_testdeps.needs.view import FILE_COMMANDS
+from eb_testdeps.shell.command import Call, Command, read_command
+from eb_testdeps.shell.pytest_args import parse_arguments
+from eb_testdeps.shell.syntax import UNKNOWN, Step
+from eb_testdeps.shell.view import FILE_COMMANDS
 
 
 @functools.lru_cache(maxsize=8)
@@ -80,7 +80,7 @@ def ends_in_pytest(run: Run) -> bool:
     return all(map(_only_passes_status_on, command.steps[command.calls[-1].step + 1 :]))
 
 
-def _only_passes_status_on(step: Simple) -> bool:
+def _only_passes_status_on(step: Step) -> bool:
     """As the steps after pytest in `pytest | tee log`, `pytest || exit 1` and `pytest; rc=$?; rm x; exit $rc` do."""
     program = step.words[0] if step.words else ''
     if program == 'exit':

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding, bad_input, undecided
 from eb_testdeps.names import canonical, may_import_as
-from eb_testdeps.needs.command import Call, Command
 from eb_testdeps.needs.conditions import Interpreter
 from eb_testdeps.needs.declared import read_declared
 from eb_testdeps.needs.discovery import PACKAGE_FOLDERS, Collection, discover
@@ -20,11 +19,12 @@ from eb_testdeps.needs.imports import Scan
 from eb_testdeps.needs.locate import Locator, stray_modules
 from eb_testdeps.needs.model import CallNeeds, Need, Needs
 from eb_testdeps.needs.plugins import demands, is_built_in
-from eb_testdeps.needs.pytest_args import parse_arguments
 from eb_testdeps.needs.pytest_config import Config, find_config
-from eb_testdeps.needs.shell import UNKNOWN
 from eb_testdeps.needs.sources import Sources
-from eb_testdeps.needs.view import View
+from eb_testdeps.shell.command import Call, Command
+from eb_testdeps.shell.pytest_args import parse_arguments
+from eb_testdeps.shell.syntax import UNKNOWN
+from eb_testdeps.shell.view import View
 
 #: A folder without settings and without tests.
 _NOWHERE = '/nonexistent'

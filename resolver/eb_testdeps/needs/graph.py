@@ -14,7 +14,7 @@ from eb_testdeps.needs.model import Need
 from eb_testdeps.needs.plugins import is_built_in
 from eb_testdeps.needs.pytest_config import ancestors
 from eb_testdeps.needs.sources import Sources
-from eb_testdeps.needs.view import View
+from eb_testdeps.shell.view import View
 
 
 class _Edge(NamedTuple):

@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 
-from eb_testdeps.needs.view import View
+from eb_testdeps.shell.view import View
 
 _COMPILED = ('.pyx', '.so', '.pyi', '.c', '.cc', '.cpp', '.f', '.f90', '.i', '.in')
 #: Far beyond any source archive; it keeps a check of `/` by mistake short.

@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding
-from eb_testdeps.needs.command import Call
+from eb_testdeps.shell.command import Call
 from eb_testdeps.words import one_line
 
 MAX_REQUIREMENT_CHARS = 4096

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from packaging.requirements import InvalidRequirement, Requirement
 
 from eb_testdeps.names import canonical
-from eb_testdeps.needs.pytest_args import Arguments
 from eb_testdeps.needs.pytest_config import Config
+from eb_testdeps.shell.pytest_args import Arguments
 
 #: Distribution: (a module that must import, its options, its settings).
 _PLUGINS = {

@@ -14,7 +14,7 @@ from eb_testdeps.findings import Finding, bad_input
 from eb_testdeps.names import canonical
 from eb_testdeps.needs.requirements_file import THIS_PROJECT
 from eb_testdeps.needs.setup_py import setup_arguments
-from eb_testdeps.needs.shell import UNKNOWN
+from eb_testdeps.shell.syntax import UNKNOWN
 
 _EXTRA_MARKER = re.compile(r"""\s(?:and\s)?extra\s*==\s*['"]([^'"]*)['"]""")
 #: tox's factors that select the ordinary test environment.

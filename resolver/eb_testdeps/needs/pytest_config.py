@@ -10,8 +10,8 @@ from typing import Any
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import parse_ini, parse_toml, read_text
-from eb_testdeps.needs.pytest_args import Arguments
-from eb_testdeps.needs.view import View
+from eb_testdeps.shell.pytest_args import Arguments
+from eb_testdeps.shell.view import View
 
 _NAMES = ('pytest.toml', '.pytest.toml', 'pytest.ini', '.pytest.ini', 'pyproject.toml', 'tox.ini', 'setup.cfg')
 

@@ -7,7 +7,7 @@ import warnings
 from typing import Any
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.needs.shell import UNKNOWN
+from eb_testdeps.shell.syntax import UNKNOWN
 
 _MAX_ITEMS = 10_000
 

@@ -10,7 +10,7 @@ from eb_testdeps.files import MIB, decode, read_bytes
 from eb_testdeps.findings import Finding, bad_input
 from eb_testdeps.needs import imports, outline
 from eb_testdeps.needs.imports import Scan, scan_source
-from eb_testdeps.needs.view import View
+from eb_testdeps.shell.view import View
 
 MAX_SOURCE_BYTES = 16 * MIB
 

@@ -12,10 +12,10 @@ from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.ledger.outcomes import outcomes_of
 from eb_testdeps.record.model import FAILURES, TestResult
 from eb_testdeps.run.environment import THREAD_VARIABLES, selecting
-from eb_testdeps.run.gpus import Gpus
 from eb_testdeps.run.job import Launch
+from eb_testdeps.run.machine.gpus import Gpus
+from eb_testdeps.run.machine.workers import Workers
 from eb_testdeps.run.supervisor import Supervisor
-from eb_testdeps.run.workers import Workers
 
 #: A worker pays for itself in a retry only with this many tests.
 _TESTS_PER_WORKER = 10

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Mapping
 
 from eb_testdeps.findings import WARNING, Finding
-from eb_testdeps.needs.command import PARALLEL_LAUNCHERS
-from eb_testdeps.needs.shell import UNKNOWN
-from eb_testdeps.run.gpus import AMD, NVIDIA, Gpu, Gpus, valid_tokens
+from eb_testdeps.run.machine.gpus import AMD, NVIDIA, Gpu, Gpus, valid_tokens
 from eb_testdeps.run.profile import Export, Profile
+from eb_testdeps.shell.command import PARALLEL_LAUNCHERS
+from eb_testdeps.shell.syntax import UNKNOWN
 
 #: With these, jax.distributed and MPI libraries take a test for a member of a cluster.
 _SCHEDULER = re.compile(

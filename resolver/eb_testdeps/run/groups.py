@@ -10,20 +10,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from eb_testdeps.inside.protocol import Choice
-from eb_testdeps.needs.command import Call, read_command
 from eb_testdeps.needs.discovery import all_arguments
-from eb_testdeps.needs.pytest_args import Arguments, parse_arguments
+from eb_testdeps.run.as_command import pytest_arguments
 from eb_testdeps.run.composed import GroupRunner
 from eb_testdeps.run.environment import changed
-from eb_testdeps.run.hardware import Hardware
 from eb_testdeps.run.job import Job, Launch
-from eb_testdeps.run.machine import Machine
+from eb_testdeps.run.machine.hardware import Hardware
+from eb_testdeps.run.machine.limits import Machine
+from eb_testdeps.run.machine.workers import Resources, Workers, size_workers
 from eb_testdeps.run.plugin import Plugin, ignores_entry_points
 from eb_testdeps.run.prelude import Prelude, run_prelude, split_prelude
 from eb_testdeps.run.supervisor import Supervisor
-from eb_testdeps.run.whole_command import pytest_arguments
-from eb_testdeps.run.workers import Resources, Workers, size_workers
 from eb_testdeps.settings import Group
+from eb_testdeps.shell.command import Call, read_command
+from eb_testdeps.shell.pytest_args import Arguments, parse_arguments
 from eb_testdeps.supply.model import Supply
 
 

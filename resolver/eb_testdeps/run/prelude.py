@@ -11,10 +11,10 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_environment
 from eb_testdeps.inside.protocol import PLAN_VARIABLE
 from eb_testdeps.ledger.model import Purpose
-from eb_testdeps.needs import shell
 from eb_testdeps.run.job import Launch
 from eb_testdeps.run.reaper import MARK
 from eb_testdeps.run.supervisor import Supervisor
+from eb_testdeps.shell import syntax
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Prelude:
 def split_prelude(text: str, has_run: bool = False) -> Prelude:
     """If it `has_run` in front of a shell string, only the commands that set up a shell are repeated."""
     try:
-        *before, last = shell.split(f'{text} pytest')
+        *before, last = syntax.split(f'{text} pytest')
     except InputError:
         return Prelude(prefix=text)
     limits = ''.join(f'{" ".join(step.words)}; ' for step in before if step.words[:1] in (('ulimit',), ('umask',)))

@@ -11,10 +11,10 @@ from eb_testdeps.findings import NOTE, Finding, errors
 from eb_testdeps.inside.protocol import Choice, digest_of
 from eb_testdeps.ledger.unseen_calls import as_written
 from eb_testdeps.ledger.verdict import INCOMPLETE_CODES
-from eb_testdeps.needs.pytest_args import parse_arguments
 from eb_testdeps.record.model import FAILURES, UNSETTLED, Record, RuleResult, TestResult
 from eb_testdeps.run.job import Job
 from eb_testdeps.settings import Settings
+from eb_testdeps.shell.pytest_args import parse_arguments
 from eb_testdeps.supply.model import Supply
 from eb_testdeps.words import some
 

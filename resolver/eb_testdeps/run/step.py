@@ -25,13 +25,13 @@ from eb_testdeps.needs.gather import Suite
 from eb_testdeps.processes import describe_status, signal_name
 from eb_testdeps.record.model import UNTESTED, Record, RuleResult
 from eb_testdeps.run import backend, environment, resume
-from eb_testdeps.run.gpus import driver_version
+from eb_testdeps.run.as_command import command_of, idle_settings
 from eb_testdeps.run.groups import Groups
-from eb_testdeps.run.hardware import plan_hardware
 from eb_testdeps.run.job import CallersError, Console, Job, Launch
+from eb_testdeps.run.machine.gpus import driver_version
+from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.run.supervisor import Supervisor
-from eb_testdeps.run.whole_command import command_of, idle_settings
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group
 from eb_testdeps.supply.modules import LoadedModules
 from eb_testdeps.verdict.check import Checked, check_live

@@ -12,7 +12,7 @@ from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.model import Process, Purpose
 from eb_testdeps.run import reaper
 from eb_testdeps.run.job import Launch
-from eb_testdeps.run.machine import Machine
+from eb_testdeps.run.machine.limits import Machine
 from eb_testdeps.run.shell import Shell
 from eb_testdeps.run.tally import Tally
 

@@ -16,13 +16,13 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_bytes
 from eb_testdeps.inside.protocol import PACKAGE, TRIAL_VARIABLE, Testimony, Trial
 from eb_testdeps.inside_files import importable_copy
-from eb_testdeps.needs.command import Call
 from eb_testdeps.needs.discovery import all_arguments
 from eb_testdeps.needs.model import CallNeeds
-from eb_testdeps.needs.shell import UNKNOWN
 from eb_testdeps.needs.sources import MAX_SOURCE_BYTES
-from eb_testdeps.needs.view import CREATE, REMOVE, Change
 from eb_testdeps.processes import Finished, run_briefly
+from eb_testdeps.shell.command import Call
+from eb_testdeps.shell.syntax import UNKNOWN
+from eb_testdeps.shell.view import CREATE, REMOVE, Change
 
 #: As long as a composed run allows for collecting one file.
 TRIAL_TIMEOUT = 1800

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.needs import shell
-from eb_testdeps.needs.shell import ASSIGNMENT, UNKNOWN
-from eb_testdeps.needs.view import EDIT, FILE_COMMANDS, Change, View, apply_file_command
+from eb_testdeps.shell import syntax
+from eb_testdeps.shell.syntax import ASSIGNMENT, UNKNOWN
+from eb_testdeps.shell.view import EDIT, FILE_COMMANDS, Change, View, apply_file_command
 
 #: Launchers that start processes elsewhere or several times, and need the scheduler's variables to do so.
 PARALLEL_LAUNCHERS = frozenset(['aprun', 'flux', 'jsrun', 'mpiexec', 'mpiexec.hydra', 'mpirun', 'orterun', 'srun'])
@@ -68,7 +68,7 @@ class Call:
 class Command:
     text: str
     calls: tuple[Call, ...]
-    steps: tuple[shell.Simple, ...] = ()
+    steps: tuple[syntax.Step, ...] = ()
     #: Programs whose work we cannot see. Any of them may call pytest.
     opaque: tuple[str, ...] = ()
 
@@ -93,7 +93,7 @@ class Command:
 def read_command(text: str, cwd: str, env: Mapping[str, str], view: View | None = None, unset: str = '') -> Command:
     """`unset` is what a variable outside `env` holds: nothing on a live system, `UNKNOWN` on paper."""
     try:
-        steps = shell.split(text)
+        steps = syntax.split(text)
         reader = _Reader(_Scope(cwd, {}, {}), env, view or View(), unset)
         for number, step in enumerate(steps):
             reader.read(step, number, piped=number + 1 < len(steps) and steps[number + 1].before == '|')
@@ -126,7 +126,7 @@ class _Reader:
         self._chain = self._blocks = 0
         self._guarded = self._exports_all = False
 
-    def read(self, step: shell.Simple, number: int, piped: bool) -> None:
+    def read(self, step: syntax.Step, number: int, piped: bool) -> None:
         del self._scopes[step.depth + 1 :]
         while len(self._scopes) <= step.depth:
             self._scopes.append(self._scopes[-1].copy())
@@ -143,7 +143,7 @@ class _Reader:
             for word in words[1:]:
                 self._export(word, scope)
         else:
-            argv = [part for word in words for part in shell.expand(word, self._variables(scope), self._unset)]
+            argv = [part for word in words for part in syntax.expand(word, self._variables(scope), self._unset)]
             call = self._pytest_call(argv, prefixed)
             if call:
                 conditional = bool(self._blocks or self._guarded)
@@ -152,7 +152,7 @@ class _Reader:
                 self._other_program(argv, scope, sure=step.before != '||' and not self._blocks and not self._guarded)
         for operator, target in step.redirects:
             if '>' in operator and not operator.endswith('&'):
-                path = self._path(shell.expand(target, self._variables(scope), self._unset, fields=False)[0], scope)
+                path = self._path(syntax.expand(target, self._variables(scope), self._unset, fields=False)[0], scope)
                 self._view = self._view.after(Change(EDIT, path, 'the command writes to it'))
 
     def _without_keywords(self, words: list[str], scope: _Scope) -> list[str]:
@@ -171,7 +171,7 @@ class _Reader:
     def _assign(self, word: str, scope: _Scope, export: bool) -> None:
         name, _, value = word.partition('=')
         variables = self._variables(scope)
-        value = shell.expand(value, variables, self._unset, fields=False)[0]
+        value = syntax.expand(value, variables, self._unset, fields=False)[0]
         if name.endswith('+'):
             name = name[:-1]
             value = variables.get(name, self._unset) + value
@@ -185,7 +185,7 @@ class _Reader:
         if ASSIGNMENT.match(word):
             self._assign(word, scope, export=True)
             return
-        for text in shell.expand(word, self._variables(scope), self._unset):
+        for text in syntax.expand(word, self._variables(scope), self._unset):
             name, equals, value = text.partition('=')
             if UNKNOWN in name:
                 self._doubts.append('the command exports variables that it computes')

@@ -1,50 +1,20 @@
-"""Where records lie, and how they are found again."""
+"""Open a run: find its records, complete those that were cut off, and merge its shards."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, NOTE, Finding
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.verdict import judge
-from eb_testdeps.record.model import FAILED, FILE_NAME, Record, load_record
-from eb_testdeps.report.merge import merge
+from eb_testdeps.record.model import FAILED, Record, load_record
+from eb_testdeps.record.store import records_in
 from eb_testdeps.report.summary import verdict_line
-from eb_testdeps.run.slurm import with_slurm_state
-
-
-def file_name(*qualifiers: str) -> str:
-    """The name of a record that has to differ from the plain one."""
-    suffix = ''.join('-' + re.sub(r'[^\w.+-]+', '-', qualifier) for qualifier in qualifiers if qualifier)
-    return FILE_NAME.replace('.json', f'{suffix}.json')
-
-
-def store(record: Record, path: Path) -> None:
-    """Save a record. One of another module in that place is not overwritten, but takes that module's name."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with contextlib.suppress(InputError, OSError):
-        with open(path, errors='replace') as file:
-            other = re.search(r'^ "module": "(.*)",$', file.read(4096), re.M)
-        if other and other[1] != record.module:
-            os.replace(path, path.with_name(f'{path.stem}-{file_name(other[1])[16:]}'))
-    record.save(path)
-
-
-def records_in(path: Path) -> list[Path]:
-    """A record itself; or those of a folder, of an installation, or of the shards below a folder."""
-    if not path.is_dir():
-        return [path]
-    for pattern in (f'shard-*/{FILE_NAME}', FILE_NAME, f'easybuild/{FILE_NAME}', 'testdeps-report-*.json'):
-        if found := sorted(path.glob(pattern)):
-            return found if pattern.startswith('shard') else found[:1]
-    raise InputError(f'{path}: the folder holds no {FILE_NAME}')
+from eb_testdeps.retest.merge import merge
+from eb_testdeps.retest.slurm import with_slurm_state
 
 
 def open_run(paths: Sequence[Path], merged: bool = True) -> Record:

@@ -23,7 +23,7 @@ ASSIGNMENT = re.compile(r'([A-Za-z_]\w*)(\+?)=')
 
 
 @dataclass(frozen=True)
-class Simple:
+class Step:
     """One command as written. `before` is the operator in front of it, and `depth` counts the subshells around it."""
 
     before: str
@@ -35,10 +35,10 @@ class Simple:
     end: int
 
 
-def split(text: str) -> list[Simple]:
+def split(text: str) -> list[Step]:
     if len(text) > MAX_COMMAND_CHARS:
         raise InputError(f'the command is longer than {MAX_COMMAND_CHARS:,} characters')
-    commands: list[Simple] = []
+    commands: list[Step] = []
     words: list[str] = []
     redirects: list[tuple[str, str]] = []
     before, pending, depth, start = ';', '', 0, 0
@@ -56,7 +56,7 @@ def split(text: str) -> list[Simple]:
         else:
             finished = bool(words or redirects)
             if finished:
-                commands.append(Simple(before, tuple(words), tuple(redirects), depth, start, position))
+                commands.append(Step(before, tuple(words), tuple(redirects), depth, start, position))
                 words, redirects, before = [], [], ';'
             if token in '()':
                 depth = max(0, depth + (1 if token == '(' else -1))

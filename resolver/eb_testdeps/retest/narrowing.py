@@ -12,9 +12,9 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.needs.gather import Suite, gather_needs
 from eb_testdeps.record.model import Record, TestResult
+from eb_testdeps.retest.shards import split_suite
+from eb_testdeps.run.as_command import command_of
 from eb_testdeps.run.job import Job
-from eb_testdeps.run.shards import split_suite
-from eb_testdeps.run.whole_command import command_of
 
 
 def narrowed(

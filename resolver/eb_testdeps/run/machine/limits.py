@@ -8,8 +8,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-GIB = 1 << 30
-
 
 def _read(path: Path) -> str:
     try:

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from eb_testdeps.findings import ERROR, Finding, undecided
-from eb_testdeps.needs.command import Command
 from eb_testdeps.run.environment import assigned_in, foreign_gpus
-from eb_testdeps.run.gpus import AMD, NVIDIA, Gpus, find_gpus
+from eb_testdeps.run.machine.gpus import AMD, NVIDIA, Gpus, find_gpus
 from eb_testdeps.run.profile import Profile
 from eb_testdeps.settings import Settings
+from eb_testdeps.shell.command import Command
 
 _VARIABLES = {'cuda': (NVIDIA,), 'rocm': (AMD,), None: (NVIDIA, AMD)}
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Optional
 
-from eb_testdeps.needs.shell import UNKNOWN
+from eb_testdeps.shell.syntax import UNKNOWN
 
 _TAKES_VALUE = frozenset(
     '-c -k -m -n -o -p -r -W --assert --basetemp --capture --code-highlight --color --confcutdir --config-file '

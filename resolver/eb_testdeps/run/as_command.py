@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from eb_testdeps.findings import WARNING, Finding
-from eb_testdeps.needs.command import Command, read_command
-from eb_testdeps.needs.view import View
 from eb_testdeps.run.environment import changed
 from eb_testdeps.run.prelude import split_prelude
 from eb_testdeps.settings import Group, Settings
+from eb_testdeps.shell.command import Command, read_command
+from eb_testdeps.shell.view import View
 
 
 def pytest_arguments(group: Group, testopts: str, cwd: str) -> str:
