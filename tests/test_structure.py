@@ -1,6 +1,7 @@
 """The direction of imports, and that the manual says what the code does."""
 
 import ast
+import copy
 import re
 import shutil
 import sys
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from eb_testdeps.cli.main import COMMANDS
+from eb_testdeps.findings import SEVERITIES, Code, Finding, Trait
 from eb_testdeps.parameters import PARAMETERS
 from support import ROOT, cli, execute
 
@@ -67,14 +69,33 @@ def test_each_command_has_examples_and_its_options_are_in_the_manual(command):
     assert not [option for option in re.findall(r'^  (--[\w-]+)', text, re.M) if option not in MANUAL]
 
 
-def test_each_finding_and_parameter_is_in_the_manual():
+def test_each_parameter_and_variable_is_in_the_manual():
     source = ''.join(path.read_text() for path in LIBRARY.rglob('*.py'))
-    names = {
-        *re.findall(r"[fF]inding\(\s*'([a-z-]+)'", source),
-        *PARAMETERS,
-        *re.findall(r'EB_TESTDEPS_(?:MODE|\w+_DIR|\w+_TIMEOUT)', source),
-    }
+    names = {*PARAMETERS, *re.findall(r'EB_TESTDEPS_(?:MODE|\w+_DIR|\w+_TIMEOUT)', source)}
     assert not sorted(name for name in names if f'`{name}`' not in MANUAL)
+
+
+def test_the_manual_has_each_code_once_with_its_severities():
+    rows = re.findall(r'^\| (`.*?) \| (.*?) \|', (ROOT / 'docs/findings.md').read_text(), re.M)
+    documented = [
+        (code, [severity for severity in SEVERITIES if severity in text])
+        for names, text in rows
+        for code in re.findall('`(.*?)`', names)
+    ]
+    assert sorted(documented) == sorted((code.value, list(code.severities)) for code in Code)
+
+
+def test_each_code_is_used_and_only_with_its_severities():
+    source = ''.join(path.read_text() for path in LIBRARY.rglob('*.py'))
+    assert set(re.findall(r'\bCode\.([A-Z_]+)', source)) == set(Code.__members__)
+    made = re.findall(r'Finding\(\s*Code\.(\w+),\s*(ERROR|WARNING|NOTE)', source)
+    assert not [(name, severity) for name, severity in made if severity.lower() not in Code[name].severities]
+
+
+def test_a_code_of_a_later_release_is_kept():
+    finding = copy.deepcopy(Finding('from-the-future', 'error', 'why'))
+    assert (f'{finding.code}', finding.to_json()['code']) == ('from-the-future', 'from-the-future')
+    assert not finding.code.has(Trait.RESUMABLE)
 
 
 def test_easybuild_documents_each_parameter(stack):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from eb_testdeps.findings import WARNING, Finding
+from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.shell.command import Call, Command
 from eb_testdeps.shell.pytest_args import parse_arguments
 
@@ -15,7 +15,7 @@ def command_defects(command: Command) -> Iterator[Finding]:
     calls = [call for call in command.calls if not parse_arguments(call.args).informational]
     if command.calls and all(parse_arguments(call.args).has('--collect-only') for call in calls):
         yield Finding(
-            'no-test-command', WARNING, 'pytest only lists its tests, or prints its version', fix='let it run them'
+            Code.NO_TEST_COMMAND, WARNING, 'pytest only lists its tests, or prints its version', fix='let it run them'
         )
     for earlier, call in zip(calls, calls[1:]):
         between = [step.before for step in command.steps[earlier.step + 1 : call.step + 1]]
@@ -24,7 +24,7 @@ def command_defects(command: Command) -> Iterator[Finding]:
             message = (
                 'the retry with --last-failed can pass although tests never ran, as after a crash or a collection error'
             )
-            yield Finding('unsafe-retry', WARNING, message, fix=_CONVERT)
+            yield Finding(Code.UNSAFE_RETRY, WARNING, message, fix=_CONVERT)
         # With no failure on record, --last-failed runs everything.
         runs_all = not retries or 'none' not in (*call.args, *(arg.partition('=')[2] for arg in call.args))
         if not call.fallback and runs_all and _is_repeat(earlier, call, retries):
@@ -33,11 +33,13 @@ def command_defects(command: Command) -> Iterator[Finding]:
                 if '||' in between
                 else 'two calls are alike'
             )
-            yield Finding('runs-twice', WARNING, f'a suite that passes runs twice: {why}', fix=_CONVERT)
+            yield Finding(Code.RUNS_TWICE, WARNING, f'a suite that passes runs twice: {why}', fix=_CONVERT)
     for call in calls:
         if how := _discarded(command, call):
             message = f"pytest's exit status is thrown away ({how}), so stock EasyBuild passes failing tests"
-            yield Finding('status-ignored', WARNING, message, fix='join the commands with &&, or use max_failed_tests')
+            yield Finding(
+                Code.STATUS_IGNORED, WARNING, message, fix='join the commands with &&, or use max_failed_tests'
+            )
 
 
 def _is_repeat(earlier: Call, call: Call, retries: bool) -> bool:

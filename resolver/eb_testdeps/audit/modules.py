@@ -8,7 +8,7 @@ from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within
-from eb_testdeps.findings import ERROR, WARNING, Finding, bad_input, undecided
+from eb_testdeps.findings import ERROR, WARNING, Code, Finding, bad_input, undecided
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.retest.runs import open_record
@@ -36,7 +36,7 @@ def audit_module(
     try:
         loaded = site.load(tool, module, env, timeout=timeout)
     except InputError as error:
-        return [Finding('load-failed', ERROR, str(error), fix='repair or remove the module')]
+        return [Finding(Code.LOAD_FAILED, ERROR, str(error), fix='repair or remove the module')]
     if (
         'EBROOTPYTHON' not in loaded
         or not module.root
@@ -61,9 +61,9 @@ def audit_module(
             message = (
                 f'its easyconfig promises {package.name} {package.version}, but Python cannot find {package.modules[0]}'
             )
-            findings.append(Finding('promise-broken', ERROR, message, package.name, fix='rebuild the module'))
+            findings.append(Finding(Code.PROMISE_BROKEN, ERROR, message, package.name, fix='rebuild the module'))
     for entry in unmet:
-        code, severity = ('version-mismatch', WARNING) if entry.found else ('missing-required', ERROR)
+        code, severity = (Code.VERSION_MISMATCH, WARNING) if entry.found else (Code.MISSING_REQUIRED, ERROR)
         fix = (
             f'give the module that brings {entry.parent.name} a dependency that provides {entry.name}{entry.specifier}'
         )
@@ -95,19 +95,19 @@ def how_tested(module: SiteModule) -> tuple[str, list[Finding]]:
 def _of_state(state: str, record: Record) -> Iterator[Finding]:
     if state == 'failures ignored':
         yield Finding(
-            'failures-ignored',
+            Code.FAILURES_IGNORED,
             WARNING,
             f'installed although {verdict_line(record)}',
             fix='run `eb-testdeps test` on it',
         )
     elif state == 'CPU only':
         yield Finding(
-            'cpu-only',
+            Code.CPU_ONLY,
             WARNING,
             'a GPU build that was tested without a GPU',
             fix='run `eb-testdeps test` on it, on a GPU node',
         )
-    elif state == 'skipped' and any(finding.code == 'skipped' for finding in record.findings):
+    elif state == 'skipped' and any(finding.code == Code.SKIPPED for finding in record.findings):
         yield Finding(
-            'tests-skipped', WARNING, 'installed with its test step skipped', fix='run `eb-testdeps test` on it'
+            Code.TESTS_SKIPPED, WARNING, 'installed with its test step skipped', fix='run `eb-testdeps test` on it'
         )

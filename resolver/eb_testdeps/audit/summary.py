@@ -10,20 +10,12 @@ from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, read_text
-from eb_testdeps.findings import SEVERITIES, Finding
+from eb_testdeps.findings import SEVERITIES, Code, Finding, Trait
 from eb_testdeps.report import markdown
 from eb_testdeps.words import count, one_line, some
 
 #: Within a severity: first what hides failures, then what stops tests, then the rest by how many it affects.
-_FIRST = (
-    'runtest-ignored',
-    'unsafe-retry',
-    'status-ignored',
-    'failures-ignored',
-    'missing-required',
-    'broken-import',
-    'runs-twice',
-)
+_FIRST = tuple(code for code in Code if code.has(Trait.URGENT))
 _CAUSES_PER_CODE = 3
 
 

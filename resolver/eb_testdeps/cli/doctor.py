@@ -11,7 +11,7 @@ import argparse
 import os
 
 from eb_testdeps.cli import common
-from eb_testdeps.findings import ERROR, Finding, ranked
+from eb_testdeps.findings import ERROR, Code, Finding, ranked
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def run(options: argparse.Namespace) -> int:
         from eb_testdeps.eb import config, doctor
     except ImportError as error:
         fix = 'pip install --force-reinstall easybuild-framework easybuild-easyblocks, in version 5'
-        findings = [Finding('easybuild', ERROR, f'EasyBuild 5 cannot be imported: {error}', fix=fix)]
+        findings = [Finding(Code.EASYBUILD, ERROR, f'EasyBuild 5 cannot be imported: {error}', fix=fix)]
     else:
         config.configure(passed)
         findings = ranked(doctor.examine(env, passed))

@@ -11,7 +11,7 @@ from eb_testdeps.cli import common
 from eb_testdeps.edit.dependencies import add_dependencies
 from eb_testdeps.edit.document import Document
 from eb_testdeps.files import read_bytes, write_atomically
-from eb_testdeps.findings import ERROR, Finding, errors
+from eb_testdeps.findings import ERROR, Code, Finding, errors
 from eb_testdeps.report.markdown import block, findings_markdown
 from eb_testdeps.report.text import findings_text
 
@@ -36,11 +36,11 @@ def finish(document: Document, findings: Sequence[Finding], options: argparse.Na
 def fix_easyconfig(path: str, findings: Sequence[Finding], options: argparse.Namespace) -> int:
     document = Document(path, read_bytes(path))
     fixed = [
-        f for f in findings if f.entry and (f.severity == ERROR or options.optional and f.code == 'missing-optional')
+        f for f in findings if f.entry and (f.severity == ERROR or options.optional and f.code == Code.MISSING_OPTIONAL)
     ]
     for parameter in ('builddependencies', 'dependencies'):
         entries: dict[str, list[str]] = {}
-        for finding in (finding for finding in fixed if f' to {parameter}' in (finding.fix or '')):
+        for finding in (finding for finding in fixed if finding.parameter == parameter):
             entries.setdefault(finding.entry or '', []).append(finding.package or '')
         if entries:
             add_dependencies(

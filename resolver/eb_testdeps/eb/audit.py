@@ -18,7 +18,7 @@ from eb_testdeps.eb.recipes import kind_of, read_parameters, robot_index, robot_
 from eb_testdeps.eb.sources import Finder, source_name
 from eb_testdeps.eb.targets import Target, ours_among, refuse_misplaced, targets_of
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import ERROR, WARNING, Finding, ranked, undecided
+from eb_testdeps.findings import ERROR, WARNING, Code, Finding, ranked, undecided
 from eb_testdeps.parallel import Progress, in_parallel
 from eb_testdeps.run.as_command import idle_settings
 from eb_testdeps.shell.command import read_command
@@ -52,7 +52,7 @@ def _read(path: str) -> tuple[dict[str, Any], Recipe, list[Target]]:
 
 
 def _broken(path: str, error: InputError) -> Finding:
-    return Finding('bad-easyconfig', ERROR, str(error) if path in str(error) else f'{path}: {error}')
+    return Finding(Code.BAD_EASYCONFIG, ERROR, str(error) if path in str(error) else f'{path}: {error}')
 
 
 def look_at(path: str) -> Audited:
@@ -97,12 +97,14 @@ def _of_target(target: Target, parameters: Mapping[str, Any], audited: Audited) 
     for_another = parameters.get('runtest') is True and not kind_of(parameters.get('easyblock'), parameters['name'])
     if runtest is True and ours_have_none and not for_another:
         message = 'runtest = True is the default and names no command, so no test runs'
-        audited.findings.append(Finding('no-test-command', WARNING, message, fix="give the command, such as 'pytest'"))
+        audited.findings.append(
+            Finding(Code.NO_TEST_COMMAND, WARNING, message, fix="give the command, such as 'pytest'")
+        )
         return 'only seemingly'
     if runtest and not isinstance(runtest, (str, bool)) and ours_have_none:
         message = f'runtest is a {type(runtest).__name__}, which EasyBuild skips without a word'
         fix = 'make it a string' + ('; remove the comma at the end of its value' * isinstance(runtest, tuple))
-        audited.findings.append(Finding('runtest-ignored', ERROR, message, fix=fix))
+        audited.findings.append(Finding(Code.RUNTEST_IGNORED, ERROR, message, fix=fix))
         if not isinstance(runtest, tuple) or len(runtest) > 1:
             return 'only seemingly'
     settings = target.settings()
@@ -110,12 +112,12 @@ def _of_target(target: Target, parameters: Mapping[str, Any], audited: Audited) 
         return 'untested'
     command = target.suite(None).command
     audited.findings += [*command_defects(command)] if settings.shell_string else []
-    audited.findings += [finding for finding in idle_settings(settings) if finding.code != 'runtest-ignored']
+    audited.findings += [finding for finding in idle_settings(settings) if finding.code != Code.RUNTEST_IGNORED]
     if command.calls:
         name = source_name(target)
         audited.lacks_source |= not (name and Finder(audited.path, parameters['name']).find(name))
     discarded = (
-        any(finding.code in ('status-ignored', 'no-test-command') for finding in audited.findings)
+        any(finding.code in (Code.STATUS_IGNORED, Code.NO_TEST_COMMAND) for finding in audited.findings)
         and not target.is_ours
     )
     return (
@@ -165,10 +167,10 @@ def _against_dependencies(folders: tuple[str, ...], audited: Audited) -> Audited
                 if has_command and not target.is_skipped and target.suite(None).command.calls:
                     findings += check_target(target, closure, catalogue, Finder(path, recipe.name))
             supply = on_paper(closure.recipes, recipe.packages)
-            findings = [finding for finding in findings if finding.code != 'shadowed']
+            findings = [finding for finding in findings if finding.code != Code.SHADOWED]
             findings += shadow_findings((same[0] for same in supply.by_name.values()), supply)
     except InputError as error:
-        findings = [] if any(f.code == 'runtest-ignored' for f in audited.findings) else [_broken(path, error)]
+        findings = [] if any(f.code == Code.RUNTEST_IGNORED for f in audited.findings) else [_broken(path, error)]
     return replace(audited, findings=[*audited.findings, *findings])
 
 

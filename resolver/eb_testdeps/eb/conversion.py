@@ -18,7 +18,7 @@ from eb_testdeps.edit.document import Document
 from eb_testdeps.edit.translate import translate
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, decode, read_bytes, read_text
-from eb_testdeps.findings import ERROR, NOTE, Finding, ranked
+from eb_testdeps.findings import ERROR, NOTE, Code, Finding, ranked
 from eb_testdeps.parameters import PARAMETERS
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT
 from eb_testdeps.supply.recipe import summarise
@@ -59,13 +59,13 @@ def convert_easyconfig(path: str, source: str | None = None) -> Conversion:
         except InputError as error:
             severity = ERROR if 'pytest' in str(_command(target)) or len(targets) == 1 else NOTE
             result.findings.append(
-                Finding('not-converted', severity, f'the runtest of {target.name} is left as it is: {error}')
+                Finding(Code.NOT_CONVERTED, severity, f'the runtest of {target.name} is left as it is: {error}')
             )
     if not targets:
         done = any(target.options.get('test_paths') is not None for target in _targets(path, parameters))
         reason = 'it has test_paths already' if done else 'no Python package in it has a runtest string'
         result.findings.append(
-            Finding('not-converted', NOTE if done else ERROR, f'there is nothing to convert: {reason}')
+            Finding(Code.NOT_CONVERTED, NOTE if done else ERROR, f'there is nothing to convert: {reason}')
         )
     if result.converted:
         if parameters.get('easyblock') in _OURS:
@@ -99,7 +99,7 @@ def _convert(result: Conversion, target: Target, parameters: dict[str, Any], sou
     convert.rewrite(document, options, old, new)
     if options and target.options.get('easyblock') == 'PythonPackage':
         convert.rename_easyblock(document, options, 'PytestPackage')
-    result.findings = ranked([*result.findings, *(Finding('converted', NOTE, note) for note in notes)])
+    result.findings = ranked([*result.findings, *(Finding(Code.CONVERTED, NOTE, note) for note in notes)])
 
 
 def _as_rules(prefixes: list[str], root: str | None) -> tuple[list[str], list[str]]:

@@ -16,7 +16,7 @@ from easybuild.tools.version import VERSION
 from eb_testdeps.eb.config import has_modules_tool
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_text
-from eb_testdeps.findings import ERROR, NOTE, WARNING, Finding
+from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.processes import run_briefly
 from eb_testdeps.settings import ENFORCE, site_mode
 from eb_testdeps.words import one_line
@@ -35,7 +35,7 @@ def _easyblocks(env: Mapping[str, str], options: Sequence[str]) -> Iterator[Find
     eb = shutil.which('eb', path=env.get('PATH'))
     if eb is None:
         yield Finding(
-            'easyblocks', ERROR, 'there is no eb on PATH', fix="load EasyBuild's module, or activate its environment"
+            Code.EASYBLOCKS, ERROR, 'there is no eb on PATH', fix="load EasyBuild's module, or activate its environment"
         )
         return
     argv = [eb, *options, '--list-easyblocks=detailed', '--output-format=txt']
@@ -45,31 +45,33 @@ def _easyblocks(env: Mapping[str, str], options: Sequence[str]) -> Iterator[Find
     if finished.status != 0:
         reason = next(iter(re.findall(r'.*testdeps is broken.*', finished.errors)), finished.failure(_EB_TIMEOUT))
         fix = f'reinstall into that Python: {python} -m pip install --force-reinstall PATH-OF-THIS-PROJECT'
-        yield Finding('easyblocks', ERROR, f'{eb} cannot load its easyblocks: {one_line(reason, 300)}', fix=fix)
+        yield Finding(Code.EASYBLOCKS, ERROR, f'{eb} cannot load its easyblocks: {one_line(reason, 300)}', fix=fix)
         return
     files = dict(re.findall(r'\b(\w+) \([\w.]+ @ (.*)\)', finished.output))
     for name in _EASYBLOCKS:
         if name not in files:
             fix = f'install this project into the Python that eb uses ({python}), or set EB_PYTHON={sys.executable}'
-            yield Finding('easyblocks', ERROR, f'{eb} does not find {name}, and would test as stock EasyBuild', fix=fix)
+            yield Finding(
+                Code.EASYBLOCKS, ERROR, f'{eb} does not find {name}, and would test as stock EasyBuild', fix=fix
+            )
         elif name == 'EB_jax' and 'PytestPackage' not in read_text(files[name]):
             fix = "remove it, or put this project's jax.py last in --include-easyblocks"
-            yield Finding('easyblocks', ERROR, f'{eb} uses another EB_jax, from {files[name]}', fix=fix)
+            yield Finding(Code.EASYBLOCKS, ERROR, f'{eb} uses another EB_jax, from {files[name]}', fix=fix)
         else:
-            yield Finding('easyblocks', NOTE, f'{eb} uses {name} from {files[name]}')
+            yield Finding(Code.EASYBLOCKS, NOTE, f'{eb} uses {name} from {files[name]}')
 
 
 def _mode(env: Mapping[str, str]) -> Iterator[Finding]:
     try:
         mode = site_mode(env)
     except InputError as error:
-        yield Finding('mode', ERROR, str(error))
+        yield Finding(Code.MODE, ERROR, str(error))
         return
     effect = {'report': 'tests are checked and counted, but decide nothing', 'off': 'EasyBuild behaves as without us'}
     if mode == ENFORCE:
-        yield Finding('mode', NOTE, 'the mode is enforce')
+        yield Finding(Code.MODE, NOTE, 'the mode is enforce')
     else:
-        yield Finding('mode', WARNING, f'the mode is {mode}: {effect[mode]}', fix='unset EB_TESTDEPS_MODE')
+        yield Finding(Code.MODE, WARNING, f'the mode is {mode}: {effect[mode]}', fix='unset EB_TESTDEPS_MODE')
 
 
 def _hooks() -> Iterator[Finding]:
@@ -78,7 +80,7 @@ def _hooks() -> Iterator[Finding]:
         site = load_hooks(path)
         source = read_text(path) if path else ''
     except (EasyBuildError, InputError) as error:
-        yield Finding('hooks', ERROR, f'the hooks file {path} cannot be loaded: {one_line(str(error))}')
+        yield Finding(Code.HOOKS, ERROR, f'the hooks file {path} cannot be loaded: {one_line(str(error))}')
         return
     ours = {
         name
@@ -108,14 +110,16 @@ def _hooks() -> Iterator[Finding]:
     }
     for purpose, active in purposes.items():
         if active:
-            yield Finding('hooks', NOTE, f'our hooks will {purpose}')
+            yield Finding(Code.HOOKS, NOTE, f'our hooks will {purpose}')
         else:
-            yield Finding('hooks', WARNING, f'our hooks will not {purpose}', fix=fix)
+            yield Finding(Code.HOOKS, WARNING, f'our hooks will not {purpose}', fix=fix)
 
 
 def _modules_tool() -> Iterator[Finding]:
     if has_modules_tool():
-        yield Finding('modules-tool', NOTE, f'EasyBuild {VERSION} can use {get_modules_tool()}')
+        yield Finding(Code.MODULES_TOOL, NOTE, f'EasyBuild {VERSION} can use {get_modules_tool()}')
     else:
         fix = 'install it, or set EASYBUILD_MODULES_TOOL; `check` and `audit` of easyconfigs work without one'
-        yield Finding('modules-tool', WARNING, f'EasyBuild cannot use its module tool, {get_modules_tool()}', fix=fix)
+        yield Finding(
+            Code.MODULES_TOOL, WARNING, f'EasyBuild cannot use its module tool, {get_modules_tool()}', fix=fix
+        )

@@ -13,7 +13,7 @@ from eb_testdeps.eb.recipes import well_formed
 from eb_testdeps.eb.sources import Finder, prepare, source_name
 from eb_testdeps.eb.targets import Target, parameters_of, refuse_misplaced, targets_of
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import NOTE, Finding, ranked, undecided
+from eb_testdeps.findings import NOTE, Code, Finding, ranked, undecided
 from eb_testdeps.names import canonical
 from eb_testdeps.run.as_command import idle_settings
 from eb_testdeps.supply.paper import on_paper
@@ -40,7 +40,9 @@ def check_easyconfig(path: str, source: str | None = None) -> list[Finding]:
             targets = tested(everything)
     except InputError as error:
         raise InputError(str(error) if path in str(error) else f'{path}: {error}') from error
-    findings = [] if targets else [Finding('untested', NOTE, 'it runs no Python tests, so there is nothing to check')]
+    findings = (
+        [] if targets else [Finding(Code.UNTESTED, NOTE, 'it runs no Python tests, so there is nothing to check')]
+    )
     closure = closure_of(easyconfig) if targets else Closure()
     python = next((recipe.version for recipe in closure.recipes if recipe.name == 'Python'), None)
     catalogue, finder = catalogue_for(easyconfig, python), Finder(path, easyconfig['name'])

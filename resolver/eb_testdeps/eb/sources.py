@@ -16,7 +16,7 @@ from easybuild.tools.filetools import apply_patch, create_patch_info, det_patche
 from eb_testdeps.eb.recipes import robot_path
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import WARNING, Finding
+from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.needs.archive import unpack
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.shell.view import EDIT, Change, View
@@ -90,7 +90,7 @@ def prepare(
         if not path or not _apply(patch, path, top):
             problem = f'the patch {patch["name"]} {"does not apply" if path else "is not found"}'
             changes += [Change(EDIT, file, problem) for file in (_touched(patch, path, top) if path else [top])]
-            findings.append(Finding('patch-failed', WARNING, f'{problem}, so what it changes cannot be judged'))
+            findings.append(Finding(Code.PATCH_FAILED, WARNING, f'{problem}, so what it changes cannot be judged'))
     start = str(target.value('start_dir') or '')
     root = next(filter(os.path.isdir, (os.path.join(top, start), os.path.join(scratch, start))), top)
     return Prepared(os.path.normpath(root), View(tuple(changes)), tuple(findings))

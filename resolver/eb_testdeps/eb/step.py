@@ -28,7 +28,7 @@ from eb_testdeps.eb.secrets import site_secrets
 from eb_testdeps.eb.shell_hooks import ShellHooks
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, read_environment, tail
-from eb_testdeps.findings import NOTE, Finding
+from eb_testdeps.findings import NOTE, Code, Finding
 from eb_testdeps.names import canonical, import_name
 from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
 from eb_testdeps.record.model import FILE_NAME, UNTESTED, Record
@@ -272,7 +272,7 @@ class TestStep:
         skipped = build_option('skip_test_step') or 'test' in block.cfg['skipsteps']
         if skipped and self._is_main and self._mode != OFF and not block.dry_run:
             record = first_record(self._owner, block.name, block.version, self._mode)
-            note = Finding('skipped', NOTE, 'the test step was skipped')
+            note = Finding(Code.SKIPPED, NOTE, 'the test step was skipped')
             install_record(self._owner, replace(record, verdict=UNTESTED, finished=True, findings=(note,)), FILE_NAME)
         for name, record in self._stored.items():
             say(self._block, f'the record of the tests is kept in {install_record(self._owner, record, name)}')

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.explain.scan import Facts, Session, ShellCommand
-from eb_testdeps.findings import ERROR, NOTE, Finding
+from eb_testdeps.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.ledger.hints import hints_for, missing_module
 from eb_testdeps.processes import describe_status, signal_name
 from eb_testdeps.shell.command import read_command
@@ -46,14 +46,14 @@ def explain(facts: Facts, catalogue: Callable[[], Catalogue]) -> Explanation:
     is_ours = bool(facts.ours) and not (passed and (suspects or {'test step', 'error'} & facts.marks.keys()))
     if is_ours:
         findings.append(
-            Finding('verdict', NOTE if passed else ERROR, facts.ours[0], fix=next(iter(facts.ours[1:]), None))
+            Finding(Code.VERDICT, NOTE if passed else ERROR, facts.ours[0], fix=next(iter(facts.ours[1:]), None))
         )
     elif command and (command in suspects or command.status is None and not findings):
         findings += _of_command(command, facts, catalogue)
     findings = findings or [_without_failure(facts, command)]
     if 'ignored' in facts.marks and findings[0].severity == ERROR:
         findings.append(
-            Finding('ignored', NOTE, 'the failure was ignored (--ignore-test-failure), and the build went on')
+            Finding(Code.IGNORED, NOTE, 'the failure was ignored (--ignore-test-failure), and the build went on')
         )
     findings = [replace(finding, easyconfig=facts.easyconfig or None) for finding in findings]
     return _with_command(findings, command) if command and not is_ours else Explanation(findings)
@@ -63,21 +63,21 @@ def _from_outside(facts: Facts) -> Iterator[Finding]:
     marks = facts.marks
     if 'time limit' in marks:
         fix = 'ask for more time, or build with --skip-test-step and run `eb-testdeps test --slurm`'
-        yield Finding('time-limit', ERROR, f'the job reached its time limit ("{marks["time limit"]}")', fix=fix)
+        yield Finding(Code.TIME_LIMIT, ERROR, f'the job reached its time limit ("{marks["time limit"]}")', fix=fix)
     elif 'out of memory' in marks:
         yield Finding(
-            'out-of-memory',
+            Code.OUT_OF_MEMORY,
             ERROR,
             f'the job ran out of memory ("{marks["out of memory"]}")',
             fix='ask for more memory, or use fewer workers',
         )
     elif 'cancelled' in marks:
         yield Finding(
-            'cancelled', ERROR, f'the scheduler ended the job ("{marks["cancelled"]}")', fix='submit it again'
+            Code.CANCELLED, ERROR, f'the scheduler ended the job ("{marks["cancelled"]}")', fix='submit it again'
         )
     elif 'signal' in marks:
         yield Finding(
-            'signal',
+            Code.SIGNAL,
             ERROR,
             f'eb received {signal_name(int(marks["signal"][:3]))}; the log does not say from whom',
             fix='run it again',
@@ -138,14 +138,14 @@ def _of_command(command: ShellCommand, facts: Facts, catalogue: Callable[[], Cat
     if green and (unrun := _unrun(command)):
         retried = ['the retry with --last-failed ran only the failures'] * any(s.only_last_failed for s in sessions)
         message = f'the log says success, but {unrun} never ran'
-        yield Finding('not-run', ERROR, message, evidence=(*crashed, *fatal, *retried), fix=_USE_TEST_PATHS)
+        yield Finding(Code.NOT_RUN, ERROR, message, evidence=(*crashed, *fatal, *retried), fix=_USE_TEST_PATHS)
     elif green and _all_skipped(command) and not _failures(session):
         message = f'the log says success, but no test passed: {_all_skipped(command):,} skipped'
-        yield Finding('too-few-passed', ERROR, message, fix='supply what the tests lack')
+        yield Finding(Code.TOO_FEW_PASSED, ERROR, message, fix='supply what the tests lack')
     elif status == _TIMED_OUT or session.timed_out and session.counts is None:
         limit = 'exit status 124, as timeout gives it' if status == _TIMED_OUT else 'pytest-timeout ended it'
         yield Finding(
-            'time-limit',
+            Code.TIME_LIMIT,
             ERROR,
             f'the test command hit a time limit ({limit})',
             fix='use test_timeout, which names the test',
@@ -154,7 +154,7 @@ def _of_command(command: ShellCommand, facts: Facts, catalogue: Callable[[], Cat
         ending = describe_status(status) if status else session.fatal
         after = ', after pytest had printed its summary' if sessions[-1].counts else ''
         yield Finding(
-            'signal',
+            Code.SIGNAL,
             ERROR,
             f'the test command was ended by a signal ({ending}){after}',
             evidence=tuple(fatal),
@@ -164,7 +164,7 @@ def _of_command(command: ShellCommand, facts: Facts, catalogue: Callable[[], Cat
         fix = next((f'{hint} (a guess)' for hint in hints_for(session.usage_error)), 'mend the command')
         if missing_module(session.usage_error):
             fix = catalogue().fix('pytest', None, SpecifierSet()).text
-        yield Finding('pytest-failed', ERROR, f'pytest could not start: {session.usage_error}', fix=fix)
+        yield Finding(Code.PYTEST_FAILED, ERROR, f'pytest could not start: {session.usage_error}', fix=fix)
     elif _failures(session) or session.causes or session.short_causes or session.failed_tests:
         extra = [*crashed, *fatal, *(f'hint (a guess): {hint}' for hint in facts.hints)]
         extra += ['the command threw that away, and ended with exit status 0'] * green
@@ -172,14 +172,14 @@ def _of_command(command: ShellCommand, facts: Facts, catalogue: Callable[[], Cat
     elif status:
         seen = ', although pytest reported no failure' if session.counts else "; pytest's output is not in this log"
         yield Finding(
-            'exit-status',
+            Code.EXIT_STATUS,
             ERROR,
             f'the test command failed with exit status {status}{seen}',
             fix="pass EasyBuild's whole log",
         )
     elif session.counts is None and 'success' not in facts.marks:
         yield Finding(
-            'unfinished', ERROR, 'the log ends while the tests are running', fix="the job's own output may say why"
+            Code.UNFINISHED, ERROR, 'the log ends while the tests are running', fix="the job's own output may say why"
         )
 
 
@@ -197,7 +197,7 @@ def _of_failures(session: Session, extra: list[str], catalogue: Callable[[], Cat
     evidence += [f'and {count(len(causes) - _CAUSES_SHOWN, "more cause")}'] if causes[_CAUSES_SHOWN:] else []
     evidence += [f'such as {some(session.failed_tests, 3)}'] if session.failed_tests else []
     code, fix = (
-        'collection-failed' if in_collection else 'tests-failed',
+        Code.COLLECTION_FAILED if in_collection else Code.TESTS_FAILED,
         'mend the cause, or deselect the tests with a reason',
     )
     if not causes:
@@ -213,17 +213,17 @@ def _of_failures(session: Session, extra: list[str], catalogue: Callable[[], Cat
     name = known.distribution_of(module) or module
     advice = known.fix(name, module, SpecifierSet())
     message = f'{what}; {name} is missing (import {module})' + (f' in {share}' if total > 1 else '')
-    return Finding('missing-required', ERROR, message, name, None, (*evidence, *extra), advice.text, advice.entry)
+    return Finding(Code.MISSING_REQUIRED, ERROR, message, name, None, (*evidence, *extra), advice.text, advice.entry)
 
 
 def _without_failure(facts: Facts, command: ShellCommand | None) -> Finding:
     marks = facts.marks
     if command is None and 'tuple' in marks and 'skipped' not in marks and 'error' not in marks:
         message = 'no tests ran: runtest is a tuple, which EasyBuild skips without a word'
-        return Finding('runtest-ignored', ERROR, message, fix='remove the comma at the end of its value')
+        return Finding(Code.RUNTEST_IGNORED, ERROR, message, fix='remove the comma at the end of its value')
     if 'test step' in marks:
         return Finding(
-            'tests-failed',
+            Code.TESTS_FAILED,
             ERROR,
             f'the test step failed, without output of pytest: {marks.get("error", "")}'.strip(': '),
         )
@@ -240,7 +240,7 @@ def _without_failure(facts: Facts, command: ShellCommand | None) -> Finding:
         detail = 'the test step was skipped'
     else:
         detail = 'it shows no pytest run' if facts.is_easybuild else 'it shows neither EasyBuild nor pytest'
-    return Finding('no-test-failure', NOTE, f'this log has no test failure; {detail}')
+    return Finding(Code.NO_TEST_FAILURE, NOTE, f'this log has no test failure; {detail}')
 
 
 def _with_command(findings: list[Finding], command: ShellCommand) -> Explanation:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eb_testdeps.findings import NOTE, WARNING, Finding
+from eb_testdeps.findings import NOTE, WARNING, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
 from eb_testdeps.ledger.commands import command_faults
 from eb_testdeps.ledger.continued import continued, passed_alone
@@ -24,8 +24,6 @@ from eb_testdeps.words import some
 
 #: Of the tests that share a cause, this many keep their traceback.
 DETAILS_PER_CAUSE = 20
-#: With one of these findings, there may be tests that the record does not know.
-_HIDE_TESTS = ('not-collected', 'call-not-run', 'pytest-failed', 'ledger-lost')
 
 
 def account(
@@ -81,14 +79,16 @@ def _faults(by_run: dict[Run, list[PytestCall]], calls: list[PytestCall], contex
 
 def _of_later_tries(outcomes: Outcomes) -> Iterator[Finding]:
     for attempt in outcomes.recovered:
-        yield Finding('flaky-collection', WARNING, f'{attempt.id} could not be collected at first: {attempt.message}')
+        yield Finding(
+            Code.FLAKY_COLLECTION, WARNING, f'{attempt.id} could not be collected at first: {attempt.message}'
+        )
     if tests := dict.fromkeys(outcomes.passed_elsewhere):
         why = 'with other options, variables, packages or folder, or without the tests whose fixture failed'
-        yield Finding('not-a-retry', NOTE, f'{some(tests, 2)} passed later, but that undoes nothing: it ran {why}')
+        yield Finding(Code.NOT_A_RETRY, NOTE, f'{some(tests, 2)} passed later, but that undoes nothing: it ran {why}')
 
 
 def _may_hide_tests(faults: Iterable[Finding]) -> bool:
-    return any(finding.code in _HIDE_TESTS and finding.severity != WARNING for finding in faults)
+    return bool(with_trait(errors(faults), Trait.HIDES_TESTS))
 
 
 def _has_collected_each_group(runs: Sequence[Run], calls: Sequence[PytestCall]) -> bool:
@@ -132,7 +132,7 @@ def _awaiting_their_call(tests: Iterable[TestResult], by_run: dict[Run, list[Pyt
 def _with_hints(
     tests: Iterable[TestResult], findings: Sequence[Finding], environment: dict[str, Any]
 ) -> Iterator[TestResult]:
-    mismatches = [finding for finding in findings if finding.code == 'version-mismatch']
+    mismatches = [finding for finding in findings if finding.code == Code.VERSION_MISMATCH]
     on_nvidia = environment.get('gpu_build') == 'cuda' and environment.get('backend') not in (None, 'cpu')
     seen: Counter[str] = Counter()
     for test in tests:

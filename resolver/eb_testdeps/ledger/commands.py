@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from eb_testdeps.findings import ERROR, NOTE, WARNING, Finding, errors
+from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, errors
 from eb_testdeps.inside.protocol import Listing
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.faults import NO_TESTS, SEE_OUTPUT, Context, could_not_start, explains, last_lines
@@ -18,8 +18,6 @@ from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.supply.stdlib import version_tuple
 from eb_testdeps.words import one_line
 
-#: Matters only if nothing else is wrong, which is when max_failed_tests has tolerated the failures.
-UNCLEAR_END = 'unclear-end'
 #: An option or a variable that may keep pytest from finding our plugin.
 _HIDES_PLUGIN = re.compile('plugin|PYTHONPATH|PYTEST_ADDOPTS', re.I)
 
@@ -28,7 +26,7 @@ def command_faults(run: Run, calls: Sequence[PytestCall], known: Sequence[Findin
     """`known` are the faults of its calls."""
     found = list(_missing_ranks(calls))
     if run.stalled and not any(call.deaths for call in calls):
-        found.append(Finding('stalled', ERROR, run.stopped, evidence=last_lines(run), fix=SEE_OUTPUT))
+        found.append(Finding(Code.STALLED, ERROR, run.stopped, evidence=last_lines(run), fix=SEE_OUTPUT))
     if run.was_cut_off:
         return found
     found += _of_unseen_calls(run, calls, context)
@@ -43,7 +41,7 @@ def _missing_ranks(calls: Sequence[PytestCall]) -> Iterator[Finding]:
     if missing:
         message = f'of {size} ranks, these left no ledger: {", ".join(map(str, missing))}'
         fix = "check that they started, and that every node sees the folder of EasyBuild's log (--tmp-logdir)"
-        yield Finding('rank-missing', ERROR, message, fix=fix)
+        yield Finding(Code.RANK_MISSING, ERROR, message, fix=fix)
 
 
 def _of_unseen_calls(run: Run, calls: Sequence[PytestCall], context: Context) -> Iterator[Finding]:
@@ -55,14 +53,14 @@ def _of_unseen_calls(run: Run, calls: Sequence[PytestCall], context: Context) ->
     elif unseen and any(call.status != 0 for call in calls):
         message = f'{_named(unseen)} never started, because an earlier call failed'
         fix = 'use test_paths and isolated_tests, which run everything whatever fails'
-        yield Finding('call-not-run', ERROR, message, fix=fix)
+        yield Finding(Code.CALL_NOT_RUN, ERROR, message, fix=fix)
     elif run.status != 0 or not run.is_shell:
         return
     elif unseen:
         yield _left_no_ledger(unseen, is_supported=bool(calls) or version_tuple(context.pytest or '0') >= (7,))
     elif not run.sessions:
         severity = WARNING if as_written(run.command).calls else NOTE
-        yield Finding('uncounted', severity, 'no pytest ran, so the command is judged by its exit status alone')
+        yield Finding(Code.UNCOUNTED, severity, 'no pytest ran, so the command is judged by its exit status alone')
 
 
 def _named(calls: Sequence[Call]) -> str:
@@ -80,10 +78,12 @@ def _left_no_ledger(unseen: Sequence[Call], is_supported: bool) -> Finding:
     )
     if could_hide or not is_supported:
         fix = 'use pytest 7 or newer on Python 3.8 or newer, and add to PYTHONPATH without replacing it'
-        return Finding('uncounted', WARNING, f'{_named(unseen)} left no ledger, so its tests are not counted', fix=fix)
+        return Finding(
+            Code.UNCOUNTED, WARNING, f'{_named(unseen)} left no ledger, so its tests are not counted', fix=fix
+        )
     message = f'{_named(unseen)} never started, although the command ended with exit status 0'
     fix = 'see in the log what failed before it, and join the commands with &&'
-    return Finding('call-not-run', ERROR, message, fix=fix)
+    return Finding(Code.CALL_NOT_RUN, ERROR, message, fix=fix)
 
 
 def _of_status(run: Run, calls: Sequence[PytestCall]) -> Iterator[Finding]:
@@ -92,10 +92,12 @@ def _of_status(run: Run, calls: Sequence[PytestCall]) -> Iterator[Finding]:
     if status == 0:
         if not calls and (run.sessions or run.purpose not in (Purpose.SHELL, Purpose.SETUP)):
             message = 'pytest ran no test: it was only asked for a listing'
-            yield Finding('no-tests', ERROR, message, fix='drop that option')
+            yield Finding(Code.NO_TESTS, ERROR, message, fix='drop that option')
         elif run.is_shell and any(_has_jumped(run, call, calls[-1]) for call in calls[:-1]):
             message = 'a pytest call failed, and what was to follow it may not have run before the retry took over'
-            yield Finding(UNCLEAR_END, ERROR, message, fix='use test_paths and test_retries, or retry each call itself')
+            yield Finding(
+                Code.UNCLEAR_END, ERROR, message, fix='use test_paths and test_retries, or retry each call itself'
+            )
         return
     last = [call for call in calls if call.session.is_ranked] or calls[-1:]
     if not run.is_shell and status == NO_TESTS and any(call.status == NO_TESTS for call in last):
@@ -105,7 +107,7 @@ def _of_status(run: Run, calls: Sequence[PytestCall]) -> Iterator[Finding]:
             how = describe_status(status)
             message = f'the command failed ({how}), and what follows the failing pytest call may not have run'
             fix = 'use test_paths and test_groups, or end the command with pytest'
-            yield Finding(UNCLEAR_END, ERROR, message, fix=fix)
+            yield Finding(Code.UNCLEAR_END, ERROR, message, fix=fix)
         return
     what = 'pretestopts' if run.purpose is Purpose.SETUP else 'the test command'
     message = f'{what} failed: {describe_status(status)}'
@@ -113,7 +115,7 @@ def _of_status(run: Run, calls: Sequence[PytestCall]) -> Iterator[Finding]:
         message += ', after pytest had finished its tests'
     if cause := _cause_of_status(run):
         message += f': {one_line(cause)}'
-    yield Finding('exit-status', ERROR, message, evidence=last_lines(run), fix='read its output in the log')
+    yield Finding(Code.EXIT_STATUS, ERROR, message, evidence=last_lines(run), fix='read its output in the log')
 
 
 def _has_jumped(run: Run, failed: PytestCall, last: PytestCall) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from eb_testdeps.findings import NOTE, Finding
+from eb_testdeps.findings import NOTE, Code, Finding
 from eb_testdeps.ledger.calls import covers
 from eb_testdeps.record.model import FAILURES, UNSETTLED, TestResult
 from eb_testdeps.words import some
@@ -36,7 +36,7 @@ def passed_alone(earlier: Sequence[TestResult], new: Sequence[TestResult]) -> It
     if passed and any(test.outcome == 'passed' and (test.group, test.id) not in ran for test in earlier):
         message = f'{some(passed, 2)} failed at first, and passed without the tests that had passed before'
         fix = 'if one of those may have caused the failure, test again without --resume'
-        yield Finding('passed-alone', NOTE, message, fix=fix)
+        yield Finding(Code.PASSED_ALONE, NOTE, message, fix=fix)
 
 
 def _is_gone(test: TestResult, ran: set[tuple[str, str]], files: set[tuple[str, str]]) -> bool:

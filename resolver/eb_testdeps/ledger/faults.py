@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from eb_testdeps.findings import ERROR, WARNING, Finding
+from eb_testdeps.findings import ERROR, WARNING, Code, Finding
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.deaths import Death
@@ -42,7 +42,7 @@ def faults_of(
     session = call.session
     if any(process.cut for process in session.processes):
         message = 'the ledger could not be written to its end, so the tests after that are not counted'
-        yield Finding('ledger-lost', ERROR, message, fix="make room on the disk that holds EasyBuild's log")
+        yield Finding(Code.LEDGER_LOST, ERROR, message, fix="make room on the disk that holds EasyBuild's log")
         return
     if fault := session.first(protocol.Fault):
         yield own_fault(fault.message)
@@ -54,17 +54,17 @@ def faults_of(
     if finding is None:
         return
     # A composed run goes on where another has ended. That completes a collection, but repeats nothing.
-    can_be_made_up = call.run.is_shell or finding.code == 'not-collected'
+    can_be_made_up = call.run.is_shell or finding.code == Code.NOT_COLLECTED
     if not can_be_made_up or not any(other.repeats(call) for other in later):
         yield finding
-    elif finding.code != 'not-collected':
+    elif finding.code != Code.NOT_COLLECTED:
         yield replace(finding, severity=WARNING, message=f'{finding.message}; a retry made up for it', fix=None)
 
 
 def own_fault(error: str) -> Finding:
     """A fault in our code costs our count, and never the tests' result."""
     message = f'eb-testdeps has failed ({one_line(error)}), so the tests are not counted and their exit status decides'
-    return Finding('uncounted', WARNING, message, fix='report this to the makers of eb-testdeps, with the log')
+    return Finding(Code.UNCOUNTED, WARNING, message, fix='report this to the makers of eb-testdeps, with the log')
 
 
 def explains(call: PytestCall, status: int) -> bool:
@@ -91,7 +91,7 @@ def could_not_start(what: str, reason: str, context: Context, verb: str = 'could
     module = missing_module(reason)
     guesses = (f'{hint} (a guess)' for hint in hints_for(reason))
     fix = module and context.fix_for(module) or next(guesses, SEE_OUTPUT)
-    return Finding('pytest-failed', ERROR, f'{what} {verb}: {one_line(reason, 300)}', fix=fix)
+    return Finding(Code.PYTEST_FAILED, ERROR, f'{what} {verb}: {one_line(reason, 300)}', fix=fix)
 
 
 def _shown(call: PytestCall) -> str:
@@ -111,7 +111,7 @@ def _was_cut_off(call: PytestCall) -> bool:
 def _died_outside_tests(run: Run, death: Death, severity: str) -> Finding:
     message = f'a pytest process ended outside any test: {death.attempt.message}'
     evidence = tuple(map(one_line, death.attempt.stack.splitlines()[:3])) or last_lines(run)
-    return Finding('crash-outside-tests', severity, message, evidence=evidence, fix=SEE_OUTPUT)
+    return Finding(Code.CRASH_OUTSIDE_TESTS, severity, message, evidence=evidence, fix=SEE_OUTPUT)
 
 
 def _of_start(call: PytestCall, context: Context) -> Finding | None:
@@ -141,12 +141,12 @@ def _of_collection(call: PytestCall, earlier: Sequence[PytestCall], context: Con
         fix = SEE_OUTPUT
         if call.run.is_shell and not why:
             fix = 'use test_paths, which collects on after an error or a crash'
-        return Finding('not-collected', ERROR, message, fix=fix)
+        return Finding(Code.NOT_COLLECTED, ERROR, message, fix=fix)
     if context.partial:
         return None
     if call.began and call.began.narrowed and not any(other.session.rank == call.session.rank for other in earlier):
         message = f'{_shown(call)} ran only the failures in a cache from before this build'
-        return Finding('not-collected', ERROR, message, fix='drop --last-failed from the first call')
+        return Finding(Code.NOT_COLLECTED, ERROR, message, fix='drop --last-failed from the first call')
     return _of_empty_call(call, context)
 
 
@@ -167,7 +167,7 @@ def _of_empty_call(call: PytestCall, context: Context) -> Finding | None:
         why = 'all its tests are deselected' if collected.deselected else 'it found none'
         fix = 'check its paths, and what it deselects'
     severity = WARNING if is_allowed and context.any_passed else ERROR
-    return Finding('no-tests', severity, f'{_shown(call)} ran no test: {why}', fix=fix)
+    return Finding(Code.NO_TESTS, severity, f'{_shown(call)} ran no test: {why}', fix=fix)
 
 
 def _of_end(call: PytestCall) -> Finding | None:
@@ -186,4 +186,4 @@ def _of_end(call: PytestCall) -> Finding | None:
         message = f'{_shown(call)} ended with exit status {status}, not by a test: {one_line(finished.other_cause)}'
     else:
         message = f'{_shown(call)} ended with exit status {status}, although none of its tests failed'
-    return Finding('exit-status', ERROR, message, evidence=last_lines(call.run), fix=SEE_OUTPUT)
+    return Finding(Code.EXIT_STATUS, ERROR, message, evidence=last_lines(call.run), fix=SEE_OUTPUT)

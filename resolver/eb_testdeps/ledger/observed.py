@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from eb_testdeps.findings import ERROR, NOTE, WARNING, Finding
+from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.words import count, some
@@ -44,11 +44,11 @@ def source_findings(calls: Sequence[PytestCall]) -> Iterator[Finding]:
         fix = f'make the build install it; if it is only for the tests, set source_only_modules = {names[:8]!r}'
         # An installed module's own shell string was written for the source tree, and has no way to declare this.
         severity = WARNING if all(call.run.is_shell for call in calls) else ERROR
-        yield Finding('not-built', severity, message, evidence=(some(unbuilt[name] for name in names),), fix=fix)
+        yield Finding(Code.NOT_BUILT, severity, message, evidence=(some(unbuilt[name] for name in names),), fix=fix)
     if allowed:
         names = _outermost(allowed)
         what = count(len(names), 'helper or source-only module', 'helpers or source-only modules')
-        yield Finding('from-source', NOTE, f'the tests took {what} from the source tree: {some(names, 8)}')
+        yield Finding(Code.FROM_SOURCE, NOTE, f'the tests took {what} from the source tree: {some(names, 8)}')
 
 
 def _outermost(modules: dict[str, str]) -> list[str]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from eb_testdeps.findings import NOTE, WARNING, Finding
+from eb_testdeps.findings import NOTE, WARNING, Code, Finding
 from eb_testdeps.inside.protocol import RuleMatch
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.record.model import Record, RuleResult
@@ -28,10 +28,10 @@ def count_rules(rules: Sequence[RuleResult], calls: Iterable[PytestCall]) -> tup
         if match.extra:
             message = f'{_shown(rule)} also drops {count(match.extra, "test")} that it does not name'
             fix = 'name the tests in deselected_tests, where an id is never a prefix'
-            findings.append(Finding('broad-deselect', WARNING, message, evidence=(some(match.examples),), fix=fix))
+            findings.append(Finding(Code.BROAD_DESELECT, WARNING, message, evidence=(some(match.examples),), fix=fix))
         if match.unused and match.matches:
             message = f'in {_shown(rule)}, nothing matches {some(match.unused)}'
-            findings.append(Finding('stale-deselect', WARNING, message, fix='remove that term'))
+            findings.append(Finding(Code.STALE_DESELECT, WARNING, message, fix='remove that term'))
     return list(results.values()), findings
 
 
@@ -50,7 +50,7 @@ def stale_rules(record: Record) -> Iterator[Finding]:
             guess = closest(rule.rule, near[:2000], cutoff=0.9)
             fix = f'did you mean {guess!r}?' if guess else 'remove it'
             unit = 'file' if rule.source == '--ignore' else 'test'
-            yield Finding('stale-deselect', WARNING, f'{_shown(rule)} matches no {unit}', fix=fix)
+            yield Finding(Code.STALE_DESELECT, WARNING, f'{_shown(rule)} matches no {unit}', fix=fix)
 
 
 def rules_that_can_go(record: Record) -> Iterator[Finding]:
@@ -59,8 +59,8 @@ def rules_that_can_go(record: Record) -> Iterator[Finding]:
         outcomes = Counter(test.outcome for test in record.tests if test.rule == rule.rule)
         told = ', '.join(f'{number:,} {outcome}' for outcome, number in outcomes.items())
         if outcomes.keys() - {'passed', 'skipped', 'xfailed', 'xpassed'}:
-            yield Finding('rule-needed', NOTE, f'{rule.rule} must stay: {told}')
+            yield Finding(Code.RULE_NEEDED, NOTE, f'{rule.rule} must stay: {told}')
         elif outcomes['passed']:
-            yield Finding('rule-can-go', NOTE, f'{rule.rule} can go, on this machine: {told}')
+            yield Finding(Code.RULE_CAN_GO, NOTE, f'{rule.rule} can go, on this machine: {told}')
         elif outcomes:
-            yield Finding('rule-needed', NOTE, f'{rule.rule} cannot be judged on this machine: {told}')
+            yield Finding(Code.RULE_NEEDED, NOTE, f'{rule.rule} cannot be judged on this machine: {told}')

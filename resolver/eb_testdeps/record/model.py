@@ -167,7 +167,15 @@ def load_record(path: Path) -> Record:
         raise InputError(f'{path}: not a valid record: {reason}') from error
 
 
-_JSON_TYPES: dict[str, Any] = {'str': str, 'int': int, 'float': (int, float), 'bool': bool, 'dict': dict, 'tuple': list}
+_JSON_TYPES: dict[str, Any] = {
+    'str': str,
+    'int': int,
+    'float': (int, float),
+    'bool': bool,
+    'dict': dict,
+    'tuple': list,
+    'Code': str,
+}
 
 
 def _build(kind: Any, entries: Iterable[dict[str, Any]]) -> list[Any]:

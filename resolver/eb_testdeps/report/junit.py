@@ -5,7 +5,7 @@ from __future__ import annotations
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from eb_testdeps.findings import errors
+from eb_testdeps.findings import Trait, errors
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.words import printable
@@ -17,8 +17,6 @@ _ELEMENTS = {
     **dict.fromkeys(('error', 'crashed', 'timeout', 'not-run'), 'error'),
     **dict.fromkeys(('skipped', 'xfailed', 'deselected'), 'skipped'),
 }
-#: Errors that the test cases show already.
-_SHOWN = ('tests-failed', 'collection-failed', 'not-run')
 
 
 def _add(parent: Element, tag: str, text: str = '', **attributes: object) -> Element:
@@ -51,7 +49,7 @@ def record_junit(record: Record) -> str:
     for test in record.tests:
         _case(suite, test, reasons)
     # A run that is red for another reason than its tests must be red here too.
-    for finding in (finding for finding in errors(record.findings) if finding.code not in _SHOWN):
+    for finding in (finding for finding in errors(record.findings) if not finding.code.has(Trait.SUMS_UP_TESTS)):
         case = _add(suite, 'testcase', classname='eb-testdeps', name=finding.code, time=0)
         detail = '\n'.join([*finding.evidence, finding.fix or ''])
         _add(case, 'error', detail, type=finding.code, message=finding.message)

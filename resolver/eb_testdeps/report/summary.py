@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
-from eb_testdeps.findings import Finding, errors
+from eb_testdeps.findings import Code, Finding, Trait, errors
 from eb_testdeps.record.model import CANCELLED, INCOMPLETE, PASSED, UNTESTED, Record, RuleResult
 from eb_testdeps.words import count, duration, some
 
-#: The findings that stop the step before the test command starts.
-BLOCKING_CODES = ('missing-required', 'broken-import', 'gpu-missing')
 _PLATFORMS = {'cuda': 'CUDA', 'rocm': 'ROCm'}
 
 
@@ -24,17 +22,17 @@ def counts_text(record: Record) -> str:
 def verdict_line(record: Record) -> str:
     error, facts = main_error(record), record.environment
     if record.verdict == UNTESTED:
-        skipped = (finding.message for finding in record.findings if finding.code == 'skipped')
+        skipped = (finding.message for finding in record.findings if finding.code == Code.SKIPPED)
         return f'{record.name}: no tests ran, because {next(skipped, "the easyconfig has no test command")}'
     if record.verdict == PASSED:
-        tolerated = [finding.message for finding in record.findings if finding.code == 'tolerated']
+        tolerated = [finding.message for finding in record.findings if finding.code == Code.TOLERATED]
         how = (
             counts_text(record) or 'none were selected'
             if record.counted
             else 'by exit status alone; they are not counted'
         )
         line = f'{record.name} tests passed: {"; ".join([how, *tolerated])}'
-    elif error and error.code in BLOCKING_CODES:
+    elif error and error.code.has(Trait.BLOCKS_START):
         line = f'{record.name} tests cannot run: {error.message}'
     else:
         word = {CANCELLED: 'were cancelled', INCOMPLETE: 'are incomplete'}.get(record.verdict, 'FAILED')

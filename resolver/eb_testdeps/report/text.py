@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from eb_testdeps.findings import ERROR, Finding
+from eb_testdeps.findings import ERROR, Finding, Trait
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.report.summary import counts_text, main_error, rule_rows, setting_lines, verdict_line
@@ -45,7 +45,7 @@ def record_text(record: Record, location: str = '') -> str:
     others = [
         finding
         for finding in record.findings
-        if finding is not main_error(record) and finding.code not in ('tolerated', 'skipped')
+        if finding is not main_error(record) and not finding.code.has(Trait.IN_VERDICT)
     ]
     if not record.runs:  # the check has stopped the step: what stops nothing can wait
         others = [finding for finding in others if finding.severity == ERROR or record.is_green]
@@ -66,7 +66,7 @@ def _clean(line: str) -> str:
 
 
 def _brief(finding: Finding) -> Entry:
-    if finding.code in ('stale-deselect', 'broad-deselect', 'libdevice', 'runtest-ignored') or finding.entry:
+    if finding.code.has(Trait.SHOWS_FIX) or finding.entry:
         return [f'{finding.severity}: {finding.message}; fix: {finding.fix}']
     return [f'{finding.severity}: {finding.message}']
 

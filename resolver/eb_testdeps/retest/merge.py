@@ -8,13 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import ERROR, Finding
-from eb_testdeps.ledger.verdict import OUTCOME_CODES, judge
+from eb_testdeps.findings import ERROR, Code, Finding, Trait
+from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.record.model import FAILURES, Record, RuleResult, TestResult
 from eb_testdeps.words import some
 
-#: What a shard says of its own end. The rest is about the suite, and the same in all of them.
-_OWN_CODES = ('cancelled', 'unfinished', 'scheduler', 'gave-up', 'stalled', 'exit-status', 'ledger-lost')
 _Identity = tuple[tuple[str, Any], ...]
 
 
@@ -38,11 +36,11 @@ def merge(named: Sequence[tuple[str, Record]]) -> Record:
             message = (
                 f'{name} is shard {number}/{record.scope["of"]} of another {what} ({record.module}), and is left out'
             )
-            problems.append(Finding('shard-foreign', ERROR, message, fix='run that shard again'))
+            problems.append(Finding(Code.SHARD_FOREIGN, ERROR, message, fix='run that shard again'))
         elif number in shards:
             problems.append(
                 Finding(
-                    'shard-doubled',
+                    Code.SHARD_DOUBLED,
                     ERROR,
                     f'shard {number} is given twice; {name} is left out',
                     fix='name each shard once',
@@ -54,7 +52,7 @@ def merge(named: Sequence[tuple[str, Record]]) -> Record:
     if missing:
         message = f'{"shards" if missing[1:] else "shard"} {some(missing, 20)} of {total} left no record'
         problems.append(
-            Finding('shard-missing', ERROR, message, fix='run what is missing with `eb-testdeps test --resume`')
+            Finding(Code.SHARD_MISSING, ERROR, message, fix='run what is missing with `eb-testdeps test --resume`')
         )
     return judge(_joined(shards, problems, complete=not missing))
 
@@ -126,9 +124,11 @@ def _shared_digests(records: Sequence[Record]) -> dict[str, str]:
 def _findings(shards: dict[int, Record]) -> Iterator[Finding]:
     for number, record in shards.items():
         for finding in record.findings:
-            if finding.code in _OWN_CODES:
+            # What follows from the outcomes is derived anew, but a failed collection has a fix to keep.
+            is_kept = not finding.code.has(Trait.FROM_OUTCOMES) or finding.code == Code.COLLECTION_FAILED
+            if finding.code.has(Trait.PER_SHARD):
                 yield replace(finding, message=f'shard {number}: {finding.message}')
-            elif finding.code not in OUTCOME_CODES or finding.code == 'collection-failed':  # that one has a fix to keep
+            elif is_kept:
                 yield finding
         if not record.counted and record.is_green and any(other.counted for other in shards.values()):
-            yield Finding('shard-missing', ERROR, f'shard {number} counted no tests')
+            yield Finding(Code.SHARD_MISSING, ERROR, f'shard {number} counted no tests')

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from eb_testdeps.findings import ERROR, NOTE, Finding
+from eb_testdeps.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.verdict import judge
@@ -30,7 +30,7 @@ def _with_siblings(record: Record, file: Path) -> Record:
         other = open_record(path)
         if other.module == record.module:
             finding = Finding(
-                'other-record', NOTE if other.is_green else ERROR, f'{verdict_line(other)} (see {path.name})'
+                Code.OTHER_RECORD, NOTE if other.is_green else ERROR, f'{verdict_line(other)} (see {path.name})'
             )
             verdict = FAILED if record.is_green and not other.is_green else record.verdict
             record = replace(record, verdict=verdict, findings=(*record.findings, finding))
@@ -43,7 +43,7 @@ def open_record(path: Path) -> Record:
     if record.finished:
         return record
     message = 'the run has not ended: it is still going, or was killed without warning'
-    stop = Finding('unfinished', ERROR, message, fix='wait for it, or resume with `eb-testdeps test --resume`')
+    stop = Finding(Code.UNFINISHED, ERROR, message, fix='wait for it, or resume with `eb-testdeps test --resume`')
     folders = (path.parent / Path(record.ledger).name, Path(record.ledger))
     folder = next((folder for folder in folders if record.ledger and folder.is_dir()), None)
     if folder is None:

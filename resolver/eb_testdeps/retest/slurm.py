@@ -15,7 +15,7 @@ from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_text, tail, write_atomically
-from eb_testdeps.findings import ERROR, Finding
+from eb_testdeps.findings import ERROR, Code, Finding, Trait, with_trait
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.processes import run_briefly
 from eb_testdeps.record.model import Record
@@ -138,7 +138,7 @@ def follow(folders: Sequence[Path], say: Callable[[str], None]) -> None:
 
 def with_slurm_state(record: Record, file: Path) -> Record:
     """Where Slurm ended a shard, its word takes the place of ours, which is only that a signal came."""
-    cut_short = [finding for finding in record.findings if finding.code in ('cancelled', 'unfinished')]
+    cut_short = with_trait(record.findings, Trait.CUT_SHORT)
     known = states([file.parent]) if cut_short else {}
     if not known:
         return record
@@ -152,6 +152,6 @@ def with_slurm_state(record: Record, file: Path) -> Record:
     evidence = said or ([] if record.runs else [f'| {line}' for line in output.splitlines()[-3:]])
     fix = 'wait for it' if is_active(state) else f'run `eb-testdeps test` again, with --resume {file.parent.parent}'
     finding = Finding(
-        'cancelled' if state == 'CANCELLED' else 'scheduler', ERROR, message, evidence=tuple(evidence), fix=fix
+        Code.CANCELLED if state == 'CANCELLED' else Code.SCHEDULER, ERROR, message, evidence=tuple(evidence), fix=fix
     )
     return judge(replace(record, findings=(finding, *(f for f in record.findings if f not in cut_short))))

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from eb_testdeps.findings import WARNING, Finding
+from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.run.environment import changed
 from eb_testdeps.run.prelude import split_prelude
 from eb_testdeps.settings import Group, Settings
@@ -52,10 +52,10 @@ def idle_settings(settings: Settings) -> Iterator[Finding]:
     """Parameters that do not do what their author will have meant."""
     if settings.runtest_was_tuple:
         message = 'runtest is a tuple of one string, which stock EasyBuild skips without a word'
-        yield Finding('runtest-ignored', WARNING, message, fix='remove the comma at the end of its value')
+        yield Finding(Code.RUNTEST_IGNORED, WARNING, message, fix='remove the comma at the end of its value')
     if settings.paths and settings.runtest:
         yield Finding(
-            'unused-parameter', WARNING, 'runtest is not run, because test_paths is set', fix='remove one of them'
+            Code.UNUSED_PARAMETER, WARNING, 'runtest is not run, because test_paths is set', fix='remove one of them'
         )
     given = {
         'deselected_tests': settings.deselected,
@@ -67,4 +67,4 @@ def idle_settings(settings: Settings) -> Iterator[Finding]:
     idle = [name for name, value in given.items() if value and not settings.composed]
     if idle:
         message = f'without test_paths, {" and ".join(idle)} can have no effect: runtest runs as written'
-        yield Finding('unused-parameter', WARNING, message, fix='set test_paths in place of runtest')
+        yield Finding(Code.UNUSED_PARAMETER, WARNING, message, fix='set test_paths in place of runtest')

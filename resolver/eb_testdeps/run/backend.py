@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from eb_testdeps.findings import ERROR, WARNING, Finding, undecided
+from eb_testdeps.findings import ERROR, WARNING, Code, Finding, undecided
 from eb_testdeps.inside_files import copy_script
 from eb_testdeps.processes import run_briefly
 from eb_testdeps.words import one_line
@@ -32,7 +32,7 @@ def on_cpu(reasons: list[str], env: Mapping[str, str]) -> Finding:
     first, *others = [one_line(reason, 400) for reason in reasons] or ['it gives no reason']
     fix = "repair the driver or the GPU libraries; to test on the CPU on purpose, set test_gpu = 'off'"
     message = f'the job has a GPU, but this GPU build of jax runs on the CPU; jax says: {first}'
-    return Finding('gpu-unused', ERROR, message, evidence=(*others[:3], *told), fix=fix)
+    return Finding(Code.GPU_UNUSED, ERROR, message, evidence=(*others[:3], *told), fix=fix)
 
 
 def verify_backend(
@@ -51,5 +51,5 @@ def verify_backend(
     if any('libdevice' in error for error in plain.get('errors', ())):
         message = "jax finds libdevice only through the XLA_FLAGS of the tests; the module's users will not find it"
         fix = f"add modextravars = {{'XLA_FLAGS': {env.get('XLA_FLAGS', '')!r}}} to the easyconfig"
-        return [Finding('libdevice', WARNING, message, evidence=(one_line(plain['errors'][-1]),), fix=fix)]
+        return [Finding(Code.LIBDEVICE, WARNING, message, evidence=(one_line(plain['errors'][-1]),), fix=fix)]
     return []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from eb_testdeps.findings import WARNING, Finding
+from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.run.machine.gpus import AMD, NVIDIA, Gpu, Gpus, valid_tokens
 from eb_testdeps.run.profile import Export, Profile
 from eb_testdeps.shell.command import PARALLEL_LAUNCHERS
@@ -82,5 +82,5 @@ def foreign_gpus(settings: list[Mapping[str, str | None]], gpus: Gpus, env: Mapp
             own = ', '.join(gpu.token for gpu in gpus.devices) or 'none'
             message = f'{gpus.variable}={value} in the easyconfig names a GPU outside this job, whose GPUs are: {own}'
             yield Finding(
-                'foreign-gpu', WARNING, message, fix=f'drop {gpus.variable}; with test_paths it comes from the job'
+                Code.FOREIGN_GPU, WARNING, message, fix=f'drop {gpus.variable}; with test_paths it comes from the job'
             )

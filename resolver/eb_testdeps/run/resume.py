@@ -7,10 +7,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from eb_testdeps.findings import NOTE, Finding, errors
+from eb_testdeps.findings import NOTE, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.inside.protocol import Choice, digest_of
 from eb_testdeps.ledger.unseen_calls import as_written
-from eb_testdeps.ledger.verdict import INCOMPLETE_CODES
 from eb_testdeps.record.model import FAILURES, UNSETTLED, Record, RuleResult, TestResult
 from eb_testdeps.run.job import Job
 from eb_testdeps.settings import Settings
@@ -18,18 +17,6 @@ from eb_testdeps.shell.pytest_args import parse_arguments
 from eb_testdeps.supply.model import Supply
 from eb_testdeps.words import some
 
-#: Errors that running the failed and unrun tests again puts to the proof. Any other could lie in a test that passed.
-_ERRORS_OF_TESTS = (
-    *INCOMPLETE_CODES,
-    'tests-failed',
-    'collection-failed',
-    'too-few-passed',
-    'not-collected',
-    'call-not-run',
-    'cancelled',
-    'gave-up',
-    'other-record',
-)
 #: Recorded variables that follow from the job, or that we set ourselves, and that leave the tests what they are.
 _OF_THE_JOB = re.compile(r'\w+_(VISIBLE_DEVICES|NUM_THREADS)')
 _DIGESTS = {
@@ -66,7 +53,7 @@ def digests(job: Job, supply: Supply | None, variables: Mapping[str, str]) -> di
 
 def error_beyond_tests(record: Record) -> Finding | None:
     """An error that only running all of a record's tests again can clear."""
-    return next((finding for finding in errors(record.findings) if finding.code not in _ERRORS_OF_TESTS), None)
+    return next((finding for finding in errors(record.findings) if not finding.code.has(Trait.RESUMABLE)), None)
 
 
 def has_run_all(record: Record) -> bool:
@@ -83,7 +70,7 @@ def resumed(first: Record, earlier: Record, settings: Settings, within: dict[str
     """`first` is this run's record before its tests, and `within` the part of each group that it is to cover."""
     reason = next(_reasons_to_start_anew(first, earlier, settings), None)
     if reason or not earlier.tests and not earlier.collected:
-        notes = [Finding('not-resumed', NOTE, f'all tests run again, because {reason}')] if reason else []
+        notes = [Finding(Code.NOT_RESUMED, NOTE, f'all tests run again, because {reason}')] if reason else []
         return Resumption(replace(first, findings=(*notes, *first.findings)), dict(within))
     rules = {rule.id for rule in settings.deselected}
     dropped = {rule.rule for rule in earlier.rules if rule.source == 'deselected_tests'} - rules
@@ -95,7 +82,7 @@ def resumed(first: Record, earlier: Record, settings: Settings, within: dict[str
         counted=True,
         collected=earlier.collected,
         collected_calls=earlier.collected_calls,
-        findings=(*first.findings, *(f for f in earlier.findings if f.code in ('from-source', 'not-built'))),
+        findings=(*first.findings, *with_trait(earlier.findings, Trait.ABOUT_PASSES)),
     )
     choices = {}
     for group, choice in within.items():

@@ -14,7 +14,7 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import ERROR, Finding, errors, ranked, undecided
+from eb_testdeps.findings import ERROR, Code, Finding, errors, ranked, undecided
 from eb_testdeps.inside.protocol import Build, Choice, Plan, Variables
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.faults import own_fault
@@ -215,10 +215,12 @@ class _Step:
     def _stop(self) -> Finding | None:
         supervisor = self._supervisor
         if supervisor.signal:
-            return Finding('cancelled', ERROR, f'received {signal_name(supervisor.signal)}', fix='run the tests again')
+            return Finding(
+                Code.CANCELLED, ERROR, f'received {signal_name(supervisor.signal)}', fix='run the tests again'
+            )
         if supervisor.gave_up:
             fix = 'mend the cause below; it is unlikely to lie in single tests'
-            return Finding('gave-up', ERROR, f'stopped early, because {supervisor.gave_up}', fix=fix)
+            return Finding(Code.GAVE_UP, ERROR, f'stopped early, because {supervisor.gave_up}', fix=fix)
         return None
 
     def _accounted(self, first: Record) -> Record:
@@ -228,7 +230,7 @@ class _Step:
     def _of_backend(self, record: Record) -> Iterator[Finding]:
         facts = record.environment
         needs_gpu = self._job.profile.verify_jax_backend and self._hardware.must_use_gpu
-        if needs_gpu and facts.get('backend') == 'cpu' and all(f.code != 'gpu-unused' for f in record.findings):
+        if needs_gpu and facts.get('backend') == 'cpu' and all(f.code != Code.GPU_UNUSED for f in record.findings):
             reasons = [text for name, text in facts.get('backend_errors', {}).items() if name != 'tpu']
             yield backend.on_cpu(reasons, facts.get('variables', {}))
 
@@ -237,6 +239,6 @@ class _Step:
         findings = [*filter(None, [self._stop()]), *first.findings, own_fault(repr(fault))]
         if status:
             message = f'the test command failed: {describe_status(status)}'
-            findings.append(Finding('exit-status', ERROR, message, fix='read its output in the log'))
+            findings.append(Finding(Code.EXIT_STATUS, ERROR, message, fix='read its output in the log'))
         run = {'number': 1, 'group': '', 'command': self._settings.shell_string, 'purpose': 'shell', 'status': status}
         return replace(first, counted=False, tests=(), runs=(run,), findings=tuple(findings))

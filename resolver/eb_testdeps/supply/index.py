@@ -35,7 +35,7 @@ def easyconfigs_below(folder: str) -> Iterator[str]:
 
 def _keys(recipe: Recipe) -> str:
     """The names that lead to a recipe, between spaces. Searching these is quicker than building a table of them."""
-    keys = set(spellings(recipe.name)).union(map(canonical, recipe.signs))
+    keys = set(spellings(recipe.name)).union(map(canonical, recipe.sanity_check_imports))
     for name, _, modules in recipe.contents:
         keys.update(spellings(name), map(canonical, modules))
     return f' {" ".join(sorted(keys))} '
@@ -64,7 +64,7 @@ class Index:
             exact = [package for package in packages if canonical(package.name) == canonical(name)]
             matches = exact or [package for package in packages if package.brings(module) or package.brings(name)]
             # An easyconfig of that name which checks the import brings it, whatever its easyblock is.
-            if not matches and recipe.is_about(name) and canonical(name) in map(canonical, recipe.signs):
+            if not matches and recipe.is_about(name) and canonical(name) in map(canonical, recipe.sanity_check_imports):
                 matches = [Package(recipe.name, recipe.version, (module,), recipe.module)]
             found += [(recipe, package) for package in matches[:1]]
         return found
@@ -80,7 +80,11 @@ def _row(read: Callable[[str], Recipe], path: str) -> list[str] | str:
         recipe = read(path)
     except InputError as error:
         return str(error)
-    return [_keys(recipe), json.dumps(list(vars(recipe).values()))] if recipe.contents or recipe.signs else []
+    return (
+        [_keys(recipe), json.dumps(list(vars(recipe).values()))]
+        if recipe.contents or recipe.sanity_check_imports
+        else []
+    )
 
 
 def load_index(

@@ -61,9 +61,10 @@ class Supply:
     failures: tuple[ImportFailure, ...] = ()
     #: What the easyconfig says is there by now, whether the interpreter sees it or not.
     listed: tuple[Package, ...] = ()
-    #: Why a package may be there although nothing lists it: for any name, and for particular ones.
-    gaps: tuple[str, ...] = ()
-    signs: Mapping[str, str] = field(default_factory=dict)
+    #: Why any package may be there although nothing lists it, as with a dependency whose easyconfig is not found.
+    unknown_providers: tuple[str, ...] = ()
+    #: Why a particular one may be, by its canonical name.
+    mentioned: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def by_name(self) -> dict[str, list[Package]]:

@@ -12,18 +12,34 @@ from eb_testdeps.supply.stdlib import markers_for, standard_library, version_tup
 
 
 def on_paper(closure: Sequence[Recipe], promised: Sequence[Package] = (), gaps: Sequence[str] = ()) -> Supply:
-    """`closure` is in the order of loading, so that the last wins; `promised` is what the build itself adds."""
+    """The supply of a build with these dependencies.
+
+    `closure` is in the order of loading, so that the last wins. `promised` is what the build itself adds, and `gaps`
+    say why dependencies are missing from the closure.
+    """
     python = next((recipe.version for recipe in reversed(closure) if recipe.name == 'Python'), None)
     if python is None:
         gaps = [*gaps, 'no dependency is Python, so the tests get the packages of some other Python']
     elif version_tuple(python) < (3,):
         gaps = [*gaps, 'the standard library of Python 2 is not known']
     version = python or platform.python_version()
-    signs = {}
+    packages = (*reversed(promised), *(package for recipe in reversed(closure) for package in recipe.packages))
+    return Supply(
+        markers_for(version),
+        packages,
+        standard_library(version),
+        unknown_providers=tuple(gaps),
+        mentioned=_mentioned(closure),
+    )
+
+
+def _mentioned(closure: Sequence[Recipe]) -> dict[str, str]:
+    """The names that these easyconfigs may bring without listing them, each with the reason to think so."""
+    reasons = {}
     for recipe in closure:
         # A C++ library such as flatbuffers has the name of its Python bindings, but is not built with Python.
         if recipe.python and not any(recipe.is_about(name) for name, _, _ in recipe.contents):
-            signs.update(dict.fromkeys(spellings(recipe.name), f'the dependency {recipe.module} has that name'))
-        signs.update({canonical(name): f'the sanity check of {recipe.module} mentions it' for name in recipe.signs})
-    packages = (*reversed(promised), *(package for recipe in reversed(closure) for package in recipe.packages))
-    return Supply(markers_for(version), packages, standard_library(version), gaps=tuple(gaps), signs=signs)
+            reasons.update(dict.fromkeys(spellings(recipe.name), f'the dependency {recipe.module} has that name'))
+        for name in recipe.sanity_check_imports:
+            reasons[canonical(name)] = f'the sanity check of {recipe.module} mentions it'
+    return reasons

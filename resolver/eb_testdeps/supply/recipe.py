@@ -33,12 +33,17 @@ class Recipe:
     #: Name, version and import names of each package.
     contents: tuple[tuple[str, str, tuple[str, ...]], ...]
     #: Import names that its sanity checks mention.
-    signs: tuple[str, ...]
+    sanity_check_imports: tuple[str, ...]
 
     @property
     def module(self) -> str:
         toolchain = '' if self.toolchain[0] == 'system' else '-{}-{}'.format(*self.toolchain)
         return f'{self.name}/{self.version}{toolchain}{self.suffix}'
+
+    @property
+    def entry(self) -> str:
+        """How another easyconfig names it as a dependency, as Python source."""
+        return repr((self.name, self.version, self.suffix) if self.suffix else (self.name, self.version))
 
     @property
     def packages(self) -> list[Package]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from eb_testdeps.findings import Finding
 from eb_testdeps.names import canonical
 from eb_testdeps.supply.index import Index
 from eb_testdeps.supply.model import Package
@@ -17,6 +18,11 @@ from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.words import some
 
 _SYSTEM = ('system', 'system')
+#: How a fix names each parameter.
+_PLACES = {
+    'builddependencies': 'builddependencies',
+    'dependencies': 'dependencies (not builddependencies: the package itself needs it)',
+}
 
 
 def satisfies(version: str | None, specifier: SpecifierSet) -> bool:
@@ -29,8 +35,16 @@ def satisfies(version: str | None, specifier: SpecifierSet) -> bool:
 
 @dataclass(frozen=True)
 class Fix:
+    """What to do about a package that is missing, or has the wrong version."""
+
     text: str
+    #: The dependency to add, as Python source, and the easyconfig parameter to add it to.
     entry: str | None = None
+    parameter: str | None = None
+
+    def on(self, finding: Finding) -> Finding:
+        """The finding with this fix."""
+        return replace(finding, fix=self.text, entry=self.entry, parameter=self.parameter)
 
 
 @dataclass(frozen=True)
@@ -70,30 +84,39 @@ class Catalogue:
         return next(iter(names.values())) if len(names) == 1 and canonical(module) not in names else None
 
     def fix(self, name: str, module: str | None, specifier: SpecifierSet, runtime: bool = False) -> Fix:
-        target = 'dependencies (not builddependencies: the package itself needs it)' if runtime else 'builddependencies'
-        general = f'add a module that provides {name}{specifier} to {target}'
+        """How to get a distribution, or else an import name. `runtime` says that the software itself needs it."""
+        parameter = 'dependencies' if runtime else 'builddependencies'
+        general = f'add a module that provides {name}{specifier} to {_PLACES[parameter]}'
         if not self._index:
             return Fix(general)
         if not self._toolchains and not self.python:
             return Fix(f'{general}; `eb-testdeps provides {name}` lists the easyconfigs that do')
-        providers = self._index.providers(name) or (self._index.providers(module) if module else [])
+        providers = self._index.providers(name)
+        if module and not providers:
+            providers = self._index.providers(module)
         usable = [(recipe, package) for recipe, package in providers if self._is_usable(recipe)]
         related = [(recipe, package) for recipe, package in usable if self._closeness(recipe, package)]
         fitting = [(recipe, package) for recipe, package in related if satisfies(package.version, specifier)]
         if fitting:
-            recipe, package = max(fitting, key=lambda pair: self._preference(*pair))
-            entry = repr((recipe.name, recipe.version, recipe.suffix)[: 3 if recipe.suffix else 2])
-            if self.present.get(recipe.name) == recipe.version:
-                return Fix(f'{entry} is a dependency and should bring it: check that module, and the import path')
-            notes = [f'it brings {package.name} {package.version}'] if not recipe.is_about(package.name) else []
-            if recipe.name in self.present:
-                notes.append(f'in place of {recipe.name} {self.present[recipe.name]}')
-            remark = f' ({"; ".join(notes)})' if notes else ''
-            return Fix(f'add {entry} to {target}{remark}', None if recipe.name in self.present else entry)
+            return self._by_adding(*max(fitting, key=lambda pair: self._preference(*pair)), parameter)
         if related:
             versions = some(sorted({str(package.version) for _, package in related}))
             return Fix(f'{general}; no easyconfig of this toolchain generation does, they have {versions}')
-        return Fix(f'{general}; no {"suitable " if usable else ""}easyconfig of this toolchain generation does')
+        if usable:
+            return Fix(f'{general}; no suitable easyconfig of this toolchain generation does')
+        return Fix(f'{general}; no easyconfig of this toolchain generation does')
+
+    def _by_adding(self, recipe: Recipe, package: Package, parameter: str) -> Fix:
+        if self.present.get(recipe.name) == recipe.version:
+            return Fix(f'{recipe.entry} is a dependency and should bring it: check that module, and the import path')
+        text, notes = f'add {recipe.entry} to {_PLACES[parameter]}', []
+        if not recipe.is_about(package.name):
+            notes.append(f'it brings {package.name} {package.version}')
+        if recipe.name in self.present:
+            notes.append(f'in place of {recipe.name} {self.present[recipe.name]}')
+        if notes:
+            text += f' ({"; ".join(notes)})'
+        return Fix(text) if recipe.name in self.present else Fix(text, recipe.entry, parameter)
 
     def _is_usable(self, recipe: Recipe) -> bool:
         if canonical(recipe.name) == canonical(self.building) or recipe.name == 'Python' and self.python:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.findings import ERROR, NOTE, WARNING, Finding, ranked, undecided
+from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, ranked, undecided
 from eb_testdeps.names import canonical, may_import_as
 from eb_testdeps.needs.imports import REQUIRED
 from eb_testdeps.needs.model import Declared, Need, Needs
@@ -101,7 +101,7 @@ class _Judge:
         if undeclared:
             names = some(sorted(undeclared, key=str.lower), 8)
             message = f'absent, but optional and declared nowhere: {names}'
-            findings.append(Finding('undeclared-optional', NOTE, message))
+            findings.append(Finding(Code.UNDECLARED_OPTIONAL, NOTE, message))
         used = [s.package for s in self._subjects if s.package and (s.asked_for or s.need and s.need.required)]
         extras = {canonical(s.name): {e for d in s.declared for e in d.requirement.extras} for s in self._subjects}
         closure, unmet = with_requirements(used, extras, self._supply, self._needs.own)
@@ -132,41 +132,37 @@ class _Judge:
         return f'needed by {need.first}'
 
     def _missing(self, subject: _Subject, need: Need | None) -> Finding:
+        """The finding for a package that is not there. `need` is None if it is only declared."""
+        if need:
+            return self._missing_import(subject, need)
+        name, evidence = subject.name, tuple(self._evidence(subject, None))
+        if canonical(name).startswith('pytest-'):
+            effect = '; tests that use its fixtures or marks will fail'
+            finding = _absence(name, effect, required=False, doubt=self._supply.mentioned.get(canonical(name)))
+            return self._with_fix(replace(finding, evidence=evidence), subject)
+        if self._needs.complete or any(entry.runtime for entry in subject.declared):
+            message = f'{name} is declared and missing, but no test imports it'
+            return Finding(Code.MISSING_UNUSED, NOTE, message, name, evidence=evidence)
+        return undecided(f'{name} is declared and missing; whether a test uses it is not known', name, evidence)
+
+    def _missing_import(self, subject: _Subject, need: Need) -> Finding:
         supply, name = self._supply, subject.name
-        if need and not subject.declared and not need.distribution and not removed_in(name):
+        if not subject.declared and not need.distribution and not removed_in(name):
             name = self._catalogue.distribution_of(need.name) or name
-        evidence = self._evidence(subject, need)
-        if need is None:
-            runtime = any(entry.runtime for entry in subject.declared)
-            if canonical(name).startswith('pytest-'):
-                message = f'{name} is missing; tests that use its fixtures or marks will fail'
-            elif self._needs.complete or runtime:
-                message = f'{name} is declared and missing, but no test imports it'
-                return Finding('missing-unused', NOTE, message, name, evidence=tuple(evidence))
-            else:
-                return undecided(f'{name} is declared and missing; whether a test uses it is not known', name, evidence)
-        else:
-            imported = f' (import {need.name})' if need.how else ''
-            effect = f', {self._needed_by(need)}' if need.required else '; some tests may skip or fail'
-            message = f'{name} is missing{imported}{effect}'
-        required = bool(need and need.required)
-        signs = [supply.signs.get(canonical(key)) for key in (name, need.name if need else name)]
-        doubt = next(filter(None, [need and need.doubt, *signs, *(supply.gaps if required else ())]), None)
-        finding = Finding(
-            'undecided' if doubt else 'missing-required' if required else 'missing-optional',
-            ERROR if required and not doubt else WARNING,
-            f'{message.replace(" is missing", " may be missing", 1)}; undecided because {doubt}' if doubt else message,
-            name,
-            evidence=tuple(evidence),
-            files=need.files if need else frozenset(),
-        )
-        if need and (version := removed_in(need.name)) and need.name != 'distutils':
+        effect = f', {self._needed_by(need)}' if need.required else '; some tests may skip or fail'
+        if need.how:
+            effect = f' (import {need.name}){effect}'
+        doubts = [need.doubt, supply.mentioned.get(canonical(name)), supply.mentioned.get(canonical(need.name))]
+        if need.required:
+            doubts += supply.unknown_providers
+        finding = _absence(name, effect, need.required, doubt=next(filter(None, doubts), None))
+        finding = replace(finding, evidence=tuple(self._evidence(subject, need)), files=need.files)
+        if (version := removed_in(need.name)) and need.name != 'distutils':
             return replace(finding, fix=f'Python {version} removed {need.name}: patch the code that imports it')
-        listed = [
-            p for p in (*supply.listed, subject.package) if p and need and (p.brings(need.name) or p.name == name)
-        ]
-        if listed and required:
-            return self._unseen(finding, listed[0])
+        promised = filter(None, (*supply.listed, subject.package))
+        listed = next((package for package in promised if package.brings(need.name) or package.name == name), None)
+        if listed and need.required:
+            return self._unseen(finding, listed)
         return self._with_fix(finding, subject)
 
     def _unseen(self, finding: Finding, listed: Package) -> Finding:
@@ -184,7 +180,7 @@ class _Judge:
         fix = self._catalogue.fix(
             finding.package or subject.name, need.name if need else None, subject.specifier, runtime
         )
-        return replace(finding, fix=fix.text, entry=fix.entry)
+        return fix.on(finding)
 
     def _mismatch(self, subject: _Subject) -> Iterator[Finding]:
         package = subject.package
@@ -193,7 +189,9 @@ class _Judge:
             evidence = [f'declared in {d.where}' + (f': {one_line(d.comment)}' if d.comment else '') for d in broken]
             message = f'{package} is outside the declared range {broken[0].requirement.specifier}'
             files = frozenset(file for need in subject.needs if need.how for file in need.files)
-            finding = Finding('version-mismatch', WARNING, message, subject.name, evidence=tuple(evidence), files=files)
+            finding = Finding(
+                Code.VERSION_MISMATCH, WARNING, message, subject.name, evidence=tuple(evidence), files=files
+            )
             yield self._with_fix(finding, subject)
 
     def _broken(self, unmet: list[Unmet]) -> Iterator[Finding]:
@@ -218,10 +216,19 @@ class _Judge:
         if need.doubt:
             return undecided(f'import {failure.module} fails ({error}); undecided because {need.doubt}', name, evidence)
         message = f'{name} is installed, but import {failure.module} fails: {error}'
-        finding = Finding('broken-import', ERROR, message, name, evidence=tuple(evidence), files=need.files)
+        finding = Finding(Code.BROKEN_IMPORT, ERROR, message, name, evidence=tuple(evidence), files=need.files)
         if failure.missing and not failure.missing.startswith(need.name + '.'):
             fix = self._catalogue.fix(failure.missing.partition('.')[0], None, SpecifierSet())
-            return replace(finding, fix=fix.text, entry=fix.entry)
+            return fix.on(finding)
         if own := next((entry for entry in unmet if entry.parent == subject.package), None):
             return replace(finding, fix=f'{own}; that is the likely cause')
         return replace(finding, fix=f'repair or replace {subject.package or name}')
+
+
+def _absence(name: str, effect: str, required: bool, doubt: str | None) -> Finding:
+    """`effect` ends the sentence that says that the package is missing."""
+    if doubt:
+        return undecided(f'{name} may be missing{effect}; undecided because {doubt}', name)
+    if required:
+        return Finding(Code.MISSING_REQUIRED, ERROR, f'{name} is missing{effect}', name)
+    return Finding(Code.MISSING_OPTIONAL, WARNING, f'{name} is missing{effect}', name)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.findings import WARNING, Finding
+from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.names import canonical
 from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.verdict.fixes import Catalogue, satisfies
@@ -63,17 +63,19 @@ def with_requirements(
 
 def requirement_findings(unmet: Iterable[Unmet], known: Iterable[Finding], catalogue: Catalogue) -> list[Finding]:
     """One finding for each package that others lack, unless one of the `known` says so already."""
-    said = {canonical(f.package) for f in known if f.package and f.code in ('missing-required', 'missing-optional')}
+    missing = (finding for finding in known if finding.code in (Code.MISSING_REQUIRED, Code.MISSING_OPTIONAL))
+    said = {canonical(finding.package) for finding in missing if finding.package}
     groups: dict[str, list[Unmet]] = {}
     for entry in unmet:
         if canonical(entry.name) not in said:
             groups.setdefault(canonical(entry.name), []).append(entry)
     findings = []
     for first, *others in groups.values():
-        fix = catalogue.fix(first.name, None, first.specifier)
-        evidence = (f'also required by {some(entry.parent.name for entry in others)}',) if others else ()
-        code = 'version-mismatch' if first.found else 'missing-optional'
-        findings.append(Finding(code, WARNING, str(first), first.name, None, evidence, fix.text, fix.entry))
+        code = Code.VERSION_MISMATCH if first.found else Code.MISSING_OPTIONAL
+        finding = Finding(code, WARNING, str(first), first.name)
+        if others:
+            finding = replace(finding, evidence=(f'also required by {some(entry.parent.name for entry in others)}',))
+        findings.append(catalogue.fix(first.name, None, first.specifier).on(finding))
     return findings
 
 
@@ -84,4 +86,4 @@ def shadow_findings(packages: Iterable[Package], supply: Supply) -> Iterator[Fin
         if hidden and winner.version:
             message = f'{winner} {"wins" if winner.location else "should win"} over {some(map(str, hidden))}'
             evidence = tuple(f'{p.version} in {p.location}' for p in (winner, *hidden) if p.location)
-            yield Finding('shadowed', WARNING, message, winner.name, evidence=evidence)
+            yield Finding(Code.SHADOWED, WARNING, message, winner.name, evidence=evidence)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from eb_testdeps.findings import NOTE, WARNING, Finding, ranked
+from eb_testdeps.findings import NOTE, WARNING, Code, Finding, ranked
 from eb_testdeps.names import canonical, spellings
 
 
@@ -18,10 +18,10 @@ def waive(findings: Iterable[Finding], waivers: Mapping[str, str], complete: boo
         else:
             unused.pop(name, None)
             message = f'{finding.package} is waived: {waivers[name]}'
-            kept.append(Finding('waived', NOTE, message, finding.package, evidence=(finding.message,)))
+            kept.append(Finding(Code.WAIVED, NOTE, message, finding.package, evidence=(finding.message,)))
     for name in unused if complete else ():
         message = f'the waiver for {name} no longer applies (it says: {waivers[name]})'
-        kept.append(Finding('stale-waiver', WARNING, message, name, fix='remove it from waived_requirements'))
+        kept.append(Finding(Code.STALE_WAIVER, WARNING, message, name, fix='remove it from waived_requirements'))
     return ranked(kept)
 
 

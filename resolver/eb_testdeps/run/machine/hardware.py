@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from eb_testdeps.findings import ERROR, Finding, undecided
+from eb_testdeps.findings import ERROR, Code, Finding, undecided
 from eb_testdeps.run.environment import assigned_in, foreign_gpus
 from eb_testdeps.run.machine.gpus import AMD, NVIDIA, Gpus, find_gpus
 from eb_testdeps.run.profile import Profile
@@ -41,7 +41,7 @@ def plan_hardware(settings: Settings, profile: Profile, command: Command, env: M
     if required and not gpus.devices:
         message = f"test_gpu is 'require', but this job has no GPU: {gpus.reason}"
         findings.append(
-            Finding('gpu-missing', ERROR, message, fix="build in a job with a GPU, or set test_gpu = 'auto'")
+            Finding(Code.GPU_MISSING, ERROR, message, fix="build in a job with a GPU, or set test_gpu = 'auto'")
         )
     elif not gpus.confirmed and 'is not installed' not in gpus.reason or gpus.devices and not gpus.confirmed:
         findings.append(undecided(f"the job's GPUs could not be confirmed, so the run decides: {gpus.reason}"))
