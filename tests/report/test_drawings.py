@@ -10,7 +10,8 @@ import jsonschema
 import pytest
 from markdown_it import MarkdownIt
 
-from eb_testdeps.record.model import Record, TestResult, load_record
+from eb_testdeps.record.model import Record, TestResult
+from eb_testdeps.record.reading import load_record
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.markdown import record_markdown
 from support import ROOT, cli, execute

@@ -76,7 +76,7 @@ def _state(record: Record) -> str:
         return 'skipped'
     if not record.is_green:
         return 'failures ignored'
-    return 'CPU only' if record.environment.get('gpu_build') and not record.environment.get('on_gpu') else 'passed'
+    return 'CPU only' if record.lacked_gpu else 'passed'
 
 
 def how_tested(module: SiteModule) -> tuple[str, list[Finding]]:

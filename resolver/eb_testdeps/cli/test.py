@@ -27,9 +27,9 @@ from eb_testdeps.eb import config, installed
 from eb_testdeps.edit.translate import composed_settings
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import CANCELLED, FILE_NAME, MAX_SHARDS, Record
+from eb_testdeps.record.store import shard_folder
 from eb_testdeps.retest import narrowing
 from eb_testdeps.retest.runs import open_run
-from eb_testdeps.retest.slurm import shard_folder
 from eb_testdeps.run.job import Console, Job
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.resume import needs_second_round
@@ -154,7 +154,7 @@ def _with_options(job: Job, options: argparse.Namespace) -> Job:
     return replace(job, settings=settings)
 
 
-def _selection(options: argparse.Namespace) -> dict[str, Any]:
+def _selection(options: argparse.Namespace) -> Any:
     chosen = {
         **{name: getattr(options, name) for name in _SELECTING},
         'source': options.source and os.path.abspath(options.source),

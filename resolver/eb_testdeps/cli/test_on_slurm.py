@@ -14,6 +14,7 @@ from eb_testdeps.cli import common
 from eb_testdeps.cli.report import print_record
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import FILE_NAME, INCOMPLETE, UNSETTLED, Record
+from eb_testdeps.record.store import shard_folder
 from eb_testdeps.retest import slurm
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.run.resume import error_beyond_tests
@@ -33,7 +34,7 @@ def run_on_slurm(options: argparse.Namespace, first: Record, output: Path) -> in
     total = next((record.scope['of'] for record in earlier.values()), options.shards or 1)
     if in_place and (options.durations or options.shards not in (None, total)):
         raise InputError(f'{output}: a run that is resumed in place keeps its split; choose another --output')
-    folders = {number: slurm.shard_folder(output, number) for number in range(1, total + 1)}
+    folders = {number: shard_folder(output, number) for number in range(1, total + 1)}
     if busy := [job for job, state in slurm.states(list(folders.values())).values() if slurm.is_active(state)]:
         raise InputError(f'{output}: job {busy[0]} has not ended')
     due = [n for n in folders if n not in earlier or not earlier[n].is_green or earlier[n].having(*UNSETTLED)]
@@ -56,7 +57,7 @@ def run_on_slurm(options: argparse.Namespace, first: Record, output: Path) -> in
 def _submit(
     options: argparse.Namespace, first: Record, output: Path, due: list[int], total: int, earlier: dict[Any, Record]
 ) -> None:
-    files = {number: slurm.shard_folder(output, number) / FILE_NAME for number in due}
+    files = {number: shard_folder(output, number) / FILE_NAME for number in due}
     for number, file in files.items():  # so that a shard which never starts is seen to be unfinished
         file.parent.mkdir(exist_ok=True)
         known = earlier.get(number) or replace(first, scope={'shard': number, 'of': total})

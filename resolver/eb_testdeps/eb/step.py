@@ -32,7 +32,7 @@ from eb_testdeps.findings import NOTE, Code, Finding
 from eb_testdeps.names import canonical, import_name
 from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
 from eb_testdeps.record.model import FILE_NAME, UNTESTED, Record
-from eb_testdeps.record.store import file_name
+from eb_testdeps.record.store import qualified
 from eb_testdeps.report.text import headline, record_text
 from eb_testdeps.run.as_command import command_of
 from eb_testdeps.run.job import CallersError, Console, Job
@@ -155,7 +155,7 @@ class TestStep:
         cause = encodable('\n'.join(headline(record)))
         if self._mode == ENFORCE and not record.is_green:
             raise EasyBuildError('%s', cause)
-        status = next((run['status'] for run in record.runs if run['purpose'] == 'shell'), 0)
+        status = record.shell_run and record.shell_run['status']
         if status and self._mode == REPORT:
             raise EasyBuildError('the test command failed with exit code %s\n%s', status, cause)
         if not record.is_green:
@@ -258,8 +258,8 @@ class TestStep:
             step for ext in getattr(owner, 'ext_instances', ()) if (step := getattr(ext, 'testdeps', self)) is not self
         ]
         taken = any(step._is_main or step._stored for step in others)
-        return file_name(
-            '' if self._is_main or not taken else self._block.name, str(getattr(owner, 'iter_idx', 0) or '')
+        return qualified(
+            FILE_NAME, '' if self._is_main or not taken else self._block.name, str(getattr(owner, 'iter_idx', 0) or '')
         )
 
     def _save(self, record: Record) -> None:

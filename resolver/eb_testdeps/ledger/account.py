@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from eb_testdeps.findings import NOTE, WARNING, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
@@ -20,6 +19,7 @@ from eb_testdeps.ledger.rules import count_rules
 from eb_testdeps.ledger.unseen_calls import unseen_calls
 from eb_testdeps.record.causes import cause_key
 from eb_testdeps.record.model import FAILURES, Record, TestResult
+from eb_testdeps.record.parts import CommandResult, Environment
 from eb_testdeps.words import some
 
 #: Of the tests that share a cause, this many keep their traceback.
@@ -38,11 +38,12 @@ def account(
     """
     by_run = {run: pytest_calls(run) for run in runs}
     calls = [call for own in by_run.values() for call in own]
-    outcomes, environment = outcomes_of(calls), {**base.environment, **observed(calls)}
+    outcomes = outcomes_of(calls)
+    environment: Environment = {**base.environment, **observed(calls)}
     new = list(_with_hints(_awaiting_their_call(outcomes.tests, by_run), base.findings, environment))
     tests = continued(base.tests, new)
     context = Context(
-        partial=bool(base.scope or base.tests or base.selection.get('only_deselected')),
+        partial=bool(base.scope or base.tests or base.only_deselected),
         any_passed=any(test.outcome in ('passed', 'flaky') for test in tests),
         pytest=environment.get('pytest'),
         fix_for=fix_for,
@@ -59,7 +60,7 @@ def account(
         collected=base.collected or knows_all,
         collected_calls=_collected_calls(calls) or base.collected_calls,
         environment=environment,
-        runs=tuple(map(_as_json, runs)),
+        runs=tuple(map(_as_result, runs)),
         rules=tuple(rules),
         findings=(*filter(None, [stop]), *base.findings, *faults, *others),
         tests=tuple(tests),
@@ -100,7 +101,7 @@ def _collected_calls(calls: Sequence[PytestCall]) -> tuple[list[str], ...]:
     return tuple(call.session.args for call in calls if call.run.is_shell and call.session.collected.complete)
 
 
-def _as_json(run: Run) -> dict[str, Any]:
+def _as_result(run: Run) -> CommandResult:
     return {
         'number': run.number,
         'group': run.group,
@@ -130,7 +131,7 @@ def _awaiting_their_call(tests: Iterable[TestResult], by_run: dict[Run, list[Pyt
 
 
 def _with_hints(
-    tests: Iterable[TestResult], findings: Sequence[Finding], environment: dict[str, Any]
+    tests: Iterable[TestResult], findings: Sequence[Finding], environment: Environment
 ) -> Iterator[TestResult]:
     mismatches = [finding for finding in findings if finding.code == Code.VERSION_MISMATCH]
     on_nvidia = environment.get('gpu_build') == 'cuda' and environment.get('backend') not in (None, 'cpu')

@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
+from eb_testdeps.record.parts import Environment
 from eb_testdeps.words import count, some
 
 
-def observed(calls: Sequence[PytestCall]) -> dict[str, Any]:
+def observed(calls: Sequence[PytestCall]) -> Environment:
     """Entries for a record's `environment`. The first process speaks for all; what differed elsewhere is listed."""
     seen = [event for call in calls for process in call.session.processes for event in process.all(protocol.Seen)]
-    found: dict[str, Any] = {}
-    sets = [event.variables for event in seen if event.variables is not None]
-    if sets:
-        found['variables'] = sets[0]
-        names = dict.fromkeys(name for variables in sets for name in variables)
-        values = {name: list(dict.fromkeys(variables.get(name) for variables in sets)) for name in names}
-        found['varying_variables'] = {name: several for name, several in values.items() if len(several) > 1}
-    found['imported'] = next((event.imported for event in seen if event.imported), None)
-    backends = [event.backend for event in seen if event.backend]
-    if backends:
+    found = Environment()
+    if each := [event.variables for event in seen if event.variables is not None]:
+        found['variables'] = each[0]
+        if varying := _varying(each):
+            found['varying_variables'] = varying
+    if imported := [event.imported for event in seen if event.imported]:
+        found['imported'] = imported[0]
+    if backends := [event.backend for event in seen if event.backend]:
         backend = next((entry for entry in backends if entry['platform'] != 'cpu'), backends[0])
-        found.update(backend=backend['platform'], devices=backend['devices'], backend_errors=backend['errors'])
-    facts = {key: value for key, value in found.items() if value or key == 'variables'}
-    return {**facts, 'on_gpu': facts['backend'] != 'cpu'} if backends else facts
+        found['backend'], found['devices'] = backend['platform'], backend['devices']
+        found['on_gpu'] = backend['platform'] != 'cpu'
+        if backend['errors']:
+            found['backend_errors'] = backend['errors']
+    return found
+
+
+def _varying(each: Sequence[Mapping[str, str]]) -> dict[str, list[str | None]]:
+    """All the values of the variables that are not the same in each process."""
+    names = dict.fromkeys(name for variables in each for name in variables)
+    values = {name: list(dict.fromkeys(variables.get(name) for variables in each)) for name in names}
+    return {name: several for name, several in values.items() if len(several) > 1}
 
 
 def source_findings(calls: Sequence[PytestCall]) -> Iterator[Finding]:

@@ -25,7 +25,7 @@ def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None)
         findings = [finding for finding in findings if finding.code != Code.UNCLEAR_END]
     if not errors(findings):
         findings += _of_too_few_passes(record)
-    if record.selection.get('only_deselected') and not record.scope:
+    if record.only_deselected and not record.scope:
         findings = [*rules_that_can_go(record), *findings]
     elif record.collected and not record.part:
         findings += stale_rules(record)
@@ -41,10 +41,6 @@ def _verdict_for(found: Iterable[Finding]) -> str:
     if all(code.has(Trait.INCOMPLETE) for code in codes):
         return INCOMPLETE
     return FAILED
-
-
-def _has_shell_string(record: Record) -> bool:
-    return any(run.get('purpose') == 'shell' for run in record.runs)
 
 
 def _total(record: Record) -> int:
@@ -83,7 +79,7 @@ def _of_failures(record: Record, fix_for: Callable[[str], str | None]) -> Iterat
 
 def _usual_fix(failed: Sequence[TestResult], record: Record) -> str:
     remedy = 'raise the time limit' if all(test.outcome == 'timeout' for test in failed) else 'mend the cause'
-    where = 'with --deselect' if _has_shell_string(record) else 'and a reason in deselected_tests'
+    where = 'with --deselect' if record.shell_run else 'and a reason in deselected_tests'
     return f'{remedy}, or name the tests {where}'
 
 
@@ -106,7 +102,7 @@ def _of_unrun_tests(record: Record) -> Iterator[Finding]:
         message = f'{len(unrun):,} of {count(_total(record), "test")} never ran'
         why = by_cause(unrun)[0].tests[0].message
         fix = 'mend that, and test again'
-        if _has_shell_string(record):
+        if record.shell_run:
             fix = 'use test_paths, which runs the rest after a crash or a failure'
         yield Finding(Code.NOT_RUN, ERROR, f'{message}: {why}' if why else message, fix=fix)
 
@@ -117,7 +113,7 @@ def _of_too_few_passes(record: Record) -> Iterator[Finding]:
         if record.runs and minimum > 1:
             message = f'the tests are not counted, so min_passed_tests = {minimum} cannot be shown to hold'
             yield Finding(Code.TOO_FEW_PASSED, ERROR, message, fix='let pytest load our plugin, or use test_paths')
-    elif passes < minimum and not record.scope and not record.selection.get('only_deselected'):
+    elif passes < minimum and not record.scope and not record.only_deselected:
         skips = by_cause(record.having('skipped'))
         why = f'; {len(skips[0].tests):,} skipped with: {one_line(skips[0].message)}' if skips else ''
         message = f'{count(passes, "test")} passed, fewer than min_passed_tests = {minimum}{why}'

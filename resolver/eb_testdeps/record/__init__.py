@@ -1,1 +1,5 @@
-"""The record of a run, which `run` writes and `report` draws."""
+"""The record of a run: one outcome for each test, the findings, and what the tests ran on.
+
+`model` and `parts` have its types, and `schema.json` describes its file. `reading` loads one, and `store` says where
+it lies. `causes` groups its tests, and `comparison` sets several records side by side.
+"""

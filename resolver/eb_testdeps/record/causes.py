@@ -13,25 +13,29 @@ _VARYING = re.compile(r'0x[0-9a-f]+|(?<![A-Za-z_\d])\d+(?:\.\d+)?(?:e[-+]?\d+)?'
 
 @dataclass(frozen=True)
 class Cause:
+    """Tests with the same outcome, whose messages differ only in numbers."""
+
     outcome: str
     tests: tuple[TestResult, ...]
 
     @property
     def message(self) -> str:
+        """The message of the first test."""
         return self.tests[0].message or 'no reason given'
 
     @property
     def hints(self) -> list[str]:
+        """The guesses at the cause, each once."""
         return list(dict.fromkeys(hint for test in self.tests for hint in test.hints))
 
 
 def cause_key(message: str) -> str:
-    """Messages that differ only in numbers or addresses have one cause."""
+    """A message without its numbers and addresses, which differ between tests of one cause."""
     return _VARYING.sub('#', message)
 
 
 def by_cause(tests: Iterable[TestResult]) -> list[Cause]:
-    """The commonest first."""
+    """The tests' causes, the commonest first."""
     groups: dict[tuple[str, str], list[TestResult]] = {}
     for test in tests:
         groups.setdefault((test.outcome, cause_key(test.message)), []).append(test)

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from eb_testdeps import __version__
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import MIB, read_text, write_atomically
-from eb_testdeps.findings import SEVERITIES, Finding
+from eb_testdeps.files import write_atomically
+from eb_testdeps.findings import Finding
+from eb_testdeps.record.parts import CommandResult, Environment, FoundPackage, Scope, Selection
 
 SCHEMA = 1
 FILE_NAME = 'testdeps-report.json'
-MAX_RECORD_BYTES = 1024 * MIB
 MAX_SHARDS = 10_000
 OUTCOMES = tuple('passed flaky failed error crashed timeout skipped xfailed xpassed deselected not-run'.split())
 FAILURES = frozenset(['failed', 'error', 'crashed', 'timeout'])
@@ -28,6 +25,8 @@ PASSED, FAILED, INCOMPLETE, CANCELLED, UNTESTED = VERDICTS = ('passed', 'failed'
 
 @dataclass(frozen=True)
 class TestResult:
+    """The outcome of one test, or of a file or class that gave none."""
+
     __test__ = False
 
     id: str
@@ -54,15 +53,19 @@ class TestResult:
 
     @property
     def file(self) -> str:
+        """The path in its id."""
         return self.id.partition('::')[0]
 
     @property
     def label(self) -> str:
+        """Its id, with its group if it has one."""
         return f'{self.id} ({self.group})' if self.group else self.id
 
 
 @dataclass(frozen=True)
 class RuleResult:
+    """How many tests a rule of the easyconfig, or a selecting option of pytest's, has matched."""
+
     #: `deselected_tests`, `isolated_tests`, or an option of pytest's.
     source: str
     rule: str
@@ -70,9 +73,16 @@ class RuleResult:
     #: None if the rule is not for this machine, or nothing was collected.
     matches: int | None = None
 
+    @property
+    def is_parameter(self) -> bool:
+        """Whether it stands in one of our parameters, and is no option of pytest's."""
+        return self.source in ('deselected_tests', 'isolated_tests')
+
 
 @dataclass(frozen=True)
 class Record:
+    """All that is known of one run of a package's tests."""
+
     #: The software whose tests these are.
     name: str
     software_version: str = ''
@@ -97,13 +107,11 @@ class Record:
     ledger: str = ''
     #: From `eb-testdeps test`: identifies the installation and the source.
     build: str = ''
-    #: For a shard: its number, of how many, and the digest of the split.
-    scope: dict[str, Any] = field(default_factory=dict)
-    #: The options of `eb-testdeps test` that changed what runs.
-    selection: dict[str, Any] = field(default_factory=dict)
-    environment: dict[str, Any] = field(default_factory=dict)
-    packages: tuple[dict[str, Any], ...] = ()
-    runs: tuple[dict[str, Any], ...] = ()
+    scope: Scope = field(default_factory=lambda: Scope())
+    selection: Selection = field(default_factory=lambda: Selection())
+    environment: Environment = field(default_factory=lambda: Environment())
+    packages: tuple[FoundPackage, ...] = ()
+    runs: tuple[CommandResult, ...] = ()
     rules: tuple[RuleResult, ...] = ()
     findings: tuple[Finding, ...] = ()
     tests: tuple[TestResult, ...] = ()
@@ -111,25 +119,55 @@ class Record:
 
     @property
     def counts(self) -> dict[str, int]:
+        """How many tests have each outcome."""
         counted = Counter(test.outcome for test in self.tests)
         return {outcome: counted[outcome] for outcome in OUTCOMES}
 
     @property
     def is_green(self) -> bool:
+        """Whether a build may go on: the tests have passed, or there are none."""
         return self.verdict in (PASSED, UNTESTED)
 
     @property
     def part(self) -> str:
         """Which part of the easyconfig's tests these are; empty for all."""
-        chosen = self.selection
-        parts = [
-            'shard' in self.scope and f'shard {self.scope["shard"]}/{self.scope["of"]}',
-            chosen.get('only_deselected') and 'only the deselected tests',
-            ('paths' in chosen or 'testopts' in chosen) and 'with other paths or options than the easyconfig has',
-        ]
-        return ', '.join(part for part in parts if part)
+        parts = []
+        if 'shard' in self.scope:
+            parts.append(f'shard {self.scope["shard"]}/{self.scope["of"]}')
+        if self.only_deselected:
+            parts.append('only the deselected tests')
+        if 'paths' in self.selection or 'testopts' in self.selection:
+            parts.append('with other paths or options than the easyconfig has')
+        return ', '.join(parts)
+
+    @property
+    def only_deselected(self) -> bool:
+        """Whether it ran just what `deselected_tests` leaves out."""
+        return self.selection.get('only_deselected', False)
+
+    @property
+    def lacked_gpu(self) -> bool:
+        """Whether this is a GPU build that was tested without a GPU."""
+        return 'gpu_build' in self.environment and not self.environment.get('on_gpu')
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """The recorded variables, as the tests saw them."""
+        return self.environment.get('variables', {})
+
+    @property
+    def worker_count(self) -> int | None:
+        """How many workers a composed run had. The first release stores this only as the first word of `workers`."""
+        first_word = self.environment.get('workers', '').partition(' ')[0]
+        return self.environment.get('worker_count', int(first_word) if first_word.isdecimal() else None)
+
+    @property
+    def shell_run(self) -> CommandResult | None:
+        """The run of the easyconfig's own `runtest` string, if there was one."""
+        return next((run for run in self.runs if run.get('purpose') == 'shell'), None)
 
     def having(self, *outcomes: str) -> list[TestResult]:
+        """The tests with one of these outcomes."""
         return [test for test in self.tests if test.outcome in outcomes]
 
     def dumps(self) -> str:
@@ -143,95 +181,5 @@ class Record:
         return json.dumps(head, indent=1)[:-2] + ',\n "tests": [\n' + ',\n'.join(tests) + '\n]}\n'
 
     def save(self, path: Path) -> None:
+        """Write the record to a file, whole or not at all."""
         write_atomically(path, self.dumps())
-
-
-def load_record(path: Path) -> Record:
-    try:
-        data = json.loads(read_text(path, MAX_RECORD_BYTES))
-    except json.JSONDecodeError as error:
-        raise InputError(f'{path}:{error.lineno}: the record is truncated or not JSON ({error.msg})') from error
-    except (RecursionError, ValueError) as error:
-        raise InputError(f'{path}: not a record: it is nested too deeply, or holds too long a number') from error
-    schema = data.get('schema') if isinstance(data, dict) else None
-    if not isinstance(schema, int) or schema < 1:
-        raise InputError(f'{path}: not a record of eb-testdeps: it has no schema number')
-    if schema > SCHEMA:
-        raise InputError(
-            f'{path}: the record has schema {schema}, but this eb-testdeps reads up to {SCHEMA}; upgrade it'
-        )
-    try:
-        return _from_json(data)
-    except (TypeError, KeyError, ValueError, AttributeError) as error:
-        reason = f'{error} is missing' if isinstance(error, KeyError) else error
-        raise InputError(f'{path}: not a valid record: {reason}') from error
-
-
-_JSON_TYPES: dict[str, Any] = {
-    'str': str,
-    'int': int,
-    'float': (int, float),
-    'bool': bool,
-    'dict': dict,
-    'tuple': list,
-    'Code': str,
-}
-
-
-def _build(kind: Any, entries: Iterable[dict[str, Any]]) -> list[Any]:
-    """Keys that a later release has added are passed over."""
-    types = {
-        f.name: _JSON_TYPES[str(f.type).partition('[')[0].partition(' ')[0]]
-        for f in dataclasses.fields(kind)
-        if f.name != 'files'
-    }
-    required = [f.name for f in dataclasses.fields(kind) if f.default is f.default_factory is dataclasses.MISSING]
-    built = []
-    for entry in entries:
-        values = {key: value for key, value in entry.items() if key in types and value is not None}
-        for key, value in values.items():
-            if not isinstance(value, types[key]):
-                raise ValueError(f'"{key}" holds a {type(value).__name__}')
-            if isinstance(value, list):
-                values[key] = tuple(value)
-        for key in required:
-            if key not in values:
-                raise KeyError(key)
-        built.append(kind(**values))
-    return built
-
-
-def _check_shapes(record: Record) -> None:
-    shapes = {'variables': dict, 'digests': dict, 'imported': dict, 'modules': list, 'gpus': list, 'gpu_build': str}
-    for key, shape in shapes.items():
-        if not isinstance(record.environment.get(key, shape()), shape):
-            raise ValueError(f'"environment.{key}" holds a {type(record.environment[key]).__name__}')
-    if not all(
-        isinstance(entry, dict) for entry in (*record.packages, *record.runs, *record.environment.get('gpus', ()))
-    ):
-        raise ValueError('"packages", "runs" and "gpus" must hold objects')
-    texts = (*record.environment.get('modules', ()), *(text for test in record.tests for text in test.hints))
-    if not all(isinstance(text, str) for text in texts):
-        raise ValueError('"modules" and "hints" must hold strings')
-    if not all(isinstance(args, list) for args in record.collected_calls):
-        raise ValueError('"collected_calls" must hold lists')
-    if not all(type(record.scope.get(key, 1)) is int for key in ('shard', 'of')):
-        raise ValueError('"scope" must count its shards in whole numbers')
-    counts = record.counts
-    failed = sum(counts[outcome] for outcome in FAILURES)
-    if record.is_green and (counts['not-run'] or failed > record.max_failed_tests):
-        raise ValueError(f'its verdict is {record.verdict}, but tests failed or never ran')
-    if 'shard' in record.scope and not 1 <= record.scope['shard'] <= record.scope['of'] <= MAX_SHARDS:
-        raise ValueError('"scope" names no possible shard')
-
-
-def _from_json(data: dict[str, Any]) -> Record:
-    record: Record = _build(Record, [{'name': 'unknown', 'finished': True, 'counted': bool(data['tests']), **data}])[0]
-    tests, findings = _build(TestResult, data['tests']), _build(Finding, data.get('findings', ()))
-    unknown = {data['verdict']} - {*VERDICTS} | {t.outcome for t in tests} - {*OUTCOMES}
-    for word in unknown | {finding.severity for finding in findings} - {*SEVERITIES}:
-        raise ValueError(f'{word!r} is not a verdict, an outcome or a severity')
-    rules = _build(RuleResult, data.get('rules', ()))
-    record = dataclasses.replace(record, tests=tuple(tests), findings=tuple(findings), rules=tuple(rules))
-    _check_shapes(record)
-    return record

@@ -121,7 +121,7 @@ def _facts(record: Record) -> dict[str, dict[str, Any]]:
         'settings': settings,
         'modules': {name or version: version for name, _, version in modules},
         'packages': {str(package.get('name')): package.get('version') for package in record.packages},
-        'variables': facts.get('variables', {}),
+        'variables': dict(record.variables),
     }
 
 

@@ -45,7 +45,7 @@ def record_html(record: Record) -> str:
         'findings': [finding.to_json() for finding in record.findings if finding is not error],
         'rules': rule_rows(record),
         'packages': [[package.get(key) for key in ('name', 'version', 'module')] for package in record.packages],
-        'variables': sorted(record.environment.get('variables', {}).items()),
+        'variables': sorted(record.variables.items()),
         'tests': tests,
     }
     # Inside a script element, only < can start anything.

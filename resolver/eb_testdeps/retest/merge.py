@@ -3,97 +3,88 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, Code, Finding, Trait
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.record.model import FAILURES, Record, RuleResult, TestResult
+from eb_testdeps.record.parts import CommandResult, Environment, Scope
 from eb_testdeps.words import some
-
-_Identity = tuple[tuple[str, Any], ...]
 
 
 def merge(named: Sequence[tuple[str, Record]]) -> Record:
-    """`named` holds each record with what to call it."""
+    """One record of several shards. `named` holds each record with what to call it."""
     if len(named) == 1 and 'shard' not in named[0][1].scope:
         return named[0][1]
     for name, record in named:
         if 'shard' not in record.scope:
             raise InputError(f'{name}: not a shard, so it cannot be merged; `compare` sets whole runs side by side')
-    # A shard that never started does not know the split.
-    started = [record for _, record in named if 'split' in record.scope] or [named[0][1]]
-    identity = Counter(map(_identity, started)).most_common(1)[0][0]
-    total = dict(identity)['number of shards']
+    usual = _most_usual([record for _, record in named])
     shards: dict[int, Record] = {}
     problems = []
     for name, record in sorted(named, key=lambda pair: pair[1].scope['shard']):
         number = record.scope['shard']
-        what = _difference(_identity(record), identity)
-        if what:
-            message = (
-                f'{name} is shard {number}/{record.scope["of"]} of another {what} ({record.module}), and is left out'
-            )
-            problems.append(Finding(Code.SHARD_FOREIGN, ERROR, message, fix='run that shard again'))
-        elif number in shards:
+        if what := _difference(record, usual):
+            message = f'{name} is shard {number}/{record.scope["of"]} of another {what} ({record.module})'
             problems.append(
-                Finding(
-                    Code.SHARD_DOUBLED,
-                    ERROR,
-                    f'shard {number} is given twice; {name} is left out',
-                    fix='name each shard once',
-                )
+                Finding(Code.SHARD_FOREIGN, ERROR, f'{message}, and is left out', fix='run that shard again')
             )
+        elif number in shards:
+            message = f'shard {number} is given twice; {name} is left out'
+            problems.append(Finding(Code.SHARD_DOUBLED, ERROR, message, fix='name each shard once'))
         else:
             shards[number] = record
+    total = usual.scope['of']
     missing = [str(number) for number in range(1, total + 1) if number not in shards]
     if missing:
         message = f'{"shards" if missing[1:] else "shard"} {some(missing, 20)} of {total} left no record'
-        problems.append(
-            Finding(Code.SHARD_MISSING, ERROR, message, fix='run what is missing with `eb-testdeps test --resume`')
-        )
+        fix = 'run what is missing with `eb-testdeps test --resume`'
+        problems.append(Finding(Code.SHARD_MISSING, ERROR, message, fix=fix))
     return judge(_joined(shards, problems, complete=not missing))
 
 
-def _identity(record: Record) -> _Identity:
-    """What the shards of one run have in common. Each node may have the source in another place."""
-    selection = repr(sorted(item for item in record.selection.items() if item[0] != 'source'))
-    return (
-        ('build', (record.module, record.build)),
-        ('selection of tests', selection),
-        ('number of shards', record.scope['of']),
-        ('set of packages', record.environment.get('digests', {}).get('packages')),
-        ('split of the suite', record.scope.get('split')),
-    )
+def _identity(record: Record) -> dict[str, Hashable]:
+    """What the shards of one run have in common; None for what a shard does not know."""
+    # Each node may have the source in another place.
+    selection = sorted((key, repr(value)) for key, value in record.selection.items() if key != 'source')
+    return {
+        'build': (record.module, record.build),
+        'selection of tests': tuple(selection),
+        'number of shards': record.scope['of'],
+        'set of packages': record.environment.get('digests', {}).get('packages'),
+        'split of the suite': record.scope.get('split'),
+    }
 
 
-def _difference(own: _Identity, usual: _Identity) -> str | None:
+def _most_usual(records: Sequence[Record]) -> Record:
+    """A shard of the run that most of them belong to. One that never started knows too little to count."""
+    started = [record for record in records if 'split' in record.scope] or records[:1]
+    votes = Counter(tuple(_identity(record).values()) for record in started)
+    return max(started, key=lambda record: votes[tuple(_identity(record).values())])
+
+
+def _difference(record: Record, usual: Record) -> str | None:
     """The first thing that both know, and that differs."""
-    pairs = ((what, value, other) for (what, value), (_, other) in zip(own, usual))
-    return next((what for what, value, other in pairs if None not in (value, other) and value != other), None)
+    own, other = _identity(record), _identity(usual)
+    return next((what for what in own if None not in (own[what], other[what]) and own[what] != other[what]), None)
 
 
 def _joined(shards: dict[int, Record], problems: list[Finding], complete: bool) -> Record:
     records = list(shards.values())
-    tests: dict[tuple[str, str], TestResult] = {}
-    for test in (test for record in records for test in record.tests):
-        # A file that several shards share fails to be collected, or skips, in each of them.
-        if (test.group, test.id) not in tests or test.outcome in FAILURES:
-            tests[test.group, test.id] = test
-    rules: dict[tuple[str, str], RuleResult] = {}
-    for rule in (rule for record in records for rule in record.rules):
-        known = rules.setdefault((rule.source, rule.rule), replace(rule, matches=None))
-        if rule.matches is not None:
-            total = rule.matches if rule.source == '--ignore' else rule.matches + (known.matches or 0)
-            rules[rule.source, rule.rule] = replace(known, matches=total)
-    first = max(records, key=lambda record: 'backend' in record.environment or bool(record.environment) / 2)
-    hosts = ', '.join(dict.fromkeys(str(r.environment['host']) for r in records if 'host' in r.environment))
-    on_gpu = all(record.environment.get('on_gpu') for record in records if record.runs)
+    # The shard that has seen the most speaks for all.
+    first = max(records, key=lambda record: ('backend' in record.environment, bool(record.environment)))
+    environment: Environment = {
+        **first.environment,
+        'host': ', '.join(dict.fromkeys(each.environment['host'] for each in records if 'host' in each.environment)),
+        'on_gpu': all(record.environment.get('on_gpu') for record in records if record.runs),
+        'digests': _shared_digests(records),
+    }
+    runs: list[CommandResult] = [{**run, 'shard': number} for number, record in shards.items() for run in record.runs]
     return replace(
         first,
-        scope={},
+        scope=Scope(),
         ledger='',
         finished=True,
         counted=any(record.counted for record in records),
@@ -101,12 +92,32 @@ def _joined(shards: dict[int, Record], problems: list[Finding], complete: bool) 
         collected_calls=tuple(args for args in first.collected_calls if complete and _all_have(records, args)),
         started=min((record.started for record in records if record.started), default=''),
         seconds=max(record.seconds for record in records),
-        environment={**first.environment, 'host': hosts, 'on_gpu': on_gpu, 'digests': _shared_digests(records)},
-        runs=tuple({**run, 'shard': number} for number, record in shards.items() for run in record.runs),
-        rules=tuple(rules.values()),
+        environment=environment,
+        runs=tuple(runs),
+        rules=_joined_rules(records),
         findings=(*problems, *_findings(shards)),
-        tests=tuple(tests.values()),
+        tests=_joined_tests(records),
     )
+
+
+def _joined_tests(records: Sequence[Record]) -> tuple[TestResult, ...]:
+    """A file that several shards share fails to be collected, or skips, in each of them. It counts once."""
+    tests: dict[tuple[str, str], TestResult] = {}
+    for test in (test for record in records for test in record.tests):
+        if (test.group, test.id) not in tests or test.outcome in FAILURES:
+            tests[test.group, test.id] = test
+    return tuple(tests.values())
+
+
+def _joined_rules(records: Sequence[Record]) -> tuple[RuleResult, ...]:
+    """Each shard counts the matches among its own tests. `--ignore` matches files, and the same ones in all."""
+    rules: dict[tuple[str, str], RuleResult] = {}
+    for rule in (rule for record in records for rule in record.rules):
+        known = rules.setdefault((rule.source, rule.rule), replace(rule, matches=None))
+        if rule.matches is not None:
+            total = rule.matches if rule.source == '--ignore' else rule.matches + (known.matches or 0)
+            rules[rule.source, rule.rule] = replace(known, matches=total)
+    return tuple(rules.values())
 
 
 def _all_have(records: Sequence[Record], args: list[str]) -> bool:

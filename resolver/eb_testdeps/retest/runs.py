@@ -10,8 +10,9 @@ from eb_testdeps.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.verdict import judge
-from eb_testdeps.record.model import FAILED, Record, load_record
-from eb_testdeps.record.store import records_in
+from eb_testdeps.record.model import FAILED, Record
+from eb_testdeps.record.reading import load_record
+from eb_testdeps.record.store import QUALIFIED_NAMES, records_in
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.retest.merge import merge
 from eb_testdeps.retest.slurm import with_slurm_state
@@ -26,7 +27,7 @@ def open_run(paths: Sequence[Path], merged: bool = True) -> Record:
 
 def _with_siblings(record: Record, file: Path) -> Record:
     """A bundle has a record for each tested extension, and is green only if all are."""
-    for path in sorted(set(file.parent.glob('testdeps-report-*.json')) - {file}):
+    for path in sorted(set(file.parent.glob(QUALIFIED_NAMES)) - {file}):
         other = open_record(path)
         if other.module == record.module:
             finding = Finding(
@@ -51,13 +52,14 @@ def open_record(path: Path) -> Record:
     ledger = Ledger.load(folder)
     accounted = account(record, ledger.runs(), stop)
     if not ledger.hides_secrets:
-        accounted = _with_variables(accounted, record.environment.get('variables', {}))
+        accounted = _with_variables(accounted, record.variables)
     return judge(accounted)
 
 
 def _with_variables(record: Record, names: Collection[str]) -> Record:
     """The record without any other variable."""
-    environment = dict(record.environment)
-    for key in environment.keys() & {'variables', 'varying_variables'}:
-        environment[key] = {name: value for name, value in environment[key].items() if name in names}
+    environment = record.environment.copy()
+    environment['variables'] = {name: value for name, value in record.variables.items() if name in names}
+    if varying := environment.get('varying_variables'):
+        environment['varying_variables'] = {name: values for name, values in varying.items() if name in names}
     return replace(record, environment=environment)

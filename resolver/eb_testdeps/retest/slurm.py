@@ -19,6 +19,7 @@ from eb_testdeps.findings import ERROR, Code, Finding, Trait, with_trait
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.processes import run_briefly
 from eb_testdeps.record.model import Record
+from eb_testdeps.record.store import shard_folder
 
 #: In a shard's folder: its job, and the last state that we have seen it in.
 JOB_FILE = 'slurm-job.json'
@@ -38,10 +39,6 @@ _ACTIVE = (
 )
 #: With these states, the shard's own record has the reason.
 _OWN_ENDS = ('COMPLETED', 'FAILED')
-
-
-def shard_folder(output: Path, number: int) -> Path:
-    return output / f'shard-{number}'
 
 
 def submit(

@@ -39,8 +39,8 @@ class Groups:
     supply: Supply | None
     say: Callable[[str], None]
 
-    def run(self, launch: Launch, choices: Mapping[str, Choice | None]) -> str:
-        """Run the chosen part of each group. Returns how many workers the first had, and why."""
+    def run(self, launch: Launch, choices: Mapping[str, Choice | None]) -> Workers | None:
+        """Run the chosen part of each group. Returns the workers of the first that has run."""
         settings, arch, on_gpu = self.job.settings, platform.machine(), self.hardware.on_gpu
         plan = replace(
             launch.plan,
@@ -53,19 +53,19 @@ class Groups:
         with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
             prepared = run_prelude(self.supervisor, prelude, launch, Path(scratch)) if prelude.commands else launch
         if prepared is None:
-            return ''
+            return None
         names = {*prepared.env, *launch.env}
         made = {name: prepared.env.get(name) for name in names if prepared.env.get(name) != launch.env.get(name)}
-        reasons = []
+        first = None
         for group in settings.composed:
             choice = choices[group.name]
             if choice and not self.supervisor.stopping:
                 env = changed(self.job.environment(group), {**made, **group.env})
                 runner = self._runner(group, replace(prepared, env=env, plan=replace(plan, choice=choice)), prelude)
-                reasons.append(runner.workers.reasoning)
-                self.say(f'{group.name}: {reasons[-1]}' if group.name else reasons[-1])
+                first, reasoning = first or runner.workers, runner.workers.reasoning
+                self.say(f'{group.name}: {reasoning}' if group.name else reasoning)
                 runner.run()
-        return next(iter(reasons), '')
+        return first
 
     def _runner(self, group: Group, launch: Launch, prelude: Prelude) -> GroupRunner:
         job, gpus, env = self.job, self.hardware.gpus, self.plugin.on_path(launch.env)

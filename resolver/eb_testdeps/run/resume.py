@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from eb_testdeps.findings import NOTE, Code, Finding, Trait, errors, with_trait
-from eb_testdeps.inside.protocol import Choice, digest_of
+from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.ledger.unseen_calls import as_written
 from eb_testdeps.record.model import FAILURES, UNSETTLED, Record, RuleResult, TestResult
-from eb_testdeps.run.job import Job
 from eb_testdeps.settings import Settings
 from eb_testdeps.shell.pytest_args import parse_arguments
-from eb_testdeps.supply.model import Supply
 from eb_testdeps.words import some
 
-#: Recorded variables that follow from the job, or that we set ourselves, and that leave the tests what they are.
-_OF_THE_JOB = re.compile(r'\w+_(VISIBLE_DEVICES|NUM_THREADS)')
 _DIGESTS = {
     'packages': 'an installed package',
     'recipe': 'the way in which the easyconfig runs its tests',
@@ -32,23 +26,6 @@ class Resumption:
 
     record: Record
     choices: dict[str, Choice | None]
-
-
-def digests(job: Job, supply: Supply | None, variables: Mapping[str, str]) -> dict[str, str]:
-    """Of all that a pass depends on, besides the build and the source. `variables` are those that a record keeps."""
-    settings = job.settings
-    commands = (settings.shell_string, settings.pretestopts, settings.testopts)
-    groups = [replace(group, workers=None) for group in settings.composed]
-    isolated = [rule.id for rule in settings.isolated]
-    recipe = repr((commands, groups, isolated, settings.env, settings.gpu, settings.source_only))
-    chosen = repr(sorted(item for item in variables.items() if not _OF_THE_JOB.fullmatch(item[0])))
-    scratch = os.path.dirname(job.root)  # each run unpacks the source into a new folder
-    installed = supply.by_name.items() if supply else ()
-    return {
-        'packages': digest_of(sorted((name, same[0].version) for name, same in installed if same[0].version)),
-        'recipe': digest_of(recipe.replace(scratch, '')),
-        'variables': digest_of(chosen.replace(scratch, '')),
-    }
 
 
 def error_beyond_tests(record: Record) -> Finding | None:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import datetime
 import os
-import platform
-import socket
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -23,17 +20,17 @@ from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.needs.gather import Suite
 from eb_testdeps.processes import describe_status, signal_name
-from eb_testdeps.record.model import UNTESTED, Record, RuleResult
+from eb_testdeps.record.model import UNTESTED, Record
+from eb_testdeps.record.parts import CommandResult, Environment
 from eb_testdeps.run import backend, environment, resume
 from eb_testdeps.run.as_command import command_of, idle_settings
+from eb_testdeps.run.circumstances import record_at_start
 from eb_testdeps.run.groups import Groups
 from eb_testdeps.run.job import CallersError, Console, Job, Launch
-from eb_testdeps.run.machine.gpus import driver_version
 from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group
-from eb_testdeps.supply.modules import LoadedModules
 from eb_testdeps.verdict.check import Checked, check_live
 
 #: For pytest's start, for collecting one file, and for its exit.
@@ -71,7 +68,8 @@ class _Step:
         go_on = job.report_only or job.record.failure_ignored
         if go_on or not errors(findings):
             findings += self._verify_backend()
-        first = self._first_record(checked, ranked([*findings, *job.record.findings]))
+        first = record_at_start(job, self._hardware, checked, self._variables.pick(self._env))
+        first = replace(first, findings=tuple(ranked([*findings, *job.record.findings])))
         if errors(findings) and not go_on:
             return self._finish(replace(first, ledger='')), None
         groups = [''] * bool(self._settings.shell_string) + [group.name for group in self._settings.composed]
@@ -117,43 +115,6 @@ class _Step:
         plain = environment.changed(env, {e.name: job.env.get(e.name) for e in job.profile.exports if e.is_flag})
         return backend.verify_backend(job.python, env, plain, [job.root])
 
-    def _first_record(self, checked: Checked, findings: list[Finding]) -> Record:
-        job, settings, gpus, supply = self._job, self._settings, self._hardware.gpus, checked.supply
-        pytest = supply.named('pytest') if supply else None
-        variables = self._variables.pick(self._env)
-        facts = {
-            'host': socket.gethostname(),
-            'arch': platform.machine(),
-            'python': supply.markers['python_full_version'] if supply else None,
-            'pytest': pytest.version if pytest else None,
-            'modules': LoadedModules(job.env).names,
-            'gpu_build': job.profile.platform,
-            'on_gpu': self._hardware.on_gpu,
-            'gpus': [{'id': gpu.token, 'name': gpu.name, 'memory': gpu.memory} for gpu in gpus.devices],
-            'driver': driver_version() if gpus.devices else None,
-            'gpu_note': gpus.reason or None,
-            'variables': variables,
-            'digests': resume.digests(job, supply, variables),
-        }
-        sources = {'deselected_tests': settings.deselected, 'isolated_tests': settings.isolated}
-        return replace(
-            job.record,
-            started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec='seconds'),
-            max_failed_tests=settings.max_failed,
-            min_passed_tests=settings.min_passed,
-            environment={key: value for key, value in facts.items() if value is not None},
-            packages=tuple(
-                {'name': p.name, 'version': p.version, 'module': p.owner, 'location': p.location}
-                for p in checked.packages
-            ),
-            rules=tuple(
-                RuleResult(source, rule.id, rule.reason)
-                for source, rules in sources.items()
-                for rule in (rules if settings.composed else ())
-            ),
-            findings=tuple(findings),
-        )
-
     def _run_tests(
         self, first: Record, checked: Checked, plugin: Plugin, choices: Mapping[str, Choice | None]
     ) -> Record:
@@ -186,7 +147,10 @@ class _Step:
         )
         groups = Groups(job, self._hardware, self._supervisor, plugin, checked.supply, self._console.say)
         workers = groups.run(launch, choices)
-        return replace(first, environment={**first.environment, 'workers': workers}) if workers else first
+        if workers is None:
+            return first
+        facts: Environment = {**first.environment, 'workers': workers.reasoning, 'worker_count': workers.count}
+        return replace(first, environment=facts)
 
     def _run_shell_string(self, text: str, plan: Plan, checked: Checked, plugin: Plugin, startup: float) -> None:
         job, command, env = self._job, self._command, self._env
@@ -240,5 +204,7 @@ class _Step:
         if status:
             message = f'the test command failed: {describe_status(status)}'
             findings.append(Finding(Code.EXIT_STATUS, ERROR, message, fix='read its output in the log'))
-        run = {'number': 1, 'group': '', 'command': self._settings.shell_string, 'purpose': 'shell', 'status': status}
+        run = CommandResult(
+            number=1, group='', command=self._settings.shell_string or '', purpose='shell', status=status
+        )
         return replace(first, counted=False, tests=(), runs=(run,), findings=tuple(findings))

@@ -1,0 +1,93 @@
+"""The types of a record's nested objects. They stay dictionaries, so that keys of later releases are kept."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+
+class Scope(TypedDict, total=False):
+    """Which part of the suite a shard has. Empty for a whole run."""
+
+    #: Counted from 1.
+    shard: int
+    of: int
+    #: The same for shards that divide a suite in the same way. A shard that never started does not know it.
+    split: str
+
+
+class Selection(TypedDict, total=False):
+    """The options of `eb-testdeps test` that have changed what runs."""
+
+    source: str
+    extension: str
+    paths: Sequence[str]
+    testopts: str
+    only_deselected: bool
+
+
+class GpuFacts(TypedDict, total=False):
+    """One GPU of the job."""
+
+    id: str
+    name: str
+    #: In bytes.
+    memory: int | None
+
+
+class Environment(TypedDict, total=False):
+    """What the tests ran on. What is not known is left out."""
+
+    host: str
+    arch: str
+    python: str
+    pytest: str
+    modules: Sequence[str]
+    #: Of the installed packages, the recipe's commands and the variables. A pass holds only while they stay.
+    digests: Mapping[str, str]
+    #: 'cuda' or 'rocm'.
+    gpu_build: str
+    on_gpu: bool
+    gpus: Sequence[GpuFacts]
+    driver: str
+    #: Why there are no GPUs.
+    gpu_note: str
+    #: How many workers a composed run had: as a sentence with the reason, and as a number.
+    workers: str
+    worker_count: int
+    #: As the first process saw them; and all the values of those that differed between processes.
+    variables: Mapping[str, str]
+    varying_variables: Mapping[str, Sequence[str | None]]
+    #: The version and path of the software under test, as the tests imported it.
+    imported: Mapping[str, str | None]
+    #: Where the tests computed, if the profile has a backend and a test started it.
+    backend: str
+    devices: Sequence[str]
+    backend_errors: Mapping[str, str]
+
+
+class FoundPackage(TypedDict, total=False):
+    """A requirement that was there."""
+
+    name: str
+    version: str | None
+    #: The module that brings it.
+    module: str | None
+    location: str | None
+
+
+class CommandResult(TypedDict, total=False):
+    """A command that the test step has started."""
+
+    number: int
+    group: str
+    command: str
+    #: One of `ledger.model.Purpose`.
+    purpose: str
+    #: Negative for a signal, and None if nobody saw it end.
+    status: int | None
+    seconds: float
+    #: Why we have ended it.
+    stopped: str
+    #: In a merged record.
+    shard: int

@@ -1,0 +1,94 @@
+"""What a record says about a run before its tests start: the machine, the software and the rules."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import platform
+import re
+import socket
+from collections.abc import Mapping
+from dataclasses import replace
+
+from eb_testdeps.inside.protocol import digest_of
+from eb_testdeps.record.model import Record, RuleResult
+from eb_testdeps.record.parts import Environment, FoundPackage, GpuFacts
+from eb_testdeps.run.job import Job
+from eb_testdeps.run.machine.gpus import driver_version
+from eb_testdeps.run.machine.hardware import Hardware
+from eb_testdeps.settings import Settings
+from eb_testdeps.supply.model import Supply
+from eb_testdeps.supply.modules import LoadedModules
+from eb_testdeps.verdict.check import Checked
+
+#: Recorded variables that follow from the job, or that we set ourselves, and that leave the tests what they are.
+_OF_THE_JOB = re.compile(r'\w+_(VISIBLE_DEVICES|NUM_THREADS)')
+
+
+def record_at_start(job: Job, hardware: Hardware, checked: Checked, variables: Mapping[str, str]) -> Record:
+    """The job's record with all that is known before a test runs. `variables` are those that it may keep."""
+    packages = [
+        FoundPackage(name=package.name, version=package.version, module=package.owner, location=package.location)
+        for package in checked.packages
+    ]
+    environment: Environment = {
+        **_machine(job, hardware),
+        **_software(job, checked.supply),
+        'variables': variables,
+        'digests': _digests(job, checked.supply, variables),
+    }
+    return replace(
+        job.record,
+        started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec='seconds'),
+        max_failed_tests=job.settings.max_failed,
+        min_passed_tests=job.settings.min_passed,
+        environment=environment,
+        packages=tuple(packages),
+        rules=_rules(job.settings),
+    )
+
+
+def _machine(job: Job, hardware: Hardware) -> Environment:
+    gpus = [GpuFacts(id=gpu.token, name=gpu.name, memory=gpu.memory) for gpu in hardware.gpus.devices]
+    facts = Environment(host=socket.gethostname(), arch=platform.machine(), on_gpu=hardware.on_gpu, gpus=gpus)
+    if job.profile.platform:
+        facts['gpu_build'] = job.profile.platform
+    if gpus and (driver := driver_version()):
+        facts['driver'] = driver
+    if hardware.gpus.reason:
+        facts['gpu_note'] = hardware.gpus.reason
+    return facts
+
+
+def _software(job: Job, supply: Supply | None) -> Environment:
+    facts = Environment(modules=LoadedModules(job.env).names)
+    if supply:
+        facts['python'] = supply.markers['python_full_version']
+        if (pytest := supply.named('pytest')) and pytest.version:
+            facts['pytest'] = pytest.version
+    return facts
+
+
+def _digests(job: Job, supply: Supply | None, variables: Mapping[str, str]) -> dict[str, str]:
+    """Stand-ins for all that a pass depends on, besides the build and the source."""
+    settings = job.settings
+    commands = (settings.shell_string, settings.pretestopts, settings.testopts)
+    groups = [replace(group, workers=None) for group in settings.composed]
+    isolated = [rule.id for rule in settings.isolated]
+    recipe = repr((commands, groups, isolated, settings.env, settings.gpu, settings.source_only))
+    chosen = repr(sorted(item for item in variables.items() if not _OF_THE_JOB.fullmatch(item[0])))
+    scratch = os.path.dirname(job.root)  # each run unpacks the source into a new folder
+    installed = supply.by_name.items() if supply else ()
+    return {
+        'packages': digest_of(sorted((name, same[0].version) for name, same in installed if same[0].version)),
+        'recipe': digest_of(recipe.replace(scratch, '')),
+        'variables': digest_of(chosen.replace(scratch, '')),
+    }
+
+
+def _rules(settings: Settings) -> tuple[RuleResult, ...]:
+    """Rules have no effect on a shell string."""
+    if not settings.composed:
+        return ()
+    sources = {'deselected_tests': settings.deselected, 'isolated_tests': settings.isolated}
+    return tuple(RuleResult(source, rule.id, rule.reason) for source, rules in sources.items() for rule in rules)

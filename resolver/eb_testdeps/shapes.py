@@ -1,0 +1,101 @@
+"""Check that data from a file has the shape that our code takes for granted.
+
+A shape is a type, one of the classes below, or a tuple of shapes of which one must fit. With the shape checked first,
+a TypeError further on is known to be our fault, and not the file's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.words import one_line
+
+#: For a value that may be None.
+NOTHING = type(None)
+_NOUNS = {str: 'a string', int: 'a whole number', float: 'a number', bool: 'true or false', NOTHING: 'nothing'}
+
+
+@dataclass(frozen=True)
+class ListOf:
+    """A list or tuple whose items all have one shape."""
+
+    item: Any
+
+
+@dataclass(frozen=True)
+class Row:
+    """A list or tuple whose items have these shapes in turn. Those after the first `needed` may be left out."""
+
+    items: Sequence[Any]
+    needed: int
+
+
+@dataclass(frozen=True)
+class MapOf:
+    """A dictionary with strings as keys, whose values all have one shape."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Fields:
+    """A dictionary whose known keys have these shapes. It may have other keys too."""
+
+    shapes: Mapping[str, Any]
+    required: Sequence[str] = ()
+
+
+def check_shape(value: Any, shape: Any, name: str) -> None:
+    """Raise InputError unless a value has a shape. `name` is what the message calls the value."""
+    choices = shape if isinstance(shape, tuple) else (shape,)
+    for choice in choices:
+        if isinstance(value, _python_type(choice)):
+            if not isinstance(choice, type):
+                _check_parts(value, choice, name)
+            return
+    expected = ' or '.join(dict.fromkeys(_noun(choice) for choice in choices if choice is not NOTHING))
+    raise InputError(f'{name} must be {expected}, not {one_line(repr(value), 60)}')
+
+
+def _python_type(shape: Any) -> Any:
+    if isinstance(shape, type):
+        return shape
+    return (list, tuple) if isinstance(shape, (ListOf, Row)) else dict
+
+
+def _noun(shape: Any) -> str:
+    if isinstance(shape, type) and shape in _NOUNS:
+        return _NOUNS[shape]
+    if isinstance(shape, Row):
+        return 'a tuple'
+    return 'a dictionary' if _python_type(shape) is dict else 'a list'
+
+
+def _check_parts(value: Any, shape: ListOf | Row | MapOf | Fields, name: str) -> None:
+    if isinstance(shape, ListOf):
+        for index, item in enumerate(value):
+            check_shape(item, shape.item, f'{name}[{index}]')
+    elif isinstance(shape, Row):
+        if not shape.needed <= len(value) <= len(shape.items):
+            raise InputError(f'{name} must have {shape.needed} to {len(shape.items)} items, not {len(value)}')
+        for index, (item, own) in enumerate(zip(value, shape.items)):
+            check_shape(item, own, f'{name}[{index}]')
+    elif isinstance(shape, MapOf):
+        for key, item in value.items():
+            check_shape(key, str, f'a key of {name}')
+            check_shape(item, shape.value, f'{name}[{key!r}]')
+    else:
+        _check_fields(value, shape, name)
+
+
+def _check_fields(value: Mapping[Any, Any], shape: Fields, name: str) -> None:
+    """Without a `name`, the dictionary is the whole file."""
+    for key in shape.required:
+        if key not in value:
+            raise InputError(f'{key!r} is missing from {name}' if name else f'{key!r} is missing')
+    for key, item in value.items():
+        if key in shape.shapes:
+            check_shape(item, shape.shapes[key], f'{name}[{key!r}]' if name else key)
