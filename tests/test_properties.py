@@ -21,8 +21,9 @@ from eb_testdeps.explain.lines import log_lines
 from eb_testdeps.explain.scan import scan_log
 from eb_testdeps.needs.gather import Suite, gather_needs
 from eb_testdeps.needs.imports import scan_source
+from eb_testdeps.record.comparison import compare
 from eb_testdeps.record.reading import load_record
-from eb_testdeps.report.compare import compare, comparison_text
+from eb_testdeps.report.compare import comparison_text
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.junit import record_junit
 from eb_testdeps.report.markdown import record_markdown

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import argparse
 import fnmatch
-import json
 import os
 import subprocess
 import sys
@@ -22,15 +21,15 @@ from functools import partial
 from pathlib import Path
 
 from eb_testdeps.audit import modules, summary
+from eb_testdeps.audit.baseline import Baseline, write_baseline
 from eb_testdeps.cli import common
 from eb_testdeps.eb import audit, config, installed, recipes
 from eb_testdeps.errors import InputError
-from eb_testdeps.files import write_atomically
 from eb_testdeps.findings import SEVERITIES, Finding, bad_input, ranked
 from eb_testdeps.parallel import in_parallel
 from eb_testdeps.processes import run_briefly
 from eb_testdeps.progress import Counting
-from eb_testdeps.report.markdown import COMMENT_LIMIT
+from eb_testdeps.report.markup import COMMENT_LIMIT
 from eb_testdeps.supply import site
 from eb_testdeps.supply.index import easyconfigs_below
 from eb_testdeps.words import count
@@ -79,8 +78,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.installed and (options.paths or options.since or options.fetch):
         raise InputError('--installed takes no PATH, --since or --fetch')
-    if options.baseline:
-        summary.new_findings([], options.baseline)  # a bad one is refused before the work
+    baseline = Baseline.load(options.baseline) if options.baseline else Baseline()
     env = dict(os.environ)
     has_tool = config.configure(
         common.easybuild_options(options), modules=options.installed, reading_only=not options.installed
@@ -92,11 +90,8 @@ def run(options: argparse.Namespace) -> int:
         raise InputError('nothing matches --name and --toolchain')
     findings = ranked(result.findings)
     if options.write_baseline:
-        write_atomically(
-            options.write_baseline,
-            json.dumps({'schema': 1, 'findings': [f.to_json() for f in findings]}, indent=1) + '\n',
-        )
-    new = summary.new_findings(findings, options.baseline) if options.baseline else findings
+        write_baseline(options.write_baseline, findings)
+    new = baseline.new_among(findings)
     shown = [finding for finding in new if SEVERITIES.index(finding.severity) <= SEVERITIES.index(options.severity)]
     _print(result, shown, len(findings) - len(new), options)
     failing = any(SEVERITIES.index(finding.severity) <= SEVERITIES.index(options.fail_on) for finding in new)

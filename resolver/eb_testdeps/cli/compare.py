@@ -13,7 +13,8 @@ import argparse
 from pathlib import Path
 
 from eb_testdeps.cli import common
-from eb_testdeps.report.compare import compare, comparison_json, comparison_markdown, comparison_text
+from eb_testdeps.record.comparison import compare
+from eb_testdeps.report.compare import comparison_json, comparison_markdown, comparison_text
 from eb_testdeps.retest.runs import open_run
 
 

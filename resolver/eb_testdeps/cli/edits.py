@@ -12,7 +12,8 @@ from eb_testdeps.edit.dependencies import add_dependencies
 from eb_testdeps.edit.document import Document
 from eb_testdeps.files import read_bytes, write_atomically
 from eb_testdeps.findings import ERROR, Code, Finding, errors
-from eb_testdeps.report.markdown import block, findings_markdown
+from eb_testdeps.report.markdown import findings_markdown
+from eb_testdeps.report.markup import block
 from eb_testdeps.report.text import findings_text
 
 

@@ -22,7 +22,8 @@ from eb_testdeps.explain.diagnosis import Explanation, explain
 from eb_testdeps.explain.lines import log_lines
 from eb_testdeps.explain.scan import scan_log
 from eb_testdeps.findings import errors
-from eb_testdeps.report.markdown import code, findings_markdown
+from eb_testdeps.report.markdown import findings_markdown
+from eb_testdeps.report.markup import code
 from eb_testdeps.report.text import finding_lines
 from eb_testdeps.verdict.fixes import Catalogue
 from eb_testdeps.words import count, one_line

@@ -17,7 +17,7 @@ from eb_testdeps.eb import config, recipes
 from eb_testdeps.errors import InputError
 from eb_testdeps.names import canonical
 from eb_testdeps.needs.model import parse_requirement
-from eb_testdeps.report.markdown import table
+from eb_testdeps.report.markup import table
 from eb_testdeps.verdict.fixes import closeness, satisfies
 from eb_testdeps.words import count, did_you_mean, one_line
 

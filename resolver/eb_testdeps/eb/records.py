@@ -12,7 +12,8 @@ from easybuild.tools.config import build_option, log_path
 from eb_testdeps.files import write_atomically
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.record.store import store
-from eb_testdeps.report.markdown import COMMENT_LIMIT, record_markdown
+from eb_testdeps.report.markdown import record_markdown
+from eb_testdeps.report.markup import COMMENT_LIMIT
 
 _HEADING = '#### Tests (eb-testdeps)'
 #: The finished records of this `eb` process.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from eb_testdeps import __version__
 from eb_testdeps.files import write_atomically
-from eb_testdeps.findings import Finding
+from eb_testdeps.findings import Finding, errors
 from eb_testdeps.record.parts import CommandResult, Environment, FoundPackage, Scope, Selection
 
 SCHEMA = 1
@@ -127,6 +127,22 @@ class Record:
     def is_green(self) -> bool:
         """Whether a build may go on: the tests have passed, or there are none."""
         return self.verdict in (PASSED, UNTESTED)
+
+    @property
+    def main_error(self) -> Finding | None:
+        """The cause of a red verdict: the first of the errors."""
+        return next(iter(errors(self.findings)), None)
+
+    @property
+    def other_findings(self) -> list[Finding]:
+        """All findings but the main error."""
+        main = self.main_error
+        return [finding for finding in self.findings if finding is not main]
+
+    @property
+    def rule_reasons(self) -> dict[str, str]:
+        """The reason of each rule, by the text that a test's `rule` has."""
+        return {rule.rule: rule.reason for rule in self.rules}
 
     @property
     def part(self) -> str:

@@ -3,80 +3,110 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from eb_testdeps.findings import Code, Finding, Trait, errors
-from eb_testdeps.record.model import CANCELLED, INCOMPLETE, PASSED, UNTESTED, Record, RuleResult
-from eb_testdeps.words import count, duration, some
+from eb_testdeps.findings import Code, Trait
+from eb_testdeps.record.model import CANCELLED, FAILED, INCOMPLETE, PASSED, UNTESTED, Record, RuleResult, TestResult
+from eb_testdeps.words import count, duration, joined, some
 
+#: What a verdict's line says of the tests, between "NAME tests" and the colon. `explain` finds our lines by these.
+VERDICT_PHRASES = {PASSED: 'passed', FAILED: 'FAILED', INCOMPLETE: 'are incomplete', CANCELLED: 'were cancelled'}
+CANNOT_RUN = 'cannot run'
 _PLATFORMS = {'cuda': 'CUDA', 'rocm': 'ROCm'}
 
 
-def main_error(record: Record) -> Finding | None:
-    return next(iter(errors(record.findings)), None)
+class RuleRow(NamedTuple):
+    """Something that has left tests out, or set them aside."""
+
+    effect: str
+    rule: str
+    reason: str
 
 
 def counts_text(record: Record) -> str:
+    """As in '120 passed, 2 skipped'."""
     return ', '.join(f'{number:,} {outcome}' for outcome, number in record.counts.items() if number)
 
 
 def verdict_line(record: Record) -> str:
-    error, facts = main_error(record), record.environment
+    """The verdict in one line. If it is red, the line has the cause."""
     if record.verdict == UNTESTED:
-        skipped = (finding.message for finding in record.findings if finding.code == Code.SKIPPED)
-        return f'{record.name}: no tests ran, because {next(skipped, "the easyconfig has no test command")}'
+        reasons = [*_messages(record, Code.SKIPPED), 'the easyconfig has no test command']
+        return f'{record.name}: no tests ran, because {reasons[0]}'
+    line = f'{record.name} tests {_result(record)}'
+    if record.lacked_gpu and record.runs:
+        line += f' ({_PLATFORMS.get(record.environment["gpu_build"], "GPU")} build, tested without a GPU)'
+    if record.part:
+        line += f' [{record.part}]'
+    return line
+
+
+def _result(record: Record) -> str:
+    phrase, error = VERDICT_PHRASES[record.verdict], record.main_error
     if record.verdict == PASSED:
-        tolerated = [finding.message for finding in record.findings if finding.code == Code.TOLERATED]
-        how = (
-            counts_text(record) or 'none were selected'
-            if record.counted
-            else 'by exit status alone; they are not counted'
-        )
-        line = f'{record.name} tests passed: {"; ".join([how, *tolerated])}'
-    elif error and error.code.has(Trait.BLOCKS_START):
-        line = f'{record.name} tests cannot run: {error.message}'
-    else:
-        word = {CANCELLED: 'were cancelled', INCOMPLETE: 'are incomplete'}.get(record.verdict, 'FAILED')
-        line = f'{record.name} tests {word}: {error.message if error else "the run did not end"}'
-    if facts.get('gpu_build') and not facts.get('on_gpu') and record.runs:
-        line += f' ({_PLATFORMS.get(facts["gpu_build"], "GPU")} build, tested without a GPU)'
-    return f'{line} [{record.part}]' if record.part else line
+        how = 'by exit status alone; they are not counted'
+        if record.counted:
+            how = counts_text(record) or 'none were selected'
+        return f'{phrase}: {joined("; ", how, *_messages(record, Code.TOLERATED))}'
+    if error is None:
+        return f'{phrase}: the run did not end'
+    if error.code.has(Trait.BLOCKS_START):
+        phrase = CANNOT_RUN
+    return f'{phrase}: {error.message}'
+
+
+def _messages(record: Record, code: Code) -> list[str]:
+    return [finding.message for finding in record.findings if finding.code == code]
 
 
 def setting_lines(record: Record) -> list[str]:
-    """What was tested, and on what."""
-    facts, lines = record.environment, []
+    """What was tested, and on what. Nothing if no command has run."""
+    if not record.runs:
+        return []
+    facts, lines, parts = record.environment, [], []
     if imported := facts.get('imported'):
-        lines.append(
-            f'imported {record.name} {imported.get("version") or ""} from {imported.get("path")}'.replace('  ', ' ')
-        )
+        lines.append(joined(' ', 'imported', record.name, imported.get('version'), f'from {imported.get("path")}'))
+    if facts.get('backend'):
+        parts.append(f'backend {facts["backend"]}')
     gpus = Counter(str(gpu.get('name')) for gpu in facts.get('gpus', ()))
-    parts = [
-        facts.get('backend') and f'backend {facts["backend"]}',
-        some(f'{number} x {name}' for name, number in gpus.items()),
-        facts.get('gpu_build') and facts.get('gpu_note'),
-        facts.get('python') and f'Python {facts["python"]}',
-        facts.get('pytest') and f'pytest {facts["pytest"]}',
-        str(facts.get('workers', '')).partition(' with ')[0],
-        duration(record.seconds),
-    ]
-    return [*lines, ', '.join(str(part) for part in parts if part)] if record.runs else []
+    parts.append(some(f'{number} x {name}' for name, number in gpus.items()))
+    if facts.get('gpu_build'):
+        parts.append(facts.get('gpu_note', ''))
+    if facts.get('python'):
+        parts.append(f'Python {facts["python"]}')
+    if facts.get('pytest'):
+        parts.append(f'pytest {facts["pytest"]}')
+    if record.worker_count:
+        parts.append(count(record.worker_count, 'worker'))
+    return [*lines, joined(', ', *parts, duration(record.seconds))]
 
 
-def rule_rows(record: Record) -> list[tuple[str, str, str]]:
-    """Count, rule and reason of everything that has left tests out or set them aside."""
+def why_deselected(test: TestResult, reasons: Mapping[str, str]) -> str:
+    """The rule that has left a test out, with its reason; nothing for any other test."""
+    return joined(': ', test.rule, reasons.get(test.rule))
+
+
+def rule_rows(record: Record) -> list[RuleRow]:
+    """The rules with their effect; and then whatever else has deselected tests, such as a conftest."""
     dropped = Counter(test.rule for test in record.having('deselected'))
+    rows = []
+    for rule in record.rules if record.runs else ():
+        name = rule.rule if rule.is_parameter else f'{rule.source} {rule.rule}'
+        left_out = 0 if rule.source == 'isolated_tests' else dropped.pop(name, 0)
+        rows.append(RuleRow(_effect(rule, left_out), name, rule.reason))
+    return rows + [RuleRow(count(number, 'test'), name, '') for name, number in dropped.items()]
 
-    def row(rule: RuleResult) -> tuple[str, str, str]:
-        own = rule.source.endswith('_tests')
-        name = rule.rule if own else f'{rule.source} {rule.rule}'
-        left_out = dropped.pop(name, 0) if rule.source != 'isolated_tests' else 0
-        if rule.matches is None:
-            return 'not applied', name, rule.reason
-        if rule.source == '--ignore':
-            return 'not collected' if rule.matches else 'no match', name, rule.reason
-        if rule.source == 'isolated_tests' or rule.matches and not left_out and not own:
-            return f'{count(rule.matches, "test")} run {"alone" if own else "in another call"}', name, rule.reason
-        return count(max(left_out, rule.matches if own else 0), 'test'), name, rule.reason
 
-    rows = [row(rule) for rule in record.rules] if record.runs else []
-    return rows + [(count(number, 'test'), rule, '') for rule, number in dropped.items()]
+def _effect(rule: RuleResult, left_out: int) -> str:
+    if rule.matches is None:
+        return 'not applied'
+    if rule.source == '--ignore':
+        return 'not collected' if rule.matches else 'no match'
+    if rule.source == 'isolated_tests':
+        return f'{count(rule.matches, "test")} run alone'
+    if rule.is_parameter:
+        return count(max(left_out, rule.matches), 'test')
+    if rule.matches and not left_out:
+        return f'{count(rule.matches, "test")} run in another call'
+    return count(left_out, 'test')

@@ -3,65 +3,72 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator
 
-from eb_testdeps.findings import ERROR, Finding, Trait
+from eb_testdeps.findings import ERROR, Finding, Trait, errors
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import FAILURES, Record
-from eb_testdeps.report.summary import counts_text, main_error, rule_rows, setting_lines, verdict_line
-from eb_testdeps.words import count, one_line, some
+from eb_testdeps.report.summary import counts_text, rule_rows, setting_lines, verdict_line
+from eb_testdeps.words import count, joined, one_line, some
 
 MAX_LINES = 40
 _WIDTH = 400
+#: Lines that are shown together or not at all.
 Entry = list[str]
 
 
 def finding_lines(finding: Finding, first: str | None = None) -> Entry:
-    """`first` takes the place of the usual first line."""
-    where = f'{finding.easyconfig}: ' if finding.easyconfig else ''
-    lines = [first or f'{where}{finding.severity}: {finding.message} [{finding.code}]']
-    evidence = [f'  {line}' for line in finding.evidence]
-    fix = [f'  fix: {finding.fix}'] if finding.fix else []
-    # Where a package was declared and used leads up to its fix. Other evidence is detail, and follows it.
-    lines += evidence[:1] + fix + evidence[1:] if finding.package else fix + evidence
-    return [_clean(line) for line in lines]
+    """A finding with its fix and evidence. `first` takes the place of the usual first line."""
+    first = first or joined(': ', finding.easyconfig, finding.severity, f'{finding.message} [{finding.code}]')
+    details = list(finding.evidence)
+    if finding.fix:
+        # Where a package was declared and used leads up to its fix. Other evidence is detail, and follows it.
+        details.insert(1 if finding.package else 0, f'fix: {finding.fix}')
+    return [_clean(first), *(_clean(f'  {line}') for line in details)]
 
 
 def findings_text(findings: Iterable[Finding]) -> str:
+    """Findings, one below the other."""
     return '\n'.join(line for finding in findings for line in finding_lines(finding))
 
 
 def headline(record: Record) -> Entry:
     """The verdict; for a red build with its cause, and the fix."""
-    error = main_error(record)
+    error = record.main_error
     return finding_lines(error, verdict_line(record)) if error else [_clean(verdict_line(record))]
 
 
 def record_text(record: Record, location: str = '') -> str:
+    """A summary of at most `MAX_LINES` lines. `location` is where the whole record lies."""
     head = headline(record)
     if record.tests and not record.is_green:
         head.append(f'  {count(len(record.tests), "test")}: {counts_text(record)}')
     head += [f'  {line}' for line in setting_lines(record)]
-    others = [
-        finding
-        for finding in record.findings
-        if finding is not main_error(record) and not finding.code.has(Trait.IN_VERDICT)
-    ]
-    if not record.runs:  # the check has stopped the step: what stops nothing can wait
-        others = [finding for finding in others if finding.severity == ERROR or record.is_green]
-    sections = {
-        'also:': [finding_lines(finding)[:3] for finding in others if finding.severity == ERROR],
+    foot = [f'record: {location}'] if location else []
+    body = _fitted(_sections(record), MAX_LINES - len(head) - len(foot))
+    return '\n'.join(map(_clean, [*head, *body, *foot]))
+
+
+def _sections(record: Record) -> dict[str, list[Entry]]:
+    others = [finding for finding in record.other_findings if not finding.code.has(Trait.IN_VERDICT)]
+    if not record.runs and not record.is_green:  # the check has stopped the step: what stops nothing can wait
+        others = errors(others)
+    skips = by_cause(record.having('skipped'))
+    return {
+        'also:': [finding_lines(finding)[:3] for finding in errors(others)],
         'failures, by cause:': [_failure(cause) for cause in by_cause(record.having(*FAILURES))],
         'flaky, with their first failure:': [[f'{test.label}: {test.message}'] for test in record.having('flaky')],
-        'left out or set aside:': [[f'{n}: {rule}{" - " * bool(why)}{why}'] for n, rule, why in rule_rows(record)],
-        'skipped, by reason:': [[f'{len(c.tests):,} x {c.message}'] for c in by_cause(record.having('skipped'))],
+        'left out or set aside:': [
+            [joined(' - ', f'{row.effect}: {row.rule}', row.reason)] for row in rule_rows(record)
+        ],
+        'skipped, by reason:': [[f'{len(cause.tests):,} x {cause.message}'] for cause in skips],
         'findings:': [_brief(finding) for finding in others if finding.severity != ERROR],
     }
-    foot = [f'record: {location}'] if location else []
-    return '\n'.join(map(_clean, [*head, *_fitted(sections, MAX_LINES - len(head) - len(foot)), *foot]))
 
 
 def _clean(line: str) -> str:
+    """A line made printable and cut to the width, with its indent kept."""
     return line[: len(line) - len(line.lstrip(' '))] + one_line(line, _WIDTH)
 
 
@@ -81,22 +88,30 @@ def _failure(cause: Cause) -> Entry:
 
 
 def _fitted(sections: dict[str, list[Entry]], budget: int) -> Iterator[str]:
-    """Give each section one more entry in turn, for as long as there is room."""
+    """The lines of the sections that have entries, cut to `budget` lines in all."""
     filled = {title: entries for title, entries in sections.items() if entries}
-    shown = dict.fromkeys(filled, 0)
-    budget -= 2 * len(filled)  # a title, and a line that counts the rest
-    growing: Sequence[str] = list(filled)
-    while growing:
-        grown = []
-        for title in growing:
-            is_last = shown[title] + 1 == len(filled[title])
-            cost = len(filled[title][shown[title]]) - is_last
-            if cost <= budget:
-                budget, shown[title] = budget - cost, shown[title] + 1
-                grown += [] if is_last else [title]
-        growing = grown
+    shown = _shares(filled, budget - 2 * len(filled))  # each has a title, and a line that counts the rest
     for title, entries in filled.items():
         yield title
-        yield from (f'  {line}' for entry in entries[: shown[title]] for line in entry)
+        for entry in entries[: shown[title]]:
+            yield from (f'  {line}' for line in entry)
         if shown[title] < len(entries):
             yield f'  and {len(entries) - shown[title]:,} more, in the record'
+
+
+def _shares(sections: dict[str, list[Entry]], budget: int) -> dict[str, int]:
+    """How many entries of each section fit. Each gets one more in turn, for as long as there is room."""
+    shown = dict.fromkeys(sections, 0)
+    waiting = deque(sections)
+    while waiting:
+        title = waiting.popleft()
+        is_last = shown[title] + 1 == len(sections[title])
+        cost = len(sections[title][shown[title]])
+        if is_last:
+            cost -= 1  # no rest has to be counted
+        if cost <= budget:
+            budget -= cost
+            shown[title] += 1
+            if not is_last:
+                waiting.append(title)
+    return shown

@@ -1,0 +1,138 @@
+"""Runs side by side: what differs in each from the first."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Optional
+
+from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, Record, TestResult
+
+#: The kinds of change in a test, in the order in which they are shown.
+KINDS = (
+    'newly failing',
+    'newly flaky',
+    'newly skipped',
+    'newly deselected',
+    'newly not run',
+    'vanished',
+    'fixed',
+    'new',
+)
+_NEWLY = {
+    'flaky': 'newly flaky',
+    'skipped': 'newly skipped',
+    'deselected': 'newly deselected',
+    'not-run': 'newly not run',
+}
+#: Names whose value is not the same in all runs, each with its value in every run.
+Differences = Mapping[str, list[Optional[str]]]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One of the runs that are compared."""
+
+    label: str
+    record: Record
+    #: The tests of each kind of change; empty for the first run.
+    changes: Mapping[str, list[TestResult]]
+    #: Of several runs that failed or were cancelled, this one failed first, and may have brought the others down.
+    failed_first: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The runs, and how what they ran on differs."""
+
+    columns: Sequence[Column]
+    #: For each of 'settings', 'modules', 'packages' and 'variables'.
+    differences: Mapping[str, Differences]
+
+
+def compare(named: Sequence[tuple[str, Record]]) -> Comparison:
+    """Compare runs, each given with its label, with the first of them."""
+    records = [record for _, record in named]
+    first_to_fail = _first_to_fail(records)
+    columns: list[Column] = []
+    for label, record in named:
+        changes = _changes(records[0], record) if columns else {}
+        columns.append(Column(label, record, changes, failed_first=record is first_to_fail))
+    facts = [_facts(record) for record in records]
+    return Comparison(columns, {topic: _differences([each[topic] for each in facts]) for topic in facts[0]})
+
+
+def _first_to_fail(records: Sequence[Record]) -> Record | None:
+    if sum(record.verdict in (FAILED, CANCELLED) for record in records) < 2:
+        return None
+    return min((record for record in records if record.verdict == FAILED), key=_end_time, default=None)
+
+
+def _end_time(record: Record) -> float:
+    try:
+        return datetime.datetime.fromisoformat(record.started).timestamp() + record.seconds
+    except ValueError:
+        return 0.0
+
+
+def _changes(base: Record, other: Record) -> dict[str, list[TestResult]]:
+    """The tests of `other` by their kind of change. What a run did not get to says nothing about a test."""
+    before = {test.label: test for test in base.tests}
+    is_base_whole, is_other_whole = _is_whole(base), _is_whole(other)
+    changes: dict[str, list[TestResult]] = {kind: [] for kind in KINDS}
+    for test in other.tests:
+        kind = _kind_of_change(before.pop(test.label, None), test)
+        if kind == 'new' and not is_base_whole:
+            continue
+        if kind == 'newly not run' and not is_other_whole:
+            continue
+        if kind:
+            changes[kind].append(test)
+    if is_other_whole:
+        changes['vanished'] = list(before.values())
+    return {kind: tests for kind, tests in changes.items() if tests}
+
+
+def _is_whole(record: Record) -> bool:
+    return record.finished and record.verdict != CANCELLED and bool(record.tests) and not record.part
+
+
+def _kind_of_change(old: TestResult | None, new: TestResult) -> str | None:
+    was_failing = old is not None and old.outcome in FAILURES
+    if new.outcome in FAILURES:
+        return None if was_failing else 'newly failing'
+    if old is None:
+        return 'new'
+    if old.outcome in (new.outcome, 'not-run'):
+        return None
+    if new.outcome in _NEWLY:
+        return _NEWLY[new.outcome]
+    return 'fixed' if was_failing else None
+
+
+def _facts(record: Record) -> dict[str, Mapping[str, str | None]]:
+    """What a run ran on, by topic."""
+    environment = record.environment
+    modules = (name.rpartition('/') for name in environment.get('modules', ()))
+    return {
+        'settings': {
+            'host': environment.get('host'),
+            'arch': environment.get('arch'),
+            'python': environment.get('python'),
+            'pytest': environment.get('pytest'),
+            'backend': environment.get('backend'),
+            'driver': environment.get('driver'),
+            'version': record.software_version,
+            'gpus': ', '.join(str(gpu.get('name')) for gpu in environment.get('gpus', ())),
+        },
+        'modules': {name or version: version for name, _, version in modules},
+        'packages': {str(package.get('name')): package.get('version') for package in record.packages},
+        'variables': record.variables,
+    }
+
+
+def _differences(of_each_run: Sequence[Mapping[str, str | None]]) -> Differences:
+    names = sorted({name for facts in of_each_run for name in facts})
+    rows = {name: [facts.get(name) for facts in of_each_run] for name in names}
+    return {name: row for name, row in rows.items() if len(set(row)) > 1}
