@@ -14,7 +14,6 @@ import pytest
 
 from eb_testdeps.audit.defects import command_defects
 from eb_testdeps.edit.document import python_lines
-from eb_testdeps.edit.translate import translate
 from eb_testdeps.errors import InputError
 from eb_testdeps.explain.diagnosis import explain
 from eb_testdeps.explain.lines import log_lines
@@ -28,7 +27,8 @@ from eb_testdeps.report.html import record_html
 from eb_testdeps.report.junit import record_junit
 from eb_testdeps.report.markdown import record_markdown
 from eb_testdeps.report.text import record_text
-from eb_testdeps.shell.command import read_command
+from eb_testdeps.shell.reader import read_command
+from eb_testdeps.shell.translate import translate
 from eb_testdeps.supply.paper import on_paper
 from eb_testdeps.verdict.fixes import Catalogue
 from eb_testdeps.verdict.judge import judge

@@ -8,6 +8,7 @@ from typing import Any
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group, Rule, Settings
+from eb_testdeps.shell.mentions import operators_in
 from eb_testdeps.words import closest, did_you_mean, one_line
 
 #: What `test_paths = []` becomes: no path is passed, so pytest goes by its `testpaths` or the working directory.
@@ -66,7 +67,7 @@ def read_settings(values: Mapping[str, Any], python: str = 'python') -> Settings
     waivers = get('waived_requirements') or {}
     if not isinstance(waivers, dict) or not all(isinstance(text, str) and text for w in waivers.items() for text in w):
         raise _wrong('waived_requirements', '{name: reason}', waivers)
-    if paths and re.search(r'[|;]|&&', re.sub(r""""[^"]*"|'[^']*'|\$\(.*\)""", '', str(get('testopts')))):
+    if paths and operators_in(_text('testopts', get('testopts'))) & {'|', '|&', '||', '&&', ';'}:
         raise _wrong('with test_paths, testopts', "pytest's options alone, without further commands", get('testopts'))
     minimum = _count('min_passed_tests', get('min_passed_tests'))
     requirements = get('test_requirements')

@@ -1,7 +1,7 @@
 import pytest
 
 from eb_testdeps.audit.defects import command_defects
-from eb_testdeps.shell.command import read_command
+from eb_testdeps.shell.reader import read_command
 from support import UPSTREAM, cli, codes, easyconfig, execute, sdist, write
 
 GCC = ('GCCcore', '12.3.0')

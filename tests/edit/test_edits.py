@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from eb_testdeps.edit.translate import translate
 from eb_testdeps.errors import InputError
+from eb_testdeps.shell.translate import translate
 from support import UPSTREAM, cli, codes, execute, outcomes, sdist, write
 
 HEAD = """easyblock = 'PythonPackage'

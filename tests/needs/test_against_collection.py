@@ -10,7 +10,7 @@ import pytest
 
 from eb_testdeps.needs.gather import Suite, gather_needs
 from eb_testdeps.needs.imports import scan_source
-from eb_testdeps.shell.command import read_command
+from eb_testdeps.shell.reader import read_command
 from support import execute, write
 
 TEST = '\ndef test_it(): pass\n'

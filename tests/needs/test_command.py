@@ -1,7 +1,8 @@
 import pytest
 
-from eb_testdeps.shell.command import read_command
+from eb_testdeps.shell.mentions import assigned_variables, has_parallel_launcher
 from eb_testdeps.shell.pytest_args import parse_arguments
+from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.syntax import UNKNOWN
 
 
@@ -66,3 +67,35 @@ def test_arguments():
     )
     assert arguments.targets == ('tests',) and arguments.last('-n') == '2' and arguments.has('--last-failed')
     assert arguments.values('--custom') == ['value'] and not arguments.doubt
+
+
+@pytest.mark.parametrize(
+    'text, expected',
+    [
+        ('mpirun -n 2 pytest', True),
+        ('cd tests && $EBROOTOPENMPI/bin/mpiexec python -m pytest', True),
+        ('bash -c "srun pytest"', True),
+        ('$(which mpirun) pytest', True),
+        ('${LAUNCHER:-mpirun} pytest', True),
+        ('cat >x <<END\nsrun pytest\nEND\nbash x', True),
+        ('pytest tests/test_compile.py', False),
+        ('python -m compileall . && pytest', False),
+        ('pytest tests/flux -k "not mpi"', False),
+    ],
+)
+def test_a_launcher_is_a_program_and_not_a_part_of_a_word(text, expected):
+    assert has_parallel_launcher(text) is expected
+
+
+@pytest.mark.parametrize(
+    'text, expected',
+    [
+        ('A=1 pytest -o cache_dir=x', {'A'}),
+        ('export A=1 B+=2; unset C D && env -u E pytest', set('ABCDE')),
+        ("""bash -c 'cd x; sh -c "A=1 pytest"'""", {'A'}),
+        ('srun --export=ALL,A=1 pytest', {'A'}),
+        ('pytest --define=A -k $B  # C=1', set()),
+    ],
+)
+def test_the_variables_that_a_command_assigns(text, expected):
+    assert assigned_variables(text) == expected

@@ -24,7 +24,7 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding
 from eb_testdeps.needs.archive import unpack
 from eb_testdeps.needs.gather import Suite, default_command
-from eb_testdeps.shell.command import read_command
+from eb_testdeps.shell.reader import read_command
 from eb_testdeps.supply.index import Index
 from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.verdict.check import check_ahead, check_live

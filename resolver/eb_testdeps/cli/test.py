@@ -24,8 +24,8 @@ from eb_testdeps.cli import common
 from eb_testdeps.cli.report import DRAWINGS, print_record
 from eb_testdeps.cli.test_on_slurm import run_on_slurm
 from eb_testdeps.eb import config, installed
-from eb_testdeps.edit.translate import composed_settings
 from eb_testdeps.errors import InputError
+from eb_testdeps.parameters import read_settings
 from eb_testdeps.record.model import CANCELLED, FILE_NAME, MAX_SHARDS, Record
 from eb_testdeps.record.store import shard_folder
 from eb_testdeps.retest import narrowing
@@ -34,7 +34,9 @@ from eb_testdeps.run.job import Console, Job
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.resume import needs_second_round
 from eb_testdeps.run.step import run_job
+from eb_testdeps.settings import Settings
 from eb_testdeps.shell.syntax import UNKNOWN
+from eb_testdeps.shell.translate import translate
 
 #: The options that change what runs.
 _SELECTING = ('source', 'extension', 'paths', 'testopts', 'only_deselected')
@@ -176,3 +178,16 @@ def _earlier_run(options: argparse.Namespace) -> Record | None:
     for name in _SELECTING:
         setattr(options, name, getattr(options, name) or earlier.selection.get(name))
     return earlier
+
+
+def composed_settings(settings: Settings) -> Settings:
+    """The same tests, composed."""
+    translated = read_settings(
+        translate((settings.runtest or '').replace('%', '%%'), settings.pretestopts, settings.testopts)
+    )
+    taken = ('paths', 'pretestopts', 'testopts', 'workers', 'deselected', 'isolated', 'retries')
+    own = {name: getattr(translated, name) for name in taken}
+    groups = (*translated.groups, *settings.groups)
+    return replace(
+        settings, runtest=None, runtest_was_tuple=False, env={**settings.env, **translated.env}, groups=groups, **own
+    )

@@ -21,7 +21,7 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, WARNING, Code, Finding, ranked, undecided
 from eb_testdeps.parallel import Progress, in_parallel
 from eb_testdeps.run.as_command import idle_settings
-from eb_testdeps.shell.command import read_command
+from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.supply.paper import on_paper
 from eb_testdeps.supply.recipe import Recipe, dependency_entries, summarise

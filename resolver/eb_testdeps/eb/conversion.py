@@ -15,12 +15,12 @@ from eb_testdeps.eb.targets import Target, targets_of
 from eb_testdeps.edit import convert
 from eb_testdeps.edit.coverage import coverage_notes
 from eb_testdeps.edit.document import Document
-from eb_testdeps.edit.translate import translate
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, decode, read_bytes, read_text
 from eb_testdeps.findings import ERROR, NOTE, Code, Finding, ranked
 from eb_testdeps.parameters import PARAMETERS
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT
+from eb_testdeps.shell.translate import translate
 from eb_testdeps.supply.recipe import summarise
 
 _OURS = {'PythonPackage': 'PytestPackage', 'PythonBundle': 'PytestBundle'}

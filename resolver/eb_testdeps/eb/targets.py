@@ -21,7 +21,8 @@ from eb_testdeps.needs.gather import Suite
 from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
 from eb_testdeps.run.as_command import command_of
 from eb_testdeps.settings import Settings
-from eb_testdeps.shell.command import Command, read_command
+from eb_testdeps.shell.command import Command
+from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.shell.view import View
 from eb_testdeps.supply.model import Package

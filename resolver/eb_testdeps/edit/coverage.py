@@ -10,7 +10,7 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_text
 from eb_testdeps.needs.discovery import all_arguments
 from eb_testdeps.shell.command import Call
-from eb_testdeps.shell.pytest_args import Arguments, parse_arguments
+from eb_testdeps.shell.pytest_args import Arguments
 
 _SETTINGS_FILES = ('.coveragerc', '.coveragerc.toml', 'setup.cfg', 'tox.ini', 'pyproject.toml')
 _THRESHOLD = re.compile(r'^\s*fail_under\s*[=:]\s*["\']?0*\.?0*[1-9]', re.M)
@@ -20,7 +20,7 @@ def coverage_notes(calls: Sequence[Call], root: str | None) -> list[str]:
     """What to know about a command's coverage. Raises InputError if it has a threshold, which would be missed."""
     notes = []
     for call in calls:
-        arguments = all_arguments(call, {}) if root else parse_arguments(call.args)
+        arguments = all_arguments(call, {}) if root else call.arguments
         if not arguments.has('--cov') or arguments.has('--no-cov'):
             continue
         if where := next(_thresholds(arguments, call.cwd if root else None), None):

@@ -12,8 +12,7 @@ from eb_testdeps.explain.scan import Facts, Session, ShellCommand
 from eb_testdeps.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.ledger.hints import hints_for, missing_module
 from eb_testdeps.processes import describe_status, signal_name
-from eb_testdeps.shell.command import read_command
-from eb_testdeps.shell.pytest_args import parse_arguments
+from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.verdict.fixes import Catalogue
 from eb_testdeps.words import count, some
@@ -247,7 +246,7 @@ def _with_command(findings: list[Finding], command: ShellCommand) -> Explanation
     calls = read_command(command.text, '/', {}, unset=UNKNOWN).calls
     if not calls:
         return Explanation(findings)
-    arguments = [parse_arguments(call.args) for call in calls]
+    arguments = [call.arguments for call in calls]
     exports = {name: value.replace(UNKNOWN, '$...') for name, value in calls[0].env.items() if value is not None}
     named = {target for later in arguments[1:] for target in later.targets}
     dropped = list(dict.fromkeys(arguments[0].values('--deselect')))

@@ -11,10 +11,12 @@ from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.deaths import Death, deaths, exit_status
 from eb_testdeps.ledger.model import Attempt, Purpose, Run, Session
 from eb_testdeps.ledger.ranks import Blame, blame
-from eb_testdeps.ledger.unseen_calls import fallbacks_of, may_change_its_setting
+from eb_testdeps.ledger.unseen_calls import fallbacks_of
 from eb_testdeps.record.model import FAILURES
 from eb_testdeps.shell.command import Call
+from eb_testdeps.shell.flow import may_change_its_setting
 from eb_testdeps.shell.pytest_args import Arguments, parse_arguments
+from eb_testdeps.shell.reader import as_written
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +104,7 @@ class PytestCall:
         is_same = (own.targets, own.filters, own.distribution) == (other.targets, other.filters, other.distribution)
         # Between its calls, a driver script may have changed anything in its process.
         is_new_process = self.session.origin.pid != earlier.session.origin.pid
-        return is_same and is_new_process and not may_change_its_setting(self.run)
+        return is_same and is_new_process and not may_change_its_setting(as_written(self.run.command))
 
     def repeats(self, earlier: PytestCall) -> bool:
         """Whether this is a retry that has collected all that the earlier call set out to."""

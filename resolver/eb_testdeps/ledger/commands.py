@@ -10,10 +10,12 @@ from eb_testdeps.inside.protocol import Listing
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.faults import NO_TESTS, SEE_OUTPUT, Context, could_not_start, explains, last_lines
 from eb_testdeps.ledger.model import Purpose, Run
-from eb_testdeps.ledger.unseen_calls import as_written, ends_in_pytest, retry_may_jump_over, unseen_calls
+from eb_testdeps.ledger.unseen_calls import retry_may_jump_over, unseen_calls
 from eb_testdeps.processes import describe_status
 from eb_testdeps.pytest_output import plugin_error_in
 from eb_testdeps.shell.command import Call
+from eb_testdeps.shell.flow import ends_in_pytest
+from eb_testdeps.shell.reader import as_written
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.supply.stdlib import version_tuple
 from eb_testdeps.words import one_line
@@ -103,7 +105,7 @@ def _of_status(run: Run, calls: Sequence[PytestCall]) -> Iterator[Finding]:
     if not run.is_shell and status == NO_TESTS and any(call.status == NO_TESTS for call in last):
         return
     if any(call.is_counted and explains(call, status) for call in last):
-        if run.is_shell and not ends_in_pytest(run):
+        if run.is_shell and not ends_in_pytest(as_written(run.command)):
             how = describe_status(status)
             message = f'the command failed ({how}), and what follows the failing pytest call may not have run'
             fix = 'use test_paths and test_groups, or end the command with pytest'

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from eb_testdeps.inside.protocol import Died, Finished, Requeued, TimedOut, WorkerDown
 from eb_testdeps.ledger.model import Attempt, Process, Run, Session
-from eb_testdeps.ledger.unseen_calls import as_written
 from eb_testdeps.processes import describe_status, signal_name
+from eb_testdeps.shell.reader import as_written
 from eb_testdeps.words import one_line
 
 #: What faulthandler and bash call the signals.

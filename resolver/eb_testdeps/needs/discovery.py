@@ -40,8 +40,8 @@ def discover(call: Call, sources: Sources, env: Mapping[str, str], pytest_major:
     collection = Collection(arguments, config)
     if arguments.doubt:
         collection.doubts.append(arguments.doubt)
-    if config.path and (editor := call.view.editor(config.path)):
-        collection.edited_config = f'{sources.name(config.path)} may differ: {editor}'
+    if config.path and (why := call.view.why_edited(config.path)):
+        collection.edited_config = f'{sources.name(config.path)} may differ: {why}'
         collection.doubts.append(collection.edited_config)
     if not arguments.informational:
         _Walker(call, sources, collection).walk_targets()
@@ -53,7 +53,7 @@ def all_arguments(call: Call, env: Mapping[str, str], pytest_major: int | None =
     try:
         return _settings(call, env, pytest_major)[0]
     except InputError:
-        return parse_arguments(call.args)
+        return call.arguments
 
 
 def _settings(call: Call, env: Mapping[str, str], pytest_major: int | None) -> tuple[Arguments, Config]:
@@ -155,8 +155,8 @@ class _Walker:
         sure, unsure = list(self._ignored), {}
         for conftest in self._conftests_of(folder, doubt):
             scan, name = self._sources.scan(self._view, conftest), self._sources.name(conftest)
-            if editor := self._view.editor(conftest):
-                doubt = f'{name} may differ: {editor}'
+            if why := self._view.why_edited(conftest):
+                doubt = f'{name} may differ: {why}'
             if scan.steers_collection:
                 doubt = f'{name} decides in code what is collected ({scan.steers_collection})'
             for pattern, certain in scan.ignores:

@@ -66,7 +66,7 @@ def default_command(root: str) -> str:
 
 def _of_arguments(call: Call) -> dict[str, Need]:
     """What a call needs whatever the source holds."""
-    wanted = [_PYTEST, *_plugin_needs(Collection(parse_arguments(call.args), Config(call.cwd)), frozenset())]
+    wanted = [_PYTEST, *_plugin_needs(Collection(call.arguments, Config(call.cwd)), frozenset())]
     return _with_doubt(wanted, call, call.doubts)
 
 
@@ -199,7 +199,7 @@ class _Gatherer:
     def _discover(self, call: Call, doubts: list[str]) -> Collection | None:
         """What a call collects; None if that cannot be known. Adds the reason to `doubts`."""
         if UNKNOWN in call.cwd or not call.view.isdir(call.cwd):
-            if not parse_arguments(call.args).names_packages:
+            if not call.arguments.names_packages:
                 doubts.append('the command runs pytest in a folder that is known only when it runs')
                 self._complete = False
                 return None

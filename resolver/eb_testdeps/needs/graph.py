@@ -127,8 +127,8 @@ class ImportGraph:
         pending = list(self._starts.items())
         while pending:
             path, doubt = pending.pop()
-            if doubt is None and (editor := self._view.editor(path)):
-                doubt = f'{self._sources.name(path)} may differ: {editor}'
+            if doubt is None and (why := self._view.why_edited(path)):
+                doubt = f'{self._sources.name(path)} may differ: {why}'
             if path not in reached or doubt is None and reached[path] is not None:
                 reached[path] = doubt
                 edges = (edge for edge in self._edges[path] if edge.local and edge.how == REQUIRED)

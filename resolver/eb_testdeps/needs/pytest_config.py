@@ -89,7 +89,7 @@ def _search(view: View, cwd: str, folders: list[str], is_modern: bool) -> Config
 
 def _load(view: View, path: str, is_modern: bool) -> Mapping[str, Any] | None:
     """pytest's settings in a file; None if it has none. Only a modern pytest, from 9 on, reads `[tool.pytest]`."""
-    if view.editor(path) and view.isfile(path):  # the command writes it, so it may come to be one
+    if view.why_edited(path) and view.isfile(path):  # the command writes it, so it may come to be one
         return {}
     real = view.real(path)
     if not real or not os.path.isfile(real):

@@ -9,9 +9,10 @@ from dataclasses import replace
 
 from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.run.environment import changed
-from eb_testdeps.run.prelude import split_prelude
 from eb_testdeps.settings import Group, Settings
-from eb_testdeps.shell.command import Command, read_command
+from eb_testdeps.shell.command import Command
+from eb_testdeps.shell.prelude import split_prelude
+from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.view import View
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.run.machine.gpus import AMD, NVIDIA, Gpu, Gpus, valid_tokens
 from eb_testdeps.run.profile import Export, Profile
-from eb_testdeps.shell.command import PARALLEL_LAUNCHERS
+from eb_testdeps.shell.mentions import assigned_variables, has_parallel_launcher, identifiers_in
 from eb_testdeps.shell.syntax import UNKNOWN
 
 #: With these, jax.distributed and MPI libraries take a test for a member of a cluster.
@@ -16,7 +16,6 @@ _SCHEDULER = re.compile(
     r'(?:SLURMD?|PBS|LSB|SGE|FLUX|PMIX?|OMPI_COMM_WORLD|KUBERNETES_SERVICE)_\w+|OMPI_MCA_orte_hnp_uri', re.A
 )
 _SITE_SETTINGS = re.compile(r'SLURM_CONF\w*|PMIX_MCA_\w+')
-_LAUNCHER = re.compile(rf'\b(?:{"|".join(map(re.escape, PARALLEL_LAUNCHERS))})\b')
 THREAD_VARIABLES = ('OMP_NUM_THREADS', 'OPENBLAS_NUM_THREADS', 'MKL_NUM_THREADS', 'BLIS_NUM_THREADS')
 #: The variables that a record keeps, besides those that the easyconfig sets.
 RECORDED = (
@@ -29,19 +28,12 @@ def changed(env: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[s
     return {name: value for name, value in {**env, **changes}.items() if value is not None}
 
 
-def assigned_in(text: str) -> set[str]:
-    """The variables that a shell string sets or unsets, even inside quotes that hide them from our reading."""
-    unset = re.findall(r'\b(?:unset|env\s+-u)\s+([\w ]+)', text)
-    return {*re.findall(r'(?<![\w$-])([A-Z_][A-Z0-9_]*)\+?=', text), *' '.join(unset).split()}
-
-
 def without_scheduler(env: Mapping[str, str], command: str) -> dict[str, str]:
-    """Those that the command names stay, and a launcher needs them all."""
-    if _LAUNCHER.search(command):
+    """Without the scheduler's variables. Those that the command names stay, and a launcher needs all."""
+    if has_parallel_launcher(command):
         return dict(env)
-    named = set(re.findall(r'\w+', command))
-    hidden = {name for name in env if _SCHEDULER.fullmatch(name) and not _SITE_SETTINGS.fullmatch(name)} - named
-    return {name: value for name, value in env.items() if name not in hidden}
+    hidden = {name for name in env if _SCHEDULER.fullmatch(name) and not _SITE_SETTINGS.fullmatch(name)}
+    return changed(env, dict.fromkeys(hidden - identifiers_in(command)))
 
 
 def with_exports(
@@ -49,7 +41,7 @@ def with_exports(
 ) -> dict[str, str]:
     """`own` is the easyconfig's `test_env`, and `text` its shell string."""
     result = changed(env, own)
-    chosen = {*result, *own, *assigned_in(text)}
+    chosen = {*result, *own, *assigned_variables(text)}
     for export in exports:
         if export.is_flag:
             flags = result.get(export.name, '')

@@ -19,11 +19,13 @@ from eb_testdeps.run.machine.hardware import Hardware
 from eb_testdeps.run.machine.limits import Machine
 from eb_testdeps.run.machine.workers import Resources, Workers, size_workers
 from eb_testdeps.run.plugin import Plugin, ignores_entry_points
-from eb_testdeps.run.prelude import Prelude, run_prelude, split_prelude
+from eb_testdeps.run.prelude import run_prelude
 from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.settings import Group
-from eb_testdeps.shell.command import Call, read_command
-from eb_testdeps.shell.pytest_args import Arguments, parse_arguments
+from eb_testdeps.shell.command import Call
+from eb_testdeps.shell.prelude import Prelude, split_prelude
+from eb_testdeps.shell.pytest_args import Arguments
+from eb_testdeps.shell.reader import read_command
 from eb_testdeps.supply.model import Supply
 
 
@@ -88,7 +90,7 @@ class Groups:
             self._workers(group, call, options, why_no_xdist, ranks),
             gpus=gpus if hands_out and not ranks else None,
             has_xdist=not why_no_xdist,
-            own_workers=parse_arguments(call.args).has('-n'),
+            own_workers=call.arguments.has('-n'),
             bounds_threads=not job.report_only,
             retries=job.settings.retries,
         )
@@ -106,7 +108,7 @@ class Groups:
         job, machine = self.job, Machine()
         gpus = self.hardware.gpus.devices if self.hardware.on_gpu else ()
         resources = Resources(job.parallel, machine.cpus(), *machine.memory(job.env), machine.cpu_quota(), gpus)
-        own = parse_arguments(call.args).last('-n')
+        own = call.arguments.last('-n')
         if own is not None:
             number = int(own) if own.isdigit() else resources.cores
             return size_workers(resources, job.profile, number, 'as testopts says')

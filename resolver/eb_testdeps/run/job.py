@@ -59,7 +59,9 @@ class Job:
             # Ids that come from a set must be the same in each worker, retry, shard and resumed run.
             env.setdefault('PYTHONHASHSEED', '0')
         if not is_script and not (group and group.launcher):
-            env = environment.without_scheduler(env, f'{text} {settings.testopts} {group.opts if group else ""}')
+            env = environment.without_scheduler(
+                env, f'{text} pytest {settings.testopts} {group.opts}' if group else text
+            )
         env.update(environment.hiding_gpus(self.profile) if settings.gpu == 'off' else {})
         own = {**settings.env, **(group.env if group else {})}
         return environment.with_exports(env, () if self.report_only else self.profile.exports, own, text)

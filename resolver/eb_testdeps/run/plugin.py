@@ -12,8 +12,9 @@ from eb_testdeps.inside.finder import BUILD_VARIABLE
 from eb_testdeps.inside.protocol import PACKAGE, PLUGIN, START_FILE, Build
 from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.needs.discovery import all_arguments
-from eb_testdeps.shell.command import Call, read_command
+from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.pytest_args import Arguments
+from eb_testdeps.shell.reader import read_command
 
 #: A folder of its own, because it must come first on the path, and stays there while the tests run.
 _SITE = 'site'

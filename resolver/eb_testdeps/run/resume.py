@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from eb_testdeps.findings import NOTE, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.inside.protocol import Choice
-from eb_testdeps.ledger.unseen_calls import as_written
 from eb_testdeps.record.model import FAILURES, UNSETTLED, Record, RuleResult, TestResult
 from eb_testdeps.settings import Settings
-from eb_testdeps.shell.pytest_args import parse_arguments
+from eb_testdeps.shell.flow import has_distinct_calls
+from eb_testdeps.shell.reader import as_written
 from eb_testdeps.words import some
 
 _DIGESTS = {
@@ -99,17 +99,9 @@ def _reasons_to_start_anew(first: Record, earlier: Record, settings: Settings) -
         yield f'{shared.id} failed in a tear-down that may belong to other tests'
     if not earlier.counted:
         yield 'the earlier run was not counted'
-    if settings.shell_string and not _has_distinct_calls(settings.shell_string):
+    if settings.shell_string and not has_distinct_calls(as_written(settings.shell_string)):
         yield 'the calls of this runtest cannot be told apart, so a pass in one says nothing of another'
     yield from _changes(first, earlier)
-
-
-def _has_distinct_calls(text: str) -> bool:
-    """Whether a shell string is a fixed row of pytest calls, each known by its arguments."""
-    command = as_written(text)
-    calls = [call for call in command.calls if not call.fallback and not parse_arguments(call.args).informational]
-    has_own_arguments = len({call.args for call in calls}) == len(calls)
-    return bool(calls) and has_own_arguments and not command.opaque and not any(call.conditional for call in calls)
 
 
 def _changes(first: Record, earlier: Record) -> Iterator[str]:

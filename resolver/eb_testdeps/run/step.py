@@ -31,6 +31,7 @@ from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group
+from eb_testdeps.shell.mentions import assigned_variables
 from eb_testdeps.verdict.check import Checked, check_live
 
 #: For pytest's start, for collecting one file, and for its exit.
@@ -55,10 +56,9 @@ class _Step:
         self._supervisor = Supervisor(self._ledger, console, report_only=job.report_only and not settings.composed)
         self._command = command_of(settings, job.root, job.env)
         self._hardware = plan_hardware(settings, job.profile, self._command, job.env)
-        is_script = bool(self._command.opaque and not self._command.calls)
-        self._env = job.environment(None if settings.shell_string else Group('', ()), is_script)
+        self._env = job.environment(None if settings.shell_string else Group('', ()), self._command.is_script)
         own = {*settings.env, *(name for group in settings.groups for name in group.env)}
-        own |= environment.assigned_in(self._command.text) - {'PATH', 'PYTHONPATH'}
+        own |= assigned_variables(self._command.text) - {'PATH', 'PYTHONPATH'}
         self._variables = Variables('|'.join([environment.RECORDED, *sorted(own)]), job.secrets)
 
     def run(self) -> tuple[Record, int | None]:

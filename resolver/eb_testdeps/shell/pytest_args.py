@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Optional
@@ -30,6 +31,7 @@ _SYNONYMS = {
     '--override-ini': '-o',
     '--pythonwarnings': '-W',
     '--lf': '--last-failed',
+    '--lfnf': '--last-failed-no-failures',
     '--co': '--collect-only',
     '--collectonly': '--collect-only',
     '-V': '--version',
@@ -44,7 +46,7 @@ _NEUTRAL = re.compile(
     r'-[lqrsvx]|--(cache-clear|capture|code-highlight|color|continue-on-collection-errors|(no-)?cov(-.*)?|'
     r'disable-(pytest-)?warnings|durations(-min)?|exitfirst|failed-first|ff|full-trace|html|instafail|junit.*|'
     r'basetemp|log-(cli-|file-)?(level|format|date-format)|log-file|'
-    r'last-failed(-no-failures)?|lfnf|maxfail|new-first|nf|no-header|no-summary|quiet|report-chars|reruns(-delay)?|'
+    r'last-failed(-no-failures)?|maxfail|new-first|nf|no-header|no-summary|quiet|report-chars|reruns(-delay)?|'
     r'self-contained-html|show-capture|showlocals|tb|verbose|verbosity)'
 )
 Option = tuple[str, Optional[str]]
@@ -52,6 +54,8 @@ Option = tuple[str, Optional[str]]
 
 @dataclass(frozen=True)
 class Arguments:
+    """The arguments of one pytest call."""
+
     #: Paths, test ids or package names.
     targets: tuple[str, ...]
     #: Pairs of option and value, under one spelling each.
@@ -60,16 +64,20 @@ class Arguments:
     doubt: str | None = None
 
     def has(self, *names: str) -> bool:
+        """Whether one of these options is given."""
         return any(option in names for option, _ in self.options)
 
     def values(self, name: str) -> list[str]:
+        """All the values of an option."""
         return [value for option, value in self.options if option == name and value is not None]
 
     def last(self, name: str) -> str | None:
+        """The value of an option that counts if it is given several times, or None."""
         return next(reversed(self.values(name)), None)
 
     @property
     def informational(self) -> bool:
+        """Whether pytest is only to print something about itself."""
         return self.has('--version', '--help', '--markers')
 
     @property
@@ -96,41 +104,57 @@ class Arguments:
 
 
 def parse_arguments(args: Sequence[str], is_target: Callable[[str], bool] = lambda _: True) -> Arguments:
-    """An option of a plugin or conftest may take a value. `is_target` tells whether the word after it is a path."""
+    """Sort pytest's arguments into targets and options.
+
+    An option of a plugin or conftest may take a value. `is_target` tells whether the word after it is a path.
+    """
     targets: list[str] = []
     options: list[Option] = []
     doubt = None
-    rest = list(reversed(args))
+    rest = deque(args)
     while rest:
-        word = rest.pop()
-        value: str | None = None
+        word = rest.popleft()
         if word == '--':
-            targets += reversed(rest)
+            targets += rest
             break
         if not word.startswith('-') or word == '-':
             targets.append(word)
             continue
-        if word.startswith('--'):
-            name, equals, text = word.partition('=')
-            value = text if equals else None
-        else:
-            name = word[:2]
-            if name in _TAKES_VALUE:
-                value = word[2:].lstrip('=') or None
-            elif word[2:]:  # -xvs
-                rest.append('-' + word[2:])
-        if value is None and rest and name in _TAKES_VALUE:
-            value = rest.pop()
-        elif value is None and rest and name.startswith('--') and not _TAKES_NONE.fullmatch(name):
-            following = rest[-1]
-            if not following.startswith('-') and (name == '--cov' or not is_target(following)):
-                value = rest.pop()
-            elif not following.startswith('-') and (targets or any(not w.startswith('-') for w in rest[:-1])):
-                doubt = f'{following} may be a test path, or the value of {name}'
+        name, value = _name_and_value(word, rest)
+        if value is None and rest and _may_take(name, rest[0]):
+            if name in _TAKES_VALUE or name == '--cov' or not is_target(rest[0]):
+                value = rest.popleft()
+            elif targets or sum(not later.startswith('-') for later in rest) > 1:
+                doubt = f'{rest[0]} may be a test path, or the value of {name}'
         options.append((_SYNONYMS.get(name, name), value))
+    return Arguments(tuple(targets), tuple(options), _hidden_selection(targets, options) or doubt)
+
+
+def _name_and_value(word: str, rest: deque[str]) -> Option:
+    """Of an option in one word. From a cluster such as -xvs, the other letters go back into `rest`."""
+    if word.startswith('--'):
+        name, equals, value = word.partition('=')
+        return name, value if equals else None
+    name, tail = word[:2], word[2:]
+    if name in _TAKES_VALUE:
+        return name, tail.lstrip('=') or None
+    if tail:
+        rest.appendleft(f'-{tail}')
+    return name, None
+
+
+def _may_take(name: str, following: str) -> bool:
+    """Whether the word that follows an option could be its value."""
+    if name in _TAKES_VALUE:
+        return True
+    return name.startswith('--') and not _TAKES_NONE.fullmatch(name) and not following.startswith('-')
+
+
+def _hidden_selection(targets: list[str], options: list[Option]) -> str | None:
+    """Why we cannot see what is to be collected; None if we can."""
     selecting = [value for name, value in options if value and name in ('--ignore', '--ignore-glob', '-c', '-p', '-o')]
     if any(UNKNOWN in word for word in (*targets, *selecting)):
-        doubt = "some of pytest's arguments are known only when the command runs"
-    elif any(target.startswith('@') for target in targets):
-        doubt = "pytest's arguments come from a file"
-    return Arguments(tuple(targets), tuple(options), doubt)
+        return "some of pytest's arguments are known only when the command runs"
+    if any(target.startswith('@') for target in targets):
+        return "pytest's arguments come from a file"
+    return None

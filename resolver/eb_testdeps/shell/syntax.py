@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from eb_testdeps.errors import InputError
 
@@ -22,27 +23,48 @@ _CLOSERS = {'(': ')', '{': '}', '"': '"', "'": "'", '`': '`'}
 ASSIGNMENT = re.compile(r'([A-Za-z_]\w*)(\+?)=')
 
 
+class _Token(NamedTuple):
+    #: 'word', 'redirect' or 'operator'.
+    kind: str
+    text: str
+    position: int
+
+
 @dataclass(frozen=True)
 class Step:
-    """One command as written. `before` is the operator in front of it, and `depth` counts the subshells around it."""
+    """One simple command, with its words as they are written."""
 
+    #: The operator in front of it.
     before: str
     words: tuple[str, ...]
     #: Pairs of operator and target.
     redirects: tuple[tuple[str, str], ...]
+    #: How many subshells are around it.
     depth: int
+    #: Where it lies in the text.
     start: int
     end: int
 
+    @property
+    def program(self) -> str:
+        """Its first word; nothing if it is only a redirection."""
+        return self.words[0] if self.words else ''
+
+    @property
+    def text(self) -> str:
+        """Its words, without the redirections."""
+        return ' '.join(self.words)
+
 
 def split(text: str) -> list[Step]:
+    """The simple commands of a shell string. Raises InputError for what cannot be followed."""
     if len(text) > MAX_COMMAND_CHARS:
         raise InputError(f'the command is longer than {MAX_COMMAND_CHARS:,} characters')
     commands: list[Step] = []
     words: list[str] = []
     redirects: list[tuple[str, str]] = []
     before, pending, depth, start = ';', '', 0, 0
-    for kind, token, position in [*_tokens(text), ('operator', ';', len(text))]:
+    for kind, token, position in [*_tokens(text), _Token('operator', ';', len(text))]:
         if kind == 'redirect':
             if re.fullmatch(r'\d*<<-?', token):
                 raise InputError('the command has a here-document')
@@ -51,11 +73,11 @@ def split(text: str) -> list[Step]:
             redirects.append((pending, token))
             pending = ''
         elif kind == 'word':
-            start = start if words else position
+            if not words:
+                start = position
             words.append(token)
         else:
-            finished = bool(words or redirects)
-            if finished:
+            if words or redirects:
                 commands.append(Step(before, tuple(words), tuple(redirects), depth, start, position))
                 words, redirects, before = [], [], ';'
             if token in '()':
@@ -67,7 +89,30 @@ def split(text: str) -> list[Step]:
     return commands
 
 
-def _tokens(text: str) -> Iterator[tuple[str, str, int]]:
+def operators_in(text: str) -> set[str]:
+    """The operators that stand outside quotes. Raises InputError for a quote that is not closed."""
+    return {token.text for token in _tokens(text) if token.kind == 'operator'}
+
+
+def inner_texts(word: str) -> Iterator[str]:
+    """What stands between a word's quotes, and in its substitutions. Each may be shell text of its own."""
+    position = 0
+    while position < len(word):
+        if word[position] == '\\':
+            position += 2
+        elif word[position] in '\'"`(':
+            end = _closing(word, position)
+            yield word[position + 1 : end - 1]
+            position = end
+        elif word.startswith('${', position):
+            end = _closing(word, position + 1)
+            yield word[position + 2 : end - 1].partition('-')[2]  # the default in ${LAUNCHER:-mpirun}
+            position = end
+        else:
+            position += 1
+
+
+def _tokens(text: str) -> Iterator[_Token]:
     position = 0
     while True:
         blank = _BLANK.match(text, position)
@@ -80,7 +125,7 @@ def _tokens(text: str) -> Iterator[tuple[str, str, int]]:
             kind, end = 'operator', match.end()
         else:
             kind, end = 'word', _word_end(text, position)
-        yield kind, text[position:end], position
+        yield _Token(kind, text[position:end], position)
         position = end
 
 
@@ -111,15 +156,30 @@ def _closing(text: str, position: int) -> int:
             stack.pop()
         elif char == '\\' and inside != "'":
             position += 1
-        elif inside in '({' and char in '({\'"`' or inside == '"' and char in '({' and text[position - 1] == '$':
+        elif _opens(char, text[position - 1], inside):
             stack.append(char)
             if len(stack) > MAX_NESTING:
                 raise InputError(f'the command is nested more than {MAX_NESTING} deep')
     return position + 1
 
 
+def _opens(char: str, previous: str, inside: str) -> bool:
+    """Whether a character starts something new within a bracket or a quote."""
+    if inside == '"':
+        return previous == '$' and char in '({'
+    return inside in '({' and char in _CLOSERS
+
+
+def value_of(word: str, variables: Mapping[str, str], unset: str) -> str:
+    """A word as one string, as on the right of an assignment."""
+    return expand(word, variables, unset, fields=False)[0]
+
+
 def expand(word: str, variables: Mapping[str, str], unset: str = '', fields: bool = True) -> list[str]:
-    """A word without its quotes and with its variables filled in. `unset` is the value of a variable not given."""
+    """A word without its quotes and with its variables filled in; with `fields`, split as the shell splits it.
+
+    `unset` is the value of a variable that is not given.
+    """
     results, quoted, had_quotes, position = [''], False, False, 0
     while position < len(word):
         char = word[position]
@@ -134,7 +194,9 @@ def expand(word: str, variables: Mapping[str, str], unset: str = '', fields: boo
             first, *others = re.split(r'\s+', value) if expanded and fields and not quoted else [value]
             results[-1] += first
             results += others
-    return [result for result in results if result] or ([''] if had_quotes or not fields else [])
+    if any(results):
+        return [result for result in results if result]
+    return [''] if had_quotes or not fields else []
 
 
 def _piece(word: str, position: int, variables: Mapping[str, str], unset: str, quoted: bool) -> tuple[str, bool, int]:

@@ -14,6 +14,8 @@ REMOVE, COPY, EDIT, CREATE = 'remove', 'copy', 'edit', 'create'
 
 @dataclass(frozen=True)
 class Change:
+    """What one step does to one path."""
+
     kind: str
     path: str
     #: For a copy, where from; for an edit, what does it.
@@ -22,9 +24,12 @@ class Change:
 
 @dataclass(frozen=True)
 class View:
+    """The files as they are now, with some changes laid over them. Nothing is changed on disk."""
+
     changes: tuple[Change, ...] = ()
 
     def after(self, *changes: Change) -> View:
+        """The view once these changes have been made too."""
         return View(self.changes + changes)
 
     def real(self, path: str) -> str | None:
@@ -39,7 +44,7 @@ class View:
                     return origin
         return path if os.path.exists(path) else None
 
-    def editor(self, path: str) -> str | None:
+    def why_edited(self, path: str) -> str | None:
         """What will have changed the content of `path` in a way that we cannot follow."""
         for change in reversed(self.changes):
             if change.kind == EDIT and is_within(path, change.path):
@@ -49,17 +54,21 @@ class View:
         return None
 
     def isfile(self, path: str) -> bool:
+        """Whether there will be a file at that path."""
         real = self.real(path)
         return os.path.isfile(real) if real else self._is_new(path, EDIT)
 
     def isdir(self, path: str) -> bool:
+        """Whether there will be a folder at that path."""
         real = self.real(path)
         return os.path.isdir(real) if real else self._is_new(path, CREATE)
 
     def exists(self, path: str) -> bool:
+        """Whether there will be anything at that path."""
         return self.isfile(path) or self.isdir(path)
 
     def _is_new(self, path: str, kind: str) -> bool:
+        """Whether a change of that kind will have made the path, and nothing has removed it since."""
         for change in reversed(self.changes):
             if change.kind == REMOVE and is_within(path, change.path):
                 return False
@@ -68,6 +77,7 @@ class View:
         return False
 
     def listdir(self, folder: str) -> list[str]:
+        """The sorted names that a folder will hold."""
         real = self.real(folder)
         try:
             names = set(os.listdir(real)) if real else set()
@@ -120,9 +130,15 @@ def apply_file_command(view: View, program: str, arguments: list[str], cwd: str)
         paths.append(cwd)
     target = paths.pop(0 if '-t' in options else -1)
     contents_only = '-T' in options or any(operand.endswith('/.') for operand in operands[:-1])
-    for source in paths:
-        into = view.isdir(target) and not contents_only
-        view = view.after(Change(COPY, os.path.join(target, os.path.basename(source)) if into else target, source))
-        if program == 'mv':
+    return _after_copying(view, paths, target, contents_only, moves=program == 'mv')
+
+
+def _after_copying(view: View, sources: list[str], target: str, contents_only: bool, moves: bool) -> View:
+    for source in sources:
+        destination = target
+        if view.isdir(target) and not contents_only:
+            destination = os.path.join(target, os.path.basename(source))
+        view = view.after(Change(COPY, destination, source))
+        if moves:
             view = view.after(Change(REMOVE, source))
     return view

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from eb_testdeps.findings import ERROR, Code, Finding, undecided
-from eb_testdeps.run.environment import assigned_in, foreign_gpus
+from eb_testdeps.run.environment import foreign_gpus
 from eb_testdeps.run.machine.gpus import AMD, NVIDIA, Gpus, find_gpus
 from eb_testdeps.run.profile import Profile
 from eb_testdeps.settings import Settings
 from eb_testdeps.shell.command import Command
+from eb_testdeps.shell.mentions import assigned_variables
 
 _VARIABLES = {'cuda': (NVIDIA,), 'rocm': (AMD,), None: (NVIDIA, AMD)}
 
@@ -45,7 +46,7 @@ def plan_hardware(settings: Settings, profile: Profile, command: Command, env: M
         )
     elif not gpus.confirmed and 'is not installed' not in gpus.reason or gpus.devices and not gpus.confirmed:
         findings.append(undecided(f"the job's GPUs could not be confirmed, so the run decides: {gpus.reason}"))
-    chosen = gpus.variable in {*settings.env, *assigned_in(settings.shell_string or settings.pretestopts)}
+    chosen = gpus.variable in {*settings.env, *assigned_variables(settings.shell_string or settings.pretestopts)}
     hands_out = not chosen and bool(gpus.devices or gpus.exposed)
     return Hardware(
         gpus, on_gpu, required and bool(gpus.devices) or on_gpu and gpus.confirmed, hands_out, tuple(findings)

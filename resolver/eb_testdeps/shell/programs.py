@@ -1,0 +1,87 @@
+"""What the programs in a test command are known to do, and which of them is pytest."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from eb_testdeps.shell.syntax import UNKNOWN
+
+#: Launchers that start processes elsewhere or several times, and need the scheduler's variables to do so.
+_PARALLEL_LAUNCHERS = frozenset(['aprun', 'flux', 'jsrun', 'mpiexec', 'mpiexec.hydra', 'mpirun', 'orterun', 'srun'])
+_LAUNCHERS = _PARALLEL_LAUNCHERS | set(
+    'command coverage dbus-run-session env exec ionice nice nohup numactl setarch stdbuf taskset time timeout '
+    'xvfb-run'.split()
+)
+_HARMLESS = frozenset(
+    ': [ [[ cat chmod cut date df diff du echo egrep exit false find free grep head hostname kill ls lscpu nproc '
+    'nvidia-smi printenv printf pwd rocm-smi set shopt sleep sort tail test tr trap true umask uname uniq '
+    'wait wc which Xvfb'.split()
+)
+#: Programs that are run for their exit status, so that what follows && is conditional.
+CONDITIONS = frozenset(['[', '[[', 'test', 'which', 'grep', 'false'])
+_PYTEST = re.compile(r'py\.?test(-?3[.\d]*)?')
+_PYTHON = re.compile(r'(python|pypy)[\d.]*')
+#: Python's -m, perhaps behind other options of one letter.
+_MODULE_OPTION = r'-[bBdOqsuv]*m'
+
+
+class PytestPlace(NamedTuple):
+    """Where pytest stands among the words of a step."""
+
+    #: The program, which is pytest or a Python. In front of it is a launcher.
+    program: int
+    first_argument: int
+
+
+def is_pytest(word: str) -> bool:
+    """Whether a word is one of pytest's names, with or without a folder."""
+    return bool(_PYTEST.fullmatch(os.path.basename(word)))
+
+
+def is_parallel_launcher(word: str) -> bool:
+    """Whether a word is `mpirun`, `srun` or the like."""
+    return os.path.basename(word) in _PARALLEL_LAUNCHERS
+
+
+def is_harmless(argv: Sequence[str]) -> bool:
+    """Whether a step neither installs packages nor changes what pytest collects."""
+    program, *arguments = argv
+    if os.path.basename(program) in _HARMLESS:
+        return not {'-delete', '-exec'} & set(arguments)
+    return arguments in (['--version'], ['-V'], ['list']) or list(argv) == ['env']
+
+
+def find_pytest(argv: Sequence[str]) -> PytestPlace | None:
+    """Where a step starts pytest, perhaps behind a launcher; None if it does not."""
+    has_launcher = bool(argv) and (os.path.basename(argv[0]) in _LAUNCHERS or argv[0] == UNKNOWN)
+    for start, word in enumerate(argv if has_launcher else argv[:1]):
+        if is_pytest(word):
+            return PytestPlace(start, start + 1)
+        if list(argv[start : start + 2]) == ['-m', 'pytest']:  # coverage run -m pytest
+            return PytestPlace(start, start + 2)
+        if _PYTHON.fullmatch(os.path.basename(word)):
+            return _as_module(argv, start)
+    return None
+
+
+def _as_module(argv: Sequence[str], python: int) -> PytestPlace | None:
+    for index in range(python + 1, len(argv)):
+        previous, word = argv[index - 1 : index + 1]
+        if re.fullmatch(f'{_MODULE_OPTION}pytest', word) or word == 'pytest' and re.fullmatch(_MODULE_OPTION, previous):
+            return PytestPlace(python, index + 1)
+        is_value = previous in ('-W', '-X', '-m') or word == 'run'
+        if word == '-c' or not word.startswith('-') and not is_value:
+            return None
+    return None
+
+
+def is_first_on_path(program: str, env: Mapping[str, str]) -> bool:
+    """Whether a program named by its path is the one that its bare name would start."""
+    folder, name = os.path.split(program)
+    for candidate in env.get('PATH', '').split(':'):
+        if os.path.exists(os.path.join(candidate, name)):
+            return os.path.realpath(candidate) == os.path.realpath(folder)
+    return False

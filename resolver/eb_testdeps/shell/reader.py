@@ -1,0 +1,214 @@
+"""Follow a test command step by step: where it calls pytest, with what, and what we cannot know about it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.shell import syntax
+from eb_testdeps.shell.command import Call, Command
+from eb_testdeps.shell.programs import CONDITIONS, PytestPlace, find_pytest, is_first_on_path, is_harmless
+from eb_testdeps.shell.scope import Scope
+from eb_testdeps.shell.syntax import ASSIGNMENT, UNKNOWN, Step
+from eb_testdeps.shell.view import EDIT, FILE_COMMANDS, Change, View, apply_file_command
+
+_BLOCK_STARTS = frozenset(['if', 'for', 'while', 'until', 'case', 'select'])
+_BLOCK_ENDS = frozenset(['fi', 'done', 'esac'])
+_KEYWORDS = _BLOCK_STARTS | _BLOCK_ENDS | {'then', 'else', 'elif', 'do', '!', '{', '}'}
+
+
+def read_command(text: str, cwd: str, env: Mapping[str, str], view: View | None = None, unset: str = '') -> Command:
+    """Read a command that starts in that folder, with those variables, and on that view of the files.
+
+    `unset` is what a variable outside `env` holds: nothing on a live system, `UNKNOWN` on paper.
+    """
+    try:
+        steps = syntax.split(text)
+        reader = _Reader(steps, Scope(cwd, env, unset), view or View())
+        for number in range(len(steps)):
+            reader.read(number)
+    except InputError as error:
+        return Command(text, (), opaque=(str(error),))
+    return Command(text, tuple(reader.calls), tuple(steps), tuple(reader.opaque))
+
+
+@functools.lru_cache(maxsize=8)
+def as_written(text: str) -> Command:
+    """A command, read without knowing its folder or its variables."""
+    return read_command(text, '/', {}, unset=UNKNOWN)
+
+
+class _Reader:
+    def __init__(self, steps: Sequence[Step], scope: Scope, view: View) -> None:
+        self.calls: list[Call] = []
+        self.opaque: list[str] = []
+        self._steps, self._view = steps, view
+        #: One for each subshell that is open.
+        self._scopes = [scope]
+        #: Why the modules alone do not tell what the calls from here on can import.
+        self._doubts: list[str] = []
+        self._chain = 0
+        self._open_blocks = 0
+        #: The present chain has a test such as `[ -d x ]`.
+        self._is_guarded = False
+        #: `set -a` is in force.
+        self._exports_all = False
+
+    @property
+    def _is_conditional(self) -> bool:
+        return self._open_blocks > 0 or self._is_guarded
+
+    def read(self, number: int) -> None:
+        """Take in the next step."""
+        step, scope = self._steps[number], self._scope_of(number)
+        if step.before not in ('&&', '||', '|'):
+            self._chain += 1
+            self._is_guarded = False
+        words = self._without_keywords(list(step.words), scope)
+        assignments = []
+        while words and ASSIGNMENT.match(words[0]):
+            assignments.append(words.pop(0))
+        if not words:
+            for word in assignments:
+                scope.assign(word, export=self._exports_all)
+        elif words[0] == 'export' or words[:2] == ['declare', '-x']:
+            for word in words[1:]:
+                self._export(word, scope)
+        else:
+            self._run(number, assignments, [part for word in words for part in scope.expand(word)], scope)
+        for operator, target in step.redirects:
+            if '>' in operator and not operator.endswith('&'):
+                change = Change(EDIT, scope.path(scope.value_of(target)), 'the command writes to it')
+                self._view = self._view.after(change)
+
+    def _scope_of(self, number: int) -> Scope:
+        """The scope in which a step runs. Each part of a pipe has one of its own."""
+        depth = self._steps[number].depth
+        del self._scopes[depth + 1 :]
+        while len(self._scopes) <= depth:
+            self._scopes.append(self._scopes[-1].copy())
+        is_in_pipe = any(step.before == '|' for step in self._steps[number : number + 2])
+        return self._scopes[-1].copy() if is_in_pipe else self._scopes[-1]
+
+    def _without_keywords(self, words: list[str], scope: Scope) -> list[str]:
+        while words and words[0] in _KEYWORDS:
+            keyword = words.pop(0)
+            if keyword in _BLOCK_STARTS:
+                self._open_blocks += 1
+            elif keyword in _BLOCK_ENDS and self._open_blocks:
+                self._open_blocks -= 1
+            if keyword in ('for', 'select', 'case'):
+                scope.local.update(dict.fromkeys(words[:1], UNKNOWN))
+                return []
+        return words
+
+    def _export(self, word: str, scope: Scope) -> None:
+        if ASSIGNMENT.match(word):
+            scope.assign(word, export=True)
+            return
+        for text in scope.expand(word):
+            name, equals, value = text.partition('=')
+            if UNKNOWN in name:
+                self._doubts.append('the command exports variables that it computes')
+            elif equals:
+                scope.export(name, value)
+            elif name in scope.local:
+                scope.export(name, scope.local[name])
+
+    def _run(self, number: int, assignments: list[str], argv: list[str], scope: Scope) -> None:
+        if place := find_pytest(argv):
+            own = scope.copy()
+            for word in assignments:
+                own.assign(word, export=True)
+            self.calls.append(self._pytest_call(number, argv, place, own))
+        elif argv:
+            self._other_program(argv, scope, is_sure=self._steps[number].before != '||' and not self._is_conditional)
+
+    def _pytest_call(self, number: int, argv: list[str], place: PytestPlace, scope: Scope) -> Call:
+        launcher, start = argv[: place.program], argv[place.program : place.first_argument]
+        doubts = [*self._doubts, *_follow_launcher(launcher, scope)]
+        if '/' in start[0] and not is_first_on_path(start[0], scope.inherited):
+            doubts.append(f'the command runs {start[0].replace(UNKNOWN, "...")}, which may belong to another Python')
+        if {'-I', '-E', '-S'} & set(start):
+            doubts.append('the command changes the import path (with an option of python)')
+        if changed := scope.changed_import_variables():
+            doubts.append(f'the command changes the import path ({", ".join(changed)})')
+        return Call(
+            args=tuple(argv[place.first_argument :]),
+            cwd=scope.cwd,
+            env=scope.exported,
+            view=self._view,
+            launcher=tuple(launcher),
+            as_module=len(start) > 1,
+            chain=self._chain,
+            fallback=self._steps[number].before == '||',
+            conditional=self._is_conditional,
+            doubts=tuple(doubts),
+            step=number,
+            limits=scope.limits,
+        )
+
+    def _other_program(self, argv: list[str], scope: Scope, is_sure: bool) -> None:
+        """`is_sure` says that it runs whatever the earlier steps have found."""
+        program, arguments = os.path.basename(argv[0]), argv[1:]
+        operands = [argument for argument in arguments if not argument.startswith('-')]
+        if program in ('cd', 'pushd'):
+            if program == 'pushd':
+                scope.folders += (scope.cwd,)
+            scope.change_folder(_destination(arguments, operands, scope, is_sure))
+        elif program == 'popd':
+            scope.cwd, scope.folders = (UNKNOWN, *scope.folders)[-1], scope.folders[:-1]
+        elif program == 'set' and {'-a', '+a'} & set(arguments):
+            self._exports_all = '-a' in arguments
+        elif program == 'ulimit':
+            scope.limits += (shlex.join(argv),)
+        elif program == 'unset':
+            scope.exported.update(dict.fromkeys(operands))
+        elif program in FILE_COMMANDS:
+            self._change_files(program, arguments, operands, scope)
+        elif is_harmless(argv):
+            self._is_guarded |= program in CONDITIONS
+        else:
+            name = ' '.join([program, *operands[:1]]).replace(UNKNOWN, '...').partition('\n')[0][:60]
+            if 'install' in arguments or 'develop' in arguments:
+                self._doubts.append(f'the command installs packages ({name})')
+            else:
+                self._doubts.append(f'the command first runs `{name}`, which may change what pytest finds')
+                self.opaque.append(f'the command runs `{name}`')
+
+    def _change_files(self, program: str, arguments: list[str], operands: list[str], scope: Scope) -> None:
+        # What is removed or copied may be a test file. A new file of unknown name, or sed's script, changes none.
+        if program == 'sed':
+            operands = operands[1:]
+        elif program in ('mkdir', 'tee', 'touch'):
+            operands = []
+        if any(UNKNOWN in scope.path(operand) for operand in operands):
+            self._doubts.append(f'the command runs {program} on files that it names only when it runs')
+        else:
+            self._view = apply_file_command(self._view, program, arguments, scope.cwd)
+
+
+def _destination(arguments: list[str], operands: list[str], scope: Scope, is_sure: bool) -> str:
+    """The folder after a `cd`."""
+    if operands and is_sure:
+        return scope.path(operands[0])
+    if not operands and '-' in arguments:
+        return scope.local.get('OLDPWD', UNKNOWN)
+    return UNKNOWN
+
+
+def _follow_launcher(launcher: list[str], scope: Scope) -> list[str]:
+    """Change the variables as a launcher such as `env` does. Returns the doubts about what else it does."""
+    doubts = []
+    for previous, word in zip(launcher, launcher[1:]):
+        if previous in ('-u', '--unset') and 'env' in launcher:
+            scope.exported[word] = None
+        elif ASSIGNMENT.match(word):
+            name, _, value = word.partition('=')
+            scope.exported[name] = value
+        elif previous == 'env' and word in ('-', '-i', '--ignore-environment', '-C', '--chdir'):
+            doubts.append(f'the command runs pytest through env {word}')
+    return doubts
