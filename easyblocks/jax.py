@@ -15,6 +15,8 @@ generic.__path__.append(os.path.join(os.path.dirname(os.path.realpath(__file__))
 try:
     from easybuild.easyblocks.generic.pytestpackage import PytestPackage
 
+    from eb_testdeps.jax.backend import JaxBackend
+    from eb_testdeps.jax.knowledge import HINTS, SOURCE_ONLY_MODULES, VARIABLES
     from eb_testdeps.run.machine import GIB
     from eb_testdeps.run.profile import Export, Profile, gpu_platform
 except ImportError as error:
@@ -30,16 +32,6 @@ ALLOCATOR_VARIABLES = (
     'XLA_PYTHON_CLIENT_MEM_FRACTION',
     'XLA_CLIENT_MEM_FRACTION',
     'TF_GPU_ALLOCATOR',
-)
-#: What jax's tests import and its wheel leaves out.
-SOURCE_ONLY_MODULES = (
-    'jax._src.hypothesis_test_util',
-    'jax._src.pallas.pallas_test_util',
-    'jax._src.pallas.pipelining',
-    'jax.experimental.mosaic.gpu.examples',
-    'jax.experimental.mosaic.gpu.test_util',
-    'jax.experimental.pallas.ops.gpu',  # in 0.4.25, the folder lacks an `__init__.py`
-    'jax_plugins',  # jax looks for plugins on the whole import path, and so finds their sources
 )
 
 
@@ -63,12 +55,15 @@ class EB_jax(PytestPackage):
                 # XLA compiles its kernels against libdevice, and looks for it only in standard places.
                 exports.append(Export('XLA_FLAGS', f'--xla_gpu_cuda_data_dir={cuda}', is_flag=True))
         return Profile(
-            platform,
-            tuple(exports),
+            platform=platform,
+            exports=tuple(exports),
             # What jax's own CI allows a worker.
             worker_memory=6 * GIB,
             worker_gpu_memory=3 * GIB,
             verify_jax_backend=bool(platform),
             cpu_only={'JAX_PLATFORMS': 'cpu'},
             source_only_modules=SOURCE_ONLY_MODULES,
+            hints=HINTS,
+            recorded_variables=VARIABLES,
+            backend=JaxBackend(),
         )

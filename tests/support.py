@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eb_testdeps.parameters import read_settings
+from eb_testdeps.profiles import completed
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Console, Job
 from eb_testdeps.run.profile import Profile
@@ -85,7 +86,7 @@ def run_suite(folder, files, python, env, profile=None, record=None, job=None, *
     pytest_command(folder, python)
     first = Record('toy', ledger=tempfile.mkdtemp(dir=folder), **(record or {}))
     settings = read_settings(parameters, python)
-    job = Job(first, settings, python, str(root), env, 'toy', profile=profile or Profile(), **(job or {}))
+    job = Job(first, settings, python, str(root), env, 'toy', profile=completed(profile or Profile()), **(job or {}))
     console = Console(
         print, Progress(io.StringIO(), print), lambda record: record.save(folder / 'testdeps-report.json')
     )

@@ -17,7 +17,7 @@ LIBRARY = ROOT / 'resolver/eb_testdeps'
 #: Each may import those before it.
 LAYERS = [
     'inside', 'basics', 'shell', 'parameters', 'needs', 'supply', 'verdict', 'record', 'ledger', 'run', 'report',
-    'retest', 'explain', 'edit', 'audit', 'jax', 'eb', 'cli',
+    'retest', 'explain', 'edit', 'audit', 'jax', 'profiles', 'eb', 'cli',
 ]  # fmt: skip
 MANUAL = ''.join(path.read_text() for path in [ROOT / 'README.md', *ROOT.glob('docs/*.md')])
 
@@ -55,11 +55,16 @@ def test_only_one_package_imports_easybuild():
     assert {own for _, own, parts in imports_by_layer() if parts[0] == 'easybuild'} == {'eb'}
 
 
+def test_jax_is_reached_only_through_a_profile():
+    importers = {own for _, own, parts in imports_by_layer() if parts[:2] == ['eb_testdeps', 'jax']}
+    assert importers == {'profiles'}
+
+
 @pytest.mark.skipif(sys.version_info < (3, 10), reason='needs the list of standard modules')
 def test_what_runs_in_the_modules_python_needs_nothing_of_ours():
     names = {name for path in LIBRARY.glob('inside/*.py') for name in imports_of(path)}
     others = {name.partition('.')[0] for name in names}
-    assert others - sys.stdlib_module_names == {'pytest', 'jax'}
+    assert others - sys.stdlib_module_names == {'pytest'}
 
 
 @pytest.mark.parametrize('command', COMMANDS)

@@ -10,7 +10,7 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.words import did_you_mean
 
 ENFORCE, REPORT, OFF = MODES = ('enforce', 'report', 'off')
-#: With `test_paths`. Six times what Bazel allows a whole shard of an ordinary test target, as jax's are.
+#: With `test_paths`. Six times what Bazel allows a whole shard of an ordinary test target.
 DEFAULT_TEST_TIMEOUT = 1800
 
 

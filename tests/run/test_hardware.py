@@ -252,3 +252,27 @@ def test_progress_is_an_occasional_line_in_a_batch_log_and_a_bar_on_a_terminal()
     terminal = type('Terminal', (io.StringIO,), {'isatty': lambda self: True})()
     Progress(terminal, lines.append).update(5, 10, 0)
     assert '[##########..........] 5 of 10 tests done' in terminal.getvalue()
+
+
+#: Stands in for a jax that has started its backend on the CPU.
+CPU_JAX = """
+import sys, types
+backend = types.SimpleNamespace(platform='cpu', local_devices=list)
+def test_a(): sys.modules['jax._src.xla_bridge'] = types.SimpleNamespace(_default_backend=backend)
+"""
+
+
+def test_another_package_that_uses_jax_on_the_cpu_was_still_tested_with_its_gpu(run):
+    files = {'tests/test_a.py': CPU_JAX, '../bin/nvidia-smi': NVIDIA_SMI}
+    record = run(files, env={'CUDA_VISIBLE_DEVICES': '1'}, profile=Profile('cuda'), test_paths=['tests'])
+    assert record_text(record).splitlines()[0] == 'toy tests passed: 1 passed'
+    assert record.environment['backend'] == 'cpu'
+
+
+@pytest.mark.parametrize(
+    'profile, start', [(Profile(), 'no more threads'), (Profile(verify_jax_backend=True), 'XLA starts threads')]
+)
+def test_only_jax_gets_xlas_advice_on_threads(run, profile, start):
+    files = {'tests/test_a.py': 'def test_a(): raise RuntimeError("can\'t start new thread")'}
+    (hint,) = run(files, profile=profile, test_paths=['tests']).tests[0].hints
+    assert hint.startswith(start)

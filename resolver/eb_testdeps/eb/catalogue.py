@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
+import re
 from typing import Any
 
 from easybuild.framework.easyconfig.easyconfig import ActiveMNS, get_toolchain_hierarchy
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.modules import modules_tool
 
-from eb_testdeps.eb.recipes import quietly, robot_index
+from eb_testdeps.eb.closure import locate_easyconfig
+from eb_testdeps.eb.recipes import quietly, read_recipe, robot_index
+from eb_testdeps.errors import InputError
 from eb_testdeps.supply.index import Index
 from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.verdict.fixes import Catalogue
@@ -56,3 +60,14 @@ def catalogue_for(easyconfig: Any, python: str | None = None) -> Catalogue:
         toolchains_below, easyconfig['toolchain']['name'], easyconfig['toolchain']['version']
     )
     return Catalogue(_quiet_index, toolchains, present.get('Python', python), is_installed, easyconfig['name'], present)
+
+
+def catalogue_for_name(easyconfig: str) -> Catalogue:
+    """For an easyconfig that a log names. If that is not on the robot path, its file name tells the toolchain."""
+    named = re.search(r'-([A-Za-z]+)-(\d{4}[ab]|\d+(?:\.\d+)+)(?=-|\.eb$)', easyconfig)
+    toolchain, python = (named[1], named[2]) if named else None, None
+    with contextlib.suppress(InputError):
+        recipe = read_recipe(locate_easyconfig(easyconfig))
+        toolchain, python = recipe.toolchain, recipe.python
+    below = toolchains_below(*toolchain) if toolchain else ()
+    return Catalogue(robot_index, lambda: below, python, is_installed)

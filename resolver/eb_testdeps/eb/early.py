@@ -20,6 +20,7 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding, errors
 from eb_testdeps.needs.archive import holds_module
 from eb_testdeps.needs.gather import Suite
+from eb_testdeps.profiles import profile_of
 from eb_testdeps.record.model import FAILED, FILE_NAME
 from eb_testdeps.report.text import headline, record_text
 from eb_testdeps.run.machine.hardware import plan_hardware
@@ -95,7 +96,7 @@ def _targets(block: Any) -> list[Target]:
 def _check(block: Any, target: Target) -> list[Finding]:
     settings, env = target.settings(), dict(os.environ)
     if settings.gpu == 'require':
-        profile = target.easyblock.test_profile(env, [package.name for package in target.promised])
+        profile = profile_of(target.easyblock, env, [package.name for package in target.promised])
         if missing := errors(plan_hardware(settings, profile, target.suite(None).command, env).findings):
             return missing
     if target.index is None:

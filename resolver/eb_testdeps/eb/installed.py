@@ -21,9 +21,9 @@ from eb_testdeps.eb.sources import Finder, prepare, source_name
 from eb_testdeps.eb.targets import Target, parameters_of, targets_of
 from eb_testdeps.errors import InputError
 from eb_testdeps.names import canonical, import_name
+from eb_testdeps.profiles import profile_of
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job
-from eb_testdeps.run.profile import Profile, gpu_platform
 from eb_testdeps.supply import site
 from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.words import did_you_mean
@@ -128,7 +128,7 @@ def make_job(installed: Installed, first: Record, env: Mapping[str, str], scratc
         loaded,
         import_name(target.name, stated),
         parallel(env),
-        target.easyblock.test_profile(loaded, names) if target.is_ours else Profile(gpu_platform(loaded)),
+        profile_of(target.easyblock, loaded, names),
         catalogue_for(easyconfig, loaded.get('EBVERSIONPYTHON')),
         target.promised,
         installed=True,

@@ -31,6 +31,7 @@ from eb_testdeps.files import MIB, read_environment, tail
 from eb_testdeps.findings import NOTE, Code, Finding
 from eb_testdeps.names import canonical, import_name
 from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
+from eb_testdeps.profiles import profile_of
 from eb_testdeps.record.model import FILE_NAME, UNTESTED, Record
 from eb_testdeps.record.store import qualified
 from eb_testdeps.report.text import headline, record_text
@@ -193,7 +194,7 @@ class TestStep:
             )
         package = import_name(block.name, block.options.get('modulename'))
         listed = self._listed()
-        profile = block.test_profile(env, [package.name for package in listed])
+        profile = profile_of(block, env, [package.name for package in listed])
         catalogue = catalogue_for(owner.cfg, env.get('EBVERSIONPYTHON'))
         python, parallel = block.python_cmd or 'python', block.cfg.parallel or 1
         return Job(

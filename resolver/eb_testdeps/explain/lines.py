@@ -7,6 +7,7 @@ import codecs
 import gzip
 import html
 import io
+import json
 import lzma
 import re
 import zlib
@@ -14,7 +15,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.files import MIB, encoding_of
+from eb_testdeps.files import MIB
 from eb_testdeps.words import uncoloured
 
 #: The rest of a longer line is passed over.
@@ -27,7 +28,10 @@ _ENTITY = re.compile(r'&(?:#\d{1,7}|#x[0-9a-fA-F]{1,6}|[a-z]{2,6});')
 
 
 def log_lines(stream: io.BufferedReader, name: str) -> Iterator[str]:
-    """A compressed log that is cut short is read as far as it goes."""
+    """The lines of a log, without their ends. `name` is what errors call it.
+
+    A compressed log that is cut short is read as far as it goes.
+    """
     head = stream.peek(8)
     if head.startswith((b'\x28\xb5\x2f\xfd', b'PK\x03\x04')):
         raise InputError(f'{name}: only gzip, bzip2 and xz are read; unpack it and pipe it in')
@@ -42,18 +46,19 @@ def log_lines(stream: io.BufferedReader, name: str) -> Iterator[str]:
             data = b''
         except (OSError, lzma.LZMAError, zlib.error) as error:
             raise InputError(f'{name}: cannot be read: {error}') from error
-        decoder = decoder or codecs.getincrementaldecoder(encoding_of(data[:4]))('replace')
+        decoder = decoder or codecs.getincrementaldecoder(json.detect_encoding(data))('replace')
         text = decoder.decode(data, final=not data).replace('\r', '\n')
         if data and '\n' not in text:
             rest = (rest + text)[:MAX_LINE_CHARS]
             continue
-        whole, _, rest = (rest + text + ('' if data else '\n')).rpartition('\n')
+        whole, _, rest = (rest + (text if data else f'{text}\n')).rpartition('\n')
         yield from (line[:MAX_LINE_CHARS] for line in _plain(whole).split('\n'))
         if not data:
             return
 
 
 def _plain(text: str) -> str:
+    """Text without colours, HTML's entities, and what a page has put around its lines."""
     text = uncoloured(text).replace('\xa0', ' ')
     if '&' in text:
         text = _ENTITY.sub(lambda match: html.unescape(match[0]), text)

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
-from eb_testdeps.ledger.hints import hints_for
-from eb_testdeps.record.causes import cause_key
-
-MAX_CAUSES = 1000
-MAX_COMMANDS = 50
+from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark, OwnVerdict, PytestOutput
+from eb_testdeps.record.model import PASSED
+from eb_testdeps.report.summary import CANNOT_RUN, VERDICT_PHRASES
 
 _SUMMARY = re.compile(
     r'(?:=+ )?((?:\d+ [a-z ]+?, )*\d+ [a-z ]+?|no tests ran) in \d+\.\d+ ?s(?:econds)?(?: \([\d:]+\))?(?: =+)?'
@@ -32,85 +28,34 @@ _ENDS = (
     re.compile(r'command.*? completed (?P<status>successfully)(?: \(see output above\): (?P<text>.*))?'),
 )
 _EASYCONFIG = re.compile(r'(?:build of|step for|easyconfig(?: file)?|Installation of) (?:\S*/)?([\w.+-]+\.eb)\b')
-#: What only EasyBuild, a scheduler or the kernel says.
 _MARKS = {
-    'time limit': re.compile(r'CANCELLED AT \S+ DUE TO TIME LIMIT|PBS: job killed: walltime.*|TERM_RUNLIMIT.*'),
-    'cancelled': re.compile(r'CANCELLED AT \S+(?: DUE TO [A-Za-z ]+)?'),
-    'out of memory': re.compile(r'Detected \d+ oom[-_]kill events?'),
-    'signal': re.compile(r'signal received \((\d+)\)'),
-    'success': re.compile(
+    Mark.TIME_LIMIT: re.compile(r'CANCELLED AT \S+ DUE TO TIME LIMIT|PBS: job killed: walltime.*|TERM_RUNLIMIT.*'),
+    Mark.CANCELLED: re.compile(r'CANCELLED AT \S+(?: DUE TO [A-Za-z ]+)?'),
+    Mark.OUT_OF_MEMORY: re.compile(r'Detected \d+ oom[-_]kill events?'),
+    Mark.SIGNAL: re.compile(r'signal received \((\d+)\)'),
+    Mark.SUCCESS: re.compile(
         r'COMPLETED: Installation ended successfully|Collecting build stats|Build succeeded for ([1-9]\d*) out of \1\b'
     ),
-    'ignored': re.compile(r'Test failure ignored'),
-    'skipped': re.compile(r'Skipping test step'),
-    'tuple': re.compile(r"""setting easyconfig parameter (?:runtest: value \(|exts_list: .*'runtest': \(['"])"""),
-    'test step': re.compile(r'failed in test step|raised during test step'),
-    'error': re.compile(
+    Mark.FAILURE_IGNORED: re.compile(r'Test failure ignored'),
+    Mark.TESTS_SKIPPED: re.compile(r'Skipping test step'),
+    Mark.RUNTEST_IS_TUPLE: re.compile(
+        r"""setting easyconfig parameter (?:runtest: value \(|exts_list: .*'runtest': \(['"])"""
+    ),
+    Mark.TEST_STEP_FAILED: re.compile(r'failed in test step|raised during test step'),
+    Mark.ERROR: re.compile(
         r'(?:EasyBuild (?:encountered an|crashed with an) error(?: \(at [^)]*\))?:|ended unsuccessfully[^:]*:) (.*)'
     ),
 }
 _MARK_WORDS = re.compile(r'CANCELLED|job killed|TERM_RUNLIMIT|oom[-_]kill|signal received')
 #: Most lines of a log are passed over by their first character alone.
 _TELLING_STARTS = '_=!+[0123456789EFITcgnprsw'
-_OURS = re.compile(r'(?:==|INFO|step:) (\S+ tests (?:FAILED|cannot run|are incomplete|were cancelled|passed): .*)')
-
-
-@dataclass
-class Session:
-    """One pytest call, as its output shows it."""
-
-    selected: int | None = None
-    skipped_files: int = 0
-    #: None if it printed no summary.
-    counts: dict[str, int] | None = None
-    only_last_failed: bool = False
-    interrupted: bool = False
-    #: The count and an example of each cause, from tracebacks and from the short summary.
-    causes: Counter[str] = field(default_factory=Counter)
-    short_causes: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, str] = field(default_factory=dict)
-    failed_tests: list[str] = field(default_factory=list)
-    collection_errors: int = 0
-    crashes: list[str] = field(default_factory=list)
-    fatal: str = ''
-    timed_out: bool = False
-    stopped_early: bool = False
-    in_conftest: bool = False
-    usage_error: str = ''
-
-    def note(self, causes: Counter[str], message: str) -> None:
-        key = cause_key(message[:300])
-        if key in self.examples or len(self.examples) < MAX_CAUSES:
-            self.examples.setdefault(key, message[:300])
-            causes[key] += 1
-
-
-@dataclass
-class ShellCommand:
-    text: str = ''
-    status: int | None = None
-    sessions: deque[Session] = field(default_factory=lambda: deque(maxlen=MAX_COMMANDS))
-
-    @property
-    def is_test(self) -> bool:
-        return bool(self.sessions) or bool(
-            re.search(r'(?:^|[\s;&|(])(?:pytest|py\.test)(?:\s|$)', self.text) and ' install ' not in self.text
-        )
-
-
-@dataclass
-class Facts:
-    easyconfig: str = ''
-    #: Those that run pytest, and the last one.
-    commands: deque[ShellCommand] = field(default_factory=lambda: deque(maxlen=MAX_COMMANDS))
-    marks: dict[str, str] = field(default_factory=dict)
-    hints: list[str] = field(default_factory=list)
-    #: The verdict and fix of our own easyblock.
-    ours: list[str] = field(default_factory=list)
-    is_easybuild: bool = False
+_PHRASES = '|'.join([*VERDICT_PHRASES.values(), CANNOT_RUN])
+_OURS = re.compile(rf'(?:==|INFO|step:) (?P<line>\S+ tests (?P<phrase>{_PHRASES}): .*)')
+_MAX_CRASHES = 100
 
 
 def scan_log(lines: Iterable[str]) -> Facts:
+    """The facts in a log's lines."""
     scanner = _Scanner()
     for line in lines:
         if line:
@@ -122,85 +67,97 @@ def scan_log(lines: Iterable[str]) -> Facts:
 class _Scanner:
     def __init__(self) -> None:
         self.facts = Facts()
+        self.facts.commands.append(LoggedCommand())
+        #: The error of the traceback that is being read.
         self._cause = ''
-        self._awaits_command = self._awaits_fix = False
-        self.facts.commands.append(ShellCommand())
+        #: The next line is a command's text.
+        self._awaits_command = False
 
     @property
-    def _command(self) -> ShellCommand:
+    def _command(self) -> LoggedCommand:
         return self.facts.commands[-1]
 
     @property
-    def _session(self) -> Session:
-        sessions = self._command.sessions
-        if not sessions:
-            sessions.append(Session())
-        return sessions[-1]
+    def _output(self) -> PytestOutput:
+        """That of the present pytest call."""
+        outputs = self._command.outputs
+        if not outputs:
+            outputs.append(PytestOutput())
+        return outputs[-1]
 
     def close_section(self) -> None:
+        """Count the traceback that has ended."""
         if self._cause:
-            self._session.note(self._session.causes, self._cause)
-            if len(self.facts.hints) < 3 and len(self._session.examples) < 50:
-                self.facts.hints += [hint for hint in hints_for(self._cause) if hint not in self.facts.hints]
+            self._output.note(self._output.causes, self._cause)
         self._cause = ''
 
     def take(self, line: str) -> None:
+        """Read the next line, which is not empty."""
         first = line[0]
         if self._awaits_command:
             self._command.text, self._awaits_command = line.strip(), False
         elif first == 'E' and line[1:2] == ' ':
-            # Of a chain of exceptions, the last one counts.
-            if exception := _EXCEPTION.match(line):
-                self._cause = exception[1].strip()[:500]
-            elif not self._cause or self._cause.endswith(':'):
-                self._cause = f'{self._cause} {line[1:500].strip()}'.strip()
+            self._of_traceback(line)
         elif line.startswith(('== ', 'ERROR: ', 'WARNING: ', '(partial)')):
             self._of_easybuild(line)
         elif first == ' ':
-            if self._awaits_fix and line.lstrip().startswith('fix: '):
-                self.facts.ours.append(line.strip()[5:])
-                self._awaits_fix = False
+            ours = self.facts.ours
+            if ours and not ours.is_green and ours.fix is None and line.lstrip().startswith('fix: '):
+                ours.fix = line.strip().removeprefix('fix: ')
             elif '->' in line:
                 self._of_console(line)
         elif first in _TELLING_STARTS:
             self._of_pytest(line[:2000].rstrip())
         if line.endswith(('No module named pytest', 'pytest: command not found')):
-            self._session.usage_error = "No module named 'pytest'"
+            self._output.usage_error = "No module named 'pytest'"
         if first != ' ' and 'Fatal Python error: ' in line:
-            self._session.fatal = line.partition('Fatal Python error: ')[2].strip()[:100]
+            self._output.fatal = line.partition('Fatal Python error: ')[2].strip()[:100]
+
+    def _of_traceback(self, line: str) -> None:
+        """Of a chain of exceptions, the last one counts."""
+        if exception := _EXCEPTION.match(line):
+            self._cause = exception[1].strip()[:500]
+        elif not self._cause or self._cause.endswith(':'):
+            self._cause = f'{self._cause} {line[1:500].strip()}'.strip()
 
     def _of_console(self, line: str) -> None:
+        """EasyBuild's summary of a command that has failed."""
         if match := re.match(r' +(full command|exit code) +-> +(.*)', line):
-            if match[1] == 'full command' and match[2].strip() != self._command.text:
-                self._start(match[2].strip())
-            elif match[1] == 'exit code' and re.fullmatch(r'-?\d{1,4}', match[2].strip()):
-                self._command.status = int(match[2])
+            label, value = match[1], match[2].strip()
+            if label == 'full command' and value != self._command.text:
+                self._start(value)
+            elif label == 'exit code' and re.fullmatch(r'-?\d{1,4}', value):
+                self._command.status = int(value)
 
     def _start(self, text: str) -> None:
         self.close_section()
         if not self._command.is_test:
             self.facts.commands.pop()
-        self.facts.commands.append(ShellCommand(text))
+        self.facts.commands.append(LoggedCommand(text))
 
     def _of_easybuild(self, line: str) -> None:
-        facts = self.facts
+        facts, start = self.facts, line[:2000]
         facts.is_easybuild |= not line.startswith(('ERROR: ', 'WARNING: '))
         if ' DEBUG ' in line[:70]:
             return
         if usage := re.match(r'ERROR: (file or directory not found.*|not found.*)', line):
-            self._session.usage_error = usage[1][:300]
+            self._output.usage_error = usage[1][:300]
         self._mark(line)
-        if (
-            '.eb' in line
-            and (named := _EASYCONFIG.search(line[:2000]))
-            and (not facts.easyconfig or 'Parsing' not in line)
-        ):
+        # EasyBuild also parses the easyconfigs of the dependencies.
+        if '.eb' in line and not (facts.easyconfig and 'Parsing' in line) and (named := _EASYCONFIG.search(start)):
             facts.easyconfig = named[1]
-        is_red = bool(facts.ours) and ' tests passed: ' not in facts.ours[0]
-        if ' tests ' in line and (ours := _OURS.search(line[:2000])) and not (is_red and ' tests passed: ' in ours[1]):
-            facts.ours, self._awaits_fix = [ours[1]], ' tests passed: ' not in ours[1]
-        if 'command' not in line and 'cmd' not in line:
-            return
+        if ' tests ' in line and (ours := _OURS.search(start)):
+            self._of_ours(OwnVerdict(ours['line'], is_green=ours['phrase'] == VERDICT_PHRASES[PASSED]))
+        if 'command' in line or 'cmd' in line:
+            self._of_command(line)
+
+    def _of_ours(self, verdict: OwnVerdict) -> None:
+        """One package's pass does not hide an earlier one's failure."""
+        earlier = self.facts.ours
+        if earlier is None or earlier.is_green or not verdict.is_green:
+            self.facts.ours = verdict
+
+    def _of_command(self, line: str) -> None:
         if start := _STARTS.search(line):
             self._start((start[1] or start[2] or '').strip())
             self._awaits_command = not self._command.text
@@ -215,52 +172,57 @@ class _Scanner:
             self._command.text = full[1]
 
     def _mark(self, line: str) -> None:
-        for name, pattern in _MARKS.items():
-            if name not in self.facts.marks and (match := pattern.search(line)):
-                self.facts.marks[name] = (match[1] if name in ('signal', 'error') else match[0])[:300]
+        for mark, pattern in _MARKS.items():
+            if mark not in self.facts.marks and (match := pattern.search(line)):
+                self.facts.marks[mark] = match[1 if mark in (Mark.SIGNAL, Mark.ERROR) else 0][:300]
 
     def _of_pytest(self, line: str) -> None:
         first = line[0]
         if first == '_' and (section := _SECTION.fullmatch(line)):
             self.close_section()
-            if self._command.sessions or section[1].startswith('ERROR collecting'):
-                self._session.collection_errors += section[1].startswith('ERROR collecting')
+            if section[1].startswith('ERROR collecting'):
+                self._output.collection_errors += 1
         elif first == '=' and 'test session starts' in line:
             self.close_section()
-            self._command.sessions.append(Session())
+            self._command.outputs.append(PytestOutput())
         elif ' in ' in line and first in '=n0123456789' and (summary := _SUMMARY.fullmatch(line)):
-            self.close_section()
-            if self._session.counts is not None:  # with -q, nothing marks the start of a call
-                self._command.sessions.append(Session())
-            self._session.counts = {
-                word.rstrip('s'): int(n) for n, word in re.findall(r'(\d{1,9}) ([a-z ]+)', summary[1])
-            }
+            self._of_summary(summary[1])
         elif first in 'FE' and (short := _SHORT.fullmatch(line)) and re.search(r'\.(py|rst|txt|md)\b', short[2]):
-            self.close_section()
-            session = self._session
-            session.failed_tests += [short[2][:200]] if short[1] == 'FAILED' and len(session.failed_tests) < 3 else []
-            if short[3]:
-                session.note(session.short_causes, short[3])
+            self._of_short_summary(*short.groups())
         elif first in 'cg0123456789' and (collected := _COLLECTED.match(line)):
             details = {word: int(n) for n, word in re.findall(r'(\d{1,9}) (\w+)', collected[2] or '')}
             total = int((collected[1] or collected[3] or collected[4])[:9])
-            self._session.selected = details.get('selected', total - details.get('deselected', 0))
-            self._session.skipped_files = details.get('skipped', 0)
+            self._output.selected = details.get('selected', total - details.get('deselected', 0))
+            self._output.skipped_files = details.get('skipped', 0)
         elif line.startswith('run-last-failure: rerun'):
-            self._session.only_last_failed = True
+            self._output.only_last_failed = True
         elif first == '!' and 'stopping after' in line:
-            self._session.stopped_early = True
+            self._output.stopped_early = True
         elif line.startswith('ImportError while loading conftest'):
-            self._session.in_conftest = True
+            self._output.in_conftest = True
         elif first == '!' and 'during collection' in line:
-            self._session.interrupted = True
+            self._output.interrupted = True
         elif first == 'w' and (crash := _CRASH.match(line)):
-            self._session.crashes += (
-                [crash[1]] if crash[1] not in self._session.crashes[:100] and len(self._session.crashes) < 100 else []
-            )
+            crashes = self._output.crashes
+            if crash[1] not in crashes and len(crashes) < _MAX_CRASHES:
+                crashes.append(crash[1])
         elif first == '+' and ' Timeout ' in line:
-            self._session.timed_out = True
+            self._output.timed_out = True
         elif ': error: unrecognized arguments' in line:
-            self._session.usage_error = line.partition(': error: ')[2]
+            self._output.usage_error = line.partition(': error: ')[2]
         elif _MARK_WORDS.search(line):
             self._mark(line)
+
+    def _of_summary(self, text: str) -> None:
+        self.close_section()
+        if self._output.counts is not None:  # with -q, nothing marks the start of a call
+            self._command.outputs.append(PytestOutput())
+        self._output.counts = {word.rstrip('s'): int(n) for n, word in re.findall(r'(\d{1,9}) ([a-z ]+)', text)}
+
+    def _of_short_summary(self, outcome: str, test: str, message: str | None) -> None:
+        self.close_section()
+        output = self._output
+        if outcome == 'FAILED' and len(output.failed_tests) < 3:
+            output.failed_tests.append(test[:200])
+        if message:
+            output.note(output.short_causes, message)

@@ -1,7 +1,7 @@
 """The entry point of the pytest plugin, which starts the recorder if there is a plan.
 
 Any pytest that a command starts loads this file, however old it or its Python is. So it imports the rest only once it
-knows that they can run, and lets no exception out. It must raise no warning, because jax turns them into errors.
+knows that they can run, and lets no exception out. It must raise no warning, because a suite may turn them into errors.
 """
 
 import os

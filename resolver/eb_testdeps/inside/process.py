@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import re
 import sys
 from types import ModuleType
 from typing import Any
 
-from .protocol import PARENT_VARIABLE, PLAN_VARIABLE, PLUGIN, Plan, Seen, digest_of
+from .protocol import OBSERVER, PARENT_VARIABLE, PLAN_VARIABLE, PLUGIN, Plan, Seen, digest_of
 
 #: The folder on the import path that holds this package.
 PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__))
@@ -75,11 +76,14 @@ def attribute_of(module: object, name: str) -> str | None:
 
 
 class Observer:
-    """Notes what the tests see, each thing once. It imports nothing, and starts no backend."""
+    """Notes what the tests see, each thing once. It imports nothing of theirs."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._unseen = {'variables': self._variables, 'imported': self._imported, 'backend': self._backend}
+        self._unseen = {'variables': self._variables, 'imported': self._imported}
+        if plan.has_observer:
+            self._observe_backend = importlib.import_module(f'.{OBSERVER}', __package__).observe
+            self._unseen['backend'] = self._backend
 
     def news(self) -> Seen | None:
         """What has come into view since the last time."""
@@ -98,15 +102,12 @@ class Observer:
         return {'version': attribute_of(module, '__version__'), 'path': attribute_of(module, '__file__')}
 
     def _backend(self) -> dict[str, Any] | None:
-        bridge = sys.modules.get('jax._src.xla_bridge')
-        if bridge is None:
-            return None
         try:
-            backend = bridge._default_backend  # the public jax.default_backend() would start one
+            seen = self._observe_backend()
             return {
-                'platform': str(backend.platform),
-                'devices': [str(device.device_kind) for device in backend.local_devices()],
-                'errors': {str(name): str(text) for name, text in getattr(bridge, '_backend_errors', {}).items()},
+                'platform': str(seen['platform']),
+                'devices': [str(device) for device in seen.get('devices', ())],
+                'errors': {str(name): str(text) for name, text in seen.get('errors', {}).items()},
             }
-        except Exception:
+        except Exception:  # it has not answered yet, or a test has mocked what it looks at
             return None

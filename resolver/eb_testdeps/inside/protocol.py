@@ -17,6 +17,8 @@ from typing import Any, Mapping, NamedTuple, Sequence
 #: The name of this package in the tests' Python, and of the plugin in it.
 PACKAGE = 'eb_testdeps_inside'
 PLUGIN = f'{PACKAGE}.plugin'
+#: The module that a profile's `Backend.observer` becomes.
+OBSERVER = 'profile_observer'
 #: Holds the path of the plan. Without it the plugin does nothing.
 PLAN_VARIABLE = 'EB_TESTDEPS_PLAN'
 #: Holds the name of the pytest process that has started this one.
@@ -136,6 +138,8 @@ class Plan:
     choice: Choice = Choice()
     deselect: Sequence[str] = ()
     isolate: Sequence[str] = ()
+    #: The profile's observer has been put into this package, as `OBSERVER`.
+    has_observer: bool = False
     #: None leaves the imports alone.
     build: Build | None = None
     slots: Sequence[Slot] = ()
@@ -343,7 +347,7 @@ class Seen(Event):
     variables: Mapping[str, str] | None = None
     #: The version and path of the software under test.
     imported: Mapping[str, Any] | None = None
-    #: jax's platform, devices and errors.
+    #: The platform, devices and errors of the profile's backend.
     backend: Mapping[str, Any] | None = None
 
 
@@ -414,6 +418,9 @@ class RunStarted(Event):
     group: str
     command: str
     purpose: str
+    #: What the profile adds to the accounting, so that it is known for a killed run too.
+    hints: Sequence[Mapping[str, Any]] = ()
+    has_own_backend: bool = True
 
 
 @dataclass(frozen=True)

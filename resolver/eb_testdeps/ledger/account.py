@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from eb_testdeps.findings import NOTE, WARNING, Code, Finding, Trait, errors, with_trait
+from eb_testdeps.hints import Hint, hints_for
 from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
 from eb_testdeps.ledger.commands import command_faults
 from eb_testdeps.ledger.continued import continued, passed_alone
 from eb_testdeps.ledger.faults import Context, faults_of
-from eb_testdeps.ledger.hints import hints_for
 from eb_testdeps.ledger.model import Run
 from eb_testdeps.ledger.observed import observed, source_findings
 from eb_testdeps.ledger.outcomes import Outcomes, outcomes_of
@@ -32,7 +32,9 @@ def account(
     stop: Finding | None = None,
     fix_for: Callable[[str], str | None] = lambda _: None,
 ) -> Record:
-    """`base` is the record from before the tests, and `stop` says why they were cut short.
+    """The record with the outcomes and faults of these runs.
+
+    `base` is the record from before the tests, and `stop` says why they were cut short.
 
     `fix_for` gives the fix for a module that could not be imported.
     """
@@ -40,7 +42,8 @@ def account(
     calls = [call for own in by_run.values() for call in own]
     outcomes = outcomes_of(calls)
     environment: Environment = {**base.environment, **observed(calls)}
-    new = list(_with_hints(_awaiting_their_call(outcomes.tests, by_run), base.findings, environment))
+    hints = runs[0].hints if runs else ()
+    new = list(_with_hints(_awaiting_their_call(outcomes.tests, by_run), hints, base.findings, environment))
     tests = continued(base.tests, new)
     context = Context(
         partial=bool(base.scope or base.tests or base.only_deselected),
@@ -131,15 +134,16 @@ def _awaiting_their_call(tests: Iterable[TestResult], by_run: dict[Run, list[Pyt
 
 
 def _with_hints(
-    tests: Iterable[TestResult], findings: Sequence[Finding], environment: Environment
+    tests: Iterable[TestResult], own: Sequence[Hint], findings: Sequence[Finding], environment: Environment
 ) -> Iterator[TestResult]:
+    """The tests, with guesses at why they failed. Of many with one cause, only the first keep their detail."""
     mismatches = [finding for finding in findings if finding.code == Code.VERSION_MISMATCH]
-    on_nvidia = environment.get('gpu_build') == 'cuda' and environment.get('backend') not in (None, 'cpu')
+    platform = None if environment.get('backend', 'cpu') == 'cpu' else environment.get('gpu_build')
     seen: Counter[str] = Counter()
     for test in tests:
         if test.outcome in FAILURES or test.outcome == 'flaky':
             text = '\n'.join([test.message, test.detail, test.stderr])
-            hints = list(hints_for(text, environment.get('variables'), on_nvidia))
+            hints = hints_for(text, own, environment.get('variables'), platform)
             hints += [f'this file uses {f.package}, and {f.message}' for f in mismatches if test.file in f.files]
             key = cause_key(test.message)
             seen[key] += 1

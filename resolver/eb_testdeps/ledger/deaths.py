@@ -6,6 +6,7 @@ import re
 import signal
 from dataclasses import dataclass
 
+from eb_testdeps.hints import lack_of_memory
 from eb_testdeps.inside.protocol import Died, Finished, Requeued, TimedOut, WorkerDown
 from eb_testdeps.ledger.model import Attempt, Process, Run, Session
 from eb_testdeps.processes import describe_status, signal_name
@@ -30,7 +31,6 @@ _EXIT = re.compile(r'os\._exit\((-?\d+)\)')
 _PYTEST_FRAME = re.compile(
     r'/(?:_pytest|pluggy|xdist|execnet|pytest)/|eb_testdeps_|File "<|/bin/pytest"|/(?:pytest_timeout|threading)\.py"'
 )
-_XLA_MEMORY = re.compile(r'RESOURCE_EXHAUSTED: .*[Oo]ut of memory.*|CUDA_ERROR_OUT_OF_MEMORY')
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +137,8 @@ def _crash(run: Run, session: Session, process: Process) -> Death:
     out_of_memory = bool(died and died.out_of_memory and killer in ('SIGKILL', '') and not exited)
     if out_of_memory:
         message += ", out of memory: the cgroup's oom_kill counter rose"
-    elif said := _XLA_MEMORY.search(stderr):
-        message += f', out of memory: {one_line(said[0], 120)}'
+    elif said := lack_of_memory(stderr, run.hints):
+        message += f', out of memory: {one_line(said, 120)}'
     attempt = Attempt(
         process.busy_with or '',
         outcome,

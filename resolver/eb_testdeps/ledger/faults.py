@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from eb_testdeps.findings import ERROR, WARNING, Code, Finding
+from eb_testdeps.hints import hints_for, missing_module
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.deaths import Death
-from eb_testdeps.ledger.hints import hints_for, missing_module
 from eb_testdeps.ledger.model import Purpose, Run
 from eb_testdeps.processes import describe_status
 from eb_testdeps.pytest_output import cause_in

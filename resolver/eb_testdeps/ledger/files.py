@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from eb_testdeps.files import tail
+from eb_testdeps.hints import Hint
 from eb_testdeps.inside import protocol
 from eb_testdeps.inside.protocol import Event
 from eb_testdeps.ledger.model import LastWords, Output, Process, Purpose, Run, Session
@@ -58,7 +59,14 @@ class Ledger:
 
     def _take_own(self, event: object) -> None:
         if isinstance(event, protocol.RunStarted):
-            self._runs[event.number] = Run(event.number, event.group, event.command, Purpose(event.purpose))
+            self._runs[event.number] = Run(
+                number=event.number,
+                group=event.group,
+                command=event.command,
+                purpose=Purpose(event.purpose),
+                hints=[Hint(**hint) for hint in event.hints],
+                has_own_backend=event.has_own_backend,
+            )
         elif isinstance(event, protocol.RunEnded):
             self._runs[event.number] = replace(self._runs[event.number], **vars(event))
         elif isinstance(event, (protocol.Died, protocol.TimedOut)):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple, TypeVar
 
+from eb_testdeps.hints import Hint
 from eb_testdeps.inside import protocol
 from eb_testdeps.inside.protocol import Event, TestEnded, TestStarted
 
@@ -181,6 +182,9 @@ class Run:
     group: str
     command: str
     purpose: Purpose
+    #: The profile's hints; and whether the backend that the tests use is that of the software under test.
+    hints: Sequence[Hint] = ()
+    has_own_backend: bool = True
     #: None if nobody saw it end. Negative for a signal.
     status: int | None = None
     seconds: float = 0.0

@@ -24,7 +24,8 @@ def observed(calls: Sequence[PytestCall]) -> Environment:
     if backends := [event.backend for event in seen if event.backend]:
         backend = next((entry for entry in backends if entry['platform'] != 'cpu'), backends[0])
         found['backend'], found['devices'] = backend['platform'], backend['devices']
-        found['on_gpu'] = backend['platform'] != 'cpu'
+        if any(call.run.has_own_backend for call in calls):
+            found['on_gpu'] = backend['platform'] != 'cpu'
         if backend['errors']:
             found['backend_errors'] = backend['errors']
     return found

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from eb_testdeps.findings import ERROR, NOTE, Code, Finding, Trait, errors, ranked, with_trait
+from eb_testdeps.hints import missing_module
 from eb_testdeps.ledger.faults import SEE_OUTPUT
-from eb_testdeps.ledger.hints import missing_module
 from eb_testdeps.ledger.rules import rules_that_can_go, stale_rules
 from eb_testdeps.record.causes import by_cause
 from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, INCOMPLETE, PASSED, Record, TestResult

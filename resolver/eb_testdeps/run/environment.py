@@ -11,20 +11,24 @@ from eb_testdeps.run.profile import Export, Profile
 from eb_testdeps.shell.mentions import assigned_variables, has_parallel_launcher, identifiers_in
 from eb_testdeps.shell.syntax import UNKNOWN
 
-#: With these, jax.distributed and MPI libraries take a test for a member of a cluster.
+#: With these, MPI and other libraries for distributed work take a test for a member of a cluster.
 _SCHEDULER = re.compile(
     r'(?:SLURMD?|PBS|LSB|SGE|FLUX|PMIX?|OMPI_COMM_WORLD|KUBERNETES_SERVICE)_\w+|OMPI_MCA_orte_hnp_uri', re.A
 )
 _SITE_SETTINGS = re.compile(r'SLURM_CONF\w*|PMIX_MCA_\w+')
 THREAD_VARIABLES = ('OMP_NUM_THREADS', 'OPENBLAS_NUM_THREADS', 'MKL_NUM_THREADS', 'BLIS_NUM_THREADS')
-#: The variables that a record keeps, besides those that the easyconfig sets.
+#: The variables that a record keeps, besides those of the profile and those that the easyconfig sets.
 RECORDED = (
-    r'(JAX|XLA|PJRT|NCCL|NVIDIA|TF_(CPP|GPU|FORCE|XLA)|HSA|OMP)_\w+|\w+_(VISIBLE_DEVICES|NUM_THREADS)|CUDA_(DEVICE_ORDER|LAUNCH_BLOCKING)'
-    r'|PYTEST_ADDOPTS|PYTHON(HASHSEED|WARNINGS)|OPENBLAS_CORETYPE|FLEXIBLAS|LD_PRELOAD'
+    r'(NCCL|NVIDIA|HSA|OMP)_\w+',
+    r'\w+_(VISIBLE_DEVICES|NUM_THREADS)',
+    r'CUDA_(DEVICE_ORDER|LAUNCH_BLOCKING)',
+    r'PYTEST_ADDOPTS|PYTHON(HASHSEED|WARNINGS)',
+    r'OPENBLAS_CORETYPE|FLEXIBLAS|LD_PRELOAD',
 )
 
 
 def changed(env: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+    """An environment with some variables set, and those that are None removed."""
     return {name: value for name, value in {**env, **changes}.items() if value is not None}
 
 
@@ -39,7 +43,10 @@ def without_scheduler(env: Mapping[str, str], command: str) -> dict[str, str]:
 def with_exports(
     env: Mapping[str, str], exports: tuple[Export, ...], own: Mapping[str, str | None], text: str
 ) -> dict[str, str]:
-    """`own` is the easyconfig's `test_env`, and `text` its shell string."""
+    """The environment with the easyconfig's `test_env`, and the exports that nothing has decided otherwise.
+
+    `own` is that `test_env`, and `text` the shell string or `pretestopts`.
+    """
     result = changed(env, own)
     chosen = {*result, *own, *assigned_variables(text)}
     for export in exports:
@@ -53,11 +60,15 @@ def with_exports(
 
 
 def hiding_gpus(profile: Profile) -> dict[str, str]:
+    """The variables that keep the tests on the CPU."""
     return {NVIDIA: '', AMD: '', **profile.cpu_only}
 
 
 def selecting(gpus: Gpus, *chosen: Gpu) -> dict[str, str]:
-    """HIP counts within what ROCR leaves visible, and reads CUDA's variable too."""
+    """The variables that give a process these GPUs.
+
+    HIP counts within what ROCR leaves visible, and reads CUDA's variable too.
+    """
     tokens = {gpus.variable: ','.join(gpu.token for gpu in chosen)}
     within = ','.join(map(str, range(len(chosen))))
     return {**tokens, 'HIP_VISIBLE_DEVICES': within, NVIDIA: within} if gpus.variable == AMD else tokens

@@ -77,8 +77,8 @@ class Groups:
         calls = read_command(f'{prelude.prefix} pytest {arguments}', launch.cwd, env).calls
         call = calls[0] if calls else Call((), launch.cwd)
         ranks = bool(group.launcher) or call.parallel
-        hands_out = self.hardware.hands_out and not job.report_only and gpus.variable not in group.env
-        if hands_out and not gpus.devices:
+        assigns_gpus = self.hardware.assigns_gpus and not job.report_only and gpus.variable not in group.env
+        if assigns_gpus and not gpus.devices:
             env[gpus.variable] = ''
         start = [prelude.limits + prelude.prefix, group.launcher, shlex.join([job.python, str(self.plugin.starter)])]
         command = f'{" ".join(filter(None, start))} {arguments}'
@@ -88,7 +88,7 @@ class Groups:
             self.supervisor,
             replace(launch, command=command, env=env, group=group.name, plan=replace(launch.plan, ranks=ranks)),
             self._workers(group, call, options, why_no_xdist, ranks),
-            gpus=gpus if hands_out and not ranks else None,
+            gpus=gpus if assigns_gpus and not ranks else None,
             has_xdist=not why_no_xdist,
             own_workers=call.arguments.has('-n'),
             bounds_threads=not job.report_only,

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eb_testdeps.inside.finder import BUILD_VARIABLE
-from eb_testdeps.inside.protocol import PACKAGE, PLUGIN, START_FILE, Build
+from eb_testdeps.inside.protocol import OBSERVER, PACKAGE, PLUGIN, START_FILE, Build
 from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.needs.discovery import all_arguments
+from eb_testdeps.run.profile import Backend
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.pytest_args import Arguments
 from eb_testdeps.shell.reader import read_command
@@ -71,8 +72,8 @@ class Plugin:
 
 
 @contextlib.contextmanager
-def installed_plugin(ledger: Path) -> Iterator[Plugin]:
-    """In the ledger's folder if it can be, because the ranks on other nodes see that one."""
+def installed_plugin(ledger: Path, backend: Backend | None) -> Iterator[Plugin]:
+    """Lay out the plugin; in the ledger's folder if it can be, because the ranks on other nodes see that one."""
     (ledger / START_FILE).touch()
     with importable_copy(ledger) as folder:
         metadata = folder / f'{PACKAGE}-1.dist-info'
@@ -82,6 +83,8 @@ def installed_plugin(ledger: Path) -> Iterator[Plugin]:
         (folder / _SITE).mkdir()
         shutil.copyfile(folder / PACKAGE / 'site_hook.py', folder / _SITE / 'sitecustomize.py')
         shutil.copyfile(folder / PACKAGE / 'finder.py', folder / _SITE / 'eb_testdeps_finder.py')
+        if backend:
+            shutil.copyfile(backend.observer, folder / PACKAGE / f'{OBSERVER}.py')
         plugin = Plugin(folder)
         plugin.starter.write_text(_STARTER)
         yield plugin

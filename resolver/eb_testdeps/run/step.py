@@ -22,7 +22,7 @@ from eb_testdeps.needs.gather import Suite
 from eb_testdeps.processes import describe_status, signal_name
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.record.parts import CommandResult, Environment
-from eb_testdeps.run import backend, environment, resume
+from eb_testdeps.run import environment, resume
 from eb_testdeps.run.as_command import command_of, idle_settings
 from eb_testdeps.run.circumstances import record_at_start
 from eb_testdeps.run.groups import Groups
@@ -53,13 +53,20 @@ class _Step:
         self._job, self._console, self._settings = job, console, settings
         self._began = time.monotonic()
         self._ledger = Ledger(Path(job.record.ledger))
-        self._supervisor = Supervisor(self._ledger, console, report_only=job.report_only and not settings.composed)
+        is_stock = job.report_only and not settings.composed
+        self._supervisor = Supervisor(self._ledger, console, job.profile, report_only=is_stock)
         self._command = command_of(settings, job.root, job.env)
         self._hardware = plan_hardware(settings, job.profile, self._command, job.env)
         self._env = job.environment(None if settings.shell_string else Group('', ()), self._command.is_script)
         own = {*settings.env, *(name for group in settings.groups for name in group.env)}
         own |= assigned_variables(self._command.text) - {'PATH', 'PYTHONPATH'}
-        self._variables = Variables('|'.join([environment.RECORDED, *sorted(own)]), job.secrets)
+        names = [*environment.RECORDED, *job.profile.recorded_variables, *sorted(own)]
+        self._variables = Variables('|'.join(names), job.secrets)
+        backend = job.profile.backend
+        #: The profile's backend, if it would be an error for that to compute on the CPU.
+        self._gpu_backend = None
+        if backend and backend.insists_on_gpu(job.profile) and self._hardware.must_use_gpu:
+            self._gpu_backend = backend
 
     def run(self) -> tuple[Record, int | None]:
         job = self._job
@@ -78,7 +85,7 @@ class _Step:
         if job.earlier:
             resumption = resume.resumed(first, job.earlier, self._settings, within)
             first, choices = resumption.record, resumption.choices
-        with self._supervisor.in_charge(), installed_plugin(self._ledger.folder) as plugin:
+        with self._supervisor.in_charge(), installed_plugin(self._ledger.folder, job.profile.backend) as plugin:
             self._console.save(first)
             try:
                 record = self._finish(self._accounted(self._run_tests(first, checked, plugin, choices)))
@@ -105,15 +112,16 @@ class _Step:
             return Checked((undecided(f'the requirements could not be checked, so the run decides: {reason}'),))
 
     def _verify_backend(self) -> list[Finding]:
-        job, hardware, calls = self._job, self._hardware, self._command.calls
-        is_plain = calls and not calls[0].doubts and not calls[0].parallel
-        can_reproduce = is_plain and calls[0].env == self._command.first_env
-        if not (job.profile.verify_jax_backend and hardware.must_use_gpu and can_reproduce) or job.report_only:
+        """Try the GPU as the first pytest call will have it, if we can set up the same."""
+        job, gpus, calls = self._job, self._hardware.gpus, self._command.calls
+        if self._gpu_backend is None or job.report_only or not calls:
             return []
-        first = environment.selecting(hardware.gpus, hardware.gpus.devices[0]) if hardware.hands_out else {}
-        env = environment.changed({**self._env, **first}, calls[0].env)
-        plain = environment.changed(env, {e.name: job.env.get(e.name) for e in job.profile.exports if e.is_flag})
-        return backend.verify_backend(job.python, env, plain, [job.root])
+        if calls[0].doubts or calls[0].parallel or calls[0].env != self._command.first_env:
+            return []
+        first_gpu = environment.selecting(gpus, gpus.devices[0]) if self._hardware.assigns_gpus else {}
+        env = environment.changed({**self._env, **first_gpu}, calls[0].env)
+        flags = {export.name: job.env.get(export.name) for export in job.profile.exports if export.is_flag}
+        return self._gpu_backend.verify(job.python, env, environment.changed(env, flags), job.root)
 
     def _run_tests(
         self, first: Record, checked: Checked, plugin: Plugin, choices: Mapping[str, Choice | None]
@@ -125,6 +133,7 @@ class _Step:
             os.path.realpath(job.root),
             job.package,
             self._variables,
+            has_observer=job.profile.backend is not None,
             build=Build(built, (*settings.source_only, *job.profile.source_only_modules)),
             partial=bool(first.scope or first.tests) or job.choice != Choice(),
             is_repeat=bool(first.tests and job.earlier and resume.has_run_all(job.earlier)),
@@ -192,11 +201,9 @@ class _Step:
         return replace(record, findings=(*self._of_backend(record), *record.findings))
 
     def _of_backend(self, record: Record) -> Iterator[Finding]:
-        facts = record.environment
-        needs_gpu = self._job.profile.verify_jax_backend and self._hardware.must_use_gpu
-        if needs_gpu and facts.get('backend') == 'cpu' and all(f.code != Code.GPU_UNUSED for f in record.findings):
-            reasons = [text for name, text in facts.get('backend_errors', {}).items() if name != 'tpu']
-            yield backend.on_cpu(reasons, facts.get('variables', {}))
+        is_known = any(finding.code == Code.GPU_UNUSED for finding in record.findings)
+        if self._gpu_backend and record.environment.get('backend') == 'cpu' and not is_known:
+            yield self._gpu_backend.on_cpu(record.environment.get('backend_errors', {}), record.variables)
 
     def _by_exit_status(self, first: Record, status: int, fault: Exception) -> Record:
         """The record of a shell string that has run to its end, after a fault of ours."""

@@ -17,6 +17,7 @@ from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.processes import signal_name
 from eb_testdeps.run import reaper
 from eb_testdeps.run.job import Console, Launch
+from eb_testdeps.run.profile import Profile
 from eb_testdeps.run.shell import Shell
 from eb_testdeps.run.tally import Tally
 from eb_testdeps.run.watch import POLL_SECONDS, Stop, Watch
@@ -29,15 +30,18 @@ _SIGNALLED = (*(-number for number in _SIGNALS), *(128 + number for number in _S
 
 
 class Supervisor:
-    """With `report_only`, it ends nothing that stock EasyBuild would let run."""
+    """Starts each command, and watches it to its end.
 
-    def __init__(self, ledger: Ledger, console: Console, report_only: bool = False) -> None:
+    With `report_only`, it ends nothing that stock EasyBuild would let run.
+    """
+
+    def __init__(self, ledger: Ledger, console: Console, profile: Profile, report_only: bool = False) -> None:
         self.ledger = ledger
         #: The signal that we have received.
         self.signal: int | None = None
         #: The exit status of the shell string, once it has ended.
         self.shell_status: int | None = None
-        self._console, self._tally = console, Tally()
+        self._console, self._profile, self._tally = console, profile, Tally()
         self._mark = None if report_only else uuid.uuid4().hex
         self._runs = 0
 
@@ -71,12 +75,15 @@ class Supervisor:
                 signal.signal(number, handler)
 
     def run(self, launch: Launch) -> int:
-        """Returns the run's number in the ledger. What `pretestopts` starts lives until the end of the step."""
+        """Run a command, and return its number in the ledger.
+
+        What `pretestopts` starts lives until the end of the step.
+        """
         self._runs += 1
         number, is_setup, folder = self._runs, launch.purpose is Purpose.SETUP, self.ledger.folder
         plan = replace(launch.plan, run=number, ledger=str(folder), stack_at_timeout=bool(launch.startup_timeout))
         launch = replace(launch, command=self._console.before(launch.command), plan=plan)
-        self.ledger.note(protocol.RunStarted(number, launch.group, launch.command, launch.purpose.value))
+        self._note_start(number, launch)
         mark = self._mark and f'{self._mark}-{0 if is_setup else number}'
         env = {**launch.env, reaper.MARK: mark} if mark else dict(launch.env)
         if not is_setup:
@@ -93,6 +100,18 @@ class Supervisor:
             self._console.progress.clear()
             self._console.after(launch.command, shell.status, sorted(folder.glob(f'{number}[.-]*output')))
         return number
+
+    def _note_start(self, number: int, launch: Launch) -> None:
+        backend = self._profile.backend
+        started = protocol.RunStarted(
+            number=number,
+            group=launch.group,
+            command=launch.command,
+            purpose=launch.purpose.value,
+            hints=[vars(hint) for hint in self._profile.hints],
+            has_own_backend=backend is not None and backend.is_own,
+        )
+        self.ledger.note(started)
 
     def _see_through(self, launch: Launch, shell: Shell, mark: str | None) -> Stop | None:
         """Returns why we have stopped the command, if we have."""

@@ -18,6 +18,8 @@ TOOL_TIMEOUT = 20
 
 @dataclass(frozen=True)
 class Gpu:
+    """One GPU, or one MIG instance."""
+
     #: What selects it in the vendor's variable.
     token: str
     name: str = 'unknown GPU'
@@ -26,12 +28,14 @@ class Gpu:
     uuid: str | None = None
 
     def is_named_by(self, token: str) -> bool:
-        """A UUID may be cut short."""
+        """Whether an entry of the vendor's variable selects it. A UUID may be cut short."""
         return token in (self.token, self.index) or len(token) > 4 and (self.uuid or '').startswith(token)
 
 
 @dataclass(frozen=True)
 class Gpus:
+    """The job's GPUs, and how sure we are of them."""
+
     devices: tuple[Gpu, ...] = ()
     variable: str = NVIDIA
     #: False if only the variable says that they exist.
@@ -40,17 +44,29 @@ class Gpus:
     reason: str = ''
     #: The node has GPUs that are not the job's, and nothing hides them yet.
     exposed: bool = False
+    #: The node does not have the vendor's tool, and so most likely none of its GPUs.
+    tool_missing: bool = False
 
 
 class _NoAnswer(Exception):
-    pass
+    """A vendor's tool has not said which GPUs there are."""
+
+
+class _NoTool(_NoAnswer):
+    """It is not even installed."""
 
 
 def find_gpus(env: Mapping[str, str], variables: Sequence[str] = (NVIDIA, AMD)) -> Gpus:
-    """Slurm sets both vendors' variables unless it is told otherwise, so the tools decide whose GPUs these are."""
+    """The job's GPUs, of the vendors that have these variables.
+
+    Slurm sets both vendors' variables unless it is told otherwise, so the tools decide whose GPUs these are.
+    """
     results = [_of_vendor(variable, env) for variable in variables]
     best = max(results, key=lambda gpus: (bool(gpus.devices) and gpus.confirmed, bool(gpus.devices), gpus.exposed))
-    return best if best.devices or best.exposed else replace(best, reason='; '.join(gpus.reason for gpus in results))
+    if best.devices or best.exposed:
+        return best
+    reason = '; '.join(gpus.reason for gpus in results)
+    return replace(best, reason=reason, tool_missing=any(gpus.tool_missing for gpus in results))
 
 
 def _of_vendor(variable: str, env: Mapping[str, str]) -> Gpus:
@@ -61,7 +77,8 @@ def _of_vendor(variable: str, env: Mapping[str, str]) -> Gpus:
     try:
         node = _nvidia(env) if variable == NVIDIA else _amd(env)
     except _NoAnswer as error:
-        return Gpus(tuple(map(Gpu, tokens or ())), variable, confirmed=False, reason=str(error))
+        named = tuple(map(Gpu, tokens or ()))
+        return Gpus(named, variable, confirmed=False, reason=str(error), tool_missing=isinstance(error, _NoTool))
     if not node:
         return Gpus((), variable, reason=f'{"nvidia-smi" if variable == NVIDIA else "rocminfo"} lists no GPU')
     if tokens is None:
@@ -78,7 +95,7 @@ def _of_vendor(variable: str, env: Mapping[str, str]) -> Gpus:
 
 
 def driver_version() -> str | None:
-    """Of NVIDIA's or AMD's kernel module."""
+    """The version of NVIDIA's or AMD's kernel module, or None."""
     for module in ('nvidia', 'amdgpu'):
         with contextlib.suppress(OSError):
             return f'{module} {Path("/sys/module", module, "version").read_text().strip()}'
@@ -86,7 +103,10 @@ def driver_version() -> str | None:
 
 
 def valid_tokens(listed: str) -> list[str]:
-    """The drivers stop reading at the first entry that is not valid, such as -1 or Slurm's NoDevFiles."""
+    """The entries of a vendor's variable that count.
+
+    The drivers stop reading at the first entry that is not valid, such as -1 or Slurm's NoDevFiles.
+    """
     tokens = []
     for token in (part.strip() for part in listed.split(',')):
         if not re.fullmatch(r'[0-9]+|(GPU|MIG)-\S+', token):
@@ -100,6 +120,7 @@ def _picked(gpus: list[Gpu], indices: str) -> list[Gpu]:
 
 
 def _without_variable(node: list[Gpu], variable: str, env: Mapping[str, str]) -> Gpus:
+    """The job's share of the node's GPUs, where the vendor's variable does not say."""
     if variable == AMD and 'HIP_VISIBLE_DEVICES' in env:
         node = _picked(node, env['HIP_VISIBLE_DEVICES'])
         return Gpus(tuple(node), variable, reason='' if node else 'HIP_VISIBLE_DEVICES names no GPU')
@@ -117,7 +138,7 @@ def _without_variable(node: list[Gpu], variable: str, env: Mapping[str, str]) ->
 def _ask(argv: list[str], env: Mapping[str, str]) -> str:
     path = shutil.which(argv[0], path=env.get('PATH', '') + (':/opt/rocm/bin' if argv[0] == 'rocminfo' else ''))
     if path is None:
-        raise _NoAnswer(f'{argv[0]} is not installed')
+        raise _NoTool(f'{argv[0]} is not installed')
     finished = run_briefly([path, *argv[1:]], env, TOOL_TIMEOUT)
     if finished.status != 0:
         raise _NoAnswer(f'{argv[0]} failed: {finished.failure(TOOL_TIMEOUT)}')

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from eb_testdeps.findings import ERROR, Code, Finding, undecided
@@ -18,16 +18,19 @@ _VARIABLES = {'cuda': (NVIDIA,), 'rocm': (AMD,), None: (NVIDIA, AMD)}
 
 @dataclass(frozen=True)
 class Hardware:
+    """The GPUs, and what the tests are to do with them."""
+
     gpus: Gpus = Gpus()
     on_gpu: bool = False
     #: Running on the CPU would be a fault.
     must_use_gpu: bool = False
     #: The easyconfig leaves the choice of GPUs to us.
-    hands_out: bool = False
+    assigns_gpus: bool = False
     findings: tuple[Finding, ...] = ()
 
 
 def plan_hardware(settings: Settings, profile: Profile, command: Command, env: Mapping[str, str]) -> Hardware:
+    """Look for GPUs, if this is a GPU build or the easyconfig requires one."""
     required = settings.gpu == 'require'
     if settings.gpu == 'off':
         return Hardware(Gpus(reason="test_gpu is 'off'"))
@@ -35,19 +38,26 @@ def plan_hardware(settings: Settings, profile: Profile, command: Command, env: M
         return Hardware()
     gpus = find_gpus(env, _VARIABLES[profile.platform])
     main = {**settings.env, **(command.calls[0].env if command.calls else {})}
-    own = [main, *(call.env for call in command.calls)]
-    findings = list(foreign_gpus(own, gpus, env))
-    wants_cpu = main.get(gpus.variable) in ('', '-1') or any(main.get(k) == v for k, v in profile.cpu_only.items())
+    is_hidden = main.get(gpus.variable) in ('', '-1')
+    wants_cpu = is_hidden or any(main.get(name) == value for name, value in profile.cpu_only.items())
     on_gpu = bool(gpus.devices) and not wants_cpu
+    chooses_itself = gpus.variable in {
+        *settings.env,
+        *assigned_variables(settings.shell_string or settings.pretestopts),
+    }
+    findings = [*foreign_gpus([main, *(call.env for call in command.calls)], gpus, env), *_doubts(gpus, required)]
+    return Hardware(
+        gpus=gpus,
+        on_gpu=on_gpu,
+        must_use_gpu=bool(gpus.devices) and (required or on_gpu and gpus.confirmed),
+        assigns_gpus=bool(gpus.devices or gpus.exposed) and not chooses_itself,
+        findings=tuple(findings),
+    )
+
+
+def _doubts(gpus: Gpus, required: bool) -> Iterator[Finding]:
     if required and not gpus.devices:
         message = f"test_gpu is 'require', but this job has no GPU: {gpus.reason}"
-        findings.append(
-            Finding(Code.GPU_MISSING, ERROR, message, fix="build in a job with a GPU, or set test_gpu = 'auto'")
-        )
-    elif not gpus.confirmed and 'is not installed' not in gpus.reason or gpus.devices and not gpus.confirmed:
-        findings.append(undecided(f"the job's GPUs could not be confirmed, so the run decides: {gpus.reason}"))
-    chosen = gpus.variable in {*settings.env, *assigned_variables(settings.shell_string or settings.pretestopts)}
-    hands_out = not chosen and bool(gpus.devices or gpus.exposed)
-    return Hardware(
-        gpus, on_gpu, required and bool(gpus.devices) or on_gpu and gpus.confirmed, hands_out, tuple(findings)
-    )
+        yield Finding(Code.GPU_MISSING, ERROR, message, fix="build in a job with a GPU, or set test_gpu = 'auto'")
+    elif not gpus.confirmed and (gpus.devices or not gpus.tool_missing):
+        yield undecided(f"the job's GPUs could not be confirmed, so the run decides: {gpus.reason}")

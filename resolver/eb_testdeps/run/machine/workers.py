@@ -10,12 +10,14 @@ from eb_testdeps.run.machine.gpus import Gpu
 from eb_testdeps.run.profile import Profile
 from eb_testdeps.words import count
 
-#: XLA sizes its thread pools by CPU affinity. Below this many cores that is harmless, and pinning only costs.
+#: Some libraries size their thread pools by CPU affinity. Below this many cores that is harmless, and pinning costs.
 MIN_PINNED_CORES = 8
 
 
 @dataclass(frozen=True)
 class Resources:
+    """What the job may use."""
+
     parallel: int
     cpus: Sequence[int]
     memory: int
@@ -25,11 +27,14 @@ class Resources:
 
     @property
     def cores(self) -> int:
+        """How many cores the tests can keep busy."""
         return max(1, min(self.parallel, len(self.cpus), self.cpu_quota or self.parallel))
 
 
 @dataclass(frozen=True)
 class Workers:
+    """The xdist workers of a composed run."""
+
     count: int
     threads: int
     #: For each worker, the cores to bind it to; empty to leave it free.
@@ -38,6 +43,7 @@ class Workers:
 
 
 def size_workers(resources: Resources, profile: Profile, fixed: int | None = None, why_fixed: str = '') -> Workers:
+    """As many workers as cores, memory and GPUs have room for; or a `fixed` number, for the reason given."""
     if fixed is None:
         limits = _limits(resources, profile)
         number = max(1, min(limit for limit, _ in limits))
@@ -45,16 +51,23 @@ def size_workers(resources: Resources, profile: Profile, fixed: int | None = Non
     else:
         number, reason = max(1, fixed), why_fixed
     threads = max(1, resources.cores // number)
-    width, cpus = max(threads, MIN_PINNED_CORES), resources.cpus
-    starts = (worker * len(cpus) // number for worker in range(number))
-    windows = [
-        tuple(cpus[(start + i) % len(cpus)] for i in range(width)) if len(cpus) > width else () for start in starts
-    ]
-    summary = f'{count(number, "worker")} with {count(threads, "thread")}{" each" * (number > 1)}: {reason}'
-    return Workers(number, threads, tuple(windows), summary)
+    summary = f'{count(number, "worker")} with {count(threads, "thread")}'
+    if number > 1:
+        summary += ' each'
+    cpus = tuple(_window(resources.cpus, worker, number, max(threads, MIN_PINNED_CORES)) for worker in range(number))
+    return Workers(number, threads, cpus, f'{summary}: {reason}')
+
+
+def _window(cpus: Sequence[int], worker: int, workers: int, width: int) -> tuple[int, ...]:
+    """One worker's cores. The windows are spread evenly, and may overlap."""
+    if len(cpus) <= width:
+        return ()
+    start = worker * len(cpus) // workers
+    return tuple(cpus[(start + offset) % len(cpus)] for offset in range(width))
 
 
 def _limits(resources: Resources, profile: Profile) -> list[tuple[int, str]]:
+    """How many workers each resource has room for, with a few words on that resource."""
     memory = f'{resources.memory / GIB:.0f} GiB from {resources.memory_source}, {profile.worker_memory // GIB} each'
     limits = [
         (resources.parallel, 'parallel'),

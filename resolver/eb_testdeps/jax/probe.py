@@ -1,4 +1,4 @@
-"""Say whether jax computes on a GPU, and if not, give jax's own reason. Prints one JSON object."""
+"""Runs in the tests' Python, and prints as JSON whether jax computes on a GPU; and if not, jax's own reason."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ class Messages(logging.Handler):
         self.texts: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Keep a message."""
         self.texts.append(record.getMessage() + (f' {record.exc_info[1]}' if record.exc_info else ''))
 
 
 def probe() -> dict[str, Any]:
+    """jax's backend, and the errors of a first computation."""
     messages = Messages()
     logging.getLogger().addHandler(messages)
     result: dict[str, Any] = {}

@@ -1,0 +1,73 @@
+"""Guesses at known causes of a failure. They stand beside the original error, and never in its place."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+NO_MORE_THREADS = r"pthread_create\(?\)? failed|[Tt]hread creation .*failed|can't start new thread"
+NO_MORE_GPU_MEMORY = r'CUDA_ERROR_OUT_OF_MEMORY'
+_NO_MODULE = re.compile(r"No module named '?([A-Za-z_]\w*)(?![\w.])")
+
+
+@dataclass(frozen=True)
+class Hint:
+    """What to tell the reader of a failure whose text matches a pattern."""
+
+    #: A regular expression. The text starts with the error's own line, and goes on with the traceback and stderr.
+    pattern: str
+    text: str
+    #: It holds only for tests that computed on a GPU of this platform, such as 'cuda'.
+    platform: str | None = None
+    #: It does not hold if the tests had this variable, given as NAME=value. The record must keep that variable.
+    unless: str | None = None
+    #: A process that has printed this and died is reported as out of memory.
+    out_of_memory: bool = False
+
+    def holds(self, text: str, variables: Mapping[str, str], platform: str | None) -> bool:
+        """Whether it is for a failure with this text, under those variables, and on that GPU platform."""
+        name, _, value = (self.unless or '').partition('=')
+        if variables.get(name) == value or self.platform not in (None, platform):
+            return False
+        return bool(re.search(self.pattern, text))
+
+
+_GENERAL = (
+    Hint(NO_MORE_GPU_MEMORY, 'the GPU is out of memory; use fewer test_workers', out_of_memory=True),
+    Hint(NO_MORE_THREADS, 'no more threads can be started; use fewer test_workers, or raise ulimit -u'),
+    Hint(r'No space left on device|Disk quota exceeded', 'a disk is full; check the build path and $TMPDIR'),
+    Hint(r'SIGILL', 'a library was built for a newer processor than this one'),
+    Hint(
+        r'\A\w*(Deprecation|Future|User|Runtime)Warning',
+        'the suite turns warnings into errors; a dependency or plugin may be too new',
+    ),
+    Hint(
+        r'unrecognized arguments: .*(-n|--dist|--max-worker)', 'that option comes from pytest-xdist, which is missing'
+    ),
+)
+
+
+def with_general(own: Sequence[Hint]) -> list[Hint]:
+    """A profile's hints, and then those for any software. One of its own replaces a general one of the same pattern."""
+    patterns = {hint.pattern for hint in own}
+    return [*own, *(hint for hint in _GENERAL if hint.pattern not in patterns)]
+
+
+def hints_for(
+    text: str, own: Sequence[Hint] = (), variables: Mapping[str, str] | None = None, platform: str | None = None
+) -> list[str]:
+    """The guesses at one failure, each once. `own` are the profile's hints."""
+    return list(dict.fromkeys(hint.text for hint in with_general(own) if hint.holds(text, variables or {}, platform)))
+
+
+def lack_of_memory(stderr: str, own: Sequence[Hint]) -> str | None:
+    """What a process has said about running out of memory, or None."""
+    matches = (re.search(hint.pattern, stderr) for hint in with_general(own) if hint.out_of_memory)
+    return next((match[0] for match in matches if match), None)
+
+
+def missing_module(message: str) -> str | None:
+    """The top-level module that an error could not find, or None."""
+    match = _NO_MODULE.search(message)
+    return match[1] if match else None

@@ -1,0 +1,50 @@
+"""Facts about jax's errors, variables and wheel."""
+
+from __future__ import annotations
+
+from eb_testdeps.hints import NO_MORE_GPU_MEMORY, NO_MORE_THREADS, Hint
+
+VARIABLES = (r'(JAX|XLA|PJRT|TF_(CPP|GPU|FORCE|XLA))_\w+',)
+
+#: What jax's tests import and its wheel leaves out.
+SOURCE_ONLY_MODULES = (
+    'jax._src.hypothesis_test_util',
+    'jax._src.pallas.pallas_test_util',
+    'jax._src.pallas.pipelining',
+    'jax.experimental.mosaic.gpu.examples',
+    'jax.experimental.mosaic.gpu.test_util',
+    'jax.experimental.pallas.ops.gpu',  # in 0.4.25, the folder lacks an `__init__.py`
+    'jax_plugins',  # jax looks for plugins on the whole import path, and so finds their sources
+)
+
+_OUT_OF_MEMORY = (
+    'XLA reports that it is out of memory; use fewer test_workers, and XLA_PYTHON_CLIENT_ALLOCATOR=platform'
+)
+#: For errors that can only have come from jax, in whichever project's tests.
+SURE_HINTS = (
+    Hint(
+        r'libdevice not found at|find libdevice directory',
+        'XLA cannot find libdevice; set XLA_FLAGS=--xla_gpu_cuda_data_dir=$EBROOTCUDA',
+    ),
+    Hint(r'RESOURCE_EXHAUSTED: .*[Oo]ut of memory.*', _OUT_OF_MEMORY, out_of_memory=True),
+    Hint(r'Unable to initialize backend', 'jax could not start that backend; check the driver, and JAX_PLATFORMS'),
+    Hint(
+        r'Not equal to tolerance|Arrays are not almost equal',
+        'from Ampere on, matrix products use TF32; set NVIDIA_TF32_OVERRIDE=0',
+        platform='cuda',
+        unless='NVIDIA_TF32_OVERRIDE=0',
+    ),
+)
+#: For jax's own tests, where an error that any software could raise is most likely jax's too.
+HINTS = (
+    *SURE_HINTS,
+    Hint(NO_MORE_GPU_MEMORY, _OUT_OF_MEMORY, out_of_memory=True),
+    Hint(NO_MORE_THREADS, 'XLA starts threads by CPU affinity; use fewer test_workers or cores, or raise ulimit -u'),
+    Hint(
+        r"KeyError: '(SLURM|OMPI)_|Failed to connect to .*coordinat|Kubernetes environment",
+        "jax.distributed took a scheduler's variables for a cluster; unset them in test_env",
+    ),
+    Hint(
+        r'\d\.dev\d{8}', 'the tests imported the source tree and not the build; test_paths makes them import the build'
+    ),
+)
