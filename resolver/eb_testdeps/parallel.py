@@ -10,15 +10,19 @@ from typing import Any, TypeVar
 
 T = TypeVar('T')
 #: Called with the number of items done, and of all.
-Progress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 
 
-def in_turn(function: Callable[[Any], T], items: Sequence[Any], progress: Progress) -> list[T]:
+def in_turn(function: Callable[[Any], T], items: Sequence[Any], progress: OnProgress) -> list[T]:
+    """The results for all items, from this process."""
     return _gather(map(function, items), len(items), progress)
 
 
-def in_parallel(function: Callable[[Any], T], items: Sequence[Any], progress: Progress) -> list[T]:
-    """Forked workers share what is loaded so far. Not for use inside eb, whose signal handlers remove its locks."""
+def in_parallel(function: Callable[[Any], T], items: Sequence[Any], progress: OnProgress) -> list[T]:
+    """The results for all items, in their order, from all cores.
+
+    Forked workers share what is loaded so far. Not for use inside eb, whose signal handlers remove its locks.
+    """
     workers = min(len(os.sched_getaffinity(0)), len(items) // 20)
     if workers < 2:
         return in_turn(function, items, progress)
@@ -27,7 +31,7 @@ def in_parallel(function: Callable[[Any], T], items: Sequence[Any], progress: Pr
         return _gather(pool.imap(function, items, chunk), len(items), progress)
 
 
-def _gather(results: Iterable[T], total: int, progress: Progress) -> list[T]:
+def _gather(results: Iterable[T], total: int, progress: OnProgress) -> list[T]:
     gathered = []
     for result in results:
         gathered.append(result)

@@ -20,7 +20,7 @@ _NOUNS = {str: 'a string', int: 'a whole number', float: 'a number', bool: 'true
 
 @dataclass(frozen=True)
 class ListOf:
-    """A list or tuple whose items all have one shape."""
+    """A list whose items all have one shape. Easyconfigs also write one as a tuple or a set."""
 
     item: Any
 
@@ -63,7 +63,9 @@ def check_shape(value: Any, shape: Any, name: str) -> None:
 def _python_type(shape: Any) -> Any:
     if isinstance(shape, type):
         return shape
-    return (list, tuple) if isinstance(shape, (ListOf, Row)) else dict
+    if isinstance(shape, ListOf):
+        return list, tuple, set
+    return (list, tuple) if isinstance(shape, Row) else dict
 
 
 def _noun(shape: Any) -> str:

@@ -1,9 +1,11 @@
 """A resumed run is never greener than a fresh one."""
 
+from functools import partial
+
 import pytest
 
 from eb_testdeps.report.text import record_text
-from eb_testdeps.run.resume import needs_second_round
+from eb_testdeps.retest.resume import needs_second_round, resumed
 from support import codes, outcomes
 
 TESTS = """
@@ -33,7 +35,12 @@ def resume(run, tmp_path, path_with_pytest):
         assert not first.is_green
         trace.write_text('')
         env.update(later_env or {})
-        record = run(later_files or {}, env=env, job={'earlier': first}, **{**parameters, **(later_parameters or {})})
+        record = run(
+            later_files or {},
+            env=env,
+            job={'resume': partial(resumed, first)},
+            **{**parameters, **(later_parameters or {})},
+        )
         return record, trace.read_text().split()
 
     return resume
@@ -61,7 +68,7 @@ def test_a_failure_that_skips_the_second_time_is_skipped_once_its_whole_file_has
     assert not part.is_green
 
     env = {'TRACE': '/dev/null', 'THEN': 'skip'}
-    test = run({}, env=env, job={'earlier': part}, **PATHS).tests[1]
+    test = run({}, env=env, job={'resume': partial(resumed, part)}, **PATHS).tests[1]
     assert (test.outcome, test.message, test.detail) == ('skipped', 'no longer here', '')
 
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from eb_testdeps.audit.model import ModuleState
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within
 from eb_testdeps.findings import ERROR, WARNING, Code, Finding, bad_input, undecided
@@ -13,12 +14,11 @@ from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.retest.runs import open_record
 from eb_testdeps.supply import live, site
-from eb_testdeps.supply.model import Package
+from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.verdict.transitive import shadow_findings, with_requirements
 
-#: From the worst; a bundle has the worst of its records.
-TESTED = ('failures ignored', 'skipped', 'CPU only', 'passed', 'unknown')
+_TEST_IT = 'run `eb-testdeps test` on it'
 _KEPT = ('HOME', 'USER', 'LANG', 'LC_', 'LMOD_', 'MODULES', 'MODULEPATH', 'TMPDIR')
 
 
@@ -33,54 +33,50 @@ def clean_environment(env: Mapping[str, str]) -> dict[str, str]:
 def audit_module(
     module: SiteModule, promised: Sequence[Package], tool: str, env: Mapping[str, str], timeout: float
 ) -> list[Finding]:
+    """Load a module, and see whether its Python has the packages that it has `promised`, and all that they require."""
     try:
         loaded = site.load(tool, module, env, timeout=timeout)
     except InputError as error:
         return [Finding(Code.LOAD_FAILED, ERROR, str(error), fix='repair or remove the module')]
-    if (
-        'EBROOTPYTHON' not in loaded
-        or not module.root
-        or not promised
-        and not any(Path(module.root).glob('lib*/python*'))
-    ):
+    if 'EBROOTPYTHON' not in loaded or not module.root:
         return []
+    if not promised and not any(Path(module.root).glob('lib*/python*')):
+        return []
+    python = os.path.join(loaded['EBROOTPYTHON'], 'bin', 'python')
     names = {name for package in promised for name in package.modules}
     try:
-        supply = live.look(
-            os.path.join(loaded['EBROOTPYTHON'], 'bin', 'python'), {**loaded, 'PYTHONDONTWRITEBYTECODE': '1'}, names
-        )
+        supply = live.probe_packages(python, {**loaded, 'PYTHONDONTWRITEBYTECODE': '1'}, names)
     except InputError as error:
         return [undecided(str(error))]
-    root = os.path.realpath(module.root)
-    own = [package for package in supply.packages if is_within(os.path.realpath(package.location or '/'), root)]
-    closure, unmet = with_requirements(own, {}, supply)
-    findings = []
+    return [*_broken_promises(promised, supply), *_of_requirements(os.path.realpath(module.root), supply)]
+
+
+def _broken_promises(promised: Sequence[Package], supply: Supply) -> Iterator[Finding]:
     for package in promised:
         # Without a modulename, the import name is only EasyBuild's guess, which an easyblock may know better.
         if package.modules and supply.importable.isdisjoint(package.modules) and not supply.named(package.name):
-            message = (
-                f'its easyconfig promises {package.name} {package.version}, but Python cannot find {package.modules[0]}'
-            )
-            findings.append(Finding(Code.PROMISE_BROKEN, ERROR, message, package.name, fix='rebuild the module'))
+            what = f'{package.name} {package.version}'
+            message = f'its easyconfig promises {what}, but Python cannot find {package.modules[0]}'
+            yield Finding(Code.PROMISE_BROKEN, ERROR, message, package.name, fix='rebuild the module')
+
+
+def _of_requirements(root: str, supply: Supply) -> Iterator[Finding]:
+    own = [package for package in supply.packages if is_within(os.path.realpath(package.location or '/'), root)]
+    closure, unmet = with_requirements(own, {}, supply)
     for entry in unmet:
-        code, severity = (Code.VERSION_MISMATCH, WARNING) if entry.found else (Code.MISSING_REQUIRED, ERROR)
         fix = (
             f'give the module that brings {entry.parent.name} a dependency that provides {entry.name}{entry.specifier}'
         )
-        findings.append(Finding(code, severity, str(entry), entry.name, fix=fix))
-    return [*findings, *shadow_findings(closure, supply)]
+        if entry.found:
+            yield Finding(Code.VERSION_MISMATCH, WARNING, str(entry), entry.name, fix=fix)
+        else:
+            yield Finding(Code.MISSING_REQUIRED, ERROR, str(entry), entry.name, fix=fix)
+    yield from shadow_findings(closure, supply)
 
 
-def _state(record: Record) -> str:
-    if record.verdict == UNTESTED:
-        return 'skipped'
-    if not record.is_green:
-        return 'failures ignored'
-    return 'CPU only' if record.lacked_gpu else 'passed'
-
-
-def how_tested(module: SiteModule) -> tuple[str, list[Finding]]:
-    states, findings = ['unknown'], []
+def how_tested(module: SiteModule) -> tuple[ModuleState, list[Finding]]:
+    """What the records in a module's installation say."""
+    states, findings = [ModuleState.UNKNOWN], []
     for path in sorted(Path(module.root).glob('easybuild/testdeps-report*.json')) if module.root else ():
         try:
             record = open_record(path)
@@ -89,25 +85,22 @@ def how_tested(module: SiteModule) -> tuple[str, list[Finding]]:
         else:
             states.append(_state(record))
             findings += _of_state(states[-1], record)
-    return min(states, key=TESTED.index), findings
+    return min(states, key=lambda state: state.rank), findings
 
 
-def _of_state(state: str, record: Record) -> Iterator[Finding]:
-    if state == 'failures ignored':
-        yield Finding(
-            Code.FAILURES_IGNORED,
-            WARNING,
-            f'installed although {verdict_line(record)}',
-            fix='run `eb-testdeps test` on it',
-        )
-    elif state == 'CPU only':
-        yield Finding(
-            Code.CPU_ONLY,
-            WARNING,
-            'a GPU build that was tested without a GPU',
-            fix='run `eb-testdeps test` on it, on a GPU node',
-        )
-    elif state == 'skipped' and any(finding.code == Code.SKIPPED for finding in record.findings):
-        yield Finding(
-            Code.TESTS_SKIPPED, WARNING, 'installed with its test step skipped', fix='run `eb-testdeps test` on it'
-        )
+def _state(record: Record) -> ModuleState:
+    if record.verdict == UNTESTED:
+        return ModuleState.SKIPPED
+    if not record.is_green:
+        return ModuleState.FAILURES_IGNORED
+    return ModuleState.CPU_ONLY if record.lacked_gpu else ModuleState.PASSED
+
+
+def _of_state(state: ModuleState, record: Record) -> Iterator[Finding]:
+    if state is ModuleState.FAILURES_IGNORED:
+        yield Finding(Code.FAILURES_IGNORED, WARNING, f'installed although {verdict_line(record)}', fix=_TEST_IT)
+    elif state is ModuleState.CPU_ONLY:
+        message = 'a GPU build that was tested without a GPU'
+        yield Finding(Code.CPU_ONLY, WARNING, message, fix=f'{_TEST_IT}, on a GPU node')
+    elif state is ModuleState.SKIPPED and any(finding.code == Code.SKIPPED for finding in record.findings):
+        yield Finding(Code.TESTS_SKIPPED, WARNING, 'installed with its test step skipped', fix=_TEST_IT)

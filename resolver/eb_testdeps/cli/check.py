@@ -63,10 +63,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _check_easyconfig(options: argparse.Namespace) -> int:
-    from eb_testdeps.eb import closure, config, paper
+    from eb_testdeps.eb import config, paper, robot
 
     config.configure(common.easybuild_options(options), modules=True)
-    path = closure.locate_easyconfig(options.target)
+    path = robot.locate_easyconfig(options.target)
     findings = paper.check_easyconfig(path, options.source)
     if options.fix:
         from eb_testdeps.cli.edits import fix_easyconfig
@@ -110,10 +110,10 @@ def _lazy_catalogue(options: argparse.Namespace) -> Catalogue:
     """EasyBuild takes longer to start than the whole check, so it starts only if a fix is needed."""
 
     def load() -> Index:
-        from eb_testdeps.eb import config, recipes
+        from eb_testdeps.eb import config, robot
 
         config.configure(common.easybuild_options(options))
-        return recipes.robot_index()
+        return robot.robot_index()
 
     def is_installed(recipe: Recipe) -> bool:
         from eb_testdeps.eb import catalogue

@@ -5,14 +5,13 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from eb_testdeps.findings import SEVERITIES, Finding, errors
+from eb_testdeps.findings import Finding, errors
 from eb_testdeps.report.markdown import findings_markdown
+from eb_testdeps.report.summary import tally
 from eb_testdeps.report.text import findings_text
-from eb_testdeps.words import count
 
 FORMATS = ('text', 'json', 'markdown')
 
@@ -40,11 +39,6 @@ def say(text: str) -> None:
 
 def print_json(**data: Any) -> None:
     print(json.dumps({'schema': 1, **data}, indent=1))
-
-
-def tally(findings: Sequence[Finding]) -> str:
-    counted = Counter(finding.severity for finding in findings)
-    return ', '.join(count(counted[severity], severity) for severity in SEVERITIES)
 
 
 def print_findings(findings: Sequence[Finding], format: str) -> int:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import argparse
 
 from eb_testdeps.cli import common, edits
-from eb_testdeps.eb import closure, config, conversion
+from eb_testdeps.eb import config, conversion, robot
 from eb_testdeps.findings import errors
 
 
@@ -26,6 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     config.configure(common.easybuild_options(options))
-    result = conversion.convert_easyconfig(closure.locate_easyconfig(options.easyconfig), options.source)
+    result = conversion.convert_easyconfig(robot.locate_easyconfig(options.easyconfig), options.source)
     edits.finish(result.document, result.findings, options)
     return 1 if errors(result.findings) else 0

@@ -13,7 +13,7 @@ import re
 import sys
 
 from eb_testdeps.cli import common
-from eb_testdeps.eb import config, recipes
+from eb_testdeps.eb import config, robot
 from eb_testdeps.errors import InputError
 from eb_testdeps.names import canonical
 from eb_testdeps.needs.model import parse_requirement
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     wanted = parse_requirement(options.name.lstrip('_'), 'NAME')
     config.configure(common.easybuild_options(options), reading_only=True)
-    index = recipes.robot_index(all_cores=True)
+    index = robot.robot_index(all_cores=True)
     found = index.providers(wanted.name) or index.providers(wanted.name.partition('.')[0])
     found = [(recipe, package) for recipe, package in found if satisfies(package.version, wanted.specifier)]
     if options.toolchain:

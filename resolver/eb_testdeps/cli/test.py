@@ -11,46 +11,30 @@ examples:
 from __future__ import annotations
 
 import argparse
+import functools
 import os
 import re
+import shlex
 import sys
-import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from eb_testdeps.cli import common
 from eb_testdeps.cli.report import DRAWINGS, print_record
-from eb_testdeps.cli.test_on_slurm import run_on_slurm
-from eb_testdeps.eb import config, installed
+from eb_testdeps.eb import config
+from eb_testdeps.eb.installed import find_installed
 from eb_testdeps.errors import InputError
-from eb_testdeps.parameters import read_settings
-from eb_testdeps.record.model import CANCELLED, FILE_NAME, MAX_SHARDS, Record
-from eb_testdeps.record.store import shard_folder
-from eb_testdeps.retest import narrowing
+from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS
+from eb_testdeps.record.parts import Selection
+from eb_testdeps.record.store import holds_shards
+from eb_testdeps.retest import slurm
+from eb_testdeps.retest.here import run_here
+from eb_testdeps.retest.on_slurm import Submission, submit_shards
+from eb_testdeps.retest.request import Request, Retest, Shard, prepare
 from eb_testdeps.retest.runs import open_run
-from eb_testdeps.run.job import Console, Job
-from eb_testdeps.run.progress import Progress
-from eb_testdeps.run.resume import needs_second_round
-from eb_testdeps.run.step import run_job
-from eb_testdeps.settings import Settings
-from eb_testdeps.shell.syntax import UNKNOWN
-from eb_testdeps.shell.translate import translate
 
-#: The options that change what runs.
-_SELECTING = ('source', 'extension', 'paths', 'testopts', 'only_deselected')
-
-
-def _shard(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r'([0-9]+)/([0-9]+)', text)
-    if not match or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS:
-        raise argparse.ArgumentTypeError(f'expected I/N with 1 <= I <= N <= {MAX_SHARDS}, not {text!r}')
-    return int(match[1]), int(match[2])
-
-
-def _count(text: str) -> int:
-    return _shard(f'1/{text}')[1]
+#: The options that go to sbatch under the same name.
+_OF_SBATCH = ('partition', 'gpus', 'time')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,122 +56,110 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where.add_argument('--shard', metavar='I/N', type=_shard, help='run one of N parts; I counts from 1')
     where.add_argument('--slurm', action='store_true', help='submit the shards as a job array, and follow them')
     shards.add_argument('--durations', metavar='RUN', type=Path, help="balance them by an earlier run's durations")
-    slurm = parser.add_argument_group('with --slurm')
-    slurm.add_argument(
+    batch = parser.add_argument_group('with --slurm')
+    batch.add_argument(
         '--shards', metavar='N', type=_count, help='how many (default: 1; a run resumed in place keeps its own)'
     )
-    for name in ('partition', 'gpus', 'time'):
-        slurm.add_argument(f'--{name}', help='as for sbatch, for each shard')
-    slurm.add_argument('--sbatch', metavar='OPTIONS', action='append', default=[], help="others, as --sbatch='-c 8'")
-    slurm.add_argument('--no-wait', action='store_true', help='return at once; `report` shows how far they are')
+    for name in _OF_SBATCH:
+        batch.add_argument(f'--{name}', help='as for sbatch, for each shard')
+    batch.add_argument('--sbatch', metavar='OPTIONS', action='append', default=[], help="others, as --sbatch='-c 8'")
+    batch.add_argument('--no-wait', action='store_true', help='return at once; `report` shows how far they are')
     common.add_easybuild_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    for name in () if options.slurm else ('shards', 'partition', 'gpus', 'time', 'sbatch', 'no_wait'):
-        if getattr(options, name):
+    """Run or submit the tests, print their record, and return the exit status."""
+    for name in ('shards', *_OF_SBATCH, 'sbatch', 'no_wait'):
+        if getattr(options, name) and not options.slurm:
             raise InputError(f'--{name.replace("_", "-")} needs --slurm')
     env = dict(os.environ)
-    if not config.configure(common.easybuild_options(options), modules=True):
-        raise InputError('EasyBuild cannot use its module tool; `eb-testdeps doctor` says more')
-    earlier = _earlier_run(options)
-    found = installed.find_installed(options.module, env, options.source, options.extension)
-    first = replace(installed.first_record(found), selection=_selection(options))
-    if earlier and (earlier.module != first.module or earlier.build not in ('', first.build)):
-        raise InputError(f'{options.resume}: that run tested another build or source ({earlier.module})')
-    in_place = options.slurm and options.resume and any(options.resume.glob('shard-*'))
-    fresh = Path(f'testdeps-{found.target.name}-{time.strftime("%Y%m%d-%H%M%S")}-{os.getpid()}')
-    output = (options.output or (options.resume if in_place else fresh)).resolve()
-    if found.module.root and output.is_relative_to(os.path.realpath(found.module.root)):
-        raise InputError(f'{output}: the output must lie outside the installation')
+    config.configure_with_modules(common.easybuild_options(options))
+    retest = prepare(_request(options), functools.partial(find_installed, env=env))
     if options.slurm:
-        return run_on_slurm(options, first, output)
-    if any(output.glob('shard-*')):
-        raise InputError(f'{output}: it holds shards; choose another --output')
-    output.mkdir(parents=True, exist_ok=True)
-    record = _run_once(options, found, first, earlier, output, env)
-    if needs_second_round(record) and record.verdict != CANCELLED:
-        common.say('tests that had failed were skipped this time, so their whole files run')
-        record = _run_once(options, found, first, record, output, env)
-    status = print_record(record, options.format)
-    common.say(f'record: {output / FILE_NAME}')
+        return _run_on_slurm(retest, options)
+    status = print_record(run_here(retest, common.say), options.format)
+    common.say(f'record: {retest.output / FILE_NAME}')
     return status
 
 
-def _run_once(
-    options: argparse.Namespace,
-    found: installed.Installed,
-    first: Record,
-    earlier: Record | None,
-    output: Path,
-    env: dict[str, str],
-) -> Record:
-    """In a fresh copy of the source."""
-    # The ranks of a launcher may be on other nodes, which do not see this one's temporary folder.
-    settings = found.target.settings()
-    spread = any(group.launcher for group in settings.groups) or re.search('srun|mpi', settings.shell_string or '')
-    with tempfile.TemporaryDirectory(prefix='source-', dir=output if spread else None) as scratch:
-        job = _with_options(installed.make_job(found, first, env, scratch), options)
-        durations = open_run([options.durations]).tests if options.durations else ()
-        job = narrowing.narrowed(job, options.shard, durations, earlier)
-        job = replace(job, record=replace(job.record, ledger=tempfile.mkdtemp(prefix='ledger-', dir=output)))
-        console = Console(common.say, Progress(sys.stderr, common.say), lambda record: record.save(output / FILE_NAME))
-        return run_job(job, console)[0]
+def _run_on_slurm(retest: Retest, options: argparse.Namespace) -> int:
+    command_for = functools.partial(_command_line, easybuild_options=common.easybuild_options(options))
+    folders = submit_shards(retest, Submission(options.shards, _sbatch_options(options), command_for), common.say)
+    if options.no_wait:
+        common.say(f'see how far they are with: eb-testdeps report {shlex.quote(str(retest.output))}')
+        return 0
+    try:
+        slurm.follow(folders, common.say)
+    except KeyboardInterrupt:
+        common.say('the shards go on; scancel ends them')
+        raise
+    return print_record(open_run([retest.output]), options.format)
 
 
-def _with_options(job: Job, options: argparse.Namespace) -> Job:
-    settings = job.settings
-    if settings.shell_string and (options.paths or options.workers or options.only_deselected):
-        try:
-            settings = composed_settings(settings)
-        except InputError as error:
-            raise InputError(f'those options need test_paths, and runtest cannot be converted: {error}') from error
-    if options.paths:  # the easyconfig's minimum was for its own tests
-        settings = replace(settings, paths=tuple(options.paths), groups=(), min_passed=min(1, settings.min_passed))
-    settings = replace(settings, workers=options.workers or settings.workers)
+def _request(options: argparse.Namespace) -> Request:
+    selection = Selection()
+    if options.source:
+        selection['source'] = os.path.abspath(options.source)
+    if options.extension:
+        selection['extension'] = options.extension
+    if options.paths:
+        selection['paths'] = options.paths
     if options.testopts is not None:
-        settings = replace(settings, testopts=options.testopts)
-    if not settings.has_tests:
-        raise InputError(f'{job.record.easyconfig}: it has no test command; name the tests with --paths')
-    if UNKNOWN in f'{settings.shell_string}{settings.pretestopts}{settings.testopts}':
-        raise InputError(f'{job.record.easyconfig}: its test command has a template that only a build can fill in')
-    if options.only_deselected and not settings.deselected:
-        raise InputError(f'{job.record.easyconfig}: it has no deselected_tests')
-    return replace(job, settings=settings)
+        selection['testopts'] = options.testopts
+    if options.only_deselected:
+        selection['only_deselected'] = True
+    request = Request(
+        name=options.module,
+        selection=selection,
+        output=options.output,
+        workers=options.workers,
+        shard=options.shard,
+        durations=options.durations,
+        resume=options.resume,
+    )
+    if options.slurm and not request.output and request.resume and holds_shards(request.resume):
+        return replace(request, output=request.resume)
+    return request
 
 
-def _selection(options: argparse.Namespace) -> Any:
-    chosen = {
-        **{name: getattr(options, name) for name in _SELECTING},
-        'source': options.source and os.path.abspath(options.source),
+def _command_line(request: Request, easybuild_options: list[str]) -> list[str]:
+    """The way back from a request to this command, for a job that may start in another folder."""
+    selection, name = request.selection, request.name
+    if name.endswith('.eb') and os.path.exists(name):
+        name = os.path.abspath(name)
+    values = {
+        'source': selection.get('source'),
+        'resume': request.resume and os.path.abspath(request.resume),
+        'durations': request.durations,
+        'extension': selection.get('extension'),
+        'testopts': selection.get('testopts'),
+        'workers': request.workers,
     }
-    return {name: value for name, value in chosen.items() if value not in (None, False)}
+    words = [sys.executable, '-m', 'eb_testdeps', 'test', name]
+    if 'paths' in selection:
+        words += ['--paths', *selection['paths']]
+    if selection.get('only_deselected'):
+        words.append('--only-deselected')
+    words += [f'--{option}={value}' for option, value in values.items() if value is not None]
+    return words + [f'--eb={option}' for option in easybuild_options]
 
 
-def _earlier_run(options: argparse.Namespace) -> Record | None:
-    """The run to resume. Its choice of tests is put into `options`, as another would leave gaps."""
-    if not options.resume:
-        return None
-    own = shard_folder(options.resume, options.shard[0]) if options.shard else None
-    in_place = own and options.output and own.resolve() == options.output.resolve()
-    is_shard = options.shard and not any(options.resume.glob('shard-*'))
-    earlier = open_run([own if own and in_place else options.resume], merged=not (in_place or is_shard))
-    for name, value in _selection(options).items():
-        if name != 'source' and value != earlier.selection.get(name):
-            raise InputError(f'{options.resume}: that run had another --{name.replace("_", "-")}; leave the option out')
-    for name in _SELECTING:
-        setattr(options, name, getattr(options, name) or earlier.selection.get(name))
-    return earlier
+def _sbatch_options(options: argparse.Namespace) -> list[str]:
+    named = [f'--{name}={getattr(options, name)}' for name in _OF_SBATCH if getattr(options, name)]
+    try:
+        return [*named, *(word for text in options.sbatch for word in shlex.split(text))]
+    except ValueError as error:
+        raise InputError(f'--sbatch: {error}') from error
 
 
-def composed_settings(settings: Settings) -> Settings:
-    """The same tests, composed."""
-    translated = read_settings(
-        translate((settings.runtest or '').replace('%', '%%'), settings.pretestopts, settings.testopts)
-    )
-    taken = ('paths', 'pretestopts', 'testopts', 'workers', 'deselected', 'isolated', 'retries')
-    own = {name: getattr(translated, name) for name in taken}
-    groups = (*translated.groups, *settings.groups)
-    return replace(
-        settings, runtest=None, runtest_was_tuple=False, env={**settings.env, **translated.env}, groups=groups, **own
-    )
+def _shard(text: str) -> Shard:
+    match = re.fullmatch(r'([0-9]{1,9})/([0-9]{1,9})', text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS:
+        raise argparse.ArgumentTypeError(f'expected I/N with 1 <= I <= N <= {MAX_SHARDS}, not {text!r}')
+    return Shard(int(match[1]), int(match[2]))
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r'[0-9]{1,9}', text) or not 1 <= int(text) <= MAX_SHARDS:
+        raise argparse.ArgumentTypeError(f'expected a number from 1 to {MAX_SHARDS}, not {text!r}')
+    return int(text)

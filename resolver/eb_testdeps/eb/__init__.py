@@ -1,4 +1,14 @@
-"""The only part of the library that imports EasyBuild."""
+"""The only part of the library that imports EasyBuild.
+
+An easyconfig: `easyconfig` has the type, and `targets` its Python packages. `reading`, `shape` and `easyblocks` are
+behind it; `sources`, `lookups`, `robot` and `catalogue` find its files, its dependencies and the fixes.
+
+In a build: `early` checks before it, and `step` is the test step, with `parameters`, `testinstall`, `console`,
+`shell_hooks`, `secrets` and `records`. `hooks` and `entrypoints` reach the easyconfigs that do not use our easyblocks.
+
+For the commands: `config` sets up EasyBuild; then `paper`, `conversion`, `installed`, `doctor` and the `audit_` files
+each do one command's work. `jobs` serves both `step` and `installed`.
+"""
 
 from easybuild.tools.version import VERSION
 

@@ -4,34 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import logging
 import re
-from typing import Any
 
 from easybuild.framework.easyconfig.easyconfig import ActiveMNS, get_toolchain_hierarchy
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.modules import modules_tool
 
-from eb_testdeps.eb.closure import locate_easyconfig
-from eb_testdeps.eb.recipes import quietly, read_recipe, robot_index
+from eb_testdeps.eb.reading import quietly
+from eb_testdeps.eb.robot import locate_easyconfig, read_recipe, robot_index
 from eb_testdeps.errors import InputError
-from eb_testdeps.supply.index import Index
 from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.verdict.fixes import Catalogue
 
 
-def _quiet_index() -> Index:
-    """EasyBuild logs every search for an easyblock, and as an error one that fails. None of that is about the build."""
-    before = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        return robot_index()
-    finally:
-        logging.disable(before)
-
-
 @functools.cache
 def is_installed(recipe: Recipe) -> bool:
+    """Whether the site has the module of that recipe."""
     toolchain = dict(zip(('name', 'version'), recipe.toolchain))
     spec = {'name': recipe.name, 'version': recipe.version, 'versionsuffix': recipe.suffix, 'toolchain': toolchain}
     try:
@@ -43,7 +31,7 @@ def is_installed(recipe: Recipe) -> bool:
 
 @functools.cache
 def toolchains_below(name: str, version: str) -> tuple[tuple[str, str], ...]:
-    """The toolchain itself and its subtoolchains."""
+    """A toolchain and its subtoolchains, from the lowest."""
     try:
         with quietly():
             return tuple(
@@ -51,15 +39,6 @@ def toolchains_below(name: str, version: str) -> tuple[tuple[str, str], ...]:
             )
     except EasyBuildError:
         return ((name, version),)
-
-
-def catalogue_for(easyconfig: Any, python: str | None = None) -> Catalogue:
-    """`python` is the version to go by if the easyconfig does not depend on Python directly."""
-    present = {dependency['name']: dependency['version'] for dependency in easyconfig.dependencies()}
-    toolchains = functools.partial(
-        toolchains_below, easyconfig['toolchain']['name'], easyconfig['toolchain']['version']
-    )
-    return Catalogue(_quiet_index, toolchains, present.get('Python', python), is_installed, easyconfig['name'], present)
 
 
 def catalogue_for_name(easyconfig: str) -> Catalogue:

@@ -10,9 +10,11 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from easybuild.tools.build_log import EasyBuildError
+from easybuild.tools.config import build_option, install_path
+from easybuild.tools.modules import modules_tool
 from easybuild.tools.options import set_up_configuration
 
 from eb_testdeps.errors import InputError
@@ -28,7 +30,11 @@ _OPTIONS = (
 
 
 def configure(options: Sequence[str] = (), modules: bool = False, reading_only: bool = False) -> bool:
-    """Returns whether there is a module tool. Without one, easyconfigs can still be read."""
+    """Set up EasyBuild with these further options.
+
+    With `modules`, its module tool is tried, and the result says whether that works. Without one, easyconfigs can
+    still be read. `reading_only` does without it from the start, which is quicker.
+    """
     # EasyBuild finds its own easyconfigs through this, and our command may be called without eb on PATH.
     if not shutil.which('eb') and os.path.exists(beside := os.path.join(os.path.dirname(sys.executable), 'eb')):
         os.environ.setdefault('EB_SCRIPT_PATH', beside)
@@ -41,9 +47,25 @@ def configure(options: Sequence[str] = (), modules: bool = False, reading_only: 
     return modules
 
 
-def has_modules_tool() -> bool:
-    from easybuild.tools.modules import modules_tool
+def configure_with_modules(options: Sequence[str]) -> None:
+    """Set up EasyBuild for a command that loads modules. Raises InputError if it cannot."""
+    if not configure(options, modules=True):
+        raise InputError('EasyBuild cannot use its module tool; `eb-testdeps doctor` says more')
 
+
+def module_tool() -> str:
+    """The program behind the `module` command."""
+    return str(modules_tool().cmd)
+
+
+def module_folders(env: Mapping[str, str]) -> list[str]:
+    """Where modules lie: EasyBuild's own folder, and the module path."""
+    own = os.path.join(install_path('mod'), build_option('suffix_modules_path'))
+    return [own, *filter(None, env.get('MODULEPATH', '').split(':'))]
+
+
+def has_modules_tool() -> bool:
+    """Whether EasyBuild can use its module tool."""
     try:
         with contextlib.redirect_stderr(io.StringIO()):
             modules_tool()
@@ -61,13 +83,15 @@ def _set_up(options: list[str], again: bool = False) -> None:
         reason = error.msg if isinstance(error, EasyBuildError) else said.getvalue().strip().rpartition('\n')[2]
         raise InputError(f"EasyBuild's configuration: {one_line(reason, 300)}") from error
     # EasyBuild has made a temporary folder for this process, and pointed these variables at it.
-    atexit.register(_remove, os.getpid(), settings[5])
+    tempfile.tempdir = folder = settings[5]
+    atexit.register(_remove, os.getpid(), folder)
     for name, value in temporary.items():
         os.environ.pop(name, None)
-        os.environ.update({} if value is None else {name: value})
-    tempfile.tempdir = settings[5]
+        if value is not None:
+            os.environ[name] = value
 
 
 def _remove(pid: int, folder: str) -> None:
+    """Remove the folder, unless this is a forked worker."""
     if os.getpid() == pid:
         shutil.rmtree(folder, ignore_errors=True)

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import re
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
+from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.parameters import STOCK_PARAMETERS
-from eb_testdeps.eb.recipes import kind_of, read_parameters, well_formed
-from eb_testdeps.eb.sources import Finder, prepare, source_name
-from eb_testdeps.eb.targets import Target, targets_of
+from eb_testdeps.eb.sources import prepare
+from eb_testdeps.eb.targets import Target
 from eb_testdeps.edit import convert
 from eb_testdeps.edit.coverage import coverage_notes
+from eb_testdeps.edit.deselects import as_rules
 from eb_testdeps.edit.document import Document
 from eb_testdeps.errors import InputError
-from eb_testdeps.files import MIB, decode, read_bytes, read_text
+from eb_testdeps.files import read_bytes
 from eb_testdeps.findings import ERROR, NOTE, Code, Finding, ranked
 from eb_testdeps.parameters import PARAMETERS
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT
+from eb_testdeps.shapes import check_shape
+from eb_testdeps.shell.mentions import has_pytest
 from eb_testdeps.shell.translate import translate
-from eb_testdeps.supply.recipe import summarise
+from eb_testdeps.supply.recipe import name_version_options
 
 _OURS = {'PythonPackage': 'PytestPackage', 'PythonBundle': 'PytestBundle'}
 _WHAT_CHANGES = (
@@ -32,114 +34,100 @@ _WHAT_CHANGES = (
 
 @dataclass
 class Conversion:
+    """An easyconfig with its edits, which are not written yet."""
+
     document: Document
+    #: How many test commands were converted.
     converted: int = 0
     findings: list[Finding] = field(default_factory=list)
 
 
-def _targets(path: str, parameters: dict[str, Any]) -> list[Target]:
-    with well_formed(path):
-        return targets_of(parameters, summarise(path, parameters, kind_of))
+def convert_easyconfig(path: str, source: str | None = None) -> Conversion:
+    """Convert what can be converted, and say why the rest cannot. `source` takes the place of the easyconfig's."""
+    easyconfig = Easyconfig.read(path)
+    result = Conversion(Document(path, read_bytes(path)))
+    commands = [(target, command) for target in easyconfig.targets if (command := _command(target))]
+    for target, command in commands:
+        try:
+            notes = _convert(result.document, easyconfig, target, command, source)
+        except InputError as error:
+            severity = ERROR if has_pytest(command) or len(commands) == 1 else NOTE
+            message = f'the runtest of {target.name} is left as it is: {error}'
+            result.findings.append(Finding(Code.NOT_CONVERTED, severity, message))
+        else:
+            result.converted += 1
+            result.findings = ranked([*result.findings, *(Finding(Code.CONVERTED, NOTE, note) for note in notes)])
+    if not commands:
+        result.findings.append(_nothing_to_convert(easyconfig))
+    if result.converted:
+        if ours := _OURS.get(easyconfig.parameters.get('easyblock', '')):
+            convert.rename_easyblock(result.document, None, ours)
+        _verify(result, easyconfig)
+    return result
 
 
 def _command(target: Target) -> str | None:
     runtest = target.options.get('runtest')
-    runtest = runtest[0] if isinstance(runtest, tuple) and len(runtest) == 1 else runtest
+    if isinstance(runtest, tuple) and len(runtest) == 1:
+        (runtest,) = runtest
     return runtest if isinstance(runtest, str) and target.options.get('test_paths') is None else None
 
 
-def convert_easyconfig(path: str, source: str | None = None) -> Conversion:
-    parameters = read_parameters(path)
-    result = Conversion(Document(path, read_bytes(path)))
-    targets = [target for target in _targets(path, parameters) if _command(target)]
-    for target in targets:
-        try:
-            _convert(result, target, parameters, source)
-            result.converted += 1
-        except InputError as error:
-            severity = ERROR if 'pytest' in str(_command(target)) or len(targets) == 1 else NOTE
-            result.findings.append(
-                Finding(Code.NOT_CONVERTED, severity, f'the runtest of {target.name} is left as it is: {error}')
-            )
-    if not targets:
-        done = any(target.options.get('test_paths') is not None for target in _targets(path, parameters))
-        reason = 'it has test_paths already' if done else 'no Python package in it has a runtest string'
-        result.findings.append(
-            Finding(Code.NOT_CONVERTED, NOTE if done else ERROR, f'there is nothing to convert: {reason}')
-        )
-    if result.converted:
-        if parameters.get('easyblock') in _OURS:
-            convert.rename_easyblock(result.document, None, _OURS[parameters['easyblock']])
-        _verify(result, parameters)
-    return result
+def _nothing_to_convert(easyconfig: Easyconfig) -> Finding:
+    if any(target.options.get('test_paths') is not None for target in easyconfig.targets):
+        return Finding(Code.NOT_CONVERTED, NOTE, 'there is nothing to convert: it has test_paths already')
+    message = 'there is nothing to convert: no Python package in it has a runtest string'
+    return Finding(Code.NOT_CONVERTED, ERROR, message)
 
 
-def _convert(result: Conversion, target: Target, parameters: dict[str, Any], source: str | None) -> None:
-    document, easyblock, own = result.document, parameters.get('easyblock'), target.easyblock.__name__
-    if not target.is_ours and (own != 'PythonPackage' or easyblock not in _OURS and target.index is None):
-        raise InputError(f'its easyblock, {own}, is not one that PytestPackage can stand in for')
-    if target.index is not None and not target.is_ours and easyblock not in (*_OURS, 'PytestBundle'):
-        raise InputError(f'the easyblock of its bundle, {easyblock}, is not one that PytestBundle can stand in for')
+def _convert(document: Document, easyconfig: Easyconfig, target: Target, command: str, source: str | None) -> list[str]:
+    """Edit one target's parameters, and return what to know about the result."""
+    _refuse_other_easyblocks(target, easyconfig.parameters.get('easyblock'))
     options = None if target.index is None else convert.extension_options(document, target.index)
     old = {name: target.options.get(name) or '' for name in STOCK_PARAMETERS}
-    new = translate(_command(target) or '', old['pretestopts'], old['testopts'])
+    for name in ('pretestopts', 'testopts'):
+        check_shape(old[name], str, name)
+    new = translate(command, old['pretestopts'], old['testopts'])
     for name in new.keys() & PARAMETERS.keys() & target.options.keys():
         raise InputError(f'it has a {name} already')
     notes = [_WHAT_CHANGES]
-    finder, archive = Finder(document.path, parameters['name']), source_name(target)
-    source = source or archive and finder.find(archive)
+    source = source or easyconfig.finder.source_of(target)
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
-        root = prepare(target, source, finder, scratch).root if source else None
+        root = prepare(target, source, easyconfig.finder, scratch).root if source else None
         notes += coverage_notes(target.suite(root).command.calls, root)
         if 'deselected_tests' in new:
-            new['deselected_tests'], of_rules = _as_rules(new['deselected_tests'], root)
+            new['deselected_tests'], of_rules = as_rules(new['deselected_tests'], root)
             notes += of_rules
     if 'CUDA_VISIBLE_DEVICES' in new.get('test_env', {}):
         notes.append("without CUDA_VISIBLE_DEVICES in test_env, each worker would get one of the job's own GPUs")
     convert.rewrite(document, options, old, new)
     if options and target.options.get('easyblock') == 'PythonPackage':
         convert.rename_easyblock(document, options, 'PytestPackage')
-    result.findings = ranked([*result.findings, *(Finding(Code.CONVERTED, NOTE, note) for note in notes)])
+    return notes
 
 
-def _as_rules(prefixes: list[str], root: str | None) -> tuple[list[str], list[str]]:
-    """--deselect matches by prefix, and an id does not. Where that matters, the rule becomes a glob."""
-    rules, unsure = [], False
-    for prefix in prefixes:
-        file, _, rest = prefix.partition('::')
-        path = Path(root or '/', file)
-        if not rest:
-            exact = prefix.endswith(('.py', '/')) or bool(root and [*path.parent.glob(path.name + '*')] == [path])
-        elif '[' in rest or rest.endswith(':'):
-            exact = rest.endswith(']')
-        elif root and path.is_file():
-            exact = not re.search(rf'(def|class)\s+{re.escape(rest.rpartition("::")[2])}\w', read_text(path, 16 * MIB))
-        else:
-            exact = unsure = True
-        rules.append(prefix if exact else f'glob:{prefix}*')
-    note = (
-        '--deselect also drops tests whose id merely starts with its value; '
-        'those will now run (--source looks for them)'
-    )
-    return rules, [note] * unsure
+def _refuse_other_easyblocks(target: Target, top_level: str | None) -> None:
+    if target.is_ours:
+        return
+    own = getattr(target.easyblock, '__name__', 'which is unknown')
+    if own != 'PythonPackage' or target.index is None and top_level not in _OURS:
+        raise InputError(f'its easyblock, {own}, is not one that PytestPackage can stand in for')
+    if top_level not in (*_OURS, 'PytestBundle'):
+        raise InputError(f'the easyblock of its bundle, {top_level}, is not one that PytestBundle can stand in for')
 
 
-def _verify(result: Conversion, before: dict[str, Any]) -> None:
+def _verify(result: Conversion, before: Easyconfig) -> None:
     """The result must read as an easyconfig, and differ from the original only in what we meant to change."""
+    after = Easyconfig.read(before.path, result.document.result())
+    composed = sum(bool(target.settings().paths) for target in after.targets)
+    if _untouched(after.parameters) != _untouched(before.parameters) or composed < result.converted:
+        raise InputError(f'{before.path}: cannot be converted without changing other parameters')
 
-    def rest(parameters: dict[str, Any]) -> dict[str, Any]:
-        ours = {*PARAMETERS, *STOCK_PARAMETERS, 'easyblock'}
-        kept = {
-            key: value for key, value in parameters.items() if key not in ours and not key.startswith(('_', 'local_'))
-        }
-        if 'exts_list' in kept:
-            kept['exts_list'] = [
-                (*e[:2], rest(e[2])) if e[2:] and isinstance(e[2], dict) else e for e in kept['exts_list']
-            ]
-        return kept
 
-    path = result.document.path
-    after = read_parameters(path, decode(result.document.result()))
-    composed = sum(bool(target.settings().paths) for target in _targets(path, after))
-    if rest(after) != rest(before) or composed < result.converted:
-        raise InputError(f'{path}: cannot be converted without changing other parameters')
+def _untouched(parameters: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The parameters that a conversion must leave as they are, those of the extensions included."""
+    changing = {*PARAMETERS, *STOCK_PARAMETERS, 'easyblock'}
+    kept = {key: value for key, value in parameters.items() if not str(key).startswith(('_', 'local_'))}
+    extensions = map(name_version_options, kept.get('exts_list') or ())
+    kept['exts_list'] = [(name, version, _untouched(options)) for name, version, options in extensions]
+    return {key: value for key, value in kept.items() if key not in changing}

@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 import tempfile
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
 
-from eb_testdeps.eb.catalogue import catalogue_for
-from eb_testdeps.eb.closure import recipe_of
+from eb_testdeps.eb.console import encodable, say
+from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.records import first_record, publish, save_record
-from eb_testdeps.eb.sources import Finder, prepare
-from eb_testdeps.eb.step import encodable, mode, say
-from eb_testdeps.eb.targets import Target, parameters_of, refuse_misplaced, targets_of
+from eb_testdeps.eb.sources import prepare
+from eb_testdeps.eb.step import mode
+from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding, errors
 from eb_testdeps.needs.archive import holds_module
@@ -26,7 +27,7 @@ from eb_testdeps.report.text import headline, record_text
 from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.settings import ENFORCE, OFF
 from eb_testdeps.supply.model import Package
-from eb_testdeps.verdict.check import check_ahead
+from eb_testdeps.verdict.check import Checked, check_ahead
 from eb_testdeps.words import count
 
 _NO_TESTS = ('skip_test_step', 'extended_dry_run', 'module_only', 'sanity_check_only', 'skip')
@@ -36,6 +37,7 @@ _checked: set[tuple[str, int]] = set()
 
 
 def check_early(block: Any) -> None:
+    """Check what the tests of this build will need, once, and stop the build if they are sure to lack something."""
     if mode() == OFF or any(map(build_option, _NO_TESTS)) or block.cfg['stop'] in _STOPS_BEFORE_TESTS:
         return
     turn = block.logfile, getattr(block, 'iter_idx', 0)
@@ -43,7 +45,8 @@ def check_early(block: Any) -> None:
         return
     _checked.add(turn)
     try:
-        targets = _targets(block)
+        easyconfig = Easyconfig.of_build(block.cfg)
+        targets = _targets(block, easyconfig)
     except InputError as error:
         _stop(block, str(error))
         return
@@ -52,80 +55,91 @@ def check_early(block: Any) -> None:
         return
     for target in targets:
         try:
-            findings = _check(block, target)
+            findings = _check(block, easyconfig, target)
         except Exception as error:  # the check never stops tests that could have run, not even by a fault of its own
             say(block, f'eb-testdeps cannot check the tests of {target.name} yet, so the test step decides: {error}')
-            continue
-        if not errors(findings):
-            say(
-                block,
-                f'eb-testdeps: nothing known so far stops the tests of {target.name} '
-                f'({count(len(findings), "lesser finding")})',
-            )
-            continue
-        record = replace(first_record(block, target.name, target.version, mode()), findings=tuple(findings))
-        record = replace(record, verdict=FAILED, finished=True)
-        if mode() == ENFORCE and not record.failure_ignored:
-            text = record_text(record, str(save_record(block, record, FILE_NAME)))
-            say(block, text)
-            publish(block, record, text)
-        _stop(block, '\n'.join(headline(record)))
+        else:
+            _report(block, target, findings)
+
+
+def _targets(block: Any, easyconfig: Easyconfig) -> list[Target]:
+    """Those whose tests this build will run, in a way that we can read."""
+    if easyconfig.uses_our_easyblocks:
+        easyconfig.refuse_misplaced_parameters()
+    installs_extensions = block.exts and not build_option('skip_extensions')
+
+    def will_run(target: Target) -> bool:
+        if target.own_tests or target.is_skipped or target.index is not None and not installs_extensions:
+            return False
+        # Stock EasyBuild runs a string and nothing else, and has no use for our opinion of other values.
+        return (target.is_ours or isinstance(target.options.get('runtest'), str)) and target.settings().has_tests
+
+    return list(filter(will_run, easyconfig.targets))
+
+
+def _check(block: Any, easyconfig: Easyconfig, target: Target) -> list[Finding]:
+    settings, env = target.settings(), dict(os.environ)
+    if settings.gpu == 'require':
+        profile = profile_of(target.easyblock, env, [package.name for package in target.promised])
+        if missing := errors(plan_hardware(settings, profile, target.suite(None).command, env).findings):
+            return missing
+    judge = partial(_judge, block, easyconfig, target)
+    if target.index is None:
+        return judge(target.suite(block.cfg['start_dir'] or None, env=env))
+    source = block.exts[target.index].get('src')
+    if not source or source.endswith('.whl'):
+        return judge(target.suite(None, env=env))
+    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
+        prepared = prepare(target, source, easyconfig.finder, scratch)
+        return judge(target.suite(prepared.root, prepared.view, env))
+
+
+def _judge(block: Any, easyconfig: Easyconfig, target: Target, suite: Suite) -> list[Finding]:
+    dependencies = easyconfig.dependency_versions.items()
+    check = partial(
+        check_ahead,
+        suite,
+        python=getattr(block, 'python_cmd', None) or 'python',
+        catalogue=easyconfig.catalogue(os.environ.get('EBVERSIONPYTHON')),
+        waivers=target.settings().waivers,
+        listed=[Package(name, version, owner='the easyconfig') for name, version in dependencies],
+    )
+    # A component of any kind may bring Python bindings under its own name.
+    components = [Package(cfg['name'], None) for cfg, _ in getattr(block, 'comp_instances', ())]
+    promised = [*components, *target.promised, Package(target.name, None)]
+    checked = check(promised=promised)
+    if errors(checked.findings) and (held := _held_by_earlier_sources(block, target, checked)):
+        checked = check(promised=[*promised, *held])
+    return list(checked.findings)
+
+
+def _held_by_earlier_sources(block: Any, target: Target, checked: Checked) -> list[Package]:
+    """What seems missing, and lies in an archive that is installed earlier. An easyconfig states one name at most."""
+    if target.index is None or checked.supply is None:
+        return []
+    archives = {source['path'] for source in block.src}
+    archives.update(extension['src'] for extension in block.exts[: target.index] if 'src' in extension)
+    archives.discard(block.exts[target.index].get('src'))
+    absent = [need.name for need in checked.needs.imports if need.required and not checked.supply.can_import(need.name)]
+    held = (name for name in absent if any(holds_module(archive, name) for archive in archives))
+    return [Package(name, None, (name,)) for name in held]
+
+
+def _report(block: Any, target: Target, findings: list[Finding]) -> None:
+    if not errors(findings):
+        lesser = count(len(findings), 'lesser finding')
+        say(block, f'eb-testdeps: nothing known so far stops the tests of {target.name} ({lesser})')
+        return
+    record = first_record(block, target.name, target.version, mode())
+    record = replace(record, findings=tuple(findings), verdict=FAILED, finished=True)
+    if mode() == ENFORCE and not record.failure_ignored:
+        text = record_text(record, str(save_record(block, record, FILE_NAME)))
+        say(block, text)
+        publish(block, record, text)
+    _stop(block, '\n'.join(headline(record)))
 
 
 def _stop(block: Any, message: str) -> None:
     if mode() == ENFORCE and not build_option('ignore_test_failure'):
         raise EasyBuildError('%s', encodable(message))
     print_warning('eb-testdeps would stop here: %s', encodable(message), log=block.log)
-
-
-def _targets(block: Any) -> list[Target]:
-    """Those whose tests this build will run, in a way that we can read."""
-    parameters = parameters_of(block.cfg)
-    try:
-        everything = targets_of(parameters, recipe_of(block.cfg), block.cfg.template_values)
-    except InputError:  # EasyBuild has accepted it, so it is we who cannot read it
-        return []
-    if any(target.is_ours for target in everything) or hasattr(block, 'testdeps') or 'test_paths' in parameters:
-        refuse_misplaced(parameters, block.cfg.unknown_keys, everything)
-    reached = [t for t in everything if t.index is None or block.exts and not build_option('skip_extensions')]
-    wanted = [t for t in reached if not t.own_tests and not t.is_skipped]
-    # Stock EasyBuild runs a string and nothing else, and has no use for our opinion of other values.
-    return [t for t in wanted if (t.is_ours or isinstance(t.options.get('runtest'), str)) and t.settings().has_tests]
-
-
-def _check(block: Any, target: Target) -> list[Finding]:
-    settings, env = target.settings(), dict(os.environ)
-    if settings.gpu == 'require':
-        profile = profile_of(target.easyblock, env, [package.name for package in target.promised])
-        if missing := errors(plan_hardware(settings, profile, target.suite(None).command, env).findings):
-            return missing
-    if target.index is None:
-        return _judge(block, target, target.suite(block.cfg['start_dir'] or None, env=env))
-    source = block.exts[target.index].get('src')
-    if not source or source.endswith('.whl'):
-        return _judge(block, target, target.suite(None, env=env))
-    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
-        prepared = prepare(target, source, Finder(block.cfg.path, block.name), scratch)
-        return _judge(block, target, target.suite(prepared.root, prepared.view, env))
-
-
-def _judge(block: Any, target: Target, suite: Suite) -> list[Finding]:
-    # A component of any kind may bring Python bindings under its own name.
-    components = [Package(cfg['name'], None) for cfg, _ in getattr(block, 'comp_instances', ())]
-    promised = [*components, *target.promised, Package(target.name, None)]
-    catalogue = catalogue_for(block.cfg, os.environ.get('EBVERSIONPYTHON'))
-    python, waivers = getattr(block, 'python_cmd', None) or 'python', target.settings().waivers
-    listed = [Package(d['name'], d['version'], owner='the easyconfig') for d in block.cfg.dependencies() if d['name']]
-    checked = check_ahead(suite, python, catalogue, waivers, listed, promised)
-    if errors(checked.findings) and target.index is not None and checked.supply:
-        # An easyconfig states one import name of a package at most. Its archive holds them all.
-        archives = [source['path'] for source in block.src] + [
-            ext['src'] for ext in block.exts[: target.index] if 'src' in ext
-        ]
-        absent = [n.name for n in checked.needs.imports if n.required and not checked.supply.can_import(n.name)]
-        own = block.exts[target.index].get('src')
-        held = [name for name in absent if any(holds_module(archive, name) for archive in archives if archive != own)]
-        if held:
-            promised += [Package(name, None, (name,)) for name in held]
-            checked = check_ahead(suite, python, catalogue, waivers, listed, promised)
-    return list(checked.findings)

@@ -1,136 +1,149 @@
-"""An installed module as a job for the test step."""
+"""An installed module as something to test: its easyconfig, its source, and a job for it."""
 
 from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from easybuild.tools.config import build_option, install_path
-from easybuild.tools.modules import modules_tool
+from easybuild.tools.config import build_option
 
-from eb_testdeps.eb.catalogue import catalogue_for
-from eb_testdeps.eb.closure import locate_easyconfig, parse, recipe_of
-from eb_testdeps.eb.paper import main_target, tested
-from eb_testdeps.eb.recipes import well_formed
-from eb_testdeps.eb.secrets import site_secrets
-from eb_testdeps.eb.sources import Finder, prepare, source_name
-from eb_testdeps.eb.targets import Target, parameters_of, targets_of
-from eb_testdeps.errors import InputError
-from eb_testdeps.names import canonical, import_name
-from eb_testdeps.profiles import profile_of
+from eb_testdeps.eb.config import module_folders, module_tool
+from eb_testdeps.eb.easyconfig import Easyconfig
+from eb_testdeps.eb.jobs import make_job
+from eb_testdeps.eb.robot import locate_easyconfig
+from eb_testdeps.eb.sources import prepare, source_name
+from eb_testdeps.eb.targets import Target
+from eb_testdeps.errors import InputError, about
+from eb_testdeps.names import canonical
 from eb_testdeps.record.model import Record
+from eb_testdeps.record.parts import Selection
 from eb_testdeps.run.job import Job
+from eb_testdeps.settings import Settings
 from eb_testdeps.supply import site
+from eb_testdeps.supply.recipe import stated_modulename
 from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.words import did_you_mean
 
 
-def module_folders(env: Mapping[str, str]) -> list[str]:
-    own = os.path.join(install_path('mod'), build_option('suffix_modules_path'))
-    return [own, *filter(None, env.get('MODULEPATH', '').split(':'))]
-
-
-def module_tool() -> str:
-    return str(modules_tool().cmd)
-
-
 @dataclass(frozen=True)
 class Installed:
+    """One package of an installed module. This is a `retest.request.Subject`."""
+
     module: SiteModule
-    easyconfig: Any
+    easyconfig: Easyconfig
     target: Target
     source: str
     #: The source is not the easyconfig's own.
     foreign: bool
+    #: The caller's environment, from before EasyBuild was set up.
+    env: Mapping[str, str]
 
+    @property
+    def root(self) -> str | None:
+        """The installation's folder."""
+        return self.module.root
 
-def find_installed(name: str, env: Mapping[str, str], source: str | None, extension: str | None) -> Installed:
-    """`name` is an easyconfig or a module."""
-    modules = site.site_modules(module_folders(env))
-    easyconfig = parse(locate_easyconfig(name)) if name.endswith('.eb') else None
-    wanted = easyconfig.full_mod_name if easyconfig else name
-    matches = [m for m in modules if m.name == wanted] or [
-        m for m in modules if wanted in (m.chain[-1], m.chain[-1].rpartition('/')[0])
-    ]
-    if not matches:
-        raise InputError(
-            f'{name}: the module {wanted} is not installed{did_you_mean(wanted, (m.name for m in modules))}'
+    @property
+    def settings(self) -> Settings:
+        """How its easyconfig runs the tests."""
+        return self.target.settings()
+
+    def first_record(self) -> Record:
+        """A record that names what is tested. A build is known by its logs' names, and a source by its content."""
+        digest = hashlib.sha256()
+        logs = Path(self.root or '/').glob('easybuild/easybuild-*.log*')
+        digest.update(repr(sorted(log.name.partition('.log')[0] for log in logs)).encode())
+        source = Path(self.source)
+        for path in sorted(source.rglob('*.py')) if source.is_dir() else [source]:
+            if path.is_file():
+                digest.update(path.read_bytes())
+        name, version = self.target.name, self.target.version
+        return Record(name, version, self.module.name, self.easyconfig.file_name, build=digest.hexdigest()[:16])
+
+    def job(self, first: Record, scratch: str) -> Job:
+        """Load the module, put a copy of the source into `scratch`, and return the job for that."""
+        env = self._loaded()
+        python = os.path.join(env['EBROOTPYTHON'], 'bin', 'python')
+        prepared = prepare(self.target, self.source, self.easyconfig.finder, scratch, copy=True, foreign=self.foreign)
+        target = replace(self.target, templates={**self.target.templates, 'python': python, 'builddir': scratch})
+        return make_job(
+            replace(first, findings=prepared.findings),
+            target.settings(prepared.root),
+            easyconfig=self.easyconfig,
+            easyblock=target.easyblock,
+            modulename=stated_modulename(target.options),
+            listed=target.promised,
+            python=python,
+            root=prepared.root,
+            env=env,
+            parallel=_parallel(self.env),
+            installed=True,
         )
-    if len({module.name for module in matches}) > 1:
-        raise InputError(f'{name}: name one of {", ".join(module.name for module in matches)}')
-    module = matches[0]
-    if easyconfig is None:
+
+    def _loaded(self) -> dict[str, str]:
+        """The environment with the module and its build dependencies."""
+        # As in a build, the caller's own Python settings are not the tests'.
+        base = {name: value for name, value in self.env.items() if not name.startswith('PYTHON')}
+        base.pop('VIRTUAL_ENV', None)
+        extras = [dependency['short_mod_name'] for dependency in self.easyconfig.parsed.builddependencies()]
+        with about(self.module.name):
+            loaded = site.load(module_tool(), self.module, base, extras)
+            if 'EBROOTPYTHON' not in loaded:
+                raise InputError('it loads no Python module')
+        return {**loaded, 'PYTHONNOUSERSITE': '1', 'PYTHONDONTWRITEBYTECODE': '1'}  # the installation must not change
+
+
+def find_installed(name: str, selection: Selection, env: Mapping[str, str]) -> Installed:
+    """What there is to test for an easyconfig or a module, with the selection's extension and source."""
+    module, easyconfig = _module_and_easyconfig(name, site.site_modules(module_folders(env)))
+    easyconfig = easyconfig.with_templates(installdir=module.root, parallel=_parallel(env))
+    with about(easyconfig.path):
+        target = _target(easyconfig, selection.get('extension'))
+    given = selection.get('source')
+    source = given or easyconfig.finder.source_of(target)
+    if not source or not os.path.exists(source):
+        what = given or source_name(target) or target.name
+        raise InputError(f'{what}: the source is not found; run `eb --fetch`, or pass --source')
+    return Installed(module, easyconfig, target, os.path.abspath(source), foreign=bool(given), env=env)
+
+
+def _module_and_easyconfig(name: str, modules: Sequence[SiteModule]) -> tuple[SiteModule, Easyconfig]:
+    if name.endswith('.eb'):
+        easyconfig = Easyconfig.parse(locate_easyconfig(name))
+        with about(name):
+            return _module_named(easyconfig.parsed.full_mod_name, modules), easyconfig
+    with about(name):
+        module = _module_named(name, modules)
         if module.easyconfig is None:
-            raise InputError(f'{name}: its installation holds no easyconfig; name one in place of the module')
-        easyconfig = parse(module.easyconfig)
-    with well_formed(easyconfig.path):
-        templates = {**easyconfig.template_values, 'installdir': module.root, 'parallel': parallel(env)}
-        targets = targets_of(parameters_of(easyconfig), recipe_of(easyconfig), templates)
+            raise InputError('its installation holds no easyconfig; name one in place of the module')
+    return module, Easyconfig.parse(module.easyconfig)
+
+
+def _module_named(name: str, modules: Sequence[SiteModule]) -> SiteModule:
+    """By its full name; or else by the name that `module load` takes, with or without the version."""
+    matches = [module for module in modules if module.name == name]
+    if not matches:
+        matches = [module for module in modules if name in (module.chain[-1], module.chain[-1].rpartition('/')[0])]
+    if not matches:
+        raise InputError(f'the module {name} is not installed{did_you_mean(name, (each.name for each in modules))}')
+    if len({module.name for module in matches}) > 1:
+        raise InputError(f'name one of {", ".join(module.name for module in matches)}')
+    return matches[0]
+
+
+def _target(easyconfig: Easyconfig, extension: str | None) -> Target:
+    targets = easyconfig.targets
     if extension:
         targets = [target for target in targets if canonical(target.name) == canonical(extension)]
     if not targets:
-        raise InputError(f'{easyconfig.path}: it installs no Python package {extension or ""}'.strip())
-    target = main_target(tested(targets) or targets, easyconfig['name'])
-    file = source_name(target)
-    path = source or file and Finder(easyconfig.path, easyconfig['name']).find(file)
-    if not path or not os.path.exists(path):
-        raise InputError(
-            f'{source or file or target.name}: the source is not found; run `eb --fetch`, or pass --source'
-        )
-    return Installed(module, easyconfig, target, os.path.abspath(path), foreign=bool(source))
+        raise InputError(f'it installs no Python package {extension or ""}'.strip())
+    return easyconfig.main_among([target for target in targets if target.is_tested()] or targets)
 
 
-def parallel(env: Mapping[str, str]) -> int:
+def _parallel(env: Mapping[str, str]) -> int:
     granted = env.get('SLURM_CPUS_PER_TASK') or env.get('SLURM_CPUS_ON_NODE', '')
     cores = int(granted) if granted.isdigit() else len(os.sched_getaffinity(0))
     return int(build_option('parallel') or cores)
-
-
-def first_record(installed: Installed) -> Record:
-    """The build is known by its logs, whose names hold its time, and the source by its content."""
-    digest = hashlib.sha256()
-    logs = Path(installed.module.root or '/').glob('easybuild/easybuild-*.log*')
-    digest.update(repr(sorted(log.name.partition('.log')[0] for log in logs)).encode())
-    source = Path(installed.source)
-    for path in sorted(source.rglob('*.py')) if source.is_dir() else [source]:
-        digest.update(path.read_bytes() if path.is_file() else b'')
-    target, file = installed.target, os.path.basename(installed.easyconfig.path)
-    return Record(target.name, target.version, installed.module.name, file, build=digest.hexdigest()[:16])
-
-
-def make_job(installed: Installed, first: Record, env: Mapping[str, str], scratch: str) -> Job:
-    target, easyconfig = installed.target, installed.easyconfig
-    # As in a build, the caller's own Python settings are not the tests'.
-    base = {name: value for name, value in env.items() if not name.startswith('PYTHON') and name != 'VIRTUAL_ENV'}
-    extras = [dependency['short_mod_name'] for dependency in easyconfig.builddependencies()]
-    try:
-        loaded = site.load(module_tool(), installed.module, base, extras)
-    except InputError as error:
-        raise InputError(f'{installed.module.name}: {error}') from error
-    if 'EBROOTPYTHON' not in loaded:
-        raise InputError(f'{installed.module.name}: it loads no Python module')
-    loaded.update(PYTHONNOUSERSITE='1', PYTHONDONTWRITEBYTECODE='1')  # nothing may change in the installation
-    python = os.path.join(loaded['EBROOTPYTHON'], 'bin', 'python')
-    finder = Finder(easyconfig.path, easyconfig['name'])
-    prepared = prepare(target, installed.source, finder, scratch, copy=True, foreign=installed.foreign)
-    target = replace(target, templates={**target.templates, 'python': python, 'builddir': scratch})
-    names = [package.name for package in target.promised]
-    stated = target.options.get('modulename', (target.options.get('options') or {}).get('modulename'))
-    return Job(
-        replace(first, findings=prepared.findings),
-        target.settings(prepared.root),
-        python,
-        prepared.root,
-        loaded,
-        import_name(target.name, stated),
-        parallel(env),
-        profile_of(target.easyblock, loaded, names),
-        catalogue_for(easyconfig, loaded.get('EBVERSIONPYTHON')),
-        target.promised,
-        installed=True,
-        secrets=site_secrets(),
-    )

@@ -13,7 +13,7 @@ from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import source_paths
 from easybuild.tools.filetools import apply_patch, create_patch_info, det_patched_files, weld_paths
 
-from eb_testdeps.eb.recipes import robot_path
+from eb_testdeps.eb.robot import robot_path
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import WARNING, Code, Finding
@@ -24,6 +24,9 @@ from eb_testdeps.shell.view import EDIT, Change, View
 
 @dataclass(frozen=True)
 class Prepared:
+    """A source that is ready for its tests."""
+
+    #: Where the build would start.
     root: str
     #: Marks the files whose patch does not apply.
     view: View = View()
@@ -32,12 +35,13 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Finder:
-    """Looks where EasyBuild does."""
+    """Looks for an easyconfig's sources and patches where EasyBuild does."""
 
     easyconfig: str
     software: str
 
     def find(self, name: str, location: str | None = None) -> str | None:
+        """The path of a file, or None. `location` is its folder's name, if that is not the software's."""
         location = location or self.software
         for top in (os.path.dirname(os.path.abspath(self.easyconfig)), *robot_path(), *source_paths()):
             for folder in (os.path.join(letter_dir_for(location), location), location, ''):
@@ -46,54 +50,72 @@ class Finder:
                         return path
         return None
 
+    def source_of(self, target: Target) -> str | None:
+        """The path of a target's first source, or None."""
+        name = source_name(target)
+        return self.find(name) if name else None
+
 
 def source_name(target: Target) -> str | None:
-    sources = target.value('sources')
-    first = sources[0] if isinstance(sources, list) and sources else sources
-    if first:
-        name = first.get('filename') if isinstance(first, dict) else first if isinstance(first, str) else first[0]
-        return os.path.basename(name) if name and UNKNOWN not in name else None
-    if target.index is None or target.options.get('nosource'):
-        return None
-    return str(target.value('source_tmpl') or f'{target.name}-{target.version}.tar.gz')
+    """The file name of a target's first source; None if it has none, or only a build would know it."""
+    source = target.value('sources')
+    if not source:
+        if target.index is None or target.options.get('nosource'):
+            return None
+        return str(target.value('source_tmpl') or f'{target.name}-{target.version}.tar.gz')
+    while isinstance(source, (list, tuple)):  # a list of sources, or a name with the command that unpacks it
+        source = source[0]
+    name = source.get('filename') if isinstance(source, dict) else source
+    return os.path.basename(name) if name and UNKNOWN not in name else None
 
 
 def prepare(
     target: Target, source: str, finder: Finder, scratch: str, copy: bool = False, foreign: bool = False
 ) -> Prepared:
-    """`source` is an archive or a folder. A folder is never changed: patches go onto a copy in `scratch`.
+    """Unpack an archive into `scratch`, and patch it. A folder is copied there if it has patches, or `copy` is set.
 
     A `foreign` source is not the easyconfig's own, so no file of it is replaced by one that the easyconfig brings.
     """
-    patches = target.value('patches') or []
-    top = os.path.abspath(source)
+    patches = [_patch_info(spec, finder) for spec in target.value('patches') or ()]
     if not os.path.isdir(source):
         top = unpack(source, scratch)
     elif patches or copy:
-        top = os.path.join(scratch, os.path.basename(top))
-        try:
-            shutil.copytree(
-                source, top, symlinks=True, ignore=shutil.ignore_patterns('.git'), copy_function=_writable_copy
-            )
-        except OSError as error:
-            raise InputError(f'{source}: cannot be copied: {error}') from error
+        top = _copied(source, scratch)
+    else:
+        top = os.path.abspath(source)
     changes: list[Change] = []
     findings = []
-    for spec in patches:
-        try:
-            patch = create_patch_info(spec)
-        except EasyBuildError as error:
-            raise InputError(f'{finder.easyconfig}: {error.msg}') from error
+    for patch in patches:
         if foreign and 'copy' in patch and os.path.isfile(_folder(patch, top)):
             continue
         path = finder.find(patch['name'], patch.get('alt_location'))
-        if not path or not _apply(patch, path, top):
-            problem = f'the patch {patch["name"]} {"does not apply" if path else "is not found"}'
-            changes += [Change(EDIT, file, problem) for file in (_touched(patch, path, top) if path else [top])]
-            findings.append(Finding(Code.PATCH_FAILED, WARNING, f'{problem}, so what it changes cannot be judged'))
+        if path is None:
+            problem, files = f'the patch {patch["name"]} is not found', [top]
+        elif not _apply(patch, path, top):
+            problem, files = f'the patch {patch["name"]} does not apply', list(_touched(patch, path, top))
+        else:
+            continue
+        changes += [Change(EDIT, file, problem) for file in files]
+        findings.append(Finding(Code.PATCH_FAILED, WARNING, f'{problem}, so what it changes cannot be judged'))
     start = str(target.value('start_dir') or '')
     root = next(filter(os.path.isdir, (os.path.join(top, start), os.path.join(scratch, start))), top)
     return Prepared(os.path.normpath(root), View(tuple(changes)), tuple(findings))
+
+
+def _patch_info(spec: Any, finder: Finder) -> dict[str, Any]:
+    try:
+        return dict(create_patch_info(spec))
+    except EasyBuildError as error:
+        raise InputError(f'{finder.easyconfig}: {error.msg}') from error
+
+
+def _copied(folder: str, scratch: str) -> str:
+    top = os.path.join(scratch, os.path.basename(os.path.abspath(folder)))
+    try:
+        shutil.copytree(folder, top, symlinks=True, ignore=shutil.ignore_patterns('.git'), copy_function=_writable_copy)
+    except OSError as error:
+        raise InputError(f'{folder}: cannot be copied: {error}') from error
+    return top
 
 
 def _writable_copy(source: str, destination: str) -> None:
@@ -102,10 +124,12 @@ def _writable_copy(source: str, destination: str) -> None:
 
 
 def _folder(patch: dict[str, Any], top: str) -> str:
+    """Where a patch is applied, or where it is copied to."""
     return os.path.abspath(str(weld_paths(top, patch.get('sourcepath', patch.get('copy', '')))))
 
 
 def _apply(patch: dict[str, Any], path: str, top: str) -> bool:
+    """Apply a patch, and return whether that has worked."""
     options = f'--batch --forward --no-backup-if-mismatch --reject-file=- {patch.get("opts") or ""}'
     try:
         apply_patch(path, _folder(patch, top), copy='copy' in patch, level=patch.get('level'), options=options)
@@ -115,6 +139,7 @@ def _apply(patch: dict[str, Any], path: str, top: str) -> bool:
 
 
 def _touched(patch: dict[str, Any], path: str, top: str) -> Iterator[str]:
+    """The files that a patch is meant to change; the whole source if that cannot be told."""
     try:
         names = det_patched_files(path=path)
     except EasyBuildError:

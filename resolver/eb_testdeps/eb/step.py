@@ -2,95 +2,66 @@
 
 from __future__ import annotations
 
-import contextlib
-import locale
 import os
-import shlex
 import signal
-import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from easybuild.tools.build_log import EasyBuildError, print_msg, print_warning
+from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
-from easybuild.tools.output import PROGRESS_BAR_EASYCONFIG, show_progress_bars, update_progress_bar
 
 from eb_testdeps import __version__
-from eb_testdeps.eb.catalogue import catalogue_for
-from eb_testdeps.eb.closure import recipe_of
+from eb_testdeps.eb.console import console_of, encodable, say
+from eb_testdeps.eb.easyconfig import Easyconfig
+from eb_testdeps.eb.jobs import make_job
 from eb_testdeps.eb.parameters import values_of
 from eb_testdeps.eb.records import first_record, install_record, log_folder, publish, save_record
-from eb_testdeps.eb.secrets import site_secrets
-from eb_testdeps.eb.shell_hooks import ShellHooks
+from eb_testdeps.eb.testinstall import install_for_tests
 from eb_testdeps.errors import InputError
-from eb_testdeps.files import MIB, read_environment, tail
 from eb_testdeps.findings import NOTE, Code, Finding
-from eb_testdeps.names import canonical, import_name
+from eb_testdeps.names import canonical
 from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
-from eb_testdeps.profiles import profile_of
 from eb_testdeps.record.model import FILE_NAME, UNTESTED, Record
 from eb_testdeps.record.store import qualified
 from eb_testdeps.report.text import headline, record_text
 from eb_testdeps.run.as_command import command_of
-from eb_testdeps.run.job import CallersError, Console, Job
-from eb_testdeps.run.progress import Progress
+from eb_testdeps.run.job import CallersError, Job
 from eb_testdeps.run.step import run_job
 from eb_testdeps.settings import ENFORCE, OFF, REPORT, Settings, site_mode
 from eb_testdeps.supply.model import Package
 
-#: More of a command's output than this stays in the ledger's folder alone.
-MAX_LOGGED_BYTES = 64 * MIB
 
-
-@contextlib.contextmanager
-def as_easybuild_error() -> Iterator[None]:
+def mode() -> str:
+    """The site's EB_TESTDEPS_MODE. A wrong one is an error in EasyBuild's terms."""
     try:
-        yield
+        return site_mode()
     except InputError as error:
         raise EasyBuildError('%s', error) from error
 
 
-def mode() -> str:
-    with as_easybuild_error():
-        return site_mode()
-
-
-def say(block: Any, text: str) -> None:
-    """Not through `print_msg`, which lets rich wrap long lines: a path or an id must stay whole to be copied."""
-    text = encodable(text)
-    block.log.info('%s', text)
-    if not build_option('silent'):
-        sys.stdout.write(f'== {text}\n')
-        sys.stdout.flush()
-
-
-def encodable(text: str) -> str:
-    """Text that EasyBuild can print and write, with escapes for what the console or the locale has no room for."""
-    for encoding in (getattr(sys.stdout, 'encoding', None) or 'ascii', locale.getpreferredencoding(False)):
-        text = text.encode(encoding, 'backslashreplace').decode(encoding)
-    return text
-
-
 class TestStep:
-    """`block` is the easyblock. It has PythonPackage's attributes, and a `test_profile` method."""
+    """The test step of one easyblock, which has PythonPackage's attributes and a `test_profile` method."""
 
     __test__ = False
 
     def __init__(self, block: Any) -> None:
         self._block = block
+        #: The easyblock of the whole build.
         self._owner = block.master if block.is_extension else block
         self._is_main = canonical(block.name) == canonical(self._owner.name)
         self._mode = mode()
+        #: The latest record of each iteration, by its file's name.
         self._stored: dict[str, Record] = {}
         self._location: Path | None = None
         #: The exit status of each test command that has run.
         self._statuses: list[int | None] = []
 
     def settings(self) -> Settings:
+        """How the easyconfig wants these tests to run. Raises InputError for a parameter that is wrong."""
         block, cfg = self._block, self._block.cfg
         unknown = [key for key in block.options if key not in cfg] if block.is_extension else []
         top_level = self._owner.cfg.unknown_keys if self._is_main else []
@@ -103,18 +74,19 @@ class TestStep:
         return read_settings(values, block.python_cmd or 'python')
 
     def run(self, stock_step: Callable[[], Any]) -> None:
+        """Check, run and report; and raise EasyBuildError if the build is to fail.
+
+        `stock_step` is PythonPackage's own test step.
+        """
         block = self._block
-        if self._mode == ENFORCE:
-            with as_easybuild_error():
-                settings = self.settings()
-        else:
-            try:
-                settings = self.settings()
-            except InputError as error:
-                print_warning('eb-testdeps would stop here: %s', error, log=block.log)
-                stock_step()
-                return
-            settings = _as_stock(settings)
+        try:
+            settings = self.settings() if self._mode == ENFORCE else _as_stock(self.settings())
+        except InputError as error:
+            if self._mode == ENFORCE:
+                raise EasyBuildError('%s', error) from error
+            print_warning('eb-testdeps would stop here: %s', error, log=block.log)
+            stock_step()
+            return
         if not settings.has_tests and not self._is_main:
             block.log.info('eb-testdeps: no tests ran for %s, because it has no test command', block.name)
             return
@@ -125,7 +97,7 @@ class TestStep:
             return
         self._statuses = []
         try:
-            record, received = run_job(self._job(settings, env), self._console())
+            record, received = run_job(self._job(settings, env), console_of(block, self._save, self._statuses.append))
             text = encodable(record_text(record, str(self._location or '')))
         except CallersError as error:
             raise error.__cause__ or error from None
@@ -163,105 +135,49 @@ class TestStep:
             say(self._block, 'EB_TESTDEPS_MODE is report, so the build goes on as it would without eb-testdeps')
 
     def _tests_environment(self, settings: Settings, stock_step: Callable[[], Any]) -> dict[str, str]:
-        """Let PythonPackage make its test installation, with a test command that only writes down its environment."""
-        block = self._block
-        if not settings.has_tests or not (block.testinstall or settings.paths):
+        if not settings.has_tests or not (self._block.testinstall or settings.paths):
             return dict(os.environ)
-        with tempfile.TemporaryDirectory() as folder:
-            dump = Path(folder, 'environment')
-            temporary = {'runtest': True, 'pretestopts': '', 'testopts': ''}
-            before = {name: block.cfg.get_ref(name) for name in temporary}, block.testcmd, block.testinstall
-            block.testcmd, block.testinstall = f'env -0 >{shlex.quote(str(dump))}'.replace('%', '%%'), True
-            try:
-                for name, value in temporary.items():
-                    block.cfg[name] = value
-                stock_step()
-            finally:
-                values, block.testcmd, block.testinstall = before
-                for name, value in values.items():
-                    block.cfg[name] = value
-            env = read_environment(dump) if dump.exists() else dict(os.environ)
+        env = install_for_tests(self._block, stock_step)
         if settings.paths and 'PYTHONPATH' in env:  # an empty entry would put the source tree on the path
             env['PYTHONPATH'] = ':'.join(filter(None, env['PYTHONPATH'].split(':')))
         return env
 
     def _job(self, settings: Settings, env: dict[str, str]) -> Job:
-        block, owner = self._block, self._owner
-        record = first_record(owner, block.name, block.version, self._mode)
+        block, easyconfig = self._block, Easyconfig.of_build(self._owner.cfg)
+        record = first_record(self._owner, block.name, block.version, self._mode)
         if settings.has_tests:
-            record = replace(
-                record, ledger=tempfile.mkdtemp(prefix=f'testdeps-{canonical(block.name)}-', dir=log_folder(owner))
-            )
-        package = import_name(block.name, block.options.get('modulename'))
-        listed = self._listed()
-        profile = profile_of(block, env, [package.name for package in listed])
-        catalogue = catalogue_for(owner.cfg, env.get('EBVERSIONPYTHON'))
-        python, parallel = block.python_cmd or 'python', block.cfg.parallel or 1
-        return Job(
+            ledger = tempfile.mkdtemp(prefix=f'testdeps-{canonical(block.name)}-', dir=log_folder(self._owner))
+            record = replace(record, ledger=ledger)
+        return make_job(
             record,
             settings,
-            python,
-            os.getcwd(),
-            env,
-            package,
-            parallel,
-            profile,
-            catalogue,
-            listed,
-            secrets=site_secrets(),
+            easyconfig=easyconfig,
+            easyblock=block,
+            modulename=block.options.get('modulename'),
+            listed=self._listed(easyconfig),
+            python=block.python_cmd or 'python',
+            root=os.getcwd(),
+            env=env,
+            parallel=block.cfg.parallel or 1,
         )
 
-    def _listed(self) -> list[Package]:
+    def _listed(self, easyconfig: Easyconfig) -> list[Package]:
         """What the easyconfig says is there by now: its components, earlier extensions and dependencies."""
-        cfg = self._owner.cfg
-        dependencies = [
-            Package(d['name'], d['version'], owner='the easyconfig, as a dependency')
-            for d in cfg.dependencies()
-            if d['name']
+        packages = easyconfig.recipe.packages if self._block.is_extension else []
+        names, own = [canonical(package.name) for package in packages], canonical(self._block.name)
+        earlier = packages[: names.index(own)] if own in names else []
+        dependencies = easyconfig.dependency_versions.items()
+        return [
+            *(replace(package, owner='the easyconfig itself') for package in earlier),
+            *(Package(name, version, owner='the easyconfig, as a dependency') for name, version in dependencies),
         ]
-        if not self._block.is_extension:
-            return dependencies
-        packages = recipe_of(cfg).packages
-        names = [canonical(package.name) for package in packages]
-        earlier = packages[: names.index(canonical(self._block.name))] if canonical(self._block.name) in names else []
-        return [*(replace(package, owner='the easyconfig itself') for package in earlier), *dependencies]
-
-    def _console(self) -> Console:
-        block, hooks = self._block, ShellHooks()
-
-        def before(command: str) -> str:
-            command = hooks.before(command)
-            block.log.info('Running the test command in %s:\n\t%s', os.getcwd(), encodable(command))
-            if build_option('trace'):
-                print_msg('  >> running %s', encodable(command), prefix=False, silent=build_option('silent'))
-            return command
-
-        def after(command: str, status: int | None, files: list[Path]) -> None:
-            self._statuses.append(status)
-            output = ''.join(f'\n--- {path}\n{tail(path, MAX_LOGGED_BYTES)}' for path in files)
-            block.log.info('The test command ended with exit code %s. Its output:%s', status, encodable(output))
-            hooks.after(command, status, output)
-
-        def label(text: str) -> None:
-            update_progress_bar(PROGRESS_BAR_EASYCONFIG, label=f'Testing {block.name}: {text}', progress_size=0)
-
-        def tell(text: str) -> None:
-            say(block, text)
-
-        return Console(
-            tell, Progress(sys.stdout, tell, label if show_progress_bars() else None), self._save, before, after
-        )
 
     def _file_name(self) -> str:
         """The plain name is for the extension that has the bundle's name; failing that, for the first one tested."""
-        owner = self._owner
-        others = [
-            step for ext in getattr(owner, 'ext_instances', ()) if (step := getattr(ext, 'testdeps', self)) is not self
-        ]
-        taken = any(step._is_main or step._stored for step in others)
-        return qualified(
-            FILE_NAME, '' if self._is_main or not taken else self._block.name, str(getattr(owner, 'iter_idx', 0) or '')
-        )
+        steps = (getattr(extension, 'testdeps', self) for extension in getattr(self._owner, 'ext_instances', ()))
+        is_taken = not self._is_main and any(step._is_main or step._stored for step in steps if step is not self)
+        iteration = getattr(self._owner, 'iter_idx', 0)
+        return qualified(FILE_NAME, self._block.name if is_taken else '', str(iteration or ''))
 
     def _save(self, record: Record) -> None:
         name = self._file_name()
@@ -269,6 +185,7 @@ class TestStep:
         self._location = save_record(self._owner, record, name)
 
     def install_records(self) -> None:
+        """Put the records into the installation; also one that says so if the tests were skipped."""
         block = self._block
         skipped = build_option('skip_test_step') or 'test' in block.cfg['skipsteps']
         if skipped and self._is_main and self._mode != OFF and not block.dry_run:

@@ -2,37 +2,35 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import inspect
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from easybuild.framework.easyconfig.default import DEFAULT_CONFIG
 from easybuild.framework.easyconfig.templates import template_constant_dict
 
+from eb_testdeps.eb.easyblocks import easyblock_class, has_own_tests, inherits
 from eb_testdeps.eb.parameters import STOCK_PARAMETERS, UNTEMPLATED
-from eb_testdeps.eb.recipes import easyblock_class, kind_of
-from eb_testdeps.errors import InputError
 from eb_testdeps.names import canonical
 from eb_testdeps.needs.gather import Suite
 from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
 from eb_testdeps.run.as_command import command_of
 from eb_testdeps.settings import Settings
-from eb_testdeps.shell.command import Command
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.syntax import UNKNOWN
+from eb_testdeps.shell.templates import with_templates_unknown
 from eb_testdeps.shell.view import View
 from eb_testdeps.supply.model import Package
-from eb_testdeps.supply.recipe import Recipe, fill, template_values
+from eb_testdeps.supply.recipe import Recipe, fill, name_version_options
 
+#: These may add, remove or edit test files.
 _BUILD_COMMANDS = ('preconfigopts', 'prebuildopts', 'buildcmd', 'preinstallopts')
 
 
 @dataclass(frozen=True)
 class Target:
+    """One Python package that an easyconfig installs."""
+
     name: str
     version: str
     #: Its easyblock's class; None if EasyBuild does not know it.
@@ -48,135 +46,103 @@ class Target:
 
     @property
     def is_ours(self) -> bool:
+        """Whether one of our easyblocks runs its tests."""
         return hasattr(self.easyblock, 'test_profile')
 
     @property
     def is_skipped(self) -> bool:
+        """Whether the easyconfig skips its test step."""
         return 'test' in (self.options.get('skipsteps') or ())
 
     @property
     def own_tests(self) -> bool:
         """Whether its easyblock has its own way to test, whatever `runtest` says."""
-        return self.options.get('runtest') is not False and _has_own_tests(self.easyblock)
+        return self.options.get('runtest') is not False and has_own_tests(self.easyblock)
+
+    def is_tested(self) -> bool:
+        """Whether its test step does something."""
+        return not self.is_skipped and (self.settings().has_tests or self.own_tests)
 
     def value(self, key: str, root: str | None = None) -> Any:
-        """With templates filled in; `UNKNOWN` stands for those that only a build has."""
+        """A parameter with its templates filled in. `UNKNOWN` stands for those that only a build has."""
         return _filled(self.options.get(key), {'python': 'python', **self.templates, 'start_dir': root or UNKNOWN})
 
     def settings(self, root: str | None = None) -> Settings:
-        ours = PARAMETERS if self.is_ours else ()
+        """How its tests are to run, with the source in `root`. Raises InputError for a parameter that is wrong."""
+        keys = list(STOCK_PARAMETERS)
         if self.is_ours:
             refuse_misspelt(self.unknown_keys)
-        keys = (*STOCK_PARAMETERS, *ours)
+            keys += PARAMETERS
         return read_settings(
             {key: self.options.get(key) if key in UNTEMPLATED else self.value(key, root) for key in keys}
         )
 
     def suite(self, root: str | None, view: View | None = None, env: Mapping[str, str] | None = None) -> Suite:
-        """`env` is None on paper."""
+        """Its tests, for the check. `root` is None without the source, and `env` is None on paper."""
         cwd, known, unset = root or '/', env or {}, UNKNOWN if env is None else ''
-        view = view or View()
-        doubts: list[str] = []
-        installs = self.options.get('testinstall') or self.options.get('test_paths') is not None
-        for key in filter(self.options.get, _BUILD_COMMANDS):  # they may add, remove or edit test files
-            step = read_command(f'{self.value(key, root)}{";" * (key == "buildcmd")} pytest', cwd, known, view, unset)
-            view = step.calls[-1].view if step.calls else view
-            if step.opaque and root and (installs or key != 'preinstallopts'):
+        view, doubts = view or View(), []
+        is_installed_first = self.options.get('testinstall') or self.options.get('test_paths') is not None
+        for key in filter(self.options.get, _BUILD_COMMANDS):
+            separator = ';' if key == 'buildcmd' else ''  # the others end in one
+            step = read_command(f'{self.value(key, root)}{separator} pytest', cwd, known, view, unset)
+            if step.calls:
+                view = step.calls[-1].view
+            if step.opaque and root and (is_installed_first or key != 'preinstallopts'):
                 doubts.append(f'{key} may change what pytest finds')
         settings = self.settings(root)
-        command: Command
         if not settings.has_tests and self.own_tests:
             command = read_command('pytest', cwd, known, view, unset)
             doubts.append(f'{self.easyblock.__name__} runs the tests in a way of its own')
         else:
             command = command_of(settings, cwd, known, unset, view)
-        calls = tuple(replace(call, doubts=(*call.doubts, *doubts)) for call in command.calls)
-        return Suite(self.name, root, replace(command, calls=calls), known, settings.requirements)
+        return Suite(self.name, root, command.with_doubts(doubts), known, settings.requirements)
+
+
+def software_target(parameters: Mapping[str, Any], recipe: Recipe, templates: Mapping[str, str]) -> Target:
+    """The software itself, if that is a Python package."""
+    easyblock = easyblock_class(parameters.get('easyblock'), recipe.name)
+    own = {**_named(recipe.name, recipe.version), **templates}
+    return Target(recipe.name, recipe.version, easyblock, parameters, own)
+
+
+def extension_targets(parameters: Mapping[str, Any], recipe: Recipe, templates: Mapping[str, str]) -> Iterator[Target]:
+    """The extensions that are Python packages."""
+    packages = recipe.packages
+    order = [canonical(package.name) for package in packages]
+    is_our_bundle = inherits(easyblock_class(parameters.get('easyblock'), recipe.name), 'PytestBundle')
+    default = 'PytestPackage' if is_our_bundle else parameters.get('exts_defaultclass') or 'PythonPackage'
+    for index, entry in enumerate(parameters.get('exts_list') or ()):
+        name, version, own = name_version_options(entry)
+        name, version = fill(name, templates), fill(version or '', templates)
+        if canonical(name) not in order:
+            continue
+        inherited = [*STOCK_PARAMETERS, *_BUILD_COMMANDS, 'testinstall']
+        if is_our_bundle and canonical(name) == canonical(recipe.name):
+            inherited += PARAMETERS
+        options = {key: parameters[key] for key in inherited if key in parameters}
+        options.update({**(parameters.get('exts_default_options') or {}), **own})
+        yield Target(
+            name=name,
+            version=version,
+            easyblock=easyblock_class(options.get('easyblock'), name) or easyblock_class(default, ''),
+            options=options,
+            templates={**templates, **_named(name, version)},
+            index=index,
+            promised=tuple(packages[: order.index(canonical(name))]),
+            unknown_keys=tuple(str(key) for key in own if key not in DEFAULT_CONFIG),
+        )
+
+
+def _named(name: str, version: str) -> dict[str, str]:
+    """The templates that follow from a name and a version."""
+    return dict(template_constant_dict({'name': name, 'version': version or '0'}))
 
 
 def _filled(value: Any, templates: Mapping[str, str]) -> Any:
     if isinstance(value, str):
-        return re.sub(r'%\(\w+\)s', UNKNOWN, fill(value, templates))
+        return with_templates_unknown(fill(value, templates))
     if isinstance(value, dict):
         return {key: _filled(item, templates) for key, item in value.items()}
-    return type(value)(_filled(item, templates) for item in value) if isinstance(value, (list, tuple)) else value
-
-
-@functools.cache
-def _has_own_tests(easyblock: Any) -> bool:
-    classes = [cls for cls in getattr(easyblock, '__mro__', ()) if cls.__name__.startswith('EB_')]
-    source = ''
-    with contextlib.suppress(OSError, TypeError):
-        source = ''.join(map(inspect.getsource, classes))
-    return bool(re.search(r"def test_step|self\.testcmd =|\['runtest'\] =", source))
-
-
-def parameters_of(easyconfig: Any) -> dict[str, Any]:
-    """The parameters of a parsed `EasyConfig`, without templates filled in."""
-    return {name: easyconfig.get_ref(name) for name in {*DEFAULT_CONFIG, *easyconfig.extra_options}}
-
-
-def targets_of(
-    parameters: Mapping[str, Any], recipe: Recipe, templates: Mapping[str, Any] | None = None
-) -> list[Target]:
-    """Those that are Python packages."""
-    name, easyblock = recipe.name, parameters.get('easyblock')
-    known = {
-        'parallel': '2',
-        **template_values(parameters),
-        **{k: str(v) for k, v in (templates or {}).items() if v is not None},
-    }
-    targets = []
-    top_class = easyblock_class(easyblock, name)
-    if kind_of(easyblock, name) == 'package':
-        targets.append(Target(name, recipe.version, top_class, parameters, {**_named(name, recipe.version), **known}))
-    packages = recipe.packages
-    order = [canonical(package.name) for package in packages]
-    is_our_bundle = any(cls.__name__ == 'PytestBundle' for cls in getattr(top_class, '__mro__', ()))
-    default = 'PytestPackage' if is_our_bundle else parameters.get('exts_defaultclass') or 'PythonPackage'
-    for index, entry in enumerate(parameters.get('exts_list') or ()):
-        own_name, version, own = (*((entry,) if isinstance(entry, str) else entry), None, None)[:3]
-        own_name = fill(own_name, known)
-        if canonical(own_name) not in order:
-            continue
-        is_main = canonical(own_name) == canonical(name)
-        inherited = (
-            *STOCK_PARAMETERS,
-            *_BUILD_COMMANDS,
-            'testinstall',
-            *(PARAMETERS if is_main and is_our_bundle else ()),
-        )
-        options = {key: parameters[key] for key in inherited if key in parameters}
-        options.update({**(parameters.get('exts_default_options') or {}), **(own or {})})
-        found = easyblock_class(options.get('easyblock'), own_name) or easyblock_class(default, '')
-        unknown = tuple(key for key in own or () if key not in DEFAULT_CONFIG)
-        version = fill(version or '', known)
-        earlier = tuple(packages[: order.index(canonical(own_name))])
-        targets.append(
-            Target(own_name, version, found, options, {**known, **_named(own_name, version)}, index, earlier, unknown)
-        )
-    return targets
-
-
-def _named(name: str, version: str) -> dict[str, str]:
-    return dict(template_constant_dict({'name': name, 'version': version or '0'}))
-
-
-def ours_among(parameters: Mapping[str, Any]) -> list[str]:
-    """The names of our parameters, but for those that the easyblock has for itself, as PyTorch's `max_failed_tests`."""
-    easyblock = easyblock_class(parameters.get('easyblock'), parameters['name'])
-    is_ours = any(cls.__name__ in ('PytestPackage', 'PytestBundle') for cls in getattr(easyblock, '__mro__', ()))
-    its_own = easyblock.extra_options() if easyblock and not is_ours else {}
-    return [name for name in PARAMETERS if name not in its_own]
-
-
-def refuse_misplaced(parameters: Mapping[str, Any], unknown_keys: list[str], targets: list[Target]) -> None:
-    """Parameters of ours that would reach no test step."""
-    refuse_misspelt(unknown_keys)
-    for name in sorted(set(unknown_keys) & set(PARAMETERS)):
-        raise InputError(f"{name} has no effect with this easyblock; use 'PytestBundle' or 'PytestPackage'")
-    main = next((t for t in targets if canonical(t.name) == canonical(parameters['name'])), None)
-    for name in ours_among(parameters):
-        if parameters.get(name) is not None and not (main and main.is_ours):
-            fix = 'move it into the options of the extension that it is for, whose easyblock must be PytestPackage'
-            raise InputError(f'{name} at the top level is for an extension named {parameters["name"]}; {fix}')
+    if isinstance(value, (list, tuple)):
+        return type(value)(_filled(item, templates) for item in value)
+    return value

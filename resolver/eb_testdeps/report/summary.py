@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from eb_testdeps.findings import Code, Trait
+from eb_testdeps.findings import SEVERITIES, Code, Finding, Trait
 from eb_testdeps.record.model import CANCELLED, FAILED, INCOMPLETE, PASSED, UNTESTED, Record, RuleResult, TestResult
 from eb_testdeps.words import count, duration, joined, some
 
@@ -27,6 +27,12 @@ class RuleRow(NamedTuple):
 def counts_text(record: Record) -> str:
     """As in '120 passed, 2 skipped'."""
     return ', '.join(f'{number:,} {outcome}' for outcome, number in record.counts.items() if number)
+
+
+def tally(findings: Sequence[Finding]) -> str:
+    """As in '1 error, 2 warnings, 0 notes'."""
+    counted = Counter(finding.severity for finding in findings)
+    return ', '.join(count(counted[severity], severity) for severity in SEVERITIES)
 
 
 def verdict_line(record: Record) -> str:

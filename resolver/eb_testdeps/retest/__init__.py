@@ -1,6 +1,6 @@
 """Testing outside a build, and putting its results together.
 
 `request` says what to test, `here` runs it on this machine, and `on_slurm` as a job array; `slurm` talks to Slurm.
-`shards` splits a suite, and `resume` takes over from an earlier run. `runs` opens a run wherever it lies, and `merge`
-joins its shards.
+`narrowing` fits a job to the request: `shards` splits a suite, and `resume` takes over from an earlier run. `runs`
+opens a run wherever it lies, and `merge` joins its shards.
 """

@@ -1,44 +1,88 @@
-"""Choose what `eb-testdeps test` runs: a shard, what an earlier run has left, or the deselected tests."""
+"""Change a job as a request says: to other tests, to a shard, or to what an earlier run has left."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.inside.protocol import Choice
+from eb_testdeps.errors import InputError, about
 from eb_testdeps.needs.gather import Suite, gather_needs
+from eb_testdeps.parameters import read_settings
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.parts import Scope
-from eb_testdeps.retest.shards import split_suite
+from eb_testdeps.retest.request import Request
+from eb_testdeps.retest.resume import resumed
+from eb_testdeps.retest.runs import open_run
+from eb_testdeps.retest.shards import Split, split_suite
 from eb_testdeps.run.as_command import command_of
 from eb_testdeps.run.job import Job
+from eb_testdeps.settings import Settings
+from eb_testdeps.shell.syntax import UNKNOWN
+from eb_testdeps.shell.translate import translate
 
 
-def narrowed(
-    job: Job,
-    shard: tuple[int, int] | None,
-    durations: Sequence[TestResult],
-    earlier: Record | None,
-) -> Job:
-    """The job for one shard, for what an `earlier` run has left, or for the deselected tests."""
-    choice = Choice()
-    scope = Scope()
-    tests = earlier.tests if earlier else ()
-    if shard:
-        suite = Suite(job.record.name, job.root, command_of(job.settings, job.root, job.env), job.env)
-        paths = {file: Path(job.root, file) for file in gather_needs(suite).test_files if not os.path.isabs(file)}
-        sizes = {file: path.stat().st_size for file, path in paths.items() if path.is_file()}
-        split = split_suite(sizes, shard[1], durations)
-        choice, scope = split.choice(shard[0]), Scope(shard=shard[0], of=shard[1], split=split.digest)
-        tests = tuple(test for test in tests if shard[0] in split.shards_of(test))
-    if earlier and earlier.tests and earlier.scope not in ({}, scope):
+def narrowed(job: Job, request: Request, earlier: Record | None) -> Job:
+    """The job for a request. `earlier` is the run to resume."""
+    with about(job.record.easyconfig):
+        job = replace(job, settings=_requested(job.settings, request))
+    durations = open_run([request.durations]).tests if request.durations else ()
+    if shard := request.shard:
+        split = _split(job, shard.total, durations)
+        scope = Scope(shard=shard.number, of=shard.total, split=split.digest)
+        job = replace(job, record=replace(job.record, scope=scope), choice=split.choice(shard.number))
+    job = replace(job, choice=replace(job.choice, select_ruled=job.record.only_deselected))
+    if earlier is None:
+        return job
+    if earlier.tests and earlier.scope not in ({}, job.record.scope):
         raise InputError(f'that run was split in another way ({earlier.part}); pass the same --durations')
+    if shard:
+        earlier = replace(earlier, tests=tuple(test for test in earlier.tests if shard.number in split.shards_of(test)))
+    return replace(job, resume=partial(resumed, earlier))
+
+
+def _requested(settings: Settings, request: Request) -> Settings:
+    paths, only_deselected = request.selection.get('paths'), request.selection.get('only_deselected')
+    if settings.shell_string and (paths or request.workers or only_deselected):
+        with about('those options need test_paths, and runtest cannot be converted'):
+            settings = _composed(settings)
+    if paths:  # the easyconfig's minimum was for its own tests
+        settings = replace(settings, paths=tuple(paths), groups=(), min_passed=min(1, settings.min_passed))
+    testopts = request.selection.get('testopts', settings.testopts)
+    settings = replace(settings, workers=request.workers or settings.workers, testopts=testopts)
+    if not settings.has_tests:
+        raise InputError('it has no test command; name the tests with --paths')
+    if UNKNOWN in f'{settings.shell_string}{settings.pretestopts}{settings.testopts}':
+        raise InputError('its test command has a template that only a build can fill in')
+    if only_deselected and not settings.deselected:
+        raise InputError('it has no deselected_tests')
+    return settings
+
+
+def _composed(settings: Settings) -> Settings:
+    """The same tests as a shell string runs, as `convert` would write them."""
+    runtest = (settings.runtest or '').replace('%', '%%')
+    translated = read_settings(translate(runtest, settings.pretestopts, settings.testopts))
     return replace(
-        job,
-        record=replace(job.record, scope=scope),
-        choice=replace(choice, select_ruled=bool(job.record.only_deselected)),
-        earlier=earlier and replace(earlier, tests=tests),
+        settings,
+        runtest=None,
+        runtest_was_tuple=False,
+        paths=translated.paths,
+        pretestopts=translated.pretestopts,
+        testopts=translated.testopts,
+        workers=translated.workers,
+        deselected=translated.deselected,
+        isolated=translated.isolated,
+        retries=translated.retries,
+        env={**settings.env, **translated.env},
+        groups=(*translated.groups, *settings.groups),
     )
+
+
+def _split(job: Job, shards: int, durations: Sequence[TestResult]) -> Split:
+    suite = Suite(job.record.name, job.root, command_of(job.settings, job.root, job.env), job.env)
+    paths = {file: Path(job.root, file) for file in gather_needs(suite).test_files if not os.path.isabs(file)}
+    sizes = {file: path.stat().st_size for file, path in paths.items() if path.is_file()}
+    return split_suite(sizes, shards, durations)

@@ -19,7 +19,10 @@ from eb_testdeps.retest.slurm import with_slurm_state
 
 
 def open_run(paths: Sequence[Path], merged: bool = True) -> Record:
-    """Unless `merged`, a single shard is taken as it is, and not as a run whose other shards are missing."""
+    """The record of a run, from its file, its folder, its installation or its shards.
+
+    Unless `merged`, a single shard is taken as it is, and not as a run whose other shards are missing.
+    """
     named = [(str(file), with_slurm_state(open_record(file), file)) for path in paths for file in records_in(path)]
     record = merge(named) if merged or named[1:] else named[0][1]
     return _with_siblings(record, Path(named[0][0])) if len(named) == 1 and paths[0].is_dir() else record
@@ -39,7 +42,7 @@ def _with_siblings(record: Record, file: Path) -> Record:
 
 
 def open_record(path: Path) -> Record:
-    """A record whose run was killed has no tests yet; they are read from its ledger, as far as that goes."""
+    """One record. If its run was killed, the tests are read from its ledger, as far as that goes."""
     record = load_record(path)
     if record.finished:
         return record

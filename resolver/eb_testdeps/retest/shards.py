@@ -22,19 +22,28 @@ _SECONDS_PER_TEST = 0.001
 
 @dataclass(frozen=True)
 class Split:
+    """Which shard has which tests."""
+
     #: For each file, the shard of each bucket, counted from 1.
     owners: Mapping[str, list[int]]
 
     @property
     def digest(self) -> str:
+        """The same for shards that divide a suite in the same way."""
         return hashlib.sha256(json.dumps(self.owners).encode()).hexdigest()[:12]
 
     def shards_of(self, test: TestResult) -> set[int]:
-        """A file that we did not foresee, such as one that a plugin collects, belongs to the first shard."""
+        """The shards that report a test.
+
+        A file that we did not foresee, such as one that a plugin collects, belongs to the first shard.
+        """
         owners = self.owners.get(test.file)
-        return {1} if not owners else set(owners) if test.uncollected else {owners[bucket_of(test.id, BUCKETS)]}
+        if not owners:
+            return {1}
+        return set(owners) if test.uncollected else {owners[bucket_of(test.id, BUCKETS)]}
 
     def choice(self, shard: int) -> Choice:
+        """What one shard is to run."""
         ours = {file: owners for file, owners in self.owners.items() if shard in owners}
         shares = {
             file: Share(owners.index(shard), owners.index(shard) + owners.count(shard), BUCKETS)
@@ -47,15 +56,8 @@ class Split:
 
 
 def split_suite(sizes: Mapping[str, int], shards: int, earlier: Iterable[TestResult] = ()) -> Split:
-    """`sizes` has the bytes of each test file, which stand in for the durations that `earlier` lacks."""
-    measured: dict[str, list[float]] = defaultdict(lambda: [0.0] * BUCKETS)
-    for test in earlier:
-        if test.outcome != 'not-run':
-            measured[test.file][bucket_of(test.id, BUCKETS)] += test.seconds + _SECONDS_PER_TEST
-    seconds = sum(sum(buckets) for file, buckets in sorted(measured.items()) if file in sizes)
-    per_byte = seconds / (sum(size for file, size in sizes.items() if file in measured) or 1) or 1.0
-    weights = {file: [max(size, 1) * per_byte / BUCKETS] * BUCKETS for file, size in sizes.items()}
-    weights.update(measured)
+    """An even split. `sizes` has the bytes of each test file, which stand in for durations that `earlier` lacks."""
+    weights = _weights(sizes, earlier)
     left = sum(sum(weights[file]) for file in sorted(weights))
     shard, load = 1, 0.0
     owners: dict[str, list[int]] = {}
@@ -68,3 +70,15 @@ def split_suite(sizes: Mapping[str, int], shards: int, earlier: Iterable[TestRes
             load += weight
             own.append(shard)
     return Split(owners)
+
+
+def _weights(sizes: Mapping[str, int], earlier: Iterable[TestResult]) -> dict[str, list[float]]:
+    """The seconds of each bucket of each file, as measured or as guessed."""
+    measured: dict[str, list[float]] = defaultdict(lambda: [0.0] * BUCKETS)
+    for test in earlier:
+        if test.outcome != 'not-run':
+            measured[test.file][bucket_of(test.id, BUCKETS)] += test.seconds + _SECONDS_PER_TEST
+    seconds = sum(sum(buckets) for file, buckets in sorted(measured.items()) if file in sizes)
+    per_byte = seconds / (sum(size for file, size in sizes.items() if file in measured) or 1) or 1.0
+    guessed = {file: [max(size, 1) * per_byte / BUCKETS] * BUCKETS for file, size in sizes.items()}
+    return {**guessed, **measured}

@@ -18,7 +18,26 @@ from eb_testdeps.verdict.fixes import Catalogue
 
 
 @dataclass(frozen=True)
+class Resumption:
+    """Where a run starts from."""
+
+    #: With the tests that it takes over from an earlier run.
+    record: Record
+    #: What is left to run of each group; None for nothing.
+    choices: Mapping[str, Choice | None]
+    #: The earlier run has come to the end of its whole suite.
+    is_repeat: bool = False
+
+
+def from_scratch(first: Record, settings: Settings, within: Mapping[str, Choice]) -> Resumption:
+    """Take over nothing, and run the whole part of each group."""
+    return Resumption(first, within)
+
+
+@dataclass(frozen=True)
 class Job:
+    """All that one test step needs to know."""
+
     #: What is known before the run: the names, the mode, and the folder for the ledger.
     record: Record
     settings: Settings
@@ -28,14 +47,16 @@ class Job:
     env: Mapping[str, str]
     #: The software's import name.
     package: str
+    #: How many cores EasyBuild may use.
     parallel: int = 1
     profile: Profile = field(default_factory=Profile)
     catalogue: Catalogue = field(default_factory=Catalogue)
+    #: What the easyconfig says is there by now.
     listed: Sequence[Package] = ()
     #: The part of each group to run.
     choice: Choice = Choice()
-    #: The run to resume.
-    earlier: Record | None = None
+    #: Called after the check, when all is known that an earlier pass would depend on.
+    resume: Callable[[Record, Settings, Mapping[str, Choice]], Resumption] = from_scratch
     #: An installed module is under test, so even a shell string must import that.
     installed: bool = False
     secrets: Secrets = Secrets()
@@ -48,22 +69,24 @@ class Job:
     def environment(self, group: Group | None = None, is_script: bool = False) -> dict[str, str]:
         """The environment that a group's tests get; without a group, that of the shell string.
 
-        A script that we cannot see into keeps the scheduler's variables.
+        A script that we cannot see into keeps the scheduler's variables, as a launcher does.
         """
-        settings = self.settings
+        settings, env = self.settings, dict(self.env)
         if self.report_only and group is None:
-            return dict(self.env)
-        text = settings.pretestopts if group else settings.shell_string or ''
-        env = dict(self.env)
+            return env
+        if group is None:
+            text = command = settings.shell_string or ''
+            own = settings.env
+        else:
+            text, command = settings.pretestopts, f'{settings.pretestopts} pytest {settings.testopts} {group.opts}'
+            own = {**settings.env, **group.env}
         if group or self.installed:
             # Ids that come from a set must be the same in each worker, retry, shard and resumed run.
             env.setdefault('PYTHONHASHSEED', '0')
         if not is_script and not (group and group.launcher):
-            env = environment.without_scheduler(
-                env, f'{text} pytest {settings.testopts} {group.opts}' if group else text
-            )
-        env.update(environment.hiding_gpus(self.profile) if settings.gpu == 'off' else {})
-        own = {**settings.env, **(group.env if group else {})}
+            env = environment.without_scheduler(env, command)
+        if settings.gpu == 'off':
+            env.update(environment.hiding_gpus(self.profile))
         return environment.with_exports(env, () if self.report_only else self.profile.exports, own, text)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,11 +22,11 @@ from eb_testdeps.needs.gather import Suite
 from eb_testdeps.processes import describe_status, signal_name
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.record.parts import CommandResult, Environment
-from eb_testdeps.run import environment, resume
+from eb_testdeps.run import environment
 from eb_testdeps.run.as_command import command_of, idle_settings
 from eb_testdeps.run.circumstances import record_at_start
 from eb_testdeps.run.groups import Groups
-from eb_testdeps.run.job import CallersError, Console, Job, Launch
+from eb_testdeps.run.job import CallersError, Console, Job, Launch, Resumption
 from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.run.supervisor import Supervisor
@@ -39,7 +39,7 @@ DEFAULT_STARTUP_TIMEOUT = 1800
 
 
 def run_job(job: Job, console: Console) -> tuple[Record, int | None]:
-    """The finished record; and the signal that cancelled the run, which the caller must pass on."""
+    """Run a test step. Returns its record; and the signal that cancelled it, which the caller must pass on."""
     if not job.settings.has_tests:
         record = replace(job.record, verdict=UNTESTED, finished=True, findings=tuple(idle_settings(job.settings)))
         console.save(record)
@@ -79,16 +79,15 @@ class _Step:
         first = replace(first, findings=tuple(ranked([*findings, *job.record.findings])))
         if errors(findings) and not go_on:
             return self._finish(replace(first, ledger='')), None
-        groups = [''] * bool(self._settings.shell_string) + [group.name for group in self._settings.composed]
-        within = dict.fromkeys(groups, job.choice)
-        choices: Mapping[str, Choice | None] = within
-        if job.earlier:
-            resumption = resume.resumed(first, job.earlier, self._settings, within)
-            first, choices = resumption.record, resumption.choices
+        groups = [group.name for group in self._settings.composed]
+        if self._settings.shell_string:
+            groups.insert(0, '')
+        start = job.resume(first, self._settings, dict.fromkeys(groups, job.choice))
+        first = start.record
         with self._supervisor.in_charge(), installed_plugin(self._ledger.folder, job.profile.backend) as plugin:
             self._console.save(first)
             try:
-                record = self._finish(self._accounted(self._run_tests(first, checked, plugin, choices)))
+                record = self._finish(self._accounted(self._run_tests(start, checked, plugin)))
             except Exception as error:
                 if self._supervisor.shell_status is None or self._settings.composed or isinstance(error, CallersError):
                     raise
@@ -123,11 +122,9 @@ class _Step:
         flags = {export.name: job.env.get(export.name) for export in job.profile.exports if export.is_flag}
         return self._gpu_backend.verify(job.python, env, environment.changed(env, flags), job.root)
 
-    def _run_tests(
-        self, first: Record, checked: Checked, plugin: Plugin, choices: Mapping[str, Choice | None]
-    ) -> Record:
-        """Returns `first`, with how many workers a composed run had."""
-        job, settings = self._job, self._settings
+    def _run_tests(self, start: Resumption, checked: Checked, plugin: Plugin) -> Record:
+        """Run the shell string and the groups. Returns the starting record, with how many workers a group had."""
+        job, settings, first, choices = self._job, self._settings, start.record, start.choices
         built = checked.supply.built(job.record.name, job.package, job.env) if checked.supply else [job.package]
         plan = Plan(
             os.path.realpath(job.root),
@@ -136,7 +133,7 @@ class _Step:
             has_observer=job.profile.backend is not None,
             build=Build(built, (*settings.source_only, *job.profile.source_only_modules)),
             partial=bool(first.scope or first.tests) or job.choice != Choice(),
-            is_repeat=bool(first.tests and job.earlier and resume.has_run_all(job.earlier)),
+            is_repeat=start.is_repeat,
             stack_at_exit=not job.report_only,
         )
         limit = os.environ.get('EB_TESTDEPS_STARTUP_TIMEOUT', '')

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from eb_testdeps.shell import syntax
 from eb_testdeps.shell.programs import is_parallel_launcher
@@ -88,6 +88,10 @@ class Command:
         if not self.calls:
             return False
         return self.ends_in_background or any(step.before == '&' for step in self.steps_after(self.calls[0]))
+
+    def with_doubts(self, doubts: Sequence[str]) -> Command:
+        """The same command, with further doubts about each call."""
+        return replace(self, calls=tuple(replace(call, doubts=(*call.doubts, *doubts)) for call in self.calls))
 
     def steps_after(self, call: Call) -> tuple[syntax.Step, ...]:
         """The steps that follow one of its calls."""

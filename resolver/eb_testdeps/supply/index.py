@@ -9,27 +9,32 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from eb_testdeps.cache import Cache, file_stamp
-from eb_testdeps.errors import InputError
+from eb_testdeps.errors import InputError, as_own_fault
 from eb_testdeps.names import canonical, spellings
-from eb_testdeps.parallel import Progress, in_parallel, in_turn
+from eb_testdeps.parallel import OnProgress, in_parallel, in_turn
 from eb_testdeps.supply import recipe as recipe_module
 from eb_testdeps.supply.model import Package
 from eb_testdeps.supply.recipe import Recipe
 
 
 def easyconfigs_below(folder: str) -> Iterator[str]:
-    """Archived easyconfigs are left out, as EasyBuild leaves them out by default."""
+    """The easyconfigs in a tree. Archived ones are left out, as EasyBuild leaves them out by default."""
     pending, followed = [folder], {os.path.realpath(folder)}
     while pending:
         try:
             entries = sorted(os.scandir(pending.pop()), key=lambda entry: entry.name)
         except OSError:
             continue
-        for entry in (entry for entry in entries if entry.name[0] != '.' and entry.name != '__archive__'):
+        for entry in entries:
+            if entry.name.startswith('.') or entry.name == '__archive__':
+                continue
             if not entry.is_dir():
-                yield from [entry.path] if entry.name.endswith('.eb') else []
-            elif not entry.is_symlink() or (real := os.path.realpath(entry.path)) not in followed:
-                followed.update([real] if entry.is_symlink() else [])
+                if entry.name.endswith('.eb'):
+                    yield entry.path
+            elif not entry.is_symlink():
+                pending.append(entry.path)
+            elif (real := os.path.realpath(entry.path)) not in followed:
+                followed.add(real)
                 pending.append(entry.path)
 
 
@@ -42,6 +47,8 @@ def _keys(recipe: Recipe) -> str:
 
 
 class Index:
+    """The recipes that bring something to Python, to be searched by the name of a package."""
+
     def __init__(self, rows: Iterable[list[str]] = (), problems: Sequence[str] = ()) -> None:
         """A row has a recipe's keys, and the recipe as JSON."""
         self._rows = list(rows)
@@ -53,6 +60,7 @@ class Index:
 
     @property
     def names(self) -> set[str]:
+        """All the names that lead to a recipe."""
         return {name for keys, _ in self._rows for name in keys.split()}
 
     def providers(self, name: str) -> list[tuple[Recipe, Package]]:
@@ -75,22 +83,25 @@ class Index:
 
 
 def _row(read: Callable[[str], Recipe], path: str) -> list[str] | str:
-    """Empty for an easyconfig that brings nothing to Python; the reason for one that cannot be read."""
+    """A row of the index. Empty for an easyconfig that brings nothing to Python; a reason if it cannot be read."""
     try:
         recipe = read(path)
     except InputError as error:
         return str(error)
-    return (
-        [_keys(recipe), json.dumps(list(vars(recipe).values()))]
-        if recipe.contents or recipe.sanity_check_imports
-        else []
-    )
+    except Exception as error:
+        return f'{path}: {as_own_fault(error)}'
+    if not recipe.contents and not recipe.sanity_check_imports:
+        return []
+    return [_keys(recipe), json.dumps(list(vars(recipe).values()))]
 
 
 def load_index(
-    folders: Sequence[str], read: Callable[[str], Recipe], scope: str, progress: Progress, all_cores: bool = False
+    folders: Sequence[str], read: Callable[[str], Recipe], scope: str, progress: OnProgress, all_cores: bool = False
 ) -> Index:
-    """Reads only the files that the cache does not know. `scope` stands for all else that `read` depends on."""
+    """The index of some folders. Only the files that the cache does not know are read.
+
+    `scope` stands for all else that `read` depends on.
+    """
     rows: dict[str, Any] = {}
     problems = []
     for folder in dict.fromkeys(map(os.path.abspath, folders)):

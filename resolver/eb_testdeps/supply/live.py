@@ -43,7 +43,7 @@ def _answer(python: str, env: Mapping[str, str], request: dict[str, Any]) -> dic
     return answers[0]
 
 
-def look(python: str, env: Mapping[str, str], names: Iterable[str]) -> Supply:
+def probe_packages(python: str, env: Mapping[str, str], names: Iterable[str]) -> Supply:
     """The installed packages, and which of `names` Python finds. Imports none of them."""
     answer, modules = _answer(python, env, {'names': sorted(names), 'distributions': True}), LoadedModules(env)
     packages = [

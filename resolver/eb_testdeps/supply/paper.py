@@ -4,11 +4,33 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
+from eb_testdeps.findings import Finding, undecided
 from eb_testdeps.names import canonical, spellings
 from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.supply.stdlib import markers_for, standard_library, version_tuple
+
+
+@dataclass
+class Closure:
+    """An easyconfig's dependencies, and theirs."""
+
+    #: In the order in which they are loaded.
+    recipes: list[Recipe] = field(default_factory=list)
+    #: Why dependencies are missing from those.
+    gaps: list[str] = field(default_factory=list)
+
+    @property
+    def python(self) -> str | None:
+        """The version of the Python among them."""
+        return next((recipe.version for recipe in self.recipes if recipe.name == 'Python'), None)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """A warning for each gap."""
+        return [undecided(f'{gap}, so what it brings is not known') for gap in self.gaps]
 
 
 def on_paper(closure: Sequence[Recipe], promised: Sequence[Package] = (), gaps: Sequence[str] = ()) -> Supply:

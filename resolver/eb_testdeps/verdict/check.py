@@ -107,7 +107,7 @@ def _probe_environment(suite: Suite) -> dict[str, str]:
 
 
 def _look(python: str, env: Mapping[str, str], listed: Sequence[Package]) -> Supply:
-    supply = live.look(python, env, ())
+    supply = live.probe_packages(python, env, ())
     return replace(supply, listed=(*listed, *supply.listed))
 
 

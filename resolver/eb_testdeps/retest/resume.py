@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from eb_testdeps.findings import NOTE, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.record.model import FAILURES, UNSETTLED, Record, RuleResult, TestResult
+from eb_testdeps.run.job import Resumption
 from eb_testdeps.settings import Settings
 from eb_testdeps.shell.flow import has_distinct_calls
 from eb_testdeps.shell.reader import as_written
@@ -20,20 +21,12 @@ _DIGESTS = {
 }
 
 
-@dataclass(frozen=True)
-class Resumption:
-    """The record to start from, and what is left to run of each group; None for nothing."""
-
-    record: Record
-    choices: dict[str, Choice | None]
-
-
 def error_beyond_tests(record: Record) -> Finding | None:
     """An error that only running all of a record's tests again can clear."""
     return next((finding for finding in errors(record.findings) if not finding.code.has(Trait.RESUMABLE)), None)
 
 
-def has_run_all(record: Record) -> bool:
+def _has_run_all(record: Record) -> bool:
     """Whether a run has come to the end of its whole suite."""
     return record.finished and record.collected and not record.scope and all(t.shared for t in record.having('not-run'))
 
@@ -43,8 +36,11 @@ def needs_second_round(record: Record) -> bool:
     return any(test.shared for test in record.having('not-run'))
 
 
-def resumed(first: Record, earlier: Record, settings: Settings, within: dict[str, Choice]) -> Resumption:
-    """`first` is this run's record before its tests, and `within` the part of each group that it is to cover."""
+def resumed(earlier: Record, first: Record, settings: Settings, within: Mapping[str, Choice]) -> Resumption:
+    """What a run takes over from an `earlier` one. With that bound, this is a job's `resume`.
+
+    `first` is this run's record before its tests, and `within` the part of each group that it is to cover.
+    """
     reason = next(_reasons_to_start_anew(first, earlier, settings), None)
     if reason or not earlier.tests and not earlier.collected:
         notes = [Finding(Code.NOT_RESUMED, NOTE, f'all tests run again, because {reason}')] if reason else []
@@ -66,7 +62,7 @@ def resumed(first: Record, earlier: Record, settings: Settings, within: dict[str
         if not group and settings.shell_string:
             choice = replace(choice, exclude_in=None if earlier.collected else earlier.collected_calls)
         choices[group] = _remaining([test for test in tests if test.group == group], earlier.collected, choice)
-    return Resumption(record, choices)
+    return Resumption(record, choices, is_repeat=bool(tests) and _has_run_all(earlier))
 
 
 def _with_matches(first: Record, earlier: Record) -> tuple[RuleResult, ...]:

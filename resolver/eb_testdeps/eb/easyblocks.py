@@ -1,0 +1,50 @@
+"""What kind of easyblock an easyconfig gets."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import re
+from typing import Any
+
+from easybuild.framework.easyconfig.easyconfig import get_easyblock_class
+from easybuild.tools.build_log import EasyBuildError
+
+from eb_testdeps.supply.recipe import Kind
+
+
+@functools.cache
+def easyblock_class(easyblock: str | None, name: str) -> Any:
+    """The easyblock class that is named, or else the one for this software; None if there is none."""
+    try:
+        return get_easyblock_class(easyblock, name=name, error_on_failed_import=False, error_on_missing_easyblock=False)
+    except (EasyBuildError, SystemExit):
+        return None
+
+
+def inherits(easyblock: Any, *names: str) -> bool:
+    """Whether a class is one of these easyblocks, or derives from one."""
+    return any(cls.__name__ in names for cls in getattr(easyblock, '__mro__', ()))
+
+
+def kind_of(easyblock: str | None, name: str) -> Kind | None:
+    """Whether that easyblock, or else the one for this software, installs Python packages. None if there is none."""
+    if not easyblock and not name:
+        return None
+    found = easyblock_class(easyblock, '' if easyblock else name)
+    if found is None:
+        return None
+    if inherits(found, 'PythonPackage'):
+        return Kind.PACKAGE
+    return Kind.BUNDLE if inherits(found, 'PythonBundle', 'EB_Python') else Kind.OTHER
+
+
+@functools.cache
+def has_own_tests(easyblock: Any) -> bool:
+    """Whether a software-specific easyblock has a test step or a test command of its own. Only its source tells."""
+    classes = [cls for cls in getattr(easyblock, '__mro__', ()) if cls.__name__.startswith('EB_')]
+    source = ''
+    with contextlib.suppress(OSError, TypeError):
+        source = ''.join(map(inspect.getsource, classes))
+    return bool(re.search(r"def test_step|self\.testcmd =|\['runtest'\] =", source))

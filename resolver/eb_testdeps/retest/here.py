@@ -1,0 +1,52 @@
+"""Run a retest on this machine."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.record.model import CANCELLED, FILE_NAME, Record
+from eb_testdeps.record.store import holds_shards
+from eb_testdeps.retest.narrowing import narrowed
+from eb_testdeps.retest.request import Retest
+from eb_testdeps.retest.resume import needs_second_round
+from eb_testdeps.run.job import Console
+from eb_testdeps.run.progress import Progress
+from eb_testdeps.run.step import run_job
+from eb_testdeps.settings import Settings
+from eb_testdeps.shell.mentions import has_parallel_launcher
+from eb_testdeps.shell.reader import as_written
+
+
+def run_here(retest: Retest, say: Callable[[str], None]) -> Record:
+    """Run the tests, and return their record, which also lies in the output folder."""
+    if holds_shards(retest.output):
+        raise InputError(f'{retest.output}: it holds shards; choose another --output')
+    retest.output.mkdir(parents=True, exist_ok=True)
+    record = _run_once(retest, retest.earlier, say)
+    if needs_second_round(record) and record.verdict != CANCELLED:
+        say('tests that had failed were skipped this time, so their whole files run')
+        record = _run_once(retest, record, say)
+    return record
+
+
+def _run_once(retest: Retest, earlier: Record | None, say: Callable[[str], None]) -> Record:
+    """In a fresh copy of the source."""
+    output = retest.output
+    # Other nodes do not see this one's temporary folder.
+    place = output if _may_use_other_nodes(retest.subject.settings) else None
+    with tempfile.TemporaryDirectory(prefix='source-', dir=place) as scratch:
+        job = narrowed(retest.subject.job(retest.first, scratch), retest.request, earlier)
+        job = replace(job, record=replace(job.record, ledger=tempfile.mkdtemp(prefix='ledger-', dir=output)))
+        console = Console(say, Progress(sys.stderr, say), lambda record: record.save(output / FILE_NAME))
+        return run_job(job, console)[0]
+
+
+def _may_use_other_nodes(settings: Settings) -> bool:
+    if any(group.launcher for group in settings.groups):
+        return True
+    text = settings.shell_string or f'{settings.pretestopts} pytest'
+    return has_parallel_launcher(text) or as_written(text).is_script

@@ -1,0 +1,83 @@
+"""Run a retest as the shards of a Slurm job array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.record.model import FILE_NAME, INCOMPLETE, UNSETTLED, Record
+from eb_testdeps.record.store import shard_folder, shard_records
+from eb_testdeps.retest import slurm
+from eb_testdeps.retest.request import Request, Retest
+from eb_testdeps.retest.resume import error_beyond_tests
+from eb_testdeps.retest.runs import open_run
+
+#: A copy of the record that the split was balanced by, so that a resumed shard gets the same split.
+_DURATIONS = 'durations.json'
+
+
+@dataclass(frozen=True)
+class Submission:
+    """How to submit a retest."""
+
+    #: None for one; or, for a run that is resumed in place, as many as it had.
+    shards: int | None
+    sbatch_options: Sequence[str]
+    #: The command line for a request. Each shard adds its own --shard and --output.
+    command_for: Callable[[Request], Sequence[str]]
+
+
+def submit_shards(retest: Retest, submission: Submission, say: Callable[[str], None]) -> list[Path]:
+    """Submit the shards that have not passed yet. Returns the folders of all shards, for `slurm.follow`."""
+    request, output = retest.request, retest.output
+    is_in_place = request.resume is not None and request.resume.resolve() == output
+    if shard_records(output) and not is_in_place:
+        raise InputError(f'{output}: it holds the shards of another run; pass it to --resume, or choose another')
+    records = [open_run([path], merged=False) for path in shard_records(output)]
+    earlier = {record.scope['shard']: record for record in records if 'shard' in record.scope}
+    total = next((record.scope['of'] for record in earlier.values()), submission.shards or 1)
+    if is_in_place and (request.durations or submission.shards not in (None, total)):
+        raise InputError(f'{output}: a run that is resumed in place keeps its split; choose another --output')
+    folders = [shard_folder(output, number) for number in range(1, total + 1)]
+    for job in slurm.jobs_of(folders).values():
+        if job.is_active:
+            raise InputError(f'{output}: job {job.id} has not ended')
+    output.mkdir(parents=True, exist_ok=True)
+    if request.durations:
+        open_run([request.durations]).save(output / _DURATIONS)
+    if due := [number for number in range(1, total + 1) if _is_due(earlier.get(number))]:
+        array = _submit(retest, submission, due, total, earlier)
+        say(f'submitted {len(due)} of {total} shards as job array {array}; the results go to {output}')
+    return folders
+
+
+def _is_due(earlier: Record | None) -> bool:
+    return earlier is None or not earlier.is_green or bool(earlier.having(*UNSETTLED))
+
+
+def _submit(retest: Retest, submission: Submission, due: list[int], total: int, earlier: Mapping[int, Record]) -> str:
+    """Returns the array's id. If Slurm refuses it, the shards' records are as they were."""
+    output, durations = retest.output, retest.output / _DURATIONS
+    command = submission.command_for(replace(retest.request, durations=durations if durations.exists() else None))
+    files = {number: shard_folder(output, number) / FILE_NAME for number in due}
+    for number, file in files.items():
+        file.parent.mkdir(exist_ok=True)
+        _waiting(earlier.get(number) or replace(retest.first, scope={'shard': number, 'of': total})).save(file)
+    try:
+        return slurm.submit(command, output, due, total, retest.first.name, submission.sbatch_options)
+    except InputError:
+        for number, file in files.items():
+            if number in earlier:
+                earlier[number].save(file)
+            else:
+                file.unlink()
+        raise
+
+
+def _waiting(record: Record) -> Record:
+    """A shard's record until its job starts, so that a shard which never starts is seen to be unfinished."""
+    if error_beyond_tests(record):  # the shard will not see that error again, so none of its passes may count
+        record = replace(record, tests=(), collected=False, collected_calls=())
+    return replace(record, verdict=INCOMPLETE, finished=False, ledger='', findings=(), runs=())

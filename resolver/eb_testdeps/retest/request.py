@@ -1,0 +1,105 @@
+"""What `eb-testdeps test` is asked to do, and the checks on that before anything runs."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.record.model import Record
+from eb_testdeps.record.parts import Selection
+from eb_testdeps.record.store import holds_shards, shard_folder
+from eb_testdeps.retest.runs import open_run
+from eb_testdeps.run.job import Job
+from eb_testdeps.settings import Settings
+
+
+class Shard(NamedTuple):
+    """One of the parts of a suite."""
+
+    #: Counted from 1.
+    number: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `eb-testdeps test`, without those for Slurm."""
+
+    #: An easyconfig or a module.
+    name: str
+    selection: Selection = field(default_factory=lambda: Selection())
+    output: Path | None = None
+    workers: int | None = None
+    shard: Shard | None = None
+    #: The run to balance the shards by, and the run to resume.
+    durations: Path | None = None
+    resume: Path | None = None
+
+
+class Subject(Protocol):
+    """Something that can be tested outside a build, such as `eb.installed.Installed`."""
+
+    @property
+    def root(self) -> str | None:
+        """Its installation, in which nothing may change."""
+
+    @property
+    def settings(self) -> Settings:
+        """How its easyconfig runs the tests."""
+
+    def first_record(self) -> Record:
+        """A record that names it, its build and its source."""
+
+    def job(self, first: Record, scratch: str) -> Job:
+        """A job on a fresh copy of its source, in `scratch`."""
+
+
+@dataclass(frozen=True)
+class Retest:
+    """A request, with all that it names found."""
+
+    request: Request
+    subject: Subject
+    first: Record
+    #: The run to resume.
+    earlier: Record | None
+    output: Path
+
+
+def prepare(request: Request, find: Callable[[str, Selection], Subject]) -> Retest:
+    """Open the run to resume, and let `find` give what to test. Raises InputError if they do not fit together."""
+    earlier = _open_earlier(request, request.resume) if request.resume else None
+    if earlier:
+        request = _with_selection_of(earlier, request)
+    subject = find(request.name, request.selection)
+    first = replace(subject.first_record(), selection=request.selection)
+    if earlier and (earlier.module != first.module or earlier.build not in ('', first.build)):
+        raise InputError(f'{request.resume}: that run tested another build or source ({earlier.module})')
+    fresh = Path(f'testdeps-{first.name}-{time.strftime("%Y%m%d-%H%M%S")}-{os.getpid()}')
+    output = (request.output or fresh).resolve()
+    if subject.root and output.is_relative_to(os.path.realpath(subject.root)):
+        raise InputError(f'{output}: the output must lie outside the installation')
+    return Retest(request, subject, first, earlier, output)
+
+
+def _open_earlier(request: Request, run: Path) -> Record:
+    """A shard that goes on in its own folder needs only itself. In any other case, all shards are merged."""
+    if request.shard is None:
+        return open_run([run])
+    own = shard_folder(run, request.shard.number)
+    if request.output and request.output.resolve() == own.resolve():
+        return open_run([own], merged=False)
+    return open_run([run], merged=holds_shards(run))
+
+
+def _with_selection_of(earlier: Record, request: Request) -> Request:
+    """Another choice of tests would leave gaps. Only the source may lie in another place."""
+    for name, value in request.selection.items():
+        if name != 'source' and value != earlier.selection.get(name):
+            raise InputError(f'{request.resume}: that run had another --{name.replace("_", "-")}; leave the option out')
+    return replace(request, selection={**earlier.selection, **request.selection})
