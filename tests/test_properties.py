@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from eb_testdeps.audit.defects import command_defects
-from eb_testdeps.edit.document import python_lines
+from eb_testdeps.edit.literals import python_lines
 from eb_testdeps.errors import InputError
 from eb_testdeps.explain.diagnosis import explain
 from eb_testdeps.explain.lines import log_lines

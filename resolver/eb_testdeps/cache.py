@@ -18,6 +18,7 @@ MAX_AGE_SECONDS = 30 * 24 * 3600
 
 
 def cache_folder() -> Path:
+    """Where all caches lie."""
     chosen = os.environ.get('EB_TESTDEPS_CACHE_DIR')
     return Path(chosen or Path(os.environ.get('XDG_CACHE_HOME') or os.path.expanduser('~/.cache'), 'eb-testdeps'))
 
@@ -47,10 +48,12 @@ class Cache:
         return entry[1] if entry and entry[0] == stamp else None
 
     def put(self, key: str, stamp: str, value: Any) -> None:
+        """Store a value, which holds for as long as that stamp does."""
         self._entries[key] = [stamp, value]
         self._changed = True
 
     def save(self) -> None:
+        """Write the cache if it has changed, and remove those that have grown old."""
         if not self._changed:
             return
         payload = json.dumps(self._entries, separators=(',', ':')).encode()
@@ -64,6 +67,7 @@ class Cache:
 
 
 def content_stamp(data: bytes) -> str:
+    """A stamp that changes with the data."""
     return _digest(data)[:24]
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import codecs
 import configparser
 import contextlib
+import io
+import json
 import os
 import re
 import shutil
 import sys
+import tokenize
 import uuid
 from pathlib import Path
 from typing import Any
@@ -23,34 +25,6 @@ else:
 
 MIB = 1 << 20
 MAX_SETTINGS_BYTES = 2 * MIB
-
-# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, 'utf-32'),
-    (codecs.BOM_UTF32_BE, 'utf-32'),
-    (codecs.BOM_UTF16_LE, 'utf-16'),
-    (codecs.BOM_UTF16_BE, 'utf-16'),
-    (codecs.BOM_UTF8, 'utf-8-sig'),
-)
-
-
-def encoding_of(head: bytes) -> str:
-    """The encoding that a file's first bytes show: by a byte order mark, or by the zero bytes of UTF-16."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    if re.match(b'(?:[^\0]\0){2}', head):
-        return 'utf-16-le'
-    return 'utf-16-be' if re.match(b'(?:\0[^\0]){2}', head) else 'utf-8'
-
-
-def decode(data: bytes) -> str:
-    encoding = encoding_of(data[:4])
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode('cp1252' if encoding == 'utf-8' else encoding, 'replace')
-    return text.replace('\r\n', '\n').replace('\r', '\n')
 
 
 def read_bytes(path: str | Path, limit: int = MAX_SETTINGS_BYTES, name: str | None = None) -> bytes:
@@ -67,20 +41,41 @@ def read_bytes(path: str | Path, limit: int = MAX_SETTINGS_BYTES, name: str | No
 
 
 def read_text(path: str | Path, limit: int = MAX_SETTINGS_BYTES, name: str | None = None) -> str:
-    return decode(read_bytes(path, limit, name))
+    """A file in UTF-8, -16 or -32 as text, with any kind of line ends made plain."""
+    data = read_bytes(path, limit, name)
+    return _plain_lines(data.decode(json.detect_encoding(data), 'replace'))
+
+
+def python_source(data: bytes, name: str) -> str:
+    """Python source as text, in the encoding that Python takes it to have. It allows any byte in a comment."""
+    if b'\0' in data:
+        raise InputError(f'{name}:1: Python cannot read it: it has null bytes, as a file in UTF-16 does')
+    head = data[:1000].decode(errors='replace').encode()
+    try:
+        return _plain_lines(data.decode(tokenize.detect_encoding(io.BytesIO(head).readline)[0], 'replace'))
+    except (SyntaxError, LookupError, UnicodeError) as error:
+        raise InputError(f'{name}:1: Python cannot read it: {error}') from error
+
+
+def _plain_lines(text: str) -> str:
+    return text.replace('\r\n', '\n').replace('\r', '\n')
 
 
 def parse_toml(text: str, name: str) -> dict[str, Any]:
+    """The data in a TOML text. `name` is what errors call the file."""
     try:
         data: dict[str, Any] = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        reason = 'nested too deeply' if isinstance(error, RecursionError) else one_line(str(error))
-        line = re.search(r'at line (\d+)', reason)
-        raise InputError(f'{name}{":" + line[1] if line else ""}: not valid TOML: {reason}') from error
+    except RecursionError as error:
+        raise InputError(f'{name}: not valid TOML: nested too deeply') from error
+    except ValueError as error:
+        line = re.search(r'at line (\d+)', str(error))
+        where = f'{name}:{line[1]}' if line else name
+        raise InputError(f'{where}: not valid TOML: {one_line(str(error))}') from error
     return data
 
 
 def parse_ini(text: str, name: str) -> dict[str, dict[str, str]]:
+    """The sections of an INI text. `name` is what errors call the file."""
     parser = configparser.ConfigParser(interpolation=None, strict=False, default_section='\0')
     try:
         parser.read_string(text, name)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import re
 
+from packaging.utils import canonicalize_name
+
 #: Import names that no rule derives from the distribution's name. Installed metadata and the easyconfigs'
 #: `modulename` come first; these are for a package that is absent, and for the second name of a distribution,
 #: which `modulename` has no room for.
@@ -29,8 +31,8 @@ _AFFIX = re.compile(r'^(?:python3?-|py-?)(?=..)|(?<=.)-(?:python3?|py)$')
 
 @functools.cache
 def canonical(name: str) -> str:
-    """A name as the packaging specifications compare it."""
-    return re.sub(r'[-_.]+', '-', name).lower()
+    """A name as the packaging specifications compare it. An index asks for the same ones over and over."""
+    return canonicalize_name(name)
 
 
 @functools.cache
@@ -42,9 +44,9 @@ def spellings(distribution: str) -> frozenset[str]:
 
 
 def may_import_as(distribution: str, module: str) -> bool:
-    return canonical(module.partition('.')[0]) in spellings(distribution) or canonical(module) == canonical(
-        distribution
-    )
+    """Whether a module may belong to a distribution, judging by their names alone."""
+    top = module.partition('.')[0]
+    return canonical(top) in spellings(distribution) or canonical(module) == canonical(distribution)
 
 
 def import_name(software: str, modulename: object) -> str:

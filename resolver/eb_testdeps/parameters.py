@@ -13,11 +13,7 @@ from eb_testdeps.words import closest, did_you_mean, one_line
 
 #: What `test_paths = []` becomes: no path is passed, so pytest goes by its `testpaths` or the working directory.
 PYTESTS_CHOICE = ('',)
-
-
 GPU_CHOICES = ('auto', 'require', 'off')
-
-
 PARAMETERS = {
     'test_paths': 'List of test files and folders. The easyblock then composes the pytest runs, instead of runtest',
     'test_requirements': 'Requirements files, extras or dependency groups of the tests (default: by convention)',
@@ -34,63 +30,79 @@ PARAMETERS = {
     'source_only_modules': 'Modules that the tests may take from the source tree, not the build; needs test_paths',
     'test_groups': 'Further pytest runs, as {name: {paths, env, launcher, opts, workers}}',
 }
-
-
 _GROUP_KEYS = ('name', 'paths', 'env', 'launcher', 'opts', 'workers')
-
-
 _RULE_KEYS = ('reason', 'arch', 'device')
-
-
+#: Each with its other spelling.
 _ARCHITECTURES = {'x86_64': 'amd64', 'aarch64': 'arm64', 'ppc64le': 'power', 'riscv64': 'risc-v-64'}
 
 
 def read_settings(values: Mapping[str, Any], python: str = 'python') -> Settings:
-    """`values` holds our parameters and `runtest`, `pretestopts` and `testopts`, with templates resolved."""
+    """Check the values of our parameters and of `runtest`, `pretestopts` and `testopts`, with templates filled in."""
     get = values.get
-    runtest = get('runtest')
-    was_tuple = isinstance(runtest, tuple) and len(runtest) == 1 and isinstance(runtest[0], str)
-    if runtest is False:
+    if get('runtest') is False:
         return Settings()
-    if not was_tuple and not isinstance(runtest, (str, bool, type(None))):
-        raise _wrong('runtest', 'a string', runtest)
-    command = runtest[0] if isinstance(runtest, tuple) else runtest
-    paths = _strings('test_paths', get('test_paths'))
-    if get('test_paths') is not None and not paths:
-        paths = PYTESTS_CHOICE
-    gpu = 'auto' if get('test_gpu') is None else get('test_gpu')
-    if gpu not in GPU_CHOICES:
-        raise _wrong('test_gpu', f"'auto', 'require' or 'off'{did_you_mean(str(gpu), GPU_CHOICES)}", gpu)
-    timeout = get('test_timeout')
-    if timeout is not None and (isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or timeout < 0):
-        raise _wrong('test_timeout', 'a number of seconds', timeout)
-    waivers = get('waived_requirements') or {}
-    if not isinstance(waivers, dict) or not all(isinstance(text, str) and text for w in waivers.items() for text in w):
-        raise _wrong('waived_requirements', '{name: reason}', waivers)
-    if paths and operators_in(_text('testopts', get('testopts'))) & {'|', '|&', '||', '&&', ';'}:
-        raise _wrong('with test_paths, testopts', "pytest's options alone, without further commands", get('testopts'))
-    minimum = _count('min_passed_tests', get('min_passed_tests'))
-    requirements = get('test_requirements')
+    command, paths = _command(get('runtest')), _paths(get('test_paths'))
+    testopts = _text('testopts', get('testopts'))
+    if paths and operators_in(testopts) & {'|', '|&', '||', '&&', ';'}:
+        raise _wrong('with test_paths, testopts', "pytest's options alone, without further commands", testopts)
+    minimum, requirements = _count('min_passed_tests', get('min_passed_tests')), get('test_requirements')
     return Settings(
-        runtest=_formatted(command, python) if isinstance(command, str) else None,
+        runtest=command and _formatted(command, python),
         pretestopts=_text('pretestopts', get('pretestopts')),
-        testopts=_text('testopts', get('testopts')),
+        testopts=testopts,
         paths=paths,
         requirements=None if requirements is None else _strings('test_requirements', requirements),
-        waivers=waivers,
+        waivers=_waivers(get('waived_requirements') or {}),
         deselected=_rules('deselected_tests', get('deselected_tests')),
         isolated=_rules('isolated_tests', get('isolated_tests')),
         env=_variables('test_env', get('test_env')),
-        gpu=gpu,
+        gpu=_gpu(get('test_gpu')),
         workers=_count('test_workers', get('test_workers')),
         retries=_count('test_retries', get('test_retries')) or 0,
-        timeout=timeout,
+        timeout=_timeout(get('test_timeout')),
         max_failed=_count('max_failed_tests', get('max_failed_tests')) or 0,
         min_passed=1 if minimum is None else minimum,
         groups=_groups(get('test_groups'), paths),
-        runtest_was_tuple=was_tuple,
+        runtest_was_tuple=isinstance(get('runtest'), tuple),
         source_only=_modules('source_only_modules', get('source_only_modules')),
     )
+
+
+def _command(runtest: Any) -> str | None:
+    """A stray comma makes a tuple of one string, and we read that too."""
+    if isinstance(runtest, tuple) and len(runtest) == 1 and isinstance(runtest[0], str):
+        return runtest[0]
+    if runtest is None or runtest is True:
+        return None
+    return _text('runtest', runtest)
+
+
+def _paths(value: Any) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    return _strings('test_paths', value) or PYTESTS_CHOICE
+
+
+def _gpu(value: Any) -> str:
+    if value is not None and value not in GPU_CHOICES:
+        raise _wrong('test_gpu', f"'auto', 'require' or 'off'{did_you_mean(str(value), GPU_CHOICES)}", value)
+    return value or 'auto'
+
+
+def _timeout(value: Any) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or value < 0:
+        raise _wrong('test_timeout', 'a number of seconds', value)
+    return value
+
+
+def _waivers(value: Any) -> Mapping[str, str]:
+    if not isinstance(value, dict) or not all(
+        isinstance(text, str) and text for pair in value.items() for text in pair
+    ):
+        raise _wrong('waived_requirements', '{name: reason}', value)
+    return value
 
 
 def _formatted(command: str, python: str) -> str:
@@ -116,7 +128,9 @@ def _text(name: str, value: Any) -> str:
 
 
 def _strings(name: str, value: Any) -> tuple[str, ...]:
-    items = [value] if isinstance(value, str) else [] if value is None else value
+    if value is None:
+        return ()
+    items = [value] if isinstance(value, str) else value
     if not isinstance(items, (list, tuple)) or not all(isinstance(i, str) and i and '\0' not in i for i in items):
         raise _wrong(name, 'a list of strings', value)
     return tuple(items)
@@ -156,44 +170,55 @@ def _known_keys(name: str, entry: Mapping[Any, Any], known: tuple[str, ...]) -> 
 
 def _rules(name: str, value: Any) -> tuple[Rule, ...]:
     entries: dict[str, Any] = value if isinstance(value, dict) else dict.fromkeys(_strings(name, value), '')
-    rules = []
-    for test in _strings(f'the keys of {name}', list(entries)):
-        where = f'{name}[{test!r}]'
-        entry = entries[test] if isinstance(entries[test], dict) else {'reason': entries[test]}
-        _known_keys(where, entry, _RULE_KEYS)
-        spelt = {spelling: arch for arch, other in _ARCHITECTURES.items() for spelling in (arch, other)}
-        arches = [arch.lower() for arch in _strings(f'the arch of {where}', entry.get('arch'))]
-        for arch in set(arches) - spelt.keys():
-            raise _wrong(f'the arch of {where}', f'one of {", ".join(_ARCHITECTURES)}', arch)
-        if entry.get('device') not in (None, 'cpu', 'gpu'):
-            raise _wrong(f'the device of {where}', "'cpu' or 'gpu'", entry['device'])
-        reason = _text(f'the reason of {where}', entry.get('reason'))
-        rules.append(Rule(test, reason, tuple(spelt[arch] for arch in arches), entry.get('device')))
-    return tuple(rules)
+    tests = _strings(f'the keys of {name}', list(entries))
+    return tuple(_rule(f'{name}[{test!r}]', test, entries[test]) for test in tests)
+
+
+def _rule(where: str, test: str, value: Any) -> Rule:
+    """`value` is the reason, or a dictionary with that and the machines for which the rule is."""
+    entry = value if isinstance(value, dict) else {'reason': value}
+    _known_keys(where, entry, _RULE_KEYS)
+    spelt = {spelling: arch for arch, other in _ARCHITECTURES.items() for spelling in (arch, other)}
+    arches = [arch.lower() for arch in _strings(f'the arch of {where}', entry.get('arch'))]
+    for arch in set(arches) - spelt.keys():
+        raise _wrong(f'the arch of {where}', f'one of {", ".join(_ARCHITECTURES)}', arch)
+    if entry.get('device') not in (None, 'cpu', 'gpu'):
+        raise _wrong(f'the device of {where}', "'cpu' or 'gpu'", entry['device'])
+    reason = _text(f'the reason of {where}', entry.get('reason'))
+    return Rule(test, reason, tuple(spelt[arch] for arch in arches), entry.get('device'))
 
 
 def _groups(value: Any, main_paths: tuple[str, ...]) -> tuple[Group, ...]:
-    entries = list(value.items()) if isinstance(value, dict) else value or []
-    if not isinstance(entries, (list, tuple)):
+    if isinstance(value, dict):
+        entries = list(value.items())
+    elif not value or isinstance(value, (list, tuple)):
+        entries = [(f'group {number}', entry) for number, entry in enumerate(value or (), 1)]
+    else:
         raise _wrong('test_groups', '{name: settings} or a list of settings', value)
     groups: dict[str, Group] = {}
-    for number, item in enumerate(entries, 1):
-        name, entry = item if isinstance(value, dict) else (f'group {number}', item)
-        if not isinstance(entry, dict):
-            raise _wrong(f'test_groups[{name!r}]', 'a dictionary', entry)
-        entry = {re.sub('^test_?', '', str(key)): setting for key, setting in entry.items()}  # test_paths or paths
-        name = str(entry.get('name') or name)
-        where = f'test_groups[{name!r}]'
-        _known_keys(where, entry, _GROUP_KEYS)
-        paths = _strings(f'the paths of {where}', entry.get('paths')) or main_paths
-        if not paths or not name or name in groups:
-            raise InputError(f'{where} needs {"a name of its own" if paths else "paths"}')
-        groups[name] = Group(
-            name,
-            paths,
-            _variables(f'the env of {where}', entry.get('env')),
-            _text(f'the launcher of {where}', entry.get('launcher')),
-            _text(f'the opts of {where}', entry.get('opts')),
-            _count(f'the workers of {where}', entry.get('workers')),
-        )
+    for name, entry in entries:
+        group = _group(name, entry, main_paths)
+        if not group.name or group.name in groups:
+            raise InputError(f'test_groups[{group.name!r}] needs a name of its own')
+        groups[group.name] = group
     return tuple(groups.values())
+
+
+def _group(name: Any, value: Any, main_paths: tuple[str, ...]) -> Group:
+    if not isinstance(value, dict):
+        raise _wrong(f'test_groups[{name!r}]', 'a dictionary', value)
+    entry = {re.sub('^test_?', '', str(key)): setting for key, setting in value.items()}  # test_paths or paths
+    name = str(entry.get('name') or name)
+    where = f'test_groups[{name!r}]'
+    _known_keys(where, entry, _GROUP_KEYS)
+    paths = _strings(f'the paths of {where}', entry.get('paths')) or main_paths
+    if not paths:
+        raise InputError(f'{where} needs paths')
+    return Group(
+        name=name,
+        paths=paths,
+        env=_variables(f'the env of {where}', entry.get('env')),
+        launcher=_text(f'the launcher of {where}', entry.get('launcher')),
+        opts=_text(f'the opts of {where}', entry.get('opts')),
+        workers=_count(f'the workers of {where}', entry.get('workers')),
+    )

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Finished:
+    """How a helper process has ended, and what it has printed."""
+
     #: None if it did not end in time.
     status: int | None
     output: str
@@ -20,16 +22,21 @@ class Finished:
 
     @property
     def last_words(self) -> str:
+        """The last line of its errors, or else of its output."""
         lines = (self.errors.strip() or self.output.strip()).splitlines()
         return lines[-1].strip() if lines else ''
 
     def failure(self, timeout: float) -> str:
+        """Why it has failed, in a few words. `timeout` is the one that it had."""
         ending = f'gave no answer within {timeout:g} s' if self.status is None else describe_status(self.status)
         return f'{ending}: {self.last_words}' if self.last_words else ending
 
 
 def run_briefly(argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd: str | None = None) -> Finished:
-    """Never blocks past the timeout, even if the process cannot be killed, as happens with a hung GPU driver."""
+    """Run a program to its end.
+
+    Never blocks past the timeout, even if the process cannot be killed, as happens with a hung GPU driver.
+    """
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         try:
             process = subprocess.Popen(
@@ -51,6 +58,7 @@ def run_briefly(argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd
 
 
 def signal_name(number: int) -> str:
+    """As in SIGSEGV."""
     try:
         return signal.Signals(number).name
     except ValueError:
@@ -58,7 +66,10 @@ def signal_name(number: int) -> str:
 
 
 def describe_status(status: int) -> str:
-    """`status` is negative for a signal, as in `subprocess`. A shell reports a signal as 128 plus its number."""
+    """An exit status in words.
+
+    `status` is negative for a signal, as in `subprocess`. A shell reports a signal as 128 plus its number.
+    """
     if status < 0:
         return f'killed by {signal_name(-status)}'
     hint = f', as a shell reports {signal_name(status - 128)}' if 128 < status < 160 else ''

@@ -18,6 +18,7 @@ class Bar:
         self._drawn = 0.0
 
     def draw(self, done: int, total: int, text: str) -> None:
+        """Draw it anew, unless it was drawn a moment ago."""
         if self._stream.isatty() and time.monotonic() - self._drawn > 0.1:
             filled = 20 * min(done, total) // max(total, 1)
             line = f'[{"#" * filled:.<20}] {text}'[: shutil.get_terminal_size().columns - 1]
@@ -25,6 +26,7 @@ class Bar:
             self._drawn = time.monotonic()
 
     def clear(self) -> None:
+        """Leave the line empty for other output."""
         if self._drawn:
             print('\r\x1b[K', end='', file=self._stream, flush=True)
             self._drawn = 0.0

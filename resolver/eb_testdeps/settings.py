@@ -15,6 +15,7 @@ DEFAULT_TEST_TIMEOUT = 1800
 
 
 def site_mode(env: Mapping[str, str] = os.environ) -> str:
+    """The mode that EB_TESTDEPS_MODE names. Raises InputError for a wrong one."""
     mode = env.get('EB_TESTDEPS_MODE', '').strip().lower() or ENFORCE
     if mode not in MODES:
         raise InputError(f'EB_TESTDEPS_MODE is {mode!r}, but must be enforce, report or off{did_you_mean(mode, MODES)}')
@@ -32,6 +33,7 @@ class Rule:
     device: str | None = None
 
     def applies(self, arch: str, on_gpu: bool) -> bool:
+        """Whether the rule is for such a machine."""
         return (not self.arch or arch in self.arch) and self.device in (None, 'gpu' if on_gpu else 'cpu')
 
 
@@ -49,6 +51,8 @@ class Group:
 
 @dataclass(frozen=True)
 class Settings:
+    """The test parameters of one package. docs/parameters.md says what each means."""
+
     runtest: str | None = None
     pretestopts: str = ''
     testopts: str = ''
@@ -78,8 +82,10 @@ class Settings:
 
     @property
     def composed(self) -> tuple[Group, ...]:
+        """The groups for which we compose the pytest calls, the main one first."""
         return (Group('', self.paths), *self.groups) if self.paths else self.groups
 
     @property
     def has_tests(self) -> bool:
+        """Whether there is anything to run."""
         return bool(self.shell_string or self.composed)

@@ -1,1 +1,1 @@
-"""The `eb-testdeps` command: one file a subcommand."""
+"""The `eb-testdeps` command. Each subcommand is a file that parses its options, calls the library, and prints."""

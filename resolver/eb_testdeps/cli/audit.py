@@ -27,6 +27,7 @@ from eb_testdeps.supply import site
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command's options."""
     parser.add_argument(
         'paths', metavar='PATH', nargs='*', help='easyconfigs, or folders of them (default: the robot path)'
     )

@@ -14,24 +14,22 @@ from __future__ import annotations
 
 import argparse
 import os
-import shutil
-import sys
-import tempfile
 from collections.abc import Sequence
 
-from eb_testdeps.cli import common
+from eb_testdeps.cli import common, edits
+from eb_testdeps.edit.dependencies import add_fixes
+from eb_testdeps.edit.document import Document
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import Finding
-from eb_testdeps.needs.archive import unpack
-from eb_testdeps.needs.gather import Suite, default_command
-from eb_testdeps.shell.reader import read_command
+from eb_testdeps.files import read_bytes
+from eb_testdeps.findings import errors
 from eb_testdeps.supply.index import Index
 from eb_testdeps.supply.recipe import Recipe
-from eb_testdeps.verdict.check import check_ahead, check_live
 from eb_testdeps.verdict.fixes import Catalogue
+from eb_testdeps.verdict.source import SourceCheck, check_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command's options."""
     parser.add_argument('target', metavar='SOURCE|EASYCONFIG')
     common.add_format(parser)
     paper = parser.add_argument_group('for an easyconfig')
@@ -48,18 +46,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Print the findings, or the diff of --fix, and return the exit status."""
     is_easyconfig = options.target.endswith('.eb') and not os.path.isdir(options.target)
-    for name in ('command', 'requirements', 'python', 'static') if is_easyconfig else ('source', 'fix'):
-        if getattr(options, name):
-            raise InputError(f'--{name} is for checking {"a source" if is_easyconfig else "an easyconfig"}')
+    if is_easyconfig:
+        _refuse(options, ('command', 'requirements', 'python', 'static'), 'a source')
+    else:
+        _refuse(options, ('source', 'fix'), 'an easyconfig')
     if (options.write or options.optional) and not options.fix:
         raise InputError('--write and --optional need --fix')
     source = options.source if is_easyconfig else options.target
     if source and not os.path.exists(source):
         raise InputError(f'{source}: no such file or folder')
-    return (
-        _check_easyconfig(options) if is_easyconfig else common.print_findings(_check_source(options), options.format)
-    )
+    if is_easyconfig:
+        return _check_easyconfig(options)
+    request = SourceCheck(source, options.command, options.requirements, options.python, options.static)
+    return common.print_findings(check_source(request, _lazy_catalogue(options), os.environ), options.format)
+
+
+def _refuse(options: argparse.Namespace, names: Sequence[str], purpose: str) -> None:
+    for name in names:
+        if getattr(options, name):
+            raise InputError(f'--{name} is for checking {purpose}')
 
 
 def _check_easyconfig(options: argparse.Namespace) -> int:
@@ -68,42 +75,13 @@ def _check_easyconfig(options: argparse.Namespace) -> int:
     config.configure(common.easybuild_options(options), modules=True)
     path = robot.locate_easyconfig(options.target)
     findings = paper.check_easyconfig(path, options.source)
-    if options.fix:
-        from eb_testdeps.cli.edits import fix_easyconfig
-
-        return fix_easyconfig(path, findings, options)
-    return common.print_findings(findings, options.format)
-
-
-def _check_source(options: argparse.Namespace) -> Sequence[Finding]:
-    # EasyBuild may be a loaded module itself; its packages are not the tests'.
-    folders = os.environ.get('PYTHONPATH', '').split(':')
-    kept = [
-        f for f in folders if f and not any(os.path.isdir(f'{f}/{p}') for p in ('easybuild/framework', 'eb_testdeps'))
-    ]
-    env = {**os.environ, 'PYTHONPATH': ':'.join(map(os.path.abspath, kept))}
-    python = _interpreter(options.python)
-    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
-        root = os.path.abspath(options.target) if os.path.isdir(options.target) else unpack(options.target, scratch)
-        command = read_command(options.command or default_command(root), root, env)
-        suite = Suite('', root, command, env, options.requirements)
-        if options.static:
-            return check_ahead(suite, python, _lazy_catalogue(options), {}, try_imports=False).findings
-        return check_live(suite, python, _lazy_catalogue(options), {}, is_built=False).findings
-
-
-def _interpreter(named: str | None) -> str:
-    root = os.environ.get('EBROOTPYTHON')
-    found = (
-        shutil.which(named) if named else shutil.which('python', path=root and f'{root}/bin') or shutil.which('python3')
-    )
-    if found is None:
-        raise InputError(f'{named}: no such program' if named else 'there is no Python on PATH; load a Python module')
-    if not named and not root and os.path.dirname(found) == os.path.dirname(sys.executable):
-        raise InputError(
-            "no Python module is loaded, and EasyBuild's own Python is not the tests'; load one, or pass --python"
-        )
-    return os.path.abspath(found)
+    if not options.fix:
+        return common.print_findings(findings, options.format)
+    document = Document(path, read_bytes(path))
+    mended = add_fixes(document, findings, options.optional)
+    left = [finding for finding in errors(findings) if finding not in mended or not options.write]
+    edits.finish(document, left, options)
+    return 1 if left else 0
 
 
 def _lazy_catalogue(options: argparse.Namespace) -> Catalogue:

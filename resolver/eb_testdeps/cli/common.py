@@ -17,10 +17,12 @@ FORMATS = ('text', 'json', 'markdown')
 
 
 def add_format(parser: argparse.ArgumentParser, formats: Sequence[str] = FORMATS) -> None:
+    """Add --format."""
     parser.add_argument('--format', choices=formats, default='text', help='of the output (default: text)')
 
 
 def add_easybuild_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that are passed on to EasyBuild."""
     group = parser.add_argument_group("EasyBuild's configuration", 'Its files and EASYBUILD_* variables apply, and:')
     group.add_argument('--robot-paths', metavar='PATHS', help='as for eb')
     group.add_argument('--sourcepath', metavar='PATHS', help='as for eb')
@@ -28,21 +30,23 @@ def add_easybuild_options(parser: argparse.ArgumentParser) -> None:
 
 
 def easybuild_options(options: argparse.Namespace) -> list[str]:
+    """Those options, as `eb` takes them."""
     named = {'--robot-paths': options.robot_paths, '--sourcepath': options.sourcepath}
     return [*(f'{name}={value}' for name, value in named.items() if value is not None), *options.eb]
 
 
 def say(text: str) -> None:
-    """Progress, which is no result."""
+    """Print what is no result, such as progress."""
     print(text, file=sys.stderr, flush=True)
 
 
 def print_json(**data: Any) -> None:
+    """Print a command's result as JSON, with the number of its schema."""
     print(json.dumps({'schema': 1, **data}, indent=1))
 
 
 def print_findings(findings: Sequence[Finding], format: str) -> int:
-    """Returns the exit status."""
+    """Print findings, and return the exit status for them."""
     if format == 'json':
         print_json(findings=[finding.to_json() for finding in findings])
     elif format == 'markdown':

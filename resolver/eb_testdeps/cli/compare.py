@@ -19,12 +19,14 @@ from eb_testdeps.retest.runs import open_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command's options."""
     parser.add_argument('first', metavar='RUN', type=Path)
     parser.add_argument('others', metavar='RUN', nargs='+', type=Path)
     common.add_format(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    """Print the comparison. The exit status is 0 if all runs are green."""
     comparison = compare([(str(path), open_run([path])) for path in (options.first, *options.others)])
     if options.format == 'json':
         common.print_json(**comparison_json(comparison))

@@ -15,6 +15,7 @@ from eb_testdeps.findings import errors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command's options."""
     parser.add_argument('easyconfig', metavar='EASYCONFIG')
     parser.add_argument('--write', action='store_true', help='change the file')
     parser.add_argument(
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Print the diff, and return the exit status."""
     config.configure(common.easybuild_options(options))
     result = conversion.convert_easyconfig(robot.locate_easyconfig(options.easyconfig), options.source)
     edits.finish(result.document, result.findings, options)

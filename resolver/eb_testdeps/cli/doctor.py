@@ -15,11 +15,13 @@ from eb_testdeps.findings import ERROR, Code, Finding, ranked
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command's options."""
     common.add_format(parser)
     common.add_easybuild_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    """Print the findings, and return the exit status."""
     env, passed = dict(os.environ), common.easybuild_options(options)
     try:
         from eb_testdeps.eb import config, doctor

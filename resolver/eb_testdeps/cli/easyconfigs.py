@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Print the folder."""
     package = Path(eb_testdeps.__file__).parent
     installed, in_checkout = package / 'easyconfigs', package.parent.parent / 'easyconfigs'
     print(installed if installed.is_dir() else in_checkout)

@@ -32,15 +32,17 @@ DRAWINGS: dict[str, Callable[[Record], str]] = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command's options."""
     parser.add_argument('runs', metavar='RUN', nargs='+', type=Path)
     common.add_format(parser, list(DRAWINGS))
 
 
 def print_record(record: Record, format: str) -> int:
-    """Returns the exit status."""
+    """Print a record, and return the exit status for it."""
     print(DRAWINGS[format](record).rstrip('\n'))
     return 0 if record.is_green else 1
 
 
 def run(options: argparse.Namespace) -> int:
+    """Print the record, and return the exit status."""
     return print_record(open_run(options.runs), options.format)

@@ -38,6 +38,7 @@ _OF_SBATCH = ('partition', 'gpus', 'time')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command's options."""
     parser.add_argument('module', metavar='EASYCONFIG|MODULE')
     parser.add_argument(
         '--output', metavar='DIR', type=Path, help='for the record and the ledger (default: a new one here)'

@@ -15,6 +15,7 @@ from eb_testdeps.edit import convert
 from eb_testdeps.edit.coverage import coverage_notes
 from eb_testdeps.edit.deselects import as_rules
 from eb_testdeps.edit.document import Document
+from eb_testdeps.edit.places import extension_options
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_bytes
 from eb_testdeps.findings import ERROR, NOTE, Code, Finding, ranked
@@ -83,7 +84,7 @@ def _nothing_to_convert(easyconfig: Easyconfig) -> Finding:
 def _convert(document: Document, easyconfig: Easyconfig, target: Target, command: str, source: str | None) -> list[str]:
     """Edit one target's parameters, and return what to know about the result."""
     _refuse_other_easyblocks(target, easyconfig.parameters.get('easyblock'))
-    options = None if target.index is None else convert.extension_options(document, target.index)
+    options = None if target.index is None else extension_options(document, target.index)
     old = {name: target.options.get(name) or '' for name in STOCK_PARAMETERS}
     for name in ('pretestopts', 'testopts'):
         check_shape(old[name], str, name)

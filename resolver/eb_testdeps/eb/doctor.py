@@ -19,14 +19,21 @@ from eb_testdeps.files import read_text
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.processes import run_briefly
 from eb_testdeps.settings import ENFORCE, site_mode
+from eb_testdeps.supply.stdlib import version_tuple
 from eb_testdeps.words import one_line
 
 _EB_TIMEOUT = 300
 _IMPORT = '`from eb_testdeps.eb.hooks import *`'
 _EASYBLOCKS = ('EB_jax', 'PytestPackage', 'PytestBundle')
+_CHECKING_HOOKS = {'post_prepare_hook', 'pre_configure_hook'}
+_PURPOSES = {
+    'check unmodified easyconfigs before they build': _CHECKING_HOOKS,
+    'add the results to --dump-test-report': {'end_hook'},
+}
 
 
 def examine(env: Mapping[str, str], options: Sequence[str]) -> list[Finding]:
+    """The findings on the easyblocks, the mode, the hooks and the module tool. `options` are for `eb`."""
     return [*_easyblocks(env, options), *_mode(env), *_hooks(), *_modules_tool()]
 
 
@@ -43,7 +50,7 @@ def _easyblocks(env: Mapping[str, str], options: Sequence[str]) -> Iterator[Find
     chosen = re.search(r'Selected Python command: .*\((.*)\)', finished.output)
     python = chosen[1] if chosen else sys.executable
     if finished.status != 0:
-        reason = next(iter(re.findall(r'.*testdeps is broken.*', finished.errors)), finished.failure(_EB_TIMEOUT))
+        reason = [finished.failure(_EB_TIMEOUT), *re.findall(r'(?:ERROR|EasyBuildError): (.*)', finished.errors)][-1]
         fix = f'reinstall into that Python: {python} -m pip install --force-reinstall PATH-OF-THIS-PROJECT'
         yield Finding(Code.EASYBLOCKS, ERROR, f'{eb} cannot load its easyblocks: {one_line(reason, 300)}', fix=fix)
         return
@@ -77,42 +84,38 @@ def _mode(env: Mapping[str, str]) -> Iterator[Finding]:
 def _hooks() -> Iterator[Finding]:
     path = build_option('hooks')
     try:
-        site = load_hooks(path)
-        source = read_text(path) if path else ''
+        active = _our_active_hooks(path)
     except (EasyBuildError, InputError) as error:
         yield Finding(Code.HOOKS, ERROR, f'the hooks file {path} cannot be loaded: {one_line(str(error))}')
         return
-    ours = {
-        name
-        for name, hook in site.items()
-        if hook.__module__ == 'eb_testdeps.eb.hooks' or re.search(rf'\.{name}\(', source) and 'eb_testdeps' in source
-    }
-    installed = any(
-        point.group == 'easybuild.hooks'
-        for d in importlib.metadata.distributions(name='easybuild-testdeps')
-        for point in d.entry_points
-    )
-    if installed and build_option('use_entrypoints', default=False):
-        # A site's own hook silently takes the place of an entry point's for the same step; not so at the end.
-        ours |= {'end_hook', *({'post_prepare_hook', 'pre_configure_hook'} - site.keys())}
-    entry_points = installed and tuple(map(int, str(VERSION).split('.')[:2])) >= (5, 3)
     if path:
         fix = f'put {_IMPORT} at the top of {path}; a hook of the same name there must call ours'
+    elif _has_entry_point() and version_tuple(str(VERSION)) >= (5, 3):
+        fix = 'set EASYBUILD_USE_ENTRYPOINTS=1'
     else:
-        fix = (
-            'set EASYBUILD_USE_ENTRYPOINTS=1'
-            if entry_points
-            else f'put {_IMPORT} in a file, and name it in EASYBUILD_HOOKS'
-        )
-    purposes = {
-        'check unmodified easyconfigs before they build': ours & {'post_prepare_hook', 'pre_configure_hook'},
-        'add the results to --dump-test-report': ours & {'end_hook'},
-    }
-    for purpose, active in purposes.items():
-        if active:
+        fix = f'put {_IMPORT} in a file, and name it in EASYBUILD_HOOKS'
+    for purpose, hooks in _PURPOSES.items():
+        if active & hooks:
             yield Finding(Code.HOOKS, NOTE, f'our hooks will {purpose}')
         else:
             yield Finding(Code.HOOKS, WARNING, f'our hooks will not {purpose}', fix=fix)
+
+
+def _our_active_hooks(path: str | None) -> set[str]:
+    """Those that the site's hooks file imports or calls, and those that come by the entry point."""
+    site, source = load_hooks(path), read_text(path) if path else ''
+    active = {name for name, hook in site.items() if hook.__module__ == 'eb_testdeps.eb.hooks'}
+    if 'eb_testdeps' in source:
+        active.update(name for name in site if f'.{name}(' in source)
+    if _has_entry_point() and build_option('use_entrypoints', default=False):
+        # A site's own hook silently takes the place of an entry point's for the same step; not so at the end.
+        active |= {'end_hook', *(_CHECKING_HOOKS - site.keys())}
+    return active
+
+
+def _has_entry_point() -> bool:
+    distributions = importlib.metadata.distributions(name='easybuild-testdeps')
+    return any(point.group == 'easybuild.hooks' for each in distributions for point in each.entry_points)
 
 
 def _modules_tool() -> Iterator[Finding]:

@@ -14,9 +14,11 @@ from eb_testdeps.eb import hooks
 @EntrypointHook(CONFIGURE_STEP, pre_step=True)
 @EntrypointHook(PREPARE_STEP, post_step=True)
 def testdeps_check(self: Any, *args: Any, **kwargs: Any) -> None:
+    """Check what the tests need, before anything is built."""
     hooks.post_prepare_hook(self)
 
 
 @EntrypointHook(END)
 def testdeps_report(*args: Any, **kwargs: Any) -> None:
+    """Add the tests' results to the file of --dump-test-report."""
     hooks.end_hook()

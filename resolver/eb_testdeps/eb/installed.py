@@ -67,7 +67,7 @@ class Installed:
         """Load the module, put a copy of the source into `scratch`, and return the job for that."""
         env = self._loaded()
         python = os.path.join(env['EBROOTPYTHON'], 'bin', 'python')
-        prepared = prepare(self.target, self.source, self.easyconfig.finder, scratch, copy=True, foreign=self.foreign)
+        prepared = prepare(self.target, self.source, self.easyconfig.finder, scratch, to_run=True, foreign=self.foreign)
         target = replace(self.target, templates={**self.target.templates, 'python': python, 'builddir': scratch})
         return make_job(
             replace(first, findings=prepared.findings),

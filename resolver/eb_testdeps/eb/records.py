@@ -21,13 +21,16 @@ _published: list[Record] = []
 
 
 def first_record(owner: Any, name: str, version: str, mode: str) -> Record:
-    """`owner` is the easyblock of the whole build."""
+    """A record that names a build. `owner` is the easyblock of the whole build."""
     easyconfig, ignored = os.path.basename(owner.cfg.path or ''), bool(build_option('ignore_test_failure'))
     return Record(name, str(version), owner.full_mod_name, easyconfig, mode, failure_ignored=ignored)
 
 
 def log_folder(owner: Any) -> Path:
-    """--tmp-logdir may be relative, and the build has changed its folder since."""
+    """The folder of the build's log.
+
+    --tmp-logdir may be relative, and the build has changed its folder since.
+    """
     return Path(owner.orig_workdir, owner.logfile).resolve().parent
 
 
@@ -40,6 +43,7 @@ def _store(owner: Any, record: Record, path: Path) -> Path:
 
 
 def save_record(owner: Any, record: Record, name: str) -> Path:
+    """Store a record beside the log, and in EB_TESTDEPS_REPORT_DIR. Returns the first of those paths."""
     if folder := os.environ.get('EB_TESTDEPS_REPORT_DIR'):
         _store(owner, record, Path(owner.orig_workdir, folder, name))
     return _store(owner, record, log_folder(owner) / name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,17 @@ from typing import Any
 from easybuild.framework.easyconfig.easyconfig import letter_dir_for
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import source_paths
-from easybuild.tools.filetools import apply_patch, create_patch_info, det_patched_files, weld_paths
+from easybuild.tools.filetools import (
+    EXTRACT_CMDS,
+    apply_patch,
+    create_patch_info,
+    det_patched_files,
+    extract_file,
+    weld_paths,
+)
+from easybuild.tools.run import RunShellCmdError
 
+from eb_testdeps.eb.reading import quietly
 from eb_testdeps.eb.robot import robot_path
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError
@@ -70,16 +80,18 @@ def source_name(target: Target) -> str | None:
 
 
 def prepare(
-    target: Target, source: str, finder: Finder, scratch: str, copy: bool = False, foreign: bool = False
+    target: Target, source: str, finder: Finder, scratch: str, to_run: bool = False, foreign: bool = False
 ) -> Prepared:
-    """Unpack an archive into `scratch`, and patch it. A folder is copied there if it has patches, or `copy` is set.
+    """Unpack an archive into `scratch`, and patch it. A folder is never changed: patches go onto a copy.
 
-    A `foreign` source is not the easyconfig's own, so no file of it is replaced by one that the easyconfig brings.
+    `to_run` says that tests will run in it. A `foreign` source is not the easyconfig's own, so no file of it is
+    replaced by one that the easyconfig brings.
     """
     patches = [_patch_info(spec, finder) for spec in target.value('patches') or ()]
     if not os.path.isdir(source):
-        top = unpack(source, scratch)
-    elif patches or copy:
+        is_as_built = to_run and not foreign and source.endswith(tuple(EXTRACT_CMDS))
+        top = _extracted(source, scratch) if is_as_built else unpack(source, scratch)
+    elif patches or to_run:
         top = _copied(source, scratch)
     else:
         top = os.path.abspath(source)
@@ -107,6 +119,18 @@ def _patch_info(spec: Any, finder: Finder) -> dict[str, Any]:
         return dict(create_patch_info(spec))
     except EasyBuildError as error:
         raise InputError(f'{finder.easyconfig}: {error.msg}') from error
+
+
+def _extracted(archive: str, scratch: str) -> str:
+    """Unpack as the build has, with all modes, times and links."""
+    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as folder:
+        link = os.path.join(folder, os.path.basename(archive))  # EasyBuild does not quote the path for its shell
+        os.symlink(archive, link)
+        try:
+            with quietly():
+                return str(extract_file(link, scratch, change_into_dir=False, trace=False))
+        except (EasyBuildError, RunShellCmdError) as error:
+            raise InputError(f'{archive}: EasyBuild cannot unpack it') from error
 
 
 def _copied(folder: str, scratch: str) -> str:

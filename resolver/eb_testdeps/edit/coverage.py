@@ -35,7 +35,8 @@ def _thresholds(arguments: Arguments, folder: str | None) -> Iterator[str]:
     """The places that set one."""
     given = arguments.last('--cov-fail-under')
     if given is not None:
-        yield from ['--cov-fail-under'] if given.strip('0.') else []
+        if given.strip('0.'):
+            yield '--cov-fail-under'
         return
     for name in arguments.values('--cov-config') or _SETTINGS_FILES:
         if folder and os.path.isfile(path := os.path.join(folder, name)) and _THRESHOLD.search(read_text(path)):

@@ -3,47 +3,73 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Sequence
 
-from eb_testdeps.edit.document import WIDTH, Document, last_line
+from eb_testdeps.edit.document import Document, last_line
+from eb_testdeps.edit.literals import WIDTH
 from eb_testdeps.errors import InputError
+from eb_testdeps.findings import ERROR, Code, Finding
 from eb_testdeps.words import one_line
 
 
-def add_dependencies(document: Document, parameter: str, entries: Mapping[str, str]) -> None:
-    """`entries` has each one's Python source and its comment."""
-    new = ''.join(f'    {one_line(f"{entry},  # {comment}", WIDTH - 4)}\n' for entry, comment in entries.items())
+def add_fixes(document: Document, findings: Sequence[Finding], optional: bool) -> list[Finding]:
+    """Add the entries that mend errors; with `optional`, also those for optional packages. Returns what is mended."""
+    wanted = (each for each in findings if each.severity == ERROR or optional and each.code == Code.MISSING_OPTIONAL)
+    mended = [finding for finding in wanted if finding.entry]
+    for parameter in ('builddependencies', 'dependencies'):
+        packages: dict[str, list[str]] = {}
+        for finding in mended:
+            if finding.entry and finding.parameter == parameter:
+                packages.setdefault(finding.entry, []).append(finding.package or '')
+        lines = [f'{entry},  # the tests need {", ".join(names)}' for entry, names in packages.items()]
+        if lines:
+            _add(document, parameter, ''.join(f'    {one_line(line, WIDTH - 4)}\n' for line in lines))
+    return mended
+
+
+def _add(document: Document, parameter: str, lines: str) -> None:
+    """Add lines to a list: inside it where its layout allows, and else in a further statement."""
     statements = document.assignments(parameter)
-    stores = [
-        n
-        for n in ast.walk(document.tree)
-        if isinstance(n, ast.Name) and n.id == parameter and isinstance(n.ctx, ast.Store)
-    ]
-    if any(store.lineno > max((last_line(s) for s in statements), default=0) for store in stores):
-        raise InputError(
-            f'{document.path}:{stores[-1].lineno}: {parameter} is set under a condition; add the entries by hand'
-        )
+    _refuse_conditions(document, parameter, last_line(statements[-1]) if statements else 0)
     if not statements:
-        _create(document, f'{parameter} = [\n{new}]\n')
+        _create(document, f'{parameter} = [\n{lines}]\n')
         return
-    statement = statements[-1]
-    value = statement.value
-    if not isinstance(value, ast.List):
-        document.replace_lines(last_line(statement) + 1, last_line(statement), f'{parameter} += [\n{new}]\n')
-    elif any(isinstance(item, ast.List) for item in value.elts):
-        raise InputError(
-            f'{document.path}:{statement.lineno}: {parameter} has a list for each iteration; add the entries by hand'
-        )
-    elif value.lineno == last_line(value):
+    statement, value = statements[-1], statements[-1].value
+    if isinstance(value, ast.List) and any(isinstance(item, ast.List) for item in value.elts):
+        raise _by_hand(document, statement.lineno, f'{parameter} has a list for each iteration')
+    if isinstance(value, ast.List) and value.lineno == last_line(value):
         old = ''.join(f'    {document.source(*document.span(item))},\n' for item in value.elts)
-        document.replace(*document.span(value), f'[\n{old}{new}]')
-    elif document.line(last_line(value)).lstrip().startswith(']') and value.elts and value.elts[0].col_offset == 4:
+        document.replace(*document.span(value), f'[\n{old}{lines}]')
+    elif isinstance(value, ast.List) and _has_usual_layout(document, value):
         end, close = document.span(value.elts[-1])[1], document.span(value)[1]
         if not document.source(end, close).lstrip().startswith(','):
             document.replace(end, end, ',')
-        document.replace_lines(last_line(value), last_line(value) - 1, new)
+        document.replace_lines(last_line(value), last_line(value) - 1, lines)
     else:
-        document.replace_lines(last_line(statement) + 1, last_line(statement), f'{parameter} += [\n{new}]\n')
+        document.replace_lines(last_line(statement) + 1, last_line(statement), f'{parameter} += [\n{lines}]\n')
+
+
+def _has_usual_layout(document: Document, value: ast.List) -> bool:
+    """Whether its items are indented by four, and its bracket closes on a line of its own."""
+    return (
+        document.line(last_line(value)).lstrip().startswith(']') and bool(value.elts) and value.elts[0].col_offset == 4
+    )
+
+
+def _refuse_conditions(document: Document, parameter: str, last: int) -> None:
+    """`last` is the line of the last assignment at the top level. Any later one lies in an `if` or a loop."""
+    for node in ast.walk(document.tree):
+        if (
+            isinstance(node, ast.Name)
+            and node.id == parameter
+            and isinstance(node.ctx, ast.Store)
+            and node.lineno > last
+        ):
+            raise _by_hand(document, node.lineno, f'{parameter} is set under a condition')
+
+
+def _by_hand(document: Document, line: int, reason: str) -> InputError:
+    return InputError(f'{document.path}:{line}: {reason}; add the entries by hand')
 
 
 def _create(document: Document, text: str) -> None:

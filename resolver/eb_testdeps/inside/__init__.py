@@ -2,4 +2,8 @@
 
 The product copies them to a private folder, so that nothing else gets onto the tests' path. It imports only
 `protocol`, which says what the two sides tell each other, and the name of the variable that `finder` reads.
+
+`probe` says what is installed, and `trial` whether pytest can collect a file. `plugin` starts the `recorder`, which
+writes the ledger with `writer`; `selection`, `options`, `reports`, `exit_status`, `last_words`, `workers` and
+`process` each tell it one thing. `start_pytest`, `site_hook`, `finder` and `build` make tests import the build.
 """

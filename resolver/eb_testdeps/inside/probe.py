@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 def markers() -> dict[str, str]:
+    """The values for environment markers."""
     version = sys.implementation.version
     return {
         'implementation_name': sys.implementation.name,
@@ -46,6 +47,7 @@ def distributions() -> Iterator[dict[str, Any]]:
 
 
 def describe(distribution: Distribution, folder: str) -> dict[str, Any]:
+    """A distribution in a folder of the import path, with the fields of `Package`."""
     read = distribution.read_text
     header = (read('METADATA') or read('PKG-INFO') or read('') or '').partition('\n\n')[0]
     listed = read('top_level.txt') or read('RECORD') or ''
@@ -63,6 +65,7 @@ def describe(distribution: Distribution, folder: str) -> dict[str, Any]:
 
 
 def locate(name: str) -> str | None:
+    """Where a top-level module lies; empty if it has no file, and None if it is not found."""
     try:
         spec = importlib.util.find_spec(name)
     except (ImportError, ValueError):  # already imported, without a spec
@@ -73,6 +76,7 @@ def locate(name: str) -> str | None:
 
 
 def try_import(module: str) -> dict[str, Any]:
+    """Import a module. Returns the fields of an `ImportFailure`, or nothing."""
     try:
         importlib.import_module(module)
     except BaseException as error:
@@ -96,6 +100,8 @@ def files_in_use() -> set[str]:
 
 
 def answer(request: dict[str, Any], out: IO[str]) -> None:
+    """Answer line by line, so that what is said survives an import that kills the process."""
+
     def say(**data: Any) -> None:
         print(json.dumps(data), file=out, flush=True)
 

@@ -69,24 +69,26 @@ class Recorder:
         #: The results and seconds so far of the tests that a plugin runs in its own way.
         self._elsewhere: dict[str, tuple[Result | None, float]] = {}
         self._last_worker_down: int | None = None
-        rank, size = process.rank_and_size() if plan.ranks else (None, 0)
-        started = protocol.Started(
-            run=plan.run,
+        self._write(self._started(host, None if is_worker else parent))
+        with self._guard:
+            self._take_part(name)
+
+    def _started(self, host: str, parent: str | None) -> protocol.Started:
+        rank, size = process.rank_and_size() if self._plan.ranks else (None, 0)
+        return protocol.Started(
+            run=self._plan.run,
             session=self._session,
             pid=os.getpid(),
             host=host,
             time=self._clock.now(),
-            args=[str(arg) for arg in config.invocation_params.args],
+            args=[str(arg) for arg in self._config.invocation_params.args],
             setting=process.digest_of_variables(),
             packages=process.digest_of_packages(),
             folder=os.getcwd(),
-            parent=None if is_worker else parent,
+            parent=parent,
             rank=rank,
             size=size,
         )
-        self._write(started)
-        with self._guard:
-            self._take_part(name)
 
     def _take_part(self, name: str) -> None:
         plan, config = self._plan, self._config

@@ -1,4 +1,7 @@
-"""Unpack a source archive for reading, refusing one that escapes its folder or is too large."""
+"""Unpack a source archive for reading, refusing one that escapes its folder or is too large.
+
+EasyBuild's own extraction has no limits, and goes by a file's name. A check may be given any file.
+"""
 
 from __future__ import annotations
 
@@ -106,6 +109,7 @@ def _members(archive: str) -> Iterator[_Member]:
         with zipfile.ZipFile(archive) as zipped:
             for entry in zipped.infolist():
                 opener = None if entry.is_dir() else partial(zipped.open, entry)
-                yield _Member(entry.filename.replace('\\', '/'), entry.file_size, open=opener)
+                is_executable = bool(entry.external_attr >> 16 & stat.S_IXUSR)
+                yield _Member(entry.filename.replace('\\', '/'), entry.file_size, is_executable, opener)
     else:
         raise InputError(f'{archive}: neither a folder nor a tar or zip archive')

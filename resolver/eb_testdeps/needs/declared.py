@@ -14,7 +14,8 @@ from packaging.requirements import Requirement
 from eb_testdeps.findings import Finding, bad_input
 from eb_testdeps.names import canonical
 from eb_testdeps.needs.model import Declared
-from eb_testdeps.needs.project import Line, read_project
+from eb_testdeps.needs.project import read_project
+from eb_testdeps.needs.project_file import Line
 from eb_testdeps.needs.requirements_file import MAX_INCLUDE_DEPTH, THIS_PROJECT, RequirementsReader
 from eb_testdeps.words import did_you_mean
 
@@ -25,13 +26,18 @@ _FOLDERS = ('.', 'build', 'ci', 'requirements', 'test', 'tests', 'testing')
 
 @dataclass(frozen=True)
 class Declarations:
+    """The project's name, its requirements, and what could not be read."""
+
     project: str | None
     declared: tuple[Declared, ...]
     problems: tuple[Finding, ...]
 
 
 def read_declared(root: str, named: Sequence[str] | None = None) -> Declarations:
-    """Each of `named` is a file, an extra or a group; `extra:` or `group:` in front says which."""
+    """The requirements of the tests and of the project itself.
+
+    Each of `named` is a file, an extra or a group; `extra:` or `group:` in front says which.
+    """
     gatherer = _Gatherer(root)
     reader, project = gatherer.reader, gatherer.project
     if named is None:

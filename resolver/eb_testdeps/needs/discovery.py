@@ -24,6 +24,8 @@ PACKAGE_FOLDERS = ('', 'src', 'lib', 'python')
 
 @dataclass
 class Collection:
+    """What one pytest call collects, as far as reading can tell."""
+
     arguments: Arguments
     config: Config
     #: Each file to collect, with the reason why it may not be collected after all, or None.
@@ -35,8 +37,11 @@ class Collection:
 
 
 def discover(call: Call, sources: Sources, env: Mapping[str, str], pytest_major: int | None = None) -> Collection:
-    """Raises InputError where pytest's settings cannot be read."""
-    arguments, config = _settings(call, env, pytest_major)
+    """Repeat pytest's search for test files.
+
+    Raises InputError where pytest's settings cannot be read.
+    """
+    arguments, config = _settings(call, env, pytest_major, sources.root)
     collection = Collection(arguments, config)
     if arguments.doubt:
         collection.doubts.append(arguments.doubt)
@@ -56,7 +61,7 @@ def all_arguments(call: Call, env: Mapping[str, str], pytest_major: int | None =
         return call.arguments
 
 
-def _settings(call: Call, env: Mapping[str, str], pytest_major: int | None) -> tuple[Arguments, Config]:
+def _settings(call: Call, env: Mapping[str, str], pytest_major: int | None, root: str = '') -> tuple[Arguments, Config]:
     def is_target(word: str) -> bool:
         return any(map(call.view.exists, call.view.glob(_absolute(call.cwd, word.partition('::')[0]))))
 
@@ -65,7 +70,7 @@ def _settings(call: Call, env: Mapping[str, str], pytest_major: int | None) -> t
     except ValueError as error:
         raise InputError(f'PYTEST_ADDOPTS: {error}') from error
     given = [*extra, *call.args]
-    config = find_config(call.view, call.cwd, parse_arguments(given, is_target), pytest_major)
+    config = find_config(call.view, call.cwd, parse_arguments(given, is_target), pytest_major, root)
     arguments = parse_arguments([*config.words('addopts'), *given], is_target)
     return arguments, config.overridden(arguments)
 
@@ -82,6 +87,8 @@ def _matches(pattern: str, path: str) -> bool:
 
 
 class _Walker:
+    """Goes through a call's targets as pytest does, and fills in a collection."""
+
     def __init__(self, call: Call, sources: Sources, collection: Collection) -> None:
         self._cwd, self._view, self._sources, self._found = call.cwd, call.view, sources, collection
         arguments, config = collection.arguments, collection.config

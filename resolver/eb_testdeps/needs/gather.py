@@ -16,6 +16,7 @@ from eb_testdeps.needs.declared import read_declared
 from eb_testdeps.needs.discovery import PACKAGE_FOLDERS, Collection, discover
 from eb_testdeps.needs.graph import ImportGraph
 from eb_testdeps.needs.imports import Scan
+from eb_testdeps.needs.joining import add_need, join_calls
 from eb_testdeps.needs.locate import Locator, stray_modules
 from eb_testdeps.needs.model import CallNeeds, Need, Needs
 from eb_testdeps.needs.plugins import demands, is_built_in
@@ -49,14 +50,20 @@ class Suite:
 
 
 def gather_needs(suite: Suite, interpreter: Interpreter | None = None) -> Needs:
-    """Without an `interpreter`, whatever depends on it counts as optional."""
+    """All that a suite needs.
+
+    Without an `interpreter`, whatever depends on it counts as optional.
+    """
     if suite.root is None:
         return _without_source(suite)
     return _Gatherer(suite, suite.root, interpreter or Interpreter()).gather()
 
 
 def default_command(root: str) -> str:
-    """Bare pytest would also collect a project's examples and benchmarks, which no recipe runs."""
+    """The test command for a source that comes without one.
+
+    Bare pytest would also collect a project's examples and benchmarks, which no recipe runs.
+    """
     folder = next((name for name in ('tests', 'test') if os.path.isdir(os.path.join(root, name))), None)
     with contextlib.suppress(InputError):  # the check will report it
         if folder and not find_config(View(), root, parse_arguments(())).words('testpaths'):
@@ -71,7 +78,7 @@ def _of_arguments(call: Call) -> dict[str, Need]:
 
 
 def _without_source(suite: Suite) -> Needs:
-    needs = _fold(suite.command.calls, map(_of_arguments, suite.command.calls))
+    needs = join_calls(suite.command.calls, map(_of_arguments, suite.command.calls))
     others = [need for need in needs.values() if not may_import_as(suite.name, need.name)]
     return Needs(tuple(others), complete=False)
 
@@ -91,43 +98,12 @@ def _plugin_needs(collection: Collection, own_options: frozenset[str]) -> list[N
 
 
 def _with_doubt(needs: Iterable[Need], call: Call, doubts: Sequence[str]) -> dict[str, Need]:
+    """The needs by name; those that are required with the first of the doubts."""
     doubt = next(iter(doubts), _MAY_NOT_RUN if call.conditional else None)
     found: dict[str, Need] = {}
     for need in needs:
-        _add(found, replace(need, doubt=need.doubt or doubt) if need.required else need)
+        add_need(found, replace(need, doubt=need.doubt or doubt) if need.required else need)
     return found
-
-
-def _add(needs: dict[str, Need], need: Need) -> None:
-    """Keep the stronger of two needs for one name, with what is known from both."""
-    other = needs.setdefault(need.name, need)
-    strength = (need.required, not need.doubt), (other.required, not other.doubt)
-    distribution = need.distribution or other.distribution
-    if strength[0] == strength[1]:
-        modules = tuple(dict.fromkeys(other.modules + need.modules))
-        joined = replace(other, modules=modules, files=other.files | need.files, plain=other.plain or need.plain)
-        needs[need.name] = replace(joined, distribution=distribution)
-    else:
-        needs[need.name] = replace(need if strength[0] > strength[1] else other, distribution=distribution)
-
-
-def _fold(calls: Sequence[Call], each: Iterable[dict[str, Need]]) -> dict[str, Need]:
-    """Join the calls' needs. Around ||, only what both sides need is required."""
-    chains: dict[int, dict[str, Need]] = {}
-    for call, needs in zip(calls, each):
-        chain = chains.setdefault(call.chain, {})
-        if call.fallback:
-            both = {name for name, need in needs.items() if need.required and name in chain and chain[name].required}
-            for side in (chain, needs):
-                side.update(
-                    {name: replace(n, required=False, doubt=None) for name, n in side.items() if name not in both}
-                )
-        for need in needs.values():
-            _add(chain, need)
-    joined: dict[str, Need] = {}
-    for need in (need for chain in chains.values() for need in chain.values()):
-        _add(joined, need)
-    return joined
 
 
 class _Gatherer:
@@ -145,7 +121,7 @@ class _Gatherer:
 
     def gather(self) -> Needs:
         command = self._suite.command
-        needs = _fold(command.calls, map(self._of_call, command.calls))
+        needs = join_calls(command.calls, map(self._of_call, command.calls))
         if not command.calls and command.opaque:
             self._findings.append(undecided(f'no pytest call can be seen ({command.opaque[0]}), so the run decides'))
         self._sources.save()
@@ -187,7 +163,7 @@ class _Gatherer:
         elif collection.edited_config:
             joined = _with_doubt(joined.values(), call, [collection.edited_config]) | _of_arguments(call)
         for need in _with_doubt((need for need in needs if need.how), call, doubts).values():
-            _add(joined, need)
+            add_need(joined, need)
         required = (need for need in joined.values() if need.required)
         witnesses = {need.name: [os.path.join(self._root, file) for file in need.files] for need in required}
         obstacles = [*call.doubts, *([_MAY_NOT_RUN] if call.conditional else [])]
@@ -211,7 +187,7 @@ class _Gatherer:
             return None
 
     def _refuse(self, error: InputError) -> None:
-        self._findings.append(bad_input(str(error).replace(self._root + '/', '')))
+        self._findings.append(bad_input(str(error)))
         self._complete = False
 
     def _of_collection(self, call: Call, collection: Collection) -> tuple[list[Need], list[str]]:

@@ -55,6 +55,7 @@ class ImportGraph:
         self.imported = self._reach(plain_only=False)
 
     def scan(self, path: str) -> Scan:
+        """What one of its files imports."""
         return self._sources.scan(self._view, path)
 
     def _edges_of(self, path: str) -> Iterator[_Edge]:
@@ -123,6 +124,7 @@ class ImportGraph:
         return found
 
     def _reach(self, plain_only: bool) -> dict[str, str | None]:
+        """The files that are sure to be imported, each with a doubt or None."""
         reached: dict[str, str | None] = {}
         pending = list(self._starts.items())
         while pending:
@@ -136,6 +138,7 @@ class ImportGraph:
         return reached
 
     def needs(self, doubt_about: Callable[[str], str | None]) -> Iterator[Need]:
+        """A need for each name outside the project. `doubt_about` says why one may not be required after all."""
         tests = self._collection.files
         plainly = {path for path, doubt in self._reach(plain_only=True).items() if doubt is None}
         for name, uses in self._uses.items():

@@ -10,12 +10,16 @@ from typing import Any, NamedTuple
 from eb_testdeps.needs.conditions import LACKS
 from eb_testdeps.needs.outline import Statement, outline
 
+# How a module is imported. Findings quote these words.
 REQUIRED = 'required'
 GUARDED = 'guarded'
 CONDITIONAL = 'conditional'
 IN_FUNCTION = 'inside a function'
 #: A longer condition is not looked into.
 MAX_CONDITION_CHARS = 200
+_MAX_CONDITIONS = 10
+#: A name that is not defined, so that no condition with it is sure to hold.
+_UNKNOWN_CONDITION = 'unknown'
 
 _IMPORT = re.compile(r'(lazy\s+)?(?:import\s+(.+)|from\b\s*([\w.\s]*?)\s*\bimport\b(.+))', re.S)
 _DYNAMIC = re.compile(r'\b(importorskip|import_module|__import__)\s*\(\s*(?:modname\s*=\s*)?"')
@@ -41,6 +45,8 @@ _COLLECTION_HOOKS = re.compile(r'def\s+(pytest_(?:ignore_collect|pycollect_makem
 
 
 class Import(NamedTuple):
+    """One module that a statement imports."""
+
     #: With leading dots if relative.
     module: str
     #: What a `from` import takes out of it.
@@ -55,6 +61,8 @@ class Import(NamedTuple):
 
 @dataclass
 class Scan:
+    """All that we take from one Python file."""
+
     imports: list[Import] = field(default_factory=list)
     #: The values of `pytest_plugins`, as imports.
     plugins: list[Import] = field(default_factory=list)
@@ -76,14 +84,15 @@ class Scan:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Scan:
+        """Read its fields, as the cache stores them."""
         rows = {key: [Import(*row) for row in data[key]] for key in ('imports', 'plugins')}
         return cls(**{**data, **rows})
 
 
-def scan_source(text: str) -> Scan:
-    """Read a module's source, of any version of Python."""
+def scan_source(text: str, name: str = 'source') -> Scan:
+    """Read a module's source, of any version of Python. `name` is what errors call the file."""
     scanner = _Scanner(text)
-    scanner.block(outline(text).body, _Place(REQUIRED, early=True))
+    scanner.block(outline(text, name).body, _Place(REQUIRED, early=True))
     return scanner.scan
 
 
@@ -125,12 +134,7 @@ class _Scanner:
             elif keyword == 'def':
                 self._function(statement, place)
             elif keyword in ('if', 'elif'):
-                before = () if keyword == 'if' else otherwise or ()
-                source = statement.source(self._text)
-                condition = f'({source.removeprefix(keyword)})' if len(source) < MAX_CONDITION_CHARS else 'unknown'
-                otherwise = (*before, f'not {condition}') if len(before) < 10 else ('unknown',)
-                if not _NEVER.fullmatch(source):
-                    self.block(statement.body, place._replace(conditions=(*place.conditions, *before, condition)))
+                otherwise = self._branch(statement, place, before=otherwise if keyword == 'elif' and otherwise else ())
             elif otherwise and (keyword == 'else' or keyword == 'except' and _CATCHES_IMPORTS.search(statement.code)):
                 self.block(statement.body, place._replace(conditions=(*place.conditions, *otherwise)))
                 otherwise = None
@@ -138,6 +142,15 @@ class _Scanner:
                 inner = self._inside(statement, statements[index + 1 : index + 10])
                 self.block(statement.body, place._replace(how=inner) if place.how == REQUIRED else place)
                 otherwise = _lacking(statement) if keyword == 'try' else None
+
+    def _branch(self, statement: Statement, place: _Place, before: tuple[str, ...]) -> tuple[str, ...]:
+        """Scan an `if` or `elif` that is reached under the conditions `before`. Returns those for the next branch."""
+        source, condition = statement.source(self._text), _UNKNOWN_CONDITION
+        if len(source) < MAX_CONDITION_CHARS:
+            condition = f'({source.removeprefix(statement.keyword)})'
+        if not _NEVER.fullmatch(source):
+            self.block(statement.body, place._replace(conditions=(*place.conditions, *before, condition)))
+        return (*before, f'not {condition}') if len(before) < _MAX_CONDITIONS else (_UNKNOWN_CONDITION,)
 
     def _function(self, statement: Statement, place: _Place) -> None:
         if hook := _COLLECTION_HOOKS.match(statement.code):
@@ -166,6 +179,7 @@ class _Scanner:
         return Import(module, names, line, CONDITIONAL if when else REQUIRED, plain, when)
 
     def _inside(self, statement: Statement, following: list[Statement]) -> str:
+        """What an import in the body of a compound statement is. `following` may hold its handlers."""
         if statement.keyword == 'try':
             for handler in following:
                 if handler.keyword != 'except':
@@ -180,6 +194,7 @@ class _Scanner:
         return REQUIRED if statement.keyword in ('class', 'finally') else CONDITIONAL
 
     def _simple(self, statement: Statement, place: _Place) -> None:
+        """Take in a simple statement that is no import."""
         code, source, scan = statement.code, statement.source(self._text), self.scan
         at_import_time = place.how != IN_FUNCTION
         if dynamic := _DYNAMIC.search(code):
@@ -189,13 +204,7 @@ class _Scanner:
             scan.options += _LITERAL.findall(source)[:2] if is_literal else ['*']
         skips = _SKIPS.search(code) and not re.search(r'\bmark\.|\blambda\b|^@', code)
         if at_import_time and skips:
-            scan.skips = True
-            when = ' and '.join(place.conditions)
-            # That we do not know a module to be absent does not show that it is there.
-            if when and LACKS not in when and self._not_skipped is not None and len(self._not_skipped) < 10:
-                self._not_skipped.append(f'not ({when})')
-            else:
-                self._not_skipped = None
+            self._skip(' and '.join(place.conditions))
         if at_import_time and (setting := _SETTING.match(code)):
             self._setting(setting[1], statement, place)
         elif steering := _STEERS.search(code):
@@ -204,6 +213,15 @@ class _Scanner:
             self._side_effects(code, source)
         elif (skips or _CHANGES_PATH.search(code) or _STUBS.search(code)) and not place.function.startswith('test'):
             scan.steering_functions.append(place.function)
+
+    def _skip(self, when: str) -> None:
+        """Note that the file skips itself here: under a condition, or always if that is empty."""
+        self.scan.skips = True
+        # That we do not know a module to be absent does not show that it is there.
+        if when and LACKS not in when and self._not_skipped is not None and len(self._not_skipped) < _MAX_CONDITIONS:
+            self._not_skipped.append(f'not ({when})')
+        else:
+            self._not_skipped = None
 
     def _dynamic_import(self, call: re.Match[str], statement: Statement, place: _Place) -> None:
         """`importorskip`, `__import__` or `import_module`, with a literal name."""
@@ -230,6 +248,7 @@ class _Scanner:
                 self.scan.steers_collection = steering[0]
 
     def _side_effects(self, code: str, source: str) -> None:
+        """Note changes to `sys.path` and `sys.modules`."""
         scan = self.scan
         if _CHANGES_PATH.search(code):
             relative = '__file__' in self._text or _LITERAL.search(source)
@@ -240,6 +259,7 @@ class _Scanner:
             scan.stubs.append(literal[1].partition('.')[0] if literal else '*')
 
     def _setting(self, name: str, statement: Statement, place: _Place) -> None:
+        """Take in an assignment to one of the names that pytest or Python reads from a module."""
         if name == '__path__':
             self.scan.path_change = self.scan.path_change or 'near'
             return

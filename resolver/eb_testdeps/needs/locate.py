@@ -14,6 +14,8 @@ _MAX_FOLDERS = 50_000
 
 
 class Locator:
+    """Finds modules in `roots`, which are the source's folders on the import path."""
+
     def __init__(self, view: View, roots: Sequence[str], is_declared: Callable[[str], bool]) -> None:
         self._view, self._roots, self._is_declared = view, roots, is_declared
         self._names = functools.cache(lambda folder: frozenset(view.listdir(folder)))
@@ -27,6 +29,7 @@ class Locator:
         return folder
 
     def packages_above(self, path: str) -> list[str]:
+        """The `__init__.py` files that are imported before a file, the outermost first."""
         folder, found = os.path.dirname(path), []
         while folder != self.base(os.path.dirname(path)):
             found.append(os.path.join(folder, '__init__.py'))

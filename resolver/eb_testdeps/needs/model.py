@@ -17,6 +17,8 @@ MAX_REQUIREMENT_CHARS = 4096
 
 @dataclass(frozen=True)
 class Declared:
+    """A requirement that the project states."""
+
     requirement: Requirement
     #: File and line.
     where: str
@@ -28,6 +30,7 @@ class Declared:
 
 
 def parse_requirement(text: str, where: str) -> Requirement:
+    """A requirement from its text. Errors start with `where`."""
     if len(text) > MAX_REQUIREMENT_CHARS:
         raise InputError(f'{where}: a requirement is longer than {MAX_REQUIREMENT_CHARS:,} characters')
     try:
@@ -59,6 +62,11 @@ class Need:
     plain: bool = True
     #: For a plugin, a pattern for what pytest says without it.
     symptom: str | None = None
+
+    @property
+    def strength(self) -> tuple[bool, bool]:
+        """Compares higher for a need that is required, and then for one that is beyond doubt."""
+        return self.required, not self.doubt
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,6 +30,8 @@ _RESTART = re.compile(r'(?:import|def|class)\s|from\s+[\w.]+\s+import\s')
 
 @dataclass
 class Statement:
+    """A simple statement, or the header of a compound one with its body."""
+
     #: The source with its strings blanked to quotes, its comments to spaces, and every bracket made round.
     code: str
     start: int
@@ -38,11 +40,12 @@ class Statement:
     body: list[Statement] = field(default_factory=list)
 
     def source(self, text: str) -> str:
+        """The statement as it is written in the module's text."""
         return text[self.start : self.start + len(self.code)]
 
 
-def outline(text: str) -> Statement:
-    """The module as a tree of statements."""
+def outline(text: str, name: str) -> Statement:
+    """A module as a tree of statements. `name` is what errors call the file."""
     module = Statement('', 0, 'module')
     open_blocks = [(-1, module)]
     for start, line in _logical_lines(_STRING_OR_COMMENT.sub(_blank, text).translate(_BRACKETS)):
@@ -60,7 +63,7 @@ def outline(text: str) -> Statement:
             open_blocks.append((column, header))
             if len(open_blocks) > MAX_INDENTATION_LEVELS:
                 line_number = text.count('\n', 0, start) + 1
-                raise InputError(f'{line_number}: more than {MAX_INDENTATION_LEVELS} levels of indentation')
+                raise InputError(f'{name}:{line_number}: more than {MAX_INDENTATION_LEVELS} levels of indentation')
             parent, start, code = header, start + colon + 1, code[colon + 1 :]
         for part in code.split(';') if code else ():
             simple = part.strip()

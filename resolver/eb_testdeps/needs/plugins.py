@@ -46,6 +46,8 @@ _BUILT_IN = frozenset(
 
 @dataclass(frozen=True)
 class Demand:
+    """A module that pytest itself will import."""
+
     module: str
     distribution: str | None
     #: The option or setting that asks for it.
@@ -57,11 +59,15 @@ class Demand:
 
 
 def is_built_in(plugin: str) -> bool:
+    """Whether a name is that of one of pytest's own plugins."""
     return plugin in _BUILT_IN
 
 
 def demands(arguments: Arguments, config: Config, own_options: frozenset[str] = frozenset()) -> list[Demand]:
-    """`own_options` are the options and settings that the project's conftests define themselves."""
+    """What a call's options and settings ask for.
+
+    `own_options` are the options and settings that the project's conftests define themselves.
+    """
     found = []
     strict = arguments.has('--strict-config') or config.flag('strict_config') or config.flag('strict')
     for distribution, (module, options, settings) in _PLUGINS.items():

@@ -18,44 +18,52 @@ _NAMES = ('pytest.toml', '.pytest.toml', 'pytest.ini', '.pytest.ini', 'pyproject
 
 @dataclass(frozen=True)
 class Config:
+    """pytest's root folder, and the settings in its configuration file if it has one."""
+
     rootdir: str
     path: str | None = None
     values: Mapping[str, Any] = field(default_factory=dict)
+    #: What errors call the file.
+    name: str = ''
 
     def words(self, key: str, default: Sequence[str] = ()) -> list[str]:
+        """A setting that is a list of words, as a shell splits them."""
         value = self.values.get(key)
         if value is None:
             return list(default)
         try:
             return [str(item) for item in value] if isinstance(value, list) else shlex.split(str(value))
         except ValueError as error:
-            raise InputError(f'{self.path}: {key}: {error}') from error
+            raise InputError(f'{self.name}: {key}: {error}') from error
 
     def lines(self, key: str) -> list[str]:
+        """A setting that is a list of lines."""
         value = self.values.get(key, [])
         return [str(item).strip() for item in (value if isinstance(value, list) else str(value).splitlines())]
 
     def flag(self, key: str) -> bool:
+        """A setting that is true or false."""
         return str(self.values.get(key)).lower() in ('true', '1', 'yes', 'on', 'y', 't')
 
     def overridden(self, arguments: Arguments) -> Config:
+        """The settings with those of `-o`."""
         pairs = (override.partition('=') for override in arguments.values('-o'))
         return replace(self, values={**self.values, **{key: value for key, _, value in pairs}})
 
 
-def find_config(view: View, cwd: str, arguments: Arguments, pytest_major: int | None = None) -> Config:
-    named, rootdir = arguments.last('-c'), arguments.last('--rootdir')
-    is_modern = not pytest_major or pytest_major >= 9
-    if named:
+def find_config(view: View, cwd: str, arguments: Arguments, pytest_major: int | None = None, root: str = '') -> Config:
+    """The settings of a call with these arguments. Errors name a file by its path below `root`."""
+    files = _Files(view, is_modern=not pytest_major or pytest_major >= 9, root=root)
+    if named := arguments.last('-c'):
         path = os.path.normpath(os.path.join(cwd, named))
-        config = Config(os.path.dirname(path) if view.isfile(path) else cwd, path, _load(view, path, is_modern) or {})
+        config = Config(os.path.dirname(path) if view.isfile(path) else cwd, path, files.load(path) or {})
     else:
         paths = [os.path.normpath(os.path.join(cwd, target.partition('::')[0])) for target in arguments.targets]
         folders = [path if view.isdir(path) else os.path.dirname(path) for path in paths if view.exists(path)]
-        config = _search(view, cwd, folders, is_modern)
-    if rootdir:
+        config = files.search(cwd, folders)
+    if rootdir := arguments.last('--rootdir'):
         config = replace(config, rootdir=os.path.normpath(os.path.join(cwd, rootdir)))
-    return config.overridden(arguments)
+    return replace(config, name=files.name(config.path or "pytest's settings")).overridden(arguments)
 
 
 def ancestors(folder: str) -> Iterator[str]:
@@ -67,44 +75,58 @@ def ancestors(folder: str) -> Iterator[str]:
         folder = os.path.dirname(folder)
 
 
-def _search(view: View, cwd: str, folders: list[str], is_modern: bool) -> Config:
-    names = _NAMES if is_modern else _NAMES[2:]
-    common = os.path.commonpath(folders) if folders else cwd
+@dataclass(frozen=True)
+class _Files:
+    """The files that may hold pytest's settings."""
 
-    def locate(start: str) -> Config | None:
+    view: View
+    #: From 9 on, pytest also reads pytest.toml and `[tool.pytest]`.
+    is_modern: bool
+    root: str
+
+    def name(self, path: str) -> str:
+        return path.removeprefix(f'{self.root}/') if self.root else path
+
+    def search(self, cwd: str, folders: list[str]) -> Config:
+        """For a call whose targets lie in these folders."""
+        common = os.path.commonpath(folders) if folders else cwd
+        if found := self._above(common):
+            return found
+        for name in ('pyproject.toml', 'setup.py'):
+            for folder in ancestors(common):
+                if self.view.isfile(os.path.join(folder, name)):
+                    return Config(folder)
+        shared = os.path.commonpath([cwd, common])
+        return next(filter(None, map(self._above, folders)), Config(common if shared == '/' else shared))
+
+    def _above(self, start: str) -> Config | None:
+        names = _NAMES if self.is_modern else _NAMES[2:]
         for folder in ancestors(start):
             for path in (os.path.join(folder, name) for name in names):
-                values = _load(view, path, is_modern)
+                values = self.load(path)
                 if values is not None:
                     return Config(folder, path, values)
         return None
 
-    def folder_with(name: str) -> Config | None:
-        return next((Config(f) for f in ancestors(common) if view.isfile(os.path.join(f, name))), None)
-
-    found = locate(common) or folder_with('pyproject.toml') or folder_with('setup.py')
-    shared = os.path.commonpath([cwd, common])
-    return found or next(filter(None, map(locate, folders)), None) or Config(common if shared == '/' else shared)
-
-
-def _load(view: View, path: str, is_modern: bool) -> Mapping[str, Any] | None:
-    """pytest's settings in a file; None if it has none. Only a modern pytest, from 9 on, reads `[tool.pytest]`."""
-    if view.why_edited(path) and view.isfile(path):  # the command writes it, so it may come to be one
-        return {}
-    real = view.real(path)
-    if not real or not os.path.isfile(real):
-        return None
-    name, text = os.path.basename(path), read_text(real, name=path)
-    if name.endswith('pytest.toml'):
-        return _table(parse_toml(text, path), 'pytest') or {}
-    if name.endswith('.toml'):
-        table = _table(_table(parse_toml(text, path), 'tool') or {}, 'pytest')
-        if table and 'ini_options' in table:
-            return _table(table, 'ini_options')
-        return table if table and is_modern else None
-    section = 'tool:pytest' if name.endswith('.cfg') else 'pytest'
-    default: dict[str, str] | None = {} if name.endswith('pytest.ini') else None
-    return parse_ini(text, path).get(section, default) if f'[{section}]' in text else default
+    def load(self, path: str) -> Mapping[str, Any] | None:
+        """pytest's settings in a file; None if it has none."""
+        if self.view.why_edited(path) and self.view.isfile(path):  # the command writes it, so it may come to be one
+            return {}
+        real, name = self.view.real(path), self.name(path)
+        if not real or not os.path.isfile(real):
+            return None
+        text = read_text(real, name=name)
+        if name.endswith('pytest.toml'):
+            return _table(parse_toml(text, name), 'pytest') or {}
+        if name.endswith('.toml'):
+            table = _table(_table(parse_toml(text, name), 'tool') or {}, 'pytest')
+            if table and 'ini_options' in table:
+                return _table(table, 'ini_options')
+            return table if table and self.is_modern else None
+        section = 'tool:pytest' if name.endswith('.cfg') else 'pytest'
+        if f'[{section}]' in text and section in (sections := parse_ini(text, name)):
+            return sections[section]
+        return {} if name.endswith('pytest.ini') else None
 
 
 def _table(data: Mapping[str, Any], key: str) -> Mapping[str, Any] | None:

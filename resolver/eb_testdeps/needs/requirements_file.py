@@ -36,6 +36,7 @@ class RequirementsReader:
         self._done: set[tuple[str, bool]] = set()
 
     def read_file(self, path: str, constraint: bool = False, origin: str = '') -> None:
+        """Read a file. `origin` is the line that includes it."""
         name, real = os.path.relpath(path, self.root), os.path.realpath(path)
         try:
             if real in self._open:
@@ -56,6 +57,7 @@ class RequirementsReader:
         self._open.pop()
 
     def read_line(self, line: str, where: str, folder: str, constraint: bool = False) -> None:
+        """Read a line that stands at `where`, in a file of that folder."""
         text, *comment = _COMMENT.split(line.replace('\xa0', ' ').replace('\ufeff', ''), maxsplit=1)
         text = _TRAILING_OPTIONS.split(text, maxsplit=1)[0].strip()
         try:

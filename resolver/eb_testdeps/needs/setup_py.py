@@ -19,7 +19,10 @@ class Located(str):
 
 
 def setup_arguments(text: str) -> dict[str, Any]:
-    """Literals, names, sums and subscripts are followed. Anything else is None, or `UNKNOWN` inside a string."""
+    """The keyword arguments of `setup()`.
+
+    Literals, names, sums and subscripts are followed. Anything else is None, or `UNKNOWN` inside a string.
+    """
     try:
         with warnings.catch_warnings():
             warnings.simplefilter('ignore')
@@ -39,6 +42,8 @@ def _located(text: str, node: ast.expr) -> Located:
 
 
 class _Reader(ast.NodeVisitor):
+    """Goes through the file once, and keeps the value of each variable."""
+
     def __init__(self) -> None:
         self.arguments: dict[str, Any] = {}
         self._names: dict[str, Any] = {}
@@ -75,7 +80,10 @@ class _Reader(ast.NodeVisitor):
         found: dict[str, Any] = {}
         for keyword in call.keywords:
             value = self._value(keyword.value)
-            found.update({keyword.arg: value} if keyword.arg else value if isinstance(value, dict) else {})
+            if keyword.arg:
+                found[keyword.arg] = value
+            elif isinstance(value, dict):
+                found.update(value)
         return found
 
     def _sum(self, left: ast.expr, right: ast.expr) -> Any:

@@ -6,7 +6,7 @@ import os
 
 from eb_testdeps.cache import Cache, content_stamp
 from eb_testdeps.errors import InputError
-from eb_testdeps.files import MIB, decode, read_bytes
+from eb_testdeps.files import MIB, python_source, read_bytes
 from eb_testdeps.findings import Finding, bad_input
 from eb_testdeps.needs import imports, outline
 from eb_testdeps.needs.imports import Scan, scan_source
@@ -16,6 +16,8 @@ MAX_SOURCE_BYTES = 16 * MIB
 
 
 class Sources:
+    """Scans the files below `root` when they are first asked for, and remembers the results between runs."""
+
     def __init__(self, root: str) -> None:
         self.root = root
         self._prefix = root.rstrip('/') + '/'
@@ -29,6 +31,7 @@ class Sources:
         return path.removeprefix(self._prefix)
 
     def scan(self, view: View, path: str) -> Scan:
+        """What the file that will be at `path` imports. Nothing, if there will be none that we can read."""
         real = view.real(path)
         if real is None or not real.endswith('.py'):
             return Scan()
@@ -40,20 +43,16 @@ class Sources:
         name = self.name(path)
         try:
             data = read_bytes(path, MAX_SOURCE_BYTES, name)
+            stamp = content_stamp(data)
+            if (stored := self._cache.get(name, stamp)) is not None:
+                return Scan.from_json(stored)
+            scan = scan_source(python_source(data, name), name)
         except InputError as error:
             self.problems.append(bad_input(f'{error}; its imports are not checked'))
-            return Scan()
-        stamp = content_stamp(data)
-        stored = self._cache.get(name, stamp)
-        if stored is not None:
-            return Scan.from_json(stored)
-        try:
-            scan = scan_source(decode(data))
-        except InputError as error:
-            self.problems.append(bad_input(f'{name}:{error}; its imports are not checked'))
             return Scan()
         self._cache.put(name, stamp, vars(scan))
         return scan
 
     def save(self) -> None:
+        """Write the new scans to the cache."""
         self._cache.save()

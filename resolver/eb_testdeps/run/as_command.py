@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.run.environment import changed
@@ -14,10 +13,14 @@ from eb_testdeps.shell.command import Command
 from eb_testdeps.shell.prelude import split_prelude
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.view import View
+from eb_testdeps.words import joined
 
 
 def pytest_arguments(group: Group, testopts: str, cwd: str) -> str:
-    """Paths are quoted, so they arrive unchanged; a pattern that names no file is expanded here."""
+    """A group's arguments as shell text.
+
+    Paths are quoted, so they arrive unchanged; a pattern that names no file is expanded here.
+    """
     paths = []
     for path in filter(None, group.paths):
         pattern = os.path.join(cwd, path)
@@ -29,24 +32,28 @@ def pytest_arguments(group: Group, testopts: str, cwd: str) -> str:
 def command_of(
     settings: Settings, cwd: str, env: Mapping[str, str], unset: str = '', view: View | None = None
 ) -> Command:
-    parts = (
-        [f'({settings.shell_string}\n) ;']
-        if settings.shell_string and settings.composed
-        else [settings.shell_string or '']
-    )
-    prelude = split_prelude(settings.pretestopts)
-    parts += [prelude.commands] if settings.composed else []
-    for group in settings.composed:
-        variables = ' '.join(f'{name}={shlex.quote(value or "")}' for name, value in group.env.items())
-        workers = settings.workers if group.workers is None and not group.launcher else group.workers
-        arguments = pytest_arguments(group, settings.testopts, cwd) + (f' -n {workers}' if (workers or 0) > 1 else '')
-        # Whatever a launcher is called, it is one: `env` makes the reader look behind it.
-        launcher = f'env {group.launcher}' if group.launcher else ''
-        parts += [f'{variables} {prelude.prefix} {launcher} python -m pytest {arguments} ;']
-    command = read_command(' '.join(parts).strip(), cwd, changed(env, settings.env), view, unset)
-    moved = [name for name in ('PYTHONPATH', 'EBPYTHONPREFIXES', 'PATH') if name in settings.env]
-    doubts = (f'test_env changes the import path ({", ".join(moved)})',) if moved else ()
-    return replace(command, calls=tuple(replace(call, doubts=call.doubts + doubts) for call in command.calls))
+    """The shell string and the groups, read as one command. The arguments are as for `read_command`."""
+    text = settings.shell_string or ''
+    if settings.composed:
+        prelude = split_prelude(settings.pretestopts)
+        calls = [_call_of(group, settings, prelude.prefix, cwd) for group in settings.composed]
+        text = joined(' ', text and f'({text}\n) ;', prelude.commands, *calls)
+    command = read_command(text.strip(), cwd, changed(env, settings.env), view, unset)
+    if moved := [name for name in ('PYTHONPATH', 'EBPYTHONPREFIXES', 'PATH') if name in settings.env]:
+        return command.with_doubts([f'test_env changes the import path ({", ".join(moved)})'])
+    return command
+
+
+def _call_of(group: Group, settings: Settings, prefix: str, cwd: str) -> str:
+    variables = ' '.join(f'{name}={shlex.quote(value or "")}' for name, value in group.env.items())
+    arguments, workers = pytest_arguments(group, settings.testopts, cwd), group.workers
+    if workers is None and not group.launcher:
+        workers = settings.workers
+    if workers and workers > 1:
+        arguments += f' -n {workers}'
+    # Whatever a launcher is called, it is one: `env` makes the reader look behind it.
+    launcher = group.launcher and f'env {group.launcher}'
+    return f'{variables} {prefix} {launcher} python -m pytest {arguments} ;'
 
 
 def idle_settings(settings: Settings) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ LINE_SECONDS = 300
 
 
 class Progress:
-    """`label` takes the place of our bar where EasyBuild draws its own."""
+    """How far the tests are. `label` takes the place of our bar where EasyBuild draws its own."""
 
     def __init__(
         self,
@@ -28,6 +28,7 @@ class Progress:
         self._next_line = clock() + FIRST_LINE_SECONDS
 
     def update(self, done: int, total: int, failures: int) -> None:
+        """Show these counts, if it is time to."""
         now = self._clock()
         if total and self._began is None:
             self._began = now
@@ -43,5 +44,6 @@ class Progress:
             self._next_line = now + LINE_SECONDS
 
     def clear(self) -> None:
+        """Take the bar away."""
         if self._bar:
             self._bar.clear()

@@ -1,1 +1,6 @@
-"""What is there: the loaded modules, or the easyconfigs that promise them."""
+"""What is there for the tests, as the types of `model`.
+
+`live` asks a real Python, and `modules` says which loaded module brings what. `paper` goes by easyconfigs instead,
+with `recipe` for one of them and `stdlib` for Python's own modules. `index` has all recipes of the robot path, and
+`site` a site's module files.
+"""

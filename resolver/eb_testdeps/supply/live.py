@@ -48,13 +48,13 @@ def probe_packages(python: str, env: Mapping[str, str], names: Iterable[str]) ->
     answer, modules = _answer(python, env, {'names': sorted(names), 'distributions': True}), LoadedModules(env)
     packages = [
         Package(
-            entry['name'],
-            entry['version'],
-            tuple(entry['modules']),
-            modules.owner(entry['location']),
-            entry['location'],
-            tuple(entry['requires']),
-            tuple(entry['plugins']),
+            name=entry['name'],
+            version=entry['version'],
+            modules=tuple(entry['modules']),
+            owner=modules.owner(entry['location']),
+            location=entry['location'],
+            requires=tuple(entry['requires']),
+            plugins=tuple(entry['plugins']),
         )
         for entry in answer['distributions']
     ]

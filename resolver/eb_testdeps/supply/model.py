@@ -17,6 +17,8 @@ _TEST_PACKAGES = ('test', 'tests', 'testing', 'conftest')
 
 @dataclass(frozen=True)
 class Package:
+    """A distribution that is installed, or that an easyconfig promises."""
+
     name: str
     version: str | None
     #: Its top-level import names, as far as they are known.
@@ -29,6 +31,7 @@ class Package:
     plugins: tuple[str, ...] = ()
 
     def brings(self, module: str) -> bool:
+        """Whether it has that top-level module. One that is only promised is judged by its name too."""
         return module in self.modules or not self.location and may_import_as(self.name, module)
 
     def __str__(self) -> str:
@@ -38,6 +41,8 @@ class Package:
 
 @dataclass(frozen=True)
 class ImportFailure:
+    """A module that is there, and could not be imported."""
+
     module: str
     error: str
     #: The module that was not found, if that is the error.
@@ -49,6 +54,8 @@ class ImportFailure:
 
 @dataclass(frozen=True)
 class Supply:
+    """All that one Python has, or will have."""
+
     #: The values for environment markers that differ from our own Python's.
     markers: Mapping[str, str]
     #: Where several have one name, the first wins.
@@ -68,22 +75,28 @@ class Supply:
 
     @cached_property
     def by_name(self) -> dict[str, list[Package]]:
+        """The packages of each canonical name, the one that wins first."""
         found: dict[str, list[Package]] = {}
         for package in self.packages:
             found.setdefault(canonical(package.name), []).append(package)
         return found
 
     def named(self, distribution: str) -> Package | None:
-        """An easyconfig may call a package otherwise than its makers do: flatbuffers-python, PyTorch."""
+        """The package of that name, or None.
+
+        An easyconfig may call a package otherwise than its makers do: flatbuffers-python, PyTorch.
+        """
         exact = self.by_name.get(canonical(distribution))
         module = canonical(distribution).replace('-', '_')
         return exact[0] if exact else next((p for p in self.packages if not p.location and p.brings(module)), None)
 
     def provider(self, module: str) -> Package | None:
+        """The package that brings a top-level module, or None."""
         providers = [package for package in self.packages if package.brings(module)]
         return min(providers, key=lambda package: not may_import_as(package.name, module), default=None)
 
     def can_import(self, module: str) -> bool:
+        """Whether Python finds a top-level module, or a promised package will bring it."""
         return module in self.importable or any(not p.location and p.brings(module) for p in self.packages)
 
     def meets(self, need: Need) -> bool:

@@ -18,6 +18,8 @@ def _variable_name(software: str) -> str:
 
 
 class LoadedModules:
+    """The modules that are loaded in an environment."""
+
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
         self.names = [name for name in env.get('LOADEDMODULES', '').split(':') if name]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Optional
 
@@ -73,9 +73,13 @@ class Recipe:
     @classmethod
     def from_json(cls, row: list[Any]) -> Recipe:
         """Read the list of its fields, as the index stores it."""
-        path, name, version, suffix, toolchain, python, contents, imports = row
-        packages = tuple((entry[0], entry[1], tuple(entry[2])) for entry in contents)
-        return cls(path, name, version, suffix, (toolchain[0], toolchain[1]), python, packages, tuple(imports))
+        recipe = cls(*row)
+        return replace(
+            recipe,
+            toolchain=(recipe.toolchain[0], recipe.toolchain[1]),
+            contents=tuple((name, version, tuple(modules)) for name, version, modules in recipe.contents),
+            sanity_check_imports=tuple(recipe.sanity_check_imports),
+        )
 
 
 def fill(text: Any, values: Mapping[str, str]) -> str:

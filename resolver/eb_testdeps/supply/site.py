@@ -24,6 +24,8 @@ _EXTENDS = re.compile(r"""^\s*(?:prepend_path\("MODULEPATH", "(.*)"\)|module use
 
 @dataclass(frozen=True)
 class SiteModule:
+    """A module file, and how to load it."""
+
     #: Below its entry of the module path; in a hierarchy, that starts with Core, Compiler or MPI.
     name: str
     #: The folder to put on the module path, and the modules to load from there; this one is the last.
@@ -34,10 +36,14 @@ class SiteModule:
 
     @property
     def easyconfig(self) -> str | None:
-        return str(next(Path(self.root).glob('easybuild/*.eb'), '')) or None if self.root else None
+        """The copy of its easyconfig that EasyBuild keeps in the installation, or None."""
+        if not self.root:
+            return None
+        return next(map(str, Path(self.root).glob('easybuild/*.eb')), None)
 
 
 def site_modules(folders: Iterable[str]) -> list[SiteModule]:
+    """The modules in these folders and below."""
     tops = [os.path.realpath(folder) for folder in folders if os.path.isdir(folder)]
     tops = [top for top in dict.fromkeys(tops) if not any(top != other and is_within(top, other) for other in tops)]
     modules = []
@@ -54,20 +60,23 @@ def site_modules(folders: Iterable[str]) -> list[SiteModule]:
 
 
 def _module_files(top: str) -> dict[str, str]:
+    """The text of each, by its name."""
     texts = {}
     for folder, subfolders, names in os.walk(top):
         subfolders.sort()
         for name in sorted(names):
+            if name in ('default', '.version') or name.startswith('.modulerc') or '.bak_' in name:
+                continue
             path = os.path.join(folder, name)
             with contextlib.suppress(InputError):
-                is_alias = name in ('default', '.version') or name.startswith('.modulerc') or '.bak_' in name
-                text = '' if is_alias else read_text(path)
-                if not is_alias and (name.endswith('.lua') or text.startswith('#%Module')):
+                text = read_text(path)
+                if name.endswith('.lua') or text.startswith('#%Module'):
                     texts[os.path.relpath(path, top).removesuffix('.lua')] = text
     return texts
 
 
 def _placed(name: str, top: str, opened: Mapping[str, str], depth: int = 0) -> SiteModule:
+    """A module with the way to it. `opened` has the module that puts each folder on the module path."""
     path = os.path.join(top, name)
     folder = max((f for f in opened if f != top and is_within(path, f) and opened[f] != name), key=len, default=None)
     if folder and depth < 10:

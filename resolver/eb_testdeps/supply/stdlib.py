@@ -34,10 +34,12 @@ _REMOVED = {
 
 
 def version_tuple(version: str) -> tuple[int, ...]:
+    """The first two numbers of a version."""
     return tuple(map(int, re.findall(r'\d+', version)[:2]))
 
 
 def standard_library(version: str) -> frozenset[str]:
+    """The top-level modules that come with that Python."""
     wanted = version_tuple(version)
     parts = [names for since, names in _ADDED.items() if wanted >= since]
     parts += [names for until, names in _REMOVED.items() if wanted < until]
@@ -57,5 +59,6 @@ def removed_in(module: str) -> str | None:
 
 
 def markers_for(version: str) -> dict[str, str]:
+    """The environment markers that follow from Python's version."""
     full = '.'.join([*re.findall(r'\d+', version), '0', '0'][:3])
     return {'python_version': full.rpartition('.')[0], 'python_full_version': full, 'implementation_version': full}

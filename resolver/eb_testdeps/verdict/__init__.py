@@ -1,1 +1,6 @@
-"""Needs against supply: findings and their fixes."""
+"""The check: what the tests need against what is there.
+
+`check` has the three kinds of check, and `source` is the one for a command. `judge` makes the findings, with
+`transitive`, `fixes` and `waivers`. Before a suspect becomes an error, `confirm` asks real pytest through
+`reproduce`; where that cannot be asked, `evidence` doubts all that is not proven.
+"""

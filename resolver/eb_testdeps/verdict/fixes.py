@@ -26,7 +26,10 @@ _PLACES = {
 
 
 def satisfies(version: str | None, specifier: SpecifierSet) -> bool:
-    """A version that is unknown, or not in Python's form, is given the benefit of the doubt."""
+    """Whether a version is in a range.
+
+    A version that is unknown, or not in Python's form, is given the benefit of the doubt.
+    """
     try:
         return version is None or specifier.contains(Version(version), prereleases=True)
     except InvalidVersion:
@@ -70,6 +73,7 @@ class Catalogue:
         return self.toolchains()
 
     def modules_of(self, distribution: str) -> set[str]:
+        """The import names that the easyconfigs give a distribution."""
         packages = (package for _, package in self._index.providers(distribution))
         return {module for p in packages if canonical(p.name) == canonical(distribution) for module in p.modules}
 

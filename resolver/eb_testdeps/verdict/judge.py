@@ -31,7 +31,7 @@ class _Subject:
 
     @property
     def need(self) -> Need | None:
-        return max(self.needs, key=lambda need: (need.required, not need.doubt), default=None)
+        return max(self.needs, key=lambda need: need.strength, default=None)
 
     @property
     def specifier(self) -> SpecifierSet:
@@ -44,12 +44,15 @@ class _Subject:
 
 @dataclass(frozen=True)
 class Judgement:
+    """The result of `judge`."""
+
     findings: tuple[Finding, ...]
     #: The packages that the tests use or the project declares, as they were found.
     packages: tuple[Package, ...]
 
 
 def judge(needs: Needs, supply: Supply, catalogue: Catalogue) -> Judgement:
+    """A finding for each package that is missing, broken, hidden or out of range."""
     return _Judge(needs, supply, catalogue).judgement()
 
 

@@ -17,6 +17,7 @@ from eb_testdeps.words import some
 
 
 def applies(requirement: Requirement, markers: Mapping[str, str], extras: Collection[str] = ()) -> bool:
+    """Whether a requirement's marker holds for that Python, with any of these extras or none."""
     marker = requirement.marker
     try:
         return marker is None or any(marker.evaluate({**markers, 'extra': extra}) for extra in ('', *extras))
@@ -26,6 +27,8 @@ def applies(requirement: Requirement, markers: Mapping[str, str], extras: Collec
 
 @dataclass(frozen=True)
 class Unmet:
+    """A requirement of an installed package that is missing, or has the wrong version."""
+
     parent: Package
     name: str
     specifier: SpecifierSet
@@ -80,6 +83,7 @@ def requirement_findings(unmet: Iterable[Unmet], known: Iterable[Finding], catal
 
 
 def shadow_findings(packages: Iterable[Package], supply: Supply) -> Iterator[Finding]:
+    """A warning for each of these packages that hides another version of itself."""
     for package in packages:
         winner, *others = supply.by_name[canonical(package.name)]
         hidden = [other for other in others if other.version and other.version != winner.version]

@@ -9,7 +9,10 @@ from eb_testdeps.names import canonical, spellings
 
 
 def waive(findings: Iterable[Finding], waivers: Mapping[str, str], complete: bool = True) -> list[Finding]:
-    """A waiver is called stale only if the check was `complete`."""
+    """The findings, with a note in place of each that is waived.
+
+    A waiver is called stale only if the check was `complete`.
+    """
     kept, unused = [], dict(waivers)
     for finding in findings:
         name = next((name for name in waivers if finding.package and _covers(name, finding.package)), None)

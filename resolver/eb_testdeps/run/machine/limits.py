@@ -18,6 +18,8 @@ def _read(path: Path) -> str:
 
 @dataclass(frozen=True)
 class Machine:
+    """This node, as the files below `root` describe it."""
+
     root: Path = Path('/')
 
     def _cgroups(self, controller: str) -> Iterator[Path]:
@@ -29,9 +31,11 @@ class Machine:
                 yield from (self.root / 'sys/fs/cgroup' / controllers / part for part in (own, *own.parents))
 
     def cpus(self) -> list[int]:
+        """The cores that this process may run on."""
         return sorted(os.sched_getaffinity(0))
 
     def cpu_quota(self) -> int | None:
+        """How many cores' worth of time the control groups allow; None if there is no limit."""
         quotas = []
         for folder in self._cgroups('cpu'):
             text = _read(folder / 'cpu.max') or _read(folder / 'cpu.cfs_quota_us') + _read(folder / 'cpu.cfs_period_us')
