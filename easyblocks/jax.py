@@ -15,10 +15,9 @@ generic.__path__.append(os.path.join(os.path.dirname(os.path.realpath(__file__))
 try:
     from easybuild.easyblocks.generic.pytestpackage import PytestPackage
 
+    from eb_testdeps import GIB, Export, Profile, gpu_platform
     from eb_testdeps.jax.backend import JaxBackend
     from eb_testdeps.jax.knowledge import HINTS, SOURCE_ONLY_MODULES, VARIABLES
-    from eb_testdeps.run.machine import GIB
-    from eb_testdeps.run.profile import Export, Profile, gpu_platform
 except ImportError as error:
     # EasyBuild answers an ImportError by using PythonPackage without a word, which is right only if we are off.
     if os.environ.get('EB_TESTDEPS_MODE') == 'off':

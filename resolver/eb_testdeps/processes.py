@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Finished:
+class Completed:
     """How a helper process has ended, and what it has printed."""
 
     #: None if it did not end in time.
@@ -32,7 +32,7 @@ class Finished:
         return f'{ending}: {self.last_words}' if self.last_words else ending
 
 
-def run_briefly(argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd: str | None = None) -> Finished:
+def run_briefly(argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd: str | None = None) -> Completed:
     """Run a program to its end.
 
     Never blocks past the timeout, even if the process cannot be killed, as happens with a hung GPU driver.
@@ -43,7 +43,7 @@ def run_briefly(argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd
                 argv, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, env=env, cwd=cwd, start_new_session=True
             )
         except OSError as error:
-            return Finished(127, '', f'{argv[0]}: {error.strerror}')
+            return Completed(127, '', f'{argv[0]}: {error.strerror}')
         status = None
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -54,7 +54,7 @@ def run_briefly(argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd
                 process.wait(1)
         output.seek(0)
         errors.seek(0)
-        return Finished(status, output.read().decode(errors='replace'), errors.read().decode(errors='replace'))
+        return Completed(status, output.read().decode(errors='replace'), errors.read().decode(errors='replace'))
 
 
 def signal_name(number: int) -> str:

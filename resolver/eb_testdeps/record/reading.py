@@ -73,7 +73,7 @@ _RECORD = Fields(
 )
 
 
-def load_record(path: str | Path) -> Record:
+def read_record(path: str | Path) -> Record:
     """The record in a file, as it was written. Raises InputError, with the file's name and the cause."""
     try:
         data = json.loads(read_text(path, MAX_RECORD_BYTES))

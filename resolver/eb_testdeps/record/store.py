@@ -9,7 +9,7 @@ from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import FILE_NAME, Record
-from eb_testdeps.record.reading import load_record
+from eb_testdeps.record.reading import read_record
 
 #: The records of a bundle's further extensions, and those that another module's record has displaced.
 QUALIFIED_NAMES = 'testdeps-report-*.json'
@@ -25,7 +25,7 @@ def store(record: Record, path: Path) -> None:
     """Save a record. One of another module in that place is not overwritten, but takes that module's name."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(InputError, OSError):
-        other = load_record(path).module
+        other = read_record(path).module
         if other != record.module:
             os.replace(path, path.with_name(qualified(path.name, other)))
     record.save(path)

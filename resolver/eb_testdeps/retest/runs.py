@@ -11,7 +11,7 @@ from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.record.model import FAILED, Record
-from eb_testdeps.record.reading import load_record
+from eb_testdeps.record.reading import read_record
 from eb_testdeps.record.store import QUALIFIED_NAMES, records_in
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.retest.merge import merge
@@ -43,7 +43,7 @@ def _with_siblings(record: Record, file: Path) -> Record:
 
 def open_record(path: Path) -> Record:
     """One record. If its run was killed, the tests are read from its ledger, as far as that goes."""
-    record = load_record(path)
+    record = read_record(path)
     if record.finished:
         return record
     message = 'the run has not ended: it is still going, or was killed without warning'

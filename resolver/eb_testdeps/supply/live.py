@@ -14,7 +14,7 @@ from eb_testdeps.cache import Cache, content_stamp, file_stamp
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within
 from eb_testdeps.inside_files import copy_script
-from eb_testdeps.processes import Finished, run_briefly
+from eb_testdeps.processes import Completed, run_briefly
 from eb_testdeps.supply.model import ImportFailure, Package, Supply
 from eb_testdeps.supply.modules import LoadedModules
 
@@ -24,7 +24,7 @@ PROBE_TIMEOUT = 300
 _VOLATILE = ('_', 'OLDPWD', 'PWD', 'SHLVL')
 
 
-def _ask(python: str, env: Mapping[str, str], request: dict[str, Any]) -> tuple[list[dict[str, Any]], Finished]:
+def _ask(python: str, env: Mapping[str, str], request: dict[str, Any]) -> tuple[list[dict[str, Any]], Completed]:
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as name:
         folder = Path(name)
         question, answer, empty = folder / 'request.json', folder / 'answer.jsonl', folder / 'empty'

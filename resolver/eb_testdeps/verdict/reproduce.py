@@ -19,7 +19,7 @@ from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.needs.discovery import all_arguments
 from eb_testdeps.needs.model import CallNeeds
 from eb_testdeps.needs.sources import MAX_SOURCE_BYTES
-from eb_testdeps.processes import Finished, run_briefly
+from eb_testdeps.processes import Completed, run_briefly
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.shell.view import CREATE, REMOVE, Change
@@ -55,7 +55,7 @@ class Stage:
 class Hearing:
     """What pytest has said."""
 
-    finished: Finished
+    finished: Completed
     files: Sequence[Testimony]
 
 

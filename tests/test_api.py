@@ -1,0 +1,61 @@
+"""The Python API, and the examples on its page."""
+
+import re
+import sys
+from dataclasses import fields
+
+import pytest
+
+import eb_testdeps
+from support import ROOT, execute, write
+
+PAGE = (ROOT / 'docs/api.md').read_text()
+EASYBLOCK, OBSERVER, BACKEND, READER = re.findall(r'```python\n(.*?)```', PAGE, re.S)
+SOLVER = {
+    'toy/__init__.py': 'device = "cpu"',
+    'tests/test_a.py': """
+        import os, toy
+        def test_precision(): assert os.environ['TOY_PRECISION'] == 'double'
+        def test_solve(): raise ArithmeticError('did not converge')
+        """,
+}
+
+
+@pytest.mark.parametrize('name', [*eb_testdeps.__all__, *(field.name for field in fields(eb_testdeps.Profile))])
+def test_each_name_is_on_the_page(name):
+    assert re.search(rf'`{name}[`(]', PAGE)
+
+
+def test_it_needs_no_easybuild():
+    shards = str(ROOT / 'tests/released/shards')
+    script = f'import sys, eb_testdeps; eb_testdeps.load_record({shards!r}); print(*sys.modules)'
+    modules = execute(sys.executable, '-c', script, env={'PYTHONPATH': ROOT / 'resolver'}).out.split()
+    assert 'eb_testdeps' in modules
+    assert 'easybuild.tools' not in modules
+
+
+def test_a_file_that_is_no_record_is_named():
+    with pytest.raises(eb_testdeps.InputError, match='README.md:1: '):
+        eb_testdeps.load_record(ROOT / 'README.md')
+
+
+def test_a_sites_own_easyblock_and_a_script_that_reads_its_record(site, tmp_path):
+    write(tmp_path, {'toy.py': EASYBLOCK})
+    path = site.package(SOLVER, easyblock=None, test_paths=['tests'])
+    result = site.eb(path, f'--include-easyblocks={tmp_path}/toy.py')
+    assert '(EB_toy, mode enforce)' in result.out, result.text
+    assert site.record['environment']['variables']['TOY_PRECISION'] == 'double'
+    assert execute(sys.executable, '-c', READER, site.logs).out.splitlines() == [
+        'toy/1.0 failed 1',
+        'tests/test_a.py::test_solve ArithmeticError: did not converge the solver needs TOY_PRECISION=double',
+        'tests-failed the solver needs TOY_PRECISION=double (a guess)',
+    ]
+
+
+def test_a_sites_own_backend_fails_a_gpu_build_that_computes_on_the_cpu(site, tmp_path):
+    easyblock = EASYBLOCK.replace('Profile(', 'Profile(backend=ToyBackend(),') + BACKEND
+    write(tmp_path / 'blocks', {'toy.py': easyblock, 'toy_observer.py': OBSERVER})
+    path = site.package(SOLVER, easyblock=None, test_paths=['tests'], max_failed_tests=1, test_gpu='require')
+    result = site.eb(path, f'--include-easyblocks={tmp_path}/blocks/toy.py', env={'CUDA_VISIBLE_DEVICES': '0'})
+    assert 'toy tests FAILED: toy has computed on the CPU\n  fix: check the driver' in result.out, result.text
+    assert result.status != 0
