@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from eb.test_step import NEEDS_ABSL
+from samples import NEEDS_ABSL
 from support import ABSL, PASSING, ROOT, XDIST, Site, execute, once, outcomes, run_suite, write
 
 pytestmark = pytest.mark.xdist_group('installs')

@@ -21,7 +21,7 @@ from eb_testdeps.explain.scan import scan_log
 from eb_testdeps.needs.gather import Suite, gather_needs
 from eb_testdeps.needs.imports import scan_source
 from eb_testdeps.record.comparison import compare
-from eb_testdeps.record.reading import load_record
+from eb_testdeps.record.reading import read_record
 from eb_testdeps.report.compare import comparison_text
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.junit import record_junit
@@ -129,7 +129,7 @@ def test_any_log_gets_an_answer(chances):
 
 
 def test_a_record_with_any_value_changed_is_drawn_or_refused(chances, tmp_path):
-    text, drawn = (ROOT / 'tests/report/schema-1.json').read_text(), 0
+    text, drawn = (ROOT / 'tests/released/record.json').read_text(), 0
     for chance in chances:
         data = place = json.loads(text)
         while True:
@@ -140,7 +140,7 @@ def test_a_record_with_any_value_changed_is_drawn_or_refused(chances, tmp_path):
         place[key] = chance.choice([None, 1, -1.5, 1e400, True, 'x', [], [1], {}, {'a': [1]}])
         (tmp_path / 'record').write_text(json.dumps(data))
         with contextlib.suppress(InputError):
-            record = load_record(tmp_path / 'record')
+            record = read_record(tmp_path / 'record')
             assert all(draw(record) for draw in (record_text, record_markdown, record_junit, record_html))
             drawn += bool(comparison_text(compare([('a', record), ('b', record)])))
     assert drawn

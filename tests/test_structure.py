@@ -51,6 +51,11 @@ def test_imports_go_one_way():
     assert not [(file, own, layer) for file, own, layer in ours if LAYERS.index(layer) > LAYERS.index(own)]
 
 
+def test_no_test_file_imports_another():
+    names = {name for path in ROOT.glob('tests/**/*.py') for name in imports_of(path)}
+    assert not [name for name in names if re.search(r'(^|\.)test_\w+\.', name)]
+
+
 def test_only_one_package_imports_easybuild():
     assert {own for _, own, parts in imports_by_layer() if parts[0] == 'easybuild'} == {'eb'}
 

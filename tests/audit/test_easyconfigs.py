@@ -1,8 +1,10 @@
+import sys
+
 import pytest
 
 from eb_testdeps.audit.defects import command_defects
 from eb_testdeps.shell.reader import read_command
-from support import UPSTREAM, cli, codes, easyconfig, execute, sdist, write
+from support import ROOT, UPSTREAM, cli, codes, easyconfig, execute, sdist, write
 
 GCC = ('GCCcore', '12.3.0')
 STACK = [('Python', '3.11.3'), ('pytest', '7.4.2')]
@@ -116,3 +118,50 @@ def test_it_downloads_only_when_asked(tmp_path, stack):
     options = ['audit', path, f'--eb=--prefix={tmp_path}/prefix', '--format=json']
     assert not codes(cli(*options).findings, 'error')
     assert codes(cli(*options, '--fetch').findings, 'error') == [('missing-required', 'absl-py')]
+
+
+@pytest.mark.parametrize('order', [1, -1])
+def test_a_bundles_class_does_not_depend_on_the_order_of_its_extensions(tmp_path, order):
+    extensions = [('hides', '1', {'runtest': 'pytest || true'}), ('sound', '1', {'runtest': 'pytest'})][::order]
+    path = easyconfig(
+        tmp_path, 'both', toolchain=GCC, easyblock='PythonBundle', dependencies=STACK, exts_list=extensions
+    )
+    result = cli('audit', path, '--format=json')
+    assert result.json['counts'] == {'pytest': 1}
+    assert ('status-ignored', None) in codes(f for f in result.findings if not f.get('package'))
+
+
+def test_an_easyconfig_is_refused_in_an_encoding_that_easybuild_refuses(tmp_path):
+    text = easyconfig(tmp_path, 'plain', easyblock='Bundle', description='café').read_text()
+    refused = ['cp1252', 'utf-16', 'utf-16-le', 'utf-8-sig']
+    write(tmp_path, {f'{encoding}.eb': text.encode(encoding) for encoding in refused})
+    write(tmp_path, {'windows.eb': text.replace('\n', '\r\n').encode()})
+    findings = cli('audit', tmp_path, '--format=json').findings
+    assert sorted(finding['easyconfig'] for finding in findings) == sorted(f'{encoding}.eb' for encoding in refused)
+    assert all('save it as UTF-8' in finding['message'] for finding in findings)
+
+
+@pytest.mark.parametrize(
+    ('parameters', 'message'),
+    [
+        ({'dependencies': ['Python']}, "dependencies[0] must be a tuple or a dictionary, not 'Python'"),
+        ({'dependencies': [('Python',)]}, 'dependencies[0] must have 2 to 4 items, not 1'),
+        ({'exts_list': [('a', '1', 'pytest')]}, "exts_list[0][2] must be a dictionary, not 'pytest'"),
+        ({'easyblock': ['PythonBundle']}, "easyblock must be a string, not ['PythonBundle']"),
+    ],
+)
+def test_a_parameter_of_the_wrong_form_is_named(tmp_path, parameters, message):
+    path = easyconfig(tmp_path, 'odd', **{'easyblock': 'PythonBundle', **parameters})
+    (finding,) = cli('audit', path, '--format=json').findings
+    assert finding['message'] == f'{path}: not a valid easyconfig: {message}'
+
+
+def test_a_fault_of_ours_is_not_blamed_on_the_easyconfig(tmp_path):
+    path = easyconfig(tmp_path, 'sound', easyblock='PythonPackage', runtest='pytest')
+    script = 'import sys; from eb_testdeps.eb import audit_file; audit_file.command_defects = None; '
+    script += 'from eb_testdeps.cli.main import main; sys.exit(main())'
+    result = execute(
+        sys.executable, '-c', script, 'audit', path, '--format=json', env={'PYTHONPATH': ROOT / 'resolver'}
+    )
+    assert codes(result.findings) == [('undecided', None)]
+    assert 'a fault of its own (TypeError' in result.findings[0]['message']

@@ -2,7 +2,7 @@
 
 import pytest
 
-from eb.test_step import NEEDS_ABSL
+from samples import NEEDS_ABSL
 from support import codes, sdist, write
 
 SITE_HOOKS = 'from eb_testdeps.eb.hooks import *\n'

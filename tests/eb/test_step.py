@@ -11,14 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from eb_testdeps.run import reaper
-from run.test_shell_strings import FALSE_PASSES
+from samples import FALSE_PASSES, NEEDS_ABSL
 from support import ABSL, PASSING, PYTHON, ROOT, XDIST, Site, cli, codes, easyconfig, outcomes, sdist, write
 
-NEEDS_ABSL = {
-    'build/test-requirements.txt': 'absl-py\n',
-    'tests/a_test.py': 'import absl\ndef test_a(): pass\n',
-    'tests/b_test.py': 'def test_b(): pass\n',
-}
 FAILING = {'tests/test_a.py': 'def test_good(): pass\ndef test_bad(): assert False\n'}
 ABSL_COMPONENT = (
     'absl-py',

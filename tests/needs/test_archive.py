@@ -51,3 +51,13 @@ def test_limits_and_damage(tmp_path, monkeypatch):
     with pytest.raises(InputError, match='unpacks to more than the limit'):
         archive.unpack(path, str(tmp_path / 'two'))
     assert os.listdir(tmp_path / 'two') == ['a']
+
+
+def test_a_zip_keeps_its_executable_bits(tmp_path):
+    with zipfile.ZipFile(tmp_path / 'a.zip', 'w') as file:
+        for name, mode in (('run.sh', 0o755), ('data', 0o644)):
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = mode << 16
+            file.writestr(entry, 'x')
+    top = archive.unpack(str(tmp_path / 'a.zip'), str(tmp_path / 'out'))
+    assert [name for name in os.listdir(top) if os.stat(f'{top}/{name}').st_mode & 0o100] == ['run.sh']

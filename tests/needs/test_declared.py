@@ -160,3 +160,23 @@ def test_pkg_info_and_tox(tmp_path):
 def test_bad_input_names_file_and_line_and_hides_nothing_else(tmp_path, files, problem):
     found, (message,) = declared(tmp_path, files)
     assert problem in message and list(found) == ['ok']
+
+
+@pytest.mark.parametrize(
+    'source',
+    [
+        '# coding: latin-1\nNAME = "Jos\xe9"\n'.encode('latin-1'),
+        '# by Jos\xe9\n'.encode('cp1252'),
+        '\ufeff# by Jos\xe9\r\n'.encode(),
+    ],
+)
+def test_python_source_is_read_in_each_form_that_python_reads(tmp_path, source):
+    source += b'setup(tests_require=["absl-py"])'
+    compile(source, 'setup.py', 'exec')
+    assert list(declared(tmp_path, {'setup.py': source})[0]) == ['absl-py']
+
+
+def test_python_source_in_utf_16_is_refused_as_python_refuses_it(tmp_path):
+    found, (problem,) = declared(tmp_path, {'setup.py': 'setup(tests_require=["absl-py"])'.encode('utf-16')})
+    assert not found
+    assert 'setup.py:1: Python cannot read it' in problem

@@ -11,7 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from eb_testdeps.record.model import Record, TestResult
-from eb_testdeps.record.reading import load_record
+from eb_testdeps.record.reading import read_record
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.markdown import record_markdown
 from support import ROOT, cli, execute
@@ -59,13 +59,7 @@ def test_the_record_follows_its_schema_and_reads_back_whole(record, tmp_path):
         data.keys() == SCHEMA['properties'].keys()
         and data['environment'].keys() <= SCHEMA['properties']['environment']['properties'].keys()
     )
-    assert json.loads(load_record(tmp_path / 'testdeps-report.json').dumps()) == data
-
-
-def test_a_record_of_schema_1_opens():
-    record = load_record(ROOT / 'tests/report/schema-1.json')
-    jsonschema.validate(json.loads(record.dumps()), SCHEMA)
-    assert json.loads((ROOT / 'tests/report/schema-1.json').read_text()).items() <= json.loads(record.dumps()).items()
+    assert json.loads(read_record(tmp_path / 'testdeps-report.json').dumps()) == data
 
 
 def test_text_has_no_control_characters(record, tmp_path):

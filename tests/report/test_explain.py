@@ -8,7 +8,7 @@ import resource
 
 import pytest
 
-from run.test_shell_strings import FALSE_PASSES
+from samples import FALSE_PASSES
 from support import PASSING, Site, cli, codes
 
 pytestmark = pytest.mark.xdist_group('explain')

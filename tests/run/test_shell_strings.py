@@ -3,12 +3,8 @@
 import pytest
 
 from eb_testdeps.report.text import record_text
-from support import FIRST_TIME, PASSING, codes, outcomes
-
-MANY = ''.join(f'def test_{number}(): pass\n' for number in range(40))
-FLAKY = FIRST_TIME + 'def test_flaky(): assert not first_time("f"), "only once"\n'
-CRASHES_ONCE = FIRST_TIME + 'def test_crash():\n    if first_time("c"): os.kill(os.getpid(), signal.SIGSEGV)\n'
-RETRY = ' || pytest tests --last-failed'
+from samples import FALSE_PASSES, FLAKY, MANY, RETRY
+from support import PASSING, codes, outcomes
 
 
 @pytest.mark.parametrize('major', [7, 8, 9])
@@ -52,24 +48,6 @@ def test_every_kind_of_outcome(run, major, workers):
     assert codes(record.findings, 'error') == [('tests-failed', None)]
     assert record.having('deselected')[0].rule == '-k not unwanted'
     assert record.having('failed')[0].message == 'assert 1 == 2'
-
-
-FALSE_PASSES = {
-    'os._exit(0)': ({'tests/test_a.py': 'import os\ndef test_exit(): os._exit(0)\n' + MANY}, 'pytest tests'),
-    'pytest.exit': (
-        {'tests/test_a.py': 'import pytest\ndef test_exit(): pytest.exit("bye", 0)\n' + MANY},
-        'pytest tests',
-    ),
-    '-x with a flaky test': ({'tests/test_a.py': FLAKY + MANY}, 'pytest -x tests' + RETRY),
-    'a one-off collection error': (
-        {'tests/test_a.py': FIRST_TIME + 'assert not first_time("i")\ndef test_x(): pass\n', 'tests/test_b.py': MANY},
-        'pytest tests' + RETRY,
-    ),
-    'a one-off worker crash': (
-        {'tests/test_a.py': CRASHES_ONCE + MANY},
-        'pytest -n 1 --max-worker-restart=0 tests' + RETRY,
-    ),
-}
 
 
 @pytest.mark.parametrize('case', FALSE_PASSES)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from again.cluster import Cluster, Unavailable, wait_for
+from retest.cluster import Cluster, Unavailable, wait_for
 from support import Site, outcomes
 
 pytestmark = pytest.mark.xdist_group('slurm')

@@ -6,7 +6,7 @@ import pytest
 
 from eb_testdeps.record.model import TestResult
 from eb_testdeps.retest.shards import split_suite
-from support import ABSL, XDIST, Site, codes, outcomes, write
+from support import ABSL, XDIST, Site, cli, codes, outcomes, write
 
 pytestmark = pytest.mark.xdist_group('installed')
 FILE = """
@@ -186,3 +186,9 @@ def test_the_split_is_balanced_by_durations(shards):
         loads[shard - 1] += test.seconds
     assert max(loads) < 1.05 * sum(loads) / shards
     assert sum(len(set(owners)) for owners in split.owners.values()) < len(split.owners) + shards
+
+
+@pytest.mark.parametrize('option', ['--workers', '--shards'])
+def test_a_count_of_zero_gets_a_message_about_counts(option):
+    result = cli('test', 'toy', option, '0')
+    assert f"argument {option}: expected a number from 1 to 10000, not '0'" in result.err

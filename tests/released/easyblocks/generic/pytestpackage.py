@@ -1,0 +1,71 @@
+"""EasyBuild support for Python packages with checked and counted tests, implemented as an easyblock."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from easybuild.easyblocks.generic.pythonpackage import PythonPackage
+from easybuild.tools.build_log import EasyBuildError
+
+# Under --include-easyblocks this file is a link into a checkout, whose library is the one that belongs to it.
+_CHECKOUT = os.path.normpath(os.path.join(os.path.realpath(__file__), '..', '..', '..', 'resolver'))
+if os.path.isdir(os.path.join(_CHECKOUT, 'eb_testdeps')) and _CHECKOUT not in sys.path:
+    sys.path.insert(0, _CHECKOUT)
+
+try:
+    from eb_testdeps.eb.early import check_early
+    from eb_testdeps.eb.parameters import with_our_options
+    from eb_testdeps.eb.step import TestStep, mode
+    from eb_testdeps.run.profile import Profile, gpu_platform
+except Exception as error:
+    # EasyBuild answers an ImportError by using PythonPackage without a word, which is right only if we are off.
+    if os.environ.get('EB_TESTDEPS_MODE') == 'off':
+        raise ImportError(error) from error
+    raise EasyBuildError(
+        'easybuild-testdeps is broken in %s: %r\n  fix: reinstall it there, or set EB_TESTDEPS_MODE=off',
+        sys.executable,
+        error,
+    ) from error
+
+
+class PytestPackage(PythonPackage):
+    """Builds and installs a Python package; checks what its tests need, runs them, and accounts for each one."""
+
+    @staticmethod
+    def extra_options(extra_vars: dict[str, Any] | None = None) -> Any:
+        """Easyconfig parameters for running a pytest suite."""
+        return PythonPackage.extra_options(with_our_options(extra_vars))
+
+    @staticmethod
+    def test_profile(env: Mapping[str, str], packages: Sequence[str]) -> Profile:
+        """What is special about this software's tests, given the loaded modules and the packages built with it."""
+        return Profile(gpu_platform(env))
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """Initialize the test step."""
+        super().__init__(*args, **kwargs)
+        self.testdeps = TestStep(self)
+
+    def prepare_step(self, *args: Any, **kwargs: Any) -> None:
+        """Check the tests' requirements as soon as the dependencies are loaded."""
+        super().prepare_step(*args, **kwargs)
+        check_early(self)
+
+    def test_step(self, return_output_ec: bool = False) -> Any:
+        """Check the tests' requirements, run the tests, and report."""
+        if mode() == 'off' or return_output_ec or self.cfg.get('dummy_package'):
+            return super().test_step(return_output_ec=return_output_ec)
+        return self.testdeps.run(stock_step=super().test_step)
+
+    def post_install_extension(self) -> None:
+        """Keep the record of an extension's tests in the installation."""
+        super().post_install_extension()
+        self.testdeps.install_records()
+
+    def post_processing_step(self) -> Any:
+        """Keep the record of the tests in the installation."""
+        self.testdeps.install_records()
+        return super().post_processing_step()

@@ -1,0 +1,97 @@
+"""What the first release, commit 8c0d58b, has stored and shipped. Only paths and host names are changed.
+
+`killed-run/` is a record with its ledger, copied while a test was running. `shards/` has the two shards of a suite of
+three files of 105 bytes. `baseline.json` is from an audit of upstream's jax easyconfigs. `easyblocks/` are copies, as
+EasyBuild keeps them in each installation.
+"""
+
+import json
+from pathlib import Path
+
+import jsonschema
+
+from eb_testdeps import load_record
+from eb_testdeps.record.reading import read_record
+from eb_testdeps.report.text import record_text
+from eb_testdeps.retest.runs import open_run
+from eb_testdeps.retest.shards import split_suite
+from samples import NEEDS_ABSL
+from support import ROOT, UPSTREAM, cli, codes, outcomes
+
+HERE = Path(__file__).parent
+KILLED_RUN = HERE / 'killed-run'
+SCHEMA = json.loads((ROOT / 'resolver/eb_testdeps/record/schema.json').read_text())
+EASYBLOCKS = f'--include-easyblocks={HERE}/easyblocks/jax.py,{HERE}/easyblocks/generic/*.py'
+
+
+def test_a_record_of_schema_1_opens():
+    record = read_record(HERE / 'record.json')
+    jsonschema.validate(json.loads(record.dumps()), SCHEMA)
+    assert json.loads((HERE / 'record.json').read_text()).items() <= json.loads(record.dumps()).items()
+
+
+def test_a_killed_runs_ledger_is_read_whole():
+    record = open_run([KILLED_RUN])
+    assert outcomes(record) == {
+        'test_passed': 'passed',
+        'test_failed': 'failed',
+        'test_skipped': 'skipped',
+        'test_crashed': 'crashed',
+        'test_running': 'not-run',
+        'test_waiting': 'not-run',
+        'test_left_out': 'deselected',
+    }
+    assert record.having('crashed')[0].signal == 'SIGABRT'
+    assert record.having('not-run')[0].message == 'the run was cut off'
+    assert [rule.matches for rule in record.rules] == [1]
+    assert codes(record.findings) == [('not-run', None), ('tests-failed', None), ('unfinished', None)]
+
+
+def test_the_secrets_in_its_ledger_are_not_shown():
+    assert any('hush' in path.read_text() for path in KILLED_RUN.glob('ledger/*.jsonl'))
+    record = open_run([KILLED_RUN])
+    assert 'hush' not in record.dumps()
+    assert record.environment['variables']['JAX_ENABLE_X64'] == '1'
+
+
+def test_its_shards_merge():
+    record = load_record(HERE / 'shards')
+    assert record_text(record).startswith('toy tests passed: 7 passed, 1 failed, 1 deselected; 1 failed test tolerated')
+    assert [rule.matches for rule in record.rules] == [1]
+    assert record.worker_count == 1
+
+
+def test_one_of_its_shards_alone_is_not_green():
+    assert codes(load_record(HERE / 'shards/shard-2').findings, 'error') == [('shard-missing', None)]
+
+
+def test_a_suite_is_still_split_as_it_was():
+    split = split_suite({f'tests/test_{name}.py': 105 for name in 'abc'}, 2)
+    shard = read_record(HERE / 'shards/shard-1/testdeps-report.json')
+    assert split.digest == shard.scope['split']
+    assert all(split.shards_of(test) == {1} for test in shard.tests)
+
+
+def test_its_baseline_accepts_all_that_it_did():
+    options = ['audit', UPSTREAM / 'j/jax', f'--robot-paths={UPSTREAM}', '--sourcepath=/nonexistent', '--format=json']
+    assert len(cli(*options).findings) == 36
+    assert cli(*options, f'--baseline={HERE}/baseline.json').findings == []
+
+
+def test_its_easyblocks_stop_a_build_that_lacks_a_requirement(site):
+    result = site.eb(site.bundle(NEEDS_ABSL, options={'runtest': 'pytest tests'}, easyblock='PytestBundle'), EASYBLOCKS)
+    assert 'jax tests cannot run: absl-py is missing' in result.text
+    assert result.status != 0
+
+
+def test_its_jax_easyblock_has_its_exports_and_all_of_jaxs_hints(site):
+    files = {'tests/test_a.py': 'def test_a(): raise RuntimeError("can\'t start new thread")'}
+    path = site.bundle(files, options={'test_paths': ['tests'], 'max_failed_tests': 1, 'min_passed_tests': 0})
+    path.write_text(path.read_text() + "dependencies.append(('CUDA', '12.1'))\n")
+    result = site.eb(site.cuda(), path, EASYBLOCKS)
+    assert result.status == 0, result.text
+    kept = site.installed('jax') / 'easybuild/reprod/easyblocks/jax.py'
+    assert kept.read_text() == (HERE / 'easyblocks/jax.py').read_text()
+    record = load_record(site.installed('jax'))
+    assert record.variables['XLA_PYTHON_CLIENT_ALLOCATOR'] == 'platform'
+    assert record.tests[0].hints[0].startswith('XLA starts threads')
