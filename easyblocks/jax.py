@@ -16,8 +16,7 @@ try:
     from easybuild.easyblocks.generic.pytestpackage import PytestPackage
 
     from eb_testdeps import GIB, Export, Profile, gpu_platform
-    from eb_testdeps.jax.backend import JaxBackend
-    from eb_testdeps.jax.knowledge import HINTS, SOURCE_ONLY_MODULES, VARIABLES
+    from eb_testdeps.jax.profile import for_jax
 except ImportError as error:
     # EasyBuild answers an ImportError by using PythonPackage without a word, which is right only if we are off.
     if os.environ.get('EB_TESTDEPS_MODE') == 'off':
@@ -53,7 +52,7 @@ class EB_jax(PytestPackage):
             if cuda := env.get('EBROOTCUDA') or env.get('EBROOTCUDACORE') or env.get('CUDA_ROOT'):
                 # XLA compiles its kernels against libdevice, and looks for it only in standard places.
                 exports.append(Export('XLA_FLAGS', f'--xla_gpu_cuda_data_dir={cuda}', is_flag=True))
-        return Profile(
+        profile = Profile(
             platform=platform,
             exports=tuple(exports),
             # What jax's own CI allows a worker.
@@ -61,8 +60,6 @@ class EB_jax(PytestPackage):
             worker_gpu_memory=3 * GIB,
             verify_jax_backend=bool(platform),
             cpu_only={'JAX_PLATFORMS': 'cpu'},
-            source_only_modules=SOURCE_ONLY_MODULES,
-            hints=HINTS,
-            recorded_variables=VARIABLES,
-            backend=JaxBackend(),
         )
+        # That adds how to see jax's backend, the hints for its errors, and what its wheel leaves out.
+        return for_jax(profile)

@@ -1,3 +1,6 @@
+import platform
+
+import archspec.cpu
 import pytest
 
 from eb_testdeps.errors import InputError
@@ -42,3 +45,18 @@ def test_misspelt_names_and_modes():
         refuse_misspelt(['deselect_tests'])
     with pytest.raises(InputError, match="did you mean 'report'"):
         site_mode({'EB_TESTDEPS_MODE': 'reprot'})
+
+
+def test_max_failed_tests_and_rules_by_processor():
+    family, own = platform.machine(), archspec.cpu.host().name
+    other = 'zen2' if own == 'neoverse_v1' else 'neoverse_v1'
+    assert read_settings({'max_failed_tests': {'default': 1, family: 2, own: 3, other: 4}}).max_failed == 3
+    assert read_settings({'max_failed_tests': {'default': 1, family: 2, other: 4}}).max_failed == 2
+    assert read_settings({'max_failed_tests': {'default': 1, other: 4}}).max_failed == 1
+    rules = read_settings({'deselected_tests': {'a': {'arch': own}, 'b': {'arch': other}}}).deselected
+    assert [rule.applies(on_gpu=False) for rule in rules] == [True, False]
+
+
+def test_a_misspelt_microarchitecture_is_refused():
+    with pytest.raises(InputError, match="did you mean 'neoverse_v1'"):
+        read_settings({'max_failed_tests': {'neoverse-v1': 1}})

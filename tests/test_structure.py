@@ -17,7 +17,7 @@ LIBRARY = ROOT / 'resolver/eb_testdeps'
 #: Each may import those before it.
 LAYERS = [
     'inside', 'basics', 'shell', 'parameters', 'needs', 'supply', 'verdict', 'record', 'ledger', 'run', 'report',
-    'retest', 'explain', 'edit', 'audit', 'jax', 'profiles', 'eb', 'cli',
+    'retest', 'explain', 'edit', 'jax', 'profiles', 'audit', 'eb', 'cli',
 ]  # fmt: skip
 MANUAL = ''.join(path.read_text() for path in [ROOT / 'README.md', *ROOT.glob('docs/*.md')])
 
@@ -62,7 +62,7 @@ def test_only_one_package_imports_easybuild():
 
 def test_jax_is_reached_only_through_a_profile():
     importers = {own for _, own, parts in imports_by_layer() if parts[:2] == ['eb_testdeps', 'jax']}
-    assert importers == {'profiles'}
+    assert importers == {'jax', 'profiles'}
 
 
 @pytest.mark.skipif(sys.version_info < (3, 10), reason='needs the list of standard modules')

@@ -18,7 +18,7 @@ from eb_testdeps.findings import Code, Finding
 from eb_testdeps.hints import Hint
 from eb_testdeps.record.model import Record, RuleResult, TestResult
 from eb_testdeps.run.machine import GIB
-from eb_testdeps.run.profile import Backend, Export, Profile, gpu_platform
+from eb_testdeps.run.profile import Backend, Export, Probed, Profile, gpu_platform
 
 __all__ = [
     'GIB',
@@ -28,6 +28,7 @@ __all__ = [
     'Finding',
     'Hint',
     'InputError',
+    'Probed',
     'Profile',
     'Record',
     'RuleResult',

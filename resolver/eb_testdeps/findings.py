@@ -61,6 +61,7 @@ class Code(str, Enum):
     LOAD_FAILED = 'load-failed', (ERROR,)
     PROMISE_BROKEN = 'promise-broken', (ERROR,)
     TESTS_SKIPPED = 'tests-skipped', (WARNING,)
+    WRONG_VERSION = 'wrong-version', (WARNING,), Trait.SHOWS_FIX
     CPU_ONLY = 'cpu-only', (WARNING,)
     NOT_CONVERTED = 'not-converted', (ERROR, NOTE)
     CONVERTED = 'converted', (NOTE,)
@@ -71,6 +72,7 @@ class Code(str, Enum):
     HOOKS = 'hooks', (ERROR, WARNING, NOTE)
     MODE = 'mode', (ERROR, WARNING, NOTE)
     MODULES_TOOL = 'modules-tool', (WARNING, NOTE)
+    GPU = 'gpu', (ERROR, WARNING, NOTE)
 
     # Requirements
     MISSING_REQUIRED = 'missing-required', (ERROR,), Trait.BLOCKS_START | Trait.URGENT

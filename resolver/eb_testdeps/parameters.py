@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from eb_testdeps.cpu import cpu_name, is_family, is_this_cpu
 from eb_testdeps.errors import InputError
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group, Rule, Settings
 from eb_testdeps.shell.mentions import operators_in
@@ -25,15 +26,13 @@ PARAMETERS = {
     'test_workers': 'Number of pytest-xdist workers (default: from cores, memory and GPUs); needs test_paths',
     'test_retries': 'How often to rerun a failed test in a new process (default: 0); needs test_paths',
     'test_timeout': f'Seconds for one test (default: {DEFAULT_TEST_TIMEOUT} with test_paths, else none; 0: none)',
-    'max_failed_tests': 'How many tests may fail, crash or time out (default: 0)',
+    'max_failed_tests': 'How many tests may fail, crash or time out (default: 0), or {processor: count}',
     'min_passed_tests': 'How many tests must pass (default: 1)',
     'source_only_modules': 'Modules that the tests may take from the source tree, not the build; needs test_paths',
     'test_groups': 'Further pytest runs, as {name: {paths, env, launcher, opts, workers}}',
 }
 _GROUP_KEYS = ('name', 'paths', 'env', 'launcher', 'opts', 'workers')
 _RULE_KEYS = ('reason', 'arch', 'device')
-#: Each with its other spelling.
-_ARCHITECTURES = {'x86_64': 'amd64', 'aarch64': 'arm64', 'ppc64le': 'power', 'riscv64': 'risc-v-64'}
 
 
 def read_settings(values: Mapping[str, Any], python: str = 'python') -> Settings:
@@ -60,7 +59,7 @@ def read_settings(values: Mapping[str, Any], python: str = 'python') -> Settings
         workers=_count('test_workers', get('test_workers')),
         retries=_count('test_retries', get('test_retries')) or 0,
         timeout=_timeout(get('test_timeout')),
-        max_failed=_count('max_failed_tests', get('max_failed_tests')) or 0,
+        max_failed=_max_failed(get('max_failed_tests')),
         min_passed=1 if minimum is None else minimum,
         groups=_groups(get('test_groups'), paths),
         runtest_was_tuple=isinstance(get('runtest'), tuple),
@@ -95,6 +94,16 @@ def _timeout(value: Any) -> float | None:
     if isinstance(value, bool) or not isinstance(value, (int, float)) or value < 0:
         raise _wrong('test_timeout', 'a number of seconds', value)
     return value
+
+
+def _max_failed(value: Any) -> int:
+    """A count, or one for each processor. This machine's microarchitecture goes before its architecture."""
+    if not isinstance(value, dict):
+        return _count('max_failed_tests', value) or 0
+    counts = {key: _count(f'max_failed_tests[{key!r}]', number) or 0 for key, number in value.items()}
+    default = counts.pop('default', 0)
+    by_cpu = {cpu_name(str(key), 'a key of max_failed_tests'): number for key, number in counts.items()}
+    return next((by_cpu[name] for name in sorted(by_cpu, key=is_family) if is_this_cpu(name)), default)
 
 
 def _waivers(value: Any) -> Mapping[str, str]:
@@ -178,14 +187,11 @@ def _rule(where: str, test: str, value: Any) -> Rule:
     """`value` is the reason, or a dictionary with that and the machines for which the rule is."""
     entry = value if isinstance(value, dict) else {'reason': value}
     _known_keys(where, entry, _RULE_KEYS)
-    spelt = {spelling: arch for arch, other in _ARCHITECTURES.items() for spelling in (arch, other)}
-    arches = [arch.lower() for arch in _strings(f'the arch of {where}', entry.get('arch'))]
-    for arch in set(arches) - spelt.keys():
-        raise _wrong(f'the arch of {where}', f'one of {", ".join(_ARCHITECTURES)}', arch)
+    arches = [cpu_name(arch, f'the arch of {where}') for arch in _strings(f'the arch of {where}', entry.get('arch'))]
     if entry.get('device') not in (None, 'cpu', 'gpu'):
         raise _wrong(f'the device of {where}', "'cpu' or 'gpu'", entry['device'])
     reason = _text(f'the reason of {where}', entry.get('reason'))
-    return Rule(test, reason, tuple(spelt[arch] for arch in arches), entry.get('device'))
+    return Rule(test, reason, tuple(arches), entry.get('device'))
 
 
 def _groups(value: Any, main_paths: tuple[str, ...]) -> tuple[Group, ...]:

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
-from eb_testdeps.hints import Hint
-from eb_testdeps.jax.backend import JaxBackend
-from eb_testdeps.jax.knowledge import HINTS, SOURCE_ONLY_MODULES, SURE_HINTS, VARIABLES
+from eb_testdeps.jax.profile import beside_jax, for_jax
 from eb_testdeps.run.profile import Profile, gpu_platform
 
 
@@ -23,19 +20,13 @@ def profile_of(easyblock: Any, env: Mapping[str, str], packages: Sequence[str]) 
 def completed(profile: Profile, is_jax: bool = False) -> Profile:
     """Add what we know of jax to a profile that has no backend of its own.
 
-    Any project's tests may use jax, so its variables, its backend and its unmistakable errors are noted for all.
-    jax itself gets the rest too, because EasyBuild keeps copies of earlier easyblocks, whose profiles lack it.
+    That includes jax's own profile, if it comes from one of the copies of earlier easyblocks that EasyBuild keeps.
     """
     if profile.backend is not None:
         return profile
-    is_jax = is_jax or profile.verify_jax_backend
-    profile = replace(profile, backend=JaxBackend(is_jax), recorded_variables=(*profile.recorded_variables, *VARIABLES))
-    if not is_jax:
-        return replace(profile, hints=(*profile.hints, *SURE_HINTS))
-    source_only = (*profile.source_only_modules, *SOURCE_ONLY_MODULES)
-    return replace(profile, hints=(*profile.hints, *HINTS), source_only_modules=source_only)
+    return for_jax(profile) if is_jax or profile.verify_jax_backend else beside_jax(profile)
 
 
-def hints_for_log(easyconfig: str) -> Sequence[Hint]:
-    """The hints for the log of a build, by the name of its easyconfig. The name may be empty."""
-    return completed(Profile(), is_jax=easyconfig.startswith('jax-')).hints
+def profile_named(software: str) -> Profile:
+    """The profile of software that is known only by its name, as in a log or an audit."""
+    return completed(Profile(), is_jax=software == 'jax')

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from eb_testdeps.cpu import is_this_cpu
 from eb_testdeps.errors import InputError
 from eb_testdeps.words import did_you_mean
 
@@ -28,13 +29,15 @@ class Rule:
 
     id: str
     reason: str = ''
+    #: Architectures and microarchitectures; none for all.
     arch: tuple[str, ...] = ()
     #: 'cpu', 'gpu' or None for both.
     device: str | None = None
 
-    def applies(self, arch: str, on_gpu: bool) -> bool:
-        """Whether the rule is for such a machine."""
-        return (not self.arch or arch in self.arch) and self.device in (None, 'gpu' if on_gpu else 'cpu')
+    def applies(self, on_gpu: bool) -> bool:
+        """Whether the rule is for this machine."""
+        is_for_cpu = not self.arch or any(map(is_this_cpu, self.arch))
+        return is_for_cpu and self.device in (None, 'gpu' if on_gpu else 'cpu')
 
 
 @dataclass(frozen=True)

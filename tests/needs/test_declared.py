@@ -1,6 +1,9 @@
 import pytest
+from packaging.requirements import Requirement
 
 from eb_testdeps.needs.declared import read_declared
+from eb_testdeps.needs.project import read_project
+from eb_testdeps.verdict.transitive import applies
 from support import write
 
 PYPROJECT = """
@@ -180,3 +183,20 @@ def test_python_source_in_utf_16_is_refused_as_python_refuses_it(tmp_path):
     found, (problem,) = declared(tmp_path, {'setup.py': 'setup(tests_require=["absl-py"])'.encode('utf-16')})
     assert not found
     assert 'setup.py:1: Python cannot read it' in problem
+
+
+@pytest.mark.parametrize(
+    ('marker', 'on_linux'),
+    [
+        ('extra == "test" or extra == "dev"', ['dev', 'test']),
+        ('(sys_platform == "win32" or sys_platform == "linux") and extra == "test"', ['test']),
+        ('(sys_platform == "win32" or sys_platform == "darwin") and extra == "test"', []),
+        ('(extra == "test" and sys_platform == "win32") or (extra == "dev")', ['dev']),
+        ("sys_platform == 'linux' or 'test' == extra", ['', 'test']),
+    ],
+)
+def test_markers_with_extras_in_pkg_info(tmp_path, marker, on_linux):
+    project = read_project(str(write(tmp_path, {'PKG-INFO': f'Name: toy\nRequires-Dist: absl-py; {marker}\n'})))
+    lists = {'': project.runtime, **project.extras}
+    holding = [extra for extra, lines in lists.items() for line in lines if applies(Requirement(line.text), {})]
+    assert sorted(holding) == on_linux

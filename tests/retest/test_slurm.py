@@ -1,12 +1,14 @@
 """Shards and ranks on a real Slurm."""
 
+import os
+import shlex
 import shutil
 import sys
 
 import pytest
 
 from retest.cluster import Cluster, Unavailable, wait_for
-from support import Site, outcomes
+from support import Site, outcomes, write
 
 pytestmark = pytest.mark.xdist_group('slurm')
 #: The last test of each file waits for as long as $HOLD names a file that exists.
@@ -97,6 +99,37 @@ def test_a_shard_that_slurm_ends_is_reported_in_slurms_words_and_resumed(toy, cl
     resumed = toy.on_cluster('test', 'toy/1.0', '--slurm', f'--resume={output}', '--format=json')
     assert resumed.status == 0 and 'submitted 1 of 2 shards' in resumed.err, resumed.text
     assert outcomes(resumed.json) == outcomes(toy.cli('report', toy.installed('toy'), '--format=json').json)
+
+
+def test_a_held_job_is_not_submitted_twice_and_runs_although_the_site_exports_nothing(toy, cluster, tmp_path):
+    site = {'SBATCH_EXPORT': 'NONE', 'SQUEUE_PARTITION': 'other', 'SQUEUE_USERS': 'nobody'}
+    options = ['test', 'toy/1.0', '--slurm', f'--output={tmp_path}/results']
+    assert toy.on_cluster(*options, '--shards=2', '--sbatch=--hold', '--no-wait', **site).status == 0
+    assert 'has not ended' in toy.on_cluster(*options, f'--resume={tmp_path}/results', **site).err
+    cluster.run('scontrol', 'release', cluster.run('squeue', '-h', '-o', '%F').out.strip())
+    wait_for(lambda: not cluster.run('squeue', '-h').out)
+    assert toy.on_cluster('report', tmp_path / 'results', **site).out.startswith('toy tests passed: 12 passed')
+
+
+def test_eb_job_loses_the_mode_where_nothing_is_exported_unless_the_hooks_set_it(site, cluster, tmp_path):
+    def mode_of_job(*options):
+        arguments = ['eb', '--job', '--job-backend=Slurm', '--job-cores=1', f'--job-eb-cmd={start}', '--rebuild']
+        result = cluster.run(*arguments, *options, path, env=env, cwd=site.folder)
+        assert result.status == 0, result.text
+        wait_for(lambda: not cluster.run('squeue', '-h').out)
+        return site.cli('report', site.installed('toy'), '--format=json').json['mode']
+
+    path, env = site.package(runtest='pytest'), {**site.env, 'SBATCH_EXPORT': 'NONE', 'EB_TESTDEPS_MODE': 'report'}
+    # A site's login scripts would find these.
+    login = {
+        name: {**os.environ, **site.env}.get(name, '') for name in ('PATH', 'MODULEPATH', 'LMOD_CMD', 'MODULES_CMD')
+    }
+    start = shlex.join(['env', *(f'{name}={value}' for name, value in login.items()), 'eb'])
+    hooks = write(tmp_path, {'hooks.py': "import os; os.environ.setdefault('EB_TESTDEPS_MODE', 'report')"}) / 'hooks.py'
+    assert mode_of_job() == 'enforce'
+    assert 'loses this mode' in site.cli('doctor', env=env).out
+    assert mode_of_job(f'--hooks={hooks}') == 'report'
+    assert 'loses this mode' not in site.cli('doctor', f'--eb=--hooks={hooks}', env=env).out
 
 
 def test_what_slurm_refuses_is_passed_on(toy, tmp_path):

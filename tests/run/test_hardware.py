@@ -65,7 +65,8 @@ def found(tmp_path, tools, **env):
         ({'CUDA_VISIBLE_DEVICES': '0,7,1'}, ['0']),
         ({'CUDA_VISIBLE_DEVICES': ''}, []),
         ({'CUDA_VISIBLE_DEVICES': 'NoDevFiles'}, []),
-        ({'SLURM_JOB_ID': '1'}, []),
+        ({'SLURM_JOB_ID': '1', 'SLURM_JOB_NODELIST': 'n1'}, []),
+        ({'SLURM_JOB_ID': '1'}, ['GPU-aaaa-1', 'GPU-bbbb-2', 'MIG-dddd', 'MIG-eeee']),
         ({'SLURM_JOB_ID': '1', 'SLURM_JOB_GPUS': '1'}, ['GPU-bbbb-2']),
     ],
 )
@@ -88,6 +89,9 @@ def test_memory_of_whole_gpus_and_of_mig_instances(tmp_path):
         ({}, ['0', '1']),
         ({'ROCR_VISIBLE_DEVICES': '1', 'CUDA_VISIBLE_DEVICES': '1'}, ['1']),
         ({'ROCR_VISIBLE_DEVICES': '1,GPU-0123abcd', 'HIP_VISIBLE_DEVICES': '1'}, ['GPU-0123abcd']),
+        ({'CUDA_VISIBLE_DEVICES': '1'}, ['1']),
+        ({'CUDA_VISIBLE_DEVICES': '1', 'HIP_VISIBLE_DEVICES': '0'}, ['0']),
+        ({'ROCR_VISIBLE_DEVICES': '1,0', 'CUDA_VISIBLE_DEVICES': '1'}, ['0']),
     ],
 )
 def test_amd(tmp_path, env, tokens):
@@ -140,6 +144,7 @@ def test_a(n):
 GPU_JAX = """
 import os, types
 def default_backend(): return 'gpu'
+local_devices = list
 def sin(x):
     if 'data_dir' not in os.getenv('XLA_FLAGS', ''): raise RuntimeError('libdevice not found at ./libdevice.10.bc')
     return types.SimpleNamespace(block_until_ready=list)
@@ -158,7 +163,7 @@ def test_each_worker_gets_one_gpu_of_the_job_and_so_does_its_replacement(run, tm
 
 def test_gpus_of_other_jobs_are_hidden(run, tmp_path):
     files = {'tests/test_a.py': SPY, '../bin/nvidia-smi': NVIDIA_SMI}
-    record = run(files, env={'SLURM_JOB_ID': '1'}, profile=CUDA, test_paths=['tests'])
+    record = run(files, env={'SLURM_JOB_ID': '1', 'SLURM_JOB_NODELIST': 'n1'}, profile=CUDA, test_paths=['tests'])
     assert (tmp_path / 'source/seen').read_text() == '\n' * 8
     assert record_text(record).splitlines()[0] == 'toy tests passed: 8 passed (CUDA build, tested without a GPU)'
 

@@ -297,3 +297,11 @@ def test_tests_may_mock_and_pickle_what_the_plugin_uses(run):
         'test_a': 'passed',
         'test_b': 'xfailed',
     }
+
+
+def test_a_command_that_hides_failures_stays_red_and_is_told_the_supported_ways(run):
+    record = run({'tests/test_a.py': 'def test_a(): assert 0'}, runtest='pytest tests || echo "ignoring failures"')
+    assert not record.is_green
+    assert 'hides failures (by || echo), which does not count; to accept some, use max_failed_tests' in record_text(
+        record
+    )

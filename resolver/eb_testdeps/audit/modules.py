@@ -10,6 +10,7 @@ from eb_testdeps.audit.model import ModuleState
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within
 from eb_testdeps.findings import ERROR, WARNING, Code, Finding, bad_input, undecided
+from eb_testdeps.profiles import profile_named
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.retest.runs import open_record
@@ -17,6 +18,7 @@ from eb_testdeps.supply import live, site
 from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.verdict.transitive import shadow_findings, with_requirements
+from eb_testdeps.verdict.version import version_findings
 
 _TEST_IT = 'run `eb-testdeps test` on it'
 _KEPT = ('HOME', 'USER', 'LANG', 'LC_', 'LMOD_', 'MODULES', 'MODULEPATH', 'TMPDIR')
@@ -48,7 +50,12 @@ def audit_module(
         supply = live.probe_packages(python, {**loaded, 'PYTHONDONTWRITEBYTECODE': '1'}, names)
     except InputError as error:
         return [undecided(str(error))]
-    return [*_broken_promises(promised, supply), *_of_requirements(os.path.realpath(module.root), supply)]
+    findings = [*_broken_promises(promised, supply), *_of_requirements(os.path.realpath(module.root), supply)]
+    for package in promised:
+        if found := supply.named(package.name):
+            fix = profile_named(package.name).version_fix
+            findings += version_findings(package.name, package.version, found.version, fix)
+    return findings
 
 
 def _broken_promises(promised: Sequence[Package], supply: Supply) -> Iterator[Finding]:

@@ -1,8 +1,11 @@
 """Say whether eb will really use our easyblocks and hooks, and how to make it.
 
+With --gpu, show instead what a module's tests would get of this job's GPUs, and try that in each worker.
+
 examples:
   eb-testdeps doctor
   eb-testdeps doctor --eb=--use-entrypoints
+  srun --gpus 2 eb-testdeps doctor --gpu jax/0.10.2-pypi-CUDA-12.9
 """
 
 from __future__ import annotations
@@ -16,6 +19,7 @@ from eb_testdeps.findings import ERROR, Code, Finding, ranked
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """The command's options."""
+    parser.add_argument('--gpu', metavar='MODULE', help="prove this job's GPUs with an installed GPU build")
     common.add_format(parser)
     common.add_easybuild_options(parser)
 
@@ -29,6 +33,10 @@ def run(options: argparse.Namespace) -> int:
         fix = 'pip install --force-reinstall easybuild-framework easybuild-easyblocks, in version 5'
         findings = [Finding(Code.EASYBUILD, ERROR, f'EasyBuild 5 cannot be imported: {error}', fix=fix)]
     else:
-        config.configure(passed)
-        findings = ranked(doctor.examine(env, passed))
+        if options.gpu:
+            config.configure_with_modules(passed)
+            findings = doctor.examine_gpus(options.gpu, env)
+        else:
+            config.configure(passed)
+            findings = ranked(doctor.examine(env, passed))
     return common.print_findings(findings, options.format)

@@ -19,7 +19,7 @@ from eb_testdeps.explain.drawing import explanation_json, explanation_markdown, 
 from eb_testdeps.explain.lines import log_lines
 from eb_testdeps.explain.scan import scan_log
 from eb_testdeps.findings import errors
-from eb_testdeps.profiles import hints_for_log
+from eb_testdeps.profiles import profile_named
 from eb_testdeps.verdict.fixes import Catalogue
 
 
@@ -36,7 +36,8 @@ def run(options: argparse.Namespace) -> int:
         common.say('paste the log, then press Ctrl-D')
     with open(os.dup(0) if options.log == '-' else options.log, 'rb') as stream:
         facts = scan_log(log_lines(stream, options.log))
-    found = explain(facts, lambda: _catalogue(facts.easyconfig, options), hints_for_log(facts.easyconfig))
+    profile = profile_named(facts.easyconfig.partition('-')[0])
+    found = explain(facts, lambda: _catalogue(facts.easyconfig, options), profile.hints)
     if options.format == 'json':
         common.print_json(**explanation_json(found))
     elif options.format == 'markdown':

@@ -77,15 +77,16 @@ def run(options: argparse.Namespace) -> int:
     config.configure_with_modules(common.easybuild_options(options))
     retest = prepare(_request(options), functools.partial(find_installed, env=env))
     if options.slurm:
-        return _run_on_slurm(retest, options)
+        return _run_on_slurm(retest, options, env)
     status = print_record(run_here(retest, common.say), options.format)
     common.say(f'record: {retest.output / FILE_NAME}')
     return status
 
 
-def _run_on_slurm(retest: Retest, options: argparse.Namespace) -> int:
+def _run_on_slurm(retest: Retest, options: argparse.Namespace, env: dict[str, str]) -> int:
     command_for = functools.partial(_command_line, easybuild_options=common.easybuild_options(options))
-    folders = submit_shards(retest, Submission(options.shards, _sbatch_options(options), command_for), common.say)
+    submission = Submission(options.shards, _sbatch_options(options), command_for, env)
+    folders = submit_shards(retest, submission, common.say)
     if options.no_wait:
         common.say(f'see how far they are with: eb-testdeps report {shlex.quote(str(retest.output))}')
         return 0

@@ -54,7 +54,7 @@ def audit_site(wanted: Filter, env: Mapping[str, str], load_timeout: float) -> A
 
 
 def _candidates(env: Mapping[str, str]) -> Iterator[_Candidate]:
-    for module in site_modules(module_folders(env)):
+    for module in site_modules(module_folders(env), env):
         try:
             yield _Candidate(module, read_recipe(module.easyconfig) if module.easyconfig else None)
         except InputError as error:

@@ -101,6 +101,8 @@ def _convert(document: Document, easyconfig: Easyconfig, target: Target, command
             notes += of_rules
     if 'CUDA_VISIBLE_DEVICES' in new.get('test_env', {}):
         notes.append("without CUDA_VISIBLE_DEVICES in test_env, each worker would get one of the job's own GPUs")
+    elif easyconfig.dependency_versions.keys() & {'CUDA', 'CUDAcore', 'HIP', 'ROCm'}:
+        notes.append("each worker will see one of the job's GPUs; tests that need several then run with all of them")
     convert.rewrite(document, options, old, new)
     if options and target.options.get('easyblock') == 'PythonPackage':
         convert.rename_easyblock(document, options, 'PytestPackage')

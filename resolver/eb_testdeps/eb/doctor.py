@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib.metadata
+import os
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 
 from easybuild.tools.build_log import EasyBuildError
@@ -14,15 +16,18 @@ from easybuild.tools.hooks import load_hooks
 from easybuild.tools.version import VERSION
 
 from eb_testdeps.eb.config import has_modules_tool
+from eb_testdeps.eb.installed import find_module
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_text
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.processes import run_briefly
+from eb_testdeps.run.gpu_proof import prove_gpus
 from eb_testdeps.settings import ENFORCE, site_mode
 from eb_testdeps.supply.stdlib import version_tuple
 from eb_testdeps.words import one_line
 
 _EB_TIMEOUT = 300
+_MODE = 'EB_TESTDEPS_MODE'
 _IMPORT = '`from eb_testdeps.eb.hooks import *`'
 _EASYBLOCKS = ('EB_jax', 'PytestPackage', 'PytestBundle')
 _CHECKING_HOOKS = {'post_prepare_hook', 'pre_configure_hook'}
@@ -34,7 +39,15 @@ _PURPOSES = {
 
 def examine(env: Mapping[str, str], options: Sequence[str]) -> list[Finding]:
     """The findings on the easyblocks, the mode, the hooks and the module tool. `options` are for `eb`."""
-    return [*_easyblocks(env, options), *_mode(env), *_hooks(), *_modules_tool()]
+    os.environ.pop(_MODE, None)
+    hooks = list(_hooks())  # loading the site's hooks may set the mode
+    return [*_easyblocks(env, options), *_mode(env, os.environ.get(_MODE)), *hooks, *_modules_tool()]
+
+
+def examine_gpus(name: str, env: Mapping[str, str]) -> list[Finding]:
+    """What the tests of an installed module would get of this job's GPUs."""
+    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
+        return list(prove_gpus(find_module(name, env).job_without_source(scratch)))
 
 
 def _easyblocks(env: Mapping[str, str], options: Sequence[str]) -> Iterator[Finding]:
@@ -68,9 +81,10 @@ def _easyblocks(env: Mapping[str, str], options: Sequence[str]) -> Iterator[Find
             yield Finding(Code.EASYBLOCKS, NOTE, f'{eb} uses {name} from {files[name]}')
 
 
-def _mode(env: Mapping[str, str]) -> Iterator[Finding]:
+def _mode(env: Mapping[str, str], by_hooks: str | None) -> Iterator[Finding]:
+    """`by_hooks` is the default that the site's hooks file gives the variable."""
     try:
-        mode = site_mode(env)
+        mode = site_mode({_MODE: by_hooks or '', **env})
     except InputError as error:
         yield Finding(Code.MODE, ERROR, str(error))
         return
@@ -78,7 +92,11 @@ def _mode(env: Mapping[str, str]) -> Iterator[Finding]:
     if mode == ENFORCE:
         yield Finding(Code.MODE, NOTE, 'the mode is enforce')
     else:
-        yield Finding(Code.MODE, WARNING, f'the mode is {mode}: {effect[mode]}', fix='unset EB_TESTDEPS_MODE')
+        yield Finding(Code.MODE, WARNING, f'the mode is {mode}: {effect[mode]}', fix=f'unset {_MODE}')
+    if mode != (by_hooks or ENFORCE) and 'ALL' not in env.get('SBATCH_EXPORT', 'ALL').upper().split(','):
+        message = f'SBATCH_EXPORT is {env["SBATCH_EXPORT"]}, so a build by `eb --job` loses this mode'
+        fix = f"put `import os; os.environ.setdefault('{_MODE}', '{mode}')` at the top of your hooks file"
+        yield Finding(Code.MODE, WARNING, message, fix=fix)
 
 
 def _hooks() -> Iterator[Finding]:

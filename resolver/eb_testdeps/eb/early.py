@@ -17,6 +17,7 @@ from eb_testdeps.eb.records import first_record, publish, save_record
 from eb_testdeps.eb.sources import prepare
 from eb_testdeps.eb.step import mode
 from eb_testdeps.eb.targets import Target
+from eb_testdeps.eb.toolkits import without_foreign_toolkits
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding, errors
 from eb_testdeps.needs.archive import holds_module
@@ -80,7 +81,8 @@ def _targets(block: Any, easyconfig: Easyconfig) -> list[Target]:
 def _check(block: Any, easyconfig: Easyconfig, target: Target) -> list[Finding]:
     settings, env = target.settings(), dict(os.environ)
     if settings.gpu == 'require':
-        profile = profile_of(target.easyblock, env, [package.name for package in target.promised])
+        names = [package.name for package in target.promised]
+        profile = profile_of(target.easyblock, without_foreign_toolkits(env, easyconfig), names)
         if missing := errors(plan_hardware(settings, profile, target.suite(None).command, env).findings):
             return missing
     judge = partial(_judge, block, easyconfig, target)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
+import resource
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +29,9 @@ from eb_testdeps.supply.recipe import stated_modulename
 from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.words import did_you_mean
 
+#: PythonPackage's own choice.
+_DEFAULT_STACK_KIB = 8192
+
 
 @dataclass(frozen=True)
 class Installed:
@@ -35,11 +40,12 @@ class Installed:
     module: SiteModule
     easyconfig: Easyconfig
     target: Target
-    source: str
-    #: The source is not the easyconfig's own.
-    foreign: bool
     #: The caller's environment, from before EasyBuild was set up.
     env: Mapping[str, str]
+    #: Empty if it was not looked for.
+    source: str = ''
+    #: The source is not the easyconfig's own.
+    foreign: bool = False
 
     @property
     def root(self) -> str | None:
@@ -65,19 +71,31 @@ class Installed:
 
     def job(self, first: Record, scratch: str) -> Job:
         """Load the module, put a copy of the source into `scratch`, and return the job for that."""
+        prepared = prepare(self.target, self.source, self.easyconfig.finder, scratch, to_run=True, foreign=self.foreign)
+        return self._job(replace(first, findings=prepared.findings), prepared.root, scratch)
+
+    def job_without_source(self, scratch: str) -> Job:
+        """A job in an empty folder, to see what the tests would get."""
+        return self._job(Record(self.target.name, self.target.version, self.module.name), scratch, scratch)
+
+    def _job(self, record: Record, root: str, scratch: str) -> Job:
         env = self._loaded()
         python = os.path.join(env['EBROOTPYTHON'], 'bin', 'python')
-        prepared = prepare(self.target, self.source, self.easyconfig.finder, scratch, to_run=True, foreign=self.foreign)
         target = replace(self.target, templates={**self.target.templates, 'python': python, 'builddir': scratch})
+        settings = target.settings(root)
+        if self.root and (settings.paths or target.options.get('testinstall')):
+            env['EB_PYTHONPACKAGE_TEST_INSTALLDIR'] = _stand_in_for(self.root, scratch)
+        if limit := _stack_limit(target.options.get('ulimit')):
+            settings = replace(settings, pretestopts=f'ulimit -s {limit} && {settings.pretestopts}')
         return make_job(
-            replace(first, findings=prepared.findings),
-            target.settings(prepared.root),
+            record,
+            settings,
             easyconfig=self.easyconfig,
             easyblock=target.easyblock,
             modulename=stated_modulename(target.options),
             listed=target.promised,
             python=python,
-            root=prepared.root,
+            root=root,
             env=env,
             parallel=_parallel(self.env),
             installed=True,
@@ -96,18 +114,22 @@ class Installed:
         return {**loaded, 'PYTHONNOUSERSITE': '1', 'PYTHONDONTWRITEBYTECODE': '1'}  # the installation must not change
 
 
-def find_installed(name: str, selection: Selection, env: Mapping[str, str]) -> Installed:
-    """What there is to test for an easyconfig or a module, with the selection's extension and source."""
-    module, easyconfig = _module_and_easyconfig(name, site.site_modules(module_folders(env)))
+def find_module(name: str, env: Mapping[str, str], extension: str | None = None) -> Installed:
+    """The installed package of an easyconfig or a module, without its source."""
+    module, easyconfig = _module_and_easyconfig(name, site.site_modules(module_folders(env), env))
     easyconfig = easyconfig.with_templates(installdir=module.root, parallel=_parallel(env))
     with about(easyconfig.path):
-        target = _target(easyconfig, selection.get('extension'))
-    given = selection.get('source')
-    source = given or easyconfig.finder.source_of(target)
+        return Installed(module, easyconfig, _target(easyconfig, extension), env)
+
+
+def find_installed(name: str, selection: Selection, env: Mapping[str, str]) -> Installed:
+    """What there is to test for an easyconfig or a module, with the selection's extension and source."""
+    found, given = find_module(name, env, selection.get('extension')), selection.get('source')
+    source = given or found.easyconfig.finder.source_of(found.target)
     if not source or not os.path.exists(source):
-        what = given or source_name(target) or target.name
+        what = given or source_name(found.target) or found.target.name
         raise InputError(f'{what}: the source is not found; run `eb --fetch`, or pass --source')
-    return Installed(module, easyconfig, target, os.path.abspath(source), foreign=bool(given), env=env)
+    return replace(found, source=os.path.abspath(source), foreign=bool(given))
 
 
 def _module_and_easyconfig(name: str, modules: Sequence[SiteModule]) -> tuple[SiteModule, Easyconfig]:
@@ -141,6 +163,25 @@ def _target(easyconfig: Easyconfig, extension: str | None) -> Target:
     if not targets:
         raise InputError(f'it installs no Python package {extension or ""}'.strip())
     return easyconfig.main_among([target for target in targets if target.is_tested()] or targets)
+
+
+def _stand_in_for(root: str, scratch: str) -> str:
+    """A folder of links to what the installation holds, so that tests which start there write nothing into it."""
+    folder = Path(scratch, '.installation')
+    folder.mkdir()
+    for entry in Path(root).iterdir():
+        (folder / entry.name).symlink_to(entry)
+    return str(folder)
+
+
+def _stack_limit(wanted: object) -> str | None:
+    """The limit that PythonPackage sets: the easyconfig's `ulimit`, and never an unlimited stack by default."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
+    if not wanted:
+        return str(_DEFAULT_STACK_KIB) if soft == resource.RLIM_INFINITY else None
+    if hard != resource.RLIM_INFINITY and not (str(wanted).isdecimal() and int(str(wanted)) < hard >> 10):
+        return str(hard >> 10)
+    return shlex.quote(str(wanted))
 
 
 def _parallel(env: Mapping[str, str]) -> int:

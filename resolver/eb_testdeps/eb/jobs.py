@@ -7,6 +7,7 @@ from typing import Any
 
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.secrets import site_secrets
+from eb_testdeps.eb.toolkits import without_foreign_toolkits
 from eb_testdeps.names import import_name
 from eb_testdeps.profiles import profile_of
 from eb_testdeps.record.model import Record
@@ -38,7 +39,7 @@ def make_job(
         env=env,
         package=import_name(record.name, modulename),
         parallel=parallel,
-        profile=profile_of(easyblock, env, [package.name for package in listed]),
+        profile=profile_of(easyblock, without_foreign_toolkits(env, easyconfig), [package.name for package in listed]),
         catalogue=easyconfig.catalogue(env.get('EBVERSIONPYTHON')),
         listed=listed,
         installed=installed,

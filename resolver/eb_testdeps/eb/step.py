@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import glob
+import importlib.metadata
 import os
 import signal
 import tempfile
@@ -22,9 +24,10 @@ from eb_testdeps.eb.parameters import values_of
 from eb_testdeps.eb.records import first_record, install_record, log_folder, publish, save_record
 from eb_testdeps.eb.testinstall import install_for_tests
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import NOTE, Code, Finding
+from eb_testdeps.findings import NOTE, Code, Finding, ranked
 from eb_testdeps.names import canonical
 from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
+from eb_testdeps.profiles import profile_of
 from eb_testdeps.record.model import FILE_NAME, UNTESTED, Record
 from eb_testdeps.record.store import qualified
 from eb_testdeps.report.text import headline, record_text
@@ -33,6 +36,7 @@ from eb_testdeps.run.job import CallersError, Job
 from eb_testdeps.run.step import run_job
 from eb_testdeps.settings import ENFORCE, OFF, REPORT, Settings, site_mode
 from eb_testdeps.supply.model import Package
+from eb_testdeps.verdict.version import version_findings
 
 
 def mode() -> str:
@@ -192,8 +196,21 @@ class TestStep:
             record = first_record(self._owner, block.name, block.version, self._mode)
             note = Finding(Code.SKIPPED, NOTE, 'the test step was skipped')
             install_record(self._owner, replace(record, verdict=UNTESTED, finished=True, findings=(note,)), FILE_NAME)
+        of_version = self._version_findings()
+        for finding in of_version:
+            print_warning('%s\n  fix: %s', finding.message, finding.fix, log=block.log)
         for name, record in self._stored.items():
+            record = replace(record, findings=tuple(ranked([*record.findings, *of_version])))
             say(self._block, f'the record of the tests is kept in {install_record(self._owner, record, name)}')
+
+    def _version_findings(self) -> list[Finding]:
+        block = self._block
+        if self._mode == OFF or block.dry_run:
+            return []
+        folders = glob.glob(f'{glob.escape(block.installdir)}/lib*/python*/site-packages')
+        installed = next(iter(importlib.metadata.distributions(name=block.name, path=folders)), None)
+        fix = profile_of(block, os.environ, ()).version_fix
+        return version_findings(block.name, block.version, installed.version if installed else None, fix)
 
 
 def _as_stock(settings: Settings) -> Settings:

@@ -116,7 +116,7 @@ def extension_targets(parameters: Mapping[str, Any], recipe: Recipe, templates: 
         name, version = fill(name, templates), fill(version or '', templates)
         if canonical(name) not in order:
             continue
-        inherited = [*STOCK_PARAMETERS, *_BUILD_COMMANDS, 'testinstall']
+        inherited = [*STOCK_PARAMETERS, *_BUILD_COMMANDS, 'testinstall', 'ulimit']
         if is_our_bundle and canonical(name) == canonical(recipe.name):
             inherited += PARAMETERS
         options = {key: parameters[key] for key in inherited if key in parameters}

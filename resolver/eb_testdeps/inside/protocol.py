@@ -138,6 +138,9 @@ class Plan:
     choice: Choice = Choice()
     deselect: Sequence[str] = ()
     isolate: Sequence[str] = ()
+    #: Leave to a call that has all GPUs the tests with one of these marks, and those whose skip matches the pattern.
+    multi_gpu_marks: Sequence[str] = ()
+    multi_gpu_skips: str | None = None
     #: The profile's observer has been put into this package, as `OBSERVER`.
     has_observer: bool = False
     #: None leaves the imports alone.
@@ -289,6 +292,8 @@ class Collected(Event):
     tests: Sequence[str] = ()
     #: Tests that are to run alone, later.
     isolated: Sequence[str] = ()
+    #: Tests that are to run with all GPUs, later.
+    multi_gpu: Sequence[str] = ()
     #: Tests that `--last-failed` or `--stepwise` leaves to another call.
     postponed: Sequence[str] = ()
     #: The tests that each rule or option has left out.
@@ -296,6 +301,11 @@ class Collected(Event):
     rules: Sequence[RuleMatch] = ()
     #: The rule of each deselected test that runs all the same.
     tried: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def set_aside(self) -> tuple[str, ...]:
+        """The tests that we run later, in another way."""
+        return (*self.isolated, *self.multi_gpu)
 
 
 class TestStarted(NamedTuple):
@@ -327,6 +337,13 @@ class Abandoned(Event):
 @dataclass(frozen=True)
 class Deferred(Event):
     """A plugin has put off the running test."""
+
+
+@dataclass(frozen=True)
+class NeedsGpus(Event):
+    """A test has skipped, perhaps for want of a second GPU. It has no outcome until it has run with all."""
+
+    id: str
 
 
 @dataclass(frozen=True)
@@ -421,6 +438,8 @@ class RunStarted(Event):
     #: What the profile adds to the accounting, so that it is known for a killed run too.
     hints: Sequence[Mapping[str, Any]] = ()
     has_own_backend: bool = True
+    #: The settings, as NAME=value, with which a process computes on the CPU because the recipe says so.
+    cpu_settings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -463,6 +482,7 @@ _TYPES: dict[str, Any] = {
     'collected': Collected,
     'abandoned': Abandoned,
     'deferred': Deferred,
+    'needs-gpus': NeedsGpus,
     'reported': Reported,
     'seen': Seen,
     'source': FromSource,

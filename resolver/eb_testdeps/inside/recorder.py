@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 import sys
 import uuid
@@ -250,10 +251,17 @@ class Recorder:
                 self._write(protocol.Abandoned(f'{type(outcome.excinfo[1]).__name__}: {outcome.excinfo[1]}'))
             elif self._result is None:
                 self._write(protocol.Deferred())
+            elif self._lacks_gpus(self._result):
+                self._write(protocol.Deferred())
+                self._write(protocol.NeedsGpus(self._selector.id_of(item)))
             else:
                 kind, message, detail = self._result
                 self._write(protocol.TestEnded(kind, seconds, message, detail, self._clock.now(), self._is_shared))
             self._observe(after_collection=True)
+
+    def _lacks_gpus(self, result: Result) -> bool:
+        pattern = self._plan.multi_gpu_skips
+        return pattern is not None and result.outcome == 'skipped' and bool(re.search(pattern, result.message))
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
         """pytest books the tear-down of a wider fixture on the last test of its scope, whether that uses it or not."""

@@ -41,6 +41,7 @@ class Selector:
         self._foreign: set[str] = set()
         self._postponed: set[str] = set()
         self._isolated: list[str] = []
+        self._multi_gpu: list[str] = []
         #: The rule of each deselected test that runs all the same.
         self._tried: dict[str, str] = {}
         self._dropped: dict[str, str] = {}
@@ -163,10 +164,15 @@ class Selector:
         self._dropped.update(dropped)
         if dropped:
             self._config.hook.pytest_deselected(items=[self._items[test] for test in dropped])
-        self._isolated = [test for test in ours if test in isolated and test not in ruled]
-        gone = {*self._foreign, *ruled, *isolated}
+        self._multi_gpu = [test for test in ours if test not in ruled and self._has_multi_gpu_mark(test)]
+        later = {*ruled, *self._multi_gpu}
+        self._isolated = [test for test in ours if test in isolated and test not in later]
+        gone = {*self._foreign, *later, *isolated}
         if gone:
             items[:] = [item for item, test in zip(items, tests) if test not in gone]
+
+    def _has_multi_gpu_mark(self, test: str) -> bool:
+        return any(self._items[test].get_closest_marker(mark) for mark in self._plan.multi_gpu_marks)
 
     def _is_ours(self, test: str) -> bool:
         file = test.partition('::')[0]
@@ -192,7 +198,7 @@ class Selector:
         """What is to become of each collected test. `items` are those that pytest will run."""
         rules = [*self._rules, *Options(self._config, self._items, self._foreign).matches(self._dropped)]
         tests = [self.id_of(item) for item in items]
-        elsewhere = {*tests, *self._isolated, *self._foreign}
+        elsewhere = {*tests, *self._isolated, *self._multi_gpu, *self._foreign}
         cut_short = not tests and not self._dropped and self._config.option.maxfail
         postponed = []
         deselected: dict[str, list[str]] = {}
@@ -205,6 +211,7 @@ class Selector:
             complete=complete,
             tests=tests,
             isolated=self._isolated,
+            multi_gpu=self._multi_gpu,
             postponed=postponed,
             deselected=deselected,
             rules=rules,

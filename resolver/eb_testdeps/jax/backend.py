@@ -11,18 +11,11 @@ from pathlib import Path
 
 from eb_testdeps.findings import ERROR, WARNING, Code, Finding, undecided
 from eb_testdeps.processes import run_briefly
-from eb_testdeps.run.profile import Backend, Profile
+from eb_testdeps.run.profile import Backend, Probed, Profile
 from eb_testdeps.words import joined, one_line
 
 PROBE_TIMEOUT = 300
-
-
-@dataclass(frozen=True)
-class _Probed:
-    """What `probe.py` prints."""
-
-    backend: str | None = None
-    errors: Sequence[str] = ()
+_DEFAULT_SHARE = 0.75
 
 
 @dataclass
@@ -36,12 +29,35 @@ class JaxBackend(Backend):
         """As the profile says, so that a site's easyblock can turn this off."""
         return profile.verify_jax_backend
 
+    def gpu_share(self, env: Mapping[str, str]) -> float:
+        """Unless it is told otherwise, jax takes three quarters of the GPU."""
+        is_on_demand = env.get('XLA_PYTHON_CLIENT_ALLOCATOR', '').lower() == 'platform'
+        if not self.is_own or is_on_demand or env.get('XLA_PYTHON_CLIENT_PREALLOCATE') in ('false', 'False', '0'):
+            return 0.0
+        try:
+            return float(
+                env.get('XLA_CLIENT_MEM_FRACTION') or env.get('XLA_PYTHON_CLIENT_MEM_FRACTION') or _DEFAULT_SHARE
+            )
+        except ValueError:  # jax will say so
+            return _DEFAULT_SHARE
+
+    def probe(self, python: str, env: Mapping[str, str], root: str) -> Probed:
+        """Let jax compute something. `root` comes last on the path, for a jax that is not installed yet."""
+        search = joined(':', *env.get('PYTHONPATH', '').split(':'), root)
+        with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as folder:
+            script = shutil.copy(Path(__file__).with_name('probe.py'), folder)
+            finished = run_briefly([python, script], {**env, 'PYTHONPATH': search}, PROBE_TIMEOUT, folder)
+        try:
+            return Probed(**json.loads(finished.output.strip().rpartition('\n')[2]))
+        except (ValueError, TypeError):
+            return Probed(errors=[finished.failure(PROBE_TIMEOUT)])
+
     def verify(self, python: str, env: Mapping[str, str], users_env: Mapping[str, str], root: str) -> list[Finding]:
-        """Let jax compute something, first as the module's users will, and if that fails as the tests will."""
-        for_tests = for_users = _probe(python, users_env, root)
+        """Probe jax first as the module's users will have it, and if that fails as the tests will."""
+        for_tests = for_users = self.probe(python, users_env, root)
         if for_users.errors and users_env != env:
-            for_tests = _probe(python, env, root)
-        if for_tests.backend == 'cpu' or any('Unable to initialize backend' in error for error in for_tests.errors):
+            for_tests = self.probe(python, env, root)
+        if for_tests.platform == 'cpu' or any('Unable to initialize backend' in error for error in for_tests.errors):
             return [_gpu_unused(for_tests.errors, env)]
         if for_tests.errors:
             reason = one_line(for_tests.errors[-1])
@@ -55,18 +71,6 @@ class JaxBackend(Backend):
     def on_cpu(self, errors: Mapping[str, str], variables: Mapping[str, str]) -> Finding:
         """With jax's own reason. That it has found no TPU is none."""
         return _gpu_unused([text for platform, text in errors.items() if platform != 'tpu'], variables)
-
-
-def _probe(python: str, env: Mapping[str, str], root: str) -> _Probed:
-    """`root` comes last on the path, for a jax that is not installed yet."""
-    search = joined(':', *env.get('PYTHONPATH', '').split(':'), root)
-    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as folder:
-        script = shutil.copy(Path(__file__).with_name('probe.py'), folder)
-        finished = run_briefly([python, script], {**env, 'PYTHONPATH': search}, PROBE_TIMEOUT, folder)
-    try:
-        return _Probed(**json.loads(finished.output.strip().rpartition('\n')[2]))
-    except (ValueError, TypeError):
-        return _Probed(errors=[finished.failure(PROBE_TIMEOUT)])
 
 
 def _gpu_unused(reasons: Sequence[str], env: Mapping[str, str]) -> Finding:

@@ -6,6 +6,13 @@ from eb_testdeps.hints import NO_MORE_GPU_MEMORY, NO_MORE_THREADS, Hint
 
 VARIABLES = (r'(JAX|XLA|PJRT|TF_(CPP|GPU|FORCE|XLA))_\w+',)
 
+#: The older way to ask for the CPU, which jax still obeys.
+CPU_SYNONYMS = {'JAX_PLATFORM_NAME': 'cpu'}
+#: jax's own CI runs the tests with this mark apart, with all GPUs.
+MULTI_GPU_MARKS = ('multiaccelerator',)
+#: From a git tag, jax installs as X.Y.Z.devDATE, and `pip check` then fails for all that depends on it.
+VERSION_FIX = "add 'export JAX_RELEASE=1 && ' to preinstallopts, and build it again"
+
 #: What jax's tests import and its wheel leaves out.
 SOURCE_ONLY_MODULES = (
     'jax._src.hypothesis_test_util',

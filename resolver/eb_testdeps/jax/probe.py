@@ -28,10 +28,11 @@ def probe() -> dict[str, Any]:
     try:
         import jax
 
-        result['backend'] = jax.default_backend()
-        if result['backend'] == 'cpu':
+        result['platform'] = jax.default_backend()
+        if result['platform'] == 'cpu':
             jax.devices('gpu')  # raises, with the reason
         jax.numpy.sin(jax.numpy.ones(2)).block_until_ready()  # on NVIDIA's GPUs, sin needs libdevice
+        result['devices'] = [device.device_kind for device in jax.local_devices()]
     except Exception as error:
         result['errors'] = [*messages.texts, f'{type(error).__name__}: {error}']
     return result

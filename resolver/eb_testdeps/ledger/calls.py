@@ -9,7 +9,7 @@ from functools import cached_property
 
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.deaths import Death, deaths, exit_status
-from eb_testdeps.ledger.model import Attempt, Purpose, Run, Session
+from eb_testdeps.ledger.model import Attempt, Run, Session
 from eb_testdeps.ledger.ranks import Blame, blame
 from eb_testdeps.ledger.unseen_calls import fallbacks_of
 from eb_testdeps.record.model import FAILURES
@@ -52,7 +52,7 @@ class PytestCall:
     @property
     def is_narrowed(self) -> bool:
         """Whether it set out to run only what had failed, or was set aside, before."""
-        return self.run.purpose in (Purpose.RETRY, Purpose.ISOLATED) or bool(self.began and self.began.narrowed)
+        return self.run.purpose.is_follow_up or bool(self.began and self.began.narrowed)
 
     def attempts(self) -> Iterator[Attempt]:
         """Its tries at tests, with those that have killed their process and were not tried again."""

@@ -153,7 +153,7 @@ def _of_collection(call: PytestCall, earlier: Sequence[PytestCall], context: Con
 def _of_empty_call(call: PytestCall, context: Context) -> Finding | None:
     collected, run, skipped = call.session.collected, call.run, call.uncollected()
     is_retry = parse_arguments(call.session.args).has('--last-failed')
-    if collected.tests or collected.isolated or call.has_failures or is_retry:
+    if collected.tests or collected.set_aside or call.has_failures or is_retry:
         return None
     is_last = call.session is run.sessions[-1] or call.session.is_ranked
     is_allowed = run.status == 0 or not is_last

@@ -66,6 +66,7 @@ class Ledger:
                 purpose=Purpose(event.purpose),
                 hints=[Hint(**hint) for hint in event.hints],
                 has_own_backend=event.has_own_backend,
+                cpu_settings=event.cpu_settings,
             )
         elif isinstance(event, protocol.RunEnded):
             self._runs[event.number] = replace(self._runs[event.number], **vars(event))

@@ -28,6 +28,13 @@ class Purpose(str, Enum):
     RESUME = 'resume'
     ISOLATED = 'isolated'
     RETRY = 'retry'
+    #: The tests that need several GPUs.
+    ALL_GPUS = 'all-gpus'
+
+    @property
+    def is_follow_up(self) -> bool:
+        """Whether it runs only what an earlier call has failed, or has set aside."""
+        return self in (Purpose.ISOLATED, Purpose.RETRY, Purpose.ALL_GPUS)
 
 
 class Attempt(NamedTuple):
@@ -185,6 +192,8 @@ class Run:
     #: The profile's hints; and whether the backend that the tests use is that of the software under test.
     hints: Sequence[Hint] = ()
     has_own_backend: bool = True
+    #: The settings, as NAME=value, by which the recipe may send a process to the CPU.
+    cpu_settings: Sequence[str] = ()
     #: None if nobody saw it end. Negative for a signal.
     status: int | None = None
     seconds: float = 0.0

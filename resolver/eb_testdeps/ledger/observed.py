@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
-from eb_testdeps.record.parts import Environment
+from eb_testdeps.record.backends import backend_facts
+from eb_testdeps.record.parts import Environment, ProcessFacts
 from eb_testdeps.words import count, some
 
 
@@ -21,14 +22,30 @@ def observed(calls: Sequence[PytestCall]) -> Environment:
             found['varying_variables'] = varying
     if imported := [event.imported for event in seen if event.imported]:
         found['imported'] = imported[0]
-    if backends := [event.backend for event in seen if event.backend]:
-        backend = next((entry for entry in backends if entry['platform'] != 'cpu'), backends[0])
-        found['backend'], found['devices'] = backend['platform'], backend['devices']
+    processes = [facts for call in calls for facts in _processes(call)]
+    if processes:
+        found.update(backend_facts(processes))
         if any(call.run.has_own_backend for call in calls):
-            found['on_gpu'] = backend['platform'] != 'cpu'
-        if backend['errors']:
-            found['backend_errors'] = backend['errors']
+            found['on_gpu'] = found['backend'] != 'cpu'
     return found
+
+
+def _processes(call: PytestCall) -> Iterator[ProcessFacts]:
+    """Those of a call's processes that have started the backend."""
+    for process in call.session.processes:
+        events = process.all(protocol.Seen)
+        seen = next((event.backend for event in events if event.backend), None)
+        if seen is None:
+            continue
+        facts = ProcessFacts(
+            run=call.run.number, tests=len(process.attempts), backend=seen['platform'], devices=seen['devices']
+        )
+        if seen['errors']:
+            facts['errors'] = seen['errors']
+        settings = {f'{name}={value}' for event in events for name, value in (event.variables or {}).items()}
+        if facts['backend'] == 'cpu' and settings.intersection(call.run.cpu_settings):
+            facts['on_purpose'] = True
+        yield facts
 
 
 def _varying(each: Sequence[Mapping[str, str]]) -> dict[str, list[str | None]]:

@@ -98,13 +98,13 @@ class _RankOutcomes:
             self._repeats[crash.id] += 1
         for attempt in call.attempts():
             self._enter_attempt(call, attempt, is_retried)
-        for test in (*call.unfinished, *collected.isolated):
+        for test in (*call.unfinished, *collected.set_aside):
             # The latest call to leave a test unrun has the reason. A failure that it was to retry stands.
             debts = [debt for debt in self._debts.get(test, ()) if debt.first or not is_retried(debt.call)]
             self._debts[test] = debts if any(is_retried(debt.call) for debt in debts) else [*debts, _Debt(call)]
 
     def _enter_collection(self, collected: protocol.Collected) -> None:
-        for test in (*collected.tests, *collected.isolated):
+        for test in (*collected.tests, *collected.set_aside):
             self._tests.setdefault(test, None)
         for rule, tests in (('', collected.postponed), *collected.deselected.items()):
             for test in tests:
@@ -203,7 +203,7 @@ class _RankOutcomes:
 
 
 def _all_of(collected: protocol.Collected) -> Iterator[str]:
-    for tests in (collected.tests, collected.isolated, collected.postponed, *collected.deselected.values()):
+    for tests in (collected.tests, collected.set_aside, collected.postponed, *collected.deselected.values()):
         yield from tests
 
 

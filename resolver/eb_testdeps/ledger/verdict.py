@@ -11,6 +11,8 @@ from eb_testdeps.ledger.faults import SEE_OUTPUT
 from eb_testdeps.ledger.rules import rules_that_can_go, stale_rules
 from eb_testdeps.record.causes import by_cause
 from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, INCOMPLETE, PASSED, Record, TestResult
+from eb_testdeps.shell.flow import what_discards_status
+from eb_testdeps.shell.reader import as_written
 from eb_testdeps.words import count, one_line
 
 
@@ -71,7 +73,8 @@ def _of_failures(record: Record, fix_for: Callable[[str], str | None]) -> Iterat
         yield summed_up(Code.COLLECTION_FAILED, what, files, SEE_OUTPUT)
     failed, limit = [test for test in failures if not test.uncollected], record.max_failed_tests
     if len(failed) > limit:
-        yield summed_up(Code.TESTS_FAILED, _what_failed(failed, record), failed, _usual_fix(failed, record))
+        finding = summed_up(Code.TESTS_FAILED, _what_failed(failed, record), failed, _usual_fix(failed, record))
+        yield replace(finding, evidence=_how_hidden(record))
     elif failed:
         message = f'{count(len(failed), "failed test")} tolerated by max_failed_tests = {limit}'
         yield Finding(Code.TOLERATED, NOTE, message)
@@ -81,6 +84,19 @@ def _usual_fix(failed: Sequence[TestResult], record: Record) -> str:
     remedy = 'raise the time limit' if all(test.outcome == 'timeout' for test in failed) else 'mend the cause'
     where = 'with --deselect' if record.shell_run else 'and a reason in deselected_tests'
     return f'{remedy}, or name the tests {where}'
+
+
+def _how_hidden(record: Record) -> tuple[str, ...]:
+    """For a shell string that was written to pass whatever its tests do."""
+    run = record.shell_run
+    if run is None or run.get('status') != 0:
+        return ()
+    command = as_written(run.get('command', ''))
+    what = next(filter(None, (what_discards_status(command, call) for call in command.calls)), None)
+    if what is None:
+        return ()
+    ways = 'max_failed_tests or deselected_tests, each by processor if need be, or eb --ignore-test-failure'
+    return (f'the command hides failures (by {what}), which does not count; to accept some, use {ways}',)
 
 
 def _what_failed(failed: Sequence[TestResult], record: Record) -> str:

@@ -4,6 +4,6 @@
 
 What pytest collects: `pytest_config`, `discovery` and `plugins`. What those files import: `sources` scans each with
 `outline` and `imports`, and `graph` follows the imports with `locate` and `conditions`. What the project declares:
-`declared` chooses among the lists of `requirements_file` and `project`, which has `project_file`, `setup_py` and `tox`
-behind it. `archive` unpacks a source.
+`declared` chooses among the lists of `requirements_file` and `project`, which has `project_file`, `setup_py`, `tox`
+and `markers` behind it. `archive` unpacks a source.
 """

@@ -11,12 +11,12 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.files import parse_ini, parse_toml, python_source, read_bytes, read_text
 from eb_testdeps.findings import bad_input
 from eb_testdeps.names import canonical
+from eb_testdeps.needs.markers import by_extra
 from eb_testdeps.needs.project_file import Line, Project, ProjectFile, includes, table_at
 from eb_testdeps.needs.setup_py import setup_arguments
 from eb_testdeps.needs.tox import read_tox_ini, read_tox_table
 from eb_testdeps.shell.syntax import UNKNOWN
-
-_EXTRA_MARKER = re.compile(r"""\s(?:and\s)?extra\s*==\s*['"]([^'"]*)['"]""")
+from eb_testdeps.words import joined
 
 
 def read_project(root: str) -> Project:
@@ -131,10 +131,9 @@ def _pkg_info(file: ProjectFile, project: Project) -> None:
             project.name = value.strip()
         elif key.lower() == 'requires-dist':
             text, _, marker = value.partition(';')
-            extra = _EXTRA_MARKER.search(f' {marker}')
-            marker = _EXTRA_MARKER.sub('', f' {marker}').strip().removeprefix('and ')
-            target = project.extras.setdefault(canonical(extra[1]), []) if extra else project.runtime
-            target.append(Line(f'{text}; {marker}' if marker else text, f'{file.name}:{number}'))
+            for extra, condition in by_extra(marker).items():
+                target = project.extras.setdefault(canonical(extra), []) if extra else project.runtime
+                target.append(Line(joined('; ', text, condition), f'{file.name}:{number}'))
 
 
 _READERS: dict[str, Callable[[ProjectFile, Project], None]] = {

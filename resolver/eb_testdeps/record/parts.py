@@ -35,6 +35,20 @@ class GpuFacts(TypedDict, total=False):
     memory: int | None
 
 
+class ProcessFacts(TypedDict, total=False):
+    """Where one pytest process has computed."""
+
+    #: The number of its command in the record's `runs`, and how many tests it has run.
+    run: int
+    tests: int
+    backend: str
+    devices: Sequence[str]
+    #: Why other backends have not started.
+    errors: Mapping[str, str]
+    #: It is on the CPU because the recipe says so.
+    on_purpose: bool
+
+
 class Environment(TypedDict, total=False):
     """What the tests ran on. What is not known is left out."""
 
@@ -64,6 +78,8 @@ class Environment(TypedDict, total=False):
     backend: str
     devices: Sequence[str]
     backend_errors: Mapping[str, str]
+    #: The same for each process. The three above are those of one that has fallen back to the CPU, if any has.
+    processes: Sequence[ProcessFacts]
 
 
 class FoundPackage(TypedDict, total=False):

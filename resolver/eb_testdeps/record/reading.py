@@ -25,6 +25,7 @@ _ENVIRONMENT = Fields(
         'worker_count': int,
         'modules': _STRINGS,
         'gpus': ListOf(dict),
+        'processes': ListOf(Fields({'tests': int, 'backend': str, 'devices': _STRINGS}, required=('tests', 'backend'))),
         'digests': MapOf(str),
         'variables': MapOf(str),
         'varying_variables': dict,

@@ -42,7 +42,9 @@ def verdict_line(record: Record) -> str:
         return f'{record.name}: no tests ran, because {reasons[0]}'
     line = f'{record.name} tests {_result(record)}'
     if record.lacked_gpu and record.runs:
-        line += f' ({_PLATFORMS.get(record.environment["gpu_build"], "GPU")} build, tested without a GPU)'
+        had_one = any(each['backend'] != 'cpu' for each in record.environment.get('processes', ()))
+        how = 'partly tested' if had_one else 'tested'
+        line += f' ({_PLATFORMS.get(record.environment["gpu_build"], "GPU")} build, {how} without a GPU)'
     if record.part:
         line += f' [{record.part}]'
     return line
@@ -85,7 +87,20 @@ def setting_lines(record: Record) -> list[str]:
         parts.append(f'pytest {facts["pytest"]}')
     if record.worker_count:
         parts.append(count(record.worker_count, 'worker'))
-    return [*lines, joined(', ', *parts, duration(record.seconds))]
+    return [*lines, joined(', ', *parts, duration(record.seconds)), *_what_tests_saw(record)]
+
+
+def _what_tests_saw(record: Record) -> list[str]:
+    """A line on each kind of process, unless all had all of the job's GPUs, or the job had none."""
+    gpus = len(record.environment.get('gpus', ()))
+    tests: Counter[str] = Counter()
+    for process in record.environment.get('processes', ()):
+        saw = 'the CPU' if process['backend'] == 'cpu' else count(len(process.get('devices', ())), 'GPU')
+        tests[saw] += process['tests']
+    seen = {saw: number for saw, number in tests.items() if number}
+    if not gpus or set(seen) <= {count(gpus, 'GPU')}:
+        return []
+    return [', '.join(f'{count(number, "test")} ran on {saw}' for saw, number in seen.items())]
 
 
 def why_deselected(test: TestResult, reasons: Mapping[str, str]) -> str:

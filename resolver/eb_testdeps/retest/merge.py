@@ -9,6 +9,7 @@ from dataclasses import replace
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, Code, Finding, Trait
 from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.record.backends import backend_facts
 from eb_testdeps.record.model import FAILURES, Record, RuleResult, TestResult
 from eb_testdeps.record.parts import CommandResult, Environment, Scope
 from eb_testdeps.words import some
@@ -81,6 +82,8 @@ def _joined(shards: dict[int, Record], problems: list[Finding], complete: bool) 
         'on_gpu': all(record.environment.get('on_gpu') for record in records if record.runs),
         'digests': _shared_digests(records),
     }
+    if processes := [each for record in records for each in record.environment.get('processes', ())]:
+        environment.update(backend_facts(processes))
     runs: list[CommandResult] = [{**run, 'shard': number} for number, record in shards.items() for run in record.runs]
     return replace(
         first,

@@ -27,6 +27,8 @@ class Submission:
     sbatch_options: Sequence[str]
     #: The command line for a request. Each shard adds its own --shard and --output.
     command_for: Callable[[Request], Sequence[str]]
+    #: The caller's environment.
+    env: Mapping[str, str]
 
 
 def submit_shards(retest: Retest, submission: Submission, say: Callable[[str], None]) -> list[Path]:
@@ -41,7 +43,7 @@ def submit_shards(retest: Retest, submission: Submission, say: Callable[[str], N
     if is_in_place and (request.durations or submission.shards not in (None, total)):
         raise InputError(f'{output}: a run that is resumed in place keeps its split; choose another --output')
     folders = [shard_folder(output, number) for number in range(1, total + 1)]
-    for job in slurm.jobs_of(folders).values():
+    for job in slurm.jobs_of(folders, ask_again=True).values():
         if job.is_active:
             raise InputError(f'{output}: job {job.id} has not ended')
     output.mkdir(parents=True, exist_ok=True)
@@ -61,12 +63,13 @@ def _submit(retest: Retest, submission: Submission, due: list[int], total: int, 
     """Returns the array's id. If Slurm refuses it, the shards' records are as they were."""
     output, durations = retest.output, retest.output / _DURATIONS
     command = submission.command_for(replace(retest.request, durations=durations if durations.exists() else None))
+    script = slurm.write_script(command, output, total, submission.env)
     files = {number: shard_folder(output, number) / FILE_NAME for number in due}
     for number, file in files.items():
         file.parent.mkdir(exist_ok=True)
         _waiting(earlier.get(number) or replace(retest.first, scope={'shard': number, 'of': total})).save(file)
     try:
-        return slurm.submit(command, output, due, total, retest.first.name, submission.sbatch_options)
+        return slurm.submit(script, output, due, retest.first.name, submission.sbatch_options)
     except InputError:
         for number, file in files.items():
             if number in earlier:

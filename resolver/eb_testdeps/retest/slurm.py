@@ -9,7 +9,7 @@ import re
 import shlex
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,9 +28,16 @@ TOOL_TIMEOUT = 120
 FOLLOW_SECONDS = 2, 30
 #: How many questions in a row Slurm may leave unanswered.
 MAX_SILENCES = 40
-_ACTIVE = tuple('PENDING RUNNING CONFIGURING COMPLETING SUSPENDED REQUEUED RESIZING STOPPED SIGNALING'.split())
 #: Our word for a job that Slurm has forgotten.
 _UNKNOWN = 'UNKNOWN'
+#: Any other state is that of a job which may still run, such as one that is held. Slurm keeps adding those.
+_ENDS = (*'BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT'.split(), _UNKNOWN)
+#: The variables that find EasyBuild, us, the configuration of both, and the modules.
+_NEEDED = re.compile(
+    r'(EASYBUILD|EB_TESTDEPS|XDG_CONFIG)_\w+|EB_PYTHON|EB_SCRIPT_PATH|PATH|PYTHONPATH|EBPYTHONPREFIXES|LD_LIBRARY_PATH'
+    r'|MODULEPATH|MODULESHOME|MODULES_CMD|LMOD_(CMD|DIR|PKG|RC|PACKAGE_PATH|CONFIG_DIR)',
+    re.A,
+)
 #: With these states, the shard's own record has the reason.
 _OWN_ENDS = ('COMPLETED', 'FAILED')
 
@@ -42,51 +49,67 @@ class ShardJob:
     #: As in 4711_3.
     id: str
     state: str
+    #: Where it runs, if that is not the default cluster.
+    cluster: str = ''
     #: False if Slurm has not answered, so that the state is the last one that we saw.
     is_current: bool = True
 
     @property
-    def array(self) -> str:
-        """The id of its array."""
-        return self.id.partition('_')[0]
+    def array(self) -> tuple[str, str]:
+        """The id of its array, and its cluster."""
+        return self.id.partition('_')[0], self.cluster
 
     @property
     def is_active(self) -> bool:
-        """Whether it is queued or running."""
-        return self.state.startswith(_ACTIVE)
+        """Whether it is queued, held or running."""
+        return self.state not in _ENDS
 
 
-def submit(
-    command: Sequence[str], output: Path, numbers: Sequence[int], total: int, name: str, options: Sequence[str]
-) -> str:
-    """Start `command --shard I/N --output OUTPUT/shard-I` for each number, and return the array's job id."""
-    shard = f'--shard "$SLURM_ARRAY_TASK_ID/{total}" --output {shlex.quote(str(output))}/shard-"$SLURM_ARRAY_TASK_ID"'
-    script = output / 'shard.sh'
-    write_atomically(script, os.fsencode(f'#!/bin/bash\nexec {shlex.join(command)} {shard}\n'))
+def submit(script: Path, output: Path, numbers: Sequence[int], name: str, options: Sequence[str]) -> str:
+    """Start a script once for each shard's number, and return the array's job id."""
     log = str(output).replace('%', '%%') + '/shard-%a/slurm.out'
     # The site's options come last, and so win. No task of an array depends on another.
     ours = [f'--array={",".join(map(str, numbers))}', f'--job-name=test-{name}', f'--output={log}', '--no-requeue']
     finished = run_briefly(['sbatch', '--parsable', *ours, *options, str(script)], os.environ, TOOL_TIMEOUT)
-    job = re.search(r'^\d+', finished.output, re.M)
+    job = re.search(r'^(\d+)(?:;(\S+))?', finished.output, re.M)
     if finished.status != 0 or job is None:
         said = ' '.join(finished.errors.split())
         raise InputError(f'Slurm did not take the job: {said or finished.failure(TOOL_TIMEOUT)}')
     for number in numbers:
-        _remember(shard_folder(output, number), ShardJob(f'{job[0]}_{number}', 'PENDING'))
-    return job[0]
+        _remember(shard_folder(output, number), ShardJob(f'{job[1]}_{number}', 'PENDING', cluster=job[2] or ''))
+    return job[1]
 
 
-def jobs_of(folders: Sequence[Path]) -> dict[Path, ShardJob]:
-    """The job of each shard that Slurm has run. A final state is kept in its folder, since Slurm may not keep it."""
+def write_script(command: Sequence[str], output: Path, total: int, env: Mapping[str, str]) -> Path:
+    """The script of a shard. It sets the variables that we need itself, since a site may export none to jobs."""
+    lines = ['#!/bin/bash']
+    lines += [f'export {name}={shlex.quote(value)}' for name, value in env.items() if _NEEDED.fullmatch(name)]
+    lines.append('export SLURM_EXPORT_ENV=ALL')  # so that a launcher hands the tests' environment to its ranks
+    shard = f'--shard "$SLURM_ARRAY_TASK_ID/{total}" --output {shlex.quote(str(output))}/shard-"$SLURM_ARRAY_TASK_ID"'
+    lines.append(f'exec {shlex.join(command)} {shard}\n')
+    script = output / 'shard.sh'
+    script.touch()
+    script.chmod(0o700)  # EasyBuild's variables may hold a password
+    script.write_bytes(os.fsencode('\n'.join(lines)))
+    return script
+
+
+def jobs_of(folders: Sequence[Path], ask_again: bool = False) -> dict[Path, ShardJob]:
+    """The job of each shard that Slurm has run. An end is kept in the shard's folder, since Slurm may not keep it.
+
+    With `ask_again`, Slurm is asked even about those that have ended, because a job can be requeued.
+    """
     jobs = {folder: job for folder in folders if (job := _recalled(folder))}
-    active = {folder: job for folder, job in jobs.items() if job.is_active}
-    answers = {array: _ask(array) for array in {job.array for job in active.values()}}
-    for folder, job in active.items():
+    asked = {folder: job for folder, job in jobs.items() if job.is_active or ask_again}
+    answers = {array: _ask(*array) for array in {job.array for job in asked.values()}}
+    for folder, job in asked.items():
         states = answers[job.array]
         if states is None:
             jobs[folder] = replace(job, is_current=False)
-        elif states.get(job.id) != job.state:
-            jobs[folder] = ShardJob(job.id, states.get(job.id, _UNKNOWN))
+            continue
+        state = states.get(job.id, _UNKNOWN if job.is_active else job.state)
+        if state != job.state:
+            jobs[folder] = replace(job, state=state)
             _remember(folder, jobs[folder])
     return jobs
 
@@ -135,22 +158,32 @@ def with_slurm_state(record: Record, file: Path) -> Record:
 
 def _remember(folder: Path, job: ShardJob) -> None:
     with contextlib.suppress(OSError):
-        write_atomically(folder / JOB_FILE, json.dumps({'job': job.id, 'state': job.state}))
+        write_atomically(folder / JOB_FILE, json.dumps({'job': job.id, 'state': job.state, 'cluster': job.cluster}))
 
 
 def _recalled(folder: Path) -> ShardJob | None:
     with contextlib.suppress(InputError, ValueError, KeyError, TypeError):
         data = json.loads(read_text(folder / JOB_FILE))
         if re.fullmatch(r'\d+_\d+', data['job']):
-            return ShardJob(data['job'], str(data['state']))
+            return ShardJob(data['job'], str(data['state']), str(data.get('cluster', '')))
     return None
 
 
-def _ask(array: str) -> dict[str, str] | None:
+def _ask(array: str, cluster: str) -> dict[str, str] | None:
     """The state of each task; None if Slurm does not answer. squeue forgets a job soon, and sacct needs accounting."""
-    squeue = ['squeue', '--noheader', '--array', '--states=all', '--format=%i|%T', f'--jobs={array}']
-    sacct = ['sacct', '--noheader', '--allocations', '--parsable2', '--format=JobID,State', f'--jobs={array}']
-    queue, books = (run_briefly(argv, os.environ, TOOL_TIMEOUT) for argv in (squeue, sacct))
+    which = [f'--jobs={array}', f'--clusters={cluster}'] if cluster else [f'--jobs={array}']
+    squeue = ['squeue', '--noheader', '--array', '--all', '--states=all', '--format=%i|%T', *which]
+    sacct = ['sacct', '--noheader', '--allocations', '--parsable2', '--format=JobID,State', *which]
+    # A user's own defaults, such as SQUEUE_PARTITION, could hide the job.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(('SQUEUE_', 'SACCT_'))}
+    queue, books = (run_briefly(argv, env, TOOL_TIMEOUT) for argv in (squeue, sacct))
     if queue.status != 0 and 'Invalid job id' not in queue.errors:
         return None
-    return dict(re.findall(r'^(\d+_\d+)\|(\w+)', f'{books.output}\n{queue.output}', re.M))
+    rows = re.findall(r'^(\d+)_(\d+|\[.*?\])\|(\w+)', f'{books.output}\n{queue.output}', re.M)
+    return {f'{job}_{number}': state for job, tasks, state in rows for number in _numbers_in(tasks)}
+
+
+def _numbers_in(tasks: str) -> Iterator[int]:
+    """Tasks that have not started stand together, as in [1-3,7,10-20:5%2]."""
+    for first, last, step in re.findall(r'(\d+)(?:-(\d+))?(?::([1-9]\d*))?', tasks.partition('%')[0]):
+        yield from range(int(first), int(last or first) + 1, int(step or 1))

@@ -1,7 +1,8 @@
 """Starts and watches the tests.
 
 `step` takes a `job` from its check to its record, and `profile` is what a project adds to that. `as_command`,
-`environment` and `circumstances` prepare it, and `machine/` says what the node offers.
+`environment` and `circumstances` prepare it, and `machine/` says what the node offers. `backend` sees to it that the
+tests use the GPU, and `gpu_proof` tries that without them.
 
 For composed runs, `groups` sets up each group after the `prelude`, and `composed` starts pytest as often as it takes.
 `plugin` gets our plugin into it. `supervisor` runs each command in a `shell`, with a `watch` over its processes, a

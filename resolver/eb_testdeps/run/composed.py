@@ -1,12 +1,16 @@
-"""Compose the pytest runs of one group: the main one, what a crash has left, the isolated tests, and the retries."""
+"""Compose the pytest runs of one group.
+
+They are the main one, what a crash has left, the isolated tests, the retries, and the tests that need all GPUs.
+"""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from eb_testdeps.inside.protocol import Choice, Slot
+from eb_testdeps.inside.protocol import Choice, NeedsGpus, Slot
 from eb_testdeps.ledger.calls import PytestCall, pytest_calls
 from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.ledger.outcomes import outcomes_of
@@ -37,18 +41,49 @@ class GroupRunner:
     bounds_threads: bool
     #: How often a test may be tried again.
     retries: int
+    #: One process gets all the GPUs, and not each worker one.
+    has_all_gpus: bool = False
     _calls: list[PytestCall] = field(default_factory=list)
     _isolated: set[str] = field(default_factory=set)
     _retried: Counter[str] = field(default_factory=Counter)
 
     def run(self) -> None:
         """Returns when nothing is left that another run could change."""
-        purpose = Purpose.MAIN
+        purpose = self.base.purpose
         choice: Choice | None = self.base.plan.choice
         while choice:
             calls = self._together(purpose, choice, self.workers.count)
             self._retry()
             purpose, choice = Purpose.RESUME, self._rest_after_exitfirst(calls)
+        if (tests := self._needing_all_gpus()) and not self.supervisor.stopping:
+            self._runner_with_all_gpus(tests).run()
+
+    def _needing_all_gpus(self) -> list[str]:
+        """The tests that were set aside for that, and the files that have skipped as a whole for want of GPUs."""
+        pattern = self.base.plan.multi_gpu_skips
+        tests: list[str] = []
+        for session in (call.session for call in self._calls):
+            tests += session.collected.multi_gpu
+            tests += (event.id for process in session.processes for event in process.all(NeedsGpus))
+            skipped = (attempt for attempt in session.uncollected() if attempt.outcome == 'skipped')
+            tests += (attempt.id for attempt in skipped if pattern and re.search(pattern, attempt.message))
+        return list(dict.fromkeys(tests))
+
+    def _runner_with_all_gpus(self, tests: Sequence[str]) -> GroupRunner:
+        plan = replace(
+            self.base.plan, choice=self._only(tests), multi_gpu_marks=(), multi_gpu_skips=None, is_repeat=True
+        )
+        return GroupRunner(
+            self.supervisor,
+            replace(self.base, plan=plan, purpose=Purpose.ALL_GPUS),
+            replace(self.workers, count=1, cpus=((),)),
+            gpus=self.gpus,
+            has_xdist=self.has_xdist,
+            own_workers=False,
+            bounds_threads=self.bounds_threads,
+            retries=self.retries,
+            has_all_gpus=True,
+        )
 
     def _tests(self) -> list[TestResult]:
         return outcomes_of(self._calls).tests
@@ -129,7 +164,7 @@ class GroupRunner:
             base.plan,
             choice=choice,
             isolate=() if alone else base.plan.isolate,
-            is_repeat=base.plan.is_repeat or purpose in (Purpose.RETRY, Purpose.ISOLATED),
+            is_repeat=base.plan.is_repeat or purpose.is_follow_up,
             slots=slots,
             cpus=slots[0].cpus if workers == 1 and we_decide else (),
         )
@@ -144,6 +179,8 @@ class GroupRunner:
         """The variables that give a worker its GPU."""
         if not self.gpus or not self.gpus.devices:
             return {}
+        if self.has_all_gpus:
+            return selecting(self.gpus, *self.gpus.devices)
         return selecting(self.gpus, self.gpus.devices[worker % len(self.gpus.devices)])
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from eb_testdeps.findings import WARNING, Code, Finding
-from eb_testdeps.run.machine.gpus import AMD, NVIDIA, Gpu, Gpus, valid_tokens
+from eb_testdeps.run.machine.gpus import AMD, HIP, NVIDIA, Gpu, Gpus, valid_tokens
 from eb_testdeps.run.profile import Export, Profile
 from eb_testdeps.shell.mentions import assigned_variables, has_parallel_launcher, identifiers_in
 from eb_testdeps.shell.syntax import UNKNOWN
@@ -71,7 +71,7 @@ def selecting(gpus: Gpus, *chosen: Gpu) -> dict[str, str]:
     """
     tokens = {gpus.variable: ','.join(gpu.token for gpu in chosen)}
     within = ','.join(map(str, range(len(chosen))))
-    return {**tokens, 'HIP_VISIBLE_DEVICES': within, NVIDIA: within} if gpus.variable == AMD else tokens
+    return {**tokens, HIP: within, NVIDIA: within} if gpus.variable == AMD else tokens
 
 
 def foreign_gpus(settings: list[Mapping[str, str | None]], gpus: Gpus, env: Mapping[str, str]) -> Iterator[Finding]:

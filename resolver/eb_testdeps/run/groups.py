@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 import shlex
 import tempfile
 from collections.abc import Callable, Mapping
@@ -43,11 +42,11 @@ class Groups:
 
     def run(self, launch: Launch, choices: Mapping[str, Choice | None]) -> Workers | None:
         """Run the chosen part of each group. Returns the workers of the first that has run."""
-        settings, arch, on_gpu = self.job.settings, platform.machine(), self.hardware.on_gpu
+        settings, on_gpu = self.job.settings, self.hardware.on_gpu
         plan = replace(
             launch.plan,
-            deselect=[rule.id for rule in settings.deselected if rule.applies(arch, on_gpu)],
-            isolate=[rule.id for rule in settings.isolated if rule.applies(arch, on_gpu)],
+            deselect=[rule.id for rule in settings.deselected if rule.applies(on_gpu)],
+            isolate=[rule.id for rule in settings.isolated if rule.applies(on_gpu)],
             keep_going=True,
             stack_at_sigterm=True,
         )
@@ -77,17 +76,23 @@ class Groups:
         calls = read_command(f'{prelude.prefix} pytest {arguments}', launch.cwd, env).calls
         call = calls[0] if calls else Call((), launch.cwd)
         ranks = bool(group.launcher) or call.parallel
-        assigns_gpus = self.hardware.assigns_gpus and not job.report_only and gpus.variable not in group.env
+        assigns_gpus = (
+            self.hardware.assigns_gpus and not job.report_only and group.env.keys().isdisjoint(gpus.variables)
+        )
         if assigns_gpus and not gpus.devices:
             env[gpus.variable] = ''
         start = [prelude.limits + prelude.prefix, group.launcher, shlex.join([job.python, str(self.plugin.starter)])]
         command = f'{" ".join(filter(None, start))} {arguments}'
         options = all_arguments(call, env, self.supply.pytest_major if self.supply else None)
         why_no_xdist = self._why_no_xdist(call, options, env)
+        resources = resources_of(job, self.hardware, changed(env, call.env))
+        plan, profile = replace(launch.plan, ranks=ranks), job.profile
+        if assigns_gpus and not ranks and self.hardware.on_gpu and gpus.can_be_used_together:
+            plan = replace(plan, multi_gpu_marks=profile.multi_gpu_marks, multi_gpu_skips=profile.multi_gpu_skips)
         return GroupRunner(
             self.supervisor,
-            replace(launch, command=command, env=env, group=group.name, plan=replace(launch.plan, ranks=ranks)),
-            self._workers(group, call, options, why_no_xdist, ranks),
+            replace(launch, command=command, env=env, group=group.name, plan=plan),
+            self._workers(group, resources, call, options, why_no_xdist, ranks),
             gpus=gpus if assigns_gpus and not ranks else None,
             has_xdist=not why_no_xdist,
             own_workers=call.arguments.has('-n'),
@@ -104,10 +109,10 @@ class Groups:
             return 'pytest-xdist is turned off'
         return None
 
-    def _workers(self, group: Group, call: Call, options: Arguments, why_no_xdist: str | None, ranks: bool) -> Workers:
-        job, machine = self.job, Machine()
-        gpus = self.hardware.gpus.devices if self.hardware.on_gpu else ()
-        resources = Resources(job.parallel, machine.cpus(), *machine.memory(job.env), machine.cpu_quota(), gpus)
+    def _workers(
+        self, group: Group, resources: Resources, call: Call, options: Arguments, why_no_xdist: str | None, ranks: bool
+    ) -> Workers:
+        job = self.job
         own = call.arguments.last('-n')
         if own is not None:
             number = int(own) if own.isdigit() else resources.cores
@@ -121,3 +126,18 @@ class Groups:
         if wanted is None and (options.last('-n') == '0' or options.last('--dist') == 'no'):
             return size_workers(resources, job.profile, 1, "as the project's settings say")
         return size_workers(resources, job.profile, wanted, 'as test_workers says')
+
+
+def resources_of(job: Job, hardware: Hardware, env: Mapping[str, str]) -> Resources:
+    """What the job's workers have to share, if they get that environment."""
+    machine, backend = Machine(), job.profile.backend
+    memory, source = machine.memory(job.env)
+    return Resources(
+        parallel=job.parallel,
+        cpus=machine.cpus(),
+        memory=memory,
+        memory_source=source,
+        cpu_quota=machine.cpu_quota(),
+        gpus=hardware.gpus.devices if hardware.on_gpu else (),
+        gpu_share=backend.gpu_share(env) if backend else 0.0,
+    )

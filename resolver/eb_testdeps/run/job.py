@@ -103,6 +103,8 @@ class Launch:
     #: Seconds for one test; and for pytest's start, for collecting one file, and for its exit.
     timeout: float | None = None
     startup_timeout: float | None = None
+    #: See `Hardware.cpu_settings`.
+    cpu_settings: Sequence[str] = ()
 
 
 class CallersError(Exception):

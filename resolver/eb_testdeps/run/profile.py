@@ -24,6 +24,16 @@ class Export:
     is_flag: bool = False
 
 
+@dataclass(frozen=True)
+class Probed:
+    """What a new process has got when it started the backend."""
+
+    #: 'cpu' or another word; None if no backend has started.
+    platform: str | None = None
+    devices: Sequence[str] = ()
+    errors: Sequence[str] = ()
+
+
 class Backend(abc.ABC):
     """How to learn where a project's tests compute, so that a GPU build cannot pass on the CPU unnoticed."""
 
@@ -36,6 +46,14 @@ class Backend(abc.ABC):
     def insists_on_gpu(self, profile: Profile) -> bool:
         """Whether it is an error to compute on the CPU when the job has a GPU."""
         return self.is_own
+
+    def gpu_share(self, env: Mapping[str, str]) -> float:
+        """The fraction of a GPU's memory that a process takes at its start in that environment, needed or not."""
+        return 0.0
+
+    def probe(self, python: str, env: Mapping[str, str], root: str) -> Probed | None:
+        """Start the backend in a new process, for `doctor --gpu`. None if there is no way to."""
+        return None
 
     def verify(self, python: str, env: Mapping[str, str], users_env: Mapping[str, str], root: str) -> list[Finding]:
         """Try the GPU before the tests start. An error stops them.
@@ -69,6 +87,13 @@ class Profile:
     #: Regular expressions for the whole names of further variables that the record is to keep.
     recorded_variables: Sequence[str] = ()
     backend: Backend | None = None
+    #: Further settings, besides `cpu_only`, by which a recipe may ask for the CPU.
+    cpu_synonyms: Mapping[str, str] = field(default_factory=dict)
+    #: The pytest marks of tests that need all of the job's GPUs; and a pattern for skips that may be for want of them.
+    multi_gpu_marks: Sequence[str] = ()
+    multi_gpu_skips: str = r'(?i)\b(devices|gpus)\b|multi.?(gpu|device)|device.count'
+    #: What to do if the installed version is not the easyconfig's. Without this, that is not looked at.
+    version_fix: str | None = None
 
 
 def gpu_platform(env: Mapping[str, str]) -> str | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.record.parts import CommandResult, Environment
 from eb_testdeps.run import environment
 from eb_testdeps.run.as_command import command_of, idle_settings
+from eb_testdeps.run.backend import backend_findings, verify_backend
 from eb_testdeps.run.circumstances import record_at_start
 from eb_testdeps.run.groups import Groups
 from eb_testdeps.run.job import CallersError, Console, Job, Launch, Resumption
@@ -60,13 +60,8 @@ class _Step:
         self._env = job.environment(None if settings.shell_string else Group('', ()), self._command.is_script)
         own = {*settings.env, *(name for group in settings.groups for name in group.env)}
         own |= assigned_variables(self._command.text) - {'PATH', 'PYTHONPATH'}
-        names = [*environment.RECORDED, *job.profile.recorded_variables, *sorted(own)]
+        names = [*environment.RECORDED, *job.profile.recorded_variables, *job.profile.cpu_only, *sorted(own)]
         self._variables = Variables('|'.join(names), job.secrets)
-        backend = job.profile.backend
-        #: The profile's backend, if it would be an error for that to compute on the CPU.
-        self._gpu_backend = None
-        if backend and backend.insists_on_gpu(job.profile) and self._hardware.must_use_gpu:
-            self._gpu_backend = backend
 
     def run(self) -> tuple[Record, int | None]:
         job = self._job
@@ -74,7 +69,7 @@ class _Step:
         findings = [*self._hardware.findings, *checked.findings, *idle_settings(self._settings)]
         go_on = job.report_only or job.record.failure_ignored
         if go_on or not errors(findings):
-            findings += self._verify_backend()
+            findings += verify_backend(job, self._hardware, self._command, self._env)
         first = record_at_start(job, self._hardware, checked, self._variables.pick(self._env))
         first = replace(first, findings=tuple(ranked([*findings, *job.record.findings])))
         if errors(findings) and not go_on:
@@ -110,18 +105,6 @@ class _Step:
             reason = str(error) if isinstance(error, InputError) else repr(error)
             return Checked((undecided(f'the requirements could not be checked, so the run decides: {reason}'),))
 
-    def _verify_backend(self) -> list[Finding]:
-        """Try the GPU as the first pytest call will have it, if we can set up the same."""
-        job, gpus, calls = self._job, self._hardware.gpus, self._command.calls
-        if self._gpu_backend is None or job.report_only or not calls:
-            return []
-        if calls[0].doubts or calls[0].parallel or calls[0].env != self._command.first_env:
-            return []
-        first_gpu = environment.selecting(gpus, gpus.devices[0]) if self._hardware.assigns_gpus else {}
-        env = environment.changed({**self._env, **first_gpu}, calls[0].env)
-        flags = {export.name: job.env.get(export.name) for export in job.profile.exports if export.is_flag}
-        return self._gpu_backend.verify(job.python, env, environment.changed(env, flags), job.root)
-
     def _run_tests(self, start: Resumption, checked: Checked, plugin: Plugin) -> Record:
         """Run the shell string and the groups. Returns the starting record, with how many workers a group had."""
         job, settings, first, choices = self._job, self._settings, start.record, start.choices
@@ -150,6 +133,7 @@ class _Step:
             purpose=Purpose.MAIN,
             timeout=DEFAULT_TEST_TIMEOUT if settings.timeout is None else settings.timeout,
             startup_timeout=startup,
+            cpu_settings=self._hardware.cpu_settings,
         )
         groups = Groups(job, self._hardware, self._supervisor, plugin, checked.supply, self._console.say)
         workers = groups.run(launch, choices)
@@ -168,7 +152,7 @@ class _Step:
             ranks=bool(command.opaque) or any(call.parallel for call in command.calls),
             keep_going=bool(errors(checked.findings)) and not job.report_only,
         )
-        launch = Launch(text, job.root, env, plan, Purpose.SHELL)
+        launch = Launch(text, job.root, env, plan, Purpose.SHELL, cpu_settings=self._hardware.cpu_settings)
         if self._settings.timeout and not job.report_only:
             launch = replace(launch, timeout=self._settings.timeout, startup_timeout=startup)
         self._supervisor.run(launch)
@@ -195,12 +179,7 @@ class _Step:
 
     def _accounted(self, first: Record) -> Record:
         record = account(first, self._ledger.runs(), self._stop(), self._fix_for)
-        return replace(record, findings=(*self._of_backend(record), *record.findings))
-
-    def _of_backend(self, record: Record) -> Iterator[Finding]:
-        is_known = any(finding.code == Code.GPU_UNUSED for finding in record.findings)
-        if self._gpu_backend and record.environment.get('backend') == 'cpu' and not is_known:
-            yield self._gpu_backend.on_cpu(record.environment.get('backend_errors', {}), record.variables)
+        return replace(record, findings=(*backend_findings(self._job, self._hardware, record), *record.findings))
 
     def _by_exit_status(self, first: Record, status: int, fault: Exception) -> Record:
         """The record of a shell string that has run to its end, after a fault of ours."""

@@ -110,6 +110,7 @@ class Supervisor:
             purpose=launch.purpose.value,
             hints=[vars(hint) for hint in self._profile.hints],
             has_own_backend=backend is not None and backend.is_own,
+            cpu_settings=launch.cpu_settings,
         )
         self.ledger.note(started)
 

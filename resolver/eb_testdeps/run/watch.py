@@ -69,7 +69,7 @@ class Watch:
             collected = process.last(protocol.Collected)
             if collected and process.name not in self._expected:
                 self._expected.add(process.name)
-                self._tally.expect(group, (*collected.tests, *collected.isolated))
+                self._tally.expect(group, (*collected.tests, *collected.set_aside))
             for attempt in process.attempts[self._counted.get(process.name, 0) :]:
                 self._tally.count(group, attempt.id, attempt.outcome)
             self._counted[process.name] = len(process.attempts)

@@ -33,6 +33,8 @@ class SiteModule:
     chain: tuple[str, ...]
     #: Its installation, if EasyBuild wrote it.
     root: str | None = None
+    #: The modules that the user has loaded to open the module path, as EESSI's does.
+    gateways: tuple[str, ...] = ()
 
     @property
     def easyconfig(self) -> str | None:
@@ -42,21 +44,45 @@ class SiteModule:
         return next(map(str, Path(self.root).glob('easybuild/*.eb')), None)
 
 
-def site_modules(folders: Iterable[str]) -> list[SiteModule]:
-    """The modules in these folders and below."""
-    tops = [os.path.realpath(folder) for folder in folders if os.path.isdir(folder)]
+def site_modules(folders: Iterable[str], env: Mapping[str, str]) -> list[SiteModule]:
+    """The modules in these folders and below, and in those that one of them puts on the module path."""
+    # A hierarchy starts in Core, and its modules are named from the folder above that.
+    tops = [os.path.realpath(folder).removesuffix('/Core') for folder in folders if os.path.isdir(folder)]
     tops = [top for top in dict.fromkeys(tops) if not any(top != other and is_within(top, other) for other in tops)]
+    gateways = _loaded_gateways(env)
+    #: The way to each folder that is not on the module path yet.
+    openers: dict[str, SiteModule] = {}
     modules = []
-    for top in tops:
+    for top in tops:  # which grows
         texts = _module_files(top)
         # In a hierarchy, a compiler's module opens the folder of the modules that were built with it.
         opened = {
             os.path.realpath(''.join(path)): name for name, text in texts.items() for path in _EXTENDS.findall(text)
         }
+        placed = {name: _placed(name, top, opened) for name in texts}
+        if opener := openers.get(top):
+            placed = {name: SiteModule(name, opener.folder, opener.chain + own.chain) for name, own in placed.items()}
         for name, text in texts.items():
             root = _ROOT.search(text)
-            modules.append(replace(_placed(name, top, opened), root=root and (root[1] or root[2])))
+            modules.append(replace(placed[name], root=root and (root[1] or root[2]), gateways=gateways))
+        for folder, name in opened.items():
+            if os.path.isdir(folder) and not any(
+                is_within(folder, known) or is_within(known, folder) for known in tops
+            ):
+                tops.append(folder)
+                openers[folder] = placed[name]
     return modules
+
+
+def _loaded_gateways(env: Mapping[str, str]) -> tuple[str, ...]:
+    """The loaded modules that change the module path, but for the compilers and MPIs of a hierarchy."""
+    gateways = []
+    for name, path in zip(env.get('LOADEDMODULES', '').split(':'), env.get('_LMFILES_', '').split(':')):
+        with contextlib.suppress(InputError):
+            text = read_text(path)
+            if re.search(r'MODULEPATH|module\s+use\b', text) and not _ROOT.search(text):
+                gateways.append(name)
+    return tuple(gateways)
 
 
 def _module_files(top: str) -> dict[str, str]:
@@ -90,19 +116,20 @@ def _placed(name: str, top: str, opened: Mapping[str, str], depth: int = 0) -> S
 def load(
     tool: str, module: SiteModule, env: Mapping[str, str], extras: Sequence[str] = (), timeout: float = LOAD_TIMEOUT
 ) -> dict[str, str]:
-    """The environment with only that module loaded; and before it, those of `extras` that can be."""
+    """The environment with only that module loaded; and before it, its gateways and those of `extras` that can be."""
     *parents, last = module.chain
-    path = ':'.join(dict.fromkeys(filter(None, [module.folder, *env.get('MODULEPATH', '').split(':')])))
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
         dump = Path(scratch, 'environment')
         lines = [
             f'm() {{ local code; code=$({shlex.quote(tool)} bash "$@") && eval "$code"; }}',
             'm purge 2>/dev/null' if env.get('LOADEDMODULES') else '',
+            *(f'm load {shlex.quote(name)}' for name in module.gateways),
+            f'm use {shlex.quote(module.folder)}',
             *(f'm load {shlex.quote(name)} || exit' for name in parents),
             *(f'm load {shlex.quote(name)} 2>/dev/null' for name in extras),
             f'm load {shlex.quote(last)} && env -0 >{shlex.quote(str(dump))}',
         ]
-        finished = run_briefly(['bash', '-c', '\n'.join(lines)], {**env, 'MODULEPATH': path}, timeout, scratch)
+        finished = run_briefly(['bash', '-c', '\n'.join(lines)], env, timeout, scratch)
         loaded = read_environment(dump) if dump.exists() else {}
     if last not in loaded.get('LOADEDMODULES', '').split(':'):
         if finished.status is None:

@@ -2,5 +2,6 @@
 
 `check` has the three kinds of check, and `source` is the one for a command. `judge` makes the findings, with
 `transitive`, `fixes` and `waivers`. Before a suspect becomes an error, `confirm` asks real pytest through
-`reproduce`; where that cannot be asked, `evidence` doubts all that is not proven.
+`reproduce`; where that cannot be asked, `evidence` doubts all that is not proven. `version` looks at
+the software's own version, once that is installed.
 """

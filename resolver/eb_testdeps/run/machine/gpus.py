@@ -13,6 +13,10 @@ from eb_testdeps.processes import run_briefly
 from eb_testdeps.run.machine import GIB
 
 NVIDIA, AMD = 'CUDA_VISIBLE_DEVICES', 'ROCR_VISIBLE_DEVICES'
+#: HIP picks among what AMD's variable leaves, by this one; or without it, by NVIDIA's.
+HIP = 'HIP_VISIBLE_DEVICES'
+#: Slurm sets these for the processes that it starts. After ssh into an allocation, there is only the job's id.
+_OF_SLURMS_PROCESSES = ('SLURM_JOB_NODELIST', 'SLURM_CPUS_ON_NODE', 'SLURM_JOB_GPUS', 'SLURM_STEP_GPUS')
 TOOL_TIMEOUT = 20
 
 
@@ -26,6 +30,13 @@ class Gpu:
     memory: int | None = None
     index: str | None = None
     uuid: str | None = None
+    #: Its compute mode lets only one process use it at a time.
+    is_exclusive: bool = False
+
+    @property
+    def is_instance(self) -> bool:
+        """Whether it is a MIG instance, of which a process can use only one."""
+        return (self.uuid or self.token).startswith('MIG-')
 
     def is_named_by(self, token: str) -> bool:
         """Whether an entry of the vendor's variable selects it. A UUID may be cut short."""
@@ -46,6 +57,16 @@ class Gpus:
     exposed: bool = False
     #: The node does not have the vendor's tool, and so most likely none of its GPUs.
     tool_missing: bool = False
+
+    @property
+    def can_be_used_together(self) -> bool:
+        """Whether one process can have several of them."""
+        return len(self.devices) > 1 and not any(gpu.is_instance for gpu in self.devices)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """All the variables that can hide them."""
+        return (AMD, HIP, NVIDIA) if self.variable == AMD else (NVIDIA,)
 
 
 class _NoAnswer(Exception):
@@ -89,8 +110,8 @@ def _of_vendor(variable: str, env: Mapping[str, str]) -> Gpus:
         if gpu is None and not token.startswith('MIG-GPU-'):  # the form that drivers before R470 use is not listed
             break
         own.append(replace(gpu, token=token) if gpu else Gpu(token))
-    if variable == AMD and 'HIP_VISIBLE_DEVICES' in env:
-        own = _picked(own, env['HIP_VISIBLE_DEVICES'])
+    if own and variable == AMD and (picker := _hips_variable(env)):
+        return _picked(own, picker, env)
     return Gpus(tuple(own), variable, reason='' if own else f'{variable}={listed} names no GPU of this node')
 
 
@@ -115,16 +136,25 @@ def valid_tokens(listed: str) -> list[str]:
     return list(dict.fromkeys(tokens))
 
 
-def _picked(gpus: list[Gpu], indices: str) -> list[Gpu]:
-    return [gpus[int(token)] for token in valid_tokens(indices) if token.isdigit() and int(token) < len(gpus)]
+def _hips_variable(env: Mapping[str, str]) -> str | None:
+    """The variable by which HIP picks, if any. Where Slurm has given both vendors one list, that is one choice."""
+    if HIP in env:
+        return HIP
+    return NVIDIA if NVIDIA in env and env[NVIDIA] != env.get(AMD) else None
+
+
+def _picked(gpus: list[Gpu], picker: str, env: Mapping[str, str]) -> Gpus:
+    """The AMD GPUs that HIP picks by that variable."""
+    indices = (int(token) for token in valid_tokens(env[picker]) if token.isdigit())
+    picked = tuple(gpus[index] for index in indices if index < len(gpus))
+    return Gpus(picked, AMD, reason='' if picked else f'{picker} names no GPU')
 
 
 def _without_variable(node: list[Gpu], variable: str, env: Mapping[str, str]) -> Gpus:
     """The job's share of the node's GPUs, where the vendor's variable does not say."""
-    if variable == AMD and 'HIP_VISIBLE_DEVICES' in env:
-        node = _picked(node, env['HIP_VISIBLE_DEVICES'])
-        return Gpus(tuple(node), variable, reason='' if node else 'HIP_VISIBLE_DEVICES names no GPU')
-    if 'SLURM_JOB_ID' not in env:
+    if variable == AMD and (picker := _hips_variable(env)):
+        return _picked(node, picker, env)
+    if 'SLURM_JOB_ID' not in env or not any(name in env for name in _OF_SLURMS_PROCESSES):
         return Gpus(tuple(node), variable)
     granted = valid_tokens(env.get('SLURM_STEP_GPUS') or env.get('SLURM_JOB_GPUS', ''))
     # Where a cgroup hides the other GPUs, the tool numbers the job's from 0, and Slurm's numbers do not apply.
@@ -149,17 +179,18 @@ def _nvidia(env: Mapping[str, str]) -> list[Gpu]:
     """UUIDs, because CUDA may number the GPUs otherwise than nvidia-smi. One in MIG mode counts as its instances."""
     listing = _ask(['nvidia-smi', '-L'], env)
     try:
-        table = _ask(['nvidia-smi', '--query-gpu=uuid,memory.total', '--format=csv,noheader,nounits'], env)
+        table = _ask(['nvidia-smi', '--query-gpu=uuid,memory.total,compute_mode', '--format=csv,noheader,nounits'], env)
     except _NoAnswer:
         table = ''
     sizes = {uuid: int(mib) << 20 for uuid, mib in re.findall(r'(GPU-[^\s,]+),\s*(\d+)', table)}
+    exclusive = set(re.findall(r'(GPU-[^\s,]+),.*Exclusive', table))
     gpus = []
     for block in re.split(r'^(?=GPU \d+:)', listing, flags=re.M):
         if whole := re.match(r'GPU (\d+): (.*) \(UUID: ([^)]+)\)', block):
             index, name, uuid = whole.groups()
             parts = re.findall(r'MIG (\S*?(\d+)gb\S*)\s+Device\s+\d+: \(UUID: ([^)]+)\)', block)
             instances = [Gpu(mig, f'{name} MIG {kind}', int(size) * GIB, index, mig) for kind, size, mig in parts]
-            gpus += instances or [Gpu(uuid, name, sizes.get(uuid), index, uuid)]
+            gpus += instances or [Gpu(uuid, name, sizes.get(uuid), index, uuid, is_exclusive=uuid in exclusive)]
     return gpus
 
 

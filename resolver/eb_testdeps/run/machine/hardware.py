@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -22,8 +23,12 @@ class Hardware:
 
     gpus: Gpus = Gpus()
     on_gpu: bool = False
-    #: Running on the CPU would be a fault.
+    #: The job is sure to have a GPU, or is required to. So it is a fault if a process falls back to the CPU.
+    expects_gpu: bool = False
+    #: The same holds for the first pytest call, which the recipe does not send to the CPU.
     must_use_gpu: bool = False
+    #: The settings, as NAME=value, that send a process to the CPU; without those that only the user's shell has.
+    cpu_settings: tuple[str, ...] = ()
     #: The easyconfig leaves the choice of GPUs to us.
     assigns_gpus: bool = False
     findings: tuple[Finding, ...] = ()
@@ -38,19 +43,19 @@ def plan_hardware(settings: Settings, profile: Profile, command: Command, env: M
         return Hardware()
     gpus = find_gpus(env, _VARIABLES[profile.platform])
     main = {**settings.env, **(command.calls[0].env if command.calls else {})}
-    is_hidden = main.get(gpus.variable) in ('', '-1')
-    wants_cpu = is_hidden or any(main.get(name) == value for name, value in profile.cpu_only.items())
-    on_gpu = bool(gpus.devices) and not wants_cpu
-    chooses_itself = gpus.variable in {
-        *settings.env,
-        *assigned_variables(settings.shell_string or settings.pretestopts),
-    }
+    to_cpu = [*itertools.product(gpus.variables, ('', '-1')), *profile.cpu_only.items(), *profile.cpu_synonyms.items()]
+    on_gpu = bool(gpus.devices) and not any(main.get(name) == value for name, value in to_cpu)
+    expects_gpu = bool(gpus.devices) and (required or gpus.confirmed)
+    chosen = {*settings.env, *assigned_variables(settings.shell_string or settings.pretestopts)}
+    named = chosen.union(*(group.env for group in settings.groups))
     findings = [*foreign_gpus([main, *(call.env for call in command.calls)], gpus, env), *_doubts(gpus, required)]
     return Hardware(
         gpus=gpus,
         on_gpu=on_gpu,
-        must_use_gpu=bool(gpus.devices) and (required or on_gpu and gpus.confirmed),
-        assigns_gpus=bool(gpus.devices or gpus.exposed) and not chooses_itself,
+        expects_gpu=expects_gpu,
+        must_use_gpu=expects_gpu and (required or on_gpu),
+        cpu_settings=tuple(f'{name}={value}' for name, value in to_cpu if name in named or env.get(name) != value),
+        assigns_gpus=bool(gpus.devices or gpus.exposed) and chosen.isdisjoint(gpus.variables),
         findings=tuple(findings),
     )
 

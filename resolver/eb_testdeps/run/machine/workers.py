@@ -12,6 +12,8 @@ from eb_testdeps.words import count
 
 #: Some libraries size their thread pools by CPU affinity. Below this many cores that is harmless, and pinning costs.
 MIN_PINNED_CORES = 8
+#: What the driver takes of a GPU for each process, besides what the process asks for.
+_CONTEXT_BYTES = GIB // 2
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Resources:
     memory_source: str = 'the node'
     cpu_quota: int | None = None
     gpus: Sequence[Gpu] = ()
+    #: The fraction of a GPU's memory that each process takes at its start.
+    gpu_share: float = 0.0
 
     @property
     def cores(self) -> int:
@@ -50,6 +54,9 @@ def size_workers(resources: Resources, profile: Profile, fixed: int | None = Non
         reason = 'the least of ' + ', '.join(f'{limit} ({source})' for limit, source in limits)
     else:
         number, reason = max(1, fixed), why_fixed
+        room, source = _gpu_limit(resources, profile) if resources.gpus else (number, '')
+        if room < number:
+            reason += f', although there is room for only {room} ({source})'
     threads = max(1, resources.cores // number)
     summary = f'{count(number, "worker")} with {count(threads, "thread")}'
     if number > 1:
@@ -77,8 +84,19 @@ def _limits(resources: Resources, profile: Profile) -> list[tuple[int, str]]:
     if resources.cpu_quota:
         limits.append((resources.cpu_quota, 'CPU quota'))
     if resources.gpus:
-        smallest = min(gpu.memory or 0 for gpu in resources.gpus)
-        size = f'{smallest / GIB:.0f} GiB, {profile.worker_gpu_memory // GIB} each' if smallest else 'unknown size'
-        per_gpu = max(1, smallest // profile.worker_gpu_memory)
-        limits.append((len(resources.gpus) * per_gpu, f'{count(len(resources.gpus), "GPU")} of {size}'))
+        limits.append(_gpu_limit(resources, profile))
     return limits
+
+
+def _gpu_limit(resources: Resources, profile: Profile) -> tuple[int, str]:
+    """The GPUs go to the workers in turn, so the one with the least room decides."""
+    gpus, share = resources.gpus, resources.gpu_share
+    smallest, what = min(gpu.memory or 0 for gpu in gpus), count(len(gpus), 'GPU')
+    if any(gpu.is_exclusive for gpu in gpus):
+        return len(gpus), f'{what} in exclusive compute mode'
+    if not smallest:
+        return len(gpus), f'{what} of unknown size'
+    needed, why = float(profile.worker_gpu_memory), f'{profile.worker_gpu_memory // GIB} each'
+    if share * smallest + _CONTEXT_BYTES > needed:
+        needed, why = share * smallest + _CONTEXT_BYTES, f'of which each takes {share:.0%} at its start'
+    return len(gpus) * max(1, int(smallest // needed)), f'{what} of {smallest / GIB:.0f} GiB, {why}'

@@ -1,0 +1,33 @@
+"""What we know of jax, put into a profile."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from eb_testdeps.jax import knowledge
+from eb_testdeps.jax.backend import JaxBackend
+from eb_testdeps.run.profile import Profile
+
+
+def for_jax(profile: Profile) -> Profile:
+    """The profile with all that jax's own tests need."""
+    return replace(
+        profile,
+        backend=JaxBackend(),
+        hints=(*profile.hints, *knowledge.HINTS),
+        recorded_variables=(*profile.recorded_variables, *knowledge.VARIABLES),
+        source_only_modules=(*profile.source_only_modules, *knowledge.SOURCE_ONLY_MODULES),
+        cpu_synonyms=knowledge.CPU_SYNONYMS,
+        multi_gpu_marks=knowledge.MULTI_GPU_MARKS,
+        version_fix=knowledge.VERSION_FIX,
+    )
+
+
+def beside_jax(profile: Profile) -> Profile:
+    """The profile of another project, whose tests may use jax. What this adds is only noted, and decides nothing."""
+    return replace(
+        profile,
+        backend=JaxBackend(is_own=False),
+        hints=(*profile.hints, *knowledge.SURE_HINTS),
+        recorded_variables=(*profile.recorded_variables, *knowledge.VARIABLES),
+    )

@@ -1,0 +1,131 @@
+"""Sites' own set-ups, through the real eb and the real module tool."""
+
+import os
+import shutil
+
+import pytest
+
+from samples import GPU_JAX, TWO_GPUS
+from support import PASSING, PYTHON, ROOT, Site, codes, execute, outcomes, write
+
+pytestmark = pytest.mark.xdist_group('sites')
+IN_INSTALLATION = """
+import os, resource
+def test_folder(): assert os.path.isdir('lib/python3.11/site-packages/toy')
+def test_stack(): assert resource.getrlimit(resource.RLIMIT_STACK)[0] == 4096 << 10
+def test_gateway(): assert os.getenv('GATEWAY') == os.getenv('EXPECTED')
+"""
+
+
+@pytest.fixture(scope='module')
+def built(tmp_path_factory, stack):
+    """A site with a toy that is tested inside its installation, and a CUDA build of a stand-in for jax."""
+    site = Site(tmp_path_factory.mktemp('sites'), stack)
+    command = 'cd $EB_PYTHONPACKAGE_TEST_INSTALLDIR && pytest --pyargs toy'
+    toy = site.package({'toy/test_a.py': IN_INSTALLATION}, runtest=command, testinstall=True, ulimit=4096)
+    project = '[build-system]\nbuild-backend="flit_core.buildapi"\nrequires=[]\n'
+    project += '[project]\nname="jax"\nversion="1.0.dev20261225"\ndescription=""'
+    files = {**PASSING, 'jax/__init__.py': GPU_JAX, 'pyproject.toml': project}
+    jax = site.bundle(files, options={'test_paths': ['tests']}, dependencies=[PYTHON, ('CUDA', '12.1')])
+    site.build = site.eb(site.cuda(), toy, jax, env={'CUDA_VISIBLE_DEVICES': ''})
+    assert site.build.status == 0, site.build.text
+    return site
+
+
+def test_a_development_version_is_pointed_out_in_the_build_and_in_the_audit(built):
+    message = 'jax is installed as version 1.0.dev20261225, but its easyconfig says 1.0'
+    assert f"{message}\n  fix: add 'export JAX_RELEASE=1 && '" in built.build.text
+    assert message in built.cli('report', built.installed('jax')).out
+    assert ('wrong-version', 'jax') in codes(
+        each for each in built.cli('audit', '--installed', '--name=jax', '--format=json').findings if 'package' in each
+    )
+
+
+def test_testing_again_has_the_stack_limit_and_the_test_installation(built, tmp_path):
+    before = sorted(built.installed('toy').rglob('*'))
+    result = built.cli('test', 'toy/1.0', f'--output={tmp_path}', '--format=json')
+    assert outcomes(result.json) == {'test_folder': 'passed', 'test_stack': 'passed', 'test_gateway': 'passed'}
+    assert sorted(built.installed('toy').rglob('*')) == before
+
+
+@pytest.mark.parametrize('is_loaded', [True, False])
+def test_a_module_that_opens_the_module_path(built, tmp_path, is_loaded):
+    uses = ''.join(f'module use {folder}\n' for folder in built.env['MODULEPATH'].split(':'))
+    write(tmp_path, {'init/Stack/2026': f'#%Module\nsetenv GATEWAY open\n{uses}'})
+    env = {**built.env, 'MODULEPATH': tmp_path / 'init', 'EASYBUILD_PREFIX': tmp_path / 'mine', 'EXPECTED': 'open'}
+    tool = os.environ.get('LMOD_CMD') or os.environ['MODULES_CMD']
+    script = f'eval "$({tool} bash load Stack/2026)"; exec eb-testdeps "$@"' if is_loaded else 'exec eb-testdeps "$@"'
+    tested = execute('bash', '-c', script, '-', 'test', 'toy/1.0', f'--output={tmp_path}/out', env=env)
+    assert tested.out.startswith('toy tests passed: 3 passed'), tested.text
+    audited = execute('bash', '-c', script, '-', 'audit', '--installed', '--name=toy', '--format=json', env=env)
+    assert (audited.json['tested'], audited.findings) == ({'toy/1.0': 'passed'}, [])
+
+
+def test_hierarchical_names(built, tmp_path):
+    top = tmp_path / 'all'
+    write(top, {'Core/GCC/13': f'#%Module\nmodule use {top}/Compiler/GCC/13'})
+    shutil.copytree(built.folder / 'prefix/modules/all/toy', top / 'Compiler/GCC/13/toy')
+    env = {'MODULEPATH': f'{top}/Core:{built.stack}/modules/all', 'EASYBUILD_PREFIX': tmp_path / 'mine'}
+    record = built.cli('test', 'toy/1.0', f'--output={tmp_path}/out', '--format=json', env=env).json
+    assert (record['module'], record['verdict']) == ('Compiler/GCC/13/toy/1.0', 'passed')
+
+
+def test_doctor_proves_each_workers_gpu(built, tmp_path):
+    write(tmp_path, {'bin/nvidia-smi': TWO_GPUS})
+    env = {'PATH': f'{tmp_path}/bin:{os.environ["PATH"]}', 'CUDA_VISIBLE_DEVICES': '0,1', 'MODE': 'Exclusive_Process'}
+    good = built.cli('doctor', '--gpu=jax/1.0', env=env)
+    assert good.status == 0, good.text
+    assert '  1: NVIDIA A100, 40 GiB, exclusive compute mode' in good.out
+    assert '  XLA_PYTHON_CLIENT_ALLOCATOR=platform' in good.out
+    assert '2 (2 GPUs in exclusive compute mode)' in good.out
+    assert 'worker 1 computes on 1 GPU: A100' in good.out
+    assert 'the pass with all GPUs computes on 2 GPUs' in good.out
+    bad = built.cli('doctor', '--gpu=jax/1.0', env={**env, 'BROKEN': '0'})
+    assert bad.status == 1
+    assert 'error: worker 1 computes on the CPU' in bad.out
+    assert 'CUDA_ERROR_DEVICE_UNAVAILABLE' in bad.out
+
+
+@pytest.mark.parametrize(('module', 'message'), [('toy/1.0', 'is no GPU build'), ('jax/1.0', 'this job has no GPU')])
+def test_doctor_says_why_there_is_nothing_to_prove(built, module, message):
+    result = built.cli('doctor', f'--gpu={module}', env={'CUDA_VISIBLE_DEVICES': ''})
+    assert (result.status, message in result.out) == (1, True)
+
+
+def test_a_cuda_module_in_the_users_shell_makes_no_gpu_build(built):
+    direct = built.package(name='cpu', runtest='pytest')
+    through_jax = built.package(name='user', runtest='pytest', dependencies=[PYTHON, ('jax', '1.0')])
+    result = built.with_modules('CUDA/12.1', *built.command(direct, through_jax, '--detect-loaded-modules=ignore'))
+    assert 'cpu tests passed: 2 passed\n' in result.out, result.text
+    assert 'user tests passed: 2 passed (CUDA build, tested without a GPU)\n' in result.out
+
+
+def test_an_external_module_a_sysroot_and_try_options(site, tmp_path):
+    write(tmp_path, {'modules/vendor/1': f'#%Module\nprepend-path PYTHONPATH {tmp_path}/lib', 'lib/vendorlib.py': ''})
+    files = {'tests/test_a.py': 'import vendorlib\ndef test_a(): pass'}
+    path = site.package(files, test_paths=['tests'], dependencies=[PYTHON, ('vendor/1', 'EXTERNAL_MODULE')])
+    assert not codes(site.cli('check', path, '--format=json').findings, 'error')
+    options = ['--sysroot=/', '--try-toolchain=system,system', '--try-amend=versionsuffix=-tried']
+    env = {'MODULEPATH': f'{site.env["MODULEPATH"]}:{tmp_path}/modules'}
+    result = site.eb(path, *options, env=env)
+    assert 'toy tests passed: 1 passed' in result.out, result.text
+    assert site.cli('test', 'toy/1.0-tried', env=env).out.startswith('toy tests passed: 1 passed')
+
+
+def test_each_python_of_multi_deps_has_its_record(site):
+    python = (ROOT / 'easyconfigs/p/Python/Python-3.11-pypi.eb').read_text()
+    write(site.recipes, {'Python-3.11-other.eb': python.replace("'-pypi'", "'-other'")})
+    pythons = {'Python': ['3.11-pypi', '3.11-other']}
+    pytest_path = site.stack / 'software/pytest/8.4.2-pypi/lib/python3.11/site-packages'
+    path = site.package(
+        runtest='python -m pytest tests',
+        test_env={'PYTHONPATH': str(pytest_path)},
+        multi_deps=pythons,
+        sanity_check_paths={'files': [], 'dirs': ['lib']},
+        dependencies=[],
+        builddependencies=[],
+    )
+    result = site.eb(site.recipes / 'Python-3.11-other.eb', path)
+    assert result.status == 0, result.text
+    assert result.out.count('toy tests passed: 2 passed') == 2
+    assert len(list(site.installed('toy').glob('easybuild/testdeps-report*.json'))) == 2

@@ -1,0 +1,146 @@
+"""What each process gets of the job's GPUs. nvidia-smi and jax's CUDA backend are stand-ins."""
+
+import pytest
+
+from eb_testdeps import GIB, Profile
+from eb_testdeps.jax.backend import JaxBackend
+from eb_testdeps.report.text import record_text
+from eb_testdeps.run.machine.gpus import find_gpus
+from eb_testdeps.run.machine.workers import Resources, size_workers
+from eb_testdeps.shell.translate import translate
+from samples import GPU_JAX, TWO_GPUS
+from support import FIRST_TIME, UPSTREAM, codes, outcomes, write
+
+JAX = Profile('cuda', worker_gpu_memory=3 * GIB, verify_jax_backend=True, cpu_only={'JAX_PLATFORMS': 'cpu'})
+FIVE = 'import jax, pytest\n@pytest.mark.parametrize("n", range(5))\ndef test_n(n): pass\n'
+MULTI = {
+    'pytest.ini': '[pytest]\nmarkers = multiaccelerator',
+    'tests/test_a.py': """
+        import jax, pytest
+        def test_one(): assert len(jax.local_devices()) == 1
+        def test_asks():
+            if len(jax.local_devices()) < 2: pytest.skip('Test requires >= 2 devices.')
+        def test_asks_too_much():
+            if len(jax.local_devices()) < 4: pytest.skip('requires at least four devices')
+        @pytest.mark.multiaccelerator
+        def test_marked(): assert len(jax.local_devices()) == 2
+        """,
+    'tests/test_file.py': """
+        import jax, pytest
+        if len(jax.local_devices()) < 2: pytest.skip('needs 2 GPUs', allow_module_level=True)
+        def test_in_file(): pass
+        """,
+}
+WITH_TWO = {
+    'test_one': 'passed',
+    'test_asks': 'passed',
+    'test_asks_too_much': 'skipped',
+    'test_marked': 'passed',
+    'test_in_file': 'passed',
+}
+
+
+@pytest.fixture
+def on_gpus(run, tmp_path, path_with_pytest):
+    def on_gpus(files, env=None, **parameters):
+        write(tmp_path, {'bin/nvidia-smi': TWO_GPUS, 'site/jax.py': GPU_JAX})
+        variables = {'CUDA_VISIBLE_DEVICES': '0,1', 'PYTHONPATH': f'{tmp_path}/site:{path_with_pytest()}'}
+        return run(files, env={**variables, **(env or {})}, profile=JAX, **parameters)
+
+    return on_gpus
+
+
+def test_a_worker_that_falls_back_to_the_cpu_fails_the_step(on_gpus):
+    files = {'tests/test_a.py': FIVE, 'tests/test_b.py': FIVE}
+    record = on_gpus(files, {'BROKEN': '1'}, test_paths=['tests'], test_workers=2, testopts='--dist loadfile')
+    lines = record_text(record).splitlines()
+    assert lines[0].startswith('toy tests FAILED: for 5 of 10 tests, the job has a GPU, but this GPU build of jax runs')
+    assert 'jax says: CUDA_ERROR_DEVICE_UNAVAILABLE (CUDA build, partly tested without a GPU)' in lines[0]
+    assert sorted((each['backend'], each['tests']) for each in record.environment['processes']) == [
+        ('cpu', 5),
+        ('gpu', 5),
+    ]
+
+
+def test_so_does_one_call_of_a_shell_string(on_gpus):
+    command = 'pytest tests && CUDA_VISIBLE_DEVICES=1 pytest tests'
+    record = on_gpus({'tests/test_a.py': FIVE}, {'BROKEN': '1'}, runtest=command)
+    assert codes(record.findings, 'error') == [('gpu-unused', None)]
+
+
+@pytest.mark.parametrize(
+    'parameters',
+    [
+        {'runtest': 'pytest tests && JAX_PLATFORMS=cpu pytest tests'},
+        {'runtest': 'CUDA_VISIBLE_DEVICES= pytest tests && pytest tests'},
+        {'test_paths': ['tests'], 'test_groups': {'cpu': {'env': {'JAX_PLATFORMS': 'cpu'}}}},
+    ],
+)
+def test_a_part_that_the_recipe_sends_to_the_cpu_is_no_fault(on_gpus, parameters):
+    record = on_gpus({'tests/test_a.py': FIVE}, **parameters)
+    assert record.is_green
+    assert not record.lacked_gpu
+    assert '5 tests ran on the CPU' in record_text(record)
+
+
+def test_the_users_shell_is_not_the_recipe(on_gpus):
+    record = on_gpus({'tests/test_a.py': FIVE}, {'JAX_PLATFORMS': 'cpu'}, runtest='timeout 99 env -C . pytest tests')
+    assert codes(record.findings, 'error') == [('gpu-unused', None)]
+
+
+@pytest.mark.parametrize('workers', [1, 2])
+def test_tests_that_need_several_gpus_run_with_all(on_gpus, workers):
+    record = on_gpus(MULTI, test_paths=['tests'], test_workers=workers)
+    assert outcomes(record) == WITH_TWO
+    assert record.is_green
+    assert '  1 test ran on 1 GPU, 4 tests ran on 2 GPUs' in record_text(record).splitlines()
+
+
+def test_with_one_gpu_there_is_no_such_pass(on_gpus):
+    record = on_gpus(MULTI, {'CUDA_VISIBLE_DEVICES': '1'}, test_paths=['tests'], testopts='-m "not multiaccelerator"')
+    assert [run['purpose'] for run in record.runs] == ['main']
+    assert outcomes(record)['test_asks'] == 'skipped'
+
+
+def test_crashes_retries_and_isolation_keep_all_gpus(on_gpus):
+    source = """
+import jax
+pytestmark = pytest.mark.multiaccelerator
+def test_crashes(): os.abort()
+def test_flaky(): assert not first_time('f') and len(jax.local_devices()) == 2
+def test_alone(): assert len(jax.local_devices()) == 2
+"""
+    files = {'pytest.ini': MULTI['pytest.ini'], 'tests/test_a.py': FIRST_TIME + source}
+    record = on_gpus(files, test_paths=['tests'], test_retries=1, isolated_tests=['tests/test_a.py::test_alone'])
+    assert outcomes(record) == {'test_crashes': 'crashed', 'test_flaky': 'flaky', 'test_alone': 'passed'}
+    assert codes(record.findings, 'error') == [('tests-failed', None)]
+
+
+def test_upstreams_cuda_recipe_keeps_its_multi_gpu_tests_when_it_is_converted(on_gpus):
+    (path,) = UPSTREAM.glob('j/jax/jax-0.7.0-*-CUDA-*.eb')
+    names = {}
+    exec(
+        ''.join(line for line in path.read_text().splitlines(True) if line.startswith(('_fail', '_pre', '_run'))), names
+    )
+    parameters = translate(names['_runtest_cmd'].replace('%(parallel)s', '2'))
+    assert outcomes(on_gpus(MULTI, {'CUDA_HOME': '/cuda'}, **parameters)) == WITH_TWO
+
+
+@pytest.mark.parametrize(
+    ('env', 'workers'),
+    [
+        ({'XLA_PYTHON_CLIENT_ALLOCATOR': 'platform'}, 13),
+        ({'XLA_PYTHON_CLIENT_PREALLOCATE': 'false'}, 13),
+        ({'XLA_PYTHON_CLIENT_ALLOCATOR': 'platform', 'MODE': 'Exclusive_Process'}, 1),
+        ({'XLA_PYTHON_CLIENT_PREALLOCATE': 'true'}, 1),
+        ({'XLA_PYTHON_CLIENT_ALLOCATOR': 'bfc'}, 1),
+        ({'XLA_PYTHON_CLIENT_MEM_FRACTION': '.2'}, 4),
+        ({'XLA_CLIENT_MEM_FRACTION': '0.01'}, 13),
+    ],
+)
+def test_workers_for_one_gpu_of_40_gib(tmp_path, env, workers):
+    write(tmp_path, {'bin/nvidia-smi': TWO_GPUS})
+    gpus = find_gpus({'PATH': f'{tmp_path}/bin:/bin:/usr/bin', 'CUDA_VISIBLE_DEVICES': '0', **env}).devices
+    resources = Resources(16, range(16), 500 * GIB, gpus=gpus, gpu_share=JaxBackend().gpu_share(env))
+    assert size_workers(resources, JAX).count == workers
+    assert f'there is room for only {workers} (1 GPU' in size_workers(resources, JAX, 16, 'as it says').reasoning
