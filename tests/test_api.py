@@ -7,7 +7,8 @@ from dataclasses import fields
 import pytest
 
 import eb_testdeps
-from support import ROOT, execute, write
+from eb_testdeps.profiles import profile_of
+from support import PASSING, ROOT, execute, write
 
 PAGE = (ROOT / 'docs/api.md').read_text()
 EASYBLOCK, OBSERVER, BACKEND, READER = re.findall(r'```python\n(.*?)```', PAGE, re.S)
@@ -59,3 +60,23 @@ def test_a_sites_own_backend_fails_a_gpu_build_that_computes_on_the_cpu(site, tm
     result = site.eb(path, f'--include-easyblocks={tmp_path}/blocks/toy.py', env={'CUDA_VISIBLE_DEVICES': '0'})
     assert 'toy tests FAILED: toy has computed on the CPU\n  fix: check the driver' in result.out, result.text
     assert result.status != 0
+
+
+def test_a_broken_observer_is_not_passed_over_in_silence(run, tmp_path):
+    class Broken(eb_testdeps.Backend):
+        observer = write(tmp_path, {'observer.py': 'def observe(): return "gpu"'}) / 'observer.py'
+        on_cpu = None
+
+    record = run(PASSING, profile=eb_testdeps.Profile(backend=Broken()), test_paths=['tests'])
+    assert record.is_green
+    assert "the profile's observer raised TypeError" in record.findings[0].message
+
+
+def test_a_slip_in_a_profile_is_named():
+    class EB_toy:
+        @staticmethod
+        def test_profile(env, packages):
+            return eb_testdeps.Profile(exports=(eb_testdeps.Export('THREADS', 1),))
+
+    with pytest.raises(eb_testdeps.InputError, match=r"of EB_toy: exports\[0\]\['value'\] must be a string"):
+        profile_of(EB_toy, {}, [])

@@ -5,8 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from eb_testdeps.errors import about
 from eb_testdeps.jax.profile import beside_jax, for_jax
 from eb_testdeps.run.profile import Profile, gpu_platform
+from eb_testdeps.shapes import Fields, ListOf, check_shape
+
+#: A site's easyblock may well lack a comma, or give a number for a variable.
+_PROFILE = Fields(
+    {
+        **dict.fromkeys(('source_only_modules', 'recorded_variables', 'multi_gpu_marks'), ListOf(str)),
+        **dict.fromkeys(('exports', 'hints'), ListOf(object)),
+    }
+)
+_EXPORT = Fields({'name': str, 'value': str, 'rivals': ListOf(str)})
 
 
 def profile_of(easyblock: Any, env: Mapping[str, str], packages: Sequence[str]) -> Profile:
@@ -14,7 +25,11 @@ def profile_of(easyblock: Any, env: Mapping[str, str], packages: Sequence[str]) 
     if not hasattr(easyblock, 'test_profile'):
         return completed(Profile(gpu_platform(env)))
     lineage = (easyblock if isinstance(easyblock, type) else type(easyblock)).__mro__
-    return completed(easyblock.test_profile(env, packages), is_jax=any(cls.__name__ == 'EB_jax' for cls in lineage))
+    profile = easyblock.test_profile(env, packages)
+    with about(f'the test_profile of {lineage[0].__name__}'):
+        check_shape(vars(profile), _PROFILE, '')
+        check_shape([vars(export) for export in profile.exports], ListOf(_EXPORT), 'exports')
+    return completed(profile, is_jax=any(cls.__name__ == 'EB_jax' for cls in lineage))
 
 
 def completed(profile: Profile, is_jax: bool = False) -> Profile:

@@ -46,6 +46,8 @@ class Fields:
 
     shapes: Mapping[str, Any]
     required: Sequence[str] = ()
+    #: For the keys that are not required, an empty value of any type says that there is nothing.
+    may_be_empty: bool = False
 
 
 def check_shape(value: Any, shape: Any, name: str) -> None:
@@ -99,5 +101,6 @@ def _check_fields(value: Mapping[Any, Any], shape: Fields, name: str) -> None:
         if key not in value:
             raise InputError(f'{key!r} is missing from {name}' if name else f'{key!r} is missing')
     for key, item in value.items():
-        if key in shape.shapes:
+        is_nothing = shape.may_be_empty and not item and key not in shape.required
+        if key in shape.shapes and not is_nothing:
             check_shape(item, shape.shapes[key], f'{name}[{key!r}]' if name else key)

@@ -156,6 +156,13 @@ def test_a_parameter_of_the_wrong_form_is_named(tmp_path, parameters, message):
     assert finding['message'] == f'{path}: not a valid easyconfig: {message}'
 
 
+@pytest.mark.parametrize('empty', ['', False, None, {}])
+def test_an_empty_value_of_any_type_is_no_defect(tmp_path, empty):
+    options = dict.fromkeys(['patches', 'sources', 'skipsteps', 'easyblock'], empty)
+    path = easyconfig(tmp_path, 'odd', easyblock='PythonBundle', exts_list=[('a', '1', options)], dependencies=empty)
+    assert cli('audit', path, '--format=json').json['counts'] == {'untested': 1}
+
+
 def test_a_fault_of_ours_is_not_blamed_on_the_easyconfig(tmp_path):
     path = easyconfig(tmp_path, 'sound', easyblock='PythonPackage', runtest='pytest')
     script = 'import sys; from eb_testdeps.eb import audit_file; audit_file.command_defects = None; '

@@ -1,6 +1,6 @@
 import pytest
 
-from eb_testdeps.shell.mentions import assigned_variables, has_parallel_launcher
+from eb_testdeps.shell.mentions import assigned_variables, has_parallel_launcher, has_pytest
 from eb_testdeps.shell.pytest_args import parse_arguments
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.syntax import UNKNOWN
@@ -75,6 +75,7 @@ def test_arguments():
         ('mpirun -n 2 pytest', True),
         ('cd tests && $EBROOTOPENMPI/bin/mpiexec python -m pytest', True),
         ('bash -c "srun pytest"', True),
+        ('mpirun.openmpi -n 1 pytest', True),
         ('$(which mpirun) pytest', True),
         ('${LAUNCHER:-mpirun} pytest', True),
         ('cat >x <<END\nsrun pytest\nEND\nbash x', True),
@@ -99,3 +100,8 @@ def test_a_launcher_is_a_program_and_not_a_part_of_a_word(text, expected):
 )
 def test_the_variables_that_a_command_assigns(text, expected):
     assert assigned_variables(text) == expected
+
+
+def test_installing_pytest_is_not_running_it():
+    assert has_pytest('pytest -k install')
+    assert not has_pytest('pip install pytest')

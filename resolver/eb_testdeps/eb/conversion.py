@@ -22,7 +22,7 @@ from eb_testdeps.findings import ERROR, NOTE, Code, Finding, ranked
 from eb_testdeps.parameters import PARAMETERS
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT
 from eb_testdeps.shapes import check_shape
-from eb_testdeps.shell.mentions import has_pytest
+from eb_testdeps.shell.mentions import identifiers_in
 from eb_testdeps.shell.translate import translate
 from eb_testdeps.supply.recipe import name_version_options
 
@@ -52,7 +52,8 @@ def convert_easyconfig(path: str, source: str | None = None) -> Conversion:
         try:
             notes = _convert(result.document, easyconfig, target, command, source)
         except InputError as error:
-            severity = ERROR if has_pytest(command) or len(commands) == 1 else NOTE
+            may_be_pytest = any('pytest' in name for name in identifiers_in(command))
+            severity = ERROR if may_be_pytest or len(commands) == 1 else NOTE
             message = f'the runtest of {target.name} is left as it is: {error}'
             result.findings.append(Finding(Code.NOT_CONVERTED, severity, message))
         else:

@@ -10,17 +10,18 @@ from eb_testdeps.shapes import NOTHING, Fields, ListOf, MapOf, Row, check_shape
 from eb_testdeps.supply.recipe import flat_dependencies
 
 _TEXT = (str, NOTHING)
-_TOOLCHAIN = Fields({'name': str}, required=('name', 'version'))
+_TOOLCHAIN = Fields({'name': str, 'version': str}, required=('name', 'version'))
 _SOURCE = (str, Fields({'filename': _TEXT}), Row([str, object], needed=1))
 _PATCH = (str, Fields({'name': str}, required=('name',)), Row([str, object], needed=1))
 #: What the whole easyconfig, an extension and a component may each have.
 _OF_ANY_PART = {
-    'easyblock': _TEXT,
-    'sources': (ListOf(_SOURCE), Fields({'filename': _TEXT}), str, NOTHING),
-    'patches': (ListOf(_PATCH), NOTHING),
-    'skipsteps': (ListOf(str), str, NOTHING),
+    'easyblock': str,
+    'sources': (ListOf(_SOURCE), Fields({'filename': _TEXT}), str),
+    'patches': ListOf(_PATCH),
+    'skipsteps': (ListOf(str), str),
 }
-_PARTS = ListOf((str, Row([str, object, Fields(_OF_ANY_PART)], needed=1)))
+_OPTIONS = Fields(_OF_ANY_PART, may_be_empty=True)
+_PARTS = ListOf((str, Row([str, object, _OPTIONS], needed=1)))
 _DEPENDENCY = (
     Row([str, object, object, (_TOOLCHAIN, Row([str, str], needed=2), bool, NOTHING)], needed=2),
     Fields({'name': _TEXT}, required=('name', 'version')),
@@ -35,20 +36,19 @@ _EASYCONFIG = Fields(
         'multi_deps': MapOf(ListOf(str)),
         'exts_list': _PARTS,
         'exts_defaultclass': str,
-        'exts_default_options': Fields(_OF_ANY_PART),
+        'exts_default_options': _OPTIONS,
         'components': _PARTS,
         'default_easyblock': str,
-        'default_component_specs': Fields(_OF_ANY_PART),
+        'default_component_specs': _OPTIONS,
     },
     required=('name', 'version', 'toolchain'),
+    may_be_empty=True,
 )
 
 
 def check_parameters(path: str, parameters: Mapping[str, Any]) -> None:
     """Raise InputError, with the file and the parameter, if one has another form."""
     with about(f'{path}: not a valid easyconfig'):
-        # An empty value of any type says that there is nothing.
-        given = {key: value for key, value in parameters.items() if value or key in _EASYCONFIG.required}
-        check_shape(given, _EASYCONFIG, '')
+        check_shape(parameters, _EASYCONFIG, '')
         for key in ('dependencies', 'builddependencies'):
             check_shape(flat_dependencies(parameters, key), ListOf(_DEPENDENCY), key)

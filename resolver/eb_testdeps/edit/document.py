@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import difflib
 import io
+import re
 import tokenize
 import warnings
 
@@ -18,6 +19,8 @@ class Document:
         self.path, self.original = path, data
         # One character a byte, so that Python's column offsets are indices, and no byte can change.
         self._text = data.decode('latin-1')
+        if re.search('\r(?!\n)', self._text):
+            raise InputError(f'{path}: cannot be edited, because a line ends in a carriage return alone')
         self._newline = '\r\n' if '\r\n' in self._text else '\n'
         self._starts = [0]
         for line in self._text.split('\n'):

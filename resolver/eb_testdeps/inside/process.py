@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
 
 from .protocol import OBSERVER, PARENT_VARIABLE, PLAN_VARIABLE, PLUGIN, Plan, Seen, digest_of
 
@@ -80,10 +80,11 @@ class Observer:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._unseen = {'variables': self._variables, 'imported': self._imported}
+        self._fault: str | None = None
+        self._unseen: dict[str, Callable[[], Any]] = {'variables': self._variables, 'imported': self._imported}
         if plan.has_observer:
             self._observe_backend = importlib.import_module(f'.{OBSERVER}', __package__).observe
-            self._unseen['backend'] = self._backend
+            self._unseen.update(backend=self._backend, observer_fault=lambda: self._fault)
 
     def news(self) -> Seen | None:
         """What has come into view since the last time."""
@@ -104,10 +105,11 @@ class Observer:
     def _backend(self) -> dict[str, Any] | None:
         try:
             seen = self._observe_backend()
-            return {
+            return seen and {
                 'platform': str(seen['platform']),
                 'devices': [str(device) for device in seen.get('devices', ())],
                 'errors': {str(name): str(text) for name, text in seen.get('errors', {}).items()},
             }
-        except Exception:  # it has not answered yet, or a test has mocked what it looks at
+        except Exception as error:  # a test may have mocked what it looks at, so it is asked again
+            self._fault = repr(error)
             return None

@@ -366,6 +366,8 @@ class Seen(Event):
     imported: Mapping[str, Any] | None = None
     #: The platform, devices and errors of the profile's backend.
     backend: Mapping[str, Any] | None = None
+    #: What the profile's observer has raised in place of an answer.
+    observer_fault: str | None = None
 
 
 @dataclass(frozen=True)

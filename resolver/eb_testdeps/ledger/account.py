@@ -13,7 +13,7 @@ from eb_testdeps.ledger.commands import command_faults
 from eb_testdeps.ledger.continued import continued, passed_alone
 from eb_testdeps.ledger.faults import Context, faults_of
 from eb_testdeps.ledger.model import Run
-from eb_testdeps.ledger.observed import observed, source_findings
+from eb_testdeps.ledger.observed import observed, observer_findings, source_findings
 from eb_testdeps.ledger.outcomes import Outcomes, outcomes_of
 from eb_testdeps.ledger.rules import count_rules
 from eb_testdeps.ledger.unseen_calls import unseen_calls
@@ -53,7 +53,13 @@ def account(
     )
     faults = list(_faults(by_run, calls, context))
     rules, of_rules = count_rules(base.rules, calls)
-    others = [*source_findings(calls), *of_rules, *_of_later_tries(outcomes), *passed_alone(base.tests, new)]
+    others = [
+        *source_findings(calls),
+        *observer_findings(calls),
+        *of_rules,
+        *_of_later_tries(outcomes),
+        *passed_alone(base.tests, new),
+    ]
     has_ledger = any(run.sessions or not run.is_shell for run in runs)
     # A run that was stopped may have groups, or later calls, that it never came to.
     knows_all = not stop and _has_collected_each_group(runs, calls) and not _may_hide_tests(faults)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding
+from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, undecided
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.record.backends import backend_facts
@@ -53,6 +53,18 @@ def _varying(each: Sequence[Mapping[str, str]]) -> dict[str, list[str | None]]:
     names = dict.fromkeys(name for variables in each for name in variables)
     values = {name: list(dict.fromkeys(variables.get(name) for variables in each)) for name in names}
     return {name: several for name, several in values.items() if len(several) > 1}
+
+
+def observer_findings(calls: Sequence[PytestCall]) -> Iterator[Finding]:
+    """A warning if a process's backend is not known, because the profile's observer has failed there."""
+    for process in (process for call in calls if call.run.has_own_backend for process in call.session.processes):
+        events = process.all(protocol.Seen)
+        fault = next((event.observer_fault for event in events if event.observer_fault), None)
+        if fault and not any(event.backend for event in events):
+            yield undecided(
+                f"where the tests have computed is not known, because the profile's observer raised {fault}"
+            )
+            return
 
 
 def source_findings(calls: Sequence[PytestCall]) -> Iterator[Finding]:

@@ -51,15 +51,18 @@ def operators_in(text: str) -> set[str]:
 
 def has_parallel_launcher(text: str) -> bool:
     """Whether it starts anything through `mpirun`, `srun` or the like. pytest's own arguments do not count."""
-    starts = (itertools.takewhile(lambda word: not is_pytest(word), words) for words in _all_steps(text))
-    return any(is_parallel_launcher(word) for start in starts for word in start)
+    return any(is_parallel_launcher(word) for words in _all_steps(text) for word in _before_pytest(words))
 
 
 def has_pytest(text: str) -> bool:
     """Whether it names pytest, for another purpose than to install it."""
     if 'test' not in text:  # which spares reading the thousands of other commands in a log
         return False
-    return any(any(map(is_pytest, words)) and 'install' not in words for words in _all_steps(text))
+    return any(any(map(is_pytest, words)) and 'install' not in _before_pytest(words) for words in _all_steps(text))
+
+
+def _before_pytest(words: list[str]) -> Iterator[str]:
+    return itertools.takewhile(lambda word: not is_pytest(word), words)
 
 
 def _all_steps(text: str, depth: int = 0) -> Iterator[list[str]]:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from eb_testdeps.shell.syntax import UNKNOWN
 
 #: Launchers that start processes elsewhere or several times, and need the scheduler's variables to do so.
-_PARALLEL_LAUNCHERS = frozenset(['aprun', 'flux', 'jsrun', 'mpiexec', 'mpiexec.hydra', 'mpirun', 'orterun', 'srun'])
-_LAUNCHERS = _PARALLEL_LAUNCHERS | set(
+#: Some have their MPI's name at the end, as mpirun.openmpi does.
+_PARALLEL_LAUNCHER = re.compile(r'aprun|flux|jsrun|orterun|srun|mpi(run|exec)([.-]\w+)*')
+_OTHER_LAUNCHERS = frozenset(
     'command coverage dbus-run-session env exec ionice nice nohup numactl setarch stdbuf taskset time timeout '
     'xvfb-run'.split()
 )
@@ -43,7 +44,7 @@ def is_pytest(word: str) -> bool:
 
 def is_parallel_launcher(word: str) -> bool:
     """Whether a word is `mpirun`, `srun` or the like."""
-    return os.path.basename(word) in _PARALLEL_LAUNCHERS
+    return bool(_PARALLEL_LAUNCHER.fullmatch(os.path.basename(word)))
 
 
 def is_harmless(argv: Sequence[str]) -> bool:
@@ -56,7 +57,7 @@ def is_harmless(argv: Sequence[str]) -> bool:
 
 def find_pytest(argv: Sequence[str]) -> PytestPlace | None:
     """Where a step starts pytest, perhaps behind a launcher; None if it does not."""
-    has_launcher = bool(argv) and (os.path.basename(argv[0]) in _LAUNCHERS or argv[0] == UNKNOWN)
+    has_launcher = bool(argv) and _may_be_launcher(argv[0])
     for start, word in enumerate(argv if has_launcher else argv[:1]):
         if is_pytest(word):
             return PytestPlace(start, start + 1)
@@ -65,6 +66,10 @@ def find_pytest(argv: Sequence[str]) -> PytestPlace | None:
         if _PYTHON.fullmatch(os.path.basename(word)):
             return _as_module(argv, start)
     return None
+
+
+def _may_be_launcher(word: str) -> bool:
+    return word == UNKNOWN or is_parallel_launcher(word) or os.path.basename(word) in _OTHER_LAUNCHERS
 
 
 def _as_module(argv: Sequence[str], python: int) -> PytestPlace | None:
