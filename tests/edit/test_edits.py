@@ -192,3 +192,7 @@ def test_fix_adds_the_entries(tmp_path, stack, old, new):
         not codes(cli('check', path, '--format=json').findings, 'error')
         and execute('eb', '--check-style', path).status == 0
     )
+
+
+def test_a_retry_may_have_fewer_workers():
+    assert translate('pytest t -n 2 || pytest t --lf') == {'test_paths': ['t'], 'test_workers': 2, 'test_retries': 1}

@@ -1,8 +1,11 @@
 """Each pytest call answers for itself, and a failing exit status stands."""
 
+from functools import partial
+
 import pytest
 
 from eb_testdeps.report.text import record_text
+from eb_testdeps.retest.resume import resumed
 from support import ONCE, PASSING, codes, outcomes
 
 FLAKY = {'tests/test_a.py': ONCE + 'def test_flaky(): assert not once()\ndef test_fine(): pass\n'}
@@ -271,3 +274,55 @@ def test_a_subtest_that_a_plugin_reran_is_flaky(run, packages, path_with_pytest)
 )
 def test_the_first_line_names_the_cause(run, source, command, cause):
     assert cause in record_text(run({'tests/test_a.py': source}, runtest=command)).splitlines()[0]
+
+
+INCREMENTAL = {
+    'tests/conftest.py': """
+        import pytest
+        failed = []
+        def pytest_runtest_makereport(item, call):
+            if call.excinfo and call.when == 'call': failed.append(item.name)
+        def pytest_runtest_setup(item):
+            if failed: pytest.xfail(f'previous test failed ({failed[0]})')
+        """,
+    'tests/test_a.py': ONCE + 'def test_x(): assert not once()\ndef test_y(): assert "GOOD" in os.environ\n',
+}
+
+
+@pytest.mark.parametrize(
+    ('env', 'parameters', 'expected'),
+    [
+        ({}, {'test_paths': ['tests'], 'test_retries': 1}, 'failed'),
+        ({'GOOD': '1'}, {'test_paths': ['tests'], 'test_retries': 1}, 'passed'),
+        ({}, {'runtest': 'pytest tests || pytest tests --lf'}, 'not-run'),
+    ],
+)
+def test_a_test_that_a_flaky_failure_has_blocked_is_still_due(run, env, parameters, expected):
+    record = run(INCREMENTAL, env=env, **parameters)
+    assert outcomes(record) == {'test_x': 'flaky', 'test_y': expected}
+    assert record.is_green == (expected == 'passed')
+
+
+def test_it_is_due_in_a_resumed_run_too(run):
+    first = run(INCREMENTAL, test_paths=['tests'])
+    assert outcomes(first) == {'test_x': 'failed', 'test_y': 'xfailed'}
+    record = run({}, test_paths=['tests'], job={'resume': partial(resumed, first)})
+    assert outcomes(record) == {'test_x': 'flaky', 'test_y': 'failed'}
+
+
+@pytest.mark.parametrize('rule', ['tests/tpu/test_b.py', 'tests/tpu', 'glob:tests/tpu/test_*'])
+def test_a_deselected_file_need_not_be_importable(run, rule):
+    files = {'tests/test_a.py': 'def test_a(): pass', 'tests/tpu/test_b.py': 'import nowhere'}
+    record = run(files, test_paths=['tests'], deselected_tests=[rule], test_workers=2)
+    assert outcomes(record) == {'test_a': 'passed', 'tests/tpu/test_b.py': 'deselected'}
+    assert (record.verdict, record.findings) == ('passed', ())
+
+
+def test_a_call_that_only_shows_its_set_up_has_started(run):
+    assert run({'tests/test_a.py': 'def test_a(): pass'}, runtest='pytest --setup-plan tests && pytest tests').is_green
+
+
+def test_what_a_script_lacks_is_in_the_first_line(run):
+    record = run({'run_tests.py': 'import nowhere'}, runtest='python run_tests.py')
+    assert record.main_error.message.endswith("ModuleNotFoundError: No module named 'nowhere'")
+    assert 'provides nowhere' in record.main_error.fix

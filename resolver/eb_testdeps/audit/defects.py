@@ -14,7 +14,7 @@ _CONVERT = 'use test_paths and test_retries; `eb-testdeps convert` writes them'
 def command_defects(command: Command) -> Iterator[Finding]:
     """The ways in which stock EasyBuild may pass that command although its tests have not."""
     calls = [call for call in command.calls if not call.arguments.informational]
-    if command.calls and all(call.arguments.has('--collect-only') for call in calls):
+    if command.calls and all(call.arguments.only_lists for call in calls):
         message = 'pytest only lists its tests, or prints its version'
         yield Finding(Code.NO_TEST_COMMAND, WARNING, message, fix='let it run them')
     for earlier, call in zip(calls, calls[1:]):

@@ -14,9 +14,13 @@ from easybuild.tools.build_log import EasyBuildError
 from eb_testdeps.supply.recipe import Kind
 
 
-@functools.cache
 def easyblock_class(easyblock: str | None, name: str) -> Any:
     """The easyblock class that is named, or else the one for this software; None if there is none."""
+    return _imported(easyblock or None, name)
+
+
+@functools.cache
+def _imported(easyblock: str | None, name: str) -> Any:
     try:
         return get_easyblock_class(easyblock, name=name, error_on_failed_import=False, error_on_missing_easyblock=False)
     except (EasyBuildError, SystemExit):

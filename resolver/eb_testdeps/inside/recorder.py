@@ -205,7 +205,9 @@ class Recorder:
                 report = pytest.CollectReport(collector.nodeid, 'failed', f'SystemExit: {outcome.excinfo[1]}', [])
                 if self._plan.keep_going:
                     outcome.force_result(report)
-            if report is not None and not report.passed:
+            if report is not None and report.failed and self._selector.excuses(collector):
+                outcome.force_result(pytest.CollectReport(collector.nodeid, 'passed', None, []))
+            elif report is not None and not report.passed:
                 self._write(protocol.Uncollected(self._selector.id_of(collector), *explain(report, 'error')))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:

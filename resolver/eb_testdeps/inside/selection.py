@@ -46,6 +46,8 @@ class Selector:
         self._tried: dict[str, str] = {}
         self._dropped: dict[str, str] = {}
         self._rules: list[RuleMatch] = []
+        #: The rule of each deselected file or folder that could not be collected.
+        self._broken: dict[str, str] = {}
         choice = plan.choice
         self._select = None if choice.select is None else set(choice.select)
         self._only = None if choice.only_files is None else set(choice.only_files)
@@ -121,6 +123,15 @@ class Selector:
                 return True
         return None
 
+    def excuses(self, collector: pytest.Collector) -> bool:
+        """Whether a rule leaves out the whole of a file or folder that has failed. It then counts as one test."""
+        name = self.id_of(collector)
+        rule = next((rule for rule in self._plan.deselect if '::' not in rule and matcher(rule)(name)), None)
+        if rule is None or self._plan.choice.select_ruled:
+            return False
+        self._broken[name] = rule
+        return True
+
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         """Know each test before anything can drop it."""
         with self._guard:
@@ -189,7 +200,8 @@ class Selector:
         for rule in rules:
             matches = matcher(rule)
             found = [test for test, item in self._items.items() if matches(test) or matches(item.nodeid)]
-            self._rules.append(RuleMatch(source, rule, sum(test not in self._foreign for test in found)))
+            broken = list(self._broken.values()).count(rule)
+            self._rules.append(RuleMatch(source, rule, sum(test not in self._foreign for test in found) + broken))
             for test in found:
                 ruled.setdefault(test, rule)
         return ruled
@@ -207,6 +219,8 @@ class Selector:
                 postponed.append(test)
             else:
                 deselected.setdefault(self._dropped.get(test, 'code in a conftest or plugin'), []).append(test)
+        for name, rule in self._broken.items():
+            deselected.setdefault(rule, []).append(name)
         return Collected(
             complete=complete,
             tests=tests,

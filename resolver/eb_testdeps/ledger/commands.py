@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterator, Sequence
 
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, errors
+from eb_testdeps.hints import missing_module
 from eb_testdeps.inside.protocol import Listing
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.faults import NO_TESTS, SEE_OUTPUT, Context, could_not_start, explains, last_lines
 from eb_testdeps.ledger.model import Purpose, Run
 from eb_testdeps.ledger.unseen_calls import retry_may_jump_over, unseen_calls
 from eb_testdeps.processes import describe_status
-from eb_testdeps.pytest_output import plugin_error_in
+from eb_testdeps.pytest_output import cause_in, plugin_error_in
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.flow import ends_in_pytest
 from eb_testdeps.shell.reader import as_written
@@ -33,7 +34,7 @@ def command_faults(run: Run, calls: Sequence[PytestCall], known: Sequence[Findin
         return found
     found += _of_unseen_calls(run, calls, context)
     if not errors([*known, *found]):
-        found += _of_status(run, calls)
+        found += _of_status(run, calls, context)
     return found
 
 
@@ -79,7 +80,9 @@ def _left_no_ledger(unseen: Sequence[Call], is_supported: bool) -> Finding:
         for call in unseen
     )
     if could_hide or not is_supported:
-        fix = 'use pytest 7 or newer on Python 3.8 or newer, and add to PYTHONPATH without replacing it'
+        fix = 'use pytest 7 or newer on Python 3.8 or newer'
+        if is_supported:
+            fix = 'add to PYTHONPATH and PYTEST_PLUGINS without replacing them, and let pytest load its plugins'
         return Finding(
             Code.UNCOUNTED, WARNING, f'{_named(unseen)} left no ledger, so its tests are not counted', fix=fix
         )
@@ -88,7 +91,7 @@ def _left_no_ledger(unseen: Sequence[Call], is_supported: bool) -> Finding:
     return Finding(Code.CALL_NOT_RUN, ERROR, message, fix=fix)
 
 
-def _of_status(run: Run, calls: Sequence[PytestCall]) -> Iterator[Finding]:
+def _of_status(run: Run, calls: Sequence[PytestCall], context: Context) -> Iterator[Finding]:
     """A failing status stands, unless it is that of the last call, whose tests account for it."""
     status = run.status or 0
     if status == 0:
@@ -117,7 +120,9 @@ def _of_status(run: Run, calls: Sequence[PytestCall]) -> Iterator[Finding]:
         message += ', after pytest had finished its tests'
     if cause := _cause_of_status(run):
         message += f': {one_line(cause)}'
-    yield Finding(Code.EXIT_STATUS, ERROR, message, evidence=last_lines(run), fix='read its output in the log')
+    module = missing_module(cause or '')
+    fix = module and context.fix_for(module) or 'read its output in the log'
+    yield Finding(Code.EXIT_STATUS, ERROR, message, evidence=last_lines(run), fix=fix)
 
 
 def _has_jumped(run: Run, failed: PytestCall, last: PytestCall) -> bool:
@@ -125,10 +130,12 @@ def _has_jumped(run: Run, failed: PytestCall, last: PytestCall) -> bool:
 
 
 def _cause_of_status(run: Run) -> str | None:
-    """What bash has said last, or a pytest that was only to list the tests."""
+    """What bash or a script has said last, or a pytest that was only to list the tests."""
     said = run.output.tail.strip().rpartition('\n')[2]
     if by_shell := re.match(r'\S*bash: (?:-c: )?line \d+: ([^\s\d].*)', said):
         return by_shell[1].strip()
+    if not run.sessions and (by_script := cause_in(said)):
+        return by_script
     listing = run.sessions[-1:] if run.sessions and run.sessions[-1].main.last(Listing) else []
     failed = (attempt for session in listing for attempt in session.uncollected() if attempt.outcome == 'error')
     return next((f'{attempt.id} cannot be collected: {attempt.message}' for attempt in failed), None)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from eb_testdeps.inside import protocol
+from eb_testdeps.ledger.blocked import blocker_of, function_of, why_blocked
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.model import Attempt
 from eb_testdeps.ledger.ranks import Blame
@@ -77,6 +78,8 @@ class _RankOutcomes:
         #: The rule that has left a test out of a call; empty where it was only postponed.
         self._left_out: dict[str, str] = {}
         self._tried: dict[str, str] = {}
+        #: For a test whose latest attempt was a skip because of another's failure, that other test.
+        self._blockers: dict[str, str | None] = {}
         self._file_debts: dict[str, list[_Debt]] = {}
         self._skipped_files: dict[str, Attempt] = {}
         self.recovered: list[Attempt] = []
@@ -96,8 +99,11 @@ class _RankOutcomes:
         for crash in call.redone:
             self._undone.setdefault(crash.id, crash)
             self._repeats[crash.id] += 1
+        failed = {function_of(attempt.id): attempt.id for attempt in call.attempts() if attempt.outcome in FAILURES}
         for attempt in call.attempts():
             self._enter_attempt(call, attempt, is_retried)
+            if failed or self._blockers:
+                self._blockers[attempt.id] = blocker_of(attempt.id, attempt.outcome, attempt.message, failed)
         for test in (*call.unfinished, *collected.set_aside):
             # The latest call to leave a test unrun has the reason. A failure that it was to retry stands.
             debts = [debt for debt in self._debts.get(test, ()) if debt.first or not is_retried(debt.call)]
@@ -177,6 +183,9 @@ class _RankOutcomes:
             return self._from_attempt(failure)
         if debts:
             return TestResult(test, 'not-run', self._group, message=why_not_run(debts[0].call))
+        blocker = self._blockers.get(test)
+        if blocker and not self._debts.get(blocker) and attempt and attempt.outcome not in _PASSES:
+            return TestResult(test, 'not-run', self._group, message=why_blocked(blocker), shared=True)
         if attempt and attempt.outcome in _PASSES and test in self._undone:
             return self._from_attempt(self._undone[test]._replace(outcome='flaky', seconds=attempt.seconds))
         if attempt:

@@ -33,7 +33,7 @@ def unseen_calls(run: Run, sessions: Sequence[Session]) -> list[Call]:
     unseen, reached = [], set()
     for call in as_written(run.command).calls:
         arguments = call.arguments
-        if arguments.informational or arguments.has('--collect-only'):
+        if arguments.only_lists:
             continue
         match = next((session for session in unmatched if _matches(call, session)), None)
         is_optional = call.fallback or arguments.has('--last-failed') or call.conditional and call.chain not in reached

@@ -82,7 +82,8 @@ def _composed(settings: Settings) -> Settings:
 
 
 def _split(job: Job, shards: int, durations: Sequence[TestResult]) -> Split:
-    suite = Suite(job.record.name, job.root, command_of(job.settings, job.root, job.env), job.env)
+    with_all_files = replace(job.settings, deselected=())
+    suite = Suite(job.record.name, job.root, command_of(with_all_files, job.root, job.env), job.env)
     paths = {file: Path(job.root, file) for file in gather_needs(suite).test_files if not os.path.isabs(file)}
     sizes = {file: path.stat().st_size for file, path in paths.items() if path.is_file()}
     return split_suite(sizes, shards, durations)

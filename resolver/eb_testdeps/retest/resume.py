@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from eb_testdeps.findings import NOTE, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.inside.protocol import Choice
+from eb_testdeps.ledger.blocked import blocker_of, function_of, why_blocked
 from eb_testdeps.record.model import FAILURES, UNSETTLED, Record, RuleResult, TestResult
 from eb_testdeps.run.job import Resumption
 from eb_testdeps.settings import Settings
@@ -48,6 +49,7 @@ def resumed(earlier: Record, first: Record, settings: Settings, within: Mapping[
     rules = {rule.id for rule in settings.deselected}
     dropped = {rule.rule for rule in earlier.rules if rule.source == 'deselected_tests'} - rules
     tests = [_unrun(test) if test.rule in dropped and test.outcome == 'deselected' else test for test in earlier.tests]
+    tests = list(_with_blocked_due(tests))
     record = replace(
         first,
         tests=tuple(tests),
@@ -73,6 +75,14 @@ def _with_matches(first: Record, earlier: Record) -> tuple[RuleResult, ...]:
 
 def _unrun(test: TestResult) -> TestResult:
     return replace(test, outcome='not-run', rule='', message='the rule that deselected them is gone')
+
+
+def _with_blocked_due(tests: Sequence[TestResult]) -> Iterator[TestResult]:
+    """A test that was skipped because of a failure runs again when that does, with its whole file."""
+    failed = {function_of(test.id): test.id for test in tests if test.outcome in FAILURES and not test.uncollected}
+    for test in tests:
+        blocker = blocker_of(test.id, test.outcome, test.message, failed)
+        yield replace(test, outcome='not-run', message=why_blocked(blocker), shared=True) if blocker else test
 
 
 def _remaining(tests: Sequence[TestResult], collected: bool, within: Choice) -> Choice | None:

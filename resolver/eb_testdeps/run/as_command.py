@@ -51,6 +51,10 @@ def _call_of(group: Group, settings: Settings, prefix: str, cwd: str) -> str:
         workers = settings.workers
     if workers and workers > 1:
         arguments += f' -n {workers}'
+    # A file that is left out as a whole need not be importable.
+    for rule in (rule.id for rule in settings.deselected if '::' not in rule.id):
+        option = '--ignore-glob' if rule.startswith('glob:') else '--ignore'
+        arguments += f' {option}={shlex.quote(rule.removeprefix("glob:"))}'
     # Whatever a launcher is called, it is one: `env` makes the reader look behind it.
     launcher = group.launcher and f'env {group.launcher}'
     return f'{variables} {prefix} {launcher} python -m pytest {arguments} ;'

@@ -54,6 +54,7 @@ class GroupRunner:
         while choice:
             calls = self._together(purpose, choice, self.workers.count)
             self._retry()
+            self._run_blocked()
             purpose, choice = Purpose.RESUME, self._rest_after_exitfirst(calls)
         if (tests := self._needing_all_gpus()) and not self.supervisor.stopping:
             self._runner_with_all_gpus(tests).run()
@@ -100,6 +101,16 @@ class GroupRunner:
                 workers = max(1, min(self.workers.count, len(together) // _TESTS_PER_WORKER))
                 self._together(Purpose.RETRY, self._only(together), workers)
             self._alone(Purpose.RETRY, alone)
+
+    def _run_blocked(self) -> None:
+        """Run the tests that a failure had blocked, once that is undone. They need the flaky tests in their process."""
+        tests = self._tests() if self._retried else []
+        if any(test.outcome == 'not-run' and test.shared for test in tests):
+            files = {
+                test.file for test in tests if test.outcome == 'flaky' or test.outcome == 'not-run' and test.shared
+            }
+            self._together(Purpose.RETRY, self._only(sorted(files)), 1)
+            self._retry()
 
     def _rest_after_exitfirst(self, calls: Sequence[PytestCall]) -> Choice | None:
         """What `-x` or `--maxfail` has cut off, once retries have undone the failures that made it stop."""

@@ -81,6 +81,19 @@ class Arguments:
         return self.has('--version', '--help', '--markers')
 
     @property
+    def only_lists(self) -> bool:
+        """Whether pytest is to run no test, but to print something about itself or about the tests."""
+        listings = (
+            '--collect-only',
+            '--setup-only',
+            '--setup-plan',
+            '--fixtures',
+            '--fixtures-per-test',
+            '--cache-show',
+        )
+        return self.informational or self.has(*listings)
+
+    @property
     def names_packages(self) -> bool:
         """Whether all its targets are packages, for `--pyargs`."""
         dotted = all(part.isidentifier() for target in self.targets for part in target.split('.'))

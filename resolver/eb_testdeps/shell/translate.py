@@ -102,7 +102,7 @@ def _later_calls(steps: Sequence[Step], calls: Mapping[int, Call], main: Invocat
 
 
 def _is_retry(other: Invocation, main: Invocation) -> bool:
-    return other.last_failed and not other.targets or replace(other, last_failed=False) == main
+    return other.last_failed and not other.targets or replace(other, last_failed=False, workers=main.workers) == main
 
 
 def _as_group(other: Invocation, main: Invocation) -> dict[str, Any]:
