@@ -16,6 +16,14 @@ PYTESTS = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`-m quick` selects the tests that need neither the built stack nor a Python of their own, and are not slow."""
+    for item in items:
+        if not {'build', 'bare_python', 'python'} & set(item.fixturenames) and not item.get_closest_marker('slow'):
+            item.add_marker('quick')
+
+
 @pytest.fixture(scope='session')
 def work():
     """Holds what is slow to make, from one run to the next."""

@@ -13,7 +13,7 @@ from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.pytest_args import Arguments
 
 _SETTINGS_FILES = ('.coveragerc', '.coveragerc.toml', 'setup.cfg', 'tox.ini', 'pyproject.toml')
-_THRESHOLD = re.compile(r'^\s*fail_under\s*[=:]\s*["\']?0*\.?0*[1-9]', re.M)
+_THRESHOLD = re.compile(r'^\s*fail_under\s*[=:]\s*["\']?0*\.?0*[1-9]', re.M | re.I)
 
 
 def coverage_notes(calls: Sequence[Call], root: str | None) -> list[str]:
