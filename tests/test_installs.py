@@ -100,6 +100,7 @@ def main_job(site, env):
         succeed('eb-testdeps', *command, env={**site.env, **env}, cwd=site.folder)
 
 
+@pytest.mark.slow
 def test_the_wheels_contents(dist):
     names = {name for name in zipfile.ZipFile(dist['wheel']).namelist() if 'dist-info' not in name}
     places = {

@@ -37,6 +37,7 @@ def test_defects_of_commands(command, expected):
     assert sorted(finding.code for finding in command_defects(read_command(command, '/', {}))) == expected
 
 
+@pytest.mark.slow
 def test_upstreams_collection_has_the_known_defects_and_no_false_error():
     result = cli('audit', UPSTREAM, '--format=json')
     found = {(finding['easyconfig'], finding['code']) for finding in result.findings}
@@ -67,6 +68,7 @@ def tree(tmp_path):
     return lambda *options: cli('audit', tmp_path / 'tree', f'--sourcepath={tmp_path}/sources', *options)
 
 
+@pytest.mark.slow
 def test_a_tree_with_and_without_sources(tree):
     result = tree('--format=json')
     errors = {
@@ -88,6 +90,7 @@ def test_each_cause_is_printed_once_and_errors_come_first(tree, tmp_path):
     assert '<details>' in tree('--format=markdown').out
 
 
+@pytest.mark.slow
 def test_filters_and_baseline(tree, tmp_path):
     def named(*options):
         return {
