@@ -42,9 +42,6 @@ _GENERAL = (
         r'\A\w*(Deprecation|Future|User|Runtime)Warning',
         'the suite turns warnings into errors; a dependency or plugin may be too new',
     ),
-    Hint(
-        r'unrecognized arguments: .*(-n|--dist|--max-worker)', 'that option comes from pytest-xdist, which is missing'
-    ),
 )
 
 

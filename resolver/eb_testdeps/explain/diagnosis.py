@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark, PytestOutput
-from eb_testdeps.explain.failures import failures_finding
+from eb_testdeps.explain.failures import failures_finding, plugin_fix
 from eb_testdeps.explain.recipe import CommandSummary, summary_of
 from eb_testdeps.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.hints import Hint, hints_for, missing_module
@@ -156,7 +156,8 @@ def _guesses(outputs: Sequence[PytestOutput], hints: Sequence[Hint]) -> list[str
 
 
 def _could_not_start(error: str, catalogue: Callable[[], Catalogue], hints: Sequence[Hint]) -> Finding:
-    fix = next((f'{hint} (a guess)' for hint in hints_for(error, hints)), 'mend the command')
+    guesses = (f'{hint} (a guess)' for hint in hints_for(error, hints))
+    fix = plugin_fix(error, catalogue) or next(guesses, 'mend the command')
     if missing_module(error):
         fix = catalogue().fix('pytest', None, SpecifierSet()).text
     return Finding(Code.PYTEST_FAILED, ERROR, f'pytest could not start: {error}', fix=fix)

@@ -10,6 +10,7 @@ from eb_testdeps.explain.facts import PytestOutput
 from eb_testdeps.findings import ERROR, Code, Finding
 from eb_testdeps.hints import missing_module
 from eb_testdeps.verdict.fixes import Catalogue
+from eb_testdeps.verdict.remedies import Remedies, unknown_to_pytest
 from eb_testdeps.words import count, some
 
 _CAUSES_SHOWN = 5
@@ -40,7 +41,12 @@ def failures_finding(output: PytestOutput, remarks: Sequence[str], catalogue: Ca
         what += f', {_share(numbers, total)}'
     if len(causes) == 1:  # the message has it already
         evidence = evidence[1:]
-    return Finding(code, ERROR, f'{what} with: {cause}', evidence=evidence, fix=_FIX)
+    return Finding(code, ERROR, f'{what} with: {cause}', evidence=evidence, fix=plugin_fix(cause, catalogue) or _FIX)
+
+
+def plugin_fix(error: str, catalogue: Callable[[], Catalogue]) -> str | None:
+    """The plugin that an error asks for, and how to get it. Only such an error waits for the easyconfigs."""
+    return Remedies(catalogue()).for_error(error) if unknown_to_pytest(error) else None
 
 
 def _what(output: PytestOutput, total: int, in_collection: bool) -> str:

@@ -36,7 +36,7 @@ def account(
 
     `base` is the record from before the tests, and `stop` says why they were cut short.
 
-    `fix_for` gives the fix for a module that could not be imported.
+    `fix_for` gives the fix for an error's message, if it knows one.
     """
     by_run = {run: pytest_calls(run) for run in runs}
     calls = [call for own in by_run.values() for call in own]

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, errors
-from eb_testdeps.hints import missing_module
 from eb_testdeps.inside.protocol import Listing
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.faults import NO_TESTS, SEE_OUTPUT, Context, could_not_start, explains, last_lines
@@ -120,8 +119,7 @@ def _of_status(run: Run, calls: Sequence[PytestCall], context: Context) -> Itera
         message += ', after pytest had finished its tests'
     if cause := _cause_of_status(run):
         message += f': {one_line(cause)}'
-    module = missing_module(cause or '')
-    fix = module and context.fix_for(module) or 'read its output in the log'
+    fix = context.fix_for(cause or '') or 'read its output in the log'
     yield Finding(Code.EXIT_STATUS, ERROR, message, evidence=last_lines(run), fix=fix)
 
 

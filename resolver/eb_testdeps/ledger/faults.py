@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from eb_testdeps.findings import ERROR, WARNING, Code, Finding
-from eb_testdeps.hints import hints_for, missing_module
+from eb_testdeps.hints import hints_for
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.deaths import Death
@@ -31,7 +31,7 @@ class Context:
     any_passed: bool
     #: The version of pytest that the check has found.
     pytest: str | None
-    #: The fix for a module that cannot be imported.
+    #: The fix for an error's message, if it tells what is missing.
     fix_for: Callable[[str], str | None]
 
 
@@ -88,9 +88,8 @@ def last_lines(run: Run) -> tuple[str, ...]:
 
 def could_not_start(what: str, reason: str, context: Context, verb: str = 'could not start') -> Finding:
     """For a pytest that has stopped with an error of its own."""
-    module = missing_module(reason)
     guesses = (f'{hint} (a guess)' for hint in hints_for(reason))
-    fix = module and context.fix_for(module) or next(guesses, SEE_OUTPUT)
+    fix = context.fix_for(reason) or next(guesses, SEE_OUTPUT)
     return Finding(Code.PYTEST_FAILED, ERROR, f'{what} {verb}: {one_line(reason, 300)}', fix=fix)
 
 

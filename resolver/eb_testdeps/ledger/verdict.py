@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from eb_testdeps.findings import ERROR, NOTE, Code, Finding, Trait, errors, ranked, with_trait
-from eb_testdeps.hints import missing_module
 from eb_testdeps.ledger.faults import SEE_OUTPUT
 from eb_testdeps.ledger.rules import rules_that_can_go, stale_rules
 from eb_testdeps.record.causes import by_cause
@@ -17,7 +16,7 @@ from eb_testdeps.words import count, one_line
 
 
 def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None) -> Record:
-    """The one place that gives a verdict. `fix_for` gives the fix for a module that the tests could not import."""
+    """The one place that gives a verdict. `fix_for` gives the fix for an error's message, if it knows one."""
     given = [finding for finding in record.findings if not finding.code.has(Trait.FROM_OUTCOMES)]
     consequences = with_trait(given, Trait.CONSEQUENCE)
     causes = [finding for finding in given if finding not in consequences]
@@ -58,9 +57,9 @@ def _of_failures(record: Record, fix_for: Callable[[str], str | None]) -> Iterat
             what += ', all with'
         else:
             what += ' with'
-        message, module = one_line(cause.message), missing_module(cause.message)
+        message = one_line(cause.message)
         fixes = [
-            module and fix_for(module),
+            fix_for(cause.message),
             # A shard had the easyconfigs at hand when it was judged, and whoever merges the shards may not.
             *(old.fix for old in record.findings if old.code == code and (old.cause == message or not others)),
             *(f'{hint} (a guess)' for hint in cause.hints),

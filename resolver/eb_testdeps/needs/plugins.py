@@ -1,4 +1,4 @@
-"""The pytest plugins that options and settings demand. Nothing imports them, so only a table can tell."""
+"""The pytest plugins that a call's options and settings demand."""
 
 from __future__ import annotations
 
@@ -8,33 +8,10 @@ from dataclasses import dataclass
 from packaging.requirements import InvalidRequirement, Requirement
 
 from eb_testdeps.names import canonical
+from eb_testdeps.needs.known_plugins import KNOWN_PLUGINS, Feature
 from eb_testdeps.needs.pytest_config import Config
 from eb_testdeps.shell.pytest_args import Arguments
 
-#: Distribution: (a module that must import, its options, its settings).
-_PLUGINS = {
-    'hypothesis': ('hypothesis', '--hypothesis-.*', ''),
-    'nbmake': ('nbmake', '--nbmake.*', ''),
-    'nbval': ('nbval', '--nbval.*', ''),
-    'pytest-asyncio': ('pytest_asyncio', '--asyncio-mode', 'asyncio_.*'),
-    'pytest-benchmark': ('pytest_benchmark', '--benchmark-.*', ''),
-    'pytest-cov': ('pytest_cov', '--cov(-.*)?|--no-cov', ''),
-    'pytest-doctestplus': ('pytest_doctestplus', '--doctest-(plus|rst)', 'doctest_plus'),
-    'pytest-env': ('pytest_env', '', 'env'),
-    'pytest-forked': ('pytest_forked', '--forked', ''),
-    'pytest-html': ('pytest_html', '--html|--self-contained-html', ''),
-    'pytest-instafail': ('pytest_instafail', '--instafail', ''),
-    'pytest-mpi': ('pytest_mpi', '--(with|only)-mpi', ''),
-    'pytest-mpl': ('pytest_mpl', '--mpl(-.*)?', ''),
-    'pytest-random-order': ('random_order', '--random-order.*', ''),
-    'pytest-randomly': ('pytest_randomly', '--randomly-.*', ''),
-    'pytest-remotedata': ('pytest_remotedata', '--remote-data.*', 'remote_data_strict'),
-    'pytest-rerunfailures': ('pytest_rerunfailures', '--reruns(-delay)?|--only-rerun', ''),
-    'pytest-shard': ('pytest_shard', '--shard-id|--num-shards', ''),
-    'pytest-timeout': ('pytest_timeout', '--timeout([-_]method)?', 'timeout(_method)?'),
-    # Unlike xdist itself, this module imports execnet.
-    'pytest-xdist': ('xdist.workermanage', '-n|--numprocesses|--dist|--tx|--max-worker-restart|--maxprocesses', ''),
-}
 #: What -p takes besides a module: pytest's own plugins.
 _BUILT_IN = frozenset(
     'assertion cacheprovider capture debugging doctest faulthandler fixtures helpconfig junitxml legacypath '
@@ -70,21 +47,21 @@ def demands(arguments: Arguments, config: Config, own_options: frozenset[str] = 
     """
     found = []
     strict = arguments.has('--strict-config') or config.flag('strict_config') or config.flag('strict')
-    for distribution, (module, options, settings) in _PLUGINS.items():
-        used = [name for name, _ in arguments.options if re.fullmatch(options, name) and name not in own_options]
-        keys = [key for key in config.values if re.fullmatch(settings, key) and key not in own_options]
+    for plugin in KNOWN_PLUGINS:
+        used = [name for name, _ in arguments.options if plugin.adds(Feature.OPTION, name) and name not in own_options]
+        keys = [key for key in config.values if plugin.adds(Feature.SETTING, key) and key not in own_options]
         if used:
-            refusal = rf'unrecognized arguments:.* (?:{options})(?![a-z-])'
-            found.append(Demand(module, distribution, f"pytest's option {used[0]}", symptom=refusal))
+            refusal = rf'unrecognized arguments:.* (?:{plugin.options})(?![a-z-])'
+            found.append(Demand(plugin.module, plugin.distribution, f"pytest's option {used[0]}", symptom=refusal))
         elif keys:
-            refusal = f'Unknown config option: (?:{settings})'
-            found.append(Demand(module, distribution, f"pytest's setting {keys[0]}", strict, refusal))
+            refusal = f'Unknown config option: (?:{plugin.settings})'
+            found.append(Demand(plugin.module, plugin.distribution, f"pytest's setting {keys[0]}", strict, refusal))
     for text in config.words('required_plugins'):
         try:
             name = canonical(Requirement(text).name)
         except InvalidRequirement:
             continue
-        module = _PLUGINS[name][0] if name in _PLUGINS else name.replace('-', '_')
+        module = next((known.module for known in KNOWN_PLUGINS if known.distribution == name), name.replace('-', '_'))
         refusal = f'Missing required plugins: .*{re.escape(text)}'
         found.append(Demand(module, name, "pytest's setting required_plugins", symptom=refusal))
     for text in (*config.lines('filterwarnings'), *arguments.values('-W')):

@@ -7,10 +7,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
-
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, Code, Finding, errors, ranked, undecided
+from eb_testdeps.hints import missing_module
 from eb_testdeps.inside.protocol import Build, Choice, Plan, Variables
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.faults import own_fault
@@ -33,6 +32,7 @@ from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group
 from eb_testdeps.shell.mentions import assigned_variables
 from eb_testdeps.verdict.check import Checked, check_live
+from eb_testdeps.verdict.remedies import Remedies
 
 #: For pytest's start, for collecting one file, and for its exit.
 DEFAULT_STARTUP_TIMEOUT = 1800
@@ -62,10 +62,12 @@ class _Step:
         own |= assigned_variables(self._command.text) - {'PATH', 'PYTHONPATH'}
         names = [*environment.RECORDED, *job.profile.recorded_variables, *job.profile.cpu_only, *sorted(own)]
         self._variables = Variables('|'.join(names), job.secrets)
+        self._remedies = Remedies(job.catalogue)
 
     def run(self) -> tuple[Record, int | None]:
         job = self._job
         checked = self._check()
+        self._remedies = Remedies(job.catalogue, checked.supply, checked.needs.declared)
         findings = [*self._hardware.findings, *checked.findings, *idle_settings(self._settings)]
         go_on = job.report_only or job.record.failure_ignored
         if go_on or not errors(findings):
@@ -157,12 +159,11 @@ class _Step:
             launch = replace(launch, timeout=self._settings.timeout, startup_timeout=startup)
         self._supervisor.run(launch)
 
-    def _fix_for(self, module: str) -> str | None:
-        catalogue = self._job.catalogue
-        if module == self._job.package:
+    def _fix_for(self, error: str) -> str | None:
+        if missing_module(error) == self._job.package:
             return 'set testinstall = True, or use test_paths, so that the tests find the package'
         try:
-            return catalogue.fix(catalogue.distribution_of(module) or module, module, SpecifierSet()).text
+            return self._remedies.for_error(error)
         except Exception:  # a verdict must not depend on whether the easyconfigs can be read
             return None
 

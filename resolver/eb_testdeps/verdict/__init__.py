@@ -3,5 +3,5 @@
 `check` has the three kinds of check, and `source` is the one for a command. `judge` makes the findings, with
 `transitive`, `fixes` and `waivers`. Before a suspect becomes an error, `confirm` asks real pytest through
 `reproduce`; where that cannot be asked, `evidence` doubts all that is not proven. `version` looks at
-the software's own version, once that is installed.
+the software's own version, once that is installed, and `remedies` at an error of the tests that names what is missing.
 """

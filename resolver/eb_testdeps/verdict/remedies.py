@@ -1,0 +1,78 @@
+"""The fix for an error of the tests that itself says what is missing: a module, or something of a plugin's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+
+from eb_testdeps.hints import missing_module
+from eb_testdeps.names import canonical
+from eb_testdeps.needs.known_plugins import KNOWN_PLUGINS, Feature
+from eb_testdeps.needs.model import Declared
+from eb_testdeps.supply.model import Supply
+from eb_testdeps.verdict.fixes import Catalogue
+
+#: How pytest says that it does not know something.
+_REFUSALS = {
+    Feature.FIXTURE: re.compile(r"fixture '(\w+)' not found"),
+    Feature.SETTING: re.compile(r'Unknown config option: (\S+)'),
+    Feature.MARK: re.compile(r"'(\w+)' not found in `markers`|Unknown pytest\.mark\.(\w+)"),
+}
+_REFUSED_ARGUMENTS = re.compile(r'unrecognized arguments:(.*)')
+_OPTION = re.compile(r'(?<=\s)(--[\w-]+|-[A-Za-z])')
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """What a fix depends on. For a log, only the easyconfigs are known."""
+
+    catalogue: Catalogue
+    supply: Supply | None = None
+    declared: Sequence[Declared] = ()
+
+    def for_error(self, error: str) -> str | None:
+        """The fix for an error with this message; None if the message does not tell."""
+        if module := missing_module(error):
+            return self._add(self.catalogue.distribution_of(module) or module, module)
+        unknown = unknown_to_pytest(error)
+        for feature, name in unknown:
+            for plugin in KNOWN_PLUGINS:
+                if plugin.adds(feature, name):
+                    return self._for_plugin(plugin.distribution, f'the {feature.value} {name} comes from')
+        for feature, name in unknown:
+            if guess := self._plugin_called_like(name):
+                return self._for_plugin(guess, f'the {feature.value} {name} may come from') + ' (a guess)'
+        return None
+
+    def _add(self, distribution: str, module: str | None = None) -> str:
+        ranges = (d.requirement for d in self.declared if canonical(d.requirement.name) == canonical(distribution))
+        specifier = next((requirement.specifier for requirement in ranges), SpecifierSet())
+        return self.catalogue.fix(distribution, module, specifier).text
+
+    def _for_plugin(self, distribution: str, origin: str) -> str:
+        installed = self.supply and self.supply.named(distribution)
+        if installed:
+            causes = 'it is too old or too new, or -p no: or PYTEST_DISABLE_PLUGIN_AUTOLOAD turns it off'
+            return f'{origin} {distribution}, and {installed} is there: see whether {causes}'
+        return f'{origin} {distribution}: {self._add(distribution)}'
+
+    def _plugin_called_like(self, name: str) -> str | None:
+        """Plugins tend to name things after themselves, as pytest-httpbin does `httpbin_secure`."""
+        words = canonical(name).strip('-').split('-')
+        declared = {canonical(entry.requirement.name) for entry in self.declared}
+        for length in range(len(words), 0, -1):
+            plugin = '-'.join(['pytest', *words[:length]])
+            if plugin in declared or self.catalogue.modules_of(plugin):
+                return plugin
+        return None
+
+
+def unknown_to_pytest(error: str) -> list[tuple[Feature, str]]:
+    """The options, or the setting, fixture or mark, that an error says pytest does not know."""
+    if match := _REFUSED_ARGUMENTS.search(error):
+        return [(Feature.OPTION, option) for option in _OPTION.findall(match[1])]
+    matches = {feature: refusal.search(error) for feature, refusal in _REFUSALS.items()}
+    return [(feature, ''.join(match.groups(''))) for feature, match in matches.items() if match]
