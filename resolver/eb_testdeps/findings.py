@@ -190,6 +190,8 @@ class Finding:
     parameter: str | None = None
     #: For failed tests, the error that most of them share, and that the fix is for.
     cause: str | None = None
+    #: The text of a new easyconfig for the package, if none will do.
+    draft: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, 'code', Code(self.code))  # it may be given as a string

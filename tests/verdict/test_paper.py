@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -49,7 +50,7 @@ def test_fixes_come_from_the_same_generation_and_never_from_an_application(paper
         for finding in paper(files, dependencies=STACK[:1]).findings
         if finding['severity'] == 'error'
     }
-    assert fixes.pop('absl-py').endswith('no easyconfig of this toolchain generation does, they have 2.1.0')
+    assert 'no easyconfig of this toolchain generation does, they have 2.1.0' in fixes.pop('absl-py')
     assert all(
         'easyconfig of this toolchain generation does' in fixes.pop(name) for name in ('portpicker', 'annotationlib')
     )
@@ -60,6 +61,31 @@ def test_fixes_come_from_the_same_generation_and_never_from_an_application(paper
         'pytest': "add ('pytest', '7.4.2')",
         'PyYAML': "add ('PyYAML', '6.0')",
     }
+
+
+def test_without_a_fitting_easyconfig_the_fix_says_why_and_how_to_get_one(paper, tmp_path):
+    def recipe(name, version, toolchain, python, **parameters):
+        values = {'easyblock': 'PythonPackage', 'dependencies': [('Python', python)], **parameters}
+        easyconfig(tmp_path / 'robot', name, version, ('GCCcore', toolchain), **values)
+
+    recipe('earlier', '1', '10.3.0', '3.9.5')
+    recipe('earlier', '2', '12.2.0', '3.10.8')
+    recipe('earlier', '3', '13.3.0', '3.12.3')
+    recipe('later', '4', '13.3.0', '3.12.3')
+    recipe('Application', '1', '12.3.0', '3.11.3', exts_defaultclass='PythonPackage', exts_list=[('held', '5')])
+    files = {
+        'requirements-test.txt': 'earlier\nlater\nheld\nnowhere>=6',
+        'tests/test_a.py': 'import earlier, later, held, nowhere, undeclared',
+    }
+
+    found = {finding['package']: finding for finding in paper(files).findings if finding['package'] != 'pytest'}
+
+    port = 'eb earlier-2-GCCcore-12.2.0.eb --try-toolchain=GCCcore,12.3.0 --try-update-deps --experimental --robot'
+    assert port in found['earlier']['fix']
+    assert 'later-4-GCCcore-13.3.0.eb is for another Python' in found['later']['fix']
+    assert 'but for Application, which would bring much else' in found['held']['fix']
+    versions = {name: re.findall("version = '(.*)'", finding.get('draft', '')) for name, finding in found.items()}
+    assert versions == {'earlier': [], 'later': ['4'], 'held': ['5'], 'nowhere': ['6'], 'undeclared': []}
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ _TEST = Fields(
 _FINDING = Fields(
     {
         **dict.fromkeys(('code', 'severity', 'message', 'package', 'easyconfig', 'fix', 'entry', 'cause'), str),
+        'draft': str,
         'evidence': _STRINGS,
     },
     required=('code', 'severity', 'message'),

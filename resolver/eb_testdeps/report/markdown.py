@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable
 
 from eb_testdeps.findings import Finding
@@ -22,6 +23,8 @@ def finding_item(finding: Finding) -> str:
     lines += [f'  - {code(line)}' for line in finding.evidence]
     if finding.fix:
         lines.append(f'  - fix: {code(finding.fix)}')
+    if finding.draft:
+        lines.append(textwrap.indent(block(finding.draft), '    '))
     return '\n'.join(lines)
 
 

@@ -10,7 +10,7 @@ from eb_testdeps.findings import ERROR, Finding, Trait, errors
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.report.summary import counts_text, rule_rows, setting_lines, verdict_line
-from eb_testdeps.words import count, joined, one_line, some
+from eb_testdeps.words import count, joined, one_line, printable, some
 
 MAX_LINES = 40
 _WIDTH = 400
@@ -29,8 +29,11 @@ def finding_lines(finding: Finding, first: str | None = None) -> Entry:
 
 
 def findings_text(findings: Iterable[Finding]) -> str:
-    """Findings, one below the other."""
-    return '\n'.join(line for finding in findings for line in finding_lines(finding))
+    """Findings, one below the other; and then the easyconfigs that they have drafted."""
+    listed = list(findings)
+    entries = '\n'.join(line for finding in listed for line in finding_lines(finding))
+    drafts = dict.fromkeys(printable(finding.draft) for finding in listed if finding.draft)
+    return '\n\n'.join([entries, *drafts]) + ('\n' if drafts else '')
 
 
 def headline(record: Record) -> Entry:

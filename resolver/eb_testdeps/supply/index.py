@@ -77,6 +77,10 @@ class Index:
             found += [(recipe, package) for package in matches[:1]]
         return found
 
+    def recipes_named(self, name: str) -> list[Recipe]:
+        """The easyconfigs of that software."""
+        return [recipe for recipe in self._mentioning(name) if recipe.name == name]
+
     def _mentioning(self, name: str) -> list[Recipe]:
         key = f' {canonical(name)} '
         return [Recipe.from_json(json.loads(text)) for keys, text in self._rows if key in keys]

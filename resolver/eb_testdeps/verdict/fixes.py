@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,9 +17,9 @@ from eb_testdeps.names import canonical
 from eb_testdeps.supply.index import Index
 from eb_testdeps.supply.model import Package
 from eb_testdeps.supply.recipe import Recipe
+from eb_testdeps.verdict.new_easyconfig import SYSTEM, draft, nearest_to_port, port_command, version_for
 from eb_testdeps.words import some
 
-_SYSTEM = ('system', 'system')
 #: How a fix names each parameter.
 _PLACES = {
     'builddependencies': 'builddependencies',
@@ -44,10 +46,12 @@ class Fix:
     #: The dependency to add, as Python source, and the easyconfig parameter to add it to.
     entry: str | None = None
     parameter: str | None = None
+    #: The text of a new easyconfig, if none will do.
+    draft: str | None = None
 
     def on(self, finding: Finding) -> Finding:
         """The finding with this fix."""
-        return replace(finding, fix=self.text, entry=self.entry, parameter=self.parameter)
+        return replace(finding, fix=self.text, entry=self.entry, parameter=self.parameter, draft=self.draft)
 
 
 @dataclass(frozen=True)
@@ -87,8 +91,13 @@ class Catalogue:
         names = {canonical(package.name): package.name for _, package in self._index.providers(module)}
         return next(iter(names.values())) if len(names) == 1 and canonical(module) not in names else None
 
-    def fix(self, name: str, module: str | None, specifier: SpecifierSet, runtime: bool = False) -> Fix:
-        """How to get a distribution, or else an import name. `runtime` says that the software itself needs it."""
+    def fix(
+        self, name: str, module: str | None, specifier: SpecifierSet, runtime: bool = False, is_declared: bool = False
+    ) -> Fix:
+        """How to get a distribution, or else an import name.
+
+        `runtime` says that the software itself needs it, and `is_declared` that the name is a distribution's.
+        """
         parameter = 'dependencies' if runtime else 'builddependencies'
         general = f'add a module that provides {name}{specifier} to {_PLACES[parameter]}'
         if not self._index:
@@ -103,12 +112,44 @@ class Catalogue:
         fitting = [(recipe, package) for recipe, package in related if satisfies(package.version, specifier)]
         if fitting:
             return self._by_adding(*max(fitting, key=lambda pair: self._preference(*pair)), parameter)
-        if related:
-            versions = some(sorted({str(package.version) for _, package in related}))
-            return Fix(f'{general}; no easyconfig of this toolchain generation does, they have {versions}')
+        dead_end = f'{general}; no easyconfig of this toolchain generation does{self._why_not(providers)}'
+        if port := self._to_port(providers, specifier):
+            return Fix(f'{dead_end}. Port one with `{port_command(port, self._toolchains)}`')
+        python = self._python_recipe()
+        if python is None or not (providers or is_declared):  # any other name may be the project's own
+            return Fix(dead_end)
+        version = version_for(specifier, (package.version for _, package in providers if package.version))
+        return Fix(f'{dead_end}. `eb-testdeps check` drafts one', draft=draft(name, version, module, python))
+
+    def _why_not(self, providers: Sequence[tuple[Recipe, Package]]) -> str:
+        """What is wrong with the likeliest of the easyconfigs that bring a package, as the end of a sentence."""
+        usable = [(recipe, package) for recipe, package in providers if self._is_usable(recipe)]
+        if versions := {str(package.version) for recipe, package in usable if self._closeness(recipe, package)}:
+            return f', they have {some(sorted(versions, key=_sortable))}'
         if usable:
-            return Fix(f'{general}; no suitable easyconfig of this toolchain generation does')
-        return Fix(f'{general}; no easyconfig of this toolchain generation does')
+            return f', but for {some(sorted({recipe.name for recipe, _ in usable}))}, which would bring much else'
+        if not providers:
+            return ', nor any other'
+        recipe, _ = min(providers, key=lambda pair: (-closeness(*pair), self._distance(pair[0])))
+        what = 'Python' if recipe.python != self.python else 'toolchain'
+        return f'; {os.path.basename(recipe.path)} is for another {what}'
+
+    def _distance(self, recipe: Recipe) -> list[int]:
+        """Compares lower for a generation that is nearer to ours, going by the versions of Python."""
+        pairs = zip(_sortable(recipe.python), _sortable(self.python))
+        return [abs(its - ours) for its, ours in pairs] or [sys.maxsize]
+
+    def _to_port(self, providers: Sequence[tuple[Recipe, Package]], specifier: SpecifierSet) -> Recipe | None:
+        if not self.python or not set(self._toolchains) - {SYSTEM}:
+            return None
+        own = (r for r, package in providers if r.is_about(package.name) and satisfies(package.version, specifier))
+        return nearest_to_port(own, self.python)
+
+    def _python_recipe(self) -> Recipe | None:
+        """The easyconfig of the build's own Python."""
+        same = [recipe for recipe in self._index.recipes_named('Python') if recipe.version == self.python]
+        usable = [recipe for recipe in same if not self._toolchains or recipe.toolchain in self._toolchains]
+        return min(usable, key=lambda recipe: len(recipe.suffix), default=None)
 
     def _by_adding(self, recipe: Recipe, package: Package, parameter: str) -> Fix:
         if self.present.get(recipe.name) == recipe.version:
@@ -128,7 +169,7 @@ class Catalogue:
         if not self._toolchains:
             return self.python is not None and recipe.python == self.python
         # The system toolchain is below every other, but its Python packages are for another Python.
-        if recipe.toolchain == _SYSTEM and (len(self._toolchains) > 1 or recipe.python != self.python):
+        if recipe.toolchain == SYSTEM and (len(self._toolchains) > 1 or recipe.python != self.python):
             return False
         return recipe.toolchain in self._toolchains and (recipe.python in (self.python, None) or not self.python)
 

@@ -180,9 +180,9 @@ class _Judge:
 
     def _with_fix(self, finding: Finding, subject: _Subject) -> Finding:
         need, runtime = subject.need, any(entry.runtime for entry in subject.asked_for)
-        fix = self._catalogue.fix(
-            finding.package or subject.name, need.name if need else None, subject.specifier, runtime
-        )
+        name, module = finding.package or subject.name, need.name if need else None
+        is_declared = bool(subject.declared or need and need.distribution)
+        fix = self._catalogue.fix(name, module, subject.specifier, runtime, is_declared)
         return fix.on(finding)
 
     def _mismatch(self, subject: _Subject) -> Iterator[Finding]:

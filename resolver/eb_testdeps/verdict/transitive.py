@@ -78,7 +78,7 @@ def requirement_findings(unmet: Iterable[Unmet], known: Iterable[Finding], catal
         finding = Finding(code, WARNING, str(first), first.name)
         if others:
             finding = replace(finding, evidence=(f'also required by {some(entry.parent.name for entry in others)}',))
-        findings.append(catalogue.fix(first.name, None, first.specifier).on(finding))
+        findings.append(catalogue.fix(first.name, None, first.specifier, is_declared=True).on(finding))
     return findings
 
 
