@@ -296,3 +296,11 @@ def test_a_static_check_executes_nothing(tmp_path, bare_python, path_with_pytest
 
 def test_a_module_that_the_command_makes_first_is_not_missing(check):
     assert not check({'test_a.py': 'import absent', 'stub.txt': ''}, 'cp stub.txt absent.py && pytest')
+
+
+def test_an_old_pluggy_that_breaks_pytest_gets_the_new_order(check, packages, path_with_pytest):
+    old, new = packages('pluggy==1.3.0'), path_with_pytest()
+    modules = {'LOADEDMODULES': 'pytest/8:hatchling/1', 'EBROOTPYTEST': new, 'EBROOTHATCHLING': old}
+    first, *_ = check({'test_a.py': ''}, PYTHONPATH=f'{old}:{new}', **modules)
+    assert first.code == 'broken-import'
+    assert 'is there, but hidden: load pytest/8 after hatchling/1' in first.fix

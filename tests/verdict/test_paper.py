@@ -257,3 +257,16 @@ def test_astropy_without_its_testing_bundle_is_told_to_add_it(tmp_path):
     result = cli('check', tmp_path / name, '--source', write(tmp_path / 'source', files), '--format=json')
     assert result.status == 1
     assert result.findings[0]['entry'] == "('astropy-testing', '7.0.0')"
+
+
+@pytest.mark.parametrize('is_runner_last', [True, False])
+def test_an_old_pluggy_that_hides_a_test_tools_own_gets_the_new_order(paper, tmp_path, is_runner_last):
+    for name, version in (('runner', '1.5.0'), ('packer', '1.3.0')):
+        extensions = [('pluggy', version), (name, '1.0')]
+        easyconfig(tmp_path / 'robot', name, toolchain=GCC, easyblock='PythonBundle', exts_list=extensions)
+    order = [('packer', '1.0'), ('runner', '1.0')] if is_runner_last else [('runner', '1.0'), ('packer', '1.0')]
+
+    findings = paper({'tests/test_a.py': 'import runner'}, dependencies=[*STACK, *order]).findings
+
+    fixes = [finding['fix'].partition(' (')[0] for finding in findings if finding.get('package') == 'pluggy']
+    assert fixes == ([] if is_runner_last else ['load runner/1.0-GCCcore-12.3.0 after packer/1.0-GCCcore-12.3.0'])

@@ -17,7 +17,8 @@ from eb_testdeps.retest.runs import open_record
 from eb_testdeps.supply import live, site
 from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.supply.site import SiteModule
-from eb_testdeps.verdict.transitive import shadow_findings, with_requirements
+from eb_testdeps.verdict.shadows import shadow_findings
+from eb_testdeps.verdict.transitive import with_requirements
 from eb_testdeps.verdict.version import version_findings
 
 _TEST_IT = 'run `eb-testdeps test` on it'

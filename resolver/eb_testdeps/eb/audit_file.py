@@ -16,7 +16,7 @@ from eb_testdeps.shell.reader import as_written
 from eb_testdeps.shell.templates import with_templates_unknown
 from eb_testdeps.supply.paper import on_paper
 from eb_testdeps.supply.recipe import Kind
-from eb_testdeps.verdict.transitive import shadow_findings
+from eb_testdeps.verdict.shadows import shadow_findings
 
 
 @dataclass(frozen=True)

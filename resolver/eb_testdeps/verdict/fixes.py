@@ -38,6 +38,11 @@ def satisfies(version: str | None, specifier: SpecifierSet) -> bool:
         return True
 
 
+def is_older(version: str | None, other: str | None) -> bool:
+    """Whether both versions are known, and the first is the lower."""
+    return bool(version and other) and _sortable(version) < _sortable(other)
+
+
 @dataclass(frozen=True)
 class Fix:
     """What to do about a package that is missing, or has the wrong version."""

@@ -16,8 +16,9 @@ from eb_testdeps.needs.model import Declared, Need, Needs
 from eb_testdeps.supply.model import ImportFailure, Package, Supply
 from eb_testdeps.supply.stdlib import removed_in
 from eb_testdeps.verdict.fixes import Catalogue, satisfies
-from eb_testdeps.verdict.transitive import Unmet, applies, requirement_findings, shadow_findings, with_requirements
-from eb_testdeps.words import count, one_line, some
+from eb_testdeps.verdict.shadows import fix_by_order, hidden_companions, shadow_findings
+from eb_testdeps.verdict.transitive import Unmet, applies, requirement_findings, with_requirements
+from eb_testdeps.words import count, joined, one_line, some
 
 
 @dataclass
@@ -109,8 +110,8 @@ class _Judge:
         extras = {canonical(s.name): {e for d in s.declared for e in d.requirement.extras} for s in self._subjects}
         closure, unmet = with_requirements(used, extras, self._supply, self._needs.own)
         findings += self._broken(unmet)
-        findings += requirement_findings(unmet, findings, self._catalogue)
-        findings += shadow_findings(closure, self._supply)
+        findings += requirement_findings(unmet, findings, self._supply, self._catalogue)
+        findings += shadow_findings([*closure, *hidden_companions(used, self._supply)], self._supply)
         packages = dict.fromkeys(subject.package for subject in self._subjects if subject.package)
         return Judgement(tuple(ranked(findings)), tuple(packages))
 
@@ -195,7 +196,8 @@ class _Judge:
             finding = Finding(
                 Code.VERSION_MISMATCH, WARNING, message, subject.name, evidence=tuple(evidence), files=files
             )
-            yield self._with_fix(finding, subject)
+            fix = fix_by_order(subject.name, subject.specifier, self._supply)
+            yield fix.on(finding) if fix else self._with_fix(finding, subject)
 
     def _broken(self, unmet: list[Unmet]) -> Iterator[Finding]:
         """One finding a cause: a package that fails because of another is mentioned with that one."""
@@ -224,7 +226,8 @@ class _Judge:
             fix = self._catalogue.fix(failure.missing.partition('.')[0], None, SpecifierSet())
             return fix.on(finding)
         if own := next((entry for entry in unmet if entry.parent == subject.package), None):
-            return replace(finding, fix=f'{own}; that is the likely cause')
+            order = fix_by_order(own.name, own.specifier, self._supply)
+            return replace(finding, fix=joined('. ', f'{own}; that is the likely cause', order.text if order else None))
         return replace(finding, fix=f'repair or replace {subject.package or name}')
 
 

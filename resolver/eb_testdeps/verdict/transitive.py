@@ -1,8 +1,8 @@
-"""The requirements of requirements, and packages that are there more than once."""
+"""The requirements of requirements."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -13,6 +13,7 @@ from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.names import canonical
 from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.verdict.fixes import Catalogue, satisfies
+from eb_testdeps.verdict.shadows import fix_by_order
 from eb_testdeps.words import some
 
 
@@ -64,7 +65,9 @@ def with_requirements(
     return list(dict.fromkeys(package for package, _ in seen)), list(unmet)
 
 
-def requirement_findings(unmet: Iterable[Unmet], known: Iterable[Finding], catalogue: Catalogue) -> list[Finding]:
+def requirement_findings(
+    unmet: Iterable[Unmet], known: Iterable[Finding], supply: Supply, catalogue: Catalogue
+) -> list[Finding]:
     """One finding for each package that others lack, unless one of the `known` says so already."""
     missing = (finding for finding in known if finding.code in (Code.MISSING_REQUIRED, Code.MISSING_OPTIONAL))
     said = {canonical(finding.package) for finding in missing if finding.package}
@@ -78,16 +81,6 @@ def requirement_findings(unmet: Iterable[Unmet], known: Iterable[Finding], catal
         finding = Finding(code, WARNING, str(first), first.name)
         if others:
             finding = replace(finding, evidence=(f'also required by {some(entry.parent.name for entry in others)}',))
-        findings.append(catalogue.fix(first.name, None, first.specifier, is_declared=True).on(finding))
+        fix = fix_by_order(first.name, first.specifier, supply)
+        findings.append((fix or catalogue.fix(first.name, None, first.specifier, is_declared=True)).on(finding))
     return findings
-
-
-def shadow_findings(packages: Iterable[Package], supply: Supply) -> Iterator[Finding]:
-    """A warning for each of these packages that hides another version of itself."""
-    for package in packages:
-        winner, *others = supply.by_name[canonical(package.name)]
-        hidden = [other for other in others if other.version and other.version != winner.version]
-        if hidden and winner.version:
-            message = f'{winner} {"wins" if winner.location else "should win"} over {some(map(str, hidden))}'
-            evidence = tuple(f'{p.version} in {p.location}' for p in (winner, *hidden) if p.location)
-            yield Finding(Code.SHADOWED, WARNING, message, winner.name, evidence=evidence)
