@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -68,3 +69,11 @@ def missing_module(message: str) -> str | None:
     """The top-level module that an error could not find, or None."""
     match = _NO_MODULE.search(message)
     return match[1] if match else None
+
+
+def fix_for_gone_file(source: str, rewritten: str) -> str:
+    """For a rule or option whose file is gone. `rewritten` is the same for a namesake of that file, or empty."""
+    if not rewritten:
+        return 'remove it'
+    spelling = shlex.quote(f'{source}={rewritten}') if source.startswith('--') else repr(rewritten)
+    return f'its file seems to have moved, so write {spelling}'

@@ -43,3 +43,37 @@ def test_a_logs_unknown_fixture_gets_the_easyconfig_of_its_plugin(run, tmp_path)
     log = '== processing EasyBuild easyconfig /x/jax-0.10.1-gfbf-2026.1.eb\n' + (tmp_path / 'output').read_text()
     result = cli('explain', '-', input=log, env={'EASYBUILD_ROBOT_PATHS': UPSTREAM})
     assert "fix: the fixture mocker comes from pytest-mock: add ('Python-bundle-PyPI', '2026.04')" in result.out
+
+
+def stale(record):
+    return [finding.fix for finding in record.findings if finding.code == 'stale-deselect']
+
+
+@pytest.mark.parametrize(
+    'parameters',
+    [
+        {'runtest': 'pytest --deselect=tests/slow/test_hangs.py tests/test_a.py'},
+        {'runtest': 'pytest --deselect=tests/slow/test_h tests/test_a.py'},
+        {'test_paths': ['tests/test_a.py'], 'deselected_tests': ['tests/slow/test_hangs.py::test_1', 'tests/slow']},
+        {'test_paths': ['tests/test_a.py'], 'isolated_tests': ['glob:tests/slow/test_h*']},
+    ],
+)
+def test_a_rule_outside_the_chosen_paths_is_not_stale(run, parameters):
+    record = run({**PASSING, 'tests/slow/test_hangs.py': 'def test_1(): pass\n'}, **parameters)
+    assert not stale(record)
+    assert 'outside this run: ' in record_text(record)
+
+
+@pytest.mark.parametrize(
+    ('parameters', 'rewritten'),
+    [
+        ({'runtest': 'pytest --ignore=tests/old/test_edge.py tests'}, '--ignore=tests/test_edge.py'),
+        ({'runtest': 'cd tests && pytest --ignore old/test_edge.py'}, '--ignore=test_edge.py'),
+        ({'runtest': 'pytest --deselect test_edge.py::test_1 tests'}, '--deselect=tests/test_edge.py::test_1'),
+        ({'test_paths': ['tests'], 'deselected_tests': ['tests/old/test_edge.py']}, "'tests/test_edge.py'"),
+    ],
+)
+def test_a_rule_whose_file_has_moved_gets_the_new_path(run, parameters, rewritten):
+    files = {'pytest.ini': '', 'tests/test_edge.py': 'def test_1(): assert 0\n', 'build/lib/test_edge.py': ''}
+    record = run({**PASSING, **files}, **parameters)
+    assert stale(record) == [f'its file seems to have moved, so write {rewritten}']

@@ -270,3 +270,19 @@ def test_an_old_pluggy_that_hides_a_test_tools_own_gets_the_new_order(paper, tmp
 
     fixes = [finding['fix'].partition(' (')[0] for finding in findings if finding.get('package') == 'pluggy']
     assert fixes == ([] if is_runner_last else ['load runner/1.0-GCCcore-12.3.0 after packer/1.0-GCCcore-12.3.0'])
+
+
+@pytest.mark.parametrize(
+    ('parameters', 'fixes'),
+    [
+        ({'runtest': 'pytest tests --ignore=old/test_a.py --deselect tests/test_gone.py::x'}, ['moved', 'remove it']),
+        ({'easyblock': 'PytestPackage', 'test_paths': ['tests'], 'deselected_tests': ['test_b.py']}, ['remove it']),
+        ({'runtest': 'pytest tests --deselect tests/test_ --deselect test_a.py::x'}, []),
+        ({'runtest': 'cp tests/test_a.py test_b.py && pytest --ignore test_b.py'}, []),
+        ({'runtest': 'python generate.py && pytest --ignore test_b.py'}, []),
+    ],
+)
+def test_a_rule_whose_file_is_gone_is_found_before_any_build(paper, parameters, fixes):
+    findings = paper({'tests/test_a.py': ''}, **parameters).findings
+    said = [finding['fix'] for finding in findings if finding['code'] == 'stale-deselect']
+    assert [re.search('moved|remove it', fix)[0] for fix in said] == fixes

@@ -24,6 +24,7 @@ from eb_testdeps.supply.paper import Closure, on_paper
 from eb_testdeps.supply.recipe import Kind, Recipe, dependency_entries, summarise, template_values
 from eb_testdeps.verdict.check import check_on_paper
 from eb_testdeps.verdict.fixes import Catalogue
+from eb_testdeps.verdict.gone_files import gone_files
 
 
 @dataclass(frozen=True)
@@ -186,8 +187,9 @@ class Easyconfig:
             try:
                 if path:
                     prepared = prepare(target, path, self.finder, scratch)
-                    checked = check_on_paper(target.suite(prepared.root, prepared.view), supply, catalogue, waivers)
-                    return [*checked.findings, *prepared.findings]
+                    suite = target.suite(prepared.root, prepared.view)
+                    checked = check_on_paper(suite, supply, catalogue, waivers)
+                    return [*checked.findings, *gone_files(suite, target.settings(prepared.root)), *prepared.findings]
             except InputError as error:
                 if source:
                     raise

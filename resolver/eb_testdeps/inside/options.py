@@ -9,6 +9,7 @@ from typing import Callable, Iterator, Mapping
 import pytest
 
 from .protocol import RuleMatch
+from .rule_paths import is_beside, paths_named, with_new_path
 
 
 def matcher(rule: str) -> Callable[[str], object]:
@@ -24,12 +25,22 @@ def matcher(rule: str) -> Callable[[str], object]:
     return lambda test: test == whole or test.startswith(inner)
 
 
+def without_match(source: str, rule: str, base: str, root: str, items: Mapping[str, pytest.Item]) -> RuleMatch:
+    """Why a rule has matched none of these tests. Its path starts from `base`, and `root` is the source folder."""
+    paths = paths_named(rule, base, is_prefix=source == '--deselect')
+    if not paths:
+        return RuleMatch(source, rule, 0, rewritten=with_new_path(rule, base, root))
+    # An installed test has the id that its original has in the source.
+    files = {str(item.path) for item in items.values()} | {os.path.join(root, test.split('::')[0]) for test in items}
+    return RuleMatch(source, rule, 0, outside=is_beside(paths, files))
+
+
 class Options:
     """Finds the option that has deselected each test. Only those of the command are judged, not the project's."""
 
-    def __init__(self, config: pytest.Config, items: Mapping[str, pytest.Item], foreign: set[str]) -> None:
+    def __init__(self, config: pytest.Config, items: Mapping[str, pytest.Item], foreign: set[str], root: str) -> None:
         """`items` are all that were collected, by id. The `foreign` ones are another process's business."""
-        self._config, self._items, self._foreign = config, items, foreign
+        self._config, self._items, self._foreign, self._root = config, items, foreign, root
         self._command = ' '.join([*map(str, config.invocation_params.args), os.environ.get('PYTEST_ADDOPTS', '')])
 
     def matches(self, dropped: dict[str, str]) -> Iterator[RuleMatch]:
@@ -38,7 +49,9 @@ class Options:
         for prefix in option.deselect or ():
             found = [test for test, item in self._items.items() if item.nodeid.startswith(prefix)]
             dropped.update({test: f'--deselect {prefix}' for test in found if dropped.get(test) == '--deselect'})
-            if prefix in self._command:
+            if prefix in self._command and not found:
+                yield without_match('--deselect', prefix, str(self._config.rootpath), self._root, self._items)
+            elif prefix in self._command:
                 names = matcher(prefix)
                 extra = [test for test in found if not names(test) and not names(self._items[test].nodeid)]
                 yield RuleMatch('--deselect', prefix, self._count(found), len(extra), extra[:3])
@@ -47,9 +60,12 @@ class Options:
             dropped.update(dict.fromkeys(found, f'{flag} {expression}'))
             if expression and expression in self._command:
                 yield self._of_expression(flag, expression, found)
+        folder = str(self._config.invocation_params.dir)
         for path in filter(self._command.__contains__, option.ignore or ()):
-            exists = os.path.exists(os.path.join(str(self._config.invocation_params.dir), path))
-            yield RuleMatch('--ignore', path, int(exists))
+            if os.path.exists(os.path.join(folder, path)):
+                yield RuleMatch('--ignore', path, 1)
+            else:
+                yield RuleMatch('--ignore', path, 0, rewritten=with_new_path(path, folder, self._root))
 
     def _count(self, tests: list[str]) -> int:
         return sum(test not in self._foreign for test in tests)

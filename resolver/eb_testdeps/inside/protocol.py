@@ -281,6 +281,9 @@ class RuleMatch:
     examples: Sequence[str] = ()
     #: The terms of an expression that match nothing.
     unused: Sequence[str] = ()
+    #: Of a rule without a match: its file is there, and gave this call no test; or the rule for where its file is now.
+    outside: bool = False
+    rewritten: str = ''
 
 
 @dataclass(frozen=True)

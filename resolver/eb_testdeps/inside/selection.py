@@ -10,7 +10,7 @@ from typing import AbstractSet, Any, Generator, Sequence
 
 import pytest
 
-from .options import Options, matcher
+from .options import Options, matcher, without_match
 from .protocol import Collected, Plan, RuleMatch, bucket_of
 from .writer import Guard
 
@@ -201,14 +201,18 @@ class Selector:
             matches = matcher(rule)
             found = [test for test, item in self._items.items() if matches(test) or matches(item.nodeid)]
             broken = list(self._broken.values()).count(rule)
-            self._rules.append(RuleMatch(source, rule, sum(test not in self._foreign for test in found) + broken))
+            if found or broken:
+                self._rules.append(RuleMatch(source, rule, sum(test not in self._foreign for test in found) + broken))
+            else:
+                self._rules.append(without_match(source, rule, self._plan.root, self._plan.root, self._items))
             for test in found:
                 ruled.setdefault(test, rule)
         return ruled
 
     def summary(self, items: Sequence[pytest.Item], complete: bool) -> Collected:
         """What is to become of each collected test. `items` are those that pytest will run."""
-        rules = [*self._rules, *Options(self._config, self._items, self._foreign).matches(self._dropped)]
+        options = Options(self._config, self._items, self._foreign, self._plan.root)
+        rules = [*self._rules, *options.matches(self._dropped)]
         tests = [self.id_of(item) for item in items]
         elsewhere = {*tests, *self._isolated, *self._multi_gpu, *self._foreign}
         cut_short = not tests and not self._dropped and self._config.option.maxfail

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from eb_testdeps.findings import NOTE, WARNING, Code, Finding
+from eb_testdeps.hints import fix_for_gone_file
 from eb_testdeps.inside.protocol import RuleMatch
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.record.model import Record, RuleResult
@@ -19,12 +20,15 @@ def count_rules(rules: Sequence[RuleResult], calls: Iterable[PytestCall]) -> tup
     for match in (match for call in calls for match in call.session.collected.rules):
         known = seen.setdefault((match.source, match.rule), match)
         unused = [term for term in match.unused if term in known.unused]
-        seen[match.source, match.rule] = replace(max(known, match, key=lambda each: each.matches), unused=unused)
+        most = max(known, match, key=lambda each: each.matches)
+        seen[match.source, match.rule] = replace(most, unused=unused, outside=known.outside and match.outside)
     results = {(rule.source, rule.rule): rule for rule in rules}
     findings = []
     for key, match in seen.items():
         rule = results.get(key) or RuleResult(*key)
-        results[key] = replace(rule, matches=max(match.matches, rule.matches or 0))
+        is_outside = match.outside and (rule.outside or rule.matches is None)
+        matches = max(match.matches, rule.matches or 0)
+        results[key] = replace(rule, matches=matches, outside=is_outside, rewritten=match.rewritten)
         if match.extra:
             message = f'{_shown(rule)} also drops {count(match.extra, "test")} that it does not name'
             fix = 'name the tests in deselected_tests, where an id is never a prefix'
@@ -40,15 +44,15 @@ def _shown(rule: RuleResult) -> str:
 
 
 def stale_rules(record: Record) -> Iterator[Finding]:
-    """Only for a whole suite. A rule for a file that could not be collected cannot be judged."""
+    """Only for a whole suite. A rule for a file that was not collected cannot be judged."""
     lost = tuple(test.file for test in record.tests if test.uncollected)
     for rule in record.rules:
-        if rule.matches == 0 and not rule.rule.startswith(lost):
+        if rule.matches == 0 and not rule.outside and not rule.rule.startswith(lost):
             near = [
                 test.id for test in record.tests if test.file == rule.rule.partition('::')[0] and test.id != rule.rule
             ]
             guess = closest(rule.rule, near[:2000], cutoff=0.9)
-            fix = f'did you mean {guess!r}?' if guess else 'remove it'
+            fix = f'did you mean {guess!r}?' if guess else fix_for_gone_file(rule.source, rule.rewritten)
             unit = 'file' if rule.source == '--ignore' else 'test'
             yield Finding(Code.STALE_DESELECT, WARNING, f'{_shown(rule)} matches no {unit}', fix=fix)
 
@@ -61,6 +65,7 @@ def rules_that_can_go(record: Record) -> Iterator[Finding]:
         if outcomes.keys() - {'passed', 'skipped', 'xfailed', 'xpassed'}:
             yield Finding(Code.RULE_NEEDED, NOTE, f'{rule.rule} must stay: {told}')
         elif outcomes['passed']:
-            yield Finding(Code.RULE_CAN_GO, NOTE, f'{rule.rule} can go, on this machine: {told}')
+            caveat = 'it ran without the rest of the suite, so try a whole run before you remove it'
+            yield Finding(Code.RULE_CAN_GO, NOTE, f'{rule.rule} can go, on this machine: {told}; {caveat}')
         elif outcomes:
             yield Finding(Code.RULE_NEEDED, NOTE, f'{rule.rule} cannot be judged on this machine: {told}')

@@ -30,6 +30,8 @@ def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None)
         findings = [*rules_that_can_go(record), *findings]
     elif record.collected and not record.part:
         findings += stale_rules(record)
+    if record.part:  # what matches nothing here may match in the rest of the suite
+        findings = [finding for finding in findings if finding.code != Code.STALE_DESELECT]
     return replace(record, findings=tuple(ranked(findings)), verdict=_verdict_for(errors(findings)))
 
 

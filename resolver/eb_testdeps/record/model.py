@@ -72,6 +72,10 @@ class RuleResult:
     reason: str = ''
     #: None if the rule is not for this machine, or nothing was collected.
     matches: int | None = None
+    #: Of a rule without a match: its file is there, but not among the run's tests.
+    outside: bool = False
+    #: Of a rule whose file is gone: the same for another file of that name.
+    rewritten: str = ''
 
     @property
     def is_parameter(self) -> bool:

@@ -52,7 +52,10 @@ _FINDING = Fields(
     },
     required=('code', 'severity', 'message'),
 )
-_RULE = Fields({'source': str, 'rule': str, 'reason': str, 'matches': int}, required=('source', 'rule'))
+_RULE = Fields(
+    {'source': str, 'rule': str, 'reason': str, 'matches': int, 'outside': bool, 'rewritten': str},
+    required=('source', 'rule'),
+)
 _RECORD = Fields(
     {
         **dict.fromkeys(('name', 'software_version', 'module', 'easyconfig', 'mode', 'verdict'), str),

@@ -122,6 +122,8 @@ def rule_rows(record: Record) -> list[RuleRow]:
 def _effect(rule: RuleResult, left_out: int) -> str:
     if rule.matches is None:
         return 'not applied'
+    if rule.outside:
+        return 'outside this run'
     if rule.source == '--ignore':
         return 'not collected' if rule.matches else 'no match'
     if rule.source == 'isolated_tests':

@@ -119,7 +119,8 @@ def _joined_rules(records: Sequence[Record]) -> tuple[RuleResult, ...]:
         known = rules.setdefault((rule.source, rule.rule), replace(rule, matches=None))
         if rule.matches is not None:
             total = rule.matches if rule.source == '--ignore' else rule.matches + (known.matches or 0)
-            rules[rule.source, rule.rule] = replace(known, matches=total)
+            is_outside = rule.outside and (known.outside or known.matches is None)
+            rules[rule.source, rule.rule] = replace(known, matches=total, outside=is_outside)
     return tuple(rules.values())
 
 

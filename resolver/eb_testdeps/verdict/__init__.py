@@ -4,5 +4,5 @@
 `transitive`, `shadows`, `waivers` and `fixes`, which has `new_easyconfig` as its last resort. Before a suspect becomes
 an error, `confirm` asks real pytest through `reproduce`; where that cannot be asked, `evidence` doubts all that is not
 proven. `version` looks at the software's own version, once that is installed, and `remedies` at an error of the tests
-that names what is missing.
+that names what is missing. `gone_files` finds rules whose file the source lacks.
 """

@@ -10,12 +10,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import Finding
+from eb_testdeps.findings import Finding, ranked
 from eb_testdeps.needs.archive import unpack
 from eb_testdeps.needs.gather import Suite, default_command
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.verdict.check import check_ahead, check_live
 from eb_testdeps.verdict.fixes import Catalogue
+from eb_testdeps.verdict.gone_files import gone_files
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,10 @@ def check_source(request: SourceCheck, catalogue: Catalogue, env: Mapping[str, s
         command = read_command(request.command or default_command(root), root, env)
         suite = Suite('', root, command, env, request.requirements)
         if request.static:
-            return check_ahead(suite, python, catalogue, {}, try_imports=False).findings
-        return check_live(suite, python, catalogue, {}, is_built=False).findings
+            checked = check_ahead(suite, python, catalogue, {}, try_imports=False)
+        else:
+            checked = check_live(suite, python, catalogue, {}, is_built=False)
+        return ranked([*checked.findings, *gone_files(suite)])
 
 
 def _without_easybuild(env: Mapping[str, str]) -> dict[str, str]:

@@ -1,0 +1,43 @@
+"""What has become of the file that a rule names. The plugin and `check` both ask that."""
+
+from __future__ import annotations
+
+import difflib
+import glob
+import os
+from typing import Iterable
+
+#: Folders that hold copies of the source, or nothing of it.
+_NOT_SOURCE = ('build', 'dist', 'site-packages', '__pycache__', 'node_modules')
+
+
+def paths_named(rule: str, base: str, is_prefix: bool = False) -> list[str]:
+    """The files and folders that a rule is about, where its path starts from `base`."""
+    path, separator, _ = rule.partition('::')
+    if path.startswith('glob:'):
+        pattern = path[len('glob:') :].replace('[', '[[]')
+    else:
+        pattern = glob.escape(path) + ('*' if is_prefix and not separator else '')
+    return glob.glob(os.path.join(glob.escape(base), pattern))
+
+
+def is_beside(paths: Iterable[str], files: Iterable[str]) -> bool:
+    """Whether there are such paths, and none of them is or holds one of these files."""
+    tops = tuple(os.path.realpath(path) + '/' for path in paths)
+    return bool(tops) and not any((os.path.realpath(file) + '/').startswith(tops) for file in files)
+
+
+def with_new_path(rule: str, base: str, root: str) -> str:
+    """A rule whose file is gone, rewritten for the likeliest file of that name in `root`. Empty if there is none."""
+    path, separator, rest = rule.partition('::')
+    base, root = os.path.realpath(base), os.path.realpath(root)
+    old = os.path.normpath(os.path.join(base, path))
+    if not old.startswith(root + '/'):
+        return ''
+    name, namesakes = os.path.basename(old), []
+    for folder, subfolders, files in os.walk(root):
+        subfolders[:] = [each for each in subfolders if not each.startswith('.') and each not in _NOT_SOURCE]
+        if name in files or name in subfolders:
+            namesakes.append(os.path.join(folder, name))
+    likeliest = difflib.get_close_matches(old, namesakes, n=1, cutoff=0)
+    return os.path.relpath(likeliest[0], base) + separator + rest if likeliest else ''
