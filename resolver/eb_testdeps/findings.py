@@ -169,6 +169,9 @@ class Code(str, Enum):
         return trait in self.traits
 
 
+_NOT_IN_JSON = ('files', 'parameter', 'modules', 'comment')
+
+
 @dataclass(frozen=True)
 class Finding:
     """One statement about an easyconfig, a module or a run."""
@@ -192,13 +195,16 @@ class Finding:
     cause: str | None = None
     #: The text of a new easyconfig for the package, if none will do.
     draft: str | None = None
+    #: For a version that is out of range: its import names, and the comment on its pin. Not part of the JSON.
+    modules: tuple[str, ...] = ()
+    comment: str = ''
 
     def __post_init__(self) -> None:
         object.__setattr__(self, 'code', Code(self.code))  # it may be given as a string
 
     def to_json(self) -> dict[str, Any]:
         """The finding as records and commands print it."""
-        data = {key: value for key, value in vars(self).items() if value and key not in ('files', 'parameter')}
+        data = {key: value for key, value in vars(self).items() if value and key not in _NOT_IN_JSON}
         data['code'] = self.code.value
         if self.evidence:
             data['evidence'] = list(self.evidence)

@@ -259,7 +259,7 @@ def test_groups_have_their_own_paths_variables_and_outcomes(run, tmp_path):
 
 def test_hints_stand_beside_the_original_error(run, tmp_path, path_with_pytest):
     files = {
-        'requirements-test.txt': 'iniconfig<1  # sinc',
+        'requirements-test.txt': 'iniconfig<1',
         'tests/test_a.py': (
             'import iniconfig\ndef test_a(): raise RuntimeError("libdevice not found at ./libdevice.10.bc")\n'
         ),
@@ -267,7 +267,7 @@ def test_hints_stand_beside_the_original_error(run, tmp_path, path_with_pytest):
     }
     first, second = run(files, **TESTS).tests
     assert first.message == 'RuntimeError: libdevice not found at ./libdevice.10.bc' and second.hints == ()
-    assert 'xla_gpu_cuda_data_dir' in first.hints[0] and 'outside the declared range <1' in first.hints[1]
+    assert ['xla_gpu_cuda_data_dir' in hint for hint in first.hints] == [True]
 
 
 def test_a_ledger_that_cannot_be_written_is_red_and_reads_as_far_as_it_goes(run):

@@ -77,3 +77,37 @@ def test_a_rule_whose_file_has_moved_gets_the_new_path(run, parameters, rewritte
     files = {'pytest.ini': '', 'tests/test_edge.py': 'def test_1(): assert 0\n', 'build/lib/test_edge.py': ''}
     record = run({**PASSING, **files}, **parameters)
     assert stale(record) == [f'its file seems to have moved, so write {rewritten}']
+
+
+PINNED = {
+    'requirements-test.txt': 'lock==2\nexact==2  # TODO(ab): remove the pin once sinc(inf) is resolved for all values',
+    **{f'../site/{name}-1.dist-info/METADATA': f'Name: {name}\nVersion: 1\n' for name in ('lock', 'exact')},
+    **{f'../site/{name}-1.dist-info/RECORD': f'{name}/__init__.py,,\n' for name in ('lock', 'exact')},
+    '../site/lock/__init__.py': 'def take(): raise OSError("busy")\ndef check(): raise AssertionError("not so")\n',
+    '../site/exact/__init__.py': '',
+    'tests/test_a.py': """
+        import exact, lock
+        from lock import check, take
+        def test_values(): pass
+        def testOnPlane_sinc(): assert 0
+        def test_other_values(): assert 0
+        def test_raised_inside(): take()
+        def test_helper_asserts(): check()
+        def test_lacks_a_function(): lock.newer()
+        """,
+}
+
+
+@pytest.mark.parametrize('style', ['auto', 'short', 'native'])
+def test_a_version_is_blamed_only_on_evidence_from_the_failure(run, tmp_path, path_with_pytest, style):
+    env = {'PYTHONPATH': f'{tmp_path}/site:{path_with_pytest()}'}
+    record = run(PINNED, env=env, runtest=f'pytest tests --tb={style}')
+    hints = {test.id.rpartition('::')[2]: test.hints for test in record.having('failed')}
+    assert {name: [hint.partition(',')[0] for hint in each] for name, each in hints.items()} == {
+        'testOnPlane_sinc': ['the pin of exact names sinc'],
+        'test_other_values': [],
+        'test_raised_inside': ['the error is raised in lock'],
+        'test_helper_asserts': [],
+        'test_lacks_a_function': ['the failure names lock'],
+    }
+    assert hints['testOnPlane_sinc'][0].endswith('remove the pin once sinc(inf) is resolved for all values"')

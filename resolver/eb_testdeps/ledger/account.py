@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from eb_testdeps.findings import NOTE, WARNING, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.hints import Hint, hints_for
+from eb_testdeps.ledger.blame import Suspects
 from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
 from eb_testdeps.ledger.commands import command_faults
 from eb_testdeps.ledger.continued import continued, passed_alone
@@ -43,7 +44,8 @@ def account(
     outcomes = outcomes_of(calls)
     environment: Environment = {**base.environment, **observed(calls)}
     hints = runs[0].hints if runs else ()
-    new = list(_with_hints(_awaiting_their_call(outcomes.tests, by_run), hints, base.findings, environment))
+    suspects = Suspects(base.findings, outcomes.tests)
+    new = list(_with_hints(_awaiting_their_call(outcomes.tests, by_run), hints, suspects, environment))
     tests = continued(base.tests, new)
     context = Context(
         partial=bool(base.scope or base.tests or base.only_deselected),
@@ -140,17 +142,16 @@ def _awaiting_their_call(tests: Iterable[TestResult], by_run: dict[Run, list[Pyt
 
 
 def _with_hints(
-    tests: Iterable[TestResult], own: Sequence[Hint], findings: Sequence[Finding], environment: Environment
+    tests: Iterable[TestResult], own: Sequence[Hint], suspects: Suspects, environment: Environment
 ) -> Iterator[TestResult]:
     """The tests, with guesses at why they failed. Of many with one cause, only the first keep their detail."""
-    mismatches = [finding for finding in findings if finding.code == Code.VERSION_MISMATCH]
     platform = None if environment.get('backend', 'cpu') == 'cpu' else environment.get('gpu_build')
     seen: Counter[str] = Counter()
     for test in tests:
         if test.outcome in FAILURES or test.outcome == 'flaky':
             text = '\n'.join([test.message, test.detail, test.stderr])
             hints = hints_for(text, own, environment.get('variables'), platform)
-            hints += [f'this file uses {f.package}, and {f.message}' for f in mismatches if test.file in f.files]
+            hints += suspects.hints(test)
             key = cause_key(test.message)
             seen[key] += 1
             test = replace(test, hints=tuple(hints), detail=test.detail if seen[key] <= DETAILS_PER_CAUSE else '')

@@ -189,12 +189,19 @@ class _Judge:
     def _mismatch(self, subject: _Subject) -> Iterator[Finding]:
         package = subject.package
         broken = [d for d in subject.declared if package and not satisfies(package.version, d.requirement.specifier)]
-        if broken:
+        if package and broken:
             evidence = [f'declared in {d.where}' + (f': {one_line(d.comment)}' if d.comment else '') for d in broken]
             message = f'{package} is outside the declared range {broken[0].requirement.specifier}'
             files = frozenset(file for need in subject.needs if need.how for file in need.files)
             finding = Finding(
-                Code.VERSION_MISMATCH, WARNING, message, subject.name, evidence=tuple(evidence), files=files
+                Code.VERSION_MISMATCH,
+                WARNING,
+                message,
+                subject.name,
+                evidence=tuple(evidence),
+                files=files,
+                modules=package.modules or tuple(need.name for need in subject.needs),
+                comment=next((one_line(entry.comment) for entry in broken if entry.comment), ''),
             )
             fix = fix_by_order(subject.name, subject.specifier, self._supply)
             yield fix.on(finding) if fix else self._with_fix(finding, subject)
