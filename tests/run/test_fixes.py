@@ -111,3 +111,16 @@ def test_a_version_is_blamed_only_on_evidence_from_the_failure(run, tmp_path, pa
         'test_lacks_a_function': ['the failure names lock'],
     }
     assert hints['testOnPlane_sinc'][0].endswith('remove the pin once sinc(inf) is resolved for all values"')
+
+
+@pytest.mark.parametrize(
+    ('options', 'fix'),
+    [
+        ('-k not test_slow and not test_remote tests', "quote the expression: -k 'not test_slow and not test_remote'"),
+        ('tests -m slow or gpu', "quote the expression: -m 'slow or gpu'"),
+        ('-k "not test_slow" misspelt', "read pytest's output in the log"),
+    ],
+)
+@pytest.mark.parametrize('workers', ['', '-n 2'])
+def test_an_expression_without_quotes_gets_them(run, options, workers, fix):
+    assert run(PASSING, runtest=f'pytest {workers} {options}').main_error.fix == fix

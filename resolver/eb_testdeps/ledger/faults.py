@@ -13,6 +13,7 @@ from eb_testdeps.ledger.deaths import Death
 from eb_testdeps.ledger.model import Purpose, Run
 from eb_testdeps.processes import describe_status
 from eb_testdeps.pytest_output import cause_in
+from eb_testdeps.shell.expressions import with_its_quotes
 from eb_testdeps.shell.pytest_args import parse_arguments
 from eb_testdeps.words import one_line, uncoloured
 
@@ -122,7 +123,9 @@ def _of_start(call: PytestCall, context: Context) -> Finding | None:
         return None
     problem = call.session.first(protocol.Problem)
     if problem:
-        return could_not_start(_shown(call), problem.message, context, 'failed' if complete else 'could not start')
+        finding = could_not_start(_shown(call), problem.message, context, 'failed' if complete else 'could not start')
+        quoted = with_its_quotes(call.session.args)
+        return replace(finding, fix=f'quote the expression: {quoted}') if quoted else finding
     if not call.began:
         return could_not_start(_shown(call), cause_in(call.run.output.tail) or 'it gives no reason', context)
     return None
