@@ -57,7 +57,8 @@ def console_of(block: Any, save: Callable[[Record], None], ended: Callable[[int 
         hooks.after(command, status, output)
 
     def label(text: str) -> None:
-        update_progress_bar(PROGRESS_BAR_EASYCONFIG, label=f'Testing {block.name}: {text}', progress_size=0)
+        plain = encodable(text).replace('[', '(').replace(']', ')')  # rich would take a test's parameters for markup
+        update_progress_bar(PROGRESS_BAR_EASYCONFIG, label=f'Testing {block.name}: {plain}', progress_size=0)
 
     def tell(text: str) -> None:
         say(block, text)

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from eb_testdeps.progress import FIRST_LINE_SECONDS, Bar
-from eb_testdeps.words import duration
+from eb_testdeps.words import duration, joined, one_line
 
 LINE_SECONDS = 300
+#: A test is named once it has run for this long.
+LONG_TEST_SECONDS = 10
+
+
+class Activity(NamedTuple):
+    """A test that is running, or a file that is being collected."""
+
+    name: str
+    seconds: float
 
 
 class Progress:
@@ -25,16 +34,16 @@ class Progress:
         self._bar = Bar(stream) if stream.isatty() else None
         self._say, self._label, self._clock = say, label, clock
         self._began: float | None = None
-        self._next_line = clock() + FIRST_LINE_SECONDS
+        self._made = clock()
+        self._next_line = self._made + FIRST_LINE_SECONDS
 
-    def update(self, done: int, total: int, failures: int) -> None:
-        """Show these counts, if it is time to."""
+    def update(self, done: int, total: int, failures: int, longest: Activity | None = None) -> None:
+        """Show these counts, if it is time to. `longest` is what has been going on for the longest time."""
         now = self._clock()
-        if total and self._began is None:
-            self._began = now
-        text = f'{done:,} of {total:,} tests done, {failures:,} failed' if total else 'collecting tests'
-        if self._began is not None and 0 < done < total:
-            text += f', about {duration((now - self._began) / done * (total - done))} left'
+        if total:
+            text = self._while_testing(done, total, failures, longest, now)
+        else:
+            text = joined(', at ', f'collecting tests for {duration(now - self._made)}', _named(longest))
         if self._bar and self._label:
             self._label(text)
         elif self._bar:
@@ -43,7 +52,21 @@ class Progress:
             self._say(text)
             self._next_line = now + LINE_SECONDS
 
+    def _while_testing(self, done: int, total: int, failures: int, longest: Activity | None, now: float) -> str:
+        if self._began is None:
+            self._began = now
+        text = f'{done:,} of {total:,} tests done, {failures:,} failed'
+        if 0 < done < total:
+            text += f', about {duration((now - self._began) / done * (total - done))} left'
+        if longest and longest.seconds >= LONG_TEST_SECONDS:
+            text += f'; {duration(longest.seconds)} in {_named(longest)}'
+        return text
+
     def clear(self) -> None:
         """Take the bar away."""
         if self._bar:
             self._bar.clear()
+
+
+def _named(activity: Activity | None) -> str:
+    return one_line(activity.name, 120) if activity else ''

@@ -148,7 +148,8 @@ class Supervisor:
                 return Stop(self.gave_up)
             if stop := watch.end_hangs():
                 return stop
-            self._console.progress.update(self._tally.done, self._tally.total, self._tally.failures)
+            tally = self._tally
+            self._console.progress.update(tally.done, tally.total, tally.failures, watch.longest_activity())
 
     def _goes_on_in_background(self, launch: Launch, shell: Shell, watch: Watch) -> bool:
         """Stock EasyBuild waits for all that holds the command's output open. We wait only for tests."""

@@ -13,6 +13,7 @@ from eb_testdeps.ledger.model import Process, Purpose
 from eb_testdeps.run import reaper
 from eb_testdeps.run.job import Launch
 from eb_testdeps.run.machine.limits import Machine
+from eb_testdeps.run.progress import Activity
 from eb_testdeps.run.shell import Shell
 from eb_testdeps.run.tally import Tally
 
@@ -76,6 +77,13 @@ class Watch:
             size = self._ledger.bytes_read(process)
             if self._since.get(process.name, (None,))[0] != size:
                 self._since[process.name] = size, now
+
+    def longest_activity(self) -> Activity | None:
+        """Of the tests and files that the processes are busy with, the one that was begun first."""
+        now = time.monotonic()
+        seen = (process for process in self._open() if process.name in self._since)
+        busy = [Activity(p.busy_with, now - self._since[p.name][1]) for p in seen if p.busy_with]
+        return max(busy, key=lambda activity: activity.seconds, default=None)
 
     def note_deaths(self, has_ended: bool) -> None:
         """`has_ended` says that the command is over."""

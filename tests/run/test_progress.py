@@ -1,0 +1,42 @@
+"""The progress line, while nothing ends."""
+
+import io
+
+import support
+from eb_testdeps.run.progress import Activity, Progress
+
+
+def test_a_long_test_is_named_and_a_short_one_is_not():
+    now, lines = [0], []
+    progress = Progress(io.StringIO(), lines.append, clock=lambda: now[0])
+    for now[0], seconds in ((400, 2), (800, 240)):
+        progress.update(0, 10, 0, Activity('tests/test_a.py::test_slow', seconds))
+    assert lines == [
+        '0 of 10 tests done, 0 failed',
+        '0 of 10 tests done, 0 failed; 4 min in tests/test_a.py::test_slow',
+    ]
+
+
+def test_it_follows_a_real_collection_and_a_real_test(run, tmp_path, monkeypatch):
+    """Each waits until the progress line has named it."""
+
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    def label(text):
+        for mark, phrase in (('collected', ', at tests/test_a.py'), ('tested', ' in tests/test_a.py::test_a')):
+            if text.endswith(phrase):
+                (tmp_path / mark).touch()
+
+    monkeypatch.setattr('eb_testdeps.run.progress.LONG_TEST_SECONDS', 0)
+    monkeypatch.setattr(support, 'Progress', lambda stream, say: Progress(Terminal(), say, label))
+    text = f"""
+        import os, time
+        def wait_for(mark):
+            while not os.path.exists('{tmp_path}/' + mark): time.sleep(0.05)
+        wait_for('collected')
+        def test_a(): wait_for('tested')
+        """
+    monkeypatch.setenv('EB_TESTDEPS_STARTUP_TIMEOUT', '60')
+    assert run({'tests/test_a.py': text}, runtest='pytest tests', test_timeout=60).counts['passed'] == 1
