@@ -69,8 +69,8 @@ def resumed(earlier: Record, first: Record, settings: Settings, within: Mapping[
 
 def _with_matches(first: Record, earlier: Record) -> tuple[RuleResult, ...]:
     """The rules, with what they have matched in the files that this run will not collect."""
-    matches = {(rule.source, rule.rule): rule.matches for rule in earlier.rules if earlier.scope == first.scope}
-    return tuple(replace(rule, matches=matches.get((rule.source, rule.rule))) for rule in first.rules)
+    known = {(rule.source, rule.rule): rule for rule in earlier.rules if earlier.scope == first.scope}
+    return tuple(replace(known.get((rule.source, rule.rule), rule), reason=rule.reason) for rule in first.rules)
 
 
 def _unrun(test: TestResult) -> TestResult:
