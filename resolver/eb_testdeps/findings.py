@@ -39,6 +39,8 @@ class Trait(Flag):
     IN_VERDICT = auto()
     #: Its fix is short and sure, so even a summary shows it.
     SHOWS_FIX = auto()
+    #: It warns of what might go wrong in a run. Once the tests have passed, a summary only counts it.
+    FOREBODES = auto()
     #: An audit lists these first, in the order in which they stand below.
     URGENT = auto()
 
@@ -77,15 +79,15 @@ class Code(str, Enum):
     # Requirements
     MISSING_REQUIRED = 'missing-required', (ERROR,), Trait.BLOCKS_START | Trait.URGENT
     BROKEN_IMPORT = 'broken-import', (ERROR,), Trait.BLOCKS_START | Trait.URGENT
-    MISSING_OPTIONAL = 'missing-optional', (WARNING,)
-    VERSION_MISMATCH = 'version-mismatch', (WARNING,)
-    SHADOWED = 'shadowed', (WARNING,)
-    UNDECIDED = 'undecided', (WARNING,)
+    MISSING_OPTIONAL = 'missing-optional', (WARNING,), Trait.FOREBODES
+    VERSION_MISMATCH = 'version-mismatch', (WARNING,), Trait.FOREBODES
+    SHADOWED = 'shadowed', (WARNING,), Trait.FOREBODES
+    UNDECIDED = 'undecided', (WARNING,), Trait.FOREBODES
     BAD_INPUT = 'bad-input', (WARNING,)
     PATCH_FAILED = 'patch-failed', (WARNING,)
     STALE_WAIVER = 'stale-waiver', (WARNING,)
-    MISSING_UNUSED = 'missing-unused', (NOTE,)
-    UNDECLARED_OPTIONAL = 'undeclared-optional', (NOTE,)
+    MISSING_UNUSED = 'missing-unused', (NOTE,), Trait.FOREBODES
+    UNDECLARED_OPTIONAL = 'undeclared-optional', (NOTE,), Trait.FOREBODES
     WAIVED = 'waived', (NOTE,)
     UNTESTED = 'untested', (NOTE,)
 

@@ -10,10 +10,12 @@ import jsonschema
 import pytest
 from markdown_it import MarkdownIt
 
+from eb_testdeps.findings import Finding
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.markdown import record_markdown
+from eb_testdeps.report.text import record_text
 from support import ROOT, cli, execute
 
 SCHEMA = json.loads((ROOT / 'resolver/eb_testdeps/record/schema.json').read_text())
@@ -184,3 +186,40 @@ def test_compare(tmp_path):
     for format in ('text', 'markdown'):
         text = cli('compare', 'base', 'cut', 'new', f'--format={format}', cwd=tmp_path).out
         assert all(word in text for word in ('cancelled', 'failed first', '$JAX_ENABLE_X64', 'vanished'))
+
+
+def green(reasons, findings=()):
+    tests = [TestResult(f't.py::test_{n}', 'skipped', message=reason) for n, reason in enumerate(reasons)]
+    return Record('toy', verdict='passed', counted=True, tests=tuple(tests), findings=tuple(findings))
+
+
+@pytest.mark.parametrize(
+    ('reason', 'want'),
+    [
+        ("could not import 'PIL.Image': No module named 'PIL'", 'the package pillow; fix: add it'),
+        ('Test requires PIL', 'the package pillow; fix: add it'),
+        ("could not import 'torch'", 'the package torch'),
+        ('Test requires 2 global devices and found 1.', 'more devices'),
+        ('needs more than one GPU', 'more devices'),
+        ('requires TPU devices', 'other hardware'),
+        ('Only works on sm90a', 'other hardware'),
+        ('its output differs', 'something else'),
+    ],
+)
+def test_skips_are_sorted_by_what_would_make_them_run(reason, want):
+    missing = Finding('missing-optional', 'warning', 'pillow is missing', 'pillow', fix='add it')
+    assert record_text(green([reason], [missing])).splitlines()[2].startswith(f'  1 x {want}')
+
+
+def test_a_clean_run_only_counts_the_warnings_that_came_to_nothing():
+    findings = [
+        Finding('version-mismatch', 'warning', 'mpmath is out of range', 'mpmath'),
+        Finding('missing-unused', 'note', 'auditwheel is missing', 'auditwheel'),
+        Finding('stale-waiver', 'warning', 'the waiver of rich is stale'),
+    ]
+    assert record_text(green([], findings)).splitlines()[2:] == [
+        '  warning: the waiver of rich is stale',
+        '  2 about requirements (mpmath, auditwheel) that no failure or skip points to, in the record',
+    ]
+    tolerated = replace(green([], findings), tests=(TestResult('t.py::test', 'failed'),))
+    assert 'mpmath is out of range' in record_text(tolerated)

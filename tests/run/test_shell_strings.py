@@ -234,7 +234,7 @@ def test_the_report_stays_within_40_lines(run):
     )
     lines = record_text(run({'tests/test_a.py': source}, runtest='pytest tests'), 'somewhere').splitlines()
     assert 35 <= len(lines) <= 40 and lines[0].startswith('toy tests FAILED: 64 of 128 tests failed')
-    assert 'skipped, by reason:' in lines and sum('more, in the record' in line for line in lines) == 2
+    assert 'skipped, for want of:' in lines and sum('more, in the record' in line for line in lines) == 1
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from eb_testdeps.findings import Finding
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import FAILURES, Record
+from eb_testdeps.record.skips import sorted_skips
 from eb_testdeps.report.markup import COMMENT_LIMIT, Section, block, code, folded, table, table_section
 from eb_testdeps.report.summary import rule_rows, setting_lines, verdict_line
 from eb_testdeps.settings import REPORT
@@ -72,8 +73,12 @@ def _sections(record: Record) -> list[Section]:
         ),
         table_section(
             f'Skips ({len(skipped):,})',
-            ['tests', 'reason'],
-            [[len(cause.tests), cause.message] for cause in by_cause(skipped)],
+            ['tests', 'for want of', 'reason'],
+            [
+                [len(cause.tests), skips.package or skips.want.value, cause.message]
+                for skips in sorted_skips(record)
+                for cause in skips.causes
+            ],
         ),
         Section(f'Findings ({len(findings):,})', [finding_item(finding) for finding in findings]),
         table_section(

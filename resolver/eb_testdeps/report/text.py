@@ -6,14 +6,16 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from eb_testdeps.findings import ERROR, Finding, Trait, errors
+from eb_testdeps.findings import ERROR, Finding, Trait, errors, with_trait
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import FAILURES, Record
+from eb_testdeps.record.skips import Skips, sorted_skips
 from eb_testdeps.report.summary import counts_text, rule_rows, setting_lines, verdict_line
 from eb_testdeps.words import count, joined, one_line, printable, some
 
 MAX_LINES = 40
 _WIDTH = 400
+_REASONS_SHOWN = 3
 #: Lines that are shown together or not at all.
 Entry = list[str]
 
@@ -57,7 +59,8 @@ def _sections(record: Record) -> dict[str, list[Entry]]:
     others = [finding for finding in record.other_findings if not finding.code.has(Trait.IN_VERDICT)]
     if not record.runs and not record.is_green:  # the check has stopped the step: what stops nothing can wait
         others = errors(others)
-    skips = by_cause(record.having('skipped'))
+    skips = sorted_skips(record)
+    others = [finding for finding in others if finding not in (each.finding for each in skips)]
     return {
         'also:': [finding_lines(finding)[:3] for finding in errors(others)],
         'failures, by cause:': [_failure(cause) for cause in by_cause(record.having(*FAILURES))],
@@ -65,9 +68,29 @@ def _sections(record: Record) -> dict[str, list[Entry]]:
         'left out or set aside:': [
             [joined(' - ', f'{row.effect}: {row.rule}', row.reason)] for row in rule_rows(record)
         ],
-        'skipped, by reason:': [[f'{len(cause.tests):,} x {cause.message}'] for cause in skips],
-        'findings:': [_brief(finding) for finding in others if finding.severity != ERROR],
+        'skipped, for want of:': [[_skip_line(each)] for each in skips],
+        'findings:': _lesser_findings([finding for finding in others if finding.severity != ERROR], record),
     }
+
+
+def _skip_line(skips: Skips) -> str:
+    if skips.package:
+        fix = skips.finding.fix if skips.finding else None
+        return joined('; fix: ', f'{skips.count:,} x the package {skips.package}', fix)
+    reasons = some((f'"{one_line(cause.message, 80)}"' for cause in skips.causes), _REASONS_SHOWN)
+    return f'{skips.count:,} x {skips.want.value}: {reasons}'
+
+
+def _lesser_findings(findings: list[Finding], record: Record) -> list[Entry]:
+    """One line each; but in a clean run, one for all that warned of a failure which did not come."""
+    is_clean = record.is_green and record.counted and not record.having(*FAILURES)
+    moot = with_trait(findings, Trait.FOREBODES) if is_clean else []
+    entries = [_brief(finding) for finding in findings if finding not in moot]
+    if moot:
+        packages = some(dict.fromkeys(finding.package for finding in moot if finding.package), 6)
+        what = joined(' ', f'{len(moot):,} about requirements', packages and f'({packages})')
+        entries.append([f'{what} that no failure or skip points to, in the record'])
+    return entries
 
 
 def _clean(line: str) -> str:
