@@ -1,10 +1,14 @@
 """What each process gets of the job's GPUs. nvidia-smi and jax's CUDA backend are stand-ins."""
 
+from functools import partial
+
 import pytest
 
 from eb_testdeps import GIB, Profile
 from eb_testdeps.jax.backend import JaxBackend
 from eb_testdeps.report.text import record_text
+from eb_testdeps.retest.merge import merge
+from eb_testdeps.retest.resume import resumed
 from eb_testdeps.run.machine.gpus import find_gpus
 from eb_testdeps.run.machine.workers import Resources, size_workers
 from eb_testdeps.shell.translate import translate
@@ -144,3 +148,34 @@ def test_workers_for_one_gpu_of_40_gib(tmp_path, env, workers):
     resources = Resources(16, range(16), 500 * GIB, gpus=gpus, gpu_share=JaxBackend().gpu_share(env))
     assert size_workers(resources, JAX).count == workers
     assert f'there is room for only {workers} (1 GPU' in size_workers(resources, JAX, 16, 'as it says').reasoning
+
+
+def resuming(record):
+    return {'job': {'resume': partial(resumed, record)}, 'test_paths': ['tests']}
+
+
+def test_a_resumed_run_with_more_gpus_takes_over_no_skip(on_gpus):
+    first = on_gpus(MULTI, {'CUDA_VISIBLE_DEVICES': '0'}, test_paths=['tests'])
+    record = on_gpus({}, **resuming(first))
+    assert outcomes(record) == WITH_TWO
+    assert 'had 1 x NVIDIA A100, and this one has 2 x NVIDIA A100' in record_text(record)
+
+
+def test_a_resumed_run_takes_over_nothing_from_shards_of_which_one_had_no_gpu(on_gpus):
+    def shard(number, gpus):
+        first = {'scope': {'shard': number, 'of': 2, 'split': 'x'}}
+        return str(number), on_gpus(files, {'CUDA_VISIBLE_DEVICES': gpus}, record=first, test_paths=['tests'])
+
+    files = {'tests/test_a.py': FIVE}
+    record = on_gpus({}, **resuming(merge([shard(1, '0,1'), shard(2, '')])))
+    assert ('not-resumed', None) in codes(record.findings)
+    assert not record.lacked_gpu
+
+
+def test_a_resumed_run_with_nothing_left_still_says_that_it_had_no_gpu(on_gpus):
+    none = {'CUDA_VISIBLE_DEVICES': ''}
+    record = on_gpus({}, none, **resuming(on_gpus({'tests/test_a.py': FIVE}, none, test_paths=['tests'])))
+    assert not record.runs
+    first, second = record_text(record).splitlines()[:2]
+    assert first == 'toy tests passed: 5 passed (CUDA build, tested without a GPU)'
+    assert second.startswith('  backend cpu')

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from eb_testdeps.record.parts import Environment, ProcessFacts
@@ -20,3 +21,9 @@ def backend_facts(processes: Sequence[ProcessFacts]) -> Environment:
     if 'errors' in speaker:
         facts['backend_errors'] = speaker['errors']
     return facts
+
+
+def described_gpus(environment: Environment) -> str:
+    """The job's GPUs, as in '2 x NVIDIA A100'; empty if it had none."""
+    names = Counter(str(gpu.get('name')) for gpu in environment.get('gpus', ()))
+    return ', '.join(f'{number} x {name}' for name, number in sorted(names.items()))

@@ -57,7 +57,7 @@ class Environment(TypedDict, total=False):
     python: str
     pytest: str
     modules: Sequence[str]
-    #: Of the installed packages, the recipe's commands and the variables. A pass holds only while they stay.
+    #: Of the installed packages, the recipe's commands, the variables and the GPUs. A pass holds only while they stay.
     digests: Mapping[str, str]
     #: 'cuda' or 'rocm'.
     gpu_build: str

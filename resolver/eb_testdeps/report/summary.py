@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from eb_testdeps.findings import SEVERITIES, Code, Finding, Trait
+from eb_testdeps.record.backends import described_gpus
 from eb_testdeps.record.model import CANCELLED, FAILED, INCOMPLETE, PASSED, UNTESTED, Record, RuleResult, TestResult
-from eb_testdeps.words import count, duration, joined, some
+from eb_testdeps.words import count, duration, joined
 
 #: What a verdict's line says of the tests, between "NAME tests" and the colon. `explain` finds our lines by these.
 VERDICT_PHRASES = {PASSED: 'passed', FAILED: 'FAILED', INCOMPLETE: 'are incomplete', CANCELLED: 'were cancelled'}
@@ -41,7 +42,7 @@ def verdict_line(record: Record) -> str:
         reasons = [*_messages(record, Code.SKIPPED), 'the easyconfig has no test command']
         return f'{record.name}: no tests ran, because {reasons[0]}'
     line = f'{record.name} tests {_result(record)}'
-    if record.lacked_gpu and record.runs:
+    if record.lacked_gpu and (record.runs or record.tests):
         had_one = any(each['backend'] != 'cpu' for each in record.environment.get('processes', ()))
         how = 'partly tested' if had_one else 'tested'
         line += f' ({_PLATFORMS.get(record.environment["gpu_build"], "GPU")} build, {how} without a GPU)'
@@ -69,16 +70,15 @@ def _messages(record: Record, code: Code) -> list[str]:
 
 
 def setting_lines(record: Record) -> list[str]:
-    """What was tested, and on what. Nothing if no command has run."""
-    if not record.runs:
+    """What was tested, and on what. Nothing if the tests never started."""
+    if not record.runs and not record.tests:
         return []
     facts, lines, parts = record.environment, [], []
     if imported := facts.get('imported'):
         lines.append(joined(' ', 'imported', record.name, imported.get('version'), f'from {imported.get("path")}'))
     if facts.get('backend'):
         parts.append(f'backend {facts["backend"]}')
-    gpus = Counter(str(gpu.get('name')) for gpu in facts.get('gpus', ()))
-    parts.append(some(f'{number} x {name}' for name, number in gpus.items()))
+    parts.append(described_gpus(facts))
     if facts.get('gpu_build'):
         parts.append(facts.get('gpu_note', ''))
     if facts.get('python'):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 from eb_testdeps.findings import NOTE, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.ledger.blocked import blocker_of, function_of, why_blocked
+from eb_testdeps.record.backends import described_gpus
 from eb_testdeps.record.model import FAILURES, UNSETTLED, Record, RuleResult, TestResult
+from eb_testdeps.record.parts import Environment
 from eb_testdeps.run.job import Resumption
 from eb_testdeps.settings import Settings
 from eb_testdeps.shell.flow import has_distinct_calls
@@ -17,9 +20,11 @@ from eb_testdeps.words import some
 
 _DIGESTS = {
     'packages': 'an installed package',
-    'recipe': 'the way in which the easyconfig runs its tests',
+    'recipe': 'the test command, its stack limit or a test parameter',
     'variables': "one of the tests' variables",
+    'gpus': 'the set of GPUs, for some shard,',
 }
+_OBSERVED = ('imported', 'backend', 'devices', 'processes', 'on_gpu')
 
 
 def error_beyond_tests(record: Record) -> Finding | None:
@@ -52,6 +57,7 @@ def resumed(earlier: Record, first: Record, settings: Settings, within: Mapping[
     tests = list(_with_blocked_due(tests))
     record = replace(
         first,
+        environment=_with_observed(first.environment, earlier.environment),
         tests=tuple(tests),
         rules=_with_matches(first, earlier),
         counted=True,
@@ -65,6 +71,12 @@ def resumed(earlier: Record, first: Record, settings: Settings, within: Mapping[
             choice = replace(choice, exclude_in=None if earlier.collected else earlier.collected_calls)
         choices[group] = _remaining([test for test in tests if test.group == group], earlier.collected, choice)
     return Resumption(record, choices, is_repeat=bool(tests) and _has_run_all(earlier))
+
+
+def _with_observed(now: Environment, then: Environment) -> Environment:
+    """With what the earlier tests have seen, in case no test is left to see it again."""
+    observed = {key: value for key, value in then.items() if key in _OBSERVED}
+    return cast(Environment, {**now, **observed})
 
 
 def _with_matches(first: Record, earlier: Record) -> tuple[RuleResult, ...]:
@@ -123,8 +135,9 @@ def _changes(first: Record, earlier: Record) -> Iterator[str]:
     for key, what in (('python', 'the version of Python'), ('arch', 'the architecture')):
         if then.get(key) != now.get(key):
             yield f'{what} has changed'
-    if bool(now.get('gpus')) != bool(then.get('gpus')):
-        yield 'one run has a GPU, and the other has none'
+    had, has = described_gpus(then), described_gpus(now)
+    if had != has:
+        yield f'the earlier run had {had or "no GPU"}, and this one has {has or "none"}'
     for key, digest in then.get('digests', {}).items():
         if digest != now['digests'].get(key):
             yield f'{_DIGESTS.get(key, key)} has changed'

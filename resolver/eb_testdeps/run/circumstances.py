@@ -35,7 +35,7 @@ def record_at_start(job: Job, hardware: Hardware, checked: Checked, variables: M
         **_machine(job, hardware),
         **_software(job, checked.supply),
         'variables': variables,
-        'digests': _digests(job, checked.supply, variables),
+        'digests': _digests(job, hardware, checked.supply, variables),
     }
     return replace(
         job.record,
@@ -69,7 +69,7 @@ def _software(job: Job, supply: Supply | None) -> Environment:
     return facts
 
 
-def _digests(job: Job, supply: Supply | None, variables: Mapping[str, str]) -> dict[str, str]:
+def _digests(job: Job, hardware: Hardware, supply: Supply | None, variables: Mapping[str, str]) -> dict[str, str]:
     """Stand-ins for all that a pass depends on, besides the build and the source."""
     settings = job.settings
     commands = (settings.shell_string, settings.pretestopts, settings.testopts)
@@ -83,6 +83,7 @@ def _digests(job: Job, supply: Supply | None, variables: Mapping[str, str]) -> d
         'packages': digest_of(sorted((name, same[0].version) for name, same in installed if same[0].version)),
         'recipe': digest_of(recipe.replace(scratch, '')),
         'variables': digest_of(chosen.replace(scratch, '')),
+        'gpus': digest_of(sorted(gpu.name for gpu in hardware.gpus.devices)),
     }
 
 
