@@ -179,3 +179,26 @@ def test_a_resumed_run_with_nothing_left_still_says_that_it_had_no_gpu(on_gpus):
     first, second = record_text(record).splitlines()[:2]
     assert first == 'toy tests passed: 5 passed (CUDA build, tested without a GPU)'
     assert second.startswith('  backend cpu')
+
+
+def test_a_test_that_exists_only_with_all_gpus_runs_too(on_gpus):
+    source = """
+        import jax, pytest
+        def test_one(): assert len(jax.local_devices()) == 1
+        @pytest.mark.multiaccelerator
+        @pytest.mark.parametrize('device', range(len(jax.local_devices())))
+        def test_each(device): assert device == 0
+        """
+    record = on_gpus({'pytest.ini': MULTI['pytest.ini'], 'tests/test_a.py': source}, test_paths=['tests'])
+    assert outcomes(record) == {'test_one': 'passed', 'test_each[0]': 'passed', 'test_each[1]': 'failed'}
+
+
+def test_a_skip_may_ask_for_several_gpus_in_the_singular(on_gpus):
+    source = """
+        import jax, pytest
+        @pytest.mark.parametrize('reason', ['more than one GPU', 'more >1 device.', 'a second device', 'not on GPU'])
+        def test(reason):
+            if len(jax.local_devices()) < 2: pytest.skip(reason)
+        """
+    record = on_gpus({'tests/test_a.py': source}, test_paths=['tests'])
+    assert [test.message for test in record.having('skipped')] == ['not on GPU']

@@ -71,9 +71,8 @@ class GroupRunner:
         return list(dict.fromkeys(tests))
 
     def _runner_with_all_gpus(self, tests: Sequence[str]) -> GroupRunner:
-        plan = replace(
-            self.base.plan, choice=self._only(tests), multi_gpu_marks=(), multi_gpu_skips=None, is_repeat=True
-        )
+        choice = self._with_unknown(tests)
+        plan = replace(self.base.plan, choice=choice, multi_gpu_marks=(), multi_gpu_skips=None, is_repeat=True)
         return GroupRunner(
             self.supervisor,
             replace(self.base, plan=plan, purpose=Purpose.ALL_GPUS),
@@ -160,6 +159,13 @@ class GroupRunner:
     def _only(self, tests: Sequence[str]) -> Choice:
         files = sorted({test.partition('::')[0] for test in tests})
         return replace(self.base.plan.choice, select=tests, only_files=files)
+
+    def _with_unknown(self, tests: Sequence[str]) -> Choice:
+        """These tests, and any in their files that no call has collected yet, such as one for each further GPU."""
+        choice, chosen = self._only(tests), set(tests)
+        files = set(choice.only_files or ())
+        others = (test.id for test in self._tests() if test.file in files and test.id not in chosen)
+        return replace(choice, select=None, exclude=[*choice.exclude, *others])
 
     def _launch(self, purpose: Purpose, choice: Choice, workers: int, alone: bool = False) -> list[PytestCall]:
         base, command = self.base, self.base.command

@@ -11,6 +11,9 @@ from eb_testdeps.findings import Finding
 from eb_testdeps.hints import Hint
 from eb_testdeps.run.machine import GIB
 
+#: "GPU" alone is left out: thousands of jax's tests skip as "not supported on GPU".
+_WANTS_GPUS = r'(?i)\b(devices|gpus)\b|(multi|\b(\d|one|single|second|another)).?(gpu|device)|device.count'
+
 
 @dataclass(frozen=True)
 class Export:
@@ -91,7 +94,7 @@ class Profile:
     cpu_synonyms: Mapping[str, str] = field(default_factory=dict)
     #: The pytest marks of tests that need all of the job's GPUs; and a pattern for skips that may be for want of them.
     multi_gpu_marks: Sequence[str] = ()
-    multi_gpu_skips: str = r'(?i)\b(devices|gpus)\b|multi.?(gpu|device)|device.count'
+    multi_gpu_skips: str = _WANTS_GPUS
     #: What to do if the installed version is not the easyconfig's. Without this, that is not looked at.
     version_fix: str | None = None
 
