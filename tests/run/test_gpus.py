@@ -202,3 +202,22 @@ def test_a_skip_may_ask_for_several_gpus_in_the_singular(on_gpus):
         """
     record = on_gpus({'tests/test_a.py': source}, test_paths=['tests'])
     assert [test.message for test in record.having('skipped')] == ['not on GPU']
+
+
+@pytest.mark.parametrize(('main', 'group'), [('cpu', 'cuda'), ('cuda', 'cpu')])
+def test_each_group_has_the_rules_and_the_gpus_of_its_own_device(on_gpus, main, group):
+    source = """
+        import jax, pytest
+        def test_cpu_only(): assert jax.default_backend() == 'cpu'
+        @pytest.mark.multiaccelerator
+        def test_gpus_only(): assert len(jax.local_devices()) == 2
+        """
+    record = on_gpus(
+        {'pytest.ini': MULTI['pytest.ini'], 'tests/test_a.py': source},
+        test_paths=['tests'],
+        test_env={'JAX_PLATFORMS': main},
+        test_groups={'other': {'env': {'JAX_PLATFORMS': group}}},
+        deselected_tests={'glob:*cpu_only': {'device': 'gpu'}, 'glob:*gpus_only': {'device': 'cpu'}},
+    )
+    assert record.is_green, record_text(record)
+    assert (record.counts['passed'], record.counts['deselected']) == (2, 2)

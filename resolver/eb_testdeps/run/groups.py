@@ -42,14 +42,7 @@ class Groups:
 
     def run(self, launch: Launch, choices: Mapping[str, Choice | None]) -> Workers | None:
         """Run the chosen part of each group. Returns the workers of the first that has run."""
-        settings, on_gpu = self.job.settings, self.hardware.on_gpu
-        plan = replace(
-            launch.plan,
-            deselect=[rule.id for rule in settings.deselected if rule.applies(on_gpu)],
-            isolate=[rule.id for rule in settings.isolated if rule.applies(on_gpu)],
-            keep_going=True,
-            stack_at_sigterm=True,
-        )
+        settings, plan = self.job.settings, replace(launch.plan, keep_going=True, stack_at_sigterm=True)
         prelude, launch = split_prelude(settings.pretestopts, bool(settings.shell_string)), replace(launch, plan=plan)
         with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
             prepared = run_prelude(self.supervisor, prelude, launch, Path(scratch)) if prelude.commands else launch
@@ -86,8 +79,14 @@ class Groups:
         options = all_arguments(call, env, self.supply.pytest_major if self.supply else None)
         why_no_xdist = self._why_no_xdist(call, options, env)
         resources = resources_of(job, self.hardware, changed(env, call.env))
-        plan, profile = replace(launch.plan, ranks=ranks), job.profile
-        if assigns_gpus and not ranks and self.hardware.on_gpu and gpus.can_be_used_together:
+        on_gpu, profile = bool(resources.gpus), job.profile
+        plan = replace(
+            launch.plan,
+            ranks=ranks,
+            deselect=[rule.id for rule in job.settings.deselected if rule.applies(on_gpu)],
+            isolate=[rule.id for rule in job.settings.isolated if rule.applies(on_gpu)],
+        )
+        if assigns_gpus and not ranks and on_gpu and gpus.can_be_used_together:
             plan = replace(plan, multi_gpu_marks=profile.multi_gpu_marks, multi_gpu_skips=profile.multi_gpu_skips)
         return GroupRunner(
             self.supervisor,
@@ -138,6 +137,6 @@ def resources_of(job: Job, hardware: Hardware, env: Mapping[str, str]) -> Resour
         memory=memory,
         memory_source=source,
         cpu_quota=machine.cpu_quota(),
-        gpus=hardware.gpus.devices if hardware.on_gpu else (),
+        gpus=hardware.gpus.devices if hardware.is_on_gpu(env) else (),
         gpu_share=backend.gpu_share(env) if backend else 0.0,
     )

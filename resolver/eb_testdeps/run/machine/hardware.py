@@ -33,6 +33,10 @@ class Hardware:
     assigns_gpus: bool = False
     findings: tuple[Finding, ...] = ()
 
+    def is_on_gpu(self, env: Mapping[str, str]) -> bool:
+        """Whether tests with these variables are meant to use a GPU. `on_gpu` says that of the first call."""
+        return bool(self.gpus.devices) and not any(f'{name}={env[name]}' in self.cpu_settings for name in env)
+
 
 def plan_hardware(settings: Settings, profile: Profile, command: Command, env: Mapping[str, str]) -> Hardware:
     """Look for GPUs, if this is a GPU build or the easyconfig requires one."""
