@@ -12,7 +12,7 @@ from eb_testdeps.retest.resume import resumed
 from eb_testdeps.run.machine.gpus import find_gpus
 from eb_testdeps.run.machine.workers import Resources, size_workers
 from eb_testdeps.shell.translate import translate
-from samples import GPU_JAX, TWO_GPUS
+from samples import FLAKY, GPU_JAX, TWO_GPUS
 from support import FIRST_TIME, UPSTREAM, codes, outcomes, write
 
 JAX = Profile('cuda', worker_gpu_memory=3 * GIB, verify_jax_backend=True, cpu_only={'JAX_PLATFORMS': 'cpu'})
@@ -90,6 +90,12 @@ def test_a_part_that_the_recipe_sends_to_the_cpu_is_no_fault(on_gpus, parameters
 def test_the_users_shell_is_not_the_recipe(on_gpus):
     record = on_gpus({'tests/test_a.py': FIVE}, {'JAX_PLATFORMS': 'cpu'}, runtest='timeout 99 env -C . pytest tests')
     assert codes(record.findings, 'error') == [('gpu-unused', None)]
+    assert record.main_error.fix.startswith('find what sets JAX_PLATFORMS=cpu')
+
+
+def test_a_retried_test_counts_once_among_those_that_ran_on_a_gpu(on_gpus):
+    record = on_gpus({'tests/test_a.py': 'import jax\n' + FLAKY}, test_paths=['tests'], test_retries=1)
+    assert '  1 test ran on 1 GPU' in record_text(record).splitlines()
 
 
 @pytest.mark.parametrize('workers', [1, 2])

@@ -76,6 +76,9 @@ class JaxBackend(Backend):
 def _gpu_unused(reasons: Sequence[str], env: Mapping[str, str]) -> Finding:
     told = [f'{name}={env[name]}' for name in ('JAX_PLATFORMS', 'JAX_PLATFORM_NAME') if env.get(name)]
     first, *others = [one_line(reason, 400) for reason in reasons] or ['it gives no reason']
-    fix = "repair the driver or the GPU libraries; to test on the CPU on purpose, set test_gpu = 'off'"
+    remedy = 'repair the driver or the GPU libraries'
+    if setting := next((text for text in told if text.endswith('=cpu')), None):
+        remedy = f'find what sets {setting}, in your shell, a module or a conftest'
+    fix = f"{remedy}; to test on the CPU on purpose, set test_gpu = 'off'"
     message = f'the job has a GPU, but this GPU build of jax runs on the CPU; jax says: {first}'
     return Finding(Code.GPU_UNUSED, ERROR, message, evidence=(*others[:3], *told), fix=fix)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, undecided
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
+from eb_testdeps.ledger.model import Process
 from eb_testdeps.record.backends import backend_facts
 from eb_testdeps.record.parts import Environment, ProcessFacts
 from eb_testdeps.words import count, some
@@ -22,7 +23,7 @@ def observed(calls: Sequence[PytestCall]) -> Environment:
             found['varying_variables'] = varying
     if imported := [event.imported for event in seen if event.imported]:
         found['imported'] = imported[0]
-    processes = [facts for call in calls for facts in _processes(call)]
+    processes = list(_processes(calls))
     if processes:
         found.update(backend_facts(processes))
         if any(call.run.has_own_backend for call in calls):
@@ -30,22 +31,31 @@ def observed(calls: Sequence[PytestCall]) -> Environment:
     return found
 
 
-def _processes(call: PytestCall) -> Iterator[ProcessFacts]:
-    """Those of a call's processes that have started the backend."""
-    for process in call.session.processes:
-        events = process.all(protocol.Seen)
-        seen = next((event.backend for event in events if event.backend), None)
-        if seen is None:
-            continue
-        facts = ProcessFacts(
-            run=call.run.number, tests=len(process.attempts), backend=seen['platform'], devices=seen['devices']
-        )
-        if seen['errors']:
-            facts['errors'] = seen['errors']
-        settings = {f'{name}={value}' for event in events for name, value in (event.variables or {}).items()}
-        if facts['backend'] == 'cpu' and settings.intersection(call.run.cpu_settings):
-            facts['on_purpose'] = True
-        yield facts
+def _processes(calls: Sequence[PytestCall]) -> Iterator[ProcessFacts]:
+    """The processes that have started the backend. A test that is retried on the same kind of device counts once."""
+    counted: dict[tuple[object, ...], set[str]] = {}
+    for call in calls:
+        for process in call.session.processes:
+            if facts := _backend_of(process, call):
+                kind = call.run.group, facts['backend'], len(facts['devices']), facts.get('on_purpose')
+                known = counted.setdefault(kind, set())
+                tests = {attempt.id for attempt in process.attempts} - known
+                known.update(tests)
+                yield {**facts, 'tests': len(tests)}
+
+
+def _backend_of(process: Process, call: PytestCall) -> ProcessFacts | None:
+    events = process.all(protocol.Seen)
+    seen = next((event.backend for event in events if event.backend), None)
+    if seen is None:
+        return None
+    facts = ProcessFacts(run=call.run.number, backend=seen['platform'], devices=seen['devices'])
+    if seen['errors']:
+        facts['errors'] = seen['errors']
+    settings = {f'{name}={value}' for event in events for name, value in (event.variables or {}).items()}
+    if facts['backend'] == 'cpu' and settings.intersection(call.run.cpu_settings):
+        facts['on_purpose'] = True
+    return facts
 
 
 def _varying(each: Sequence[Mapping[str, str]]) -> dict[str, list[str | None]]:

@@ -38,7 +38,7 @@ class GpuFacts(TypedDict, total=False):
 class ProcessFacts(TypedDict, total=False):
     """Where one pytest process has computed."""
 
-    #: The number of its command in the record's `runs`, and how many tests it has run.
+    #: The number of its command in the record's `runs`, and how many tests it was the first of its kind to run.
     run: int
     tests: int
     backend: str

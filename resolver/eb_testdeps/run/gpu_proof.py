@@ -38,6 +38,9 @@ def prove_gpus(job: Job) -> Iterator[Finding]:
     env = changed(job.environment(Group('', ())), command.first_env)
     exports = [f'{name}={value}' for name, value in env.items() if job.env.get(name) != value]
     yield Finding(Code.GPU, NOTE, f'the tests get {count(len(exports), "export")}', evidence=tuple(exports))
+    for name, value in {**job.profile.cpu_only, **job.profile.cpu_synonyms}.items():
+        if env.get(name) == value:
+            yield Finding(Code.GPU, WARNING, f'{name}={value} sends the tests to the CPU', fix='unset it')
     workers = size_workers(resources_of(job, hardware, env), job.profile, job.settings.workers, 'as test_workers says')
     how = 'the tests would get' if job.settings.composed else 'with test_paths, the tests would get'
     yield Finding(Code.GPU, NOTE, f'{how} {workers.reasoning}')
