@@ -269,7 +269,12 @@ def test_a_build_gets_its_true_verdict(site, packages, name):
 
 
 def test_a_sites_hook_gets_what_easybuild_gives_it(site):
-    hook = 'def post_run_shell_cmd_hook(cmd, **kwargs):\n    kwargs["shell_cmd_result"].exit_code, kwargs["hidden"]\n'
+    hook = """
+        def post_run_shell_cmd_hook(cmd, shell_cmd_result, hidden, **kwargs):
+            if 'pytest tests' in str(cmd):
+                open(shell_cmd_result.out_file).read().index('2 passed')
+                open(shell_cmd_result.cmd_sh).close()
+        """
     hooks = write(site.folder, {'hooks.py': hook}) / 'hooks.py'
     result = site.eb(site.package(**RUNTEST), f'--hooks={hooks}')
     assert result.status == 0, result.text

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import shlex
+import tempfile
+from pathlib import Path
 from typing import Any
 
 from easybuild.tools.config import build_option
-from easybuild.tools.hooks import RUN_SHELL_CMD, load_hooks, run_hook
+from easybuild.tools.hooks import RUN_SHELL_CMD, find_hook, load_hooks, run_hook
 from easybuild.tools.run import RunShellCmdResult
 
 from eb_testdeps.run.job import CallersError
@@ -25,10 +28,20 @@ class ShellHooks:
 
     def after(self, command: str, status: int | None, output: str) -> None:
         """Tell the hook how the command has ended."""
+        if not find_hook(RUN_SHELL_CMD, self._hooks, post_step_hook=True):
+            return
         outcome = {'exit_code': status, 'output': output, 'stderr': None}
-        known = {**outcome, 'cmd': command, 'work_dir': self._keywords['work_dir']}
+        known = {**outcome, 'cmd': command, 'work_dir': self._keywords['work_dir'], **self._files(command, output)}
         result = RunShellCmdResult(*map(known.get, RunShellCmdResult._fields))
         self._run(command, {**self._keywords, **outcome, 'shell_cmd_result': result}, post_step_hook=True)
+
+    def _files(self, command: str, output: str) -> dict[str, str]:
+        """EasyBuild keeps each command's output, and a script for it, in its temporary folder."""
+        folder = Path(tempfile.mkdtemp(prefix='test-command-'))
+        script = f'#!/usr/bin/env bash\ncd {shlex.quote(str(self._keywords["work_dir"]))} || exit\n{command}\n'
+        (folder / 'cmd.sh').write_bytes(os.fsencode(script))
+        (folder / 'out.txt').write_text(output, 'utf-8', 'replace')
+        return {'cmd_sh': str(folder / 'cmd.sh'), 'out_file': str(folder / 'out.txt')}
 
     def _run(self, command: str, keywords: dict[str, Any], **when: bool) -> Any:
         try:
