@@ -1,5 +1,6 @@
 """`eb-testdeps test` on one node."""
 
+import os
 import random
 
 import pytest
@@ -192,3 +193,17 @@ def test_the_split_is_balanced_by_durations(shards):
 def test_a_count_of_zero_gets_a_message_about_counts(option):
     result = cli('test', 'toy', option, '0')
     assert f"argument {option}: expected a number from 1 to 10000, not '0'" in result.err
+
+
+def test_a_run_on_slurm_is_resumed_with_its_options_and_only_once_it_has_ended(toy, tmp_path):
+    def submit(*options, state):
+        env = {'PATH': f'{tmp_path}/bin:{os.environ["PATH"]}', 'STATE': state}
+        return toy.cli('test', 'toy/1.0', '--slurm', '--no-wait', *options, env=env)
+
+    stand_ins = {'sbatch': f'echo "$*" >{tmp_path}/asked; echo 7', 'squeue': 'echo "7_1|$STATE"', 'sacct': 'exit 1'}
+    write(tmp_path, {f'bin/{name}': f'#!/bin/sh\n{text}\n' for name, text in stand_ins.items()})
+    submit('--gpus=2', '--time=5', '--sbatch=-c 8', f'--output={tmp_path}/a', state='')
+
+    assert 'job 7_1 has not ended' in submit(f'--resume={tmp_path}/a', f'--output={tmp_path}/b', state='RUNNING').err
+    assert submit(f'--resume={tmp_path}/a', '--time=60', state='TIMEOUT').status == 0
+    assert ' --gpus=2 --time=60 -c 8 ' in (tmp_path / 'asked').read_text()

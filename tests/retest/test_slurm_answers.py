@@ -47,3 +47,8 @@ def test_a_held_job_has_not_ended(states, state):
 def test_a_requeued_job_is_seen_before_its_shard_is_submitted_again(states):
     assert states('echo "777_[1-3]|NODE_FAIL"') == ['NODE_FAIL'] * 3
     assert states('echo "777_1|PENDING"', ask_again=True) == ['live', 'NODE_FAIL', 'NODE_FAIL']
+
+
+def test_a_cluster_that_the_user_names_later_hides_no_job(states, monkeypatch):
+    monkeypatch.setenv('SLURM_CLUSTERS', 'far')
+    assert states(f'[[ -z $SLURM_CLUSTERS ]] || {{ {FORGOTTEN}; }}; echo "777_[1-3]|RUNNING"') == ['live'] * 3

@@ -146,12 +146,13 @@ def _command_line(request: Request, easybuild_options: list[str]) -> list[str]:
     return words + [f'--eb={option}' for option in easybuild_options]
 
 
-def _sbatch_options(options: argparse.Namespace) -> list[str]:
-    named = [f'--{name}={getattr(options, name)}' for name in _OF_SBATCH if getattr(options, name)]
+def _sbatch_options(options: argparse.Namespace) -> dict[str, list[str]]:
+    named = {name: [f'--{name}={getattr(options, name)}'] for name in _OF_SBATCH if getattr(options, name)}
     try:
-        return [*named, *(word for text in options.sbatch for word in shlex.split(text))]
+        others = [word for text in options.sbatch for word in shlex.split(text)]
     except ValueError as error:
         raise InputError(f'--sbatch: {error}') from error
+    return {**named, 'sbatch': others} if options.sbatch else named
 
 
 def _shard(text: str) -> Shard:

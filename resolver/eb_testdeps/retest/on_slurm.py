@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
+from eb_testdeps.errors import InputError, about
+from eb_testdeps.files import read_text, write_atomically
 from eb_testdeps.record.model import FILE_NAME, INCOMPLETE, UNSETTLED, Record
 from eb_testdeps.record.store import shard_folder, shard_records
 from eb_testdeps.retest import slurm
 from eb_testdeps.retest.request import Request, Retest
 from eb_testdeps.retest.resume import error_beyond_tests
 from eb_testdeps.retest.runs import open_run
+from eb_testdeps.shapes import ListOf, MapOf, check_shape
+from eb_testdeps.words import joined
 
 #: A copy of the record that the split was balanced by, so that a resumed shard gets the same split.
 _DURATIONS = 'durations.json'
+#: The options that went to sbatch, so that a resumed shard gets the same kind of node.
+_SBATCH_OPTIONS = 'sbatch-options.json'
 
 
 @dataclass(frozen=True)
@@ -24,11 +30,17 @@ class Submission:
 
     #: None for one; or, for a run that is resumed in place, as many as it had.
     shards: int | None
-    sbatch_options: Sequence[str]
+    #: The words for sbatch, by the option of ours that gave them.
+    sbatch_options: Mapping[str, Sequence[str]]
     #: The command line for a request. Each shard adds its own --shard and --output.
     command_for: Callable[[Request], Sequence[str]]
     #: The caller's environment.
     env: Mapping[str, str]
+
+    @property
+    def sbatch_words(self) -> list[str]:
+        """All the options for sbatch, in their order."""
+        return [word for words in self.sbatch_options.values() for word in words]
 
 
 def submit_shards(retest: Retest, submission: Submission, say: Callable[[str], None]) -> list[Path]:
@@ -43,16 +55,39 @@ def submit_shards(retest: Retest, submission: Submission, say: Callable[[str], N
     if is_in_place and (request.durations or submission.shards not in (None, total)):
         raise InputError(f'{output}: a run that is resumed in place keeps its split; choose another --output')
     folders = [shard_folder(output, number) for number in range(1, total + 1)]
-    for job in slurm.jobs_of(folders, ask_again=True).values():
-        if job.is_active:
-            raise InputError(f'{output}: job {job.id} has not ended')
+    if request.resume:
+        _refuse_while_active(request.resume)
+        submission = _with_options_of(request.resume, submission)
     output.mkdir(parents=True, exist_ok=True)
     if request.durations:
         open_run([request.durations]).save(output / _DURATIONS)
     if due := [number for number in range(1, total + 1) if _is_due(earlier.get(number))]:
         array = _submit(retest, submission, due, total, earlier)
-        say(f'submitted {len(due)} of {total} shards as job array {array}; the results go to {output}')
+        write_atomically(output / _SBATCH_OPTIONS, json.dumps(submission.sbatch_options))
+        options = joined(' ', *submission.sbatch_words)
+        job = joined(', with ', f'job array {array}', options)
+        say(f'submitted {len(due)} of {total} shards as {job}; the results go to {output}')
     return folders
+
+
+def _refuse_while_active(run: Path) -> None:
+    for job in slurm.jobs_of(sorted(run.glob('shard-*')), ask_again=True).values():
+        if job.is_active:
+            raise InputError(f'{run}: job {job.id} has not ended')
+
+
+def _with_options_of(run: Path, submission: Submission) -> Submission:
+    """With each of that run's options for sbatch that is not given anew."""
+    file = run / _SBATCH_OPTIONS
+    if not file.is_file():
+        return submission
+    try:
+        earlier = json.loads(read_text(file))
+    except ValueError as error:
+        raise InputError(f'{file}: it is not JSON; remove it, and give the options for sbatch again') from error
+    with about(str(file)):
+        check_shape(earlier, MapOf(ListOf(str)), 'it')
+    return replace(submission, sbatch_options={**earlier, **submission.sbatch_options})
 
 
 def _is_due(earlier: Record | None) -> bool:
@@ -69,7 +104,7 @@ def _submit(retest: Retest, submission: Submission, due: list[int], total: int, 
         file.parent.mkdir(exist_ok=True)
         _waiting(earlier.get(number) or replace(retest.first, scope={'shard': number, 'of': total})).save(file)
     try:
-        return slurm.submit(script, output, due, retest.first.name, submission.sbatch_options)
+        return slurm.submit(script, output, due, retest.first.name, submission.sbatch_words)
     except InputError:
         for number, file in files.items():
             if number in earlier:

@@ -174,8 +174,9 @@ def _ask(array: str, cluster: str) -> dict[str, str] | None:
     which = [f'--jobs={array}', f'--clusters={cluster}'] if cluster else [f'--jobs={array}']
     squeue = ['squeue', '--noheader', '--array', '--all', '--states=all', '--format=%i|%T', *which]
     sacct = ['sacct', '--noheader', '--allocations', '--parsable2', '--format=JobID,State', *which]
-    # A user's own defaults, such as SQUEUE_PARTITION, could hide the job.
-    env = {name: value for name, value in os.environ.items() if not name.startswith(('SQUEUE_', 'SACCT_'))}
+    # A user's own defaults, such as SQUEUE_PARTITION or SLURM_CLUSTERS, could hide the job.
+    defaults = ('SQUEUE_', 'SACCT_', 'SLURM_CLUSTERS')
+    env = {name: value for name, value in os.environ.items() if not name.startswith(defaults)}
     queue, books = (run_briefly(argv, env, TOOL_TIMEOUT) for argv in (squeue, sacct))
     if queue.status != 0 and 'Invalid job id' not in queue.errors:
         return None
