@@ -104,6 +104,7 @@ class Code(str, Enum):
     FLAKY_COLLECTION = 'flaky-collection', (WARNING,)
     NOT_A_RETRY = 'not-a-retry', (NOTE,)
     PASSED_ALONE = 'passed-alone', (NOTE,)
+    NOT_LOADED = 'not-loaded', (WARNING,), Trait.FOREBODES
     NOT_RESUMED = 'not-resumed', (NOTE,)
     NOT_BUILT = 'not-built', (ERROR, WARNING), Trait.ABOUT_PASSES
     FROM_SOURCE = 'from-source', (NOTE,), Trait.ABOUT_PASSES

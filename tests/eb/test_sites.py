@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from eb_testdeps.supply.site import site_modules
 from samples import GPU_JAX, TWO_GPUS
 from support import PASSING, PYTHON, ROOT, Site, codes, execute, outcomes, sdist, write
 
@@ -51,7 +52,7 @@ def test_testing_again_has_the_stack_limit_and_the_test_installation(built, tmp_
 @pytest.mark.parametrize('is_loaded', [True, False])
 def test_a_module_that_opens_the_module_path(built, tmp_path, is_loaded):
     uses = ''.join(f'module use {folder}\n' for folder in built.env['MODULEPATH'].split(':'))
-    write(tmp_path, {'init/Stack/2026': f'#%Module\nsetenv GATEWAY open\n{uses}'})
+    write(tmp_path, {'init/Stack/2026': f'#%Module\nset root {tmp_path}\nsetenv GATEWAY open\n{uses}'})
     env = {**built.env, 'MODULEPATH': tmp_path / 'init', 'EASYBUILD_PREFIX': tmp_path / 'mine', 'EXPECTED': 'open'}
     tool = os.environ.get('LMOD_CMD') or os.environ['MODULES_CMD']
     script = f'eval "$({tool} bash load Stack/2026)"; exec eb-testdeps "$@"' if is_loaded else 'exec eb-testdeps "$@"'
@@ -68,6 +69,34 @@ def test_hierarchical_names(built, tmp_path):
     env = {'MODULEPATH': f'{top}/Core:{built.stack}/modules/all', 'EASYBUILD_PREFIX': tmp_path / 'mine'}
     record = built.cli('test', 'toy/1.0', f'--output={tmp_path}/out', '--format=json', env=env).json
     assert (record['module'], record['verdict']) == ('Compiler/GCC/13/toy/1.0', 'passed')
+
+
+def test_a_hierarchy_that_easybuild_is_not_set_up_for_gives_the_build_dependencies_too(built, tmp_path):
+    installation = shutil.copytree(built.installed('toy'), tmp_path / 'toy', symlinks=True)
+    (recipe,) = installation.glob('easybuild/*.eb')
+    more = "toolchain = {'name': 'GCC', 'version': '13'}\nbuilddependencies = [('helper', '1'), ('absent', '1')]\n"
+    recipe.write_text(f'{recipe.read_text()}\n{more}dependencies = []\n')
+    (module,) = built.folder.glob('prefix/modules/all/toy/1.0*')
+    top, text = tmp_path / 'all', module.read_text().replace(str(built.installed('toy')), str(installation))
+    files = {
+        'Core/GCC/13': f'#%Module\nmodule use {top}/Compiler/GCC/13',
+        'Compiler/GCC/13/helper/1': '#%Module\nmodule load pytest/8.4.2-pypi',
+        f'Compiler/GCC/13/toy/{module.name}': text,
+    }
+    write(top, files)
+    env = {'MODULEPATH': f'{top}/Core:{built.stack}/modules/all', 'EASYBUILD_PREFIX': tmp_path / 'mine'}
+
+    record = built.cli('test', 'toy/1.0', f'--output={tmp_path}/out', '--format=json', env=env).json
+
+    assert record['verdict'] == 'passed'
+    assert 'these build dependencies could not be loaded: absent/1' in [each['message'] for each in record['findings']]
+
+
+def test_a_linked_folder_of_modules_is_followed_but_not_in_a_circle(tmp_path):
+    write(tmp_path, {'elsewhere/1.0': '#%Module', 'all/other/2': '#%Module'})
+    (tmp_path / 'all/toy').symlink_to(tmp_path / 'elsewhere')
+    (tmp_path / 'elsewhere/back').symlink_to(tmp_path / 'all')
+    assert [module.name for module in site_modules([str(tmp_path / 'all')], {})] == ['other/2', 'toy/1.0']
 
 
 def test_doctor_proves_each_workers_gpu(built, tmp_path):

@@ -14,7 +14,7 @@ from eb_testdeps.profiles import profile_named
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.retest.runs import open_record
-from eb_testdeps.supply import live, site
+from eb_testdeps.supply import live, loading
 from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.verdict.shadows import shadow_findings
@@ -38,7 +38,7 @@ def audit_module(
 ) -> list[Finding]:
     """Load a module, and see whether its Python has the packages that it has `promised`, and all that they require."""
     try:
-        loaded = site.load(tool, module, env, timeout=timeout)
+        loaded = loading.load(tool, module, env, timeout=timeout)
     except InputError as error:
         return [Finding(Code.LOAD_FAILED, ERROR, str(error), fix='repair or remove the module')]
     if 'EBROOTPYTHON' not in loaded or not module.root:

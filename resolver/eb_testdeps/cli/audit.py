@@ -23,7 +23,7 @@ from eb_testdeps.eb.audit_site import audit_site
 from eb_testdeps.eb.audit_tree import audit_tree, fetch_sources
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, NOTE, SEVERITIES, is_at_least, ranked
-from eb_testdeps.supply import site
+from eb_testdeps.supply.loading import LOAD_TIMEOUT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,9 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '--installed', action='store_true', help="audit the site's modules, each loaded in a clean process"
     )
     parser.add_argument('--fetch', action='store_true', help='download the missing sources first, with eb --fetch')
-    parser.add_argument(
-        '--load-timeout', metavar='SECONDS', type=float, default=site.LOAD_TIMEOUT, help='for one module'
-    )
+    parser.add_argument('--load-timeout', metavar='SECONDS', type=float, default=LOAD_TIMEOUT, help='for one module')
     common.add_format(parser)
     parser.add_argument('--all', action='store_true', help='list every cause and every place in the text')
     filters = parser.add_argument_group('filters')

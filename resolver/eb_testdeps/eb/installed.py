@@ -6,9 +6,10 @@ import hashlib
 import os
 import resource
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from easybuild.tools.config import build_option
 
@@ -19,15 +20,16 @@ from eb_testdeps.eb.robot import locate_easyconfig
 from eb_testdeps.eb.sources import prepare, source_name
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError, about
+from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.names import canonical
 from eb_testdeps.record.model import Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.run.job import Job
 from eb_testdeps.settings import Settings
-from eb_testdeps.supply import site
+from eb_testdeps.supply import loading, site
 from eb_testdeps.supply.recipe import stated_modulename
 from eb_testdeps.supply.site import SiteModule
-from eb_testdeps.words import did_you_mean
+from eb_testdeps.words import did_you_mean, some
 
 #: PythonPackage's own choice.
 _DEFAULT_STACK_KIB = 8192
@@ -80,6 +82,7 @@ class Installed:
 
     def _job(self, record: Record, root: str, scratch: str) -> Job:
         env = self._loaded()
+        record = replace(record, findings=(*record.findings, *self._not_loaded(env)))
         python = os.path.join(env['EBROOTPYTHON'], 'bin', 'python')
         target = replace(self.target, templates={**self.target.templates, 'python': python, 'builddir': scratch})
         settings = target.settings(root)
@@ -101,14 +104,28 @@ class Installed:
             installed=True,
         )
 
+    def _build_dependencies(self) -> list[str]:
+        return [self._module_of(dependency) for dependency in self.easyconfig.parsed.builddependencies()]
+
+    def _module_of(self, dependency: Mapping[str, Any]) -> str:
+        """What `module load` calls a dependency. The user of a hierarchy need not have EasyBuild set up for it."""
+        is_named_as_configured = self.easyconfig.parsed.short_mod_name == self.module.chain[-1]
+        if is_named_as_configured or dependency['external_module']:
+            return str(dependency['short_mod_name'])
+        return '{name}/{version}{versionsuffix}'.format_map(dependency)
+
+    def _not_loaded(self, env: Mapping[str, str]) -> Iterator[Finding]:
+        if absent := [name for name in self._build_dependencies() if not loading.is_loaded(name, env)]:
+            message = f'these build dependencies could not be loaded: {some(absent, 8)}'
+            yield Finding(Code.NOT_LOADED, WARNING, message, fix='install those that the tests need')
+
     def _loaded(self) -> dict[str, str]:
         """The environment with the module and its build dependencies."""
         # As in a build, the caller's own Python settings are not the tests'.
         base = {name: value for name, value in self.env.items() if not name.startswith('PYTHON')}
         base.pop('VIRTUAL_ENV', None)
-        extras = [dependency['short_mod_name'] for dependency in self.easyconfig.parsed.builddependencies()]
         with about(self.module.name):
-            loaded = site.load(module_tool(), self.module, base, extras)
+            loaded = loading.load(module_tool(), self.module, base, self._build_dependencies())
             if 'EBROOTPYTHON' not in loaded:
                 raise InputError('it loads no Python module')
         return {**loaded, 'PYTHONNOUSERSITE': '1', 'PYTHONDONTWRITEBYTECODE': '1'}  # the installation must not change

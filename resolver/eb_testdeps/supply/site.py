@@ -1,22 +1,16 @@
-"""A site's module files, and loading one in a process of its own."""
+"""A site's module files, and the way to each of them."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
-import shlex
-import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.files import is_within, read_environment, read_text
-from eb_testdeps.processes import describe_status, run_briefly
-from eb_testdeps.words import one_line
-
-LOAD_TIMEOUT = 120
+from eb_testdeps.files import is_within, read_text
 
 _ROOT = re.compile(r'^(?:local root = "(.*)"|set root "?([^"\n]*)"?)$', re.M)
 _EXTENDS = re.compile(r"""^\s*(?:prepend_path\("MODULEPATH", "(.*)"\)|module use "?([^"\n]*)"?)$""", re.M)
@@ -80,17 +74,31 @@ def _loaded_gateways(env: Mapping[str, str]) -> tuple[str, ...]:
     for name, path in zip(env.get('LOADEDMODULES', '').split(':'), env.get('_LMFILES_', '').split(':')):
         with contextlib.suppress(InputError):
             text = read_text(path)
-            if re.search(r'MODULEPATH|module\s+use\b', text) and not _ROOT.search(text):
+            if re.search(r'MODULEPATH|module\s+use\b', text) and not _is_step_of_hierarchy(text):
                 gateways.append(name)
     return tuple(gateways)
+
+
+def _is_step_of_hierarchy(text: str) -> bool:
+    """Whether a module file is that of a compiler or an MPI, by the folders of EasyBuild's hierarchical schemes."""
+    return any(re.search('/(Compiler|MPI)/', ''.join(path)) for path in _EXTENDS.findall(text))
+
+
+def _folders_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[tuple[str, list[str]]]:
+    """Each folder with its files' names. Links are followed, as a module tool follows them, but not in a circle."""
+    real = os.path.realpath(folder)
+    if real not in above:
+        _, subfolders, names = next(os.walk(folder), (folder, [], []))
+        yield folder, sorted(names)
+        for name in sorted(subfolders):
+            yield from _folders_below(os.path.join(folder, name), above | {real})
 
 
 def _module_files(top: str) -> dict[str, str]:
     """The text of each, by its name."""
     texts = {}
-    for folder, subfolders, names in os.walk(top):
-        subfolders.sort()
-        for name in sorted(names):
+    for folder, names in _folders_below(top):
+        for name in names:
             if name in ('default', '.version') or name.startswith('.modulerc') or '.bak_' in name:
                 continue
             path = os.path.join(folder, name)
@@ -111,29 +119,3 @@ def _placed(name: str, top: str, opened: Mapping[str, str], depth: int = 0) -> S
     if name.startswith('Core/') and name.count('/') > 1:
         return SiteModule(name, os.path.join(top, 'Core'), (name[5:],))
     return SiteModule(name, top, (name,))
-
-
-def load(
-    tool: str, module: SiteModule, env: Mapping[str, str], extras: Sequence[str] = (), timeout: float = LOAD_TIMEOUT
-) -> dict[str, str]:
-    """The environment with only that module loaded; and before it, its gateways and those of `extras` that can be."""
-    *parents, last = module.chain
-    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
-        dump = Path(scratch, 'environment')
-        lines = [
-            f'm() {{ local code; code=$({shlex.quote(tool)} bash "$@") && eval "$code"; }}',
-            'm purge 2>/dev/null' if env.get('LOADEDMODULES') else '',
-            *(f'm load {shlex.quote(name)}' for name in module.gateways),
-            f'm use {shlex.quote(module.folder)}',
-            *(f'm load {shlex.quote(name)} || exit' for name in parents),
-            *(f'm load {shlex.quote(name)} 2>/dev/null' for name in extras),
-            f'm load {shlex.quote(last)} && env -0 >{shlex.quote(str(dump))}',
-        ]
-        finished = run_briefly(['bash', '-c', '\n'.join(lines)], env, timeout, scratch)
-        loaded = read_environment(dump) if dump.exists() else {}
-    if last not in loaded.get('LOADEDMODULES', '').split(':'):
-        if finished.status is None:
-            raise InputError(f'loading it did not end within {timeout:g} s')
-        said = ' '.join(finished.errors.partition('Please check')[0].partition('While processing')[0].split())
-        raise InputError(f'it cannot be loaded: {one_line(said or describe_status(finished.status), 300)}')
-    return {name: value for name, value in loaded.items() if name not in ('PWD', 'OLDPWD')}
