@@ -7,7 +7,7 @@ import pytest
 
 from eb_testdeps.record.model import TestResult
 from eb_testdeps.retest.shards import split_suite
-from support import ABSL, XDIST, Site, cli, codes, outcomes, write
+from support import ABSL, PYTHON, XDIST, Site, cli, codes, outcomes, write
 
 pytestmark = pytest.mark.xdist_group('installed')
 FILE = """
@@ -164,6 +164,8 @@ def test_shards_of_a_shell_string(toy, tmp_path):
     [
         (['toy/2.0'], "did you mean 'toy/1.0'"),
         (['toy', '--shard=0/2'], '1 <= I <= N'),
+        (['toy', '--with=absent/1'], 'toy/1.0: it cannot be loaded with absent/1: '),
+        (['toy', '--with=toy/2'], 'which is what is tested'),
         (['toy', '--shards=2'], 'needs --slurm'),
         (['toy', '--source=gone'], 'gone: the source is not found'),
     ],
@@ -207,3 +209,32 @@ def test_a_run_on_slurm_is_resumed_with_its_options_and_only_once_it_has_ended(t
     assert 'job 7_1 has not ended' in submit(f'--resume={tmp_path}/a', f'--output={tmp_path}/b', state='RUNNING').err
     assert submit(f'--resume={tmp_path}/a', '--time=60', state='TIMEOUT').status == 0
     assert ' --gpus=2 --time=60 -c 8 ' in (tmp_path / 'asked').read_text()
+
+
+@pytest.fixture
+def other_absl(toy, tmp_path):
+    """A module path with another absl-py, which leaves a mark when it is imported."""
+    files = {
+        'modules/absl-py/9': f'#%Module\nconflict absl-py\nprepend-path PYTHONPATH {tmp_path}/lib',
+        'lib/absl/__init__.py': f'open("{tmp_path}/imported", "w")',
+    }
+    write(tmp_path, files)
+    return f'{tmp_path}/modules:{toy.env["MODULEPATH"]}'
+
+
+def test_with_swaps_a_module_and_the_report_says_so(toy, tmp_path, other_absl):
+    result = toy.cli('test', 'toy', '--with=absl-py/9', f'--output={tmp_path}/out', env={'MODULEPATH': other_absl})
+    assert result.out.startswith('toy tests passed: 60 passed, 2 deselected [with absl-py/9]\n'), result.text
+    assert (tmp_path / 'imported').exists()
+    assert 'not be loaded' not in (tmp_path / 'out/testdeps-report.json').read_text()
+
+
+def test_an_edited_runtime_dependency_is_honoured_or_refused(toy, tmp_path, other_absl):
+    def test_with(dependencies):
+        text = (toy.recipes / 'toy-1.0.eb').read_text() + f'dependencies = {dependencies}\n'
+        path = write(tmp_path, {'toy-1.0.eb': text.replace(f', {ABSL}', '')}) / 'toy-1.0.eb'
+        return again(toy, tmp_path / 'out', module=path, MODULEPATH=other_absl)
+
+    assert test_with([PYTHON, ('absl-py', '9')]).json['swapped_modules'] == ['absl-py/9']
+    assert (tmp_path / 'imported').exists()
+    assert 'it no longer depends on Python, but the installed module does' in test_with([]).err

@@ -49,6 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument('--extension', metavar='NAME', help="of a bundle (default: the one with the bundle's name)")
     what.add_argument('--paths', metavar='PATH', nargs='+', help="in place of the easyconfig's test paths and groups")
     what.add_argument('--testopts', metavar='OPTIONS', help="in place of the easyconfig's, as --testopts='-k jit'")
+    what.add_argument(
+        '--with', metavar='MODULE', dest='modules', action='append', help='add it, or swap it in; may be repeated'
+    )
     what.add_argument('--workers', metavar='N', type=_count, help='in place of test_workers')
     what.add_argument('--resume', metavar='RUN', type=Path, help='only what failed or never ran in an earlier run')
     what.add_argument('--only-deselected', action='store_true', help='to learn which rules can go')
@@ -108,6 +111,8 @@ def _request(options: argparse.Namespace) -> Request:
         selection['paths'] = options.paths
     if options.testopts is not None:
         selection['testopts'] = options.testopts
+    if options.modules:
+        selection['modules'] = options.modules
     if options.only_deselected:
         selection['only_deselected'] = True
     request = Request(
@@ -142,6 +147,7 @@ def _command_line(request: Request, easybuild_options: list[str]) -> list[str]:
         words += ['--paths', *selection['paths']]
     if selection.get('only_deselected'):
         words.append('--only-deselected')
+    words += [f'--with={module}' for module in selection.get('modules', ())]
     words += [f'--{option}={value}' for option, value in values.items() if value is not None]
     return words + [f'--eb={option}' for option in easybuild_options]
 

@@ -7,7 +7,8 @@ In a build: `early` checks before it, and `step` is the test step, with `paramet
 `shell_hooks`, `secrets` and `records`. `hooks` and `entrypoints` reach the easyconfigs that do not use our easyblocks.
 
 For the commands: `config` sets up EasyBuild; then `paper`, `providers`, `conversion`, `installed`, `doctor` and the
-`audit_` files each do one command's work. `jobs` and `toolkits` serve both `step` and `installed`.
+`audit_` files each do one command's work. `jobs` and `toolkits` serve both `step` and `installed`, and `edited`
+tells `installed` of changed dependencies.
 """
 
 from easybuild.tools.version import VERSION

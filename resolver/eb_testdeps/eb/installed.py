@@ -15,6 +15,7 @@ from easybuild.tools.config import build_option
 
 from eb_testdeps.eb.config import module_folders, module_tool
 from eb_testdeps.eb.easyconfig import Easyconfig
+from eb_testdeps.eb.edited import new_dependencies
 from eb_testdeps.eb.jobs import make_job
 from eb_testdeps.eb.robot import locate_easyconfig
 from eb_testdeps.eb.sources import prepare, source_name
@@ -48,6 +49,8 @@ class Installed:
     source: str = ''
     #: The source is not the easyconfig's own.
     foreign: bool = False
+    #: Modules to add, or to put in place of those of the same name.
+    swaps: tuple[str, ...] = ()
 
     @property
     def root(self) -> str | None:
@@ -69,7 +72,8 @@ class Installed:
             if path.is_file():
                 digest.update(path.read_bytes())
         name, version = self.target.name, self.target.version
-        return Record(name, version, self.module.name, self.easyconfig.file_name, build=digest.hexdigest()[:16])
+        first = Record(name, version, self.module.name, self.easyconfig.file_name, build=digest.hexdigest()[:16])
+        return replace(first, source=source.name, swapped_modules=self.swaps)
 
     def job(self, first: Record, scratch: str) -> Job:
         """Load the module, put a copy of the source into `scratch`, and return the job for that."""
@@ -105,9 +109,9 @@ class Installed:
         )
 
     def _build_dependencies(self) -> list[str]:
-        return [self._module_of(dependency) for dependency in self.easyconfig.parsed.builddependencies()]
+        return [self.module_of(dependency) for dependency in self.easyconfig.parsed.builddependencies()]
 
-    def _module_of(self, dependency: Mapping[str, Any]) -> str:
+    def module_of(self, dependency: Mapping[str, Any]) -> str:
         """What `module load` calls a dependency. The user of a hierarchy need not have EasyBuild set up for it."""
         is_named_as_configured = self.easyconfig.parsed.short_mod_name == self.module.chain[-1]
         if is_named_as_configured or dependency['external_module']:
@@ -115,7 +119,7 @@ class Installed:
         return '{name}/{version}{versionsuffix}'.format_map(dependency)
 
     def _not_loaded(self, env: Mapping[str, str]) -> Iterator[Finding]:
-        if absent := [name for name in self._build_dependencies() if not loading.is_loaded(name, env)]:
+        if absent := [name for name in self._build_dependencies() if not _is_there(name, env, self.swaps)]:
             message = f'these build dependencies could not be loaded: {some(absent, 8)}'
             yield Finding(Code.NOT_LOADED, WARNING, message, fix='install those that the tests need')
 
@@ -125,7 +129,7 @@ class Installed:
         base = {name: value for name, value in self.env.items() if not name.startswith('PYTHON')}
         base.pop('VIRTUAL_ENV', None)
         with about(self.module.name):
-            loaded = loading.load(module_tool(), self.module, base, self._build_dependencies())
+            loaded = loading.load(module_tool(), self.module, base, self._build_dependencies(), self.swaps)
             if 'EBROOTPYTHON' not in loaded:
                 raise InputError('it loads no Python module')
         return {**loaded, 'PYTHONNOUSERSITE': '1', 'PYTHONDONTWRITEBYTECODE': '1'}  # the installation must not change
@@ -146,7 +150,16 @@ def find_installed(name: str, selection: Selection, env: Mapping[str, str]) -> I
     if not source or not os.path.exists(source):
         what = given or source_name(found.target) or found.target.name
         raise InputError(f'{what}: the source is not found; run `eb --fetch`, or pass --source')
-    return replace(found, source=os.path.abspath(source), foreign=bool(given))
+    edited = map(found.module_of, new_dependencies(found.easyconfig, found.module.easyconfig))
+    swaps = {loading.without_version(each): each for each in (*edited, *selection.get('modules', ()))}
+    if loading.without_version(found.module.chain[-1]) in swaps:
+        raise InputError(f'--with cannot replace {found.module.name}, which is what is tested')
+    return replace(found, source=os.path.abspath(source), foreign=bool(given), swaps=tuple(swaps.values()))
+
+
+def _is_there(name: str, env: Mapping[str, str], swaps: Sequence[str]) -> bool:
+    """Whether a module is loaded, or has given way to another on purpose."""
+    return loading.is_loaded(name, env) or loading.without_version(name) in map(loading.without_version, swaps)
 
 
 def _module_and_easyconfig(name: str, modules: Sequence[SiteModule]) -> tuple[SiteModule, Easyconfig]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from eb_testdeps import __version__
 from eb_testdeps.files import write_atomically
 from eb_testdeps.findings import Finding, errors
-from eb_testdeps.record.parts import CommandResult, Environment, FoundPackage, Scope, Selection
+from eb_testdeps.record.parts import CommandResult, Environment, FoundPackage, Resumed, Scope, Selection
 
 SCHEMA = 1
 FILE_NAME = 'testdeps-report.json'
@@ -111,6 +111,12 @@ class Record:
     ledger: str = ''
     #: From `eb-testdeps test`: identifies the installation and the source.
     build: str = ''
+    #: The name of the source archive or folder, and the paths in it that pytest was given.
+    source: str = ''
+    paths: tuple[str, ...] = ()
+    #: From `eb-testdeps test`: modules that the installed one does not load by itself.
+    swapped_modules: tuple[str, ...] = ()
+    resumed: Resumed = field(default_factory=lambda: Resumed())
     scope: Scope = field(default_factory=lambda: Scope())
     selection: Selection = field(default_factory=lambda: Selection())
     environment: Environment = field(default_factory=lambda: Environment())

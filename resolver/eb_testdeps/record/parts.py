@@ -24,6 +24,17 @@ class Selection(TypedDict, total=False):
     paths: Sequence[str]
     testopts: str
     only_deselected: bool
+    #: Those of --with.
+    modules: Sequence[str]
+
+
+class Resumed(TypedDict, total=False):
+    """The run that this one resumes. Empty if it takes nothing over."""
+
+    started: str
+    host: str
+    #: How many outcomes were taken over.
+    kept: int
 
 
 class GpuFacts(TypedDict, total=False):
@@ -54,6 +65,8 @@ class Environment(TypedDict, total=False):
 
     host: str
     arch: str
+    #: The microarchitecture, such as zen2.
+    cpu: str
     python: str
     pytest: str
     modules: Sequence[str]

@@ -22,6 +22,7 @@ _ENVIRONMENT = Fields(
     {
         **dict.fromkeys(('host', 'arch', 'python', 'pytest', 'gpu_build', 'driver', 'gpu_note', 'workers'), str),
         'backend': str,
+        'cpu': str,
         'worker_count': int,
         'modules': _STRINGS,
         'gpus': ListOf(dict),
@@ -59,14 +60,17 @@ _RULE = Fields(
 _RECORD = Fields(
     {
         **dict.fromkeys(('name', 'software_version', 'module', 'easyconfig', 'mode', 'verdict'), str),
-        **dict.fromkeys(('started', 'ledger', 'build', 'version'), str),
+        **dict.fromkeys(('started', 'ledger', 'build', 'source', 'version'), str),
+        'paths': _STRINGS,
+        'swapped_modules': _STRINGS,
+        'resumed': Fields({'started': str, 'host': str, 'kept': int}),
         **dict.fromkeys(('finished', 'counted', 'collected', 'failure_ignored'), bool),
         'max_failed_tests': int,
         'min_passed_tests': int,
         'seconds': _NUMBER,
         'collected_calls': ListOf(_STRINGS),
         'scope': Fields({'shard': int, 'of': int, 'split': str}),
-        'selection': Fields({'source': str, 'extension': str, 'paths': _STRINGS, 'testopts': str}),
+        'selection': Fields({'source': str, 'extension': str, 'paths': _STRINGS, 'testopts': str, 'modules': _STRINGS}),
         'environment': _ENVIRONMENT,
         'packages': ListOf(Fields({'name': str, 'version': _TEXT, 'module': _TEXT})),
         'runs': ListOf(dict),

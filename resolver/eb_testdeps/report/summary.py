@@ -46,8 +46,9 @@ def verdict_line(record: Record) -> str:
         had_one = any(each['backend'] != 'cpu' for each in record.environment.get('processes', ()))
         how = 'partly tested' if had_one else 'tested'
         line += f' ({_PLATFORMS.get(record.environment["gpu_build"], "GPU")} build, {how} without a GPU)'
-    if record.part:
-        line += f' [{record.part}]'
+    swapped = f'with {", ".join(record.swapped_modules)}' if record.swapped_modules else ''
+    if remarks := joined('; ', record.part, swapped):
+        line += f' [{remarks}]'
     return line
 
 

@@ -98,8 +98,8 @@ def _open_earlier(request: Request, run: Path) -> Record:
 
 
 def _with_selection_of(earlier: Record, request: Request) -> Request:
-    """Another choice of tests would leave gaps. Only the source may lie in another place."""
+    """Another choice of tests would leave gaps. Only the source's place and the modules may differ."""
     for name, value in request.selection.items():
-        if name != 'source' and value != earlier.selection.get(name):
+        if name not in ('source', 'modules') and value != earlier.selection.get(name):
             raise InputError(f'{request.resume}: that run had another --{name.replace("_", "-")}; leave the option out')
     return replace(request, selection={**earlier.selection, **request.selection})

@@ -45,10 +45,11 @@ def load(
 
 def is_loaded(name: str, env: Mapping[str, str]) -> bool:
     """Whether a module is. A name without a version stands for any."""
-    return any(name in (each, _without_version(each)) for each in env.get('LOADEDMODULES', '').split(':'))
+    return any(name in (each, without_version(each)) for each in env.get('LOADEDMODULES', '').split(':'))
 
 
-def _without_version(name: str) -> str:
+def without_version(name: str) -> str:
+    """The name that all versions of a module share."""
     return name.rpartition('/')[0] or name
 
 
@@ -66,5 +67,5 @@ def _script(
     yield f'm load {shlex.quote(last)} || exit'
     for name in swaps:
         # Environment Modules would also unload all that depends on the old one.
-        yield f'MODULES_AUTO_HANDLING=0 m --force unload {shlex.quote(_without_version(name))} 2>/dev/null'
+        yield f'MODULES_AUTO_HANDLING=0 m --force unload {shlex.quote(without_version(name))} 2>/dev/null'
         yield f'm load {shlex.quote(name)} || exit'
