@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import platform
 from typing import Any
 
@@ -32,6 +33,13 @@ def is_family(name: str) -> bool:
 def is_this_cpu(name: str) -> bool:
     """Whether this machine has that architecture, or just that microarchitecture and no later one."""
     return bool(name == (platform.machine() if is_family(name) else _archspec(name).host().name))
+
+
+def microarchitecture() -> str | None:
+    """This machine's, or None without archspec."""
+    with contextlib.suppress(InputError):
+        return str(_archspec('').host().name)
+    return None
 
 
 def _archspec(where: str) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -15,6 +16,7 @@ from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.markdown import record_markdown
+from eb_testdeps.report.markup import prose
 from eb_testdeps.report.text import record_text
 from support import ROOT, cli, execute
 
@@ -223,3 +225,33 @@ def test_a_clean_run_only_counts_the_warnings_that_came_to_nothing():
     ]
     tolerated = replace(green([], findings), tests=(TestResult('t.py::test', 'failed'),))
     assert 'mpmath is out of range' in record_text(tolerated)
+
+
+def test_markdown_says_in_prose_what_was_tested_and_where():
+    record = replace(
+        green([]),
+        tests=(TestResult('tests/test_a.py::test', 'passed'),),
+        easyconfig='toy-1.0.eb',
+        source='toy-1.0.tar.gz',
+        paths=('tests', 'toy/core.py'),
+        environment={'host': 'node1', 'cpu': 'zen2', 'arch': 'x86_64', 'python': '3.11.3'},
+        swapped_modules=('mpmath/1.3.0',),
+        resumed={'started': '2026-01-02', 'host': 'node2', 'kept': 1200},
+        seconds=5,
+    )
+    assert record_markdown(record).split('\n\n')[:2] == [
+        '**PASSED** `toy-1.0.eb`: toy tests passed: 1 passed `[with mpmath/1.3.0]`',
+        'The tests are those in tests, `toy/core.py` of toy-1.0.tar.gz. '
+        'They took 5 s on node1 (zen2, x86_64) with Python 3.11.3. '
+        'These modules were added or swapped in: `mpmath/1.3.0`. '
+        'This resumes a run of 2026-01-02 on node2, and takes over 1,200 outcomes from it.',
+    ]
+
+
+@pytest.mark.parametrize(
+    'text', [NASTY, '_a_ **b** ~~c~~ `d e` `f', '[a](b) ![c](d) <a> &amp; \\', 'www.a.org a@b.org #1']
+)
+def test_prose_keeps_any_text_as_text(text):
+    tokens = MarkdownIt('commonmark').enable('strikethrough').parseInline(f'so {prose(text)}')[0].children
+    assert {token.type for token in tokens} <= {'text', 'code_inline'}
+    assert not re.search('[@#&]|www', ''.join(token.content for token in tokens if token.type == 'text'))

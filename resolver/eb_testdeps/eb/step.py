@@ -151,7 +151,7 @@ class TestStep:
         record = first_record(self._owner, block.name, block.version, self._mode)
         if settings.has_tests:
             ledger = tempfile.mkdtemp(prefix=f'testdeps-{canonical(block.name)}-', dir=log_folder(self._owner))
-            record = replace(record, ledger=ledger)
+            record = replace(record, ledger=ledger, source=self._source_name())
         return make_job(
             record,
             settings,
@@ -164,6 +164,13 @@ class TestStep:
             env=env,
             parallel=block.cfg.parallel or 1,
         )
+
+    def _source_name(self) -> str:
+        """An extension has one path, and other software a list of entries."""
+        source = self._block.src
+        if isinstance(source, list):
+            source = source[0]['path'] if source else None
+        return os.path.basename(source or '')
 
     def _listed(self, easyconfig: Easyconfig) -> list[Package]:
         """What the easyconfig says is there by now: its components, earlier extensions and dependencies."""

@@ -119,6 +119,7 @@ def _facts(record: Record) -> dict[str, Mapping[str, str | None]]:
         'settings': {
             'host': environment.get('host'),
             'arch': environment.get('arch'),
+            'cpu': environment.get('cpu'),
             'python': environment.get('python'),
             'pytest': environment.get('pytest'),
             'backend': environment.get('backend'),

@@ -9,8 +9,9 @@ from eb_testdeps.findings import Finding
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.record.skips import sorted_skips
-from eb_testdeps.report.markup import COMMENT_LIMIT, Section, block, code, folded, table, table_section
-from eb_testdeps.report.summary import rule_rows, setting_lines, verdict_line
+from eb_testdeps.report.markup import COMMENT_LIMIT, Section, block, code, folded, prose, table, table_section
+from eb_testdeps.report.provenance import provenance
+from eb_testdeps.report.summary import rule_rows, verdict_line
 from eb_testdeps.settings import REPORT
 from eb_testdeps.words import joined
 
@@ -19,11 +20,11 @@ _TESTS_PER_CAUSE = 20
 
 def finding_item(finding: Finding) -> str:
     """A finding as an item of a list, with its evidence and fix below it."""
-    what = joined(': ', code(finding.easyconfig or ''), code(finding.message))
+    what = joined(': ', code(finding.easyconfig or ''), prose(finding.message))
     lines = [f'- **{finding.severity}** {what} ({code(finding.code)})']
     lines += [f'  - {code(line)}' for line in finding.evidence]
     if finding.fix:
-        lines.append(f'  - fix: {code(finding.fix)}')
+        lines.append(f'  - fix: {prose(finding.fix)}')
     if finding.draft:
         lines.append(textwrap.indent(block(finding.draft), '    '))
     return '\n'.join(lines)
@@ -44,12 +45,15 @@ def _top(record: Record) -> str:
     verdict = f'**{record.verdict.upper()}**'
     if not record.is_green and (record.failure_ignored or record.mode == REPORT):
         verdict += ' (ignored: the build went on)'
-    lines = [f'{verdict} {code(record.easyconfig or record.module)}', '', code(verdict_line(record)), '']
+    title = joined(' ', verdict, code(record.easyconfig or record.module))
+    lines = [f'{title}: {prose(verdict_line(record))}', '']
     if error := record.main_error:
         if error.fix:
-            lines.append(f'- fix: {code(error.fix)}')
+            lines.append(f'- fix: {prose(error.fix)}')
         lines += [f'- {code(line)}' for line in error.evidence[:4]]
-    lines += [*(f'- {code(line)}' for line in setting_lines(record)), '']
+        lines.append('')
+    if sentences := provenance(record, prose):
+        lines += [' '.join(sentences), '']
     if counts := {outcome: number for outcome, number in record.counts.items() if number}:
         lines += [table(list(counts), [counts.values()]), '']
     return '\n'.join(lines) + '\n'
@@ -95,7 +99,7 @@ def _failure(cause: Cause) -> str:
     lines += [f'- {code(test.label, 300)}' for test in cause.tests[:_TESTS_PER_CAUSE]]
     if len(cause.tests) > _TESTS_PER_CAUSE:
         lines.append(f'- and {len(cause.tests) - _TESTS_PER_CAUSE:,} more, cut here')
-    lines += [*(f'- hint (a guess): {code(hint)}' for hint in cause.hints[:3]), '']
+    lines += [*(f'- hint (a guess): {prose(hint)}' for hint in cause.hints[:3]), '']
     first = cause.tests[0]
     if detail := joined('\n', first.detail[-1500:], first.stack[:1000], first.stderr[-500:]):
         lines += [block(detail), '']

@@ -1,7 +1,8 @@
-"""The pieces of Markdown for GitHub. Whatever came from a test stands in code, where it is only text."""
+"""The pieces of Markdown for GitHub. Whatever could be taken for markup stands in code, where it is only text."""
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,10 @@ from eb_testdeps.words import joined, one_line, printable
 COMMENT_LIMIT = 65_000
 #: Room for a section's tags, and for its note on what was cut.
 _FRAME_BYTES = 150
+#: A word, with its punctuation, of which GitHub makes neither markup, a link, an emoji nor a mention.
+_PLAIN_WORD = re.compile(r"\(?(?!www\.)[A-Za-z0-9]+(?:[-.,'_][A-Za-z0-9]+)*[).,:;?]*")
+#: Our own sentences have commands in backticks.
+_TOKEN = re.compile(r'`[^`]+`(?= |$)|\S+')
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,16 @@ def code(text: object, width: int = 500) -> str:
         return f'`{line}`'
     fence = _fence_for(line)
     return f'{fence} {line} {fence}'
+
+
+def prose(text: str, width: int = 500) -> str:
+    """Text for the middle of a line, in which only the runs of words that are not plain stand in code."""
+    tokens = _TOKEN.findall(one_line(text, width))
+    parts = []
+    for is_plain, run in itertools.groupby(tokens, lambda token: bool(_PLAIN_WORD.fullmatch(token))):
+        words = ' '.join(run)
+        parts.append(words if is_plain else code(re.sub(r'^`([^`]+)`$', r'\1', words)))
+    return ' '.join(parts)
 
 
 def block(text: str) -> str:

@@ -88,10 +88,13 @@ def setting_lines(record: Record) -> list[str]:
         parts.append(f'pytest {facts["pytest"]}')
     if record.worker_count:
         parts.append(count(record.worker_count, 'worker'))
-    return [*lines, joined(', ', *parts, duration(record.seconds)), *_what_tests_saw(record)]
+    lines += [joined(', ', *parts, duration(record.seconds)), *what_tests_saw(record)]
+    if record.resumed:
+        lines.append(f'resumed, with {count(record.resumed.get("kept", 0), "outcome")} taken over')
+    return lines
 
 
-def _what_tests_saw(record: Record) -> list[str]:
+def what_tests_saw(record: Record) -> list[str]:
     """A line on each kind of process, unless all had all of the job's GPUs, or the job had none."""
     gpus = len(record.environment.get('gpus', ()))
     tests: Counter[str] = Counter()

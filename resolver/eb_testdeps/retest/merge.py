@@ -11,7 +11,7 @@ from eb_testdeps.findings import ERROR, Code, Finding, Trait
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.record.backends import backend_facts
 from eb_testdeps.record.model import FAILURES, Record, RuleResult, TestResult
-from eb_testdeps.record.parts import CommandResult, Environment, Scope
+from eb_testdeps.record.parts import CommandResult, Environment, Resumed, Scope
 from eb_testdeps.words import some
 
 
@@ -82,12 +82,15 @@ def _joined(shards: dict[int, Record], problems: list[Finding], complete: bool) 
         'on_gpu': all(record.environment.get('on_gpu') for record in records if record.runs),
         'digests': _shared_digests(records),
     }
+    if cpus := dict.fromkeys(each.environment['cpu'] for each in records if 'cpu' in each.environment):
+        environment['cpu'] = ', '.join(cpus)
     if processes := [each for record in records for each in record.environment.get('processes', ())]:
         environment.update(backend_facts(processes))
     runs: list[CommandResult] = [{**run, 'shard': number} for number, record in shards.items() for run in record.runs]
     return replace(
         first,
         scope=Scope(),
+        resumed=_joined_resumed(records),
         ledger='',
         finished=True,
         counted=any(record.counted for record in records),
@@ -101,6 +104,13 @@ def _joined(shards: dict[int, Record], problems: list[Finding], complete: bool) 
         findings=(*problems, *_findings(shards)),
         tests=_joined_tests(records),
     )
+
+
+def _joined_resumed(records: Sequence[Record]) -> Resumed:
+    resumed = [record.resumed for record in records if record.resumed]
+    if not resumed:
+        return Resumed()
+    return {**resumed[0], 'kept': sum(each.get('kept', 0) for each in resumed)}
 
 
 def _joined_tests(records: Sequence[Record]) -> tuple[TestResult, ...]:

@@ -11,7 +11,7 @@ from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.ledger.blocked import blocker_of, function_of, why_blocked
 from eb_testdeps.record.backends import described_gpus
 from eb_testdeps.record.model import FAILURES, UNSETTLED, Record, RuleResult, TestResult
-from eb_testdeps.record.parts import Environment
+from eb_testdeps.record.parts import Environment, Resumed
 from eb_testdeps.run.job import Resumption
 from eb_testdeps.settings import Settings
 from eb_testdeps.shell.flow import has_distinct_calls
@@ -55,9 +55,11 @@ def resumed(earlier: Record, first: Record, settings: Settings, within: Mapping[
     dropped = {rule.rule for rule in earlier.rules if rule.source == 'deselected_tests'} - rules
     tests = [_unrun(test) if test.rule in dropped and test.outcome == 'deselected' else test for test in earlier.tests]
     tests = list(_with_blocked_due(tests))
+    kept = [test for test in tests if test.outcome not in UNSETTLED]
     record = replace(
         first,
         environment=_with_observed(first.environment, earlier.environment),
+        resumed=Resumed(started=earlier.started, host=earlier.environment.get('host', ''), kept=len(kept)),
         tests=tuple(tests),
         rules=_with_matches(first, earlier),
         counted=True,

@@ -10,6 +10,7 @@ import socket
 from collections.abc import Mapping
 from dataclasses import replace
 
+from eb_testdeps.cpu import microarchitecture
 from eb_testdeps.inside.protocol import digest_of
 from eb_testdeps.record.model import Record, RuleResult
 from eb_testdeps.record.parts import Environment, FoundPackage, GpuFacts
@@ -51,6 +52,8 @@ def record_at_start(job: Job, hardware: Hardware, checked: Checked, variables: M
 def _machine(job: Job, hardware: Hardware) -> Environment:
     gpus = [GpuFacts(id=gpu.token, name=gpu.name, memory=gpu.memory) for gpu in hardware.gpus.devices]
     facts = Environment(host=socket.gethostname(), arch=platform.machine(), on_gpu=hardware.on_gpu, gpus=gpus)
+    if cpu := microarchitecture():
+        facts['cpu'] = cpu
     if job.profile.platform:
         facts['gpu_build'] = job.profile.platform
     if gpus and (driver := driver_version()):

@@ -73,7 +73,7 @@ class _Step:
         if go_on or not errors(findings):
             findings += verify_backend(job, self._hardware, self._command, self._env)
         first = record_at_start(job, self._hardware, checked, self._variables.pick(self._env))
-        first = replace(first, findings=tuple(ranked([*findings, *job.record.findings])))
+        first = replace(first, paths=self._command.paths, findings=tuple(ranked([*findings, *job.record.findings])))
         if errors(findings) and not go_on:
             return self._finish(replace(first, ledger='')), None
         groups = [group.name for group in self._settings.composed]

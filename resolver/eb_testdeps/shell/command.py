@@ -68,6 +68,12 @@ class Command:
         return {name: value for name, value in changed.items() if UNKNOWN not in (value or '')}
 
     @property
+    def paths(self) -> tuple[str, ...]:
+        """The files, folders and packages that its calls name, each once, as far as they are known."""
+        targets = (target.partition('::')[0] for call in self.calls for target in call.arguments.targets)
+        return tuple(dict.fromkeys(target for target in targets if UNKNOWN not in target))
+
+    @property
     def is_script(self) -> bool:
         """Whether any pytest call lies hidden in a program that we cannot see into."""
         return bool(self.opaque) and not self.calls
