@@ -12,8 +12,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from eb_testdeps.findings import Finding
+from eb_testdeps.record.comparison import compare
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.reading import read_record
+from eb_testdeps.report.compare import comparison_markdown, comparison_text
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.markdown import record_markdown
 from eb_testdeps.report.markup import prose
@@ -255,3 +257,23 @@ def test_prose_keeps_any_text_as_text(text):
     tokens = MarkdownIt('commonmark').enable('strikethrough').parseInline(f'so {prose(text)}')[0].children
     assert {token.type for token in tokens} <= {'text', 'code_inline'}
     assert not re.search('[@#&]|www', ''.join(token.content for token in tokens if token.type == 'text'))
+
+
+@pytest.mark.parametrize(
+    ('ids', 'said', 'vanished'),
+    [
+        (['c.py::z'], 'it shares no test with the first run', []),
+        (['a.py::x'], "it has 1 of the first run's 3 tests", ['a.py::y']),
+    ],
+)
+def test_compare_says_how_little_a_run_on_other_paths_shares(ids, said, vanished):
+    def run_of(ids, **more):
+        tests = tuple(TestResult(each, 'passed') for each in ids)
+        return 'run', Record('toy', verdict='passed', finished=True, collected=True, tests=tests, **more)
+
+    comparison = compare([run_of(['a.py::x', 'a.py::y', 'b.py::x']), run_of(ids, selection={'paths': ['some']})])
+
+    assert said in comparison_text(comparison)
+    assert said in comparison_markdown(comparison)
+    assert 'no test differs' not in comparison_text(comparison)
+    assert [test.id for test in comparison.columns[1].changes.get('vanished', [])] == vanished

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Optional
 
 from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, Record, TestResult
@@ -40,6 +40,8 @@ class Column:
     changes: Mapping[str, list[TestResult]]
     #: Of several runs that failed or were cancelled, this one failed first, and may have brought the others down.
     failed_first: bool = False
+    #: How many of the first run's tests it has too; None for the first run.
+    shared: int | None = None
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,11 @@ def compare(named: Sequence[tuple[str, Record]]) -> Comparison:
     first_to_fail = _first_to_fail(records)
     columns: list[Column] = []
     for label, record in named:
-        changes = _changes(records[0], record) if columns else {}
-        columns.append(Column(label, record, changes, failed_first=record is first_to_fail))
+        column = Column(label, record, {}, failed_first=record is first_to_fail)
+        if columns:
+            shared = {test.label for test in records[0].tests} & {test.label for test in record.tests}
+            column = replace(column, changes=_changes(records[0], record), shared=len(shared))
+        columns.append(column)
     facts = [_facts(record) for record in records]
     return Comparison(columns, {topic: _differences([each[topic] for each in facts]) for topic in facts[0]})
 
@@ -91,6 +96,9 @@ def _changes(base: Record, other: Record) -> dict[str, list[TestResult]]:
             changes[kind].append(test)
     if is_other_whole:
         changes['vanished'] = list(before.values())
+    elif other.collected and not other.scope and not other.only_deselected:  # it was given other paths
+        files = {(test.group, test.file) for test in other.tests if not test.uncollected}
+        changes['vanished'] = [test for test in before.values() if (test.group, test.file) in files]
     return {kind: tests for kind, tests in changes.items() if tests}
 
 

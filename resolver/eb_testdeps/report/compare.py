@@ -7,7 +7,7 @@ from typing import Any
 from eb_testdeps.record.comparison import Column, Comparison
 from eb_testdeps.record.model import CANCELLED, OUTCOMES, TestResult
 from eb_testdeps.report import markup
-from eb_testdeps.words import joined, one_line
+from eb_testdeps.words import count, joined, one_line
 
 _TESTS_SHOWN = 10
 #: In Markdown, further rows of the table are folded away.
@@ -22,14 +22,17 @@ def comparison_text(comparison: Comparison) -> str:
     titles: list[str | int] = ['', *(f'[{number}]' for number, _ in numbered)]
     lines += ['', *_aligned([titles, *_table(comparison)])]
     for number, column in numbered[1:]:
-        lines += ['', *_change_lines(number, column)]
+        lines += ['', *_change_lines(number, column, _overlap(column, comparison))]
     return '\n'.join(lines)
 
 
 def comparison_markdown(comparison: Comparison) -> str:
     """The same as the text, within the size of a GitHub comment."""
     numbered = list(enumerate(comparison.columns, 1))
-    lines = [f'{number}. {markup.code(column.label)} {markup.code(_cause(column))}' for number, column in numbered]
+    lines = []
+    for number, column in numbered:
+        remarks = joined('; ', markup.prose(_cause(column)), _overlap(column, comparison))
+        lines.append(joined(': ', f'{number}. {markup.code(column.label)}', remarks))
     titles = ['', *(f'run {number}' for number, _ in numbered)]
     rows = _table(comparison)
     top = '\n'.join([*lines, '', markup.table(titles, rows[:_ROWS_SHOWN]), '', ''])
@@ -49,6 +52,7 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
             'verdict': column.record.verdict,
             'failed_first': column.failed_first,
             'cause': _cause(column),
+            'shared_tests': column.shared,
             'counts': column.record.counts,
             'changes': {kind: [test.label for test in tests] for kind, tests in column.changes.items()},
         }
@@ -60,6 +64,16 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
 def _cause(column: Column) -> str:
     error = column.record.main_error
     return error.message if error else ''
+
+
+def _overlap(column: Column, comparison: Comparison) -> str:
+    """What a reader must know before the changes mean anything; nothing if the run has all tests of the first."""
+    total = len(comparison.columns[0].record.tests)
+    if column.shared == 0:
+        return 'it shares no test with the first run, so no outcome can be compared'
+    if column.shared is not None and column.shared < total:
+        return f"it has {column.shared:,} of the first run's {count(total, 'test')}"
+    return ''
 
 
 def _table(comparison: Comparison) -> list[list[str | int]]:
@@ -92,12 +106,14 @@ def _aligned(table: list[list[str | int]]) -> list[str]:
     return ['  '.join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _change_lines(number: int, column: Column) -> list[str]:
+def _change_lines(number: int, column: Column, overlap: str) -> list[str]:
     title = f'[{number}] against [1]'
     if column.record.verdict == CANCELLED:
         title += ', as far as it got before it was cancelled'
     lines = [f'{title}:']
-    if not column.changes:
+    if overlap:
+        lines.append(f'  {overlap}')
+    if column.shared and not column.changes:
         lines.append('  no test differs')
     for kind, tests in column.changes.items():
         lines.append(f'  {kind}: {len(tests):,}')
