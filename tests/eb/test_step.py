@@ -67,7 +67,7 @@ def test_a_tuple_of_one_string_is_run_with_a_warning(site):
     result = site.eb(path)
     assert result.status != 0 and 'runtest is a tuple' in result.out and site.record['counts']['failed'] == 1
     result = site.eb(path, env={'EB_TESTDEPS_MODE': 'report'})
-    assert result.status == 0 and 'runtest is a tuple' in result.out
+    assert result.status == 0 and 'no tests ran, because runtest is a tuple' in result.out
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,11 @@ def tally(findings: Sequence[Finding]) -> str:
 def verdict_line(record: Record) -> str:
     """The verdict in one line. If it is red, the line has the cause."""
     if record.verdict == UNTESTED:
-        reasons = [*_messages(record, Code.SKIPPED), 'the easyconfig has no test command']
+        reasons = [
+            *_messages(record, Code.SKIPPED),
+            *_messages(record, Code.RUNTEST_IGNORED),
+            'the easyconfig has no test command',
+        ]
         return f'{record.name}: no tests ran, because {reasons[0]}'
     line = f'{record.name} tests {_result(record)}'
     if record.lacked_gpu and (record.runs or record.tests):
