@@ -88,6 +88,7 @@ class Code(str, Enum):
     STALE_WAIVER = 'stale-waiver', (WARNING,)
     MISSING_UNUSED = 'missing-unused', (NOTE,), Trait.FOREBODES
     UNDECLARED_OPTIONAL = 'undeclared-optional', (NOTE,), Trait.FOREBODES
+    REQUIREMENT_CHANGED = 'requirement-changed', (NOTE,)
     WAIVED = 'waived', (NOTE,)
     UNTESTED = 'untested', (NOTE,)
 

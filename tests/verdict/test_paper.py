@@ -286,3 +286,14 @@ def test_a_rule_whose_file_is_gone_is_found_before_any_build(paper, parameters, 
     findings = paper({'tests/test_a.py': ''}, **parameters).findings
     said = [finding['fix'] for finding in findings if finding['code'] == 'stale-deselect']
     assert [re.search('moved|remove it', fix)[0] for fix in said] == fixes
+
+
+def test_a_new_source_is_told_what_has_changed_since_the_recipes_own(paper, tmp_path):
+    new = write(tmp_path / 'new', {'requirements-test.txt': 'Same_Name\nmpmath==1.3  # sinc\nrich', 'tests/x': ''})
+    old = {'requirements-test.txt': 'same-name\nmpmath>=1\ncolorama'}
+    findings = paper(old, '--format=json', '--source', new).findings
+    assert [finding['message'] for finding in findings if finding['code'] == 'requirement-changed'] == [
+        'colorama is no longer declared, as it was in 1.0',
+        'mpmath==1.3 was mpmath>=1 in 1.0',
+        'rich is new since 1.0',
+    ]

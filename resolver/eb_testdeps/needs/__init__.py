@@ -5,5 +5,6 @@
 What pytest collects: `pytest_config`, `discovery`, and `plugins` with its table `known_plugins`. What those files
 import: `sources` scans each with `outline` and `imports`, and `graph` follows the imports with `locate` and
 `conditions`. What the project declares: `declared` chooses among the lists of `requirements_file` and `project`, which
-has `project_file`, `setup_py`, `tox` and `markers` behind it. `archive` unpacks a source.
+has `project_file`, `setup_py`, `tox` and `markers` behind it. `changes` compares two versions' lists, and `archive`
+unpacks a source.
 """
