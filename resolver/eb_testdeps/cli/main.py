@@ -24,7 +24,7 @@ COMMANDS = {
     'compare': 'set runs side by side',
     'audit': 'audit a tree of easyconfigs, or the installed modules',
     'convert': "turn a shell-string runtest into our easyblocks' parameters",
-    'test': 'test an installed module again, without building',
+    'test': 'test an installed module or a failed build again, without building',
     'easyconfigs': 'print the folder of the shipped easyconfigs',
 }
 _EPILOG = """examples:

@@ -1,4 +1,4 @@
-"""Test an installed module again, without building and without changing it.
+"""Test an installed module again, or a build that has failed in its tests. Nothing is built or changed.
 
 examples:
   eb-testdeps test jax-0.10.2-pypi.eb --output results
@@ -22,7 +22,7 @@ from pathlib import Path
 from eb_testdeps.cli import common
 from eb_testdeps.cli.report import DRAWINGS, print_record
 from eb_testdeps.eb import config
-from eb_testdeps.eb.installed import find_installed
+from eb_testdeps.eb.subjects import find_subject
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS
 from eb_testdeps.record.parts import Selection
@@ -78,7 +78,7 @@ def run(options: argparse.Namespace) -> int:
             raise InputError(f'--{name.replace("_", "-")} needs --slurm')
     env = dict(os.environ)
     config.configure_with_modules(common.easybuild_options(options))
-    retest = prepare(_request(options), functools.partial(find_installed, env=env))
+    retest = prepare(_request(options), functools.partial(find_subject, env=env))
     if options.slurm:
         return _run_on_slurm(retest, options, env)
     status = print_record(run_here(retest, common.say), options.format)

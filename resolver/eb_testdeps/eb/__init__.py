@@ -7,8 +7,9 @@ In a build: `early` checks before it, and `step` is the test step, with `paramet
 `shell_hooks`, `secrets` and `records`. `hooks` and `entrypoints` reach the easyconfigs that do not use our easyblocks.
 
 For the commands: `config` sets up EasyBuild; then `paper`, `providers`, `conversion`, `installed`, `doctor` and the
-`audit_` files each do one command's work. `jobs` and `toolkits` serve both `step` and `installed`, and `edited`
-tells `installed` of changed dependencies.
+`audit_` files each do one command's work. `subjects` finds what `installed` is to test, with `edited` for
+changed dependencies. `jobs`, `toolkits` and `kept`, which is what a failed build leaves, serve both `step` and
+`installed`.
 """
 
 from easybuild.tools.version import VERSION

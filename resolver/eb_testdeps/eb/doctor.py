@@ -16,7 +16,7 @@ from easybuild.tools.hooks import load_hooks
 from easybuild.tools.version import VERSION
 
 from eb_testdeps.eb.config import has_modules_tool
-from eb_testdeps.eb.installed import find_module
+from eb_testdeps.eb.subjects import find_module
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_text
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding

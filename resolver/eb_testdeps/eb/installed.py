@@ -1,4 +1,4 @@
-"""An installed module as something to test: its easyconfig, its source, and a job for it."""
+"""An installed module, or a failed build, as something to test: its easyconfig, its source, and a job for it."""
 
 from __future__ import annotations
 
@@ -13,24 +13,21 @@ from typing import Any
 
 from easybuild.tools.config import build_option
 
-from eb_testdeps.eb.config import module_folders, module_tool
+from eb_testdeps.eb.config import module_tool
 from eb_testdeps.eb.easyconfig import Easyconfig
-from eb_testdeps.eb.edited import new_dependencies
 from eb_testdeps.eb.jobs import make_job
-from eb_testdeps.eb.robot import locate_easyconfig
-from eb_testdeps.eb.sources import prepare, source_name
+from eb_testdeps.eb.kept import TEST_INSTALLATION, KeptBuild
+from eb_testdeps.eb.sources import prepare
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError, about
 from eb_testdeps.findings import WARNING, Code, Finding
-from eb_testdeps.names import canonical
 from eb_testdeps.record.model import Record
-from eb_testdeps.record.parts import Selection
 from eb_testdeps.run.job import Job
 from eb_testdeps.settings import Settings
-from eb_testdeps.supply import loading, site
+from eb_testdeps.supply import loading
 from eb_testdeps.supply.recipe import stated_modulename
 from eb_testdeps.supply.site import SiteModule
-from eb_testdeps.words import did_you_mean, some
+from eb_testdeps.words import some
 
 #: PythonPackage's own choice.
 _DEFAULT_STACK_KIB = 8192
@@ -51,6 +48,8 @@ class Installed:
     foreign: bool = False
     #: Modules to add, or to put in place of those of the same name.
     swaps: tuple[str, ...] = ()
+    #: The copy of the easyconfig that it was built from.
+    built_from: str | None = None
 
     @property
     def root(self) -> str | None:
@@ -85,13 +84,11 @@ class Installed:
         return self._job(Record(self.target.name, self.target.version, self.module.name), scratch, scratch)
 
     def _job(self, record: Record, root: str, scratch: str) -> Job:
-        env = self._loaded()
+        env = self._with_test_installation(self._loaded(), scratch)
         record = replace(record, findings=(*record.findings, *self._not_loaded(env)))
         python = os.path.join(env['EBROOTPYTHON'], 'bin', 'python')
         target = replace(self.target, templates={**self.target.templates, 'python': python, 'builddir': scratch})
         settings = target.settings(root)
-        if self.root and (settings.paths or target.options.get('testinstall')):
-            env['EB_PYTHONPACKAGE_TEST_INSTALLDIR'] = _stand_in_for(self.root, scratch)
         if limit := _stack_limit(target.options.get('ulimit')):
             settings = replace(settings, pretestopts=f'ulimit -s {limit} && {settings.pretestopts}')
         return make_job(
@@ -104,9 +101,14 @@ class Installed:
             python=python,
             root=root,
             env=env,
-            parallel=_parallel(self.env),
+            parallel=cores_to_use(self.env),
             installed=True,
         )
+
+    def _with_test_installation(self, env: Mapping[str, str], scratch: str) -> dict[str, str]:
+        if self.root and (self.settings.paths or self.target.options.get('testinstall')):
+            return {**env, TEST_INSTALLATION: _stand_in_for(self.root, scratch)}
+        return dict(env)
 
     def _build_dependencies(self) -> list[str]:
         return [self.module_of(dependency) for dependency in self.easyconfig.parsed.builddependencies()]
@@ -135,64 +137,29 @@ class Installed:
         return {**loaded, 'PYTHONNOUSERSITE': '1', 'PYTHONDONTWRITEBYTECODE': '1'}  # the installation must not change
 
 
-def find_module(name: str, env: Mapping[str, str], extension: str | None = None) -> Installed:
-    """The installed package of an easyconfig or a module, without its source."""
-    module, easyconfig = _module_and_easyconfig(name, site.site_modules(module_folders(env), env))
-    easyconfig = easyconfig.with_templates(installdir=module.root, parallel=_parallel(env))
-    with about(easyconfig.path):
-        return Installed(module, easyconfig, _target(easyconfig, extension), env)
+@dataclass(frozen=True)
+class FailedBuild(Installed):
+    """The package in whose tests a build has failed. Its tests run as they did there, in a copy of that source."""
 
+    kept: KeptBuild | None = None
 
-def find_installed(name: str, selection: Selection, env: Mapping[str, str]) -> Installed:
-    """What there is to test for an easyconfig or a module, with the selection's extension and source."""
-    found, given = find_module(name, env, selection.get('extension')), selection.get('source')
-    source = given or found.easyconfig.finder.source_of(found.target)
-    if not source or not os.path.exists(source):
-        what = given or source_name(found.target) or found.target.name
-        raise InputError(f'{what}: the source is not found; run `eb --fetch`, or pass --source')
-    edited = map(found.module_of, new_dependencies(found.easyconfig, found.module.easyconfig))
-    swaps = {loading.without_version(each): each for each in (*edited, *selection.get('modules', ()))}
-    if loading.without_version(found.module.chain[-1]) in swaps:
-        raise InputError(f'--with cannot replace {found.module.name}, which is what is tested')
-    return replace(found, source=os.path.abspath(source), foreign=bool(given), swaps=tuple(swaps.values()))
+    def first_record(self) -> Record:
+        """A record that also says where the build lies."""
+        return replace(super().first_record(), failed_build=self.kept.build_folder if self.kept else '')
+
+    def job(self, first: Record, scratch: str) -> Job:
+        """The build has patched its source already, and has gone to the folder where the tests start."""
+        as_built = replace(self.target, options={**self.target.options, 'patches': (), 'start_dir': None})
+        job = Installed.job(self if self.foreign else replace(self, target=as_built), first, scratch)
+        return replace(job, installed=False)
+
+    def _with_test_installation(self, env: Mapping[str, str], scratch: str) -> dict[str, str]:
+        return self.kept.with_test_installation(env) if self.kept else dict(env)
 
 
 def _is_there(name: str, env: Mapping[str, str], swaps: Sequence[str]) -> bool:
     """Whether a module is loaded, or has given way to another on purpose."""
     return loading.is_loaded(name, env) or loading.without_version(name) in map(loading.without_version, swaps)
-
-
-def _module_and_easyconfig(name: str, modules: Sequence[SiteModule]) -> tuple[SiteModule, Easyconfig]:
-    if name.endswith('.eb'):
-        easyconfig = Easyconfig.parse(locate_easyconfig(name))
-        with about(name):
-            return _module_named(easyconfig.parsed.full_mod_name, modules), easyconfig
-    with about(name):
-        module = _module_named(name, modules)
-        if module.easyconfig is None:
-            raise InputError('its installation holds no easyconfig; name one in place of the module')
-    return module, Easyconfig.parse(module.easyconfig)
-
-
-def _module_named(name: str, modules: Sequence[SiteModule]) -> SiteModule:
-    """By its full name; or else by the name that `module load` takes, with or without the version."""
-    matches = [module for module in modules if module.name == name]
-    if not matches:
-        matches = [module for module in modules if name in (module.chain[-1], module.chain[-1].rpartition('/')[0])]
-    if not matches:
-        raise InputError(f'the module {name} is not installed{did_you_mean(name, (each.name for each in modules))}')
-    if len({module.name for module in matches}) > 1:
-        raise InputError(f'name one of {", ".join(module.name for module in matches)}')
-    return matches[0]
-
-
-def _target(easyconfig: Easyconfig, extension: str | None) -> Target:
-    targets = easyconfig.targets
-    if extension:
-        targets = [target for target in targets if canonical(target.name) == canonical(extension)]
-    if not targets:
-        raise InputError(f'it installs no Python package {extension or ""}'.strip())
-    return easyconfig.main_among([target for target in targets if target.is_tested()] or targets)
 
 
 def _stand_in_for(root: str, scratch: str) -> str:
@@ -214,7 +181,8 @@ def _stack_limit(wanted: object) -> str | None:
     return shlex.quote(str(wanted))
 
 
-def _parallel(env: Mapping[str, str]) -> int:
+def cores_to_use(env: Mapping[str, str]) -> int:
+    """What a build would have as its `parallel`."""
     granted = env.get('SLURM_CPUS_PER_TASK') or env.get('SLURM_CPUS_ON_NODE', '')
     cores = int(granted) if granted.isdigit() else len(os.sched_getaffinity(0))
     return int(build_option('parallel') or cores)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import importlib.metadata
 import os
+import shlex
 import signal
 import tempfile
 import traceback
@@ -20,6 +21,7 @@ from eb_testdeps import __version__
 from eb_testdeps.eb.console import console_of, encodable, say
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.jobs import make_job
+from eb_testdeps.eb.kept import keep_build
 from eb_testdeps.eb.parameters import values_of
 from eb_testdeps.eb.records import first_record, install_record, log_folder, publish, save_record
 from eb_testdeps.eb.testinstall import install_for_tests
@@ -102,7 +104,8 @@ class TestStep:
         self._statuses = []
         try:
             record, received = run_job(self._job(settings, env), console_of(block, self._save, self._statuses.append))
-            text = encodable(record_text(record, str(self._location or '')))
+            record, next_command = self._kept_if_failed(record, env)
+            text = encodable(record_text(record, str(self._location or ''), next_command))
         except CallersError as error:
             raise error.__cause__ or error from None
         except Exception as error:
@@ -114,6 +117,20 @@ class TestStep:
         if received:
             signal.raise_signal(received)  # EasyBuild removes its locks, and ends
         self._pass_or_fail(record)
+
+    def _kept_if_failed(self, record: Record, env: dict[str, str]) -> tuple[Record, str]:
+        """If the tests end the build, make it possible to test that again. Returns the record, and the command."""
+        if record.is_green or self._mode != ENFORCE or record.failure_ignored:
+            return record, ''
+        try:
+            keep_build(self._block, self._owner, os.getcwd(), env)
+        except Exception as error:  # the verdict must not depend on this
+            self._block.log.warning('eb-testdeps cannot keep this build for further tests: %r', error)
+            return record, ''
+        record = replace(record, failed_build=self._owner.builddir)
+        self._save(record)
+        easyconfig = os.path.join(self._owner.orig_workdir, self._owner.cfg.path)
+        return record, shlex.join(['eb-testdeps', 'test', easyconfig, '--resume', str(self._location)])
 
     def _after_own_fault(self, error: Exception, settings: Settings, stock_step: Callable[[], Any]) -> None:
         """A fault in our code costs our count, aloud, and never the result of a runtest. No suite runs twice."""

@@ -111,6 +111,8 @@ class Record:
     ledger: str = ''
     #: From `eb-testdeps test`: identifies the installation and the source.
     build: str = ''
+    #: If these tests have failed a build, or ran on what such a build has left: its build folder.
+    failed_build: str = ''
     #: The name of the source archive or folder, and the paths in it that pytest was given.
     source: str = ''
     paths: tuple[str, ...] = ()

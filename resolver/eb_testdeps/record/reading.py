@@ -60,7 +60,7 @@ _RULE = Fields(
 _RECORD = Fields(
     {
         **dict.fromkeys(('name', 'software_version', 'module', 'easyconfig', 'mode', 'verdict'), str),
-        **dict.fromkeys(('started', 'ledger', 'build', 'source', 'version'), str),
+        **dict.fromkeys(('started', 'ledger', 'build', 'failed_build', 'source', 'version'), str),
         'paths': _STRINGS,
         'swapped_modules': _STRINGS,
         'resumed': Fields({'started': str, 'host': str, 'kept': int}),

@@ -44,15 +44,17 @@ def headline(record: Record) -> Entry:
     return finding_lines(error, verdict_line(record)) if error else [_clean(verdict_line(record))]
 
 
-def record_text(record: Record, location: str = '') -> str:
+def record_text(record: Record, location: str = '', next_command: str = '') -> str:
     """A summary of at most `MAX_LINES` lines. `location` is where the whole record lies."""
     head = headline(record)
     if record.tests and not record.is_green:
         head.append(f'  {count(len(record.tests), "test")}: {counts_text(record)}')
     head += [f'  {line}' for line in setting_lines(record)]
     foot = [f'record: {location}'] if location else []
-    body = _fitted(_sections(record), MAX_LINES - len(head) - len(foot))
-    return '\n'.join(map(_clean, [*head, *body, *foot]))
+    # A command must stay whole to be copied.
+    last = [printable(f'to test again without building: {next_command}')] if next_command else []
+    body = _fitted(_sections(record), MAX_LINES - len(head) - len(foot) - len(last))
+    return '\n'.join([*map(_clean, [*head, *body, *foot]), *last])
 
 
 def _sections(record: Record) -> dict[str, list[Entry]]:

@@ -71,12 +71,12 @@ class Retest:
     output: Path
 
 
-def prepare(request: Request, find: Callable[[str, Selection], Subject]) -> Retest:
+def prepare(request: Request, find: Callable[[str, Selection, Record | None], Subject]) -> Retest:
     """Open the run to resume, and let `find` give what to test. Raises InputError if they do not fit together."""
     earlier = _open_earlier(request, request.resume) if request.resume else None
     if earlier:
         request = _with_selection_of(earlier, request)
-    subject = find(request.name, request.selection)
+    subject = find(request.name, request.selection, earlier)
     first = replace(subject.first_record(), selection=request.selection)
     if earlier and (earlier.module != first.module or earlier.build not in ('', first.build)):
         raise InputError(f'{request.resume}: that run tested another build or source ({earlier.module})')

@@ -132,7 +132,8 @@ def _changes(first: Record, earlier: Record) -> Iterator[str]:
         name, version = package.get('name'), package.get('version')
         if versions.get(name) != version:
             yield f'{name} was {version}, and is {versions.get(name) or "missing"} now'
-    if modules := set(now.get('modules', ())) ^ set(then.get('modules', ())):
+    differing = set(now.get('modules', ())) ^ set(then.get('modules', ()))
+    if modules := {name for name in differing if not first.module.endswith(name)}:  # a build lacks its own module
         yield f'the loaded modules differ in {some(sorted(modules))}'
     for key, what in (('python', 'the version of Python'), ('arch', 'the architecture')):
         if then.get(key) != now.get(key):

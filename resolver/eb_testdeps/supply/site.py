@@ -43,7 +43,7 @@ def site_modules(folders: Iterable[str], env: Mapping[str, str]) -> list[SiteMod
     # A hierarchy starts in Core, and its modules are named from the folder above that.
     tops = [os.path.realpath(folder).removesuffix('/Core') for folder in folders if os.path.isdir(folder)]
     tops = [top for top in dict.fromkeys(tops) if not any(top != other and is_within(top, other) for other in tops)]
-    gateways = _loaded_gateways(env)
+    gateways = tuple(name for name, text in path_openers(env).items() if not _is_step_of_hierarchy(text))
     #: The way to each folder that is not on the module path yet.
     openers: dict[str, SiteModule] = {}
     modules = []
@@ -68,15 +68,15 @@ def site_modules(folders: Iterable[str], env: Mapping[str, str]) -> list[SiteMod
     return modules
 
 
-def _loaded_gateways(env: Mapping[str, str]) -> tuple[str, ...]:
-    """The loaded modules that change the module path, but for the compilers and MPIs of a hierarchy."""
-    gateways = []
+def path_openers(env: Mapping[str, str]) -> dict[str, str]:
+    """The loaded modules that change the module path, each with the text of its file."""
+    openers = {}
     for name, path in zip(env.get('LOADEDMODULES', '').split(':'), env.get('_LMFILES_', '').split(':')):
         with contextlib.suppress(InputError):
             text = read_text(path)
-            if re.search(r'MODULEPATH|module\s+use\b', text) and not _is_step_of_hierarchy(text):
-                gateways.append(name)
-    return tuple(gateways)
+            if re.search(r'MODULEPATH|module\s+use\b', text):
+                openers[name] = text
+    return openers
 
 
 def _is_step_of_hierarchy(text: str) -> bool:

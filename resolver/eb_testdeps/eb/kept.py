@@ -1,0 +1,131 @@
+"""What a build that has failed in its tests leaves in its build folder, so that they can run again."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.files import is_within, read_text, write_atomically
+from eb_testdeps.supply.site import SiteModule, path_openers
+
+#: In the build folder. It holds the description, the easyconfig, and a module file.
+FOLDER = '.eb-testdeps'
+TEST_INSTALLATION = 'EB_PYTHONPACKAGE_TEST_INSTALLDIR'
+_DESCRIPTION = 'build.json'
+
+
+@dataclass(frozen=True)
+class KeptBuild:
+    """Where the parts of such a build lie. It holds no variable of the user's, so it holds no secret."""
+
+    #: The module that the build was to install, and what `module load` would call it.
+    module: str
+    short_name: str
+    #: The package whose tests have failed.
+    package: str
+    easyconfig: str
+    build_folder: str
+    #: Where the tests started.
+    source: str
+    #: With the components and the earlier extensions. Software that is no bundle has installed nothing yet.
+    installation: str | None
+    #: The package's temporary installation, and its folders in each search path.
+    test_installation: str | None
+    search_paths: Mapping[str, Sequence[str]]
+    #: The loaded modules that have changed the module path, in their order.
+    openers: Sequence[str]
+
+    @classmethod
+    def load(cls, build_folder: str | Path) -> KeptBuild | None:
+        """What is kept in a build folder; None if nothing is."""
+        path = Path(build_folder, FOLDER, _DESCRIPTION)
+        if not path.is_file():
+            return None
+        try:
+            return cls(**json.loads(read_text(path)))
+        except (TypeError, ValueError) as error:
+            raise InputError(f'{path}: it does not describe a build of this eb-testdeps; build again') from error
+
+    @property
+    def folder(self) -> Path:
+        """Where this is kept."""
+        return Path(self.build_folder, FOLDER)
+
+    @property
+    def time(self) -> float:
+        """When its tests ended."""
+        return (self.folder / _DESCRIPTION).stat().st_mtime
+
+    @property
+    def site_module(self) -> SiteModule:
+        """The way to load what its tests had."""
+        folder = str(self.folder / 'modules')
+        return SiteModule(self.module, folder, (self.short_name,), self.installation, tuple(self.openers))
+
+    def refuse_if_gone(self) -> None:
+        """Raise InputError if a part has been removed since."""
+        for part in filter(None, (self.source, self.installation, self.test_installation)):
+            if not os.path.isdir(part):
+                raise InputError(f'the files of the failed build of {self.module} are gone ({part}); build it again')
+
+    def with_test_installation(self, env: Mapping[str, str]) -> dict[str, str]:
+        """An environment in which the package is found as its tests found it."""
+        paths = {name: ':'.join(filter(None, [*own, env.get(name)])) for name, own in self.search_paths.items()}
+        where = {TEST_INSTALLATION: self.test_installation} if self.test_installation else {}
+        return {**env, **paths, **where}
+
+
+def keep_build(block: Any, owner: Any, root: str, env: Mapping[str, str]) -> None:
+    """Describe a build whose tests, in `root` and with `env`, have failed. `owner` is the whole build's easyblock."""
+    folder, temporary = Path(owner.builddir, FOLDER), env.get(TEST_INSTALLATION)
+    shutil.rmtree(folder, ignore_errors=True)
+    module_file = folder / 'modules' / owner.short_mod_name
+    module_file.parent.mkdir(parents=True)
+    if block.is_extension:  # its tests had a temporary module of all that is installed so far, which is gone by now
+        own = _temporary_module(owner)
+        shutil.copyfile(own, f'{module_file}.lua' if own.endswith('.lua') else module_file)
+    else:
+        module_file.write_text(''.join(['#%Module\n', *(f'module load {name}\n' for name in _dependencies(owner))]))
+    kept = KeptBuild(
+        module=owner.full_mod_name,
+        short_name=owner.short_mod_name,
+        package=block.name,
+        easyconfig=shutil.copy(os.path.join(owner.orig_workdir, owner.cfg.path), str(folder)),
+        build_folder=owner.builddir,
+        source=root,
+        installation=owner.installdir if block.is_extension else None,
+        test_installation=temporary,
+        search_paths=_entries_within(temporary, env) if temporary else {},
+        openers=[name for name in path_openers(env) if name != owner.short_mod_name],
+    )
+    write_atomically(folder / _DESCRIPTION, json.dumps(vars(kept), indent=1))
+
+
+def _temporary_module(owner: Any) -> str:
+    """Let EasyBuild write it again, and return its path."""
+    generator = owner.module_generator
+    # While an extension is installed, EasyBuild takes a module to be in the making, and refuses to start another.
+    in_the_making, generator.added_paths_per_key = generator.added_paths_per_key, None
+    try:
+        owner.make_module_step(fake=True)
+    finally:
+        generator.added_paths_per_key = in_the_making
+    return str(generator.get_module_filepath(fake=True))
+
+
+def _dependencies(owner: Any) -> list[str]:
+    """The modules of the toolchain and of the runtime dependencies."""
+    toolchain = [] if owner.toolchain.is_system_toolchain() else [owner.toolchain.det_short_module_name()]
+    return [*toolchain, *(each['short_mod_name'] for each in owner.cfg.dependencies() if not each['build_only'])]
+
+
+def _entries_within(folder: str, env: Mapping[str, str]) -> dict[str, list[str]]:
+    paths = {name: env.get(name, '').split(':') for name in ('PATH', 'PYTHONPATH', 'EBPYTHONPREFIXES')}
+    inside = {name: [entry for entry in entries if is_within(entry, folder)] for name, entries in paths.items()}
+    return {name: entries for name, entries in inside.items() if entries}

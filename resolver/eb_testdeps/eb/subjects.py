@@ -1,0 +1,124 @@
+"""Find what a name stands for, to test it: an installed module, or what a failed build has left."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from easybuild.tools.config import build_path
+
+from eb_testdeps.eb.config import module_folders
+from eb_testdeps.eb.easyconfig import Easyconfig
+from eb_testdeps.eb.edited import new_dependencies
+from eb_testdeps.eb.installed import FailedBuild, Installed, cores_to_use
+from eb_testdeps.eb.kept import FOLDER, KeptBuild
+from eb_testdeps.eb.robot import locate_easyconfig
+from eb_testdeps.eb.sources import source_name
+from eb_testdeps.eb.targets import Target
+from eb_testdeps.errors import InputError, about
+from eb_testdeps.names import canonical
+from eb_testdeps.record.model import Record
+from eb_testdeps.record.parts import Selection
+from eb_testdeps.supply.loading import without_version
+from eb_testdeps.supply.site import SiteModule, site_modules
+from eb_testdeps.words import did_you_mean
+
+
+def find_module(name: str, env: Mapping[str, str], extension: str | None = None) -> Installed:
+    """The installed package of an easyconfig or a module, without its source."""
+    given = _given_easyconfig(name)
+    with about(name):
+        module = _module_named(given.parsed.full_mod_name if given else name, site_modules(module_folders(env), env))
+        path = module.easyconfig
+        if given is None and path is None:
+            raise InputError('its installation holds no easyconfig; name one in place of the module')
+    easyconfig = _filled_in(given or Easyconfig.parse(str(path)), module, env)
+    return Installed(module, easyconfig, _target(easyconfig, extension), env, built_from=path)
+
+
+def find_subject(name: str, selection: Selection, earlier: Record | None, env: Mapping[str, str]) -> Installed:
+    """What there is to test for an easyconfig or a module, as the selection says. `earlier` is the run to resume."""
+    found = _failed_build(name, selection, earlier, env) or find_module(name, env, selection.get('extension'))
+    given = selection.get('source')
+    source = given or found.source or found.easyconfig.finder.source_of(found.target)
+    if not source or not os.path.exists(source):
+        what = given or source_name(found.target) or found.target.name
+        raise InputError(f'{what}: the source is not found; run `eb --fetch`, or pass --source')
+    edited = map(found.module_of, new_dependencies(found.easyconfig, found.built_from))
+    swaps = {without_version(each): each for each in (*edited, *selection.get('modules', ()))}
+    if without_version(found.module.chain[-1]) in swaps:
+        raise InputError(f'--with cannot replace {found.module.name}, which is what is tested')
+    return replace(found, source=os.path.abspath(source), foreign=bool(given), swaps=tuple(swaps.values()))
+
+
+def _failed_build(name: str, selection: Selection, earlier: Record | None, env: Mapping[str, str]) -> Installed | None:
+    """The build that the earlier run has tested; or else a failed one that is later than any installation."""
+    if earlier and earlier.failed_build:
+        kept = KeptBuild.load(earlier.failed_build)
+        if kept is None:
+            raise InputError(f'the files of that failed build are gone ({earlier.failed_build}); build it again')
+    else:
+        kept = None if earlier else _latest_kept(name, env)
+    if kept is None:
+        return None
+    kept.refuse_if_gone()
+    easyconfig = _filled_in(_given_easyconfig(name) or Easyconfig.parse(kept.easyconfig), kept.site_module, env)
+    if not _is_called(kept.site_module, easyconfig.parsed.short_mod_name if name.endswith('.eb') else name):
+        raise InputError(f'{name}: that run tested a failed build of {kept.module}')
+    target = _target(easyconfig, selection.get('extension') or kept.package)
+    return FailedBuild(kept.site_module, easyconfig, target, env, kept.source, built_from=kept.easyconfig, kept=kept)
+
+
+def _latest_kept(name: str, env: Mapping[str, str]) -> KeptBuild | None:
+    folders = Path(build_path()).glob(f'*/*/*/{FOLDER}')  # by name, version and toolchain
+    builds = [kept for folder in folders if (kept := KeptBuild.load(folder.parent))]
+    if not builds:
+        return None
+    given = _given_easyconfig(name)
+    wanted = given.parsed.full_mod_name if given else name
+    latest = max((kept for kept in builds if wanted in (kept.module, kept.short_name)), key=_time, default=None)
+    if latest is None:
+        return None
+    installed = (each for each in site_modules(module_folders(env), env) if each.name == latest.module)
+    copies = filter(None, (module.easyconfig for module in installed))
+    return None if any(os.path.getmtime(copy) > latest.time for copy in copies) else latest
+
+
+def _time(kept: KeptBuild) -> float:
+    return kept.time
+
+
+def _given_easyconfig(name: str) -> Easyconfig | None:
+    return Easyconfig.parse(locate_easyconfig(name)) if name.endswith('.eb') else None
+
+
+def _filled_in(easyconfig: Easyconfig, module: SiteModule, env: Mapping[str, str]) -> Easyconfig:
+    return easyconfig.with_templates(installdir=module.root, parallel=cores_to_use(env))
+
+
+def _is_called(module: SiteModule, name: str) -> bool:
+    """By its full name, or by the name that `module load` takes, with or without the version."""
+    return name in (module.name, module.chain[-1], without_version(module.chain[-1]))
+
+
+def _module_named(name: str, modules: Sequence[SiteModule]) -> SiteModule:
+    matches = [module for module in modules if module.name == name]
+    matches = matches or [module for module in modules if _is_called(module, name)]
+    if not matches:
+        guess = did_you_mean(name, (each.name for each in modules))
+        raise InputError(f'the module {name} is not installed, and no failed build of it is in {build_path()}{guess}')
+    if len({module.name for module in matches}) > 1:
+        raise InputError(f'name one of {", ".join(module.name for module in matches)}')
+    return matches[0]
+
+
+def _target(easyconfig: Easyconfig, extension: str | None) -> Target:
+    with about(easyconfig.path):
+        targets = easyconfig.targets
+        if extension:
+            targets = [target for target in targets if canonical(target.name) == canonical(extension)]
+        if not targets:
+            raise InputError(f'it installs no Python package {extension or ""}'.strip())
+        return easyconfig.main_among([target for target in targets if target.is_tested()] or targets)
