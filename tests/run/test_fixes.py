@@ -86,9 +86,12 @@ PINNED = {
     '../site/lock/__init__.py': 'def take(): raise OSError("busy")\ndef check(): raise AssertionError("not so")\n',
     '../site/exact/__init__.py': '',
     'tests/test_a.py': """
-        import exact, lock
+        import exact, lock, pytest
         from lock import check, take
         def test_values(): pass
+        def test_sinc_of_zero(): pass
+        @pytest.mark.parametrize('n', range(10))
+        def test_left_out_values(n): pass
         def testOnPlane_sinc(): assert 0
         def test_other_values(): assert 0
         def test_raised_inside(): take()
@@ -101,7 +104,7 @@ PINNED = {
 @pytest.mark.parametrize('style', ['auto', 'short', 'native'])
 def test_a_version_is_blamed_only_on_evidence_from_the_failure(run, tmp_path, path_with_pytest, style):
     env = {'PYTHONPATH': f'{tmp_path}/site:{path_with_pytest()}'}
-    record = run(PINNED, env=env, runtest=f'pytest tests --tb={style}')
+    record = run(PINNED, env=env, runtest=f'pytest tests --tb={style} -k "not left_out"')
     hints = {test.id.rpartition('::')[2]: test.hints for test in record.having('failed')}
     assert {name: [hint.partition(',')[0] for hint in each] for name, each in hints.items()} == {
         'testOnPlane_sinc': ['the pin of exact names sinc'],

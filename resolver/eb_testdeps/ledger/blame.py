@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from eb_testdeps.findings import Code, Finding
-from eb_testdeps.record.model import TestResult
+from eb_testdeps.record.model import FAILURES, TestResult
 
 _FRAME = re.compile(r'^(\S+\.pyx?):\d+:|^ *File "(.*?)", line \d+', re.M)
 _FAILING_LINE = re.compile(r'^>.*', re.M)
@@ -21,7 +21,7 @@ _COMMON = frozenset(
     'requires resolved should since some support test tests than that them then there this todo until upgrade used '
     'version versions when which while will with without work works'.split()
 )
-#: A word that this share of the passed tests has in their names does not single out a failed one.
+#: A word that this share of the other tests, deselected ones too, has in their names does not single out a failed one.
 _MAX_SHARE = 0.1
 
 
@@ -30,9 +30,9 @@ class Suspects:
 
     def __init__(self, findings: Sequence[Finding], tests: Sequence[TestResult]) -> None:
         self._mismatches = [finding for finding in findings if finding.code == Code.VERSION_MISMATCH]
-        passed = [test.id.lower() for test in tests if test.outcome == 'passed'] if self._mismatches else []
+        others = [test.id.lower() for test in tests if test.outcome not in FAILURES] if self._mismatches else []
         self._keywords = {
-            finding: [word for word in _keywords(finding) if _is_rare(word, passed)] for finding in self._mismatches
+            finding: [word for word in _keywords(finding) if _is_rare(word, others)] for finding in self._mismatches
         }
 
     def hints(self, test: TestResult) -> Iterator[str]:
@@ -67,8 +67,8 @@ def _keywords(finding: Finding) -> list[str]:
     return [word for word in _words(_LINK.sub('', finding.comment)) if word not in _COMMON and word not in own_name]
 
 
-def _is_rare(word: str, passed: Sequence[str]) -> bool:
-    return sum(word in test for test in passed) <= _MAX_SHARE * len(passed)
+def _is_rare(word: str, others: Sequence[str]) -> bool:
+    return sum(word in test for test in others) <= _MAX_SHARE * len(others)
 
 
 def _where_raised(test: TestResult) -> str:
