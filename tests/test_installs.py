@@ -87,6 +87,8 @@ def main_job(site, env):
         assert result.status != 0 and "fix: add ('absl-py', '2.4.0', '-pypi') to builddependencies" in result.out, (
             result.text
         )
+        if easyblock == 'PythonBundle':  # it has stopped late, and so has left a build to test
+            succeed('eb-testdeps', 'test', 'jax/1.0', '--with=absl-py', env={**site.env, **env}, cwd=site.folder)
     path = site.bundle(NEEDS_ABSL, easyblock='PytestBundle', test_paths=['tests'], builddependencies=[XDIST, ABSL])
     result = site.eb(path, env=env)
     assert result.status == 0 and 'jax tests passed: 2 passed' in result.out, result.text
