@@ -105,7 +105,8 @@ class Code(str, Enum):
     FLAKY_COLLECTION = 'flaky-collection', (WARNING,)
     NOT_A_RETRY = 'not-a-retry', (NOTE,)
     PASSED_ALONE = 'passed-alone', (NOTE,)
-    NOT_LOADED = 'not-loaded', (WARNING,), Trait.FOREBODES
+    NOT_LOADED = 'not-loaded', (WARNING,), Trait.SHOWS_FIX
+    EDIT_NOT_BUILT = 'edit-not-built', (WARNING,), Trait.SHOWS_FIX
     NOT_RESUMED = 'not-resumed', (NOTE,)
     NOT_BUILT = 'not-built', (ERROR, WARNING), Trait.ABOUT_PASSES
     FROM_SOURCE = 'from-source', (NOTE,), Trait.ABOUT_PASSES

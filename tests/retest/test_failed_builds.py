@@ -37,4 +37,19 @@ def test_a_bundle_keeps_its_earlier_extensions_and_takes_a_module_that_it_lacked
 
     result = site.cli('test', 'toy/1.0', '--with=absl-py/2.4.0-pypi', f'--output={tmp_path}/out')
 
-    assert result.out.startswith('toy tests passed: 1 passed [with absl-py/2.4.0-pypi]'), result.text
+    assert result.out.startswith('toy tests passed: 1 passed [with absl-py/2.4.0-pypi; on a failed build'), result.text
+
+
+def test_a_failed_build_is_tested_in_a_fresh_source_and_never_in_place_of_another(site, tmp_path):
+    suite = 'def test_reads(): open("left-over")\ndef test_writes(): open("left-over", "x")\n'
+    path = site.package({'tests/test_a.py': suite}, runtest='mkdir run && cd run && pytest ../tests')
+    site.eb(path)
+    first = shutil.copy(site.logs / 'testdeps-report.json', tmp_path / 'first.json')
+    # Only the build knew where the modules are.
+    resumed = site.cli('test', path, f'--resume={first}', '--format=json', env={'MODULEPATH': tmp_path})
+    assert outcomes(resumed.json) == {'test_reads': 'failed', 'test_writes': 'passed'}
+
+    path.write_text(path.read_text() + "modextravars = {'A': '1'}\n")
+    assert 'the build that is tested lacks the edits to modextravars' in site.cli('test', path).out
+    site.eb(path)
+    assert 'that run tested another build' in site.cli('test', path, f'--resume={first}').err

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from eb_testdeps.eb.easyconfig import Easyconfig
+from eb_testdeps.eb.edited import apart_from_tests
 from eb_testdeps.eb.parameters import STOCK_PARAMETERS
 from eb_testdeps.eb.sources import prepare
 from eb_testdeps.eb.targets import Target
@@ -24,7 +23,6 @@ from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT
 from eb_testdeps.shapes import check_shape
 from eb_testdeps.shell.mentions import identifiers_in
 from eb_testdeps.shell.translate import translate
-from eb_testdeps.supply.recipe import name_version_options
 
 _OURS = {'PythonPackage': 'PytestPackage', 'PythonBundle': 'PytestBundle'}
 _WHAT_CHANGES = (
@@ -124,14 +122,5 @@ def _verify(result: Conversion, before: Easyconfig) -> None:
     """The result must read as an easyconfig, and differ from the original only in what we meant to change."""
     after = Easyconfig.read(before.path, result.document.result())
     composed = sum(bool(target.settings().paths) for target in after.targets)
-    if _untouched(after.parameters) != _untouched(before.parameters) or composed < result.converted:
+    if apart_from_tests(after.parameters) != apart_from_tests(before.parameters) or composed < result.converted:
         raise InputError(f'{before.path}: cannot be converted without changing other parameters')
-
-
-def _untouched(parameters: Mapping[Any, Any]) -> dict[Any, Any]:
-    """The parameters that a conversion must leave as they are, those of the extensions included."""
-    changing = {*PARAMETERS, *STOCK_PARAMETERS, 'easyblock'}
-    kept = {key: value for key, value in parameters.items() if not str(key).startswith(('_', 'local_'))}
-    extensions = map(name_version_options, kept.get('exts_list') or ())
-    kept['exts_list'] = [(name, version, _untouched(options)) for name, version, options in extensions]
-    return {key: value for key, value in kept.items() if key not in changing}

@@ -50,6 +50,8 @@ class Installed:
     swaps: tuple[str, ...] = ()
     #: The copy of the easyconfig that it was built from.
     built_from: str | None = None
+    #: The parameters that were changed since, and that only a new build can honour.
+    unbuilt_edits: tuple[str, ...] = ()
 
     @property
     def root(self) -> str | None:
@@ -70,6 +72,8 @@ class Installed:
         for path in sorted(source.rglob('*.py')) if source.is_dir() else [source]:
             if path.is_file():
                 digest.update(path.read_bytes())
+        if self.unbuilt_edits:  # new patches change the tests
+            digest.update(Path(self.easyconfig.path).read_bytes())
         name, version = self.target.name, self.target.version
         first = Record(name, version, self.module.name, self.easyconfig.file_name, build=digest.hexdigest()[:16])
         return replace(first, source=source.name, swapped_modules=self.swaps)
@@ -84,8 +88,8 @@ class Installed:
         return self._job(Record(self.target.name, self.target.version, self.module.name), scratch, scratch)
 
     def _job(self, record: Record, root: str, scratch: str) -> Job:
-        env = self._with_test_installation(self._loaded(), scratch)
-        record = replace(record, findings=(*record.findings, *self._not_loaded(env)))
+        env = self._as_in_build(self._loaded(), scratch)
+        record = replace(record, findings=(*record.findings, *self._not_loaded(env), *self._not_built()))
         python = os.path.join(env['EBROOTPYTHON'], 'bin', 'python')
         target = replace(self.target, templates={**self.target.templates, 'python': python, 'builddir': scratch})
         settings = target.settings(root)
@@ -105,7 +109,7 @@ class Installed:
             installed=True,
         )
 
-    def _with_test_installation(self, env: Mapping[str, str], scratch: str) -> dict[str, str]:
+    def _as_in_build(self, env: Mapping[str, str], scratch: str) -> dict[str, str]:
         if self.root and (self.settings.paths or self.target.options.get('testinstall')):
             return {**env, TEST_INSTALLATION: _stand_in_for(self.root, scratch)}
         return dict(env)
@@ -125,6 +129,11 @@ class Installed:
             message = f'these build dependencies could not be loaded: {some(absent, 8)}'
             yield Finding(Code.NOT_LOADED, WARNING, message, fix='install those that the tests need')
 
+    def _not_built(self) -> Iterator[Finding]:
+        if self.unbuilt_edits:
+            message = f'the build that is tested lacks the edits to {some(self.unbuilt_edits, 8)}'
+            yield Finding(Code.EDIT_NOT_BUILT, WARNING, message, fix='build again; new patches reach only the tests')
+
     def _loaded(self) -> dict[str, str]:
         """The environment with the module and its build dependencies."""
         # As in a build, the caller's own Python settings are not the tests'.
@@ -139,22 +148,25 @@ class Installed:
 
 @dataclass(frozen=True)
 class FailedBuild(Installed):
-    """The package in whose tests a build has failed. Its tests run as they did there, in a copy of that source."""
+    """The package in whose tests a build has failed. Those have changed the build's source, so it is unpacked anew."""
 
     kept: KeptBuild | None = None
 
     def first_record(self) -> Record:
         """A record that also says where the build lies."""
-        return replace(super().first_record(), failed_build=self.kept.build_folder if self.kept else '')
+        first = super().first_record()
+        if self.kept is None:
+            return first
+        is_as_built = not self.foreign and not self.unbuilt_edits
+        build = self.kept.id if is_as_built else f'{self.kept.id}-{first.build}'
+        return replace(first, build=build, failed_build=self.kept.build_folder)
 
     def job(self, first: Record, scratch: str) -> Job:
-        """The build has patched its source already, and has gone to the folder where the tests start."""
-        as_built = replace(self.target, options={**self.target.options, 'patches': (), 'start_dir': None})
-        job = Installed.job(self if self.foreign else replace(self, target=as_built), first, scratch)
-        return replace(job, installed=False)
+        """A shell string imports what it did in the build."""
+        return replace(super().job(first, scratch), installed=False)
 
-    def _with_test_installation(self, env: Mapping[str, str], scratch: str) -> dict[str, str]:
-        return self.kept.with_test_installation(env) if self.kept else dict(env)
+    def _as_in_build(self, env: Mapping[str, str], scratch: str) -> dict[str, str]:
+        return self.kept.as_in_build(env) if self.kept else dict(env)
 
 
 def _is_there(name: str, env: Mapping[str, str], swaps: Sequence[str]) -> bool:

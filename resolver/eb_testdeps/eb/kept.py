@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,8 +23,10 @@ _DESCRIPTION = 'build.json'
 
 @dataclass(frozen=True)
 class KeptBuild:
-    """Where the parts of such a build lie. It holds no variable of the user's, so it holds no secret."""
+    """Where the parts of such a build lie. Of the user's variables it has only the module path, so no secret."""
 
+    #: Tells it from a later build in the same folder.
+    id: str
     #: The module that the build was to install, and what `module load` would call it.
     module: str
     short_name: str
@@ -31,8 +34,8 @@ class KeptBuild:
     package: str
     easyconfig: str
     build_folder: str
-    #: Where the tests started.
-    source: str
+    #: The package's source archive.
+    source: str | None
     #: With the components and the earlier extensions. Software that is no bundle has installed nothing yet.
     installation: str | None
     #: The package's temporary installation, and its folders in each search path.
@@ -40,6 +43,9 @@ class KeptBuild:
     search_paths: Mapping[str, Sequence[str]]
     #: The loaded modules that have changed the module path, in their order.
     openers: Sequence[str]
+    module_path: str
+    #: What the toolchain has set, such as CC.
+    variables: Mapping[str, str]
 
     @classmethod
     def load(cls, build_folder: str | Path) -> KeptBuild | None:
@@ -58,11 +64,6 @@ class KeptBuild:
         return Path(self.build_folder, FOLDER)
 
     @property
-    def time(self) -> float:
-        """When its tests ended."""
-        return (self.folder / _DESCRIPTION).stat().st_mtime
-
-    @property
     def site_module(self) -> SiteModule:
         """The way to load what its tests had."""
         folder = str(self.folder / 'modules')
@@ -70,19 +71,19 @@ class KeptBuild:
 
     def refuse_if_gone(self) -> None:
         """Raise InputError if a part has been removed since."""
-        for part in filter(None, (self.source, self.installation, self.test_installation)):
+        for part in filter(None, (self.installation, self.test_installation)):
             if not os.path.isdir(part):
                 raise InputError(f'the files of the failed build of {self.module} are gone ({part}); build it again')
 
-    def with_test_installation(self, env: Mapping[str, str]) -> dict[str, str]:
-        """An environment in which the package is found as its tests found it."""
+    def as_in_build(self, env: Mapping[str, str]) -> dict[str, str]:
+        """The modules' environment with the toolchain's variables and the package's temporary installation."""
         paths = {name: ':'.join(filter(None, [*own, env.get(name)])) for name, own in self.search_paths.items()}
         where = {TEST_INSTALLATION: self.test_installation} if self.test_installation else {}
-        return {**env, **paths, **where}
+        return {**env, **self.variables, **paths, **where}
 
 
-def keep_build(block: Any, owner: Any, root: str, env: Mapping[str, str]) -> None:
-    """Describe a build whose tests, in `root` and with `env`, have failed. `owner` is the whole build's easyblock."""
+def keep_build(block: Any, owner: Any, source: str | None, env: Mapping[str, str]) -> KeptBuild:
+    """Describe a build whose tests have failed in `env`. `owner` is the whole build's easyblock."""
     folder, temporary = Path(owner.builddir, FOLDER), env.get(TEST_INSTALLATION)
     shutil.rmtree(folder, ignore_errors=True)
     module_file = folder / 'modules' / owner.short_mod_name
@@ -93,18 +94,22 @@ def keep_build(block: Any, owner: Any, root: str, env: Mapping[str, str]) -> Non
     else:
         module_file.write_text(''.join(['#%Module\n', *(f'module load {name}\n' for name in _dependencies(owner))]))
     kept = KeptBuild(
+        id=uuid.uuid4().hex[:16],
         module=owner.full_mod_name,
         short_name=owner.short_mod_name,
         package=block.name,
         easyconfig=shutil.copy(os.path.join(owner.orig_workdir, owner.cfg.path), str(folder)),
         build_folder=owner.builddir,
-        source=root,
+        source=source,
         installation=owner.installdir if block.is_extension else None,
         test_installation=temporary,
         search_paths=_entries_within(temporary, env) if temporary else {},
         openers=[name for name in path_openers(env) if name != owner.short_mod_name],
+        module_path=env.get('MODULEPATH', ''),
+        variables={name: env[name] for name in owner.toolchain.vars or () if name in env},
     )
     write_atomically(folder / _DESCRIPTION, json.dumps(vars(kept), indent=1))
+    return kept
 
 
 def _temporary_module(owner: Any) -> str:

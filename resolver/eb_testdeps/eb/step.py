@@ -123,11 +123,11 @@ class TestStep:
         if record.is_green or self._mode != ENFORCE or record.failure_ignored:
             return record, ''
         try:
-            keep_build(self._block, self._owner, os.getcwd(), env)
+            kept = keep_build(self._block, self._owner, self._source(), env)
         except Exception as error:  # the verdict must not depend on this
             self._block.log.warning('eb-testdeps cannot keep this build for further tests: %r', error)
             return record, ''
-        record = replace(record, failed_build=self._owner.builddir)
+        record = replace(record, build=kept.id, failed_build=kept.build_folder)
         self._save(record)
         easyconfig = os.path.join(self._owner.orig_workdir, self._owner.cfg.path)
         return record, shlex.join(['eb-testdeps', 'test', easyconfig, '--resume', str(self._location)])
@@ -168,7 +168,7 @@ class TestStep:
         record = first_record(self._owner, block.name, block.version, self._mode)
         if settings.has_tests:
             ledger = tempfile.mkdtemp(prefix=f'testdeps-{canonical(block.name)}-', dir=log_folder(self._owner))
-            record = replace(record, ledger=ledger, source=self._source_name())
+            record = replace(record, ledger=ledger, source=os.path.basename(self._source() or ''))
         return make_job(
             record,
             settings,
@@ -182,12 +182,12 @@ class TestStep:
             parallel=block.cfg.parallel or 1,
         )
 
-    def _source_name(self) -> str:
-        """An extension has one path, and other software a list of entries."""
+    def _source(self) -> str | None:
+        """The archive's path. An extension has one path, and other software a list of entries."""
         source = self._block.src
         if isinstance(source, list):
             source = source[0]['path'] if source else None
-        return os.path.basename(source or '')
+        return os.path.join(self._owner.orig_workdir, source) if source else None
 
     def _listed(self, easyconfig: Easyconfig) -> list[Package]:
         """What the easyconfig says is there by now: its components, earlier extensions and dependencies."""

@@ -11,7 +11,7 @@ from easybuild.tools.config import build_path
 
 from eb_testdeps.eb.config import module_folders
 from eb_testdeps.eb.easyconfig import Easyconfig
-from eb_testdeps.eb.edited import new_dependencies
+from eb_testdeps.eb.edited import new_dependencies, unbuilt_edits
 from eb_testdeps.eb.installed import FailedBuild, Installed, cores_to_use
 from eb_testdeps.eb.kept import FOLDER, KeptBuild
 from eb_testdeps.eb.robot import locate_easyconfig
@@ -23,7 +23,7 @@ from eb_testdeps.record.model import Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.supply.loading import without_version
 from eb_testdeps.supply.site import SiteModule, site_modules
-from eb_testdeps.words import did_you_mean
+from eb_testdeps.words import did_you_mean, joined
 
 
 def find_module(name: str, env: Mapping[str, str], extension: str | None = None) -> Installed:
@@ -50,17 +50,23 @@ def find_subject(name: str, selection: Selection, earlier: Record | None, env: M
     swaps = {without_version(each): each for each in (*edited, *selection.get('modules', ()))}
     if without_version(found.module.chain[-1]) in swaps:
         raise InputError(f'--with cannot replace {found.module.name}, which is what is tested')
-    return replace(found, source=os.path.abspath(source), foreign=bool(given), swaps=tuple(swaps.values()))
+    return replace(
+        found,
+        source=os.path.abspath(source),
+        foreign=bool(given),
+        swaps=tuple(swaps.values()),
+        unbuilt_edits=unbuilt_edits(found.easyconfig, found.built_from),
+    )
 
 
 def _failed_build(name: str, selection: Selection, earlier: Record | None, env: Mapping[str, str]) -> Installed | None:
-    """The build that the earlier run has tested; or else a failed one that is later than any installation."""
+    """The build that the earlier run has tested; or else a failed one, if no whole installation has that name."""
     if earlier and earlier.failed_build:
         kept = KeptBuild.load(earlier.failed_build)
         if kept is None:
             raise InputError(f'the files of that failed build are gone ({earlier.failed_build}); build it again')
     else:
-        kept = None if earlier else _latest_kept(name, env)
+        kept = None if earlier else _kept_alone(name, env)
     if kept is None:
         return None
     kept.refuse_if_gone()
@@ -68,26 +74,25 @@ def _failed_build(name: str, selection: Selection, earlier: Record | None, env: 
     if not _is_called(kept.site_module, easyconfig.parsed.short_mod_name if name.endswith('.eb') else name):
         raise InputError(f'{name}: that run tested a failed build of {kept.module}')
     target = _target(easyconfig, selection.get('extension') or kept.package)
-    return FailedBuild(kept.site_module, easyconfig, target, env, kept.source, built_from=kept.easyconfig, kept=kept)
+    source = kept.source if target.name == kept.package else None
+    env = {**env, 'MODULEPATH': joined(':', kept.module_path, env.get('MODULEPATH'))}
+    return FailedBuild(kept.site_module, easyconfig, target, env, source or '', built_from=kept.easyconfig, kept=kept)
 
 
-def _latest_kept(name: str, env: Mapping[str, str]) -> KeptBuild | None:
+def _kept_alone(name: str, env: Mapping[str, str]) -> KeptBuild | None:
     folders = Path(build_path()).glob(f'*/*/*/{FOLDER}')  # by name, version and toolchain
     builds = [kept for folder in folders if (kept := KeptBuild.load(folder.parent))]
     if not builds:
         return None
     given = _given_easyconfig(name)
     wanted = given.parsed.full_mod_name if given else name
-    latest = max((kept for kept in builds if wanted in (kept.module, kept.short_name)), key=_time, default=None)
-    if latest is None:
+    builds = [kept for kept in builds if _is_called(kept.site_module, wanted)]
+    # When a bundle is built again, its old module stays, but its old installation goes.
+    if not builds or any(_is_called(m, wanted) and m.easyconfig for m in site_modules(module_folders(env), env)):
         return None
-    installed = (each for each in site_modules(module_folders(env), env) if each.name == latest.module)
-    copies = filter(None, (module.easyconfig for module in installed))
-    return None if any(os.path.getmtime(copy) > latest.time for copy in copies) else latest
-
-
-def _time(kept: KeptBuild) -> float:
-    return kept.time
+    if len(builds) > 1:
+        raise InputError(f'{name}: name one of the failed builds {", ".join(sorted(kept.module for kept in builds))}')
+    return builds[0]
 
 
 def _given_easyconfig(name: str) -> Easyconfig | None:

@@ -109,7 +109,7 @@ class Record:
     seconds: float = 0.0
     #: The folder with the ledger and pytest's output.
     ledger: str = ''
-    #: From `eb-testdeps test`: identifies the installation and the source.
+    #: From `eb-testdeps test` or a failed build: identifies the installation and the source.
     build: str = ''
     #: If these tests have failed a build, or ran on what such a build has left: its build folder.
     failed_build: str = ''

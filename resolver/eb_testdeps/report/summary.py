@@ -51,7 +51,8 @@ def verdict_line(record: Record) -> str:
         how = 'partly tested' if had_one else 'tested'
         line += f' ({_PLATFORMS.get(record.environment["gpu_build"], "GPU")} build, {how} without a GPU)'
     swapped = f'with {", ".join(record.swapped_modules)}' if record.swapped_modules else ''
-    if remarks := joined('; ', record.part, swapped):
+    unfinished = 'on a failed build, which is not installed' if record.failed_build and record.is_green else ''
+    if remarks := joined('; ', record.part, swapped, unfinished):
         line += f' [{remarks}]'
     return line
 

@@ -6,7 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from eb_testdeps.findings import ERROR, Finding, Trait, errors, with_trait
+from eb_testdeps.findings import ERROR, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.record.skips import Skips, sorted_skips
@@ -60,7 +60,7 @@ def record_text(record: Record, location: str = '', next_command: str = '') -> s
 def _sections(record: Record) -> dict[str, list[Entry]]:
     others = [finding for finding in record.other_findings if not finding.code.has(Trait.IN_VERDICT)]
     if not record.runs and not record.is_green:  # the check has stopped the step: what stops nothing can wait
-        others = errors(others)
+        others = [*errors(others), *(finding for finding in others if finding.code == Code.NOT_LOADED)]
     skips = sorted_skips(record)
     others = [finding for finding in others if finding not in (each.finding for each in skips)]
     return {
