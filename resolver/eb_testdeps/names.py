@@ -1,4 +1,4 @@
-"""How the name of a distribution relates to the names that it is imported by."""
+"""How the name of a distribution relates to the names that it is imported by, and how its versions sort."""
 
 from __future__ import annotations
 
@@ -52,3 +52,8 @@ def may_import_as(distribution: str, module: str) -> bool:
 def import_name(software: str, modulename: object) -> str:
     """The top-level name that an easyconfig states, or that EasyBuild takes for granted."""
     return (modulename if isinstance(modulename, str) else software.lower().replace('-', '_')).partition('.')[0]
+
+
+def version_numbers(version: str | None) -> tuple[int, ...]:
+    """The numbers in a version, to sort by. An easyconfig's version need not be in Python's form."""
+    return tuple(map(int, re.findall(r'\d+', version or '')))

@@ -71,18 +71,20 @@ def test_without_a_fitting_easyconfig_the_fix_says_why_and_how_to_get_one(paper,
     recipe('earlier', '1', '10.3.0', '3.9.5')
     recipe('earlier', '2', '12.2.0', '3.10.8')
     recipe('earlier', '3', '13.3.0', '3.12.3')
-    recipe('later', '4', '13.3.0', '3.12.3')
+    recipe('later', '4', '13.2.0', '3.11.5')
+    easyconfig(tmp_path / 'robot', 'higher', '1', ('foss', '2023a'), easyblock='PythonPackage', dependencies=STACK)
     recipe('Application', '1', '12.3.0', '3.11.3', exts_defaultclass='PythonPackage', exts_list=[('held', '5')])
     files = {
-        'requirements-test.txt': 'earlier\nlater\nheld\nnowhere>=6',
-        'tests/test_a.py': 'import earlier, later, held, nowhere, undeclared',
+        'requirements-test.txt': 'earlier\nlater\nheld\nhigher\nnowhere>=6',
+        'tests/test_a.py': 'import earlier, later, held, higher, nowhere, undeclared',
     }
 
     found = {finding['package']: finding for finding in paper(files).findings if finding['package'] != 'pytest'}
 
     port = 'eb earlier-2-GCCcore-12.2.0.eb --try-toolchain=GCCcore,12.3.0 --try-update-deps --experimental --robot'
     assert port in found['earlier']['fix']
-    assert 'later-4-GCCcore-13.3.0.eb is for another Python' in found['later']['fix']
+    assert 'later-4-GCCcore-13.2.0.eb is for another Python' in found['later']['fix']
+    assert found.pop('higher')['fix'].endswith('needs the toolchain foss/2023a')
     assert 'but for Application, which would bring much else' in found['held']['fix']
     versions = {name: re.findall("version = '(.*)'", finding.get('draft', '')) for name, finding in found.items()}
     assert versions == {'earlier': [], 'later': ['4'], 'held': ['5'], 'nowhere': ['6'], 'undeclared': []}

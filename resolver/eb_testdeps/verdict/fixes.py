@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from eb_testdeps.findings import Finding
-from eb_testdeps.names import canonical
+from eb_testdeps.names import canonical, version_numbers
 from eb_testdeps.supply.index import Index
 from eb_testdeps.supply.model import Package
 from eb_testdeps.supply.recipe import Recipe
@@ -40,7 +40,7 @@ def satisfies(version: str | None, specifier: SpecifierSet) -> bool:
 
 def is_older(version: str | None, other: str | None) -> bool:
     """Whether both versions are known, and the first is the lower."""
-    return bool(version and other) and _sortable(version) < _sortable(other)
+    return bool(version and other) and version_numbers(version) < version_numbers(other)
 
 
 @dataclass(frozen=True)
@@ -117,9 +117,14 @@ class Catalogue:
         fitting = [(recipe, package) for recipe, package in related if satisfies(package.version, specifier)]
         if fitting:
             return self._by_adding(*max(fitting, key=lambda pair: self._preference(*pair)), parameter)
+        own = [r for r, package in providers if r.is_about(package.name) and satisfies(package.version, specifier)]
+        if higher := [recipe for recipe in own if self._needs_higher_toolchain(recipe)]:
+            file, toolchain = os.path.basename(higher[0].path), '/'.join(higher[0].toolchain)
+            return Fix(f'{general}; {file} does, but for that this easyconfig needs the toolchain {toolchain}')
         dead_end = f'{general}; no easyconfig of this toolchain generation does{self._why_not(providers)}'
-        if port := self._to_port(providers, specifier):
-            return Fix(f'{dead_end}. Port one with `{port_command(port, self._toolchains)}`')
+        toolchains = dict(self._toolchains)
+        if port := nearest_to_port(own, self.python or '', toolchains):
+            return Fix(f'{dead_end}. Port one with `{port_command(port, toolchains)}`')
         python = self._python_recipe()
         if python is None or not (providers or is_declared):  # any other name may be the project's own
             return Fix(dead_end)
@@ -130,7 +135,7 @@ class Catalogue:
         """What is wrong with the likeliest of the easyconfigs that bring a package, as the end of a sentence."""
         usable = [(recipe, package) for recipe, package in providers if self._is_usable(recipe)]
         if versions := {str(package.version) for recipe, package in usable if self._closeness(recipe, package)}:
-            return f', they have {some(sorted(versions, key=_sortable))}'
+            return f', they have {some(sorted(versions, key=version_numbers))}'
         if usable:
             return f', but for {some(sorted({recipe.name for recipe, _ in usable}))}, which would bring much else'
         if not providers:
@@ -141,14 +146,13 @@ class Catalogue:
 
     def _distance(self, recipe: Recipe) -> list[int]:
         """Compares lower for a generation that is nearer to ours, going by the versions of Python."""
-        pairs = zip(_sortable(recipe.python), _sortable(self.python))
+        pairs = zip(version_numbers(recipe.python), version_numbers(self.python))
         return [abs(its - ours) for its, ours in pairs] or [sys.maxsize]
 
-    def _to_port(self, providers: Sequence[tuple[Recipe, Package]], specifier: SpecifierSet) -> Recipe | None:
-        if not self.python or not set(self._toolchains) - {SYSTEM}:
-            return None
-        own = (r for r, package in providers if r.is_about(package.name) and satisfies(package.version, specifier))
-        return nearest_to_port(own, self.python)
+    def _needs_higher_toolchain(self, recipe: Recipe) -> bool:
+        """Whether it is for our very Python, but with a kind of toolchain that ours does not include."""
+        is_other_kind = bool(self._toolchains) and recipe.toolchain[0] not in dict(self._toolchains)
+        return is_other_kind and self.python is not None and recipe.python == self.python
 
     def _python_recipe(self) -> Recipe | None:
         """The easyconfig of the build's own Python."""
@@ -185,7 +189,7 @@ class Catalogue:
 
     def _preference(self, recipe: Recipe, package: Package) -> tuple[object, ...]:
         plain = -len(recipe.suffix), -len(recipe.name)  # Pillow before Pillow-SIMD
-        newest = _sortable(package.version), recipe.version
+        newest = version_numbers(package.version), recipe.version
         return self.is_installed(recipe), self._closeness(recipe, package), plain, newest
 
 
@@ -195,7 +199,3 @@ def closeness(recipe: Recipe, package: Package) -> int:
         return 2
     family = canonical(package.name).startswith(canonical(recipe.name) + '-')  # pytest-mock in pytest
     return 1 if family or re.search(r'(?i)(^|[-_])bundle([-_]|$)', recipe.name) or recipe.name == 'Python' else 0
-
-
-def _sortable(version: str | None) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r'\d+', version or '')))

@@ -4,31 +4,32 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from packaging.specifiers import SpecifierSet
 
+from eb_testdeps.names import version_numbers
 from eb_testdeps.supply.recipe import Recipe
-from eb_testdeps.supply.stdlib import version_tuple
 
 SYSTEM = ('system', 'system')
 
 
-def nearest_to_port(recipes: Iterable[Recipe], python: str) -> Recipe | None:
-    """The one of the latest generation that is not later than ours.
+def nearest_to_port(recipes: Iterable[Recipe], python: str, toolchains: Mapping[str, str]) -> Recipe | None:
+    """Of those for an earlier version of one of our toolchains, that of the latest generation.
 
-    `--try-update-deps` only ever raises versions, so a later one would get a second Python built.
+    `--try-update-deps` only ever raises versions, so one of a later generation would get a second Python built.
     """
-    own = version_tuple(python)
-    older = [r for r in recipes if r.toolchain != SYSTEM and (3,) <= version_tuple(r.python or '') <= own]
-    return max(older, key=lambda r: (version_tuple(r.python or ''), -len(r.suffix), r.version), default=None)
+    same_kind = (recipe for recipe in recipes if recipe.toolchain != SYSTEM and recipe.toolchain[0] in toolchains)
+    older = [recipe for recipe in same_kind if (3,) <= version_numbers(recipe.python) < version_numbers(python)]
+    return max(
+        older, key=lambda r: (version_numbers(r.python), -len(r.suffix), version_numbers(r.version)), default=None
+    )
 
 
-def port_command(recipe: Recipe, toolchains: Iterable[tuple[str, str]]) -> str:
-    """The command that builds it for one of these toolchains: that of the same name, or else the last."""
-    *others, last = toolchains
-    name, version = next((toolchain for toolchain in others if toolchain[0] == recipe.toolchain[0]), last)
-    options = [f'--try-toolchain={name},{version}', '--try-update-deps', '--experimental', '--robot']
+def port_command(recipe: Recipe, toolchains: Mapping[str, str]) -> str:
+    """The command that builds it for our version of its toolchain. `toolchains` has the version of each of ours."""
+    name = recipe.toolchain[0]
+    options = [f'--try-toolchain={name},{toolchains[name]}', '--try-update-deps', '--experimental', '--robot']
     return shlex.join(['eb', os.path.basename(recipe.path), *options])
 
 
@@ -37,7 +38,7 @@ def version_for(specifier: SpecifierSet, known: Iterable[str]) -> str | None:
     named = [each.version.removesuffix('.*') for each in specifier if each.operator in ('==', '>=', '~=', '<=')]
     for versions in (known, named):
         if fitting := list(specifier.filter(filter(_is_plain, versions))):
-            return max(fitting, key=version_tuple)
+            return max(fitting, key=version_numbers)
     return None
 
 
