@@ -207,6 +207,8 @@ def green(reasons, findings=()):
         ('needs more than one GPU', 'more devices'),
         ('requires TPU devices', 'other hardware'),
         ('Only works on sm90a', 'other hardware'),
+        ("module 'pandas' has __version__ '1', required is: '2'", 'the package pandas'),
+        ('PIL draws otherwise', 'something else'),
         ('its output differs', 'something else'),
     ],
 )
@@ -219,10 +221,12 @@ def test_a_clean_run_only_counts_the_warnings_that_came_to_nothing():
     findings = [
         Finding('version-mismatch', 'warning', 'mpmath is out of range', 'mpmath'),
         Finding('missing-unused', 'note', 'auditwheel is missing', 'auditwheel'),
+        Finding('missing-optional', 'warning', 'zarr is missing', 'zarr'),
         Finding('stale-waiver', 'warning', 'the waiver of rich is stale'),
     ]
     assert record_text(green([], findings)).splitlines()[2:] == [
         '  warning: the waiver of rich is stale',
+        '  warning: missing, so tests may have been left out unseen: zarr',
         '  2 about requirements (mpmath, auditwheel) that no failure or skip points to, in the record',
     ]
     tolerated = replace(green([], findings), tests=(TestResult('t.py::test', 'failed'),))

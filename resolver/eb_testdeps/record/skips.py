@@ -12,13 +12,16 @@ from eb_testdeps.names import spellings
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import Record
 
-_NOT_IMPORTED = re.compile(r"could not import '([A-Za-z_]\w*)")
+_NOT_IMPORTED = re.compile(r"(?:could not import|^module) '([A-Za-z_]\w*)")
+#: Without one of these, a package's name is only a word, as in "makes network requests".
+_LACKS = re.compile(r'(?i)requir|need|import|install|missing|available|found|without|\bno\b|[<>]=? ?\d')
 _DEVICES = re.compile(r'(?i)\b(device|gpu|rank)s?\b|multi.?(gpu|device)|device.count')
 _HARDWARE = re.compile(
     r'(?i)(?<![a-z])([cgtx]pus?|cuda|cudnn|rocm|nvidia|amd|accelerators?|hardware|sm_?\d\d\w*)(?![a-z])'
 )
 #: As in "2 devices" or "multiple GPUs", but not "requires TPU devices".
 _SEVERAL = re.compile(r'(?i)\b([2-9]|\d\d+|two|three|four|eight|enough|more|multi\w*|several)\b|>\s*1|multi')
+_UNMET = (Code.MISSING_OPTIONAL, Code.VERSION_MISMATCH)
 
 
 class Want(Enum):
@@ -38,7 +41,7 @@ class Skips:
     #: Their reasons, the commonest first.
     causes: tuple[Cause, ...]
     package: str = ''
-    #: What the check has said of that package, if it found it missing.
+    #: What the check has said of that package, if it found it missing or of the wrong version.
     finding: Finding | None = None
 
     @property
@@ -49,7 +52,7 @@ class Skips:
 
 def sorted_skips(record: Record) -> list[Skips]:
     """The record's skips: one entry for each package that they lack, and one for each other want."""
-    missing = {f.package: f for f in record.findings if f.package and f.code == Code.MISSING_OPTIONAL}
+    missing = {f.package: f for f in record.findings if f.package and f.code in _UNMET}
     names = {spelling: package for package in missing for spelling in spellings(package)}
     groups: dict[tuple[Want, str], list[Cause]] = {}
     for cause in by_cause(record.having('skipped')):
@@ -64,6 +67,8 @@ def _package_in(reason: str, missing: dict[str, str]) -> str:
     """The module that could not be imported, or a missing package that is named. `missing` has those by spelling."""
     refused = _NOT_IMPORTED.search(reason)
     module = missing_module(reason) or (refused[1] if refused else '')
+    if not module and not _LACKS.search(reason):
+        return ''
     words = (word.lower().replace('_', '-') for word in ([module] if module else re.findall(r'[\w-]+', reason)))
     return next((missing[word] for word in words if word in missing), module)
 

@@ -84,11 +84,14 @@ def _skip_line(skips: Skips) -> str:
 
 
 def _lesser_findings(findings: list[Finding], record: Record) -> list[Entry]:
-    """One line each; but in a clean run, one for all that warned of a failure which did not come."""
+    """One line each; but in a clean run, those are summed up that warned of a failure which did not come."""
     is_clean = record.is_green and record.counted and not record.having(*FAILURES)
     moot = with_trait(findings, Trait.FOREBODES) if is_clean else []
     entries = [_brief(finding) for finding in findings if finding not in moot]
-    if moot:
+    # A conftest may leave out whole files for want of a package, and nothing would count those.
+    if missing := [finding.package or '' for finding in moot if finding.code == Code.MISSING_OPTIONAL]:
+        entries.append([f'warning: missing, so tests may have been left out unseen: {some(missing, 12)}'])
+    if moot := [finding for finding in moot if finding.code != Code.MISSING_OPTIONAL]:
         packages = some(dict.fromkeys(finding.package for finding in moot if finding.package), 6)
         what = joined(' ', f'{len(moot):,} about requirements', packages and f'({packages})')
         entries.append([f'{what} that no failure or skip points to, in the record'])
