@@ -19,16 +19,21 @@ def using(fixture):
         (
             using('mocker'),
             'pytest tests',
-            'the fixture mocker comes from pytest-mock: add a module that provides pytest-mock to builddependencies',
+            'the fixture mocker may come from pytest-mock: add a module that provides pytest-mock to builddependencies',
         ),
-        ({'drive.py': DRIVER}, 'python drive.py', 'the option --num-shards comes from pytest-shard: add a module'),
-        (STRICT, 'pytest --strict-markers tests', 'the mark asyncio comes from pytest-asyncio: add a module'),
-        (STRICT, 'pytest -W error tests', 'the mark asyncio comes from pytest-asyncio: add a module'),
-        (using('worker_id'), 'pytest -p no:xdist tests', 'the fixture worker_id comes from pytest-xdist, and pytest'),
+        ({'drive.py': DRIVER}, 'python drive.py', 'the option --num-shards may come from pytest-shard: add a module'),
+        (STRICT, 'pytest --strict-markers tests', 'the mark asyncio may come from pytest-asyncio: add a module'),
+        (STRICT, 'pytest -W error tests', 'the mark asyncio may come from pytest-asyncio: add a module'),
+        (using('worker_id'), 'pytest -p no:xdist tests', 'the fixture worker_id may come from pytest-xdist: pytest'),
         (
             {**using('httpbin_secure'), 'requirements-test.txt': 'pytest-httpbin>=2'},
             'pytest tests',
             'the fixture httpbin_secure may come from pytest-httpbin: add a module that provides pytest-httpbin>=2',
+        ),
+        (
+            {'tests/test_b.py': 'async def test_b(): pass', 'requirements-test.txt': 'pytest-trio'},
+            'pytest tests',
+            'the running of async tests comes from pytest-trio: add a module',
         ),
         (using('misspelt'), 'pytest tests', 'mend the cause'),
     ],
@@ -42,7 +47,7 @@ def test_a_logs_unknown_fixture_gets_the_easyconfig_of_its_plugin(run, tmp_path)
     run(using('mocker'), runtest=f'pytest tests >{tmp_path}/output')
     log = '== processing EasyBuild easyconfig /x/jax-0.10.1-gfbf-2026.1.eb\n' + (tmp_path / 'output').read_text()
     result = cli('explain', '-', input=log, env={'EASYBUILD_ROBOT_PATHS': UPSTREAM})
-    assert "fix: the fixture mocker comes from pytest-mock: add ('Python-bundle-PyPI', '2026.04')" in result.out
+    assert "fix: the fixture mocker may come from pytest-mock: add ('Python-bundle-PyPI', '2026.04')" in result.out
 
 
 def stale(record):

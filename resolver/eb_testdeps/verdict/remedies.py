@@ -22,6 +22,8 @@ _REFUSALS = {
     Feature.MARK: re.compile(r"'(\w+)' not found in `markers`|Unknown pytest\.mark\.(\w+)"),
 }
 _REFUSED_ARGUMENTS = re.compile(r'unrecognized arguments:(.*)')
+_ASYNC_TEST = 'async def functions are not natively supported'
+_ASYNC_RUNNERS = ('pytest-asyncio', 'pytest-trio', 'pytest-tornasync', 'pytest-twisted', 'anyio')
 _OPTION = re.compile(r'(?<=\s)(--[\w-]+|-[A-Za-z])')
 
 
@@ -41,31 +43,41 @@ class Remedies:
         for feature, name in unknown:
             for plugin in KNOWN_PLUGINS:
                 if plugin.adds(feature, name):
-                    return self._for_plugin(plugin.distribution, f'the {feature.value} {name} comes from')
+                    return self._for_plugin(plugin.distribution, f'the {feature.value} {name}')
         for feature, name in unknown:
             if guess := self._plugin_called_like(name):
-                return self._for_plugin(guess, f'the {feature.value} {name} may come from') + ' (a guess)'
+                return self._for_plugin(guess, f'the {feature.value} {name}', is_known=False)
+        if _ASYNC_TEST in error:
+            runner = next((name for name in _ASYNC_RUNNERS if self._is_declared(name)), _ASYNC_RUNNERS[0])
+            return self._for_plugin(runner, 'the running of async tests')
         return None
+
+    def _is_declared(self, distribution: str) -> bool:
+        return any(canonical(entry.requirement.name) == distribution for entry in self.declared)
 
     def _add(self, distribution: str, module: str | None = None) -> str:
         ranges = (d.requirement for d in self.declared if canonical(d.requirement.name) == canonical(distribution))
         specifier = next((requirement.specifier for requirement in ranges), SpecifierSet())
         return self.catalogue.fix(distribution, module, specifier).text
 
-    def _for_plugin(self, distribution: str, origin: str) -> str:
-        installed = self.supply and self.supply.named(distribution)
+    def _for_plugin(self, distribution: str, what: str, is_known: bool = True) -> str:
+        """A project may have its own fixture of any name, so this is a guess unless it declares the plugin."""
+        installed = self.supply.named(distribution) if self.supply else None
         if installed:
             causes = 'it is too old or too new, or -p no: or PYTEST_DISABLE_PLUGIN_AUTOLOAD turns it off'
-            return f'{origin} {distribution}, and {installed} is there: see whether {causes}'
-        return f'{origin} {distribution}: {self._add(distribution)}'
+            remedy = f'{installed} is there, so see whether {causes}'
+        else:
+            remedy = self._add(distribution)
+        if is_known and self._is_declared(distribution):
+            return f'{what} comes from {distribution}: {remedy}'
+        return f'{what} may come from {distribution}: {remedy} (a guess)'
 
     def _plugin_called_like(self, name: str) -> str | None:
         """Plugins tend to name things after themselves, as pytest-httpbin does `httpbin_secure`."""
         words = canonical(name).strip('-').split('-')
-        declared = {canonical(entry.requirement.name) for entry in self.declared}
         for length in range(len(words), 0, -1):
             plugin = '-'.join(['pytest', *words[:length]])
-            if plugin in declared or self.catalogue.modules_of(plugin):
+            if self._is_declared(plugin) or self.catalogue.modules_of(plugin):
                 return plugin
         return None
 
