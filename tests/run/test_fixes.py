@@ -132,3 +132,9 @@ def test_a_version_is_blamed_only_on_evidence_from_the_failure(run, tmp_path, pa
 @pytest.mark.parametrize('workers', ['', '-n 2'])
 def test_an_expression_without_quotes_gets_them(run, options, workers, fix):
     assert run(PASSING, runtest=f'pytest {workers} {options}').main_error.fix == fix
+
+
+@pytest.mark.parametrize('option', ['--ignore=tests/io/test_utils.py', '--deselect=tests/test_utils.py::test_download'])
+def test_a_mere_namesake_is_not_taken_for_a_file_that_has_moved(run, option):
+    files = {'pytest.ini': '', 'tests/linalg/test_utils.py': 'def test_1(): pass\n'}
+    assert stale(run(files, runtest=f'pytest tests {option}')) == ['remove it']

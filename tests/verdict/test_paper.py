@@ -277,7 +277,10 @@ def test_an_old_pluggy_that_hides_a_test_tools_own_gets_the_new_order(paper, tmp
 @pytest.mark.parametrize(
     ('parameters', 'fixes'),
     [
-        ({'runtest': 'pytest tests --ignore=old/test_a.py --deselect tests/test_gone.py::x'}, ['moved', 'remove it']),
+        (
+            {'runtest': 'pytest tests --ignore=tests/old/test_a.py --deselect tests/test_gone.py::x'},
+            ['moved', 'remove it'],
+        ),
         ({'easyblock': 'PytestPackage', 'test_paths': ['tests'], 'deselected_tests': ['test_b.py']}, ['remove it']),
         ({'runtest': 'pytest tests --deselect tests/test_ --deselect test_a.py::x'}, []),
         ({'runtest': 'cp tests/test_a.py test_b.py && pytest --ignore test_b.py'}, []),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import glob
 import os
+import re
 from typing import Iterable
 
 #: Folders that hold copies of the source, or nothing of it.
@@ -39,5 +40,17 @@ def with_new_path(rule: str, base: str, root: str) -> str:
         subfolders[:] = [each for each in subfolders if not each.startswith('.') and each not in _NOT_SOURCE]
         if name in files or name in subfolders:
             namesakes.append(os.path.join(folder, name))
-    likeliest = difflib.get_close_matches(old, namesakes, n=1, cutoff=0)
+    likeliest = difflib.get_close_matches(old, [new for new in namesakes if _is_same(old, new, rest)], n=1, cutoff=0)
     return os.path.relpath(likeliest[0], base) + separator + rest if likeliest else ''
+
+
+def _is_same(old: str, new: str, test: str) -> bool:
+    """Whether a namesake has the test that the rule names; or, for a whole file, has only moved up or down."""
+    if test:
+        if not os.path.isfile(new):
+            return False
+        with open(new, errors='replace') as file:
+            names = set(re.findall(r'(?:def|class)\s+(\w+)', file.read()))
+        return test.partition('[')[0].split('::')[0] in names
+    shorter, longer = sorted((os.path.dirname(old) + '/', os.path.dirname(new) + '/'), key=len)
+    return longer.startswith(shorter)

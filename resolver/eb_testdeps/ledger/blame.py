@@ -9,7 +9,6 @@ from eb_testdeps.findings import Code, Finding
 from eb_testdeps.record.model import FAILURES, TestResult
 
 _FRAME = re.compile(r'^(\S+\.pyx?):\d+:|^ *File "(.*?)", line \d+', re.M)
-_FAILING_LINE = re.compile(r'^>.*', re.M)
 #: It splits `testSincOnComplexPlane` and `test_sinc[complex64]` alike.
 _WORD = re.compile(r'[A-Z]?[a-z]+')
 _MIN_LETTERS = 4
@@ -46,13 +45,14 @@ class Suspects:
         words = _words(test.id.partition('::')[2])
         if named := [word for word in self._keywords[finding] if word in words and test.file in finding.files]:
             return f'the pin of {finding.package} names {named[0]}'
-        # A failed assertion is raised by a helper of numpy or absl as a rule, and is none of its doing.
-        place = '' if test.message.startswith('AssertionError') else _where_raised(test)
-        lines = _FAILING_LINE.findall(test.detail)
+        # A failed assertion often uses a helper of numpy or absl, and is none of its doing.
+        if test.message.startswith(('AssertionError', 'assert ')):
+            return None
+        place = _where_raised(test)
         for module in finding.modules:
             if re.search(rf'/{re.escape(module)}(/|\.py$)', place):
                 return f'the error is raised in {module}'
-            if re.search(rf'(?<![\w./]){re.escape(module)}\b', '\n'.join([test.message, *lines[:1]])):
+            if re.search(rf'(?<![\w./]){re.escape(module)}\b', test.message):
                 return f'the failure names {module}'
         return None
 
