@@ -214,7 +214,7 @@ def green(reasons, findings=()):
 )
 def test_skips_are_sorted_by_what_would_make_them_run(reason, want):
     missing = Finding('missing-optional', 'warning', 'pillow is missing', 'pillow', fix='add it')
-    assert record_text(green([reason], [missing])).splitlines()[2].startswith(f'  1 x {want}')
+    assert f'skipped, for want of:\n  1 x {want}' in record_text(green([reason], [missing]))
 
 
 def test_a_clean_run_only_counts_the_warnings_that_came_to_nothing():
