@@ -107,6 +107,7 @@ def is_true(error, suite, truth, record, stock):
     if error.code == 'not-run':
         named = {test.id.rpartition('::')[2] for test in record.having('not-run')}
         return named <= {name for _, name in unrun(suite, truth)}
+    none_passed = not any(actions[-1] == 'pass' for actions in truth.actions().values())
     evidence = {
         'collection-failed': truth.faults('import error'),
         'not-collected': truth.faults('import error'),
@@ -114,7 +115,8 @@ def is_true(error, suite, truth, record, stock):
         'exit-status': truth.faults('abort at exit', 'set status'),
         'call-not-run': unrun(suite, truth) or stock and '-k nothing' in suite.parameters['runtest'],
         'unclear-end': stock and truth.failed(),
-        'too-few-passed': not any(actions[-1] == 'pass' for actions in truth.actions().values()) or truth.failed(),
+        'too-few-passed': none_passed or truth.failed(),
+        'no-tests': none_passed and '-k nothing' in suite.parameters.get('runtest', ''),
     }
     return bool(evidence.get(error.code))
 
