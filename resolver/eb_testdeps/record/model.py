@@ -82,6 +82,10 @@ class RuleResult:
         """Whether it stands in one of our parameters, and is no option of pytest's."""
         return self.source in ('deselected_tests', 'isolated_tests')
 
+    def to_json(self) -> dict[str, object]:
+        """The rule as a record has it. What only a rule without a match can have is left out if it is empty."""
+        return {key: value for key, value in vars(self).items() if value or key not in ('outside', 'rewritten')}
+
 
 @dataclass(frozen=True)
 class Record:
@@ -201,7 +205,7 @@ class Record:
     def dumps(self) -> str:
         """JSON with one test a line, so that grep and diff work on it."""
         head = {'schema': SCHEMA, 'verdict': self.verdict, 'counts': self.counts, **vars(self)}
-        head.update(rules=[vars(rule) for rule in self.rules], findings=[f.to_json() for f in self.findings])
+        head.update(rules=[rule.to_json() for rule in self.rules], findings=[f.to_json() for f in self.findings])
         del head['tests']
         tests = (
             json.dumps({key: value for key, value in vars(test).items() if value or key == 'id'}) for test in self.tests
