@@ -128,7 +128,7 @@ def test_a_call_that_never_started_may_turn_out_to_have_no_tests(resume):
         ({'later_files': library(2)}, 'an installed package has changed'),
         ({'later_env': {'JAX_ENABLE_X64': '1'}}, "one of the tests' variables has changed"),
         ({'later_env': {'LOADEDMODULES': 'MKL/2'}}, 'the loaded modules differ in MKL/2'),
-        ({'later_parameters': {'testopts': '-W error'}}, 'or a test parameter has changed'),
+        ({'later_parameters': {'testopts': '-W error'}}, 'the test command, its stack limit or a test parameter has'),
     ],
 )
 def test_after_a_change_all_runs_again_and_the_report_says_why(resume, change, reason):

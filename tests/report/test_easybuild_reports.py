@@ -27,7 +27,7 @@ def test_dump_test_report_has_our_section_for_red_and_green_builds(site, tmp_pat
     top = (tmp_path / 'report.md').read_text().partition('#### Overview')[0]
     assert top.startswith('#### Test result') and top.count('#### Tests (eb-testdeps)') == 1
     assert '**PASSED** `green-1.0.eb`' in top and '| `tests/test_a.py::test_two` | `hangs on NFS` |' in top
-    assert "`red tests FAILED: 300 of 301 tests failed, all with: KeyError: 'lost'`" in top and '- fix: ' in top
+    assert "red tests FAILED: 300 of 301 tests failed, all with: KeyError: `'lost'`" in top and '- fix: ' in top
 
 
 def test_an_upload_carries_the_whole_summary(site, tmp_path):
