@@ -16,7 +16,7 @@ from easybuild.tools.config import build_option
 from eb_testdeps.eb.config import module_tool
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.jobs import make_job
-from eb_testdeps.eb.kept import TEST_INSTALLATION, KeptBuild
+from eb_testdeps.eb.kept import KeptBuild
 from eb_testdeps.eb.sources import prepare
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError, about
@@ -25,6 +25,7 @@ from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job
 from eb_testdeps.settings import Settings
 from eb_testdeps.supply import loading
+from eb_testdeps.supply.model import TEST_INSTALLATION
 from eb_testdeps.supply.recipe import stated_modulename
 from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.words import some
@@ -35,7 +36,7 @@ _DEFAULT_STACK_KIB = 8192
 
 @dataclass(frozen=True)
 class Installed:
-    """One package of an installed module. This is a `retest.request.Subject`."""
+    """One package of an installed module, or of a failed build. This is a `retest.request.Subject`."""
 
     module: SiteModule
     easyconfig: Easyconfig
@@ -52,6 +53,8 @@ class Installed:
     built_from: str | None = None
     #: The parameters that were changed since, and that only a new build can honour.
     unbuilt_edits: tuple[str, ...] = ()
+    #: What is left of a failed build. Its tests have changed its source, so that is unpacked anew all the same.
+    kept: KeptBuild | None = None
 
     @property
     def root(self) -> str | None:
@@ -64,7 +67,26 @@ class Installed:
         return self.target.settings()
 
     def first_record(self) -> Record:
-        """A record that names what is tested. A build is known by its logs' names, and a source by its content."""
+        """A record that names what is tested."""
+        return Record(
+            self.target.name,
+            self.target.version,
+            self.module.name,
+            self.easyconfig.file_name,
+            build=self._build_id(),
+            failed_build=self.kept.build_folder if self.kept else '',
+            source=Path(self.source).name,
+            swapped_modules=self.swaps,
+        )
+
+    def _build_id(self) -> str:
+        if self.kept is None:
+            return self._digest()
+        is_as_built = not self.foreign and not self.unbuilt_edits
+        return self.kept.id if is_as_built else f'{self.kept.id}-{self._digest()}'
+
+    def _digest(self) -> str:
+        """An installation is known by its logs' names, and a source by its content."""
         digest = hashlib.sha256()
         logs = Path(self.root or '/').glob('easybuild/easybuild-*.log*')
         digest.update(repr(sorted(log.name.partition('.log')[0] for log in logs)).encode())
@@ -74,9 +96,7 @@ class Installed:
                 digest.update(path.read_bytes())
         if self.unbuilt_edits:  # new patches change the tests
             digest.update(Path(self.easyconfig.path).read_bytes())
-        name, version = self.target.name, self.target.version
-        first = Record(name, version, self.module.name, self.easyconfig.file_name, build=digest.hexdigest()[:16])
-        return replace(first, source=source.name, swapped_modules=self.swaps)
+        return digest.hexdigest()[:16]
 
     def job(self, first: Record, scratch: str) -> Job:
         """Load the module, put a copy of the source into `scratch`, and return the job for that."""
@@ -106,10 +126,12 @@ class Installed:
             root=root,
             env=env,
             parallel=cores_to_use(self.env),
-            installed=True,
+            installed=self.kept is None,  # on a failed build, a shell string imports what it did there
         )
 
     def _as_in_build(self, env: Mapping[str, str], scratch: str) -> dict[str, str]:
+        if self.kept:
+            return self.kept.as_in_build(env)
         if self.root and (self.settings.paths or self.target.options.get('testinstall')):
             return {**env, TEST_INSTALLATION: _stand_in_for(self.root, scratch)}
         return dict(env)
@@ -144,29 +166,6 @@ class Installed:
             if 'EBROOTPYTHON' not in loaded:
                 raise InputError('it loads no Python module')
         return {**loaded, 'PYTHONNOUSERSITE': '1', 'PYTHONDONTWRITEBYTECODE': '1'}  # the installation must not change
-
-
-@dataclass(frozen=True)
-class FailedBuild(Installed):
-    """The package in whose tests a build has failed. Those have changed the build's source, so it is unpacked anew."""
-
-    kept: KeptBuild | None = None
-
-    def first_record(self) -> Record:
-        """A record that also says where the build lies."""
-        first = super().first_record()
-        if self.kept is None:
-            return first
-        is_as_built = not self.foreign and not self.unbuilt_edits
-        build = self.kept.id if is_as_built else f'{self.kept.id}-{first.build}'
-        return replace(first, build=build, failed_build=self.kept.build_folder)
-
-    def job(self, first: Record, scratch: str) -> Job:
-        """A shell string imports what it did in the build."""
-        return replace(super().job(first, scratch), installed=False)
-
-    def _as_in_build(self, env: Mapping[str, str], scratch: str) -> dict[str, str]:
-        return self.kept.as_in_build(env) if self.kept else dict(env)
 
 
 def _is_there(name: str, env: Mapping[str, str], swaps: Sequence[str]) -> bool:

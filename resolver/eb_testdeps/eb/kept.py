@@ -13,11 +13,12 @@ from typing import Any
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within, read_text, write_atomically
+from eb_testdeps.supply.model import TEST_INSTALLATION
 from eb_testdeps.supply.site import SiteModule, path_openers
+from eb_testdeps.words import joined
 
 #: In the build folder. It holds the description, the easyconfig, and a module file.
 FOLDER = '.eb-testdeps'
-TEST_INSTALLATION = 'EB_PYTHONPACKAGE_TEST_INSTALLDIR'
 _DESCRIPTION = 'build.json'
 
 
@@ -77,7 +78,7 @@ class KeptBuild:
 
     def as_in_build(self, env: Mapping[str, str]) -> dict[str, str]:
         """The modules' environment with the toolchain's variables and the package's temporary installation."""
-        paths = {name: ':'.join(filter(None, [*own, env.get(name)])) for name, own in self.search_paths.items()}
+        paths = {name: joined(':', *own, env.get(name)) for name, own in self.search_paths.items()}
         where = {TEST_INSTALLATION: self.test_installation} if self.test_installation else {}
         return {**env, **self.variables, **paths, **where}
 

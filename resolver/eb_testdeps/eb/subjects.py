@@ -12,7 +12,7 @@ from easybuild.tools.config import build_path
 from eb_testdeps.eb.config import module_folders
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.edited import new_dependencies, unbuilt_edits
-from eb_testdeps.eb.installed import FailedBuild, Installed, cores_to_use
+from eb_testdeps.eb.installed import Installed, cores_to_use
 from eb_testdeps.eb.kept import FOLDER, KeptBuild
 from eb_testdeps.eb.robot import locate_easyconfig
 from eb_testdeps.eb.sources import source_name
@@ -28,7 +28,11 @@ from eb_testdeps.words import did_you_mean, joined
 
 def find_module(name: str, env: Mapping[str, str], extension: str | None = None) -> Installed:
     """The installed package of an easyconfig or a module, without its source."""
-    given = _given_easyconfig(name)
+    return _installed(name, _given_easyconfig(name), extension, env)
+
+
+def _installed(name: str, given: Easyconfig | None, extension: str | None, env: Mapping[str, str]) -> Installed:
+    """`given` is the easyconfig that `name` stands for, if it is no module's name."""
     with about(name):
         module = _module_named(given.parsed.full_mod_name if given else name, site_modules(module_folders(env), env))
         path = module.easyconfig
@@ -40,7 +44,11 @@ def find_module(name: str, env: Mapping[str, str], extension: str | None = None)
 
 def find_subject(name: str, selection: Selection, earlier: Record | None, env: Mapping[str, str]) -> Installed:
     """What there is to test for an easyconfig or a module, as the selection says. `earlier` is the run to resume."""
-    found = _failed_build(name, selection, earlier, env) or find_module(name, env, selection.get('extension'))
+    easyconfig, extension = _given_easyconfig(name), selection.get('extension')
+    if kept := _kept_build(name, easyconfig, earlier, env):
+        found = _failed_build(kept, name, easyconfig, extension, env)
+    else:
+        found = _installed(name, easyconfig, extension, env)
     given = selection.get('source')
     source = given or found.source or found.easyconfig.finder.source_of(found.target)
     if not source or not os.path.exists(source):
@@ -59,34 +67,38 @@ def find_subject(name: str, selection: Selection, earlier: Record | None, env: M
     )
 
 
-def _failed_build(name: str, selection: Selection, earlier: Record | None, env: Mapping[str, str]) -> Installed | None:
-    """The build that the earlier run has tested; or else a failed one, if no whole installation has that name."""
-    if earlier and earlier.failed_build:
-        kept = KeptBuild.load(earlier.failed_build)
-        if kept is None:
-            raise InputError(f'the files of that failed build are gone ({earlier.failed_build}); build it again')
-    else:
-        kept = None if earlier else _kept_alone(name, env)
-    if kept is None:
-        return None
+def _failed_build(
+    kept: KeptBuild, name: str, given: Easyconfig | None, extension: str | None, env: Mapping[str, str]
+) -> Installed:
     kept.refuse_if_gone()
-    easyconfig = _filled_in(_given_easyconfig(name) or Easyconfig.parse(kept.easyconfig), kept.site_module, env)
-    if not _is_called(kept.site_module, easyconfig.parsed.short_mod_name if name.endswith('.eb') else name):
+    if not _is_called(kept.site_module, given.parsed.short_mod_name if given else name):
         raise InputError(f'{name}: that run tested a failed build of {kept.module}')
-    target = _target(easyconfig, selection.get('extension') or kept.package)
+    easyconfig = _filled_in(given or Easyconfig.parse(kept.easyconfig), kept.site_module, env)
+    target = _target(easyconfig, extension or kept.package)
     source = kept.source if target.name == kept.package else None
     env = {**env, 'MODULEPATH': joined(':', kept.module_path, env.get('MODULEPATH'))}
-    return FailedBuild(kept.site_module, easyconfig, target, env, source or '', built_from=kept.easyconfig, kept=kept)
+    return Installed(kept.site_module, easyconfig, target, env, source or '', built_from=kept.easyconfig, kept=kept)
 
 
-def _kept_alone(name: str, env: Mapping[str, str]) -> KeptBuild | None:
-    folders = Path(build_path()).glob(f'*/*/*/{FOLDER}')  # by name, version and toolchain
-    builds = [kept for folder in folders if (kept := KeptBuild.load(folder.parent))]
-    if not builds:
+def _kept_build(
+    name: str, given: Easyconfig | None, earlier: Record | None, env: Mapping[str, str]
+) -> KeptBuild | None:
+    """The build that the earlier run has tested; or else a failed one, if no whole installation has that name."""
+    if earlier is None:
+        return _kept_alone(name, given.parsed.full_mod_name if given else name, env)
+    if not earlier.failed_build:
         return None
-    given = _given_easyconfig(name)
-    wanted = given.parsed.full_mod_name if given else name
-    builds = [kept for kept in builds if _is_called(kept.site_module, wanted)]
+    kept = KeptBuild.load(earlier.failed_build)
+    if kept is None:
+        raise InputError(f'the files of that failed build are gone ({earlier.failed_build}); build it again')
+    return kept
+
+
+def _kept_alone(name: str, wanted: str, env: Mapping[str, str]) -> KeptBuild | None:
+    """`wanted` is the module that `name` stands for."""
+    folders = Path(build_path()).glob(f'*/*/*/{FOLDER}')  # by name, version and toolchain
+    everyone = (KeptBuild.load(folder.parent) for folder in folders)
+    builds = [kept for kept in everyone if kept and _is_called(kept.site_module, wanted)]
     # When a bundle is built again, its old module stays, but its old installation goes.
     if not builds or any(_is_called(m, wanted) and m.easyconfig for m in site_modules(module_folders(env), env)):
         return None

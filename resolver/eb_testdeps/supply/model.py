@@ -11,6 +11,8 @@ from eb_testdeps.names import canonical, may_import_as
 from eb_testdeps.needs.model import Need
 from eb_testdeps.supply.stdlib import version_tuple
 
+#: The variable in which PythonPackage names its temporary installation for the tests.
+TEST_INSTALLATION = 'EB_PYTHONPACKAGE_TEST_INSTALLDIR'
 #: Top-level packages that projects install by accident. The tests among them need their data, which lies in the source.
 _TEST_PACKAGES = ('test', 'tests', 'testing', 'conftest')
 
@@ -114,7 +116,7 @@ class Supply:
 
     def built(self, software: str, package: str, env: Mapping[str, str]) -> list[str]:
         """The top-level import names of the software under test, which `package` is one of."""
-        test_installation = env.get('EB_PYTHONPACKAGE_TEST_INSTALLDIR')
+        test_installation = env.get(TEST_INSTALLATION)
         own = [p for p in self.packages if test_installation and is_within(p.location or '', test_installation)]
         own = own or list(filter(None, [self.named(software) or self.provider(package)]))
         return sorted({package, *(name for p in own for name in p.modules if name not in _TEST_PACKAGES)})
