@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from eb_testdeps.findings import Code, Finding
 from eb_testdeps.record.model import FAILURES, TestResult
@@ -29,8 +30,13 @@ class Suspects:
 
     def __init__(self, findings: Sequence[Finding], tests: Sequence[TestResult]) -> None:
         self._mismatches = [finding for finding in findings if finding.code == Code.VERSION_MISMATCH]
-        others = [test.id.lower() for test in tests if test.outcome not in FAILURES] if self._mismatches else []
-        self._keywords = {
+        self._tests = tests
+
+    @cached_property
+    def _rare_keywords(self) -> dict[Finding, list[str]]:
+        """This searches all ids, so it waits for a failure."""
+        others = [test.id.lower() for test in self._tests if test.outcome not in FAILURES]
+        return {
             finding: [word for word in _keywords(finding) if _is_rare(word, others)] for finding in self._mismatches
         }
 
@@ -43,7 +49,7 @@ class Suspects:
 
     def _evidence(self, finding: Finding, test: TestResult) -> str | None:
         words = _words(test.id.partition('::')[2])
-        if named := [word for word in self._keywords[finding] if word in words and test.file in finding.files]:
+        if named := [word for word in self._rare_keywords[finding] if word in words and test.file in finding.files]:
             return f'the pin of {finding.package} names {named[0]}'
         # A failed assertion often uses a helper of numpy or absl, and is none of its doing.
         if test.message.startswith(('AssertionError', 'assert ')):
