@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from eb_testdeps.findings import NOTE, Code, Finding
 from eb_testdeps.names import canonical
 from eb_testdeps.needs.model import Declared
-from eb_testdeps.words import joined, one_line
 
 
 def changed_requirements(old: Sequence[Declared], new: Sequence[Declared], version: str) -> Iterator[Finding]:
@@ -23,8 +22,8 @@ def changed_requirements(old: Sequence[Declared], new: Sequence[Declared], versi
             message = f'{before} is no longer declared, as it was in {version}'
         else:
             message = f'{after} was {before} in {version}'
-        evidence = (joined(': ', f'declared in {each.where}', one_line(each.comment)) for each in now.get(name, ()))
-        yield Finding(Code.REQUIREMENT_CHANGED, NOTE, message, name, evidence=tuple(evidence))
+        evidence = tuple(each.cited for each in now.get(name, ()))
+        yield Finding(Code.REQUIREMENT_CHANGED, NOTE, message, name, evidence=evidence)
 
 
 def _by_package(declared: Sequence[Declared]) -> dict[str, list[Declared]]:

@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding
 from eb_testdeps.shell.command import Call
-from eb_testdeps.words import one_line
+from eb_testdeps.words import joined, one_line
 
 MAX_REQUIREMENT_CHARS = 4096
 
@@ -27,6 +27,11 @@ class Declared:
     constraint: bool = False
     #: The project itself needs it, and not only its tests.
     runtime: bool = False
+
+    @property
+    def cited(self) -> str:
+        """Where it stands, with its author's comment, as a finding's evidence."""
+        return joined(': ', f'declared in {self.where}', one_line(self.comment))
 
 
 def parse_requirement(text: str, where: str) -> Requirement:

@@ -190,7 +190,6 @@ class _Judge:
         package = subject.package
         broken = [d for d in subject.declared if package and not satisfies(package.version, d.requirement.specifier)]
         if package and broken:
-            evidence = [f'declared in {d.where}' + (f': {one_line(d.comment)}' if d.comment else '') for d in broken]
             message = f'{package} is outside the declared range {broken[0].requirement.specifier}'
             files = frozenset(file for need in subject.needs if need.how for file in need.files)
             finding = Finding(
@@ -198,7 +197,7 @@ class _Judge:
                 WARNING,
                 message,
                 subject.name,
-                evidence=tuple(evidence),
+                evidence=tuple(entry.cited for entry in broken),
                 files=files,
                 modules=package.modules or tuple(need.name for need in subject.needs),
                 comment=next((one_line(entry.comment) for entry in broken if entry.comment), ''),
