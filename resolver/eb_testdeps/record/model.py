@@ -145,6 +145,11 @@ class Record:
         return self.verdict in (PASSED, UNTESTED)
 
     @property
+    def has_reached_tests(self) -> bool:
+        """Whether a test command has started, in this run or in the one that it resumes."""
+        return bool(self.runs or self.tests)
+
+    @property
     def main_error(self) -> Finding | None:
         """The cause of a red verdict: the first of the errors."""
         return next(iter(errors(self.findings)), None)

@@ -52,7 +52,7 @@ def _top(record: Record) -> str:
             lines.append(f'- fix: {prose(error.fix)}')
         lines += [f'- {code(line)}' for line in error.evidence[:4]]
         lines.append('')
-    if sentences := provenance(record, prose):
+    if sentences := provenance(record):
         lines += [' '.join(sentences), '']
     if counts := {outcome: number for outcome, number in record.counts.items() if number}:
         lines += [table(list(counts), [counts.values()]), '']

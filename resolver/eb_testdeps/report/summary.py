@@ -46,7 +46,7 @@ def verdict_line(record: Record) -> str:
         ]
         return f'{record.name}: no tests ran, because {reasons[0]}'
     line = f'{record.name} tests {_result(record)}'
-    if record.lacked_gpu and (record.runs or record.tests):
+    if record.lacked_gpu and record.has_reached_tests:
         had_one = any(each['backend'] != 'cpu' for each in record.environment.get('processes', ()))
         how = 'partly tested' if had_one else 'tested'
         line += f' ({_PLATFORMS.get(record.environment["gpu_build"], "GPU")} build, {how} without a GPU)'
@@ -77,7 +77,7 @@ def _messages(record: Record, code: Code) -> list[str]:
 
 def setting_lines(record: Record) -> list[str]:
     """What was tested, and on what. Nothing if the tests never started."""
-    if not record.runs and not record.tests:
+    if not record.has_reached_tests:
         return []
     facts, lines, parts = record.environment, [], []
     if imported := facts.get('imported'):
