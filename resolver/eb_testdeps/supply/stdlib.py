@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import sys
 
+from eb_testdeps.names import version_numbers
+
 _ALWAYS = (
     'abc antigravity argparse array ast asyncio atexit base64 bdb binascii bisect builtins bz2 cProfile calendar '
     'cmath cmd code codecs codeop collections colorsys compileall concurrent configparser contextlib contextvars '
@@ -35,7 +37,7 @@ _REMOVED = {
 
 def version_tuple(version: str) -> tuple[int, ...]:
     """The first two numbers of a version."""
-    return tuple(map(int, re.findall(r'\d+', version)[:2]))
+    return version_numbers(version)[:2]
 
 
 def standard_library(version: str) -> frozenset[str]:
