@@ -50,7 +50,8 @@ def test_fixes_come_from_the_same_generation_and_never_from_an_application(paper
         for finding in paper(files, dependencies=STACK[:1]).findings
         if finding['severity'] == 'error'
     }
-    assert 'no easyconfig of this toolchain generation does, they have 2.1.0' in fixes.pop('absl-py')
+    ending = 'no easyconfig of this toolchain generation does, they have 2.1.0. `eb-testdeps check` drafts one'
+    assert fixes.pop('absl-py').endswith(ending)
     assert all(
         'easyconfig of this toolchain generation does' in fixes.pop(name) for name in ('portpicker', 'annotationlib')
     )

@@ -20,6 +20,7 @@ from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.verdict.new_easyconfig import SYSTEM, draft, nearest_to_port, port_command, version_for
 from eb_testdeps.words import some
 
+_Providers = Sequence[tuple[Recipe, Package]]
 #: How a fix names each parameter.
 _PLACES = {
     'builddependencies': 'builddependencies',
@@ -121,7 +122,9 @@ class Catalogue:
         if higher := [recipe for recipe in own if self._needs_higher_toolchain(recipe)]:
             file, toolchain = os.path.basename(higher[0].path), '/'.join(higher[0].toolchain)
             return Fix(f'{general}; {file} does, but for that this easyconfig needs the toolchain {toolchain}')
-        dead_end = f'{general}; no easyconfig of this toolchain generation does{self._why_not(providers)}'
+        dead_end = (
+            f'{general}; no easyconfig of this toolchain generation does{self._why_not(providers, usable, related)}'
+        )
         toolchains = dict(self._toolchains)
         if port := nearest_to_port(own, self.python or '', toolchains):
             return Fix(f'{dead_end}. Port one with `{port_command(port, toolchains)}`')
@@ -131,10 +134,9 @@ class Catalogue:
         version = version_for(specifier, (package.version for _, package in providers if package.version))
         return Fix(f'{dead_end}. `eb-testdeps check` drafts one', draft=draft(name, version, module, python))
 
-    def _why_not(self, providers: Sequence[tuple[Recipe, Package]]) -> str:
-        """What is wrong with the likeliest of the easyconfigs that bring a package, as the end of a sentence."""
-        usable = [(recipe, package) for recipe, package in providers if self._is_usable(recipe)]
-        if versions := {str(package.version) for recipe, package in usable if self._closeness(recipe, package)}:
+    def _why_not(self, providers: _Providers, usable: _Providers, related: _Providers) -> str:
+        """What is wrong with the likeliest provider, as a sentence's end. Each list is a part of the one before."""
+        if versions := {str(package.version) for _, package in related}:
             return f', they have {some(sorted(versions, key=version_numbers))}'
         if usable:
             return f', but for {some(sorted({recipe.name for recipe, _ in usable}))}, which would bring much else'
