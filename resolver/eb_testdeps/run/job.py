@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from eb_testdeps.run.profile import Profile
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.settings import REPORT, Group, Settings
 from eb_testdeps.supply.model import Package
+from eb_testdeps.verdict.check import Checked
 from eb_testdeps.verdict.fixes import Catalogue
 
 
@@ -60,6 +62,10 @@ class Job:
     #: An installed module is under test, so even a shell string must import that.
     installed: bool = False
     secrets: Secrets = Secrets()
+    #: The check's result, if the same job has been checked before.
+    checked: Checked | None = None
+    #: When to stop the tests, by `time.monotonic`.
+    deadline: float = math.inf
 
     @property
     def report_only(self) -> bool:

@@ -30,6 +30,7 @@ from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group
+from eb_testdeps.shell.command import Command
 from eb_testdeps.shell.mentions import assigned_variables
 from eb_testdeps.verdict.check import Checked, check_live
 from eb_testdeps.verdict.remedies import Remedies
@@ -47,6 +48,23 @@ def run_job(job: Job, console: Console) -> tuple[Record, int | None]:
     return _Step(job, console).run()
 
 
+def check_job(job: Job) -> Checked:
+    """What a job's tests need, against what its Python has."""
+    settings, command = job.settings, command_of(job.settings, job.root, job.env)
+    suite = Suite(job.record.name, job.root, command, _first_environment(job, command), settings.requirements)
+    pinned = job.package if job.installed or not settings.shell_string else None
+    try:
+        return check_live(suite, job.python, job.catalogue, settings.waivers, job.listed, pinned=pinned)
+    except Exception as error:  # the check never stops tests that could have run, not even by a fault of its own
+        reason = str(error) if isinstance(error, InputError) else repr(error)
+        return Checked((undecided(f'the requirements could not be checked, so the run decides: {reason}'),))
+
+
+def _first_environment(job: Job, command: Command) -> dict[str, str]:
+    """That of the shell string, or else of the main group."""
+    return job.environment(None if job.settings.shell_string else Group('', ()), command.is_script)
+
+
 class _Step:
     def __init__(self, job: Job, console: Console) -> None:
         settings = job.settings
@@ -54,10 +72,10 @@ class _Step:
         self._began = time.monotonic()
         self._ledger = Ledger(Path(job.record.ledger))
         is_stock = job.report_only and not settings.composed
-        self._supervisor = Supervisor(self._ledger, console, job.profile, report_only=is_stock)
+        self._supervisor = Supervisor(self._ledger, console, job.profile, is_stock, job.deadline)
         self._command = command_of(settings, job.root, job.env)
         self._hardware = plan_hardware(settings, job.profile, self._command, job.env)
-        self._env = job.environment(None if settings.shell_string else Group('', ()), self._command.is_script)
+        self._env = _first_environment(job, self._command)
         own = {*settings.env, *(name for group in settings.groups for name in group.env)}
         own |= assigned_variables(self._command.text) - {'PATH', 'PYTHONPATH'}
         names = [*environment.RECORDED, *job.profile.recorded_variables, *job.profile.cpu_only, *sorted(own)]
@@ -66,7 +84,7 @@ class _Step:
 
     def run(self) -> tuple[Record, int | None]:
         job = self._job
-        checked = self._check()
+        checked = job.checked or check_job(job)
         self._remedies = Remedies(job.catalogue, checked.supply, checked.needs.declared)
         findings = [*self._hardware.findings, *checked.findings, *idle_settings(self._settings)]
         go_on = job.report_only or job.record.failure_ignored
@@ -96,16 +114,6 @@ class _Step:
         record = judge(replace(record, finished=True, seconds=seconds), self._fix_for)
         self._console.save(record)
         return record
-
-    def _check(self) -> Checked:
-        job, settings = self._job, self._settings
-        suite = Suite(job.record.name, job.root, self._command, self._env, settings.requirements)
-        pinned = job.package if job.installed or not settings.shell_string else None
-        try:
-            return check_live(suite, job.python, job.catalogue, settings.waivers, job.listed, pinned=pinned)
-        except Exception as error:  # the check never stops tests that could have run, not even by a fault of its own
-            reason = str(error) if isinstance(error, InputError) else repr(error)
-            return Checked((undecided(f'the requirements could not be checked, so the run decides: {reason}'),))
 
     def _run_tests(self, start: Resumption, checked: Checked, plugin: Plugin) -> Record:
         """Run the shell string and the groups. Returns the starting record, with how many workers a group had."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import signal
 import threading
 import time
@@ -32,10 +33,12 @@ _SIGNALLED = (*(-number for number in _SIGNALS), *(128 + number for number in _S
 class Supervisor:
     """Starts each command, and watches it to its end.
 
-    With `report_only`, it ends nothing that stock EasyBuild would let run.
+    With `report_only`, it ends nothing that stock EasyBuild would let run. `deadline` is as for a job.
     """
 
-    def __init__(self, ledger: Ledger, console: Console, profile: Profile, report_only: bool = False) -> None:
+    def __init__(
+        self, ledger: Ledger, console: Console, profile: Profile, report_only: bool = False, deadline: float = math.inf
+    ) -> None:
         self.ledger = ledger
         #: The signal that we have received.
         self.signal: int | None = None
@@ -44,10 +47,13 @@ class Supervisor:
         self._console, self._profile, self._tally = console, profile, Tally()
         self._mark = None if report_only else uuid.uuid4().hex
         self._runs = 0
+        self._deadline = deadline
 
     @property
     def gave_up(self) -> str:
         """Why we have stopped the tests as hopeless; empty if we have not."""
+        if time.monotonic() > self._deadline:
+            return 'the time is used up'
         return self._tally.hopeless if self._mark else ''
 
     @property
