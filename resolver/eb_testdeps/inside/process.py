@@ -40,6 +40,21 @@ def hide_variables() -> dict[str, str]:
     return hidden
 
 
+class VariableWatch:
+    """Tells which variables have changed. It reads what `os.environ` stores, since decoding that is far slower."""
+
+    def __init__(self) -> None:
+        self._now: dict[bytes, bytes] = getattr(os.environ, '_data', {})
+        self._before = dict(self._now)
+
+    def changes(self) -> list[str]:
+        """The names of those that were set, changed or removed since the last call."""
+        if self._now == self._before:
+            return []
+        before, self._before = self._before, dict(self._now)
+        return sorted({os.fsdecode(name) for name, _ in before.items() ^ self._before.items()})
+
+
 def digest_of_variables() -> str:
     """The same for calls with the same environment."""
     is_launched = any(name in os.environ for name in ('OMPI_COMM_WORLD_RANK', 'PMI_RANK', 'PMIX_RANK'))

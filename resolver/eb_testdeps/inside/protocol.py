@@ -107,6 +107,8 @@ class Choice:
     shares: Mapping[str, Share] = field(default_factory=dict)
     #: Run just what `deselected_tests` leaves out.
     select_ruled: bool = False
+    #: Run the tests in the order of `select`, in one process, and go on after failures.
+    in_order: bool = False
 
 
 class Slot(NamedTuple):
@@ -331,6 +333,14 @@ class TestEnded(NamedTuple):
 
 
 @dataclass(frozen=True)
+class LeftBehind(Event):
+    """A test has ended with other environment variables than it has found. Their values may be secret."""
+
+    id: str
+    variables: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Abandoned(Event):
     """An exception, such as that of `pytest.exit`, has ended the running test and the session."""
 
@@ -485,6 +495,7 @@ _TYPES: dict[str, Any] = {
     'collecting': Collecting,
     'uncollected': Uncollected,
     'collected': Collected,
+    'left-behind': LeftBehind,
     'abandoned': Abandoned,
     'deferred': Deferred,
     'needs-gpus': NeedsGpus,

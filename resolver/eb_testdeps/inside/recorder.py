@@ -23,6 +23,8 @@ from .writer import Clock, Guard, Writer
 Wrapper = Generator[None, Any, None]
 #: With one of these options, pytest runs no test.
 _LISTINGS = 'collectonly help markers setuponly setupplan showfixtures show_fixtures_per_test version cacheshow'.split()
+#: These values of xdist's and pytest's options let one process run all its tests.
+_IN_ONE_PROCESS = {'numprocesses': 0, 'dist': 'no', 'distload': False, 'tx': [], 'maxfail': 0}
 #: The ending of a file that says that a process has begun its session.
 _BEGUN_FILE = '.begun'
 _outermost: Recorder | None = None
@@ -56,6 +58,7 @@ class Recorder:
         self._slots = workers.Slots(plan, name)
         self._observer = process.Observer(plan)
         self._other_causes = OtherCauses()
+        self._variables = process.VariableWatch()
         self._hidden: dict[str, str] = {}
         self._last_words: LastWords | None = None
         self._build: BuildImports | None = None
@@ -150,6 +153,8 @@ class Recorder:
                 self._write(protocol.Listing())
             if self._plan.keep_going:
                 option.continue_on_collection_errors = True
+            if self._plan.choice.in_order:
+                vars(option).update(_IN_ONE_PROCESS)
         outcome = yield
         with self._guard:
             if self._finished and (changed := after_cleanup(self._finished, outcome)) != self._finished:
@@ -246,6 +251,7 @@ class Recorder:
             self._running, self._result, began = item, None, self._clock.seconds()
             self._others_fixtures, self._is_shared = [], False
             self._write(protocol.TestStarted(self._selector.id_of(item)))
+            self._variables.changes()  # those are not this test's
         outcome = yield
         with self._guard:
             self._running, seconds = None, round(self._clock.seconds() - began, 4)
@@ -259,6 +265,8 @@ class Recorder:
             else:
                 kind, message, detail = self._result
                 self._write(protocol.TestEnded(kind, seconds, message, detail, self._clock.now(), self._is_shared))
+            if variables := self._variables.changes():
+                self._write(protocol.LeftBehind(self._selector.id_of(item), variables))
             self._observe(after_collection=True)
 
     def _lacks_gpus(self, result: Result) -> bool:

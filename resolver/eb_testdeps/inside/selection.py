@@ -181,6 +181,9 @@ class Selector:
         gone = {*self._foreign, *later, *isolated}
         if gone:
             items[:] = [item for item, test in zip(items, tests) if test not in gone]
+        if plan.choice.in_order:
+            places = {test: place for place, test in enumerate(plan.choice.select or ())}
+            items.sort(key=lambda item: places.get(self.id_of(item), 0))
 
     def _has_multi_gpu_mark(self, test: str) -> bool:
         return any(self._items[test].get_closest_marker(mark) for mark in self._plan.multi_gpu_marks)
