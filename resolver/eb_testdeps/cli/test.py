@@ -49,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument('--extension', metavar='NAME', help="of a bundle (default: the one with the bundle's name)")
     what.add_argument('--paths', metavar='PATH', nargs='+', help="in place of the easyconfig's test paths and groups")
     what.add_argument('--testopts', metavar='OPTIONS', help="in place of the easyconfig's, as --testopts='-k jit'")
+    what.add_argument('--only', metavar='ID', action='append', help='just this test, file or folder; may be repeated')
     what.add_argument(
         '--with', metavar='MODULE', dest='modules', action='append', help='add it, or swap it in; may be repeated'
     )
@@ -111,6 +112,8 @@ def _request(options: argparse.Namespace) -> Request:
         selection['paths'] = options.paths
     if options.testopts is not None:
         selection['testopts'] = options.testopts
+    if options.only:
+        selection['only'] = [os.path.normpath(test) if '::' not in test else test for test in options.only]
     if options.modules:
         selection['modules'] = options.modules
     if options.only_deselected:
@@ -130,26 +133,7 @@ def _request(options: argparse.Namespace) -> Request:
 
 
 def _command_line(request: Request, easybuild_options: list[str]) -> list[str]:
-    """The way back from a request to this command, for a job that may start in another folder."""
-    selection, name = request.selection, request.name
-    if name.endswith('.eb') and os.path.exists(name):
-        name = os.path.abspath(name)
-    values = {
-        'source': selection.get('source'),
-        'resume': request.resume and os.path.abspath(request.resume),
-        'durations': request.durations,
-        'extension': selection.get('extension'),
-        'testopts': selection.get('testopts'),
-        'workers': request.workers,
-    }
-    words = [sys.executable, '-m', 'eb_testdeps', 'test', name]
-    if 'paths' in selection:
-        words += ['--paths', *selection['paths']]
-    if selection.get('only_deselected'):
-        words.append('--only-deselected')
-    words += [f'--with={module}' for module in selection.get('modules', ())]
-    words += [f'--{option}={value}' for option, value in values.items() if value is not None]
-    return words + [f'--eb={option}' for option in easybuild_options]
+    return [sys.executable, '-m', 'eb_testdeps', *request.arguments(easybuild_options)]
 
 
 def _sbatch_options(options: argparse.Namespace) -> dict[str, list[str]]:

@@ -48,7 +48,7 @@ def account(
     new = list(_with_hints(_awaiting_their_call(outcomes.tests, by_run), hints, suspects, environment))
     tests = continued(base.tests, new)
     context = Context(
-        partial=bool(base.scope or base.tests or base.only_deselected),
+        partial=bool(base.scope or base.tests or base.only_deselected or 'only' in base.selection),
         any_passed=any(test.outcome in ('passed', 'flaky') for test in tests),
         pytest=environment.get('pytest'),
         fix_for=fix_for,

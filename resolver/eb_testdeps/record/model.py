@@ -171,6 +171,8 @@ class Record:
         parts = []
         if 'shard' in self.scope:
             parts.append(f'shard {self.scope["shard"]}/{self.scope["of"]}')
+        if 'only' in self.selection:
+            parts.append('only the named tests')
         if self.only_deselected:
             parts.append('only the deselected tests')
         if 'paths' in self.selection or 'testopts' in self.selection:

@@ -23,6 +23,8 @@ class Selection(TypedDict, total=False):
     extension: str
     paths: Sequence[str]
     testopts: str
+    #: Ids of tests, files or folders.
+    only: Sequence[str]
     only_deselected: bool
     #: Those of --with.
     modules: Sequence[str]

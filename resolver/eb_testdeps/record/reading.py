@@ -70,7 +70,9 @@ _RECORD = Fields(
         'seconds': _NUMBER,
         'collected_calls': ListOf(_STRINGS),
         'scope': Fields({'shard': int, 'of': int, 'split': str}),
-        'selection': Fields({'source': str, 'extension': str, 'paths': _STRINGS, 'testopts': str, 'modules': _STRINGS}),
+        'selection': Fields(
+            {'source': str, 'extension': str, 'paths': _STRINGS, 'testopts': str, 'only': _STRINGS, 'modules': _STRINGS}
+        ),
         'environment': _ENVIRONMENT,
         'packages': ListOf(Fields({'name': str, 'version': _TEXT, 'module': _TEXT})),
         'runs': ListOf(dict),

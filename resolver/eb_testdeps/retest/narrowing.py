@@ -34,6 +34,9 @@ def narrowed(job: Job, request: Request, earlier: Record | None) -> Job:
         scope = Scope(shard=shard.number, of=shard.total, split=split.digest)
         job = replace(job, record=replace(job.record, scope=scope), choice=split.choice(shard.number))
     job = replace(job, choice=replace(job.choice, select_ruled=job.record.only_deselected))
+    if tests := request.selection.get('only'):
+        files = job.choice.only_files if shard else sorted({test.partition('::')[0] for test in tests})
+        job = replace(job, choice=replace(job.choice, select=tests, only_files=files))
     if earlier is None:
         return job
     if earlier.tests and earlier.scope not in ({}, job.record.scope):
@@ -50,6 +53,8 @@ def _requested(settings: Settings, request: Request) -> Settings:
             settings = _composed(settings)
     if paths:  # the easyconfig's minimum was for its own tests
         settings = replace(settings, paths=tuple(paths), groups=(), min_passed=min(1, settings.min_passed))
+    if 'only' in request.selection:  # and so was the number that may fail
+        settings = replace(settings, min_passed=1, max_failed=0)
     testopts = request.selection.get('testopts', settings.testopts)
     settings = replace(settings, workers=request.workers or settings.workers, testopts=testopts)
     if not settings.has_tests:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -39,6 +39,29 @@ class Request:
     #: The run to balance the shards by, and the run to resume.
     durations: Path | None = None
     resume: Path | None = None
+
+    def arguments(self, easybuild_options: Sequence[str]) -> list[str]:
+        """Those with which `eb-testdeps` does this from any folder, apart from the output and the shard."""
+        selection, name = self.selection, self.name
+        if name.endswith('.eb') and os.path.exists(name):
+            name = os.path.abspath(name)
+        values = {
+            'source': selection.get('source'),
+            'resume': self.resume and os.path.abspath(self.resume),
+            'durations': self.durations,
+            'extension': selection.get('extension'),
+            'testopts': selection.get('testopts'),
+            'workers': self.workers,
+        }
+        words = ['test', name]
+        if 'paths' in selection:
+            words += ['--paths', *selection['paths']]
+        if selection.get('only_deselected'):
+            words.append('--only-deselected')
+        words += [f'--only={test}' for test in selection.get('only', ())]
+        words += [f'--with={module}' for module in selection.get('modules', ())]
+        words += [f'--{option}={value}' for option, value in values.items() if value is not None]
+        return words + [f'--eb={option}' for option in easybuild_options]
 
 
 class Subject(Protocol):
