@@ -27,6 +27,7 @@ from eb_testdeps.report.html import record_html
 from eb_testdeps.report.junit import record_junit
 from eb_testdeps.report.markdown import record_markdown
 from eb_testdeps.report.text import record_text
+from eb_testdeps.retest.triage.search import culprits
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.translate import translate
 from eb_testdeps.supply.paper import on_paper
@@ -152,3 +153,11 @@ def test_values_written_into_an_easyconfig_read_back_and_fit(chances):
         value = chance.choice([texts[0], texts, {texts[0]: texts[1]}, {'a': {'b': texts}}])
         lines = list(python_lines('', value, 0, ''))
         assert ast.literal_eval('\n'.join(lines)) == value and max(map(len, lines)) <= 120
+
+
+def test_the_search_finds_exactly_the_suspects_that_are_needed_together():
+    chance = random.Random(0)
+    for size in range(1, 200):
+        suspects = tuple(map(str, range(size)))
+        needed = set(chance.sample(suspects, chance.randint(1, min(size, 4))))
+        assert culprits(suspects, needed.issubset) == tuple(sorted(needed, key=int))

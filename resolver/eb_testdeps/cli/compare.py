@@ -13,6 +13,7 @@ import argparse
 from pathlib import Path
 
 from eb_testdeps.cli import common
+from eb_testdeps.cli.runs import locate_runs
 from eb_testdeps.record.comparison import compare
 from eb_testdeps.report.compare import comparison_json, comparison_markdown, comparison_text
 from eb_testdeps.retest.runs import open_run
@@ -20,14 +21,15 @@ from eb_testdeps.retest.runs import open_run
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """The command's options."""
-    parser.add_argument('first', metavar='RUN', type=Path)
-    parser.add_argument('others', metavar='RUN', nargs='+', type=Path)
+    parser.add_argument('first', metavar='RUN')
+    parser.add_argument('others', metavar='RUN', nargs='+')
     common.add_format(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     """Print the comparison. The exit status is 0 if all runs are green."""
-    comparison = compare([(str(path), open_run([path])) for path in (options.first, *options.others)])
+    names = [options.first, *options.others]
+    comparison = compare([(str(Path(name)), open_run([path])) for name, path in zip(names, locate_runs(names))])
     if options.format == 'json':
         common.print_json(**comparison_json(comparison))
     else:

@@ -25,6 +25,7 @@ COMMANDS = {
     'audit': 'audit a tree of easyconfigs, or the installed modules',
     'convert': "turn a shell-string runtest into our easyblocks' parameters",
     'test': 'test an installed module or a failed build again, without building',
+    'triage': "find out why each of a run's failures fails",
     'easyconfigs': 'print the folder of the shipped easyconfigs',
 }
 _EPILOG = """examples:

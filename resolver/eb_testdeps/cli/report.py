@@ -1,6 +1,6 @@
 """Draw the record of a run, or merge the shards of one.
 
-RUN is a record, its folder, an installation, or the folder that holds the shards.
+RUN is a record, its folder, an installation, the folder that holds the shards, or a module's name.
 
 examples:
   eb-testdeps report $EBROOTJAX
@@ -12,9 +12,9 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
-from pathlib import Path
 
 from eb_testdeps.cli import common
+from eb_testdeps.cli.runs import locate_runs
 from eb_testdeps.record.model import Record
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.junit import record_junit
@@ -33,7 +33,7 @@ DRAWINGS: dict[str, Callable[[Record], str]] = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """The command's options."""
-    parser.add_argument('runs', metavar='RUN', nargs='+', type=Path)
+    parser.add_argument('runs', metavar='RUN', nargs='+')
     common.add_format(parser, list(DRAWINGS))
 
 
@@ -45,4 +45,4 @@ def print_record(record: Record, format: str) -> int:
 
 def run(options: argparse.Namespace) -> int:
     """Print the record, and return the exit status."""
-    return print_record(open_run(options.runs), options.format)
+    return print_record(open_run(locate_runs(options.runs)), options.format)

@@ -21,6 +21,7 @@ from pathlib import Path
 
 from eb_testdeps.cli import common
 from eb_testdeps.cli.report import DRAWINGS, print_record
+from eb_testdeps.cli.runs import locate_run
 from eb_testdeps.eb import config
 from eb_testdeps.eb.subjects import find_subject
 from eb_testdeps.errors import InputError
@@ -54,13 +55,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '--with', metavar='MODULE', dest='modules', action='append', help='add it, or swap it in; may be repeated'
     )
     what.add_argument('--workers', metavar='N', type=_count, help='in place of test_workers')
-    what.add_argument('--resume', metavar='RUN', type=Path, help='only what failed or never ran in an earlier run')
+    what.add_argument('--resume', metavar='RUN', help='only what failed or never ran in an earlier run')
     what.add_argument('--only-deselected', action='store_true', help='to learn which rules can go')
     shards = parser.add_argument_group('shards')
     where = shards.add_mutually_exclusive_group()
     where.add_argument('--shard', metavar='I/N', type=_shard, help='run one of N parts; I counts from 1')
     where.add_argument('--slurm', action='store_true', help='submit the shards as a job array, and follow them')
-    shards.add_argument('--durations', metavar='RUN', type=Path, help="balance them by an earlier run's durations")
+    shards.add_argument('--durations', metavar='RUN', help="balance them by an earlier run's durations")
     batch = parser.add_argument_group('with --slurm')
     batch.add_argument(
         '--shards', metavar='N', type=_count, help='how many (default: 1; a run resumed in place keeps its own)'
@@ -79,7 +80,7 @@ def run(options: argparse.Namespace) -> int:
             raise InputError(f'--{name.replace("_", "-")} needs --slurm')
     env = dict(os.environ)
     config.configure_with_modules(common.easybuild_options(options))
-    retest = prepare(_request(options), functools.partial(find_subject, env=env))
+    retest = prepare(_request(options, env), functools.partial(find_subject, env=env))
     if options.slurm:
         return _run_on_slurm(retest, options, env)
     status = print_record(run_here(retest, common.say), options.format)
@@ -102,7 +103,7 @@ def _run_on_slurm(retest: Retest, options: argparse.Namespace, env: dict[str, st
     return print_record(open_run([retest.output]), options.format)
 
 
-def _request(options: argparse.Namespace) -> Request:
+def _request(options: argparse.Namespace, env: dict[str, str]) -> Request:
     selection = Selection()
     if options.source:
         selection['source'] = os.path.abspath(options.source)
@@ -124,8 +125,8 @@ def _request(options: argparse.Namespace) -> Request:
         output=options.output,
         workers=options.workers,
         shard=options.shard,
-        durations=options.durations,
-        resume=options.resume,
+        durations=options.durations and locate_run(options.durations, env),
+        resume=options.resume and locate_run(options.resume, env),
     )
     if options.slurm and not request.output and request.resume and holds_shards(request.resume):
         return replace(request, output=request.resume)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import resource
@@ -13,7 +14,7 @@ from typing import Any
 
 from easybuild.tools.config import build_option
 
-from eb_testdeps.eb.config import module_tool
+from eb_testdeps.eb.config import module_folders, module_tool
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.jobs import make_job
 from eb_testdeps.eb.kept import KeptBuild
@@ -26,8 +27,9 @@ from eb_testdeps.run.job import Job
 from eb_testdeps.settings import Settings
 from eb_testdeps.supply import loading
 from eb_testdeps.supply.model import TEST_INSTALLATION
-from eb_testdeps.supply.recipe import stated_modulename
-from eb_testdeps.supply.site import SiteModule
+from eb_testdeps.supply.modules import LoadedModules
+from eb_testdeps.supply.recipe import Recipe, stated_modulename
+from eb_testdeps.supply.site import SiteModule, site_modules
 from eb_testdeps.words import some
 
 #: PythonPackage's own choice.
@@ -65,6 +67,29 @@ class Installed:
     def settings(self) -> Settings:
         """How its easyconfig runs the tests."""
         return self.target.settings()
+
+    @property
+    def easyconfig_path(self) -> str:
+        """Where that easyconfig lies."""
+        return self.easyconfig.path
+
+    def with_module(self, name: str) -> Installed:
+        """The same, with a module added or swapped in."""
+        others = (each for each in self.swaps if loading.without_version(each) != loading.without_version(name))
+        return replace(self, swaps=(*others, name))
+
+    def runtime_modules(self) -> list[str]:
+        """The modules that its users get."""
+        return LoadedModules(loading.load(module_tool(), self.module, self.env)).names
+
+    def other_modules(self) -> list[tuple[str, Recipe]]:
+        """The site's installed modules, each as `module load` calls it, and with its recipe."""
+        found = []
+        for module in site_modules(module_folders(self.env), self.env):
+            with contextlib.suppress(InputError):
+                if path := module.easyconfig:
+                    found.append((module.chain[-1], Easyconfig.read(path).recipe))
+        return found
 
     def first_record(self) -> Record:
         """A record that names what is tested."""

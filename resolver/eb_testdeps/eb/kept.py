@@ -11,13 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from easybuild.tools.config import build_path
+
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within, read_text, write_atomically
 from eb_testdeps.supply.model import TEST_INSTALLATION
 from eb_testdeps.supply.site import SiteModule, path_openers
 from eb_testdeps.words import joined
 
-#: In the build folder. It holds the description, the easyconfig, and a module file.
+#: In the build folder. It holds the description, the record, the easyconfig with its patches, and a module file.
 FOLDER = '.eb-testdeps'
 _DESCRIPTION = 'build.json'
 
@@ -33,7 +35,9 @@ class KeptBuild:
     short_name: str
     #: The package whose tests have failed.
     package: str
+    #: The copy of its easyconfig, and where the original lay.
     easyconfig: str
+    origin: str
     build_folder: str
     #: The package's source archive.
     source: str | None
@@ -83,6 +87,12 @@ class KeptBuild:
         return {**env, **self.variables, **paths, **where}
 
 
+def kept_builds() -> list[KeptBuild]:
+    """All in EasyBuild's build path."""
+    folders = Path(build_path()).glob(f'*/*/*/{FOLDER}')  # by name, version and toolchain
+    return list(filter(None, (KeptBuild.load(folder.parent) for folder in folders)))
+
+
 def keep_build(block: Any, owner: Any, source: str | None, env: Mapping[str, str]) -> KeptBuild:
     """Describe a build whose tests have failed in `env`. `owner` is the whole build's easyblock."""
     folder, temporary = Path(owner.builddir, FOLDER), env.get(TEST_INSTALLATION)
@@ -94,12 +104,16 @@ def keep_build(block: Any, owner: Any, source: str | None, env: Mapping[str, str
         shutil.copyfile(own, f'{module_file}.lua' if own.endswith('.lua') else module_file)
     else:
         module_file.write_text(''.join(['#%Module\n', *(f'module load {name}\n' for name in _dependencies(owner))]))
+    origin = os.path.join(owner.orig_workdir, owner.cfg.path)
+    for patch in owner.all_patches_paths:  # they may lie beside the original
+        shutil.copy(os.path.join(owner.orig_workdir, patch), folder)
     kept = KeptBuild(
         id=uuid.uuid4().hex[:16],
         module=owner.full_mod_name,
         short_name=owner.short_mod_name,
         package=block.name,
-        easyconfig=shutil.copy(os.path.join(owner.orig_workdir, owner.cfg.path), str(folder)),
+        easyconfig=shutil.copy(origin, str(folder)),
+        origin=origin,
         build_folder=owner.builddir,
         source=source,
         installation=owner.installdir if block.is_extension else None,

@@ -26,11 +26,11 @@ from eb_testdeps.eb.parameters import values_of
 from eb_testdeps.eb.records import first_record, install_record, log_folder, publish, save_record
 from eb_testdeps.eb.testinstall import install_for_tests
 from eb_testdeps.errors import InputError
-from eb_testdeps.findings import NOTE, Code, Finding, ranked
+from eb_testdeps.findings import NOTE, Code, Finding, errors, ranked
 from eb_testdeps.names import canonical
 from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
 from eb_testdeps.profiles import profile_of
-from eb_testdeps.record.model import FILE_NAME, UNTESTED, Record
+from eb_testdeps.record.model import FAILURES, FILE_NAME, UNTESTED, Record
 from eb_testdeps.record.store import qualified
 from eb_testdeps.report.text import headline, record_text
 from eb_testdeps.run.as_command import command_of
@@ -104,8 +104,8 @@ class TestStep:
         self._statuses = []
         try:
             record, received = run_job(self._job(settings, env), console_of(block, self._save, self._statuses.append))
-            record, next_command = self._kept_if_failed(record, env)
-            text = encodable(record_text(record, str(self._location or ''), next_command))
+            record, commands = self._kept_if_failed(record, env)
+            text = encodable(record_text(record, str(self._location or ''), commands))
         except CallersError as error:
             raise error.__cause__ or error from None
         except Exception as error:
@@ -118,19 +118,19 @@ class TestStep:
             signal.raise_signal(received)  # EasyBuild removes its locks, and ends
         self._pass_or_fail(record)
 
-    def _kept_if_failed(self, record: Record, env: dict[str, str]) -> tuple[Record, str]:
-        """If the tests end the build, make it possible to test that again. Returns the record, and the command."""
+    def _kept_if_failed(self, record: Record, env: dict[str, str]) -> tuple[Record, dict[str, str]]:
+        """If the tests end the build, make it possible to go on with that. Returns the record, and the commands."""
         if record.is_green or self._mode != ENFORCE or record.failure_ignored:
-            return record, ''
+            return record, {}
         try:
             kept = keep_build(self._block, self._owner, self._source(), env)
+            named = replace(record, build=kept.id, failed_build=kept.build_folder)
+            named.save(kept.folder / FILE_NAME)
         except Exception as error:  # the verdict must not depend on this
             self._block.log.warning('eb-testdeps cannot keep this build for further tests: %r', error)
-            return record, ''
-        record = replace(record, build=kept.id, failed_build=kept.build_folder)
-        self._save(record)
-        easyconfig = os.path.join(self._owner.orig_workdir, self._owner.cfg.path)
-        return record, shlex.join(['eb-testdeps', 'test', easyconfig, '--resume', str(self._location)])
+            return record, {}
+        self._save(named)
+        return named, _next_commands(named, str(self._location), kept.origin)
 
     def _after_own_fault(self, error: Exception, settings: Settings, stock_step: Callable[[], Any]) -> None:
         """A fault in our code costs our count, aloud, and never the result of a runtest. No suite runs twice."""
@@ -235,6 +235,16 @@ class TestStep:
         installed = next(iter(importlib.metadata.distributions(name=block.name, path=folders)), None)
         fix = profile_of(block, os.environ, ()).version_fix
         return version_findings(block.name, block.version, installed.version if installed else None, fix)
+
+
+def _next_commands(record: Record, location: str, easyconfig: str) -> dict[str, str]:
+    """Each by what it is for; the likeliest comes last."""
+    commands = {'to test again without building': ['test', easyconfig, '--resume', location]}
+    if record.having(*FAILURES):
+        commands['to learn why they fail'] = ['triage', location]
+    elif any(finding.entry for finding in errors(record.findings)):
+        commands['to mend the easyconfig'] = ['update', easyconfig, location]
+    return {purpose: shlex.join(['eb-testdeps', *words]) for purpose, words in commands.items()}
 
 
 def _as_stock(settings: Settings) -> Settings:

@@ -13,7 +13,7 @@ from eb_testdeps.eb.config import module_folders
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.edited import new_dependencies, unbuilt_edits
 from eb_testdeps.eb.installed import Installed, cores_to_use
-from eb_testdeps.eb.kept import FOLDER, KeptBuild
+from eb_testdeps.eb.kept import KeptBuild, kept_builds
 from eb_testdeps.eb.robot import locate_easyconfig
 from eb_testdeps.eb.sources import source_name
 from eb_testdeps.eb.targets import Target
@@ -45,6 +45,8 @@ def _installed(name: str, given: Easyconfig | None, extension: str | None, env: 
 def find_subject(name: str, selection: Selection, earlier: Record | None, env: Mapping[str, str]) -> Installed:
     """What there is to test for an easyconfig or a module, as the selection says. `earlier` is the run to resume."""
     easyconfig, extension = _given_easyconfig(name), selection.get('extension')
+    if earlier and not extension:  # a bundle's build has a record for each tested extension
+        extension = earlier.name
     if kept := _kept_build(name, easyconfig, earlier, env):
         found = _failed_build(kept, name, easyconfig, extension, env)
     else:
@@ -65,6 +67,18 @@ def find_subject(name: str, selection: Selection, earlier: Record | None, env: M
         swaps=tuple(swaps.values()),
         unbuilt_edits=unbuilt_edits(found.easyconfig, found.built_from),
     )
+
+
+def run_of_module(name: str, env: Mapping[str, str]) -> Path | None:
+    """The folder with the record of a module's build, be that installed or failed. None if there is no such module."""
+    if kept := _kept_alone(name, name, env):
+        return kept.folder
+    modules = site_modules(module_folders(env), env)
+    if not any(_is_called(module, name) for module in modules):
+        return None
+    with about(name):
+        root = _module_named(name, modules).root
+    return Path(root) if root else None
 
 
 def _failed_build(
@@ -96,9 +110,7 @@ def _kept_build(
 
 def _kept_alone(name: str, wanted: str, env: Mapping[str, str]) -> KeptBuild | None:
     """`wanted` is the module that `name` stands for."""
-    folders = Path(build_path()).glob(f'*/*/*/{FOLDER}')  # by name, version and toolchain
-    everyone = (KeptBuild.load(folder.parent) for folder in folders)
-    builds = [kept for kept in everyone if kept and _is_called(kept.site_module, wanted)]
+    builds = [kept for kept in kept_builds() if _is_called(kept.site_module, wanted)]
     # When a bundle is built again, its old module stays, but its old installation goes.
     if not builds or any(_is_called(m, wanted) and m.easyconfig for m in site_modules(module_folders(env), env)):
         return None

@@ -52,7 +52,8 @@ class VariableWatch:
         if self._now == self._before:
             return []
         before, self._before = self._before, dict(self._now)
-        return sorted({os.fsdecode(name) for name, _ in before.items() ^ self._before.items()})
+        names = {os.fsdecode(name) for name, _ in before.items() ^ self._before.items()}
+        return sorted(names - {'PYTEST_CURRENT_TEST'})  # pytest itself removes that, if it was inherited
 
 
 def digest_of_variables() -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from eb_testdeps import __version__
 from eb_testdeps.files import write_atomically
 from eb_testdeps.findings import Finding, errors
+from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.parts import CommandResult, Environment, FoundPackage, Resumed, Scope, Selection
 
 SCHEMA = 1
@@ -132,6 +133,10 @@ class Record:
     findings: tuple[Finding, ...] = ()
     tests: tuple[TestResult, ...] = ()
     version: str = __version__
+    #: From `eb-testdeps test`: the easyconfig's path, if one was named in place of the module.
+    easyconfig_path: str = ''
+    #: From `eb-testdeps triage`: why each failure fails.
+    triage: tuple[Diagnosis, ...] = ()
 
     @property
     def counts(self) -> dict[str, int]:
@@ -213,6 +218,7 @@ class Record:
         """JSON with one test a line, so that grep and diff work on it."""
         head = {'schema': SCHEMA, 'verdict': self.verdict, 'counts': self.counts, **vars(self)}
         head.update(rules=[rule.to_json() for rule in self.rules], findings=[f.to_json() for f in self.findings])
+        head.update(triage=[diagnosis.to_json() for diagnosis in self.triage])
         del head['tests']
         tests = (
             json.dumps({key: value for key, value in vars(test).items() if value or key == 'id'}) for test in self.tests

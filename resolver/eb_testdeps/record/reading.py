@@ -10,6 +10,7 @@ from typing import Any
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, read_text
 from eb_testdeps.findings import SEVERITIES, Finding
+from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.model import FAILURES, MAX_SHARDS, OUTCOMES, SCHEMA, VERDICTS, Record, RuleResult, TestResult
 from eb_testdeps.shapes import NOTHING, Fields, ListOf, MapOf, check_shape
 
@@ -57,10 +58,20 @@ _RULE = Fields(
     {'source': str, 'rule': str, 'reason': str, 'matches': int, 'outside': bool, 'rewritten': str},
     required=('source', 'rule'),
 )
+_DIAGNOSIS = Fields(
+    {
+        **dict.fromkeys(('id', 'kind', 'evidence', 'group', 'module', 'entry', 'parameter', 'command'), str),
+        **dict.fromkeys(('after', 'needs', 'variables'), _STRINGS),
+        'through_files': bool,
+        'tries': int,
+        'failures': int,
+    },
+    required=('id', 'kind'),
+)
 _RECORD = Fields(
     {
         **dict.fromkeys(('name', 'software_version', 'module', 'easyconfig', 'mode', 'verdict'), str),
-        **dict.fromkeys(('started', 'ledger', 'build', 'failed_build', 'source', 'version'), str),
+        **dict.fromkeys(('started', 'ledger', 'build', 'failed_build', 'source', 'version', 'easyconfig_path'), str),
         'paths': _STRINGS,
         'swapped_modules': _STRINGS,
         'resumed': Fields({'started': str, 'host': str, 'kept': int}),
@@ -79,6 +90,7 @@ _RECORD = Fields(
         'rules': list,
         'findings': list,
         'tests': list,
+        'triage': list,
     },
     required=('verdict', 'tests'),
 )
@@ -112,6 +124,7 @@ def _from_json(data: Mapping[str, Any]) -> Record:
         tests=tuple(TestResult(**_arguments(test, _TEST, 'a test')) for test in values['tests']),
         findings=tuple(Finding(**_arguments(each, _FINDING, 'a finding')) for each in values.get('findings', ())),
         rules=tuple(RuleResult(**_arguments(rule, _RULE, 'a rule')) for rule in values.get('rules', ())),
+        triage=tuple(Diagnosis(**_arguments(each, _DIAGNOSIS, 'a diagnosis')) for each in values.get('triage', ())),
     )
     return Record(**{'name': 'unknown', 'finished': True, 'counted': bool(values['tests']), **values})
 

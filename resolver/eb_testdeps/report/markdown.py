@@ -12,6 +12,7 @@ from eb_testdeps.record.skips import sorted_skips
 from eb_testdeps.report.markup import COMMENT_LIMIT, Section, block, code, folded, prose, table, table_section
 from eb_testdeps.report.provenance import provenance
 from eb_testdeps.report.summary import rule_rows, verdict_line
+from eb_testdeps.report.triage import triage_section
 from eb_testdeps.settings import REPORT
 from eb_testdeps.words import joined
 
@@ -65,6 +66,7 @@ def _sections(record: Record) -> list[Section]:
     rules, reasons, findings = rule_rows(record), record.rule_reasons, record.other_findings
     return [
         Section(f'Failing tests ({len(failed):,})', [_failure(cause) for cause in by_cause(failed)]),
+        triage_section(record),
         table_section(
             f'Flaky tests ({len(flaky):,})', ['test', 'first failure'], [[test.label, test.message] for test in flaky]
         ),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from eb_testdeps.findings import ERROR, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.record.causes import Cause, by_cause
@@ -44,15 +44,18 @@ def headline(record: Record) -> Entry:
     return finding_lines(error, verdict_line(record)) if error else [_clean(verdict_line(record))]
 
 
-def record_text(record: Record, location: str = '', next_command: str = '') -> str:
-    """A summary of at most `MAX_LINES` lines. `location` is where the whole record lies."""
+def record_text(record: Record, location: str = '', commands: Mapping[str, str] | None = None) -> str:
+    """A summary of at most `MAX_LINES` lines.
+
+    `location` is where the whole record lies, and `commands` are those to type next, each by what it is for.
+    """
     head = headline(record)
     if record.tests and not record.is_green:
         head.append(f'  {count(len(record.tests), "test")}: {counts_text(record)}')
     head += [f'  {line}' for line in setting_lines(record)]
     foot = [f'record: {location}'] if location else []
     # A command must stay whole to be copied.
-    last = [printable(f'to test again without building: {next_command}')] if next_command else []
+    last = [printable(f'{purpose}: {command}') for purpose, command in (commands or {}).items()]
     body = _fitted(_sections(record), MAX_LINES - len(head) - len(foot) - len(last))
     return '\n'.join([*map(_clean, [*head, *body, *foot]), *last])
 
@@ -66,6 +69,7 @@ def _sections(record: Record) -> dict[str, list[Entry]]:
     return {
         'also:': [finding_lines(finding)[:3] for finding in errors(others)],
         'failures, by cause:': [_failure(cause) for cause in by_cause(record.having(*FAILURES))],
+        'triage has found:': [[f'{each.kind}: {each.id}', f'  {each.evidence}'] for each in record.triage],
         'flaky, with their first failure:': [[f'{test.label}: {test.message}'] for test in record.having('flaky')],
         'left out or set aside:': [
             [joined(' - ', f'{row.effect}: {row.rule}', row.reason)] for row in rule_rows(record)

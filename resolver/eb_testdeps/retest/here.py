@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import CANCELLED, FILE_NAME, Record
@@ -23,9 +24,7 @@ from eb_testdeps.shell.reader import as_written
 
 def run_here(retest: Retest, say: Callable[[str], None]) -> Record:
     """Run the tests, and return their record, which also lies in the output folder."""
-    if holds_shards(retest.output):
-        raise InputError(f'{retest.output}: it holds shards; choose another --output')
-    retest.output.mkdir(parents=True, exist_ok=True)
+    make_output(retest.output)
     record = _run_once(retest, retest.earlier, say)
     if needs_second_round(record) and record.verdict != CANCELLED:
         say('tests that had failed were skipped this time, so their whole files run')
@@ -36,13 +35,24 @@ def run_here(retest: Retest, say: Callable[[str], None]) -> Record:
 def _run_once(retest: Retest, earlier: Record | None, say: Callable[[str], None]) -> Record:
     """In a fresh copy of the source."""
     output = retest.output
-    # Other nodes do not see this one's temporary folder.
-    place = output if _may_use_other_nodes(retest.subject.settings) else None
-    with tempfile.TemporaryDirectory(prefix='source-', dir=place) as scratch:
+    with scratch_for(retest) as scratch:
         job = narrowed(retest.subject.job(retest.first, scratch), retest.request, earlier)
         job = replace(job, record=replace(job.record, ledger=tempfile.mkdtemp(prefix='ledger-', dir=output)))
         console = Console(say, Progress(sys.stderr, say), lambda record: record.save(output / FILE_NAME))
         return run_job(job, console)[0]
+
+
+def make_output(folder: Path) -> None:
+    """Make the folder for a whole run's record."""
+    if holds_shards(folder):
+        raise InputError(f'{folder}: it holds shards; choose another --output')
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def scratch_for(retest: Retest) -> tempfile.TemporaryDirectory[str]:
+    """A folder for the source. Other nodes do not see this one's temporary folder, so it may lie in the output."""
+    place = retest.output if _may_use_other_nodes(retest.subject.settings) else None
+    return tempfile.TemporaryDirectory(prefix='source-', dir=place)
 
 
 def _may_use_other_nodes(settings: Settings) -> bool:

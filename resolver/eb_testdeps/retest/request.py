@@ -16,6 +16,7 @@ from eb_testdeps.record.store import holds_shards, shard_folder
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.run.job import Job
 from eb_testdeps.settings import Settings
+from eb_testdeps.supply.recipe import Recipe
 
 
 class Shard(NamedTuple):
@@ -75,11 +76,24 @@ class Subject(Protocol):
     def settings(self) -> Settings:
         """How its easyconfig runs the tests."""
 
+    @property
+    def easyconfig_path(self) -> str:
+        """Where that easyconfig lies."""
+
     def first_record(self) -> Record:
         """A record that names it, its build and its source."""
 
     def job(self, first: Record, scratch: str) -> Job:
         """A job on a fresh copy of its source, in `scratch`."""
+
+    def with_module(self, name: str) -> Subject:
+        """The same, with a module added or swapped in."""
+
+    def runtime_modules(self) -> list[str]:
+        """The modules that its users get."""
+
+    def other_modules(self) -> list[tuple[str, Recipe]]:
+        """The site's installed modules, each as `module load` calls it, and with its recipe."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +108,13 @@ class Retest:
     output: Path
 
 
+def repeating(run: Record, place: Path, output: Path | None) -> Request:
+    """A request for what the run in that place has tested."""
+    if not run.easyconfig_path and not run.module:
+        raise InputError(f'{place}: the record does not say which module it is of')
+    return Request(run.easyconfig_path or run.module, output=output, resume=place)
+
+
 def prepare(request: Request, find: Callable[[str, Selection, Record | None], Subject]) -> Retest:
     """Open the run to resume, and let `find` give what to test. Raises InputError if they do not fit together."""
     earlier = _open_earlier(request, request.resume) if request.resume else None
@@ -101,6 +122,8 @@ def prepare(request: Request, find: Callable[[str, Selection, Record | None], Su
         request = _with_selection_of(earlier, request)
     subject = find(request.name, request.selection, earlier)
     first = replace(subject.first_record(), selection=request.selection)
+    if request.name.endswith('.eb'):
+        first = replace(first, easyconfig_path=os.path.abspath(subject.easyconfig_path))
     if earlier and (earlier.module != first.module or earlier.build not in ('', first.build)):
         raise InputError(f'{request.resume}: that run tested another build or source ({earlier.module})')
     fresh = Path(f'testdeps-{first.name}-{time.strftime("%Y%m%d-%H%M%S")}-{os.getpid()}')

@@ -48,8 +48,7 @@ def open_record(path: Path) -> Record:
         return record
     message = 'the run has not ended: it is still going, or was killed without warning'
     stop = Finding(Code.UNFINISHED, ERROR, message, fix='wait for it, or resume with `eb-testdeps test --resume`')
-    folders = (path.parent / Path(record.ledger).name, Path(record.ledger))
-    folder = next((folder for folder in folders if record.ledger and folder.is_dir()), None)
+    folder = _ledger_folder(record, path)
     if folder is None:
         return judge(replace(record, findings=(stop, *record.findings)))
     ledger = Ledger.load(folder)
@@ -57,6 +56,18 @@ def open_record(path: Path) -> Record:
     if not ledger.hides_secrets:
         accounted = _with_variables(accounted, record.variables)
     return judge(accounted)
+
+
+def ledgers_of(path: Path) -> list[Ledger]:
+    """The ledgers of a run or its shards, as far as they are still there."""
+    folders = (_ledger_folder(read_record(file), file) for file in records_in(path))
+    return [Ledger.load(folder) for folder in folders if folder]
+
+
+def _ledger_folder(record: Record, file: Path) -> Path | None:
+    """It may have been moved along with the record."""
+    folders = (file.parent / Path(record.ledger).name, Path(record.ledger))
+    return next((folder for folder in folders if record.ledger and folder.is_dir()), None)
 
 
 def _with_variables(record: Record, names: Collection[str]) -> Record:

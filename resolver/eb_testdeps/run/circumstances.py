@@ -23,7 +23,7 @@ from eb_testdeps.supply.modules import LoadedModules
 from eb_testdeps.verdict.check import Checked
 
 #: Recorded variables that follow from the job, or that we set ourselves, and that leave the tests what they are.
-_OF_THE_JOB = re.compile(r'\w+_(VISIBLE_DEVICES|NUM_THREADS)')
+OF_THE_JOB = re.compile(r'\w+_(VISIBLE_DEVICES|NUM_THREADS)')
 
 
 def record_at_start(job: Job, hardware: Hardware, checked: Checked, variables: Mapping[str, str]) -> Record:
@@ -79,7 +79,7 @@ def _digests(job: Job, hardware: Hardware, supply: Supply | None, variables: Map
     groups = [replace(group, workers=None) for group in settings.composed]
     isolated = [rule.id for rule in settings.isolated]
     recipe = repr((commands, groups, isolated, settings.env, settings.gpu, settings.source_only))
-    chosen = repr(sorted(item for item in variables.items() if not _OF_THE_JOB.fullmatch(item[0])))
+    chosen = repr(sorted(item for item in variables.items() if not OF_THE_JOB.fullmatch(item[0])))
     scratch = os.path.dirname(job.root)  # each run unpacks the source into a new folder
     installed = supply.by_name.items() if supply else ()
     return {

@@ -90,7 +90,7 @@ class Catalogue:
     def knows(self, module: str) -> bool:
         """Whether an easyconfig brings that name. In another generation, it may have been part of another package."""
         is_placed = bool(self._toolchains or self.python)
-        return any(not is_placed or self._is_usable(recipe) for recipe, _ in self._index.providers(module))
+        return any(not is_placed or self.is_usable(recipe) for recipe, _ in self._index.providers(module))
 
     def distribution_of(self, module: str) -> str | None:
         """The name under which the easyconfigs bring an import name, if they agree."""
@@ -113,7 +113,7 @@ class Catalogue:
         providers = self._index.providers(name)
         if module and not providers:
             providers = self._index.providers(module)
-        usable = [(recipe, package) for recipe, package in providers if self._is_usable(recipe)]
+        usable = [(recipe, package) for recipe, package in providers if self.is_usable(recipe)]
         related = [(recipe, package) for recipe, package in usable if self._closeness(recipe, package)]
         fitting = [(recipe, package) for recipe, package in related if satisfies(package.version, specifier)]
         if fitting:
@@ -174,7 +174,8 @@ class Catalogue:
             text += f' ({"; ".join(notes)})'
         return Fix(text) if recipe.name in self.present else Fix(text, recipe.entry, parameter)
 
-    def _is_usable(self, recipe: Recipe) -> bool:
+    def is_usable(self, recipe: Recipe) -> bool:
+        """Whether the build could depend on it, going by its toolchain and its Python."""
         if canonical(recipe.name) == canonical(self.building) or recipe.name == 'Python' and self.python:
             return False
         if not self._toolchains:

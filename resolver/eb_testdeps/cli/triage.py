@@ -1,0 +1,86 @@
+"""Find out why each failure of a run fails, by running it again in other ways. Nothing is built or changed.
+
+A failure is flaky; depends on the order of the tests, on workers, on a variable, or on a dependency's version; or is
+real. RUN is as for `report`. The output folder is a RUN again, for `update`.
+
+examples:
+  eb-testdeps triage jax/0.9.2 --output triaged
+  eb-testdeps triage results --budget 120 --format json
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import math
+import os
+import shlex
+from pathlib import Path
+
+from eb_testdeps.cli import common
+from eb_testdeps.cli.runs import locate_run
+from eb_testdeps.eb import config
+from eb_testdeps.eb.kept import KeptBuild
+from eb_testdeps.eb.subjects import find_subject
+from eb_testdeps.record.model import FILE_NAME, Record
+from eb_testdeps.report.text import headline
+from eb_testdeps.report.triage import triage_markdown, triage_text
+from eb_testdeps.retest.here import make_output
+from eb_testdeps.retest.request import prepare, repeating
+from eb_testdeps.retest.runs import open_run
+from eb_testdeps.retest.triage.session import Triage, failures_of, run_triage
+
+_DEFAULT_MINUTES = 60
+_DRAWINGS = {'text': triage_text, 'json': Record.dumps, 'markdown': triage_markdown}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command's options."""
+    parser.add_argument('place', metavar='RUN')
+    parser.add_argument('--output', metavar='DIR', type=Path, help='for the record and the tries (default: a new one)')
+    parser.add_argument(
+        '--budget',
+        metavar='MINUTES',
+        type=_minutes,
+        default=_DEFAULT_MINUTES,
+        help=f'when to stop trying (default: {_DEFAULT_MINUTES})',
+    )
+    common.add_format(parser)
+    common.add_easybuild_options(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    """Print the diagnoses. The exit status is that of the run."""
+    env, easybuild_options = dict(os.environ), common.easybuild_options(options)
+    config.configure_with_modules(easybuild_options)
+    place = locate_run(options.place, env)
+    record, output = open_run([place]), options.output
+    if failures_of(record):
+        retest = prepare(repeating(record, place, output), functools.partial(find_subject, env=env))
+        record = run_triage(Triage(retest, record, place, options.budget * 60, easybuild_options), common.say)
+        output = retest.output
+    else:
+        common.say('\n'.join(headline(record)))
+        if output:
+            make_output(output)
+            record.save(output / FILE_NAME)
+    print(_DRAWINGS[options.format](record).rstrip('\n'))
+    if not record.is_green:
+        common.say(f'next: {_update_command(record, output or place)}')
+    return 0 if record.is_green else 1
+
+
+def _update_command(record: Record, place: Path) -> str:
+    kept = KeptBuild.load(record.failed_build) if record.failed_build else None
+    easyconfig = record.easyconfig_path or (kept.origin if kept else record.easyconfig)
+    return shlex.join(['eb-testdeps', 'update', easyconfig, str(place)])
+
+
+def _minutes(text: str) -> float:
+    try:
+        minutes = float(text)
+    except ValueError:
+        minutes = math.nan
+    if not minutes > 0:
+        raise argparse.ArgumentTypeError(f'expected a number of minutes above 0, not {text!r}')
+    return minutes

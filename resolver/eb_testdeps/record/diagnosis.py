@@ -1,0 +1,47 @@
+"""What `eb-testdeps triage` has found out about a failure."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+FLAKY, ORDER, PARALLEL, ENVIRONMENT, DEPENDENCY, REAL, UNKNOWN = KINDS = (
+    'flaky',
+    'order',
+    'parallel',
+    'environment',
+    'dependency',
+    'real',
+    'unknown',
+)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Why one test fails."""
+
+    id: str
+    kind: str
+    #: What was tried and seen, as a sentence.
+    evidence: str = ''
+    group: str = ''
+    #: How often it was run again, in whatever way, and how often it failed then.
+    tries: int = 0
+    failures: int = 0
+    #: `order`: the tests that make it fail by running before it, or the files that do by being imported.
+    after: tuple[str, ...] = ()
+    #: `order`: they do it by what they leave in the source folder, so a new process does not help.
+    through_files: bool = False
+    #: `parallel`: the tests that must run before it in the same process.
+    needs: tuple[str, ...] = ()
+    #: `environment`: it passes without these. `order`: the tests of `after` leave these changed.
+    variables: tuple[str, ...] = ()
+    #: `dependency`: the module that mends it; that as a dependency, in Python source; and the list where it would win.
+    module: str = ''
+    entry: str = ''
+    parameter: str = ''
+    #: `real`: a shell command that shows the failure.
+    command: str = ''
+
+    def to_json(self) -> dict[str, object]:
+        """As a record has it. `after` is always there, and other keys only if they say something."""
+        return {key: value for key, value in vars(self).items() if value or key == 'after'}

@@ -1,0 +1,79 @@
+"""The diagnoses of a triaged run, as text and as Markdown."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from eb_testdeps.record.diagnosis import DEPENDENCY, ENVIRONMENT, FLAKY, ORDER, PARALLEL, REAL, Diagnosis
+from eb_testdeps.record.model import Record
+from eb_testdeps.report.markup import COMMENT_LIMIT, Section, code, folded, prose
+from eb_testdeps.words import count, joined, one_line, printable, some
+
+_TESTS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """The tests of which the same is to be said."""
+
+    first: Diagnosis
+    labels: list[str]
+
+
+def fix_for(diagnosis: Diagnosis) -> str:
+    """What to do about a failure of that kind."""
+    fixes = {
+        FLAKY: 'set test_retries',
+        ORDER: f'add {some(diagnosis.after) if diagnosis.through_files else "it"} to isolated_tests',
+        PARALLEL: 'add --dist loadfile to testopts' if diagnosis.needs else 'add it to isolated_tests',
+        ENVIRONMENT: f'unset {some(diagnosis.variables)}, in the shell or in test_env, unless the tests should have it',
+        DEPENDENCY: f'depend on {diagnosis.entry}',
+        REAL: 'patch it; or, if the failure does no harm, pass --deselect and --reason to `eb-testdeps update`',
+    }
+    return fixes.get(diagnosis.kind, '')
+
+
+def triage_text(record: Record) -> str:
+    """Each kind of failure with its tests, its evidence and its fix."""
+    lines = [_summary(record)]
+    for entry in _entries(record):
+        first = entry.first
+        lines.append(f'{first.kind}: {some(map(one_line, entry.labels), _TESTS_SHOWN)}')
+        details = [first.evidence, first.command and f'to see it: {first.command}']
+        details.append(fix_for(first) and f'fix: {fix_for(first)}')
+        lines += [f'  {printable(detail)}' for detail in details if detail]
+    return '\n'.join(lines)
+
+
+def triage_markdown(record: Record) -> str:
+    """The same, for a GitHub comment."""
+    return f'**{prose(_summary(record))}**\n\n{folded([triage_section(record)], COMMENT_LIMIT - 1000)}'
+
+
+def triage_section(record: Record) -> Section:
+    """The diagnoses, folded away."""
+    items = []
+    for entry in _entries(record):
+        first = entry.first
+        details = [prose(first.evidence, 1000), code(first.command, 2000)]
+        details.append(fix_for(first) and f'fix: {prose(fix_for(first))}')
+        title = f'- **{prose(first.kind)}:** {some(map(code, entry.labels), _TESTS_SHOWN)}'
+        items.append('\n  - '.join([title, *filter(None, details)]))
+    return Section(f'Why they fail ({len(record.triage):,})', items)
+
+
+def _summary(record: Record) -> str:
+    if not record.triage:
+        return f'{record.name}: no test has failed, so there is nothing to try again'
+    kinds = Counter(diagnosis.kind for diagnosis in record.triage)
+    told = ', '.join(f'{number:,} {kind}' for kind, number in kinds.items())
+    return one_line(f'{record.name}: {count(len(record.triage), "failure")}: {told}')
+
+
+def _entries(record: Record) -> list[_Entry]:
+    entries: dict[tuple[str, ...], _Entry] = {}
+    for each in record.triage:
+        entry = entries.setdefault((each.kind, each.evidence, each.command), _Entry(each, []))
+        entry.labels.append(joined(' ', each.id, each.group and f'({each.group})'))
+    return list(entries.values())

@@ -1,0 +1,221 @@
+"""`eb-testdeps triage` on builds of the real eb, with failures whose causes are known."""
+
+import json
+import shutil
+import textwrap
+
+import pytest
+
+from support import PYTHON, XDIST, easyconfig, execute, sdist
+
+#: Each call of `count(name)` gives the next number, over all processes and copies of the source.
+COUNTING = """
+import os, sys, time
+import pytest
+def count(name):
+    with open(os.path.join(FOLDER, name), 'a') as file:
+        file.write('x')
+        return file.tell()
+"""
+
+
+def failed(site, files, env=None, **parameters):
+    """Build, and fail."""
+    parameters = {'test_paths': ['tests'], 'test_workers': 1, **parameters}
+    counting = COUNTING.replace('FOLDER', repr(str(site.folder)))
+    files = {name: counting + textwrap.dedent(text) if name.endswith('.py') else text for name, text in files.items()}
+    result = site.eb(site.package(files, **parameters), env=env)
+    assert 'to learn why they fail: eb-testdeps triage' in result.out, result.text
+
+
+def triage(site, run='toy/1.0', *options):
+    result = site.cli('triage', run, '--format=json', *options)
+    return {each['id'].rpartition('::')[2]: each for each in result.json['triage']}
+
+
+def fillers(number):
+    return f'@pytest.mark.parametrize("n", range({number}))\ndef test_filler(n): count("fillers")\n'
+
+
+def library(site, version):
+    source = sdist(site.sources, 'lib', {'lib/__init__.py': f'VERSION = {version!r}\n'}, version).name
+    parameters = {'easyblock': 'PythonPackage', 'dependencies': [PYTHON], 'sanity_pip_check': False}
+    result = site.eb(easyconfig(site.recipes, 'lib', version, sources=[source], **parameters))
+    assert result.status == 0, result.text
+
+
+def test_flaky_real_and_environment_are_told_apart_and_the_output_is_a_run(site):
+    suite = """
+        def test_now_and_then(): assert count('flaky') % 2 == 0
+        def test_once(): assert count('once') > 1
+        def test_wrong(): assert 1 + 1 == 3
+        def test_shell(): assert 'OMP_PROC_BIND' not in os.environ
+        def test_recipe(): assert os.environ['NEEDED'] and 'HARMFUL' not in os.environ
+        """
+    failed(site, {'tests/test_a.py': suite}, {'OMP_PROC_BIND': 'true'}, test_env={'NEEDED': 1, 'HARMFUL': 1})
+
+    found = triage(site, 'toy/1.0', '--output=out')
+
+    kinds = {name: (each['kind'], each.get('variables')) for name, each in found.items()}
+    assert kinds == {
+        'test_now_and_then': ('flaky', None),
+        'test_once': ('flaky', None),
+        'test_wrong': ('real', None),
+        'test_shell': ('environment', ['OMP_PROC_BIND']),
+        'test_recipe': ('environment', ['HARMFUL']),
+    }
+    assert found['test_now_and_then']['evidence'] == 'it failed in 2 of 5 tries'
+    shown = execute('bash', '-c', found['test_wrong']['command'], env=site.env, cwd=site.folder)
+    assert (shown.status, '1 x failed: assert (1 + 1) == 3' in shown.out) == (1, True), shown.text
+    assert site.cli('report', 'out', '--format=json').json['triage'] == list(found.values())
+    assert '- **real:** `tests/test_a.py::test_wrong`' in site.cli('report', 'out', '--format=markdown').out
+
+
+def test_a_polluter_is_found_in_fewer_test_runs_than_came_before_the_failure(site):
+    files = {
+        'tests/test_a.py': fillers(40) + 'def test_pollutes(): sys.dirty = True\n',
+        'tests/test_b.py': fillers(23),
+        'tests/test_c.py': 'def test_victim(): assert not hasattr(sys, "dirty")\n' + fillers(100),
+    }
+    failed(site, files, testopts='-x')
+    (site.folder / 'fillers').unlink()
+
+    victim = triage(site)['test_victim']
+
+    assert (victim['kind'], victim['after']) == ('order', ['tests/test_a.py::test_pollutes'])
+    assert len((site.folder / 'fillers').read_text()) < 64
+
+
+def test_a_test_that_leaves_a_variable_is_the_first_suspect_even_under_a_shell_string_with_workers(site):
+    suite = fillers(30) + 'def test_pollutes(): os.environ["DIRTY"] = "1"\n'
+    files = {'tests/test_a.py': suite + 'def test_victim(): assert "DIRTY" not in os.environ\n'}
+    failed(site, files, test_paths=None, test_workers=None, runtest='pytest -n 2 --dist loadfile tests')
+    (site.folder / 'fillers').write_text('')
+
+    victim = triage(site)['test_victim']
+
+    assert (victim['after'], victim['variables']) == (['tests/test_a.py::test_pollutes'], ['DIRTY'])
+    assert (site.folder / 'fillers').read_text() == ''
+
+
+def test_pollution_by_a_file_by_an_import_and_by_two_tests_is_found_without_the_ledger(site):
+    suite = """
+        def test_writes(): open('left-over', 'w').close()
+        def test_one(): sys.one = True
+        def test_between(): pass
+        def test_two(): sys.two = True
+        def test_of_file(): assert not os.path.exists('left-over')
+        def test_of_both(): assert not (hasattr(sys, 'one') and hasattr(sys, 'two'))
+        def test_of_import(): assert not hasattr(sys, 'imported')
+        """
+    failed(site, {'tests/test_a.py': suite, 'tests/test_z.py': 'sys.imported = True\ndef test_z(): pass\n'})
+    shutil.rmtree(site.record['ledger'])
+
+    found = triage(site)
+
+    assert [name for name, each in found.items() if each.get('through_files')] == ['test_of_file']
+    assert {name: each['after'] for name, each in found.items()} == {
+        'test_of_file': ['tests/test_a.py::test_writes'],
+        'test_of_both': ['tests/test_a.py::test_one', 'tests/test_a.py::test_two'],
+        'test_of_import': ['tests/test_z.py'],
+    }
+
+
+def test_failures_by_workers_are_parallel(site):
+    suite = """
+        def hold():
+            os.mkdir('lock')
+            time.sleep(1)
+            os.rmdir('lock')
+        @pytest.mark.xdist_group('a')
+        def test_holds(): hold()
+        @pytest.mark.xdist_group('b')
+        def test_waits():
+            time.sleep(0.4)
+            hold()
+        @pytest.mark.xdist_group('a')
+        def test_prepares(): sys.prepared = True
+        @pytest.mark.xdist_group('b')
+        def test_needs(): sys.prepared
+        def test_no_worker(): assert 'PYTEST_XDIST_WORKER' not in os.environ
+        """
+    failed(site, {'tests/test_a.py': suite}, test_workers=2, testopts='--dist loadgroup')
+
+    found = {name.partition('@')[0]: each for name, each in triage(site).items()}
+
+    assert {name: each['kind'] for name, each in found.items()} == dict.fromkeys(
+        ['test_waits', 'test_needs', 'test_no_worker'], 'parallel'
+    )
+    assert found['test_needs']['needs'] == ['tests/test_a.py::test_prepares']
+
+
+def test_another_installed_version_or_a_missing_module_mends_it_but_a_skip_only_if_declared(site):
+    for version in ('1.0', '2.0', '3.0'):
+        library(site, version)
+    suite = """
+        import lib
+        def test_new(): assert lib.VERSION == '3.0'
+        def test_known():
+            if lib.VERSION == '1.0': pytest.skip('known')
+            assert False
+        def test_hidden():
+            if lib.VERSION == '3.0': pytest.skip('too new')
+            assert False
+        def test_absent(): import absl
+        """
+    files = {'tests/test_a.py': suite, 'test-requirements.txt': 'lib<2\n'}
+    failed(site, files, builddependencies=[XDIST], dependencies=[PYTHON, ('lib', '2.0')])
+
+    found = triage(site)
+
+    assert {name: (each['kind'], each.get('entry'), each.get('parameter')) for name, each in found.items()} == {
+        'test_new': ('dependency', "('lib', '3.0')", 'dependencies'),
+        'test_known': ('dependency', "('lib', '1.0')", 'dependencies'),
+        'test_hidden': ('real', None, None),
+        'test_absent': ('dependency', "('absl-py', '2.4.0', '-pypi')", 'builddependencies'),
+    }
+
+
+def test_the_budget_ends_a_try_and_leaves_the_rest_unknown(site):
+    suite = (
+        '@pytest.mark.parametrize("n", "ab")\ndef test_slow(n):\n    time.sleep(600 * (count(n) > 1))\n    assert 0\n'
+    )
+    failed(site, {'tests/test_a.py': suite})
+
+    found = triage(site, 'toy/1.0', '--budget=0.1')
+
+    assert [(each['kind'], each['evidence']) for each in found.values()] == [
+        ('unknown', 'the time ran out before a try had ended'),
+        ('unknown', 'there was no time to try it'),
+    ]
+
+
+def test_a_failure_of_another_host_that_does_not_come_again_is_not_called_flaky(site):
+    failed(site, {'tests/test_a.py': 'def test_once(): assert count("once") > 1\n'})
+    record = site.record
+    record['environment']['host'] = 'elsewhere'
+    (site.folder / 'copy.json').write_text(json.dumps(record))
+
+    diagnosis = triage(site, 'copy.json')['test_once']
+
+    assert (diagnosis['kind'], 'the run was on elsewhere' in diagnosis['evidence']) == ('unknown', True)
+
+
+def test_crashes_files_that_cannot_be_collected_and_groups_are_tried_as_they_ran(site):
+    files = {
+        'tests/test_a.py': 'sys.dirty = True\ndef test_crash(): os.abort()\n',
+        'tests/test_b.py': 'assert not hasattr(sys, "dirty")\ndef test_b(): pass\n',
+        'more/test_c.py': 'def test_group(): assert "MODE" not in os.environ\n',
+    }
+    failed(site, files, test_groups={'more': {'paths': ['more'], 'env': {'MODE': 'x'}}})
+
+    assert {name: (each['kind'], each['after']) for name, each in triage(site).items()} == {
+        'test_crash': ('real', []),
+        'tests/test_b.py': ('order', ['tests/test_a.py']),
+        'test_group': ('environment', []),
+    }
+
+
+@pytest.mark.parametrize('run', ['nowhere', 'toy/9.9'])
+def test_a_run_that_is_not_there_is_named(site, run):
+    assert site.cli('triage', run).err == f'eb-testdeps: {run}: no such file, folder, module or failed build\n'
