@@ -174,7 +174,7 @@ class Code(str, Enum):
         return trait in self.traits
 
 
-_NOT_IN_JSON = ('files', 'parameter', 'modules', 'comment')
+_NOT_IN_JSON = ('files', 'modules', 'comment')
 
 
 @dataclass(frozen=True)
@@ -194,7 +194,7 @@ class Finding:
     entry: str | None = None
     #: The test files that use the package. Not part of the JSON.
     files: frozenset[str] = frozenset()
-    #: The easyconfig parameter to which `entry` belongs. Not part of the JSON.
+    #: The easyconfig parameter to which `entry` belongs.
     parameter: str | None = None
     #: For failed tests, the error that most of them share, and that the fix is for.
     cause: str | None = None
@@ -203,6 +203,8 @@ class Finding:
     #: For a version that is out of range: its import names, and the comment on its pin. Not part of the JSON.
     modules: tuple[str, ...] = ()
     comment: str = ''
+    #: If the fix is another order of two modules: the one to load first, and the one to load after it.
+    order: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, 'code', Code(self.code))  # it may be given as a string
@@ -211,9 +213,7 @@ class Finding:
         """The finding as records and commands print it."""
         data = {key: value for key, value in vars(self).items() if value and key not in _NOT_IN_JSON}
         data['code'] = self.code.value
-        if self.evidence:
-            data['evidence'] = list(self.evidence)
-        return data
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in data.items()}
 
 
 def undecided(message: str, package: str | None = None, evidence: Iterable[str] = ()) -> Finding:

@@ -49,8 +49,10 @@ _TEST = Fields(
 _FINDING = Fields(
     {
         **dict.fromkeys(('code', 'severity', 'message', 'package', 'easyconfig', 'fix', 'entry', 'cause'), str),
+        'parameter': str,
         'draft': str,
         'evidence': _STRINGS,
+        'order': _STRINGS,
     },
     required=('code', 'severity', 'message'),
 )

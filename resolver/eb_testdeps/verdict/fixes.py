@@ -54,10 +54,14 @@ class Fix:
     parameter: str | None = None
     #: The text of a new easyconfig, if none will do.
     draft: str | None = None
+    #: Two modules, in the order in which to load them.
+    order: tuple[str, ...] = ()
 
     def on(self, finding: Finding) -> Finding:
         """The finding with this fix."""
-        return replace(finding, fix=self.text, entry=self.entry, parameter=self.parameter, draft=self.draft)
+        return replace(
+            finding, fix=self.text, entry=self.entry, parameter=self.parameter, draft=self.draft, order=self.order
+        )
 
 
 @dataclass(frozen=True)

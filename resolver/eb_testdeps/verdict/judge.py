@@ -15,7 +15,7 @@ from eb_testdeps.needs.imports import REQUIRED
 from eb_testdeps.needs.model import Declared, Need, Needs
 from eb_testdeps.supply.model import ImportFailure, Package, Supply
 from eb_testdeps.supply.stdlib import removed_in
-from eb_testdeps.verdict.fixes import Catalogue, satisfies
+from eb_testdeps.verdict.fixes import Catalogue, Fix, satisfies
 from eb_testdeps.verdict.shadows import fix_by_order, hidden_companions, shadow_findings
 from eb_testdeps.verdict.transitive import Unmet, applies, requirement_findings, with_requirements
 from eb_testdeps.words import count, joined, one_line, some
@@ -232,8 +232,8 @@ class _Judge:
             fix = self._catalogue.fix(failure.missing.partition('.')[0], None, SpecifierSet())
             return fix.on(finding)
         if own := next((entry for entry in unmet if entry.parent == subject.package), None):
-            order = fix_by_order(own.name, own.specifier, self._supply)
-            return replace(finding, fix=joined('. ', f'{own}; that is the likely cause', order.text if order else None))
+            fix = fix_by_order(own.name, own.specifier, self._supply) or Fix('')
+            return replace(fix, text=joined('. ', f'{own}; that is the likely cause', fix.text)).on(finding)
         return replace(finding, fix=f'repair or replace {subject.package or name}')
 
 

@@ -31,7 +31,9 @@ def fix_by_order(name: str, specifier: SpecifierSet, supply: Supply) -> Fix | No
     fitting = next((other for other in same[1:] if other.version and satisfies(other.version, specifier)), None)
     if fitting is None:
         return None
-    return Fix(f'{name} {fitting.version} is there, but hidden: {_new_order(fitting, same[0])}')
+    winner = same[0]
+    order = (winner.owner, fitting.owner) if winner.owner and fitting.owner else ()
+    return Fix(f'{name} {fitting.version} is there, but hidden: {_new_order(fitting, winner)}', order=order)
 
 
 def hidden_companions(used: Iterable[Package], supply: Supply) -> list[Package]:
