@@ -4,25 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Callable, Iterator, Mapping
+from typing import Iterator, Mapping
 
 import pytest
 
 from .protocol import RuleMatch
-from .rule_paths import is_beside, paths_named, with_new_path
-
-
-def matcher(rule: str) -> Callable[[str], object]:
-    """An id names a folder, a file, a class, or a test with or without its parameters; never a mere prefix."""
-    if rule.startswith('glob:'):
-        pattern = re.escape(re.sub(r'\*+', '*', rule[5:])).replace(r'\*', '.*').replace(r'\?', '.')
-        return re.compile(pattern + r'(?:$|::|\[|/)', re.S).match
-    path, separator, rest = rule.partition('::')
-    whole = os.path.normpath(path) + separator + rest
-    if '[' in rest:
-        return whole.__eq__
-    inner = (whole + '::', whole + ('[' if rest else '/'))
-    return lambda test: test == whole or test.startswith(inner)
+from .rule_paths import is_beside, matcher, paths_named, with_new_path
 
 
 def without_match(source: str, rule: str, base: str, root: str, items: Mapping[str, pytest.Item]) -> RuleMatch:

@@ -1,4 +1,4 @@
-"""What has become of the file that a rule names. The plugin and `check` both ask that."""
+"""Which tests a rule names, and what has become of its file. The plugin and the commands both ask that."""
 
 from __future__ import annotations
 
@@ -6,10 +6,23 @@ import difflib
 import glob
 import os
 import re
-from typing import Iterable
+from typing import Callable, Iterable
 
 #: Folders that hold copies of the source, or nothing of it.
 _NOT_SOURCE = ('build', 'dist', 'site-packages', '__pycache__', 'node_modules')
+
+
+def matcher(rule: str) -> Callable[[str], object]:
+    """An id names a folder, a file, a class, or a test with or without its parameters; never a mere prefix."""
+    if rule.startswith('glob:'):
+        pattern = re.escape(re.sub(r'\*+', '*', rule[5:])).replace(r'\*', '.*').replace(r'\?', '.')
+        return re.compile(pattern + r'(?:$|::|\[|/)', re.S).match
+    path, separator, rest = rule.partition('::')
+    whole = os.path.normpath(path) + separator + rest
+    if '[' in rest:
+        return whole.__eq__
+    inner = (whole + '::', whole + ('[' if rest else '/'))
+    return lambda test: test == whole or test.startswith(inner)
 
 
 def paths_named(rule: str, base: str, is_prefix: bool = False) -> list[str]:

@@ -10,8 +10,9 @@ from typing import AbstractSet, Any, Generator, Sequence
 
 import pytest
 
-from .options import Options, matcher, without_match
+from .options import Options, without_match
 from .protocol import Collected, Plan, RuleMatch, bucket_of
+from .rule_paths import matcher
 from .writer import Guard
 
 _MECHANISMS = {'deselect_by_keyword': '-k', 'deselect_by_mark': '-m'}

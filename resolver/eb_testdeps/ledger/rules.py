@@ -43,18 +43,20 @@ def _shown(rule: RuleResult) -> str:
     return f'{rule.source} {rule.rule!r}'
 
 
-def stale_rules(record: Record) -> Iterator[Finding]:
+def unmatched_rules(record: Record) -> list[RuleResult]:
     """Only for a whole suite. A rule for a file that was not collected cannot be judged."""
     lost = tuple(test.file for test in record.tests if test.uncollected)
-    for rule in record.rules:
-        if rule.matches == 0 and not rule.outside and not rule.rule.startswith(lost):
-            near = [
-                test.id for test in record.tests if test.file == rule.rule.partition('::')[0] and test.id != rule.rule
-            ]
-            guess = closest(rule.rule, near[:2000], cutoff=0.9)
-            fix = f'did you mean {guess!r}?' if guess else fix_for_gone_file(rule.source, rule.rewritten)
-            unit = 'file' if rule.source == '--ignore' else 'test'
-            yield Finding(Code.STALE_DESELECT, WARNING, f'{_shown(rule)} matches no {unit}', fix=fix)
+    return [rule for rule in record.rules if rule.matches == 0 and not rule.outside and not rule.rule.startswith(lost)]
+
+
+def stale_rules(record: Record) -> Iterator[Finding]:
+    """A warning for each of those."""
+    for rule in unmatched_rules(record):
+        near = [test.id for test in record.tests if test.file == rule.rule.partition('::')[0] and test.id != rule.rule]
+        guess = closest(rule.rule, near[:2000], cutoff=0.9)
+        fix = f'did you mean {guess!r}?' if guess else fix_for_gone_file(rule.source, rule.rewritten)
+        unit = 'file' if rule.source == '--ignore' else 'test'
+        yield Finding(Code.STALE_DESELECT, WARNING, f'{_shown(rule)} matches no {unit}', fix=fix)
 
 
 def rules_that_can_go(record: Record) -> Iterator[Finding]:
