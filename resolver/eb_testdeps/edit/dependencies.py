@@ -1,12 +1,16 @@
-"""Add entries to an easyconfig's list of dependencies."""
+"""Add, replace and move the entries of an easyconfig's lists of dependencies."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+import contextlib
+import textwrap
+from collections.abc import Iterator, Sequence
 
+from eb_testdeps.edit.changes import LISTS, Dependency
 from eb_testdeps.edit.document import Document, last_line
-from eb_testdeps.edit.literals import WIDTH
+from eb_testdeps.edit.items import Item, Items
+from eb_testdeps.edit.literals import WIDTH, commented
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, Code, Finding
 from eb_testdeps.words import one_line
@@ -16,44 +20,66 @@ def add_fixes(document: Document, findings: Sequence[Finding], optional: bool) -
     """Add the entries that mend errors; with `optional`, also those for optional packages. Returns what is mended."""
     wanted = (each for each in findings if each.severity == ERROR or optional and each.code == Code.MISSING_OPTIONAL)
     mended = [finding for finding in wanted if finding.entry]
-    for parameter in ('builddependencies', 'dependencies'):
+    for parameter in LISTS:
         packages: dict[str, list[str]] = {}
         for finding in mended:
             if finding.entry and finding.parameter == parameter:
                 packages.setdefault(finding.entry, []).append(finding.package or '')
         lines = [f'{entry},  # the tests need {", ".join(names)}' for entry, names in packages.items()]
         if lines:
-            _add(document, parameter, ''.join(f'    {one_line(line, WIDTH - 4)}\n' for line in lines))
+            _add(document, parameter, [f'    {one_line(line, WIDTH - 4)}' for line in lines])
     return mended
 
 
-def _add(document: Document, parameter: str, lines: str) -> None:
+def put_dependency(document: Document, change: Dependency) -> None:
+    """In place of the one of that name, in whichever list; or else at the end of the change's list."""
+    line = f'{change.value!r},'
+    for items, item in _entries_named(document, change.value[0]):
+        items.replace(item, commented([' ' * items.indent + line], change.reason))
+        items.write()
+        return
+    _add(document, change.parameter, commented([f'    {line}'], change.reason))
+
+
+def move_to_end(document: Document, name: str, parameter: str, reason: str) -> None:
+    """Make a dependency the last of that list."""
+    for items, item in _entries_named(document, name):
+        entry = document.source(*document.span(item.node)) if item.node else ''
+        comments = [*item.comments, reason]
+        items.remove(item)
+        items.write()
+        document.start_from(document.result())
+        _add(document, parameter, [*item.above.splitlines(), *commented([f'    {entry},'], '; '.join(comments))])
+        return
+    raise InputError(f'{name} is not written out among the dependencies')
+
+
+def _entries_named(document: Document, name: str) -> Iterator[tuple[Items, Item]]:
+    for statement in (statement for parameter in LISTS for statement in document.assignments(parameter)):
+        for node in (node for node in ast.walk(statement.value) if isinstance(node, ast.List)):
+            with contextlib.suppress(InputError):
+                items = Items(document, node)
+                if item := items.find(name):
+                    yield items, item
+
+
+def _add(document: Document, parameter: str, lines: Sequence[str]) -> None:
     """Add lines to a list: inside it where its layout allows, and else in a further statement."""
-    statements = document.assignments(parameter)
+    statements, text = document.assignments(parameter), ''.join(f'{line}\n' for line in lines)
     _refuse_conditions(document, parameter, last_line(statements[-1]) if statements else 0)
     if not statements:
-        _create(document, f'{parameter} = [\n{lines}]\n')
+        _create(document, f'{parameter} = [\n{text}]\n')
         return
     statement, value = statements[-1], statements[-1].value
     if isinstance(value, ast.List) and any(isinstance(item, ast.List) for item in value.elts):
         raise _by_hand(document, statement.lineno, f'{parameter} has a list for each iteration')
-    if isinstance(value, ast.List) and value.lineno == last_line(value):
-        old = ''.join(f'    {document.source(*document.span(item))},\n' for item in value.elts)
-        document.replace(*document.span(value), f'[\n{old}{lines}]')
-    elif isinstance(value, ast.List) and _has_usual_layout(document, value):
-        end, close = document.span(value.elts[-1])[1], document.span(value)[1]
-        if not document.source(end, close).lstrip().startswith(','):
-            document.replace(end, end, ',')
-        document.replace_lines(last_line(value), last_line(value) - 1, lines)
+    try:
+        items = Items(document, value)
+    except InputError:
+        document.replace_lines(last_line(statement) + 1, last_line(statement), f'{parameter} += [\n{text}]\n')
     else:
-        document.replace_lines(last_line(statement) + 1, last_line(statement), f'{parameter} += [\n{lines}]\n')
-
-
-def _has_usual_layout(document: Document, value: ast.List) -> bool:
-    """Whether its items are indented by four, and its bracket closes on a line of its own."""
-    return (
-        document.line(last_line(value)).lstrip().startswith(']') and bool(value.elts) and value.elts[0].col_offset == 4
-    )
+        items.add(textwrap.indent(textwrap.dedent(text), ' ' * items.indent).splitlines())
+        items.write()
 
 
 def _refuse_conditions(document: Document, parameter: str, last: int) -> None:

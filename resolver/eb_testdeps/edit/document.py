@@ -13,10 +13,16 @@ from eb_testdeps.errors import InputError
 
 
 class Document:
-    """A file with its syntax tree, and the edits so far. All places are those of the original."""
+    """A file with its syntax tree, and the edits so far. All places are those of the text before these edits."""
 
     def __init__(self, path: str, data: bytes) -> None:
+        #: `original` is what the diff starts from.
         self.path, self.original = path, data
+        self.start_from(data)
+
+    def start_from(self, data: bytes) -> None:
+        """Forget the edits, and make further ones to this text. With `result()`, those can build on the earlier."""
+        path = self.path
         # One character a byte, so that Python's column offsets are indices, and no byte can change.
         self._text = data.decode('latin-1')
         if re.search('\r(?!\n)', self._text):
@@ -45,8 +51,12 @@ class Document:
         start = self._starts[node.lineno - 1] + node.col_offset
         return start, self._starts[last_line(node) - 1] + (node.end_col_offset or 0)
 
+    def start_of(self, line: int) -> int:
+        """Where a line starts in the text."""
+        return self._starts[line - 1]
+
     def source(self, start: int, end: int) -> str:
-        """The original text between two places."""
+        """The text between two places."""
         return self._text[start:end].encode('latin-1').decode(errors='replace').replace('\r\n', '\n')
 
     def replace(self, start: int, end: int, text: str) -> None:

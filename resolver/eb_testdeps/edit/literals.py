@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+from eb_testdeps.words import printable
 
 WIDTH = 120
 
@@ -16,7 +19,7 @@ def python_lines(head: str, value: Any, indent: int, tail: str) -> Iterator[str]
     if isinstance(value, dict) and (is_long or len(value) > 1):
         yield f'{margin}{head}{{'
         for key, item in value.items():
-            yield from _entry(key, item, indent + 4)
+            yield from entry_lines(key, item, indent + 4)
         yield f'{margin}}}{tail}'
     elif isinstance(value, list) and is_long:
         yield f'{margin}{head}['
@@ -31,10 +34,21 @@ def python_lines(head: str, value: Any, indent: int, tail: str) -> Iterator[str]
         yield line
 
 
-def _entry(key: str, value: Any, indent: int) -> Iterator[str]:
+def entry_lines(key: str, value: Any, indent: int) -> Iterator[str]:
+    """A key of a dictionary with its value, as lines of source."""
     *first, last = _pieces(key, WIDTH - indent - 4)
     yield from (f'{" " * indent}{piece!r}' for piece in first)
     yield from python_lines(f'{last!r}: ', value, indent, ',')
+
+
+def commented(lines: Iterable[str], comment: str) -> list[str]:
+    """Lines of source with a comment: beside the first if it fits, and else above."""
+    first, *rest = lines
+    comment, margin = printable(' '.join(comment.split())), first[: len(first) - len(first.lstrip())]
+    if comment and len(beside := f'{first}  # {comment}') <= WIDTH:
+        return [beside, *rest]
+    above = textwrap.wrap(comment, WIDTH - len(margin) - 2, break_on_hyphens=False)
+    return [*(f'{margin}# {line}' for line in above), first, *rest]
 
 
 def _pieces(text: str, width: int) -> Iterator[str]:
