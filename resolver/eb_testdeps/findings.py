@@ -67,6 +67,8 @@ class Code(str, Enum):
     CPU_ONLY = 'cpu-only', (WARNING,)
     NOT_CONVERTED = 'not-converted', (ERROR, NOTE)
     CONVERTED = 'converted', (NOTE,)
+    NOT_UPDATED = 'not-updated', (ERROR, NOTE)
+    UPDATED = 'updated', (NOTE,)
 
     # The parts that `doctor` examines
     EASYBUILD = 'easybuild', (ERROR,)

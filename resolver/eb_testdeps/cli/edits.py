@@ -1,4 +1,4 @@
-"""What `convert` and `check --fix` share: print a diff, and write only when asked."""
+"""What `convert`, `update` and `check --fix` share: print a diff, and write only when asked."""
 
 from __future__ import annotations
 

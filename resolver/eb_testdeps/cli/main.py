@@ -26,6 +26,7 @@ COMMANDS = {
     'convert': "turn a shell-string runtest into our easyblocks' parameters",
     'test': 'test an installed module or a failed build again, without building',
     'triage': "find out why each of a run's failures fails",
+    'update': 'turn what runs teach into a diff of their easyconfig',
     'easyconfigs': 'print the folder of the shipped easyconfigs',
 }
 _EPILOG = """examples:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from eb_testdeps.eb.easyconfig import Easyconfig
@@ -44,8 +45,15 @@ class Conversion:
 def convert_easyconfig(path: str, source: str | None = None) -> Conversion:
     """Convert what can be converted, and say why the rest cannot. `source` takes the place of the easyconfig's."""
     easyconfig = Easyconfig.read(path)
-    result = Conversion(Document(path, read_bytes(path)))
-    commands = [(target, command) for target in easyconfig.targets if (command := _command(target))]
+    return convert_targets(Document(path, read_bytes(path)), easyconfig, easyconfig.targets, source)
+
+
+def convert_targets(
+    document: Document, easyconfig: Easyconfig, targets: Sequence[Target], source: str | None = None
+) -> Conversion:
+    """The same for some packages of an easyconfig, whose text the document has."""
+    result = Conversion(document)
+    commands = [(target, command) for target in targets if (command := _command(target))]
     for target, command in commands:
         try:
             notes = _convert(result.document, easyconfig, target, command, source)

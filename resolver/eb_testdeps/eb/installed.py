@@ -83,13 +83,8 @@ class Installed:
         return LoadedModules(loading.load(module_tool(), self.module, self.env)).names
 
     def other_modules(self) -> list[tuple[str, Recipe]]:
-        """The site's installed modules, each as `module load` calls it, and with its recipe."""
-        found = []
-        for module in site_modules(module_folders(self.env), self.env):
-            with contextlib.suppress(InputError):
-                if path := module.easyconfig:
-                    found.append((module.chain[-1], Easyconfig.read(path).recipe))
-        return found
+        """See `installed_recipes`."""
+        return installed_recipes(self.env)
 
     def first_record(self) -> Record:
         """A record that names what is tested."""
@@ -191,6 +186,16 @@ class Installed:
             if 'EBROOTPYTHON' not in loaded:
                 raise InputError('it loads no Python module')
         return {**loaded, 'PYTHONNOUSERSITE': '1', 'PYTHONDONTWRITEBYTECODE': '1'}  # the installation must not change
+
+
+def installed_recipes(env: Mapping[str, str]) -> list[tuple[str, Recipe]]:
+    """The site's installed modules, each as `module load` calls it, and with its recipe."""
+    found = []
+    for module in site_modules(module_folders(env), env):
+        with contextlib.suppress(InputError):
+            if path := module.easyconfig:
+                found.append((module.chain[-1], Easyconfig.read(path).recipe))
+    return found
 
 
 def _is_there(name: str, env: Mapping[str, str], swaps: Sequence[str]) -> bool:
