@@ -196,6 +196,13 @@ class Site:
             self.recipes, name, exts_list=extensions, **{**defaults, 'sanity_pip_check': False, **parameters}
         )
 
+    def library(self, version):
+        """Install the module `lib`, whose Python package has that `VERSION`."""
+        source = sdist(self.sources, 'lib', {'lib/__init__.py': f'VERSION = {version!r}\n'}, version).name
+        parameters = {'easyblock': 'PythonPackage', 'dependencies': [PYTHON], 'sanity_pip_check': False}
+        result = self.eb(easyconfig(self.recipes, 'lib', version, sources=[source], **parameters))
+        assert result.status == 0, result.text
+
     def cuda(self):
         """A stand-in for the toolkit. EasyBuild's sanity check wants a cuobjdump."""
         tool = 'mkdir -p %(installdir)s/bin && ln -s /bin/true %(installdir)s/bin/cuobjdump'

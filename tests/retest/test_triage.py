@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from support import PYTHON, XDIST, easyconfig, execute, sdist
+from support import PYTHON, XDIST, execute
 
 #: Each call of `count(name)` gives the next number, over all processes and copies of the source.
 COUNTING = """
@@ -35,13 +35,6 @@ def triage(site, run='toy/1.0', *options):
 
 def fillers(number):
     return f'@pytest.mark.parametrize("n", range({number}))\ndef test_filler(n): count("fillers")\n'
-
-
-def library(site, version):
-    source = sdist(site.sources, 'lib', {'lib/__init__.py': f'VERSION = {version!r}\n'}, version).name
-    parameters = {'easyblock': 'PythonPackage', 'dependencies': [PYTHON], 'sanity_pip_check': False}
-    result = site.eb(easyconfig(site.recipes, 'lib', version, sources=[source], **parameters))
-    assert result.status == 0, result.text
 
 
 def test_flaky_real_and_environment_are_told_apart_and_the_output_is_a_run(site):
@@ -151,7 +144,7 @@ def test_failures_by_workers_are_parallel(site):
 
 def test_another_installed_version_or_a_missing_module_mends_it_but_a_skip_only_if_declared(site):
     for version in ('1.0', '2.0', '3.0'):
-        library(site, version)
+        site.library(version)
     suite = """
         import lib
         def test_new(): assert lib.VERSION == '3.0'

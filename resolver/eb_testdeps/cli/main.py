@@ -27,6 +27,7 @@ COMMANDS = {
     'test': 'test an installed module or a failed build again, without building',
     'triage': "find out why each of a run's failures fails",
     'update': 'turn what runs teach into a diff of their easyconfig',
+    'finish': 'complete a build that has failed in its tests, keeping what was built',
     'easyconfigs': 'print the folder of the shipped easyconfigs',
 }
 _EPILOG = """examples:

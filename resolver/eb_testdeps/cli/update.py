@@ -12,11 +12,13 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 from collections.abc import Sequence
 
 from eb_testdeps.cli import common, edits
 from eb_testdeps.cli.runs import locate_run
 from eb_testdeps.eb import config, robot
+from eb_testdeps.eb.kept import KeptBuild
 from eb_testdeps.eb.update import update_easyconfig
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import errors
@@ -42,7 +44,12 @@ def run(options: argparse.Namespace) -> int:
     runs = {text: open_run([locate_run(text, env)], merged=False) for text in options.places}
     document, findings = update_easyconfig(path, runs, deselects, env)
     edits.finish(document, findings, options)
-    return 1 if errors(findings) else 0
+    if errors(findings):
+        return 1
+    is_on_disk = options.write or not document.diff()
+    if is_on_disk and any(run.failed_build and KeptBuild.load(run.failed_build) for run in runs.values()):
+        common.say(f'next: {shlex.join(["eb-testdeps", "finish", options.easyconfig])}')
+    return 0
 
 
 def _paired(tests: Sequence[str], reasons: Sequence[str]) -> dict[str, str]:

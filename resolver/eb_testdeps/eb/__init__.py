@@ -9,7 +9,7 @@ In a build: `early` checks before it, and `step` is the test step, with `paramet
 For the commands: `config` sets up EasyBuild; then `paper`, `providers`, `conversion`, `installed`, `doctor` and the
 `audit_` files each do one command's work. `subjects` finds what `installed` is to test, with `edited` for
 changed dependencies. `jobs`, `toolkits` and `kept`, which is what a failed build leaves, serve both `step` and
-`installed`.
+`installed`. `update` makes its edits through `changing`, and the package `finish` completes a failed build.
 """
 
 from easybuild.tools.version import VERSION

@@ -27,6 +27,8 @@ _OPTIONS = (
     '--disable-trace',
     '--disable-debug',
 )
+#: Each with the process that has made it.
+_temporary_folders: dict[str, int] = {}
 
 
 def configure(options: Sequence[str] = (), modules: bool = False, reading_only: bool = False) -> bool:
@@ -84,14 +86,16 @@ def _set_up(options: list[str], again: bool = False) -> None:
         raise InputError(f"EasyBuild's configuration: {one_line(reason, 300)}") from error
     # EasyBuild has made a temporary folder for this process, and pointed these variables at it.
     tempfile.tempdir = folder = settings[5]
-    atexit.register(_remove, os.getpid(), folder)
+    _temporary_folders[folder] = os.getpid()
     for name, value in temporary.items():
         os.environ.pop(name, None)
         if value is not None:
             os.environ[name] = value
 
 
-def _remove(pid: int, folder: str) -> None:
-    """Remove the folder, unless this is a forked worker."""
-    if os.getpid() == pid:
-        shutil.rmtree(folder, ignore_errors=True)
+@atexit.register
+def clean_up() -> None:
+    """Remove EasyBuild's temporary folders, unless this is a forked worker."""
+    for folder, pid in _temporary_folders.items():
+        if os.getpid() == pid:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 from easybuild.tools.build_log import print_warning
 from easybuild.tools.config import build_option, log_path
 
+from eb_testdeps.errors import InputError
 from eb_testdeps.files import write_atomically
 from eb_testdeps.record.model import UNTESTED, Record
+from eb_testdeps.record.reading import read_record
 from eb_testdeps.record.store import store
 from eb_testdeps.report.markdown import record_markdown
 from eb_testdeps.report.markup import COMMENT_LIMIT
@@ -52,6 +55,14 @@ def save_record(owner: Any, record: Record, name: str) -> Path:
 def install_record(owner: Any, record: Record, name: str) -> Path:
     """Put it where EasyBuild will move its log once the installation has succeeded."""
     return _store(owner, record, Path(owner.installdir, log_path(ec=owner.cfg), name))
+
+
+def installed_as(owner: Any, name: str) -> str | None:
+    """The software whose record has that file name in the installation, from before `finish` or --skip; or None."""
+    path = Path(owner.installdir, log_path(ec=owner.cfg), name)
+    with contextlib.suppress(InputError):
+        return read_record(path).name
+    return None
 
 
 def publish(owner: Any, record: Record, text: str) -> None:

@@ -20,10 +20,11 @@ from easybuild.tools.config import build_option
 from eb_testdeps import __version__
 from eb_testdeps.eb.console import console_of, encodable, say
 from eb_testdeps.eb.easyconfig import Easyconfig
+from eb_testdeps.eb.finish.ingredients import Ingredients
 from eb_testdeps.eb.jobs import make_job
 from eb_testdeps.eb.kept import keep_build
 from eb_testdeps.eb.parameters import values_of
-from eb_testdeps.eb.records import first_record, install_record, log_folder, publish, save_record
+from eb_testdeps.eb.records import first_record, install_record, installed_as, log_folder, publish, save_record
 from eb_testdeps.eb.testinstall import install_for_tests
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import NOTE, Code, Finding, errors, ranked
@@ -126,11 +127,19 @@ class TestStep:
             kept = keep_build(self._block, self._owner, self._source(), env)
             named = replace(record, build=kept.id, failed_build=kept.build_folder)
             named.save(kept.folder / FILE_NAME)
+            if self._block.is_extension:
+                self._keep_installed_part(kept.folder, env)
         except Exception as error:  # the verdict must not depend on this
             self._block.log.warning('eb-testdeps cannot keep this build for further tests: %r', error)
             return record, {}
         self._save(named)
         return named, _next_commands(named, str(self._location), kept.origin)
+
+    def _keep_installed_part(self, folder: Path, env: dict[str, str]) -> None:
+        """For `finish`, which does not repeat the tests of the software itself, and so needs their record."""
+        if own := getattr(self._owner, 'testdeps', None):
+            own.install_records()
+        Ingredients.of_build(self._owner, self._block, env).save(folder)
 
     def _after_own_fault(self, error: Exception, settings: Settings, stock_step: Callable[[], Any]) -> None:
         """A fault in our code costs our count, aloud, and never the result of a runtest. No suite runs twice."""
@@ -203,9 +212,12 @@ class TestStep:
     def _file_name(self) -> str:
         """The plain name is for the extension that has the bundle's name; failing that, for the first one tested."""
         steps = (getattr(extension, 'testdeps', self) for extension in getattr(self._owner, 'ext_instances', ()))
-        is_taken = not self._is_main and any(step._is_main or step._stored for step in steps if step is not self)
-        iteration = getattr(self._owner, 'iter_idx', 0)
-        return qualified(FILE_NAME, self._block.name if is_taken else '', str(iteration or ''))
+        iteration = str(getattr(self._owner, 'iter_idx', 0) or '')
+        plain = qualified(FILE_NAME, iteration)
+        is_taken = any(step._is_main or step._stored for step in steps if step is not self)
+        if self._is_main or not is_taken and installed_as(self._owner, plain) in (None, self._block.name):
+            return plain
+        return qualified(FILE_NAME, self._block.name, iteration)
 
     def _save(self, record: Record) -> None:
         name = self._file_name()

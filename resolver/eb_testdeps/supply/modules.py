@@ -12,7 +12,7 @@ from eb_testdeps.files import is_within, read_text
 from eb_testdeps.supply.model import Package
 
 
-def _variable_name(software: str) -> str:
+def variable_name(software: str) -> str:
     """A software name as it stands in $EBROOT..."""
     return software.replace('+', 'plus').replace('-', 'min').replace('.', '').upper()
 
@@ -24,13 +24,18 @@ class LoadedModules:
         self._env = env
         self.names = [name for name in env.get('LOADEDMODULES', '').split(':') if name]
         # The software's name is not always the first part of a module's: some schemes put a category in front.
-        self._by_variable = {_variable_name(part): name for name in self.names for part in name.split('/')[:-1]}
+        self._by_variable = {variable_name(part): name for name in self.names for part in name.split('/')[:-1]}
         self._roots = {
             os.path.realpath(root): self._by_variable.get(variable[6:], f'${variable}')
             for variable, root in env.items()
             if variable.startswith('EBROOT') and root not in ('', '/', '/usr')
         }
         self._owners: dict[str, str | None] = {}
+
+    def roots(self) -> dict[str, str]:
+        """The folder of each module's software; empty for one that EasyBuild did not write."""
+        known = {name: root for root, name in self._roots.items()}
+        return {name: known.get(name, '') for name in self.names}
 
     def owner(self, location: str) -> str | None:
         """The module that put a folder on the import path."""

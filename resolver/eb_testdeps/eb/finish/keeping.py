@@ -1,0 +1,136 @@
+"""Inside `eb`: make one build go on from where the tests of an earlier one have failed."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from easybuild.tools.build_log import EasyBuildError
+from easybuild.tools.config import log_path
+from easybuild.tools.filetools import remove_dir
+from easybuild.tools.hooks import BUILD_STEP, CONFIGURE_STEP, EXTRACT_STEP, INSTALL_STEP, PATCH_STEP, TEST_STEP
+from easybuild.tools.utilities import remove_unwanted_chars
+
+from eb_testdeps.eb.console import say
+from eb_testdeps.eb.easyconfig import Easyconfig
+from eb_testdeps.eb.edited import apart_from_tests
+from eb_testdeps.eb.finish.ingredients import Ingredients, build_of, differing, digests_of, shaping_options
+from eb_testdeps.eb.finish.listing import list_files, remove_added
+from eb_testdeps.eb.finish.swaps import KeptPart
+from eb_testdeps.eb.kept import KeptBuild
+from eb_testdeps.record.model import FILE_NAME
+from eb_testdeps.record.reading import read_record
+from eb_testdeps.supply.modules import LoadedModules
+from eb_testdeps.words import some
+
+#: It holds the plan, as JSON.
+PLAN_VARIABLE = 'EB_TESTDEPS_FINISH'
+_DONE = (EXTRACT_STEP, PATCH_STEP, CONFIGURE_STEP, BUILD_STEP, TEST_STEP, INSTALL_STEP)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `finish` tells `eb`."""
+
+    build_folder: str
+    #: The site's hooks file.
+    hooks: str | None
+    #: The places in `exts_list` of the extensions that are installed, and of those among them that have tests.
+    installed: Sequence[int]
+    tested: Sequence[int]
+
+
+def refusal(module: str, reason: object) -> str:
+    """The words for a build that cannot be finished."""
+    return f'{module} cannot be finished: {reason}\n  fix: undo that change, or build it anew with `eb --rebuild`'
+
+
+class Keeper:
+    """Takes over the easyblock of the whole build, before its first step and under its lock."""
+
+    def __init__(self, block: Any, kept: KeptBuild, plan: Plan) -> None:
+        self._block, self._kept, self._plan = block, kept, plan
+        self._then = Ingredients.load(kept.folder)
+        self._install_extensions = block.install_all_extensions
+        self._own_values = {name: block.cfg.get_ref(name) for name in ('skipsteps', 'keeppreviousinstall')}
+
+    def take_over(self) -> None:
+        """Leave out the steps up to the extensions, and keep EasyBuild from clearing its folders."""
+        block, then = self._block, self._then
+        if block.installdir != self._kept.installation:
+            self._refuse(f'its failed build is in {self._kept.installation}, and this one goes to {block.installdir}')
+        if changed := differing(then.listing, list_files(block.installdir)):
+            self._refuse(f'in {block.installdir}, these have changed since its tests failed: {some(changed)}')
+        if changed := sorted(set(then.options) ^ set(shaping_options())):
+            self._refuse(f'eb has other options than its build had ({some(changed, 8)})')
+        block.builddir = self._kept.build_folder
+        block.cfg['start_dir'] = then.start_dir
+        block.cfg['skipsteps'], block.cfg['keeppreviousinstall'] = list(_DONE), True
+        block.install_all_extensions = self._go_on
+
+    def _refuse(self, reason: str) -> None:
+        raise EasyBuildError('%s', refusal(self._kept.module, reason))
+
+    def _go_on(self, *args: Any, **kwargs: Any) -> Any:
+        """By now the files are found and the modules loaded, and nothing has been changed yet."""
+        block, plan = self._block, self._plan
+        installed = [block.ext_instances[index] for index in plan.installed]
+        if changed := differing(self._then.digests, digests_of(block, installed)):
+            self._refuse(f'{some(changed)} went into what is installed, and has changed since')
+        if swapped := list(self._swapped_modules(installed)):
+            say(block, f'taking {some(swapped, 8)} to have been there only for the tests')
+            # A pass with the old modules says nothing of the new ones.
+            installed = [block.ext_instances[index] for index in plan.installed if index not in plan.tested]
+        atexit.register(self._clean_up)
+        self._keep_log()
+        for extension in block.ext_instances:
+            if extension in installed:
+                say(block, f'keeping the extension {extension.name}, which is installed already')
+                extension.install_extension_substep = lambda *args, **kwargs: None
+            else:
+                remove_dir(self._source_of(extension))
+        block.module_extra_extensions += self._then.module_text
+        for name, value in self._own_values.items():
+            block.cfg[name] = value
+        return self._install_extensions(*args, **kwargs)
+
+    def _swapped_modules(self, installed: Sequence[Any]) -> Iterator[str]:
+        """Those of the failed build that are not loaded now, or were built again. Each must be only for the tests."""
+        then, now = self._then, LoadedModules(os.environ).roots()
+        for module, root in then.roots.items():
+            if now.get(module) != root or build_of(root) != then.builds[module]:
+                if reason := self._kept_part(installed).why_needed(module, root):
+                    what = 'has been built again' if module in now else 'is no longer loaded'
+                    self._refuse(f'{module} {what}, and may have gone into what is installed: {reason}')
+                yield module
+
+    def _kept_part(self, installed: Sequence[Any]) -> KeptPart:
+        others = {self._source_of(each) for each in self._block.ext_instances if each not in installed}
+        sources = [folder for folder in Path(self._kept.build_folder).iterdir() if str(folder) not in others]
+        parameters = apart_from_tests(Easyconfig.read(self._kept.easyconfig).parameters)
+        parameters['exts_list'] = parameters['exts_list'][: self._then.extensions]
+        recipe = repr({key: value for key, value in parameters.items() if not key.startswith('sanity_')})
+        return KeptPart(read_record(self._kept.folder / FILE_NAME), sources, recipe)
+
+    def _source_of(self, extension: Any) -> str:
+        """Where EasyBuild unpacks it."""
+        return os.path.join(self._kept.build_folder, remove_unwanted_chars(extension.name))
+
+    def _keep_log(self) -> None:
+        """Only the failed build's log tells how the kept part was built."""
+        folder, log = Path(self._block.installdir, log_path(ec=self._block.cfg)), Path(self._then.log)
+        if log.is_file():
+            folder.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(log, folder / f'earlier-{log.name}')
+
+    def _clean_up(self) -> None:
+        """When `eb` ends. Tests that fail again keep the build anew; any other failure must not spoil the next try."""
+        if os.path.exists(self._block.mod_filepath):
+            shutil.rmtree(self._kept.folder, ignore_errors=True)
+        elif KeptBuild.load(self._kept.build_folder) == self._kept:
+            remove_added(self._block.installdir, self._then.listing)

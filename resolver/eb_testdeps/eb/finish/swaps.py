@@ -1,0 +1,69 @@
+"""Whether a module of a failed build was there only for the tests, so that it may be replaced or dropped.
+
+Nothing records what a build has read. So this asks for all the signs that there are, and refuses where one is lacking.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.metadata
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.files import parse_toml, read_text
+from eb_testdeps.names import canonical
+from eb_testdeps.needs.project_file import table_at
+from eb_testdeps.record.model import Record
+from eb_testdeps.supply.loading import without_version
+from eb_testdeps.supply.modules import variable_name
+
+_COMPILED = re.compile(r'.*\.(so(\.\d+)*|a|h|hpp|mod)')
+#: A package is built with these even if it names none.
+_ALWAYS_NEEDED = ('pip', 'setuptools', 'wheel')
+
+
+@dataclass(frozen=True)
+class KeptPart:
+    """What is known of how the installed part was built."""
+
+    #: The record of the tests that have failed.
+    record: Record
+    #: The folders with its unpacked sources.
+    sources: list[Path]
+    #: Its parameters, as text.
+    recipe: str
+
+    def why_needed(self, module: str, root: str) -> str | None:
+        """Why that module may have gone into it; None if all signs say that it was only for the tests."""
+        folders = [str(folder) for folder in Path(root).glob('lib*/python*/site-packages')] if root else []
+        distributions = list(importlib.metadata.distributions(path=folders))
+        names = {canonical(each.metadata['Name'] or '') for each in distributions}
+        if not distributions:
+            return 'it is no Python package, or is gone'
+        if any(_COMPILED.fullmatch(path.name) for path in Path(root).rglob('*')):
+            return 'it has compiled code or headers'
+        if needed := names & {*_ALWAYS_NEEDED, *self._build_requirements()}:
+            return f'{min(needed)} is needed for building'
+        if self._mentions(module, names):
+            return 'the commands of the installed part use it'
+        is_plugin = any(entry.group == 'pytest11' for each in distributions for entry in each.entry_points)
+        if not is_plugin and all(package.get('module') != module for package in self.record.packages):
+            return 'the tests do not use it, so the build must'
+        return None
+
+    def _build_requirements(self) -> Iterator[str]:
+        patterns = ('pyproject.toml', '*/pyproject.toml', '*/*/pyproject.toml')
+        for path in (path for folder in self.sources for pattern in patterns for path in folder.glob(pattern)):
+            with contextlib.suppress(InputError, InvalidRequirement):  # then no build has read it either
+                requires = table_at(parse_toml(read_text(path), str(path)), 'build-system').get('requires', ())
+                yield from (canonical(Requirement(text).name) for text in requires)
+
+    def _mentions(self, module: str, names: set[str]) -> bool:
+        variable = re.escape(variable_name(without_version(module).rpartition('/')[2]))
+        imported = '|'.join(re.escape(name.replace('-', '_')) for name in names)
+        return bool(re.search(rf'EB(ROOT|VERSION){variable}\b|(import|from|-m) (?i:{imported})\b', self.recipe))
