@@ -34,7 +34,8 @@ def test_missing_absl_stops_an_unmodified_easyconfig_before_the_command_starts(s
         "  fix: add ('absl-py', '2.4.0', '-pypi') to builddependencies\n"
     ) in result.out
     assert codes(site.record['findings'], 'error') == [('missing-required', 'absl-py')]
-    assert 'absl-py is missing' in ''.join(site.log.read_text().splitlines()[-6:])
+    *_, report, closing = site.log.read_text().split('\n== ')
+    assert 'absl-py is missing' in report and 'Closing log' in closing
 
 
 @pytest.mark.parametrize('easyblock', ['PythonBundle', 'PytestBundle'])
