@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from samples import NEEDS_ABSL
-from support import ABSL, PASSING, ROOT, XDIST, Site, execute, once, outcomes, run_suite, write
+from support import PASSING, ROOT, Site, execute, once, outcomes, run_suite, write
 
 pytestmark = pytest.mark.xdist_group('installs')
 SOURCES = ('setup.cfg', 'pyproject.toml', 'README.md', 'LICENSE', 'easyblocks', 'easyconfigs', 'resolver')
@@ -81,17 +81,16 @@ def easybuild_in(folder, python, version):
 
 
 def main_job(site, env):
-    """Stop for absl, early and late; then pass with it, and test again."""
-    for easyblock in ('PythonBundle', 'PytestBundle'):
-        result = site.eb(site.bundle(NEEDS_ABSL, easyblock=easyblock, options={'runtest': 'pytest tests'}), env=env)
-        assert result.status != 0 and "fix: add ('absl-py', '2.4.0', '-pypi') to builddependencies" in result.out, (
-            result.text
-        )
-        if easyblock == 'PythonBundle':  # it has stopped late, and so has left a build to test
-            succeed('eb-testdeps', 'test', 'jax/1.0', '--with=absl-py', env={**site.env, **env}, cwd=site.folder)
-    path = site.bundle(NEEDS_ABSL, easyblock='PytestBundle', test_paths=['tests'], builddependencies=[XDIST, ABSL])
-    result = site.eb(path, env=env)
-    assert result.status == 0 and 'jax tests passed: 2 passed' in result.out, result.text
+    """Stop for absl, early and late; then finish the build with it, and test again."""
+    options = {'env': {**site.env, **env}, 'cwd': site.folder}
+    for easyblock in ('PytestBundle', 'PythonBundle'):
+        path = site.bundle(NEEDS_ABSL, easyblock=easyblock, options={'runtest': 'pytest tests'})
+        result = site.eb(path, env=env)
+        assert result.status != 0, result.text
+        assert "fix: add ('absl-py', '2.4.0', '-pypi') to builddependencies" in result.out, result.text
+    succeed('eb-testdeps', 'test', 'jax/1.0', '--with=absl-py', **options)
+    succeed('eb-testdeps', 'update', path, 'jax/1.0', '--write', **options)
+    assert 'jax tests passed: 2 passed' in succeed('eb-testdeps', 'finish', path, **options).out
     for command in (
         ['doctor'],
         ['check', path],
@@ -99,7 +98,7 @@ def main_job(site, env):
         ['test', 'jax/1.0'],
         ['audit', '--installed', '--name=jax'],
     ):
-        succeed('eb-testdeps', *command, env={**site.env, **env}, cwd=site.folder)
+        succeed('eb-testdeps', *command, **options)
 
 
 @pytest.mark.slow

@@ -105,8 +105,8 @@ def keep_build(block: Any, owner: Any, source: str | None, env: Mapping[str, str
     else:
         module_file.write_text(''.join(['#%Module\n', *(f'module load {name}\n' for name in _dependencies(owner))]))
     origin = os.path.join(owner.orig_workdir, owner.cfg.path)
-    for patch in owner.all_patches_paths:  # they may lie beside the original
-        shutil.copy(os.path.join(owner.orig_workdir, patch), folder)
+    for patch in (patch for part in (owner, *owner.ext_instances) for patch in part.patches):
+        shutil.copy(os.path.join(owner.orig_workdir, patch['path']), folder)  # they may lie beside the original
     kept = KeptBuild(
         id=uuid.uuid4().hex[:16],
         module=owner.full_mod_name,
