@@ -90,7 +90,7 @@ class Ingredients:
 
 
 def _obstacle(owner: Any) -> str:
-    if any(len(values) > 1 for values in owner.iter_opts.values()):
+    if owner.cfg.iterate_options:
         return 'it is built in several iterations'
     if owner.build_in_installdir:
         return 'it is built inside its installation'

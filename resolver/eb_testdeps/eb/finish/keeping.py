@@ -56,8 +56,8 @@ class Keeper:
     def __init__(self, block: Any, kept: KeptBuild, plan: Plan) -> None:
         self._block, self._kept, self._plan = block, kept, plan
         self._then = Ingredients.load(kept.folder)
-        self._install_extensions = block.install_all_extensions
-        self._own_values = {name: block.cfg.get_ref(name) for name in ('skipsteps', 'keeppreviousinstall')}
+        self._install_extensions, self._skips_anyway = block.install_all_extensions, block.skip_step
+        self._keeps_anyway = block.cfg['keeppreviousinstall']
 
     def take_over(self) -> None:
         """Leave out the steps up to the extensions, and keep EasyBuild from clearing its folders."""
@@ -70,8 +70,12 @@ class Keeper:
             self._refuse(f'eb has other options than its build had ({some(changed, 8)})')
         block.builddir = self._kept.build_folder
         block.cfg['start_dir'] = then.start_dir
-        block.cfg['skipsteps'], block.cfg['keeppreviousinstall'] = list(_DONE), True
-        block.install_all_extensions = self._go_on
+        block.cfg['keeppreviousinstall'] = True
+        block.skip_step, block.install_all_extensions = self._skips, self._go_on
+
+    def _skips(self, step: str, skippable: bool) -> bool:
+        """`skipsteps` would not do: in EasyBuild 5.0 the extensions inherit it."""
+        return step in _DONE or self._skips_anyway(step, skippable)
 
     def _refuse(self, reason: str) -> None:
         raise EasyBuildError('%s', refusal(self._kept.module, reason))
@@ -95,8 +99,7 @@ class Keeper:
             else:
                 remove_dir(self._source_of(extension))
         block.module_extra_extensions += self._then.module_text
-        for name, value in self._own_values.items():
-            block.cfg[name] = value
+        block.cfg['keeppreviousinstall'] = self._keeps_anyway
         return self._install_extensions(*args, **kwargs)
 
     def _swapped_modules(self, installed: Sequence[Any]) -> Iterator[str]:
