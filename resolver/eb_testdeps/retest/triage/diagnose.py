@@ -21,6 +21,7 @@ ALONE = Setup()
 REPEATS = 3
 #: A test fails by itself once it has done so this often.
 REPEATS_ALONE = 5
+_REASON_WIDTH = 50
 
 
 class Case:
@@ -104,7 +105,8 @@ class Case:
                 # A project knows what fails with the versions that it declares, and skips that.
                 is_mended = result is Result.PASSES or result is Result.SKIPS and other.is_declared
                 if is_mended and self._tries.always(result, setup, REPEATS):
-                    what = 'passed' if result is Result.PASSES else f'skipped ({one_line(self._tries.latest.message)})'
+                    reason = one_line(self._tries.latest.message, _REASON_WIDTH)
+                    what = 'passed' if result is Result.PASSES else f'skipped ({reason})'
                     evidence = joined('; ', f'alone it fails, but with {other} it {what}', *self._test.hints[:1])
                     details = {'entry': other.recipe.entry, 'parameter': self._lab.parameter_for(other)}
                     return self._found(DEPENDENCY, evidence, module=other.module, **details)
@@ -147,7 +149,7 @@ class Case:
             evidence += ', whose changes to the source folder make it fail in a new process too'
             return self._found(ORDER, evidence, after=after, through_files=True)
         if names:
-            evidence += f', which leaves {some(names)} changed'
+            evidence += f', which {"leaves" if len(after) == 1 else "leave"} {some(names)} changed'
         return self._found(ORDER, evidence, after=after, variables=names)
 
     def _polluters(self) -> Suspects:
