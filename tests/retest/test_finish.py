@@ -59,13 +59,14 @@ def test_the_printed_commands_lead_to_a_green_module_and_the_component_is_built_
         def test_old(): assert lib.VERSION == '1.0'
         """
     options = {'easyblock': 'PytestPackage', 'runtest': 'pytest tests'}
-    red_build(site, suite, options, easyblock='PythonBundle', builddependencies=[XDIST, ('lib', '2.0')])
+    elsewhere, dependencies = f'--buildpath={site.folder}/elsewhere', [XDIST, ('lib', '2.0')]
+    red_build(site, suite, options, eb=[elsewhere], easyblock='PythonBundle', builddependencies=dependencies)
 
     def follow(result, *options):
         command = result.err.rpartition('next: ')[2].strip()
         return execute('bash', '-c', ' '.join([command, *options]), env=site.env, cwd=site.folder)
 
-    updated = follow(site.cli('triage', 'toy/1.0'), '--write')
+    updated = follow(site.cli('triage', 'toy/1.0', f'--eb={elsewhere}'), '--write')
     assert (updated.status, modules(site)) == (0, []), updated.text
     finished = follow(updated)
 

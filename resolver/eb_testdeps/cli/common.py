@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -38,6 +39,12 @@ def easybuild_options(options: argparse.Namespace) -> list[str]:
 def say(text: str) -> None:
     """Print what is no result, such as progress."""
     print(text, file=sys.stderr, flush=True)
+
+
+def say_next(options: argparse.Namespace, *words: str) -> None:
+    """Print the command to type next, with this one's options for EasyBuild."""
+    passed_on = [f'--eb={option}' for option in easybuild_options(options)]
+    say(f'next: {shlex.join(["eb-testdeps", *words, *passed_on])}')
 
 
 def print_json(**data: Any) -> None:

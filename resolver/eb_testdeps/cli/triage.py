@@ -14,7 +14,6 @@ import argparse
 import functools
 import math
 import os
-import shlex
 from pathlib import Path
 
 from eb_testdeps.cli import common
@@ -66,14 +65,13 @@ def run(options: argparse.Namespace) -> int:
             record.save(output / FILE_NAME)
     print(_DRAWINGS[options.format](record).rstrip('\n'))
     if not record.is_green:
-        common.say(f'next: {_update_command(record, output or place)}')
+        common.say_next(options, 'update', _easyconfig_of(record), str(output or place))
     return 0 if record.is_green else 1
 
 
-def _update_command(record: Record, place: Path) -> str:
+def _easyconfig_of(record: Record) -> str:
     kept = KeptBuild.load(record.failed_build) if record.failed_build else None
-    easyconfig = record.easyconfig_path or (kept.origin if kept else record.easyconfig)
-    return shlex.join(['eb-testdeps', 'update', easyconfig, str(place)])
+    return record.easyconfig_path or (kept.origin if kept else record.easyconfig)
 
 
 def _minutes(text: str) -> float:

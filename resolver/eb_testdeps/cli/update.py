@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import shlex
 from collections.abc import Sequence
 
 from eb_testdeps.cli import common, edits
@@ -48,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
         return 1
     is_on_disk = options.write or not document.diff()
     if is_on_disk and any(run.failed_build and KeptBuild.load(run.failed_build) for run in runs.values()):
-        common.say(f'next: {shlex.join(["eb-testdeps", "finish", options.easyconfig])}')
+        common.say_next(options, 'finish', options.easyconfig)
     return 0
 
 
