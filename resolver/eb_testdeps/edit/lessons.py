@@ -12,12 +12,12 @@ from eb_testdeps.edit.failures import SOUND, Failure, failures_in
 from eb_testdeps.edit.rule_lessons import Wish, is_ruled
 from eb_testdeps.findings import ERROR, NOTE, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.inside.rule_paths import matcher
-from eb_testdeps.record.diagnosis import FLAKY, ORDER, PARALLEL, Diagnosis
+from eb_testdeps.record.diagnosis import FLAKY, ORDER, PARALLEL, Diagnosis, what_they_leave
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.report.triage import fix_for
 from eb_testdeps.settings import Settings
 from eb_testdeps.verdict.fixes import Catalogue
-from eb_testdeps.words import count, joined, some
+from eb_testdeps.words import count, some
 
 #: Retries are to bring the chance that a flaky test fails each time below this, within these bounds.
 _RISK, _MIN_RETRIES, _MAX_RETRIES = 0.01, 2, 5
@@ -115,8 +115,8 @@ def _isolations(failure: Failure) -> Iterator[Wish]:
     elif diagnosis.kind == ORDER and diagnosis.through_files:
         reasons = {other: f'leaves files that make {test.id} fail' for other in diagnosis.after if '::' in other}
     elif diagnosis.kind == ORDER:
-        effect = diagnosis.variables and f'which leaves {some(diagnosis.variables)} changed'
-        reasons = {test.id: joined(', ', f'fails after {some(diagnosis.after)}', effect or '')}
+        effect = what_they_leave(diagnosis.after, diagnosis.variables)
+        reasons = {test.id: f'fails after {some(diagnosis.after)}{effect}'}
     tried = [matcher(rule.rule) for rule in failure.run.rules if rule.source == ISOLATED and rule.matches]
     yield from (
         Wish(ISOLATED, id, why, failure) for id, why in reasons.items() if not any(names(id) for names in tried)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from eb_testdeps.words import some
 
 FLAKY, ORDER, PARALLEL, ENVIRONMENT, DEPENDENCY, REAL, UNKNOWN = KINDS = (
     'flaky',
@@ -45,3 +48,9 @@ class Diagnosis:
     def to_json(self) -> dict[str, object]:
         """As a record has it. `after` is always there, and other keys only if they say something."""
         return {key: value for key, value in vars(self).items() if value or key == 'after'}
+
+
+def what_they_leave(culprits: Sequence[str], variables: Sequence[str]) -> str:
+    """The clause that follows the names of those tests; nothing if they leave no variable changed."""
+    verb = 'leaves' if len(culprits) == 1 else 'leave'
+    return f', which {verb} {some(variables)} changed' if variables else ''

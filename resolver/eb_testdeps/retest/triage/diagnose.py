@@ -8,7 +8,17 @@ from typing import Any
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.backends import described_gpus
-from eb_testdeps.record.diagnosis import DEPENDENCY, ENVIRONMENT, FLAKY, ORDER, PARALLEL, REAL, UNKNOWN, Diagnosis
+from eb_testdeps.record.diagnosis import (
+    DEPENDENCY,
+    ENVIRONMENT,
+    FLAKY,
+    ORDER,
+    PARALLEL,
+    REAL,
+    UNKNOWN,
+    Diagnosis,
+    what_they_leave,
+)
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.retest.triage.history import History, collected_before, runnable
 from eb_testdeps.retest.triage.lab import Lab, OutOfTime, Setup
@@ -148,9 +158,7 @@ class Case:
         if self._tries.in_used_source() is Result.FAILS:
             evidence += ', whose changes to the source folder make it fail in a new process too'
             return self._found(ORDER, evidence, after=after, through_files=True)
-        if names:
-            evidence += f', which {"leaves" if len(after) == 1 else "leave"} {some(names)} changed'
-        return self._found(ORDER, evidence, after=after, variables=names)
+        return self._found(ORDER, evidence + what_they_leave(after, names), after=after, variables=names)
 
     def _polluters(self) -> Suspects:
         """First the few likely suspects. The run itself has shown the failure after all of them, so that comes last."""
