@@ -169,3 +169,9 @@ def test_a_single_package_has_nothing_to_keep_and_is_built_again(site):
 
     assert (finished.status, 'all of it is built again' in finished.err) == (0, True), finished.text
     assert modules(site)
+
+
+def test_a_build_in_several_iterations_is_refused(site):
+    path = red_build(site, prebuildopts=['true && ', 'true && '])
+
+    assert 'cannot be finished: it is built in several iterations' in site.cli('finish', path).err
