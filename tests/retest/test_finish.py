@@ -160,15 +160,18 @@ def test_a_swapped_module_is_refused_if_the_build_used_it_and_else_repeats_earli
     assert expected in site.cli('finish', path).text
 
 
-def test_a_single_package_has_nothing_to_keep_and_is_built_again(site):
+def test_a_single_package_has_nothing_to_keep_and_is_built_again_with_the_same_options_and_hooks(site):
     path = site.package({'tests/test_a.py': 'def test_a(): pass\ndef test_b(): assert 0\n'}, test_paths=['tests'])
-    site.eb(path)
+    (site.folder / 'site_hooks.py').write_text('def end_hook(): print("the site sees the end")\n')
+    site.eb(path, '--hooks=site_hooks.py', '--umask=002')
     site.cli('update', path, 'toy/1.0', '--deselect=tests/test_a.py::test_b', '--reason=known', '--write')
 
-    finished = site.cli('finish', path, '--eb=--disable-rpath')
+    finished = site.cli('finish', path)
 
     assert (finished.status, 'all of it is built again' in finished.err) == (0, True), finished.text
     assert modules(site)
+    assert 'the site sees the end' in finished.out
+    assert (site.installed('toy') / 'lib').stat().st_mode & 0o777 == 0o775
 
 
 def test_a_build_in_several_iterations_is_refused(site):

@@ -127,17 +127,16 @@ class TestStep:
             kept = keep_build(self._block, self._owner, self._source(), env)
             named = replace(record, build=kept.id, failed_build=kept.build_folder)
             named.save(kept.folder / FILE_NAME)
-            if self._block.is_extension:
-                self._keep_installed_part(kept.folder, env)
+            self._keep_ingredients(kept.folder, env)
         except Exception as error:  # the verdict must not depend on this
             self._block.log.warning('eb-testdeps cannot keep this build for further tests: %r', error)
             return record, {}
         self._save(named)
         return named, _next_commands(named, str(self._location), kept.origin)
 
-    def _keep_installed_part(self, folder: Path, env: dict[str, str]) -> None:
-        """For `finish`, which does not repeat the tests of the software itself, and so needs their record."""
-        if own := getattr(self._owner, 'testdeps', None):
+    def _keep_ingredients(self, folder: Path, env: dict[str, str]) -> None:
+        """For `finish`. After an extension's failure it needs the record of the software's own tests, too."""
+        if self._block.is_extension and (own := getattr(self._owner, 'testdeps', None)):
             own.install_records()
         Ingredients.of_build(self._owner, self._block, env).save(folder)
 

@@ -35,12 +35,16 @@ class Call:
 def call_to_finish(path: str, options: Sequence[str]) -> Call:
     """`options` are the user's for `eb`. Raises InputError if there is no such build, or the edits have changed it."""
     kept = _latest_build(path)
-    last = [*options, '--rebuild', *(f'--disable-{name}' for name in _STRICT)]
+    then = Ingredients.load(kept.folder)
+    arguments = [*then.options, *options, '--rebuild', *(f'--disable-{name}' for name in _STRICT)]
+    hooks = build_option('hooks') or then.hooks
     variables = {'EB_TESTDEPS_MODE': ENFORCE}
     if kept.installation is None:
         announcement = f'{kept.module} is tested before any of it is installed, so all of it is built again'
-        return Call([*last, path], variables, announcement)
-    then, edited = Ingredients.load(kept.folder), Easyconfig.read(path)
+        if hooks:
+            arguments.append(f'--hooks={hooks}')
+        return Call([*arguments, path], variables, announcement)
+    edited = Easyconfig.read(path)
     if then.obstacle:
         raise InputError(f'{kept.module} cannot be finished: {then.obstacle}\n  fix: build it anew with `eb --rebuild`')
     try:
@@ -48,10 +52,9 @@ def call_to_finish(path: str, options: Sequence[str]) -> Call:
     except InputError as error:
         raise InputError(refusal(kept.module, error)) from error
     tested = [index for index in installed if any(each.index == index and each.is_tested() for each in edited.targets)]
-    hooks = build_option('hooks') or then.hooks
     plan = Plan(kept.build_folder, hooks and os.path.abspath(hooks), installed, tested)
     return Call(
-        [*then.options, *last, f'--hooks={Path(__file__).with_name("hooks.py")}', path],
+        [*arguments, f'--hooks={Path(__file__).with_name("hooks.py")}', path],
         {**variables, PLAN_VARIABLE: json.dumps(vars(plan))},
         f'finishing {kept.module}, and keeping what was installed before the tests of {kept.package}',
     )

@@ -56,8 +56,8 @@ class Ingredients:
 
     @classmethod
     def of_build(cls, owner: Any, failed: Any, env: Mapping[str, str]) -> Ingredients:
-        """`owner` is the whole build's easyblock, and `failed` the extension whose tests have failed in `env`."""
-        installed = owner.ext_instances[: owner.ext_instances.index(failed)]
+        """`owner` is the whole build's easyblock, and `failed` the one whose tests have failed in `env`."""
+        installed = owner.ext_instances[: owner.ext_instances.index(failed)] if failed.is_extension else []
         own = {each['short_mod_name'] for each in owner.cfg.dependencies()}
         foreign = {owner.short_mod_name, *(set(LoadedModules(ORIG_OS_ENVIRON).names) - own)}
         roots = {name: root for name, root in LoadedModules(env).roots().items() if name not in foreign}
@@ -69,7 +69,7 @@ class Ingredients:
             digests=digests_of(owner, installed),
             roots=roots,
             builds={name: build_of(root) for name, root in roots.items()},
-            listing=list_files(owner.installdir),
+            listing=list_files(owner.installdir) if failed.is_extension else {},
             start_dir=owner.start_dir,
             module_text=owner.module_extra_extensions,
             log=os.path.join(owner.orig_workdir, owner.logfile),
