@@ -29,7 +29,7 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
-def red_build(site, suite=SUITE, options=None, early=None, eb=(), **parameters):
+def red_build(site, suite=SUITE, options=None, early=None, part=None, eb=(), **parameters):
     """A bundle of a component, an earlier extension, the one whose tests fail, and a later one."""
     (site.folder / 'broken').touch()
     for name in ('part', 'early', 'late'):
@@ -40,7 +40,7 @@ def red_build(site, suite=SUITE, options=None, early=None, eb=(), **parameters):
         'toy',
         options or {'test_paths': ['tests'], 'test_workers': 1},
         before=[('early', '1.0', {**counted(site, 'early'), **(early or {})})],
-        components=[('part', '1.0', {**component, **counted(site, 'part')})],
+        components=[('part', '1.0', {**component, **counted(site, 'part'), **(part or {})})],
         **{'easyblock': 'PytestBundle', **parameters},
     )
     path.write_text(f'{path.read_text()}exts_list += [{("late", "1.0", counted(site, "late"))!r}]\n')
@@ -158,6 +158,31 @@ def test_a_swapped_module_is_refused_if_the_build_used_it_and_else_repeats_earli
     edit(path, "('lib', '1.0')", "('lib', '2.0')")
 
     assert expected in site.cli('finish', path).text
+
+
+def test_a_kept_extension_is_tested_with_a_new_dependency_and_stays_installed_if_that_fails(site):
+    site.library('1.0')
+    path = red_build(site, early={'runtest': 'pytest tests && ! python -m pip show lib'})
+    (site.folder / 'broken').unlink()
+    edit(path, repr(XDIST), f"{XDIST!r}, ('lib', '1.0')")
+
+    assert 'early tests FAILED' in site.cli('finish', path).text
+    edit(path, "('early', '1.0'", "('early', '2.0'")
+    assert 'the extension early went into what is installed' in site.cli('finish', path).err
+    edit(path, "('early', '2.0', {", "('early', '1.0', {'sanity_check_commands': ['true'], ")
+    assert 'early tests FAILED' in site.cli('finish', path).text
+    edit(path, ' && ! python -m pip show lib', '')
+    finished = site.cli('finish', path)
+
+    assert (finished.status, 'early tests passed' in finished.out) == (0, True), finished.text
+    assert built(site).count('part') == 1
+
+
+def test_other_dependencies_are_refused_if_a_component_has_tests(site):
+    path = red_build(site, part={'runtest': 'pytest tests'})
+    edit(path, repr(XDIST), f"{XDIST!r}, ('absl-py', '2.4.0', '-pypi')")
+
+    assert 'only a new build can repeat the tests of part' in site.cli('finish', path).text
 
 
 def test_a_single_package_has_nothing_to_keep_and_is_built_again_with_the_same_options_and_hooks(site):

@@ -11,7 +11,7 @@ from pathlib import Path
 from easybuild.tools.config import build_option, build_path
 
 from eb_testdeps.eb.easyconfig import Easyconfig
-from eb_testdeps.eb.finish.edits import kept_extensions
+from eb_testdeps.eb.finish.edits import kept_extensions, tested_before_extensions, tests_of
 from eb_testdeps.eb.finish.ingredients import Ingredients
 from eb_testdeps.eb.finish.keeping import PLAN_VARIABLE, Plan, refusal
 from eb_testdeps.eb.kept import KeptBuild, kept_builds
@@ -44,19 +44,26 @@ def call_to_finish(path: str, options: Sequence[str]) -> Call:
         if hooks:
             arguments.append(f'--hooks={hooks}')
         return Call([*arguments, path], variables, announcement)
-    edited = Easyconfig.read(path)
-    if then.obstacle:
-        raise InputError(f'{kept.module} cannot be finished: {then.obstacle}\n  fix: build it anew with `eb --rebuild`')
-    try:
-        installed = kept_extensions(Easyconfig.read(kept.easyconfig), edited, then.extensions)
-    except InputError as error:
-        raise InputError(refusal(kept.module, error)) from error
-    tested = [index for index in installed if any(each.index == index and each.is_tested() for each in edited.targets)]
-    plan = Plan(kept.build_folder, hooks and os.path.abspath(hooks), installed, tested)
+    plan = _plan(kept, then, Easyconfig.read(path), hooks and os.path.abspath(hooks))
     return Call(
         [*arguments, f'--hooks={Path(__file__).with_name("hooks.py")}', path],
         {**variables, PLAN_VARIABLE: json.dumps(vars(plan))},
         f'finishing {kept.module}, and keeping what was installed before the tests of {kept.package}',
+    )
+
+
+def _plan(kept: KeptBuild, then: Ingredients, edited: Easyconfig, hooks: str | None) -> Plan:
+    if then.obstacle:
+        raise InputError(f'{kept.module} cannot be finished: {then.obstacle}\n  fix: build it anew with `eb --rebuild`')
+    built = Easyconfig.read(kept.easyconfig)
+    try:
+        places = kept_extensions(built, edited, then.extensions)
+    except InputError as error:
+        raise InputError(refusal(kept.module, error)) from error
+    tested = {old: new for old, new in places.items() if tests_of(edited, new)}
+    passed = [new for old, new in tested.items() if old < then.failed and tests_of(built, old) == tests_of(edited, new)]
+    return Plan(
+        kept.build_folder, hooks, list(places.values()), list(tested.values()), passed, tested_before_extensions(edited)
     )
 
 

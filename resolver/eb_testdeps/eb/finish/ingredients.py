@@ -21,6 +21,8 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, read_text, write_atomically
 from eb_testdeps.supply.modules import LoadedModules
 
+#: Under `finish`, this attribute of the build's easyblock has the places of the extensions that it found installed.
+INSTALLED_EARLIER = 'testdeps_installed_earlier'
 _FILE_NAME = 'ingredients.json'
 #: The options of `eb` that shape what is compiled, or how it is installed.
 _SHAPING = frozenset(
@@ -36,8 +38,9 @@ _OUR_EASYBLOCKS = ('PytestPackage', 'PytestBundle')
 class Ingredients:
     """Noted when the tests fail, and stored with the kept build."""
 
-    #: How many extensions are installed, from the start of `exts_list`.
-    extensions: int
+    #: The places in `exts_list` of the installed extensions, and of the one whose tests have failed.
+    extensions: Sequence[int]
+    failed: int
     #: Why nothing can be kept; empty if it can.
     obstacle: str
     options: Sequence[str]
@@ -45,6 +48,8 @@ class Ingredients:
     hooks: str | None
     #: The digest of each source, patch and easyblock, and of the hooks file.
     digests: Mapping[str, str]
+    #: The modules that the easyconfig names, in their order.
+    dependencies: Sequence[str]
     #: The folder of each loaded module, and what tells its build from a later one.
     roots: Mapping[str, str]
     builds: Mapping[str, str]
@@ -57,16 +62,19 @@ class Ingredients:
     @classmethod
     def of_build(cls, owner: Any, failed: Any, env: Mapping[str, str]) -> Ingredients:
         """`owner` is the whole build's easyblock, and `failed` the one whose tests have failed in `env`."""
-        installed = owner.ext_instances[: owner.ext_instances.index(failed)] if failed.is_extension else []
-        own = {each['short_mod_name'] for each in owner.cfg.dependencies()}
-        foreign = {owner.short_mod_name, *(set(LoadedModules(ORIG_OS_ENVIRON).names) - own)}
+        place = owner.ext_instances.index(failed) if failed.is_extension else 0
+        installed = sorted({*range(place), *getattr(owner, INSTALLED_EARLIER, ())})
+        own = dependencies_of(owner)
+        foreign = {owner.short_mod_name, *(set(LoadedModules(ORIG_OS_ENVIRON).names) - set(own))}
         roots = {name: root for name, root in LoadedModules(env).roots().items() if name not in foreign}
         return cls(
-            extensions=len(installed),
+            extensions=installed,
+            failed=place,
             obstacle=_obstacle(owner),
             options=shaping_options(),
             hooks=_hooks_file(owner),
-            digests=digests_of(owner, installed),
+            digests=digests_of(owner, [owner.ext_instances[index] for index in installed]),
+            dependencies=own,
             roots=roots,
             builds={name: build_of(root) for name, root in roots.items()},
             listing=list_files(owner.installdir) if failed.is_extension else {},
@@ -97,6 +105,11 @@ def _obstacle(owner: Any) -> str:
     if owner.skip:
         return 'it was built with --skip, on top of an installation whose ingredients are unknown'
     return ''
+
+
+def dependencies_of(owner: Any) -> list[str]:
+    """The modules that a build's easyconfig names."""
+    return [each['short_mod_name'] for each in owner.cfg.dependencies()]
 
 
 def shaping_options() -> list[str]:

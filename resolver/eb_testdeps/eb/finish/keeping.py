@@ -19,7 +19,15 @@ from easybuild.tools.utilities import remove_unwanted_chars
 from eb_testdeps.eb.console import say
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.edited import apart_from_tests
-from eb_testdeps.eb.finish.ingredients import Ingredients, build_of, differing, digests_of, shaping_options
+from eb_testdeps.eb.finish.ingredients import (
+    INSTALLED_EARLIER,
+    Ingredients,
+    build_of,
+    dependencies_of,
+    differing,
+    digests_of,
+    shaping_options,
+)
 from eb_testdeps.eb.finish.listing import list_files, remove_added
 from eb_testdeps.eb.finish.swaps import KeptPart
 from eb_testdeps.eb.kept import KeptBuild
@@ -40,9 +48,13 @@ class Plan:
     build_folder: str
     #: The site's hooks file.
     hooks: str | None
-    #: The places in `exts_list` of the extensions that are installed, and of those among them that have tests.
+    #: The places in `exts_list` of the extensions that are installed; of those among them that have tests; and of
+    #: those that have passed these very tests with the failed build's modules.
     installed: Sequence[int]
     tested: Sequence[int]
+    passed: Sequence[int]
+    #: The names of the parts whose tests cannot be repeated without building them again.
+    tested_for_good: Sequence[str]
 
 
 def refusal(module: str, reason: object) -> str:
@@ -86,14 +98,13 @@ class Keeper:
         installed = [block.ext_instances[index] for index in plan.installed]
         if changed := differing(self._then.digests, digests_of(block, installed)):
             self._refuse(f'{some(changed)} went into what is installed, and has changed since')
-        if swapped := list(self._swapped_modules(installed)):
-            say(block, f'taking {some(swapped, 8)} to have been there only for the tests')
-            # A pass with the old modules says nothing of the new ones.
-            installed = [block.ext_instances[index] for index in plan.installed if index not in plan.tested]
+        again = set(plan.tested) - set(self._still_passed(installed))
+        left_alone = [block.ext_instances[index] for index in plan.installed if index not in again]
+        setattr(block, INSTALLED_EARLIER, plan.installed)
         atexit.register(self._clean_up)
         self._keep_log()
         for extension in block.ext_instances:
-            if extension in installed:
+            if extension in left_alone:
                 say(block, f'keeping the extension {extension.name}, which is installed already')
                 extension.install_extension_substep = lambda *args, **kwargs: None
             else:
@@ -101,6 +112,17 @@ class Keeper:
         block.module_extra_extensions += self._then.module_text
         block.cfg['keeppreviousinstall'] = self._keeps_anyway
         return self._install_extensions(*args, **kwargs)
+
+    def _still_passed(self, installed: Sequence[Any]) -> Sequence[int]:
+        """A pass with other modules, or with the same in another order, says nothing of these."""
+        swapped = list(self._swapped_modules(installed))
+        if not swapped and dependencies_of(self._block) == self._then.dependencies:
+            return self._plan.passed
+        if names := self._plan.tested_for_good:
+            self._refuse(f'its dependencies have changed, and only a new build can repeat the tests of {some(names)}')
+        if swapped:
+            say(self._block, f'taking {some(swapped, 8)} to have been there only for the tests')
+        return ()
 
     def _swapped_modules(self, installed: Sequence[Any]) -> Iterator[str]:
         """Those of the failed build that are not loaded now, or were built again. Each must be only for the tests."""
@@ -116,7 +138,7 @@ class Keeper:
         others = {self._source_of(each) for each in self._block.ext_instances if each not in installed}
         sources = [folder for folder in Path(self._kept.build_folder).iterdir() if str(folder) not in others]
         parameters = apart_from_tests(Easyconfig.read(self._kept.easyconfig).parameters)
-        parameters['exts_list'] = parameters['exts_list'][: self._then.extensions]
+        parameters['exts_list'] = [parameters['exts_list'][index] for index in self._then.extensions]
         recipe = repr({key: value for key, value in parameters.items() if not key.startswith('sanity_')})
         return KeptPart(read_record(self._kept.folder / FILE_NAME), sources, recipe)
 
