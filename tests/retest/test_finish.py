@@ -187,16 +187,16 @@ def test_other_dependencies_are_refused_if_a_component_has_tests(site):
 
 def test_a_single_package_has_nothing_to_keep_and_is_built_again_with_the_same_options_and_hooks(site):
     path = site.package({'tests/test_a.py': 'def test_a(): pass\ndef test_b(): assert 0\n'}, test_paths=['tests'])
-    (site.folder / 'site_hooks.py').write_text('def end_hook(): print("the site sees the end")\n')
-    site.eb(path, '--hooks=site_hooks.py', '--umask=002')
+    hook = 'from easybuild.tools import config\ndef end_hook(): print("built for", config.build_option("optarch"))\n'
+    (site.folder / 'site_hooks.py').write_text(hook)
+    site.eb(path, '--hooks=site_hooks.py', '--optarch=GENERIC')
     site.cli('update', path, 'toy/1.0', '--deselect=tests/test_a.py::test_b', '--reason=known', '--write')
 
     finished = site.cli('finish', path)
 
     assert (finished.status, 'all of it is built again' in finished.err) == (0, True), finished.text
     assert modules(site)
-    assert 'the site sees the end' in finished.out
-    assert (site.installed('toy') / 'lib').stat().st_mode & 0o777 == 0o775
+    assert 'built for GENERIC' in finished.out
 
 
 def test_a_build_in_several_iterations_is_refused(site):
