@@ -79,7 +79,8 @@ def test_the_printed_commands_lead_to_a_green_module_and_the_component_is_built_
 
 
 def test_there_is_no_module_until_all_is_green_and_each_failure_can_be_finished(site):
-    path = red_build(site, sanity_check_commands=['test -e %(installdir)s/done'])
+    spoil = 'cd %(installdir)s/lib/python3.11/site-packages && echo >>early/__init__.py && rm -r part/*'
+    path = red_build(site, sanity_check_commands=['test -e %(installdir)s/done'], postinstallcmds=[spoil])
 
     lenient = {'EASYBUILD_IGNORE_TEST_FAILURE': '1', 'EB_TESTDEPS_MODE': 'report'}
     assert 'to learn why they fail' in site.cli('finish', path, env=lenient).out
@@ -91,6 +92,7 @@ def test_there_is_no_module_until_all_is_green_and_each_failure_can_be_finished(
 
     assert finished.status == 0, finished.text
     assert built(site) == ['part', 'early', 'late', 'late']
+    assert site.with_modules('toy/1.0', 'python', '-c', 'from part import __version__').status == 0
     assert len(list(site.installed('toy').glob('easybuild/earlier-*.log'))) == 2
 
 
@@ -136,8 +138,13 @@ def test_a_change_to_anything_that_went_into_the_kept_part_is_refused_and_loses_
     assert refusal().startswith('part-1.0.tar.gz went into')
     shutil.copy(source, site.sources)
     (site.installed('toy') / 'stray').touch()
-    assert 'have changed since its tests failed: stray' in refusal()
+    assert 'perhaps from a later test: stray' in refusal()
     (site.installed('toy') / 'stray').unlink()
+    [module] = site.installed('toy').glob('lib/*/site-packages/part/__init__.py')
+    backup = shutil.copy2(module, site.folder)
+    module.write_text('')
+    assert 'have changed since its tests failed: lib/' in refusal()
+    shutil.copy2(backup, module)
 
     assert site.cli('finish', path).status == 0
     assert built(site) == ['part', 'early', 'late']

@@ -12,7 +12,7 @@ from typing import Any
 
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import log_path
-from easybuild.tools.filetools import remove_dir
+from easybuild.tools.filetools import copy_dir, remove_dir
 from easybuild.tools.hooks import BUILD_STEP, CONFIGURE_STEP, EXTRACT_STEP, INSTALL_STEP, PATCH_STEP, TEST_STEP
 from easybuild.tools.utilities import remove_unwanted_chars
 
@@ -28,7 +28,7 @@ from eb_testdeps.eb.finish.ingredients import (
     digests_of,
     shaping_options,
 )
-from eb_testdeps.eb.finish.listing import list_files, remove_added
+from eb_testdeps.eb.finish.listing import list_files, restore
 from eb_testdeps.eb.finish.swaps import KeptPart
 from eb_testdeps.eb.kept import KeptBuild
 from eb_testdeps.record.model import FILE_NAME
@@ -70,14 +70,15 @@ class Keeper:
         self._then = Ingredients.load(kept.folder)
         self._install_extensions, self._skips_anyway = block.install_all_extensions, block.skip_step
         self._keeps_anyway = block.cfg['keeppreviousinstall']
+        #: Of the unfinished installation, since the later steps may edit its files before they fail.
+        self._copy = kept.folder / 'installation'
 
     def take_over(self) -> None:
         """Leave out the steps up to the extensions, and keep EasyBuild from clearing its folders."""
         block, then = self._block, self._then
         if block.installdir != self._kept.installation:
             self._refuse(f'its failed build is in {self._kept.installation}, and this one goes to {block.installdir}')
-        if changed := differing(then.listing, list_files(block.installdir)):
-            self._refuse(f'in {block.installdir}, these have changed since its tests failed: {some(changed)}')
+        self._refuse_changed_files()
         if changed := sorted(set(then.options) ^ set(shaping_options())):
             self._refuse(f'eb has other options than its build had ({some(changed, 8)})')
         block.builddir = self._kept.build_folder
@@ -92,6 +93,15 @@ class Keeper:
     def _refuse(self, reason: str) -> None:
         raise EasyBuildError('%s', refusal(self._kept.module, reason))
 
+    def _refuse_changed_files(self) -> None:
+        folder, then = self._block.installdir, self._then.listing
+        changed = differing(then, list_files(folder))
+        if listed := [name for name in changed if name in then]:
+            self._refuse(f'in {folder}, these have changed since its tests failed: {some(listed)}')
+        if changed:
+            reason = f'in {folder}, these are new since its tests failed, perhaps from a later test: {some(changed, 8)}'
+            raise EasyBuildError('%s cannot be finished: %s\n  fix: remove them', self._kept.module, reason)
+
     def _go_on(self, *args: Any, **kwargs: Any) -> Any:
         """By now the files are found and the modules loaded, and nothing has been changed yet."""
         block, plan = self._block, self._plan
@@ -101,6 +111,8 @@ class Keeper:
         again = set(plan.tested) - set(self._still_passed(installed))
         left_alone = [block.ext_instances[index] for index in plan.installed if index not in again]
         setattr(block, INSTALLED_EARLIER, plan.installed)
+        remove_dir(str(self._copy))
+        copy_dir(block.installdir, str(self._copy), symlinks=True)
         atexit.register(self._clean_up)
         self._keep_log()
         for extension in block.ext_instances:
@@ -158,4 +170,4 @@ class Keeper:
         if os.path.exists(self._block.mod_filepath):
             shutil.rmtree(self._kept.folder, ignore_errors=True)
         elif KeptBuild.load(self._kept.build_folder) == self._kept:
-            remove_added(self._block.installdir, self._then.listing)
+            restore(self._block.installdir, self._then.listing, self._copy)

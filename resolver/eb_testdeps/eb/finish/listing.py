@@ -9,6 +9,7 @@ from pathlib import Path
 
 #: Python writes these wherever it imports; and EasyBuild's folder at the top gets logs and records.
 _CACHE, _LOGS = '__pycache__', 'easybuild'
+_FOLDER = 'folder'
 
 
 def list_files(root: str) -> dict[str, str]:
@@ -25,15 +26,21 @@ def _stamp(path: Path) -> str:
     if path.is_symlink():
         return f'link to {os.readlink(path)}'
     if path.is_dir():
-        return 'folder'
+        return _FOLDER
     status = path.stat()
     return f'{status.st_size} bytes at {status.st_mtime_ns}'
 
 
-def remove_added(root: str, listing: Mapping[str, str]) -> None:
-    """Remove what the listing does not have."""
-    for path in (Path(root, name) for name in sorted(list_files(root).keys() - listing.keys(), reverse=True)):
+def restore(root: str, listing: Mapping[str, str], copy: Path) -> None:
+    """Make the files as they are listed again, from a `copy` of that time."""
+    now = list_files(root)
+    for path in (Path(root, name) for name in sorted(now, reverse=True) if now[name] != listing.get(name)):
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
             path.unlink()
+    for name in (name for name in sorted(listing) if now.get(name) != listing[name]):
+        if listing[name] == _FOLDER:
+            Path(root, name).mkdir()
+        else:
+            shutil.copy2(copy / name, Path(root, name), follow_symlinks=False)
