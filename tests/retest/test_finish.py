@@ -206,7 +206,8 @@ def test_a_single_package_has_nothing_to_keep_and_is_built_again_with_the_same_o
     assert 'built for GENERIC' in finished.out
 
 
-def test_a_build_in_several_iterations_is_refused(site):
+def test_a_build_in_several_iterations_and_a_dry_run_are_refused(site):
     path = red_build(site, prebuildopts=['true && ', 'true && '])
 
     assert 'cannot be finished: it is built in several iterations' in site.cli('finish', path).err
+    assert 'has no dry run' in site.cli('finish', path, '--eb=-x').err

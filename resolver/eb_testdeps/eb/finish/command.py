@@ -34,6 +34,8 @@ class Call:
 
 def call_to_finish(path: str, options: Sequence[str]) -> Call:
     """`options` are the user's for `eb`. Raises InputError if there is no such build, or the edits have changed it."""
+    if build_option('extended_dry_run'):
+        raise InputError('finish has no dry run; it checks everything before it changes anything')
     kept = _latest_build(path)
     then = Ingredients.load(kept.folder)
     arguments = [*then.options, *options, '--rebuild', *(f'--disable-{name}' for name in _STRICT)]
