@@ -5,19 +5,13 @@ Nothing records what a build has read. So this asks for all the signs that there
 
 from __future__ import annotations
 
-import contextlib
 import importlib.metadata
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import parse_toml, read_text
 from eb_testdeps.names import canonical
-from eb_testdeps.needs.project_file import table_at
+from eb_testdeps.needs.for_building import build_needs
 from eb_testdeps.record.model import Record
 from eb_testdeps.supply.loading import without_version
 from eb_testdeps.supply.modules import variable_name
@@ -47,7 +41,8 @@ class KeptPart:
             return 'it is no Python package, or is gone'
         if any(_COMPILED.fullmatch(path.name) for path in Path(root).rglob('*')):
             return 'it has compiled code or headers'
-        if needed := names & {*_ALWAYS_NEEDED, *self._build_requirements()}:
+        names |= {canonical(path.stem) for folder in folders for path in Path(folder).iterdir()}  # as they are imported
+        if needed := names & set(_ALWAYS_NEEDED).union(*map(build_needs, self.sources)):
             return f'{min(needed)} is needed for building'
         if self._mentions(module, names):
             return 'the commands of the installed part use it'
@@ -55,13 +50,6 @@ class KeptPart:
         if not is_plugin and all(package.get('module') != module for package in self.record.packages):
             return 'the tests do not use it, so the build must'
         return None
-
-    def _build_requirements(self) -> Iterator[str]:
-        patterns = ('pyproject.toml', '*/pyproject.toml', '*/*/pyproject.toml')
-        for path in (path for folder in self.sources for pattern in patterns for path in folder.glob(pattern)):
-            with contextlib.suppress(InputError, InvalidRequirement):  # then no build has read it either
-                requires = table_at(parse_toml(read_text(path), str(path)), 'build-system').get('requires', ())
-                yield from (canonical(Requirement(text).name) for text in requires)
 
     def _mentions(self, module: str, names: set[str]) -> bool:
         variable = re.escape(variable_name(without_version(module).rpartition('/')[2]))
