@@ -236,6 +236,15 @@ def test_dependencies_are_replaced_added_and_reordered(update):
     assert result.status == 0
 
 
+@pytest.mark.parametrize(('other_use', 'version'), [('', '1.3.0'), ("versionsuffix = '-' + local_v\n", '1.4.1')])
+def test_a_version_in_a_variable_is_changed_there_unless_it_has_other_uses(update, other_use, version):
+    rest = f"dependencies = [('mpmath', local_v)]\n{other_use}{PATHS}"
+
+    result = update(f"local_v = '1.4.1'\n{rest}", red(mended_by(A, 'mpmath', '1.3.0')))
+
+    assert (result.status, result.new) == (bool(other_use), f'local_v = {version!r}\n{rest}')
+
+
 def test_a_missing_requirement_goes_into_the_list_that_the_run_names(update):
     missing = Finding('missing-required', 'error', 'x is missing', 'x', entry="('x', '1')", parameter='dependencies')
     result = update(DEPENDENCIES + PATHS, red(verdict='failed', findings=(missing,)))

@@ -35,10 +35,22 @@ def put_dependency(document: Document, change: Dependency) -> None:
     """In place of the one of that name, in whichever list; or else at the end of the change's list."""
     line = f'{change.value!r},'
     for items, item in _entries_named(document, change.value[0]):
-        items.replace(item, commented([' ' * items.indent + line], change.reason))
-        items.write()
+        version = item.node.elts[1] if isinstance(item.node, ast.Tuple) and len(item.node.elts) > 1 else None
+        if version is None or isinstance(version, ast.Constant):
+            items.replace(item, commented([' ' * items.indent + line], change.reason))
+            items.write()
+        else:
+            _set_variable(document, version, change)
         return
     _add(document, change.parameter, commented([f'    {line}'], change.reason))
+
+
+def _set_variable(document: Document, version: ast.expr, change: Dependency) -> None:
+    """A version that is written past its variable would leave that one untrue, wherever else it is used."""
+    statements = document.assignments(version.id) if isinstance(version, ast.Name) else []
+    if len(statements) != 1 or not isinstance(statements[0].value, ast.Constant):
+        raise InputError(f'line {version.lineno} computes the version of {change.value[0]}')
+    document.replace(*document.span(statements[0].value), repr(change.value[1]))
 
 
 def move_to_end(document: Document, name: str, parameter: str, reason: str) -> None:
