@@ -169,6 +169,17 @@ def test_another_installed_version_or_a_missing_module_mends_it_but_a_skip_only_
     }
 
 
+def test_a_version_that_the_project_forbids_is_no_remedy(site):
+    for version in ('1.0', '2.0'):
+        site.library(version)
+    project = '[build-system]\nbuild-backend = "flit_core.buildapi"\nrequires = []\n'
+    project += '[project]\nname = "toy"\nversion = "1.0"\ndescription = ""\ndependencies = ["lib<2"]\n'
+    files = {'tests/test_a.py': 'import lib\ndef test_new(): assert lib.VERSION == "2.0"\n', 'pyproject.toml': project}
+    failed(site, files, dependencies=[PYTHON, ('lib', '1.0')])
+
+    assert triage(site)['test_new']['kind'] == 'real'
+
+
 def test_the_budget_ends_a_try_and_leaves_the_rest_unknown(site):
     suite = (
         '@pytest.mark.parametrize("n", "ab")\ndef test_slow(n):\n    time.sleep(600 * (count(n) > 1))\n    assert 0\n'

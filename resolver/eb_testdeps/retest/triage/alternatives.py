@@ -50,7 +50,7 @@ def alternatives(
     for module, recipe in installed:
         is_swap = module not in loaded and without_version(module) in names
         changes = tuple(_changes(recipe, checked, missing_module(test.message), is_related=is_swap or module in loaded))
-        if changes or is_swap:
+        if (changes or is_swap) and not any(_is_forbidden(each, checked) for each in changes):
             found[module] = Alternative(module, recipe, changes, any(_mends_range(each, checked) for each in changes))
     failure = '\n'.join([test.message, test.detail, test.stack])
 
@@ -69,6 +69,14 @@ def _changes(recipe: Recipe, checked: Checked, missing: str | None, is_related: 
         is_wanted = old.version != package.version if old else bool(missing and package.brings(missing))
         if is_wanted and (is_related or closeness(recipe, package)):
             yield Change(package, old)
+
+
+def _is_forbidden(change: Change, checked: Checked) -> bool:
+    """Whether the project itself requires another version, so that `pip check` would end the build."""
+    requirements = (entry.requirement for entry in checked.needs.declared if entry.runtime)
+    ranges = [each.specifier for each in requirements if canonical(each.name) == canonical(change.new.name)]
+    held = [each for each in ranges if change.old and satisfies(change.old.version, each)]
+    return not all(satisfies(change.new.version, each) for each in held)
 
 
 def _mends_range(change: Change, checked: Checked) -> bool:
