@@ -114,6 +114,24 @@ def test_pollution_by_a_file_by_an_import_and_by_two_tests_is_found_without_the_
     }
 
 
+def test_a_fixtures_teardown_is_no_pollution_and_another_message_alone_is_told(site):
+    suite = """
+        @pytest.fixture(scope='module')
+        def server():
+            yield
+            raise OSError('cannot stop')
+        def test_uses(server): sys.state = 2
+        def test_reads(): assert getattr(sys, 'state', 0) == 1
+        def test_last(): pass
+        """
+    failed(site, {'tests/test_a.py': suite})
+
+    found = triage(site)
+
+    assert (found['test_last']['kind'], found['test_last']['after']) == ('real', ['tests/test_a.py::test_uses'])
+    assert 'another message than in the run (' in found['test_reads']['evidence']
+
+
 def test_failures_by_workers_are_parallel(site):
     suite = """
         def hold():

@@ -31,6 +31,7 @@ class Diagnosis:
     tries: int = 0
     failures: int = 0
     #: `order`: the tests that make it fail by running before it, or the files that do by being imported.
+    #: `real`: the test whose fixture fails in its teardown, if that is the error.
     after: tuple[str, ...] = ()
     #: `order`: they do it by what they leave in the source folder, so a new process does not help.
     through_files: bool = False

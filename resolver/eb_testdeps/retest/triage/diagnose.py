@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from eb_testdeps.errors import InputError
@@ -76,9 +77,12 @@ class Case:
     def _of_failure_alone(self) -> Diagnosis:
         if not self._tries.always(Result.FAILS, ALONE, REPEATS_ALONE):
             return self._flaky()
+        evidence = f'alone it failed {REPEATS_ALONE} times in a row'
+        if (message := self._tries.latest.message) != self._test.message:
+            evidence += f', but with another message than in the run ({one_line(message)})'
         found = self._by_lost_neighbours() or self._by_variables() or self._by_modules()
         guesses = (f'a guess, which no installed module bears out: {hint}' for hint in self._test.hints[:1])
-        return found or self._found(REAL, joined('; ', f'alone it failed {REPEATS_ALONE} times in a row', *guesses))
+        return found or self._found(REAL, joined('; ', evidence, *guesses))
 
     def _by_lost_neighbours(self) -> Diagnosis | None:
         """It may need an earlier test of its file, which another worker has got."""
@@ -158,7 +162,19 @@ class Case:
         if self._tries.in_used_source() is Result.FAILS:
             evidence += ', whose changes to the source folder make it fail in a new process too'
             return self._found(ORDER, evidence, after=after, through_files=True)
+        if self._is_teardown_of(after):
+            evidence = f'it only reports the teardown of a fixture of {after[0]}, which has the same error alone'
+            return self._found(REAL, evidence, after=after)
         return self._found(ORDER, evidence + what_they_leave(after, names), after=after, variables=names)
+
+    def _is_teardown_of(self, others: Suspects) -> bool:
+        """pytest gives the error of a shared fixture's teardown to the last test in its scope, whichever that is."""
+        if self._test.outcome != 'error' or len(others) != 1 or '::' not in others[0]:
+            return False
+        message = self._tries.latest.message
+        alone = self._lab.outcome(replace(self._test, id=others[0]), ALONE)
+        has_failed_in_run = any(each.id == others[0] for each in self._run.having('error'))
+        return (alone.outcome, alone.message) == ('error', message) and not has_failed_in_run
 
     def _polluters(self) -> Suspects:
         """First the few likely suspects. The run itself has shown the failure after all of them, so that comes last."""

@@ -70,15 +70,15 @@ def run_triage(triage: Triage, say: Callable[[str], None]) -> Record:
             say(f'trying {one_line(test.label)} ({number:,} of {len(tests):,})')
             diagnosis = Case(test, run, history_of(test, run, commands), lab, solved).diagnose()
             if diagnosis.kind == REAL:
-                diagnosis = replace(diagnosis, command=_command(test, triage, lab.replayed))
+                diagnosis = replace(diagnosis, command=_command([*diagnosis.after, test.id], triage, lab.replayed))
             solved.append(diagnosis)
             saved()
     return saved()
 
 
-def _command(test: TestResult, triage: Triage, variables: Mapping[str, str | None]) -> str:
-    """One that runs the test alone, with the run's variables."""
-    selection: Selection = {**triage.retest.request.selection, 'only': [test.id]}
+def _command(tests: list[str], triage: Triage, variables: Mapping[str, str | None]) -> str:
+    """One that runs only these tests, with the run's variables."""
+    selection: Selection = {**triage.retest.request.selection, 'only': tests}
     if triage.run.name not in triage.run.module.split('/'):
         selection['extension'] = triage.run.name
     request = replace(triage.retest.request, resume=None, selection=selection)
