@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from measure import OURS, UPSTREAM, WORK, Cost, best, module_tool, show, start, timed, with_modules
+from pollution import triage
 
 from eb_testdeps.needs.archive import unpack
 from eb_testdeps.record.model import Record
@@ -207,7 +208,7 @@ def shards(scratch, options):
 
 
 BENCHMARKS = {
-    function.__name__: function for function in (check, collection, ledger, scale, explain, installed, shards)
+    function.__name__: function for function in (check, collection, ledger, scale, explain, installed, shards, triage)
 }
 
 if __name__ == '__main__':
