@@ -17,6 +17,17 @@ def test_a_long_test_is_named_and_a_short_one_is_not():
     ]
 
 
+def test_the_times_of_a_later_run_are_its_own():
+    now, lines = [0], []
+    progress = Progress(io.StringIO(), lines.append, clock=lambda: now[0])
+    progress.update(0, 10, 0)
+    now[0] = 400
+    progress.begin_run()
+    for now[0], done, total in ((405, 0, 0), (700, 0, 10), (710, 5, 10)):
+        progress.update(done, total, 0)
+    assert lines == ['collecting tests for 5 s', '5 of 10 tests done, 0 failed, about 10 s left']
+
+
 def test_it_follows_a_real_collection_and_a_real_test(run, tmp_path, monkeypatch):
     """Each waits until the progress line has named it."""
 

@@ -33,9 +33,13 @@ class Progress:
     ) -> None:
         self._bar = Bar(stream) if stream.isatty() else None
         self._say, self._label, self._clock = say, label, clock
-        self._began: float | None = None
-        self._made = clock()
-        self._next_line = self._made + FIRST_LINE_SECONDS
+        self._next_line = clock() + FIRST_LINE_SECONDS
+        self.begin_run()
+
+    def begin_run(self) -> None:
+        """Count the times from now on. The lines keep their pace, however many short runs there are."""
+        self._collecting_since = self._clock()
+        self._testing_since: float | None = None
 
     def update(self, done: int, total: int, failures: int, longest: Activity | None = None) -> None:
         """Show these counts, if it is time to. `longest` is what has been going on for the longest time."""
@@ -43,7 +47,7 @@ class Progress:
         if total:
             text = self._while_testing(done, total, failures, longest, now)
         else:
-            text = joined(', at ', f'collecting tests for {duration(now - self._made)}', _named(longest))
+            text = joined(', at ', f'collecting tests for {duration(now - self._collecting_since)}', _named(longest))
         if self._bar and self._label:
             self._label(text)
         elif self._bar:
@@ -53,11 +57,11 @@ class Progress:
             self._next_line = now + LINE_SECONDS
 
     def _while_testing(self, done: int, total: int, failures: int, longest: Activity | None, now: float) -> str:
-        if self._began is None:
-            self._began = now
+        if self._testing_since is None:
+            self._testing_since = now
         text = f'{done:,} of {total:,} tests done, {failures:,} failed'
         if 0 < done < total:
-            text += f', about {duration((now - self._began) / done * (total - done))} left'
+            text += f', about {duration((now - self._testing_since) / done * (total - done))} left'
         if longest and longest.seconds >= LONG_TEST_SECONDS:
             text += f'; {duration(longest.seconds)} in {_named(longest)}'
         return text
