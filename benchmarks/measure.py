@@ -51,6 +51,14 @@ def show(what, ours, peer_name, peer, target=''):
     )
 
 
+def peer_folder(name, *pip_options):
+    """The folder with a peer from PyPI, which is installed if need be."""
+    folder = WORK / name
+    if not folder.exists():
+        timed([sys.executable, '-m', 'pip', 'install', *pip_options, '--target', folder, name], statuses=(0,))
+    return folder
+
+
 def with_modules(*names):
     """The environment with modules of the demo's stack, which is built if need be."""
     easyconfigs = [next(ROOT.glob(f'easyconfigs/*/{name}/*-pypi.eb')).name for name in names]

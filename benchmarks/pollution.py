@@ -2,10 +2,9 @@
 
 import random
 import subprocess
-import sys
 from collections import Counter
 
-from measure import OURS, WORK, show, timed, with_modules
+from measure import OURS, peer_folder, show, timed, with_modules
 
 from eb_testdeps.retest.runs import open_run
 
@@ -47,9 +46,8 @@ def _taken(tally):
 
 def triage(scratch, options):
     """Both must name the culprit. The run that first shows the failure counts for neither."""
-    env, peer, tally = with_modules('optax', 'pytest-xdist'), WORK / 'detect-test-pollution', scratch / 'tally'
-    if not peer.exists():
-        timed([sys.executable, '-m', 'pip', 'install', '--no-deps', '--target', peer, peer.name], statuses=(0,))
+    env, tally = with_modules('optax', 'pytest-xdist'), scratch / 'tally'
+    peer = peer_folder('detect-test-pollution', '--no-deps')
     env['PYTHONPATH'] += f':{peer}'
     for seed, name in enumerate([*POLLUTIONS] * 2):
         root, run, triaged = (scratch / f'{part}-{seed}' for part in ('suite', 'run', 'triaged'))

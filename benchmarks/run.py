@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from measure import OURS, UPSTREAM, WORK, Cost, best, module_tool, show, start, timed, with_modules
+from measure import OURS, UPSTREAM, WORK, Cost, best, module_tool, peer_folder, show, start, timed, with_modules
 from pollution import triage
 
 from eb_testdeps.needs.archive import unpack
@@ -45,8 +45,7 @@ def check(scratch, options):
     root, env = (options.tree, {}) if options.tree else optax(scratch)
     python, paths = options.python or env['EBROOTPYTHON'] + '/bin/python', options.paths or 'optax'
     ours = [*OURS, 'check', root, f'--python={python}', f'--command=python -m pytest {paths}']
-    if not (WORK / 'deptry').exists():
-        timed([sys.executable, '-m', 'pip', 'install', '--target', WORK / 'deptry', 'deptry'], statuses=(0,))
+    with_deptry = {'PYTHONPATH': peer_folder('deptry')}
 
     def run(cold):
         for path in (scratch / 'cache').glob('imports-*') if cold else ():
@@ -58,7 +57,7 @@ def check(scratch, options):
     show('cold check', cold, 'pytest --collect-only', collection, 'at most 0.2, on jax')
     deptry = [sys.executable, '-m', 'deptry', '.', '--exclude=^$', '--requirements-files', scratch / 'none.txt']
     (scratch / 'none.txt').touch()
-    warm, peer = best(5, lambda: run(False), lambda: timed(deptry, env={'PYTHONPATH': WORK / 'deptry'}, cwd=root))
+    warm, peer = best(5, lambda: run(False), lambda: timed(deptry, env=with_deptry, cwd=root))
     show('repeated check', warm, 'deptry', peer, 'at most 1')
 
 
