@@ -45,6 +45,7 @@ def run_job(job: Job, console: Console) -> tuple[Record, int | None]:
         record = replace(job.record, verdict=UNTESTED, finished=True, findings=tuple(idle_settings(job.settings)))
         console.save(record)
         return record, None
+    console.progress.begin_run()
     return _Step(job, console).run()
 
 

@@ -87,7 +87,6 @@ class Lab:
         self._refuse_if_late()
         if not is_retry:
             self._latest = self._unpacked(setup.module)
-        self._progress.begin_run()
         console = Console(lambda text: None, self._progress, lambda record: None)
         self.latest_record, signal = run_job(self._job_for(test, setup), console)
         if signal:
