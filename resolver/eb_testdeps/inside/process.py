@@ -6,11 +6,13 @@ import contextlib
 import importlib
 import os
 import re
+import socket
 import sys
+import uuid
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
-from .protocol import OBSERVER, PARENT_VARIABLE, PLAN_VARIABLE, PLUGIN, Plan, Seen, digest_of
+from .protocol import OBSERVER, PARENT_VARIABLE, PLAN_VARIABLE, PLUGIN, Plan, Seen, Started, digest_of
 
 #: The folder on the import path that holds this package.
 PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__))
@@ -25,6 +27,29 @@ _VOLATILE = re.compile(
     r'_|SHLVL|(OLD)?PWD|DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_\w+|(EB_TESTDEPS|COV_CORE|SLURMD?|SRUN|FLUX|PALS|ALPS)_\w+'
 )
 _OF_MPI = re.compile(r'(OMPI|OPAL|ORTE|PRTE|PMIX?|HYDRA|HYDI|MPIR)_\w+')
+
+
+def new_name(plan: Plan) -> str:
+    """What to call this process in the ledger, for one session."""
+    return f'{plan.run}-{socket.gethostname().replace(".", "_")}-{os.getpid()}-{uuid.uuid4().hex[:8]}'
+
+
+def started(plan: Plan, session: str, now: float, arguments: Sequence[str]) -> Started:
+    """This process's first event."""
+    rank, size = rank_and_size() if plan.ranks else (None, 0)
+    return Started(
+        run=plan.run,
+        session=session,
+        pid=os.getpid(),
+        host=socket.gethostname(),
+        time=now,
+        args=arguments,
+        setting=digest_of_variables(),
+        packages=digest_of_packages(),
+        folder=os.getcwd(),
+        rank=rank,
+        size=size,
+    )
 
 
 def hide_variables() -> dict[str, str]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-import socket
 import sys
-import uuid
+from dataclasses import replace
 from typing import Any, Generator
 
 import pytest
@@ -48,8 +47,7 @@ class Recorder:
 
     def __init__(self, plan: Plan, config: pytest.Config, parent: str | None, is_worker: bool) -> None:
         self._plan, self._config, self._is_worker = plan, config, is_worker
-        host = socket.gethostname()
-        name = f'{plan.run}-{host.replace(".", "_")}-{os.getpid()}-{uuid.uuid4().hex[:8]}'
+        name = process.new_name(plan)
         self._session = parent if parent and is_worker else name
         self._stem = os.path.join(plan.ledger, name)
         self._clock, writer = Clock(), Writer(self._stem)
@@ -73,26 +71,11 @@ class Recorder:
         #: The results and seconds so far of the tests that a plugin runs in its own way.
         self._elsewhere: dict[str, tuple[Result | None, float]] = {}
         self._last_worker_down: int | None = None
-        self._write(self._started(host, None if is_worker else parent))
+        arguments = [str(arg) for arg in config.invocation_params.args]
+        started = process.started(plan, self._session, self._clock.now(), arguments)
+        self._write(replace(started, parent=None if is_worker else parent))
         with self._guard:
             self._take_part(name)
-
-    def _started(self, host: str, parent: str | None) -> protocol.Started:
-        rank, size = process.rank_and_size() if self._plan.ranks else (None, 0)
-        return protocol.Started(
-            run=self._plan.run,
-            session=self._session,
-            pid=os.getpid(),
-            host=host,
-            time=self._clock.now(),
-            args=[str(arg) for arg in self._config.invocation_params.args],
-            setting=process.digest_of_variables(),
-            packages=process.digest_of_packages(),
-            folder=os.getcwd(),
-            parent=parent,
-            rank=rank,
-            size=size,
-        )
 
     def _take_part(self, name: str) -> None:
         plan, config = self._plan, self._config
@@ -331,7 +314,7 @@ class Recorder:
             self._other_causes.after_finish(session)
             if outcome.excinfo:
                 self._other_causes.note_exception(outcome.excinfo[1])
-            is_partial = self._plan.partial and self._selector.leaves_tests_to_others
+            is_partial = self._plan.partial and self._selector.part.leaves_out_tests
             if is_partial and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
                 session.exitstatus = pytest.ExitCode.OK  # a shard may get nothing of one call, and must go on
             stopped = str(session.shouldfail or session.shouldstop or '')

@@ -4,27 +4,20 @@ from __future__ import annotations
 
 import inspect
 import os
-import sys
 from collections import Counter
-from typing import AbstractSet, Any, Generator, Sequence
+from typing import Any, Generator, Sequence
 
 import pytest
 
+from .choice import Part, name_of_file
 from .options import Options, without_match
-from .protocol import Collected, Plan, RuleMatch, bucket_of
+from .protocol import Collected, Plan, RuleMatch
 from .rule_paths import matcher
 from .writer import Guard
 
 _MECHANISMS = {'deselect_by_keyword': '-k', 'deselect_by_mark': '-m'}
 #: These leave a test out for this call only, so it still has to run in another.
 _POSTPONERS = ('_pytest.cacheprovider', '_pytest.stepwise')
-
-
-def _is_among(file: str, paths: AbstractSet[str]) -> bool:
-    """Whether a file is one of these paths, or lies below one."""
-    while file and file not in paths:
-        file = file.rpartition('/')[0]
-    return bool(file)
 
 
 class Selector:
@@ -49,28 +42,12 @@ class Selector:
         self._rules: list[RuleMatch] = []
         #: The rule of each deselected file or folder that could not be collected.
         self._broken: dict[str, str] = {}
-        choice = plan.choice
-        self._select = None if choice.select is None else set(choice.select)
-        self._only = None if choice.only_files is None else set(choice.only_files)
-        self._skip = set(choice.skip_files)
-        arguments = [str(arg) for arg in config.invocation_params.args]
-        self._exclude = set(choice.exclude if choice.exclude_in is None or arguments in choice.exclude_in else ())
-
-    @property
-    def leaves_tests_to_others(self) -> bool:
-        """Whether this call is to run only a part of what it would by itself."""
-        choice = self._plan.choice
-        chooses = self._select is not None or self._only is not None
-        return chooses or bool(self._skip or self._exclude or choice.shares or choice.select_ruled)
+        self.part = Part(plan.choice, [str(arg) for arg in config.invocation_params.args])
 
     def name(self, path: str) -> str:
         """A file's name in ids. pytest's own depends on the folder that it starts in."""
         if path not in self._names:
-            real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-            folders = sorted((os.path.realpath(folder) for folder in sys.path if folder), key=len, reverse=True)
-            bases = [self._plan.root, *(folder for folder in folders if folder.endswith('-packages'))]
-            inside = (base for base in bases if (real + '/').startswith(base + '/'))
-            self._names[path] = os.path.relpath(real, next(inside, os.path.realpath(self._config.rootpath)))
+            self._names[path] = name_of_file(path, self._plan.root, str(self._config.rootpath))
         return self._names[path]
 
     def id_of(self, node: Any) -> str:
@@ -102,14 +79,10 @@ class Selector:
         arguments = map(str, self._config.args)
         return [self.name(self._path_of(argument)) + ''.join(argument.partition('::')[1:]) for argument in arguments]
 
-    def _wants_file(self, name: str) -> bool:
-        return name not in self._skip and (self._only is None or _is_among(name, self._only))
-
     def _ignores(self, path: str) -> bool:
-        narrowing = self._skip or self._only is not None
         # pytest 7 finds a package through its __init__.py.
-        plain = narrowing and not path.endswith('/__init__.py') and os.path.isfile(path)
-        return bool(plain) and not self._wants_file(self.name(path))
+        plain = self.part.leaves_out_files and not path.endswith('/__init__.py') and os.path.isfile(path)
+        return plain and not self.part.has_file(self.name(path))
 
     def narrow_arguments(self) -> None:
         """pytest asks no hook about a file that is named on the command line."""
@@ -164,8 +137,8 @@ class Selector:
     def _choose(self, items: list[pytest.Item]) -> None:
         plan = self._plan
         tests = [self.id_of(item) for item in items]  # a plugin may have added some
-        if self.leaves_tests_to_others:
-            self._foreign = {test for test in self._items if not self._is_ours(test)}
+        if self.part.leaves_out_tests:
+            self._foreign = {test for test in self._items if not self.part.has_test(test)}
         ruled = self._apply('deselected_tests', plan.deselect)
         isolated = self._apply('isolated_tests', plan.isolate)
         if plan.choice.select_ruled:
@@ -188,15 +161,6 @@ class Selector:
 
     def _has_multi_gpu_mark(self, test: str) -> bool:
         return any(self._items[test].get_closest_marker(mark) for mark in self._plan.multi_gpu_marks)
-
-    def _is_ours(self, test: str) -> bool:
-        file = test.partition('::')[0]
-        if test in self._exclude or not self._wants_file(file):
-            return False
-        if self._select is not None and test not in self._select and not _is_among(file, self._select):
-            return False
-        share = self._plan.choice.shares.get(file)
-        return share is None or share.start <= bucket_of(test, share.buckets) < share.stop
 
     def _apply(self, source: str, rules: Sequence[str]) -> dict[str, str]:
         """The first of these rules that matches, for each test that one does."""

@@ -1,0 +1,61 @@
+"""What files are called in the ids of tests, and which tests a plan's choice leaves to this process."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import AbstractSet, Sequence
+
+from .protocol import Choice, bucket_of
+
+
+def name_of_file(path: str, root: str, other_base: str) -> str:
+    """A path from the source's `root`, or else from its site-packages, or else from `other_base`."""
+    real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    folders = sorted((os.path.realpath(folder) for folder in sys.path if folder), key=len, reverse=True)
+    bases = [root, *(folder for folder in folders if folder.endswith('-packages'))]
+    inside = (base for base in bases if (real + '/').startswith(base + '/'))
+    return os.path.relpath(real, next(inside, os.path.realpath(other_base)))
+
+
+def _is_among(file: str, paths: AbstractSet[str]) -> bool:
+    """Whether a file is one of these paths, or lies below one."""
+    while file and file not in paths:
+        file = file.rpartition('/')[0]
+    return bool(file)
+
+
+class Part:
+    """The part of the suite that a call with these arguments is to run."""
+
+    def __init__(self, choice: Choice, arguments: Sequence[str]) -> None:
+        self._choice = choice
+        self._select = None if choice.select is None else set(choice.select)
+        self._only = None if choice.only_files is None else set(choice.only_files)
+        self._skip = set(choice.skip_files)
+        self._exclude = set(choice.exclude if choice.exclude_in is None or arguments in choice.exclude_in else ())
+
+    @property
+    def leaves_out_files(self) -> bool:
+        """Whether some files need not even be imported."""
+        return bool(self._skip) or self._only is not None
+
+    @property
+    def leaves_out_tests(self) -> bool:
+        """Whether the call is to run less than it would by itself."""
+        chooses = self._select is not None or self.leaves_out_files
+        return chooses or bool(self._exclude or self._choice.shares or self._choice.select_ruled)
+
+    def has_file(self, name: str) -> bool:
+        """Whether it may have tests of that file."""
+        return name not in self._skip and (self._only is None or _is_among(name, self._only))
+
+    def has_test(self, test: str) -> bool:
+        """Whether it has the test with that id."""
+        file = test.partition('::')[0]
+        if test in self._exclude or not self.has_file(file):
+            return False
+        if self._select is not None and test not in self._select and not _is_among(file, self._select):
+            return False
+        share = self._choice.shares.get(file)
+        return share is None or share.start <= bucket_of(test, share.buckets) < share.stop
