@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from eb_testdeps.shell.syntax import UNKNOWN
+from eb_testdeps.shell.syntax import ASSIGNMENT, UNKNOWN
 
 #: Launchers that start processes elsewhere or several times, and need the scheduler's variables to do so.
 #: Some have their MPI's name at the end, as mpirun.openmpi does.
@@ -23,6 +23,7 @@ _HARMLESS = frozenset(
 )
 #: Programs that are run for their exit status, so that what follows && is conditional.
 CONDITIONS = frozenset(['[', '[[', 'test', 'which', 'grep', 'false'])
+_LEAD_A_COMMAND = frozenset('! { do elif else if then until while'.split())
 _PYTEST = re.compile(r'py\.?test(-?3[.\d]*)?')
 _PYTHON = re.compile(r'(python|pypy)[\d.]*')
 #: Python's -m, perhaps behind other options of one letter.
@@ -65,6 +66,20 @@ def find_pytest(argv: Sequence[str]) -> PytestPlace | None:
             return PytestPlace(start, start + 2)
         if _PYTHON.fullmatch(os.path.basename(word)):
             return _as_module(argv, start)
+    return None
+
+
+def find_python(argv: Sequence[str]) -> int | None:
+    """Where a step starts Python or pytest, perhaps behind keywords, variables and a launcher; None if it does not."""
+    has_launcher = False
+    for place, word in enumerate(argv):
+        if ASSIGNMENT.match(word):
+            continue
+        if is_pytest(word) or _PYTHON.fullmatch(os.path.basename(word)):
+            return place
+        has_launcher = has_launcher or _may_be_launcher(word)
+        if word in ('command', 'coverage') or not (has_launcher or word in _LEAD_A_COMMAND):
+            return None
     return None
 
 

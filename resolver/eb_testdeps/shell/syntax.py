@@ -41,9 +41,10 @@ class Step:
     redirects: tuple[tuple[str, str], ...]
     #: How many subshells are around it.
     depth: int
-    #: Where it lies in the text.
+    #: Where it lies in the text, and where each of its words starts.
     start: int
     end: int
+    positions: tuple[int, ...] = ()
 
     @property
     def program(self) -> str:
@@ -62,6 +63,7 @@ def split(text: str) -> list[Step]:
         raise InputError(f'the command is longer than {MAX_COMMAND_CHARS:,} characters')
     commands: list[Step] = []
     words: list[str] = []
+    positions: list[int] = []
     redirects: list[tuple[str, str]] = []
     before, pending, depth, start = ';', '', 0, 0
     for kind, token, position in [*_tokens(text), _Token('operator', ';', len(text))]:
@@ -76,10 +78,11 @@ def split(text: str) -> list[Step]:
             if not words:
                 start = position
             words.append(token)
+            positions.append(position)
         else:
             if words or redirects:
-                commands.append(Step(before, tuple(words), tuple(redirects), depth, start, position))
-                words, redirects, before = [], [], ';'
+                commands.append(Step(before, tuple(words), tuple(redirects), depth, start, position, tuple(positions)))
+                words, positions, redirects, before = [], [], [], ';'
             if token in '()':
                 depth = max(0, depth + (1 if token == '(' else -1))
                 if depth > MAX_NESTING:
