@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, Site, execute, once, run_suite
+from support import ROOT, Site, execute, once, run_suite, succeed
 
 PYTESTS = {
     7: ['pytest==7.4.4', 'pytest-xdist==3.3.1'],
@@ -51,6 +51,35 @@ def bare_python(work):
     folder = work / 'bare'
     once(folder, lambda: subprocess.run([sys.executable, '-m', 'venv', '--without-pip', folder], check=True))
     return str(folder / 'bin/python')
+
+
+@pytest.fixture(scope='session')
+def program(work):
+    """A function that finds a program on this machine, or gets it from conda-forge."""
+
+    def program(package, path, *candidates):
+        for candidate in filter(None, candidates):
+            if execute(candidate, '--version').status == 0:
+                return Path(candidate)
+        if not shutil.which('micromamba'):
+            pytest.skip(f'needs {package}, or micromamba to install it')
+        folder = work / package.replace('=', '')
+        argv = ['micromamba', 'create', '-y', '-p', folder, '--override-channels', '-c', 'conda-forge', package]
+        once(folder, lambda: succeed(*argv, env={'MAMBA_ROOT_PREFIX': work / 'conda'}))
+        return next(folder.glob(path))
+
+    return program
+
+
+@pytest.fixture(scope='session')
+def python(program):
+    """A function that gives an interpreter of some version."""
+
+    def python(version):
+        pyenv = Path(os.environ.get('PYENV_ROOT', Path.home() / '.pyenv')).glob(f'versions/{version}.*/bin/python')
+        return program(f'python={version}', 'bin/python', *pyenv, shutil.which(f'python{version}'))
+
+    return python
 
 
 @pytest.fixture(scope='session')

@@ -119,6 +119,12 @@ def execute(*argv, env=None, **options):
     return Result(done.returncode, done.stdout, done.stderr)
 
 
+def succeed(*argv, **options):
+    result = execute(*argv, **options)
+    assert result.status == 0, result.text
+    return result
+
+
 def cli(*arguments, env=None, **options):
     """The command, from the checkout."""
     start = f'import sys; sys.path.insert(0, {str(ROOT / "resolver")!r}); import runpy; '

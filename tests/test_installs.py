@@ -4,21 +4,14 @@ import os
 import shutil
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from samples import NEEDS_ABSL
-from support import PASSING, ROOT, Site, execute, once, outcomes, run_suite, write
+from support import PASSING, ROOT, Site, execute, outcomes, run_suite, succeed, write
 
 pytestmark = pytest.mark.xdist_group('installs')
 SOURCES = ('setup.cfg', 'pyproject.toml', 'README.md', 'LICENSE', 'easyblocks', 'easyconfigs', 'resolver')
-
-
-def succeed(*argv, **options):
-    result = execute(*argv, **options)
-    assert result.status == 0, result.text
-    return result
 
 
 @pytest.fixture(scope='module')
@@ -35,33 +28,6 @@ def dist(tmp_path_factory):
         'archive': next(folder.glob('*.tar.gz')),
         'git': f'git+file://{folder}/repo',
     }
-
-
-@pytest.fixture(scope='module')
-def program(work):
-    """A function that finds a program on this machine, or gets it from conda-forge."""
-
-    def program(package, path, *candidates):
-        for candidate in filter(None, candidates):
-            if execute(candidate, '--version').status == 0:
-                return Path(candidate)
-        if not shutil.which('micromamba'):
-            pytest.skip(f'needs {package}, or micromamba to install it')
-        folder = work / package.replace('=', '')
-        argv = ['micromamba', 'create', '-y', '-p', folder, '--override-channels', '-c', 'conda-forge', package]
-        once(folder, lambda: succeed(*argv, env={'MAMBA_ROOT_PREFIX': work / 'conda'}))
-        return next(folder.glob(path))
-
-    return program
-
-
-@pytest.fixture(scope='module')
-def python(program):
-    def python(version):
-        pyenv = Path(os.environ.get('PYENV_ROOT', Path.home() / '.pyenv')).glob(f'versions/{version}.*/bin/python')
-        return program(f'python={version}', 'bin/python', *pyenv, shutil.which(f'python{version}'))
-
-    return python
 
 
 def easybuild_in(folder, python, version):

@@ -6,5 +6,7 @@ reads.
 
 `probe` says what is installed, and `trial` whether pytest can collect a file. `plugin` starts the `recorder`, which
 writes the ledger with `writer`; `selection`, `options`, `reports`, `exit_status`, `last_words`, `workers` and
-`process` each tell it one thing. `start_pytest`, `site_hook`, `finder` and `build` make tests import the build.
+`process` each tell it one thing, and `choice` says which tests are to run. For unittest, `start_hook` loads
+`unittest_hook`, which starts the `unittest_recorder` with its `unittest_cases` and `unittest_results`.
+`start_pytest`, `site_hook`, `finder` and `build` make tests import the build.
 """

@@ -18,11 +18,11 @@ _real_exit = os._exit
 
 
 class LastWords:
-    """`stem` is the path of the process's files, without their endings."""
+    """`stem` is the path of the process's files, without their endings, and `config` is pytest's."""
 
-    def __init__(self, plan: Plan, stem: str, config: Any) -> None:
+    def __init__(self, plan: Plan, stem: str, config: Any = None) -> None:
         self._stack_file, self._until_exit = stem + STACK_FILE, plan.stack_at_exit
-        stack = _open(self._stack_file)
+        stack = self._stack = _open(self._stack_file)
         # Only where it is on already: a suite that embeds a JVM, say, has turned it off for a reason.
         if faulthandler.is_enabled():
             faulthandler.enable(stack)
@@ -33,7 +33,8 @@ class LastWords:
         if plan.stack_at_exit:
             _wrap_exit(self._stack_file)
         os.register_at_fork(after_in_child=_part_from_parent)
-        _name_captured_stderr(stem + STDERR_FILE, config)
+        if config:
+            _name_captured_stderr(stem + STDERR_FILE, config)
         self._was_enabled = False
 
     def before_cleanup(self) -> None:
@@ -44,6 +45,15 @@ class LastWords:
         """pytest has turned the fault handler off. In a pipe, nobody else would tell of a crash at exit."""
         if self._was_enabled and self._until_exit:
             faulthandler.enable(_open(self._stack_file))
+
+    def close(self) -> None:
+        """For a process that may go on to thousands of further sessions."""
+        faulthandler.unregister(STACK_SIGNAL)
+        if faulthandler.is_enabled():
+            faulthandler.enable(2)
+        with contextlib.suppress(OSError):  # a test may have closed it, and its number may be another file's
+            if os.path.samestat(os.fstat(self._stack), os.stat(self._stack_file)):
+                os.close(self._stack)
 
 
 def _open(path: str) -> int:

@@ -16,6 +16,12 @@ from .protocol import OBSERVER, PARENT_VARIABLE, PLAN_VARIABLE, PLUGIN, Plan, Se
 
 #: The folder on the import path that holds this package.
 PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__))
+#: What leads a process to us: a variable, its separator, and our entry in it.
+_OUR_ENTRIES = (
+    ('PYTHONPATH', ':', PLUGIN_FOLDER),
+    ('EBPYTHONPREFIXES', ':', PLUGIN_FOLDER),
+    ('PYTEST_PLUGINS', ',', PLUGIN),
+)
 _RANK_VARIABLES = (
     ('OMPI_COMM_WORLD_RANK', 'OMPI_COMM_WORLD_SIZE'),
     ('PMI_RANK', 'PMI_SIZE'),
@@ -53,10 +59,10 @@ def started(plan: Plan, session: str, now: float, arguments: Sequence[str]) -> S
 
 
 def hide_variables() -> dict[str, str]:
-    """Take our traces out of the environment, so that a pytest which a test starts is left alone. Returns them."""
+    """Take our traces out of the environment, so that the tests which a test starts are left alone. Returns them."""
     os.environ.pop(PARENT_VARIABLE, None)
     hidden = {name: os.environ.pop(name) for name in [PLAN_VARIABLE] if name in os.environ}
-    for name, separator, ours in (('PYTHONPATH', ':', PLUGIN_FOLDER), ('PYTEST_PLUGINS', ',', PLUGIN)):
+    for name, separator, ours in _OUR_ENTRIES:
         parts = os.environ.get(name, '').split(separator)
         if ours in parts:
             hidden[name] = os.environ.pop(name)

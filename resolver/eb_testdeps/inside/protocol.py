@@ -28,6 +28,9 @@ TRIAL_VARIABLE = 'EB_TESTDEPS_TRIAL'
 #: Makes a process write its stack. The supervisor sends this before it ends a test that hangs.
 STACK_SIGNAL = signal.SIGRTMAX - 1
 
+#: What may run the tests. absltest and most projects' own runners are built on unittest.
+PYTEST, UNITTEST = 'pytest', 'unittest'
+
 #: An empty file in the ledger's folder, as old as the test step by the file system's clock.
 START_FILE = 'start'
 # The files of one process. Each is named after it, with one of these endings.
@@ -213,12 +216,12 @@ class Event:
     """A line of the ledger."""
 
 
-# The events that a pytest process writes, in the order in which they come.
+# The events that a test process writes, in the order in which they come.
 
 
 @dataclass(frozen=True)
 class Started(Event):
-    """pytest has loaded the plugin."""
+    """pytest has loaded the plugin, or unittest has been entered."""
 
     run: int
     #: The name of its call's main process.
@@ -226,6 +229,7 @@ class Started(Event):
     pid: int
     host: str
     time: float
+    #: pytest's arguments; for unittest, all of `sys.argv`.
     args: Sequence[str]
     #: Digests of its variables, and of its Python with the packages installed there.
     setting: str
@@ -235,6 +239,7 @@ class Started(Event):
     parent: str | None = None
     rank: int | None = None
     size: int = 0
+    runner: str = PYTEST
 
 
 @dataclass(frozen=True)
@@ -417,6 +422,11 @@ class Problem(Event):
 
 
 @dataclass(frozen=True)
+class Eluded(Event):
+    """A runner has run tests where we could not see them, as in other processes."""
+
+
+@dataclass(frozen=True)
 class Finished(Event):
     """The session is over. If its status changes after that, this is written again."""
 
@@ -505,6 +515,7 @@ _TYPES: dict[str, Any] = {
     'down': WorkerDown,
     'requeued': Requeued,
     'problem': Problem,
+    'eluded': Eluded,
     'finish': Finished,
     'close': Closed,
     'fault': Fault,

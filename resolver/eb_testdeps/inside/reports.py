@@ -55,10 +55,14 @@ def explain(report: Any, outcome: str) -> Result:
         return Result('skipped', shortened(re.sub('^Skipped: ', '', str(reason))))
     text = report.longreprtext
     crash = getattr(report.longrepr, 'reprcrash', None)
-    message = getattr(crash, 'message', None) or _cause_in(text)
+    return Result(outcome, first_lines(getattr(crash, 'message', None) or _cause_in(text)), shortened(text))
+
+
+def first_lines(message: str) -> str:
+    """As much of an error's message as names its cause, on one line."""
     lines = [line.strip() for line in re.sub(r'\x1b\[[0-9;]*m', '', message).splitlines() if line.strip()]
     kept = 2 if lines and lines[0].endswith(':') else 1  # numpy starts its message on the second line
-    return Result(outcome, ' '.join(lines[:kept])[:500], shortened(text))
+    return ' '.join(lines[:kept])[:500]
 
 
 def _cause_in(text: str) -> str:

@@ -44,6 +44,11 @@ class Writer:
             return None
         return status.st_dev, status.st_ino
 
+    def close(self) -> None:
+        """Give the descriptor back, unless a test has taken its number."""
+        if self._identity_of_descriptor() == self._identity:
+            os.close(self._descriptor)
+
     def write(self, event: Event | TestStarted | TestEnded) -> None:
         """Add an event, unless this is a child that a test has forked."""
         if self._is_cut or self._getpid() != self._pid:

@@ -46,8 +46,8 @@ class PytestCall:
 
     @property
     def is_counted(self) -> bool:
-        """False after a fault in our plugin."""
-        return self.session.first(protocol.Fault) is None
+        """False after a fault in our plugin, or if its runner has kept tests from our sight."""
+        return not self.session.first(protocol.Fault) and not self.session.first(protocol.Eluded)
 
     @property
     def is_narrowed(self) -> bool:
@@ -175,6 +175,8 @@ def pytest_calls(run: Run) -> list[PytestCall]:
 
 
 def _only_lists(session: Session) -> bool:
+    if session.runner == protocol.UNITTEST:
+        return False
     return bool(session.main.last(protocol.Listing)) or parse_arguments(session.args).informational
 
 

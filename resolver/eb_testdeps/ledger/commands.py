@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, errors
-from eb_testdeps.inside.protocol import Listing
+from eb_testdeps.inside.protocol import UNITTEST, Listing
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.faults import NO_TESTS, SEE_OUTPUT, Context, could_not_start, explains, last_lines
 from eb_testdeps.ledger.model import Purpose, Run
@@ -14,7 +14,7 @@ from eb_testdeps.ledger.unseen_calls import retry_may_jump_over, unseen_calls
 from eb_testdeps.processes import describe_status
 from eb_testdeps.pytest_output import cause_in, plugin_error_in
 from eb_testdeps.shell.command import Call
-from eb_testdeps.shell.flow import ends_in_pytest
+from eb_testdeps.shell.flow import ends_in_tests
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.supply.stdlib import version_tuple
@@ -61,8 +61,17 @@ def _of_unseen_calls(run: Run, calls: Sequence[PytestCall], context: Context) ->
     elif unseen:
         yield _left_no_ledger(unseen, is_supported=bool(calls) or version_tuple(context.pytest or '0') >= (7,))
     elif not run.sessions:
-        severity = WARNING if as_written(run.command).calls else NOTE
-        yield Finding(Code.UNCOUNTED, severity, 'no pytest ran, so the command is judged by its exit status alone')
+        written = as_written(run.command)
+        message = 'neither pytest nor unittest was seen to run, so the command is judged by its exit status alone'
+        yield Finding(Code.UNCOUNTED, WARNING if written.calls or written.unittest_steps else NOTE, message)
+    elif _lacks_unittest_call(run):
+        yield Finding(Code.UNCOUNTED, WARNING, 'a call of unittest left no ledger, so its tests are not counted')
+
+
+def _lacks_unittest_call(run: Run) -> bool:
+    written = as_written(run.command)
+    due = [number for number in written.unittest_steps if written.steps[number].before != '||']
+    return len(due) > sum(session.runner == UNITTEST for session in run.sessions)
 
 
 def _named(calls: Sequence[Call]) -> str:
@@ -81,7 +90,7 @@ def _left_no_ledger(unseen: Sequence[Call], is_supported: bool) -> Finding:
     if could_hide or not is_supported:
         fix = 'use pytest 7 or newer on Python 3.8 or newer'
         if is_supported:
-            fix = 'add to PYTHONPATH and PYTEST_PLUGINS without replacing them, and let pytest load its plugins'
+            fix = 'let pytest load its plugins, and have the variables that the command is given'
         return Finding(
             Code.UNCOUNTED, WARNING, f'{_named(unseen)} left no ledger, so its tests are not counted', fix=fix
         )
@@ -107,16 +116,16 @@ def _of_status(run: Run, calls: Sequence[PytestCall], context: Context) -> Itera
     if not run.is_shell and status == NO_TESTS and any(call.status == NO_TESTS for call in last):
         return
     if any(call.is_counted and explains(call, status) for call in last):
-        if run.is_shell and not ends_in_pytest(as_written(run.command)):
+        if run.is_shell and not ends_in_tests(as_written(run.command)):
             how = describe_status(status)
-            message = f'the command failed ({how}), and what follows the failing pytest call may not have run'
+            message = f'the command failed ({how}), and what follows the failing tests may not have run'
             fix = 'use test_paths and test_groups, or end the command with pytest'
             yield Finding(Code.UNCLEAR_END, ERROR, message, fix=fix)
         return
     what = 'pretestopts' if run.purpose is Purpose.SETUP else 'the test command'
     message = f'{what} failed: {describe_status(status)}'
     if last and last[-1].session.main.ended_in_order and last[-1].status != status:
-        message += ', after pytest had finished its tests'
+        message += f', after {last[-1].session.runner} had finished its tests'
     if cause := _cause_of_status(run):
         message += f': {one_line(cause)}'
     fix = context.fix_for(cause or '') or 'read its output in the log'

@@ -29,7 +29,8 @@ _TIMEOUT_STATUS = 124
 _FATAL_ERROR = re.compile(r'Fatal Python error: (.*)')
 _EXIT = re.compile(r'os\._exit\((-?\d+)\)')
 _PYTEST_FRAME = re.compile(
-    r'/(?:_pytest|pluggy|xdist|execnet|pytest)/|eb_testdeps_|File "<|/bin/pytest"|/(?:pytest_timeout|threading)\.py"'
+    r'/(?:_pytest|pluggy|xdist|execnet|pytest|unittest)/|eb_testdeps_|File "<|/bin/pytest"'
+    r'|/(?:pytest_timeout|threading)\.py"'
 )
 
 

@@ -17,7 +17,7 @@ from eb_testdeps.shell.expressions import with_its_quotes
 from eb_testdeps.shell.pytest_args import parse_arguments
 from eb_testdeps.words import one_line, uncoloured
 
-SEE_OUTPUT = "read pytest's output in the log"
+SEE_OUTPUT = "read the tests' output in the log"
 #: pytest's exit statuses.
 TESTS_FAILED, INTERRUPTED, NO_TESTS = 1, 2, 5
 
@@ -47,6 +47,10 @@ def faults_of(
         return
     if fault := session.first(protocol.Fault):
         yield own_fault(fault.message)
+        return
+    if session.first(protocol.Eluded):
+        message = f'{_shown(call)} has a runner of its own, which ran tests where they cannot be counted'
+        yield Finding(Code.UNCOUNTED, WARNING, message, fix='let it run them in one process, or through pytest')
         return
     for death in call.deaths:
         if not death.attempt.id and death.process is not session.main:  # xdist gives its tests to other workers
@@ -95,7 +99,7 @@ def could_not_start(what: str, reason: str, context: Context, verb: str = 'could
 
 
 def _shown(call: PytestCall) -> str:
-    return one_line(f'`pytest {" ".join(call.session.args)}'.strip(), 90) + '`'
+    return f'`{one_line(" ".join(call.session.words), 89)}`'
 
 
 def _main_death(call: PytestCall) -> Death | None:
@@ -109,7 +113,7 @@ def _was_cut_off(call: PytestCall) -> bool:
 
 
 def _died_outside_tests(run: Run, death: Death, severity: str) -> Finding:
-    message = f'a pytest process ended outside any test: {death.attempt.message}'
+    message = f'a {death.session.runner} process ended outside any test: {death.attempt.message}'
     evidence = tuple(map(one_line, death.attempt.stack.splitlines()[:3])) or last_lines(run)
     return Finding(Code.CRASH_OUTSIDE_TESTS, severity, message, evidence=evidence, fix=SEE_OUTPUT)
 
@@ -183,7 +187,7 @@ def _of_end(call: PytestCall) -> Finding | None:
     if finished is None or _was_cut_off(call) or call.run.stopped and status == INTERRUPTED:
         return None
     if status != finished.status:
-        message = f'{_shown(call)} failed after pytest had finished its tests: {describe_status(status)}'
+        message = f'{_shown(call)} failed after {call.session.runner} had finished its tests: {describe_status(status)}'
     elif finished.other_cause:
         message = f'{_shown(call)} ended with exit status {status}, not by a test: {one_line(finished.other_cause)}'
     else:

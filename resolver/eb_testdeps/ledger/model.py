@@ -125,7 +125,7 @@ class Process:
 
 @dataclass(eq=False)
 class Session:
-    """The processes of one pytest call, on one rank."""
+    """The processes of one call of pytest or unittest, on one rank."""
 
     main: Process
     #: The main one, and its workers.
@@ -141,6 +141,16 @@ class Session:
     def collected(self) -> protocol.Collected:
         """What it has collected; nothing, and not complete, if it never got that far."""
         return self.first(protocol.Collected) or protocol.Collected()
+
+    @property
+    def runner(self) -> str:
+        """'pytest' or 'unittest'."""
+        return self.main.started.runner
+
+    @property
+    def words(self) -> list[str]:
+        """How it was called, for a reader."""
+        return ['pytest', *self.args] if self.runner == protocol.PYTEST else self.args
 
     @property
     def rank(self) -> int:

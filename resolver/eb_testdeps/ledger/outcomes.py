@@ -21,7 +21,7 @@ from eb_testdeps.words import one_line
 _PASSES = ('passed', 'flaky', 'xpassed')
 #: Across ranks, the first of these that any rank has.
 _WORST_FIRST = ('not-run', 'flaky', 'skipped', 'xfailed', 'xpassed', 'passed', 'deselected')
-_NO_CALL_RAN_THEM = 'pytest collected them, but no call ran them'
+_NO_CALL_RAN_THEM = 'they were collected, but no call ran them'
 
 
 @dataclass
@@ -225,7 +225,7 @@ def _containers(tests: Iterable[str]) -> Iterator[str]:
 
 
 def _why_not_run(call: PytestCall) -> str:
-    run, finished = call.run, call.finished
+    run, finished, runner = call.run, call.finished, call.session.runner
     if run.stopped:
         return f'the run was stopped ({run.stopped})'
     if run.status is None and not finished:
@@ -234,12 +234,12 @@ def _why_not_run(call: PytestCall) -> str:
         if abandoned := process.last(protocol.Abandoned):
             return f'pytest gave up in {process.abandoned} ({abandoned.message})'
     if finished and (finished.stopped or finished.other_cause):
-        return f'pytest stopped early ({one_line(finished.stopped or finished.other_cause)})'
+        return f'{runner} stopped early ({one_line(finished.stopped or finished.other_cause)})'
     if run.is_shell and any(attempt.outcome == 'error' for attempt in call.uncollected()) and not any(call.attempts()):
         return 'pytest stopped after an error in collection'
     for death in call.deaths:
         verb = 'hung' if death.attempt.outcome == 'timeout' else 'crashed'
-        return f'pytest stopped when {death.attempt.id or "its process"} {verb} ({death.attempt.message})'
+        return f'{runner} stopped when {death.attempt.id or "its process"} {verb} ({death.attempt.message})'
     return _NO_CALL_RAN_THEM
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from eb_testdeps.inside.protocol import PYTEST
 from eb_testdeps.ledger.model import Run, Session
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.flow import may_skip_steps
@@ -29,7 +30,7 @@ def _matches(call: Call, session: Session) -> bool:
 
 def unseen_calls(run: Run, sessions: Sequence[Session]) -> list[Call]:
     """The calls of a shell string that should have run, and that the ledger knows nothing of."""
-    unmatched = [session for session in sessions if session.rank == 0]
+    unmatched = [session for session in sessions if session.rank == 0 and session.runner == PYTEST]
     unseen, reached = [], set()
     for call in as_written(run.command).calls:
         arguments = call.arguments

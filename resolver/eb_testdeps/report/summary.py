@@ -60,15 +60,19 @@ def verdict_line(record: Record) -> str:
 def _result(record: Record) -> str:
     phrase, error = VERDICT_PHRASES[record.verdict], record.main_error
     if record.verdict == PASSED:
-        how = 'by exit status alone; they are not counted'
-        if record.counted:
-            how = counts_text(record) or 'none were selected'
-        return f'{phrase}: {joined("; ", how, *_messages(record, Code.TOLERATED))}'
+        return f'{phrase}: {joined("; ", _how_passed(record), *_messages(record, Code.TOLERATED))}'
     if error is None:
         return f'{phrase}: the run did not end'
     if error.code.has(Trait.BLOCKS_START):
         phrase = CANNOT_RUN
     return f'{phrase}: {error.message}'
+
+
+def _how_passed(record: Record) -> str:
+    if not record.counted:
+        return 'by exit status alone; they are not counted'
+    counts = counts_text(record) or 'none were selected'
+    return f'{counts}; others by exit status alone, and not counted' if _messages(record, Code.UNCOUNTED) else counts
 
 
 def _messages(record: Record, code: Code) -> list[str]:

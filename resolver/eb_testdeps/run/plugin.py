@@ -1,8 +1,10 @@
-"""How our plugin gets into the tests' pytest."""
+"""How our plugin gets into the tests' pytest, and our hook into their unittest."""
 
 from __future__ import annotations
 
 import contextlib
+import os
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,17 +15,29 @@ from eb_testdeps.inside.protocol import OBSERVER, PACKAGE, PLUGIN, START_FILE, B
 from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.needs.discovery import all_arguments
 from eb_testdeps.run.profile import Backend
+from eb_testdeps.run.shell import bash
 from eb_testdeps.shell.command import Call
+from eb_testdeps.shell.mentions import extends_import_path
 from eb_testdeps.shell.pytest_args import Arguments
 from eb_testdeps.shell.reader import read_command
+from eb_testdeps.shell.shielded import with_ways_in
+from eb_testdeps.supply.model import Supply
+from eb_testdeps.words import joined
 
 #: A folder of its own, because it must come first on the path, and stays there while the tests run.
 _SITE = 'site'
+_ON_PATH_FILE = 'on-path'
 _STARTER = f"""import os, sys
 if __name__ == '__main__':
     sys.path.append(os.path.dirname(__file__))
     from {PACKAGE}.start_pytest import main
     sys.exit(main())
+"""
+#: Puts our folder at the end of the import path again, and becomes the program that its arguments name.
+_ON_PATH = """#!{bash}
+folder={folder}
+[[ :$PYTHONPATH: == *:"$folder":* ]] || export PYTHONPATH=${{PYTHONPATH:+$PYTHONPATH:}}$folder
+exec "$@"
 """
 
 
@@ -31,7 +45,7 @@ if __name__ == '__main__':
 class Plugin:
     """The plugin, laid out as an installed distribution.
 
-    pytest finds an entry point by itself. So a command that drops our folder from $PYTHONPATH still runs, uncounted,
+    pytest finds an entry point by itself. So a script that drops our folder from $PYTHONPATH still runs, uncounted,
     where a plugin named in $PYTEST_PLUGINS would make it fail.
     """
 
@@ -44,7 +58,7 @@ class Plugin:
 
     def on_path(self, env: Mapping[str, str]) -> dict[str, str]:
         """The environment with our folder at the end of the import path."""
-        return {**env, 'PYTHONPATH': ':'.join(filter(None, [env.get('PYTHONPATH'), str(self.folder)]))}
+        return {**env, 'PYTHONPATH': joined(':', env.get('PYTHONPATH'), str(self.folder))}
 
     def importing_build(self, env: Mapping[str, str], root: str, build: Build) -> dict[str, str]:
         """The environment in which every Python imports the build, even one that a test starts in the source."""
@@ -52,23 +66,35 @@ class Plugin:
         description = '\n'.join([root, ' '.join(build.packages), ' '.join(build.source_only)])
         return {**env, 'PYTHONPATH': path, BUILD_VARIABLE: description}
 
-    def for_shell_string(self, env: Mapping[str, str], text: str, cwd: str, pytest_major: int | None) -> dict[str, str]:
-        """The environment in which a shell string's pytest calls load the plugin."""
-        result = self.on_path(env)
+    def for_shell_string(self, env: Mapping[str, str], text: str, cwd: str, supply: Supply) -> dict[str, str]:
+        """The environment in which a shell string's calls of pytest and unittest are counted."""
+        result = self._as_prefix(self.on_path(env), supply.markers['python_version'])
         command = read_command(text, cwd, result)
-        if not command.calls and command.runs_other_framework:  # any pytest is then one that a test starts
-            return dict(env)
         paths = [call.env.get('PYTHONPATH', result['PYTHONPATH']) or '' for call in command.calls]
         keeps_folder = all(str(self.folder) in path for path in paths)
-        if keeps_folder and paths and not env.get('PYTHONPATH') and result['PYTHONPATH'] not in paths:
+        if not env.get('PYTHONPATH') and extends_import_path(text) and result['PYTHONPATH'] not in paths:
             # Without us, `PYTHONPATH=x:$PYTHONPATH` would end in an empty entry, which is the working directory.
             result['PYTHONPATH'] = f':{self.folder}'
         must_be_named = any(
-            ignores_entry_points(call, all_arguments(call, env, pytest_major), env) for call in command.calls
+            ignores_entry_points(call, all_arguments(call, env, supply.pytest_major), env) for call in command.calls
         )
         if must_be_named and keeps_folder and not command.opaque:
             result['PYTEST_PLUGINS'] = ','.join(filter(None, [env.get('PYTEST_PLUGINS'), PLUGIN]))
         return result
+
+    def with_ways_in(self, text: str) -> str:
+        """A shell string in which even a Python with -I, or with another PYTHONPATH, finds us."""
+        script = self.folder / _ON_PATH_FILE
+        if not os.access(script, os.X_OK):  # its file system may be mounted with noexec
+            return text
+        return with_ways_in(text, on_path=str(script), isolated=str(self.folder / PACKAGE / 'isolated.py'))
+
+    def _as_prefix(self, env: Mapping[str, str], python_version: str) -> dict[str, str]:
+        """A Python that EasyBuild has built reads $EBPYTHONPREFIXES, even under -I or with another $PYTHONPATH."""
+        packages = self.folder / f'lib/python{python_version}/site-packages'
+        packages.mkdir(parents=True, exist_ok=True)
+        (packages / f'{PACKAGE}.pth').write_text(f'../../..\nimport {PACKAGE}.unittest_hook\n')
+        return {**env, 'EBPYTHONPREFIXES': joined(':', env.get('EBPYTHONPREFIXES'), str(self.folder))}
 
 
 @contextlib.contextmanager
@@ -80,11 +106,14 @@ def installed_plugin(ledger: Path, backend: Backend | None) -> Iterator[Plugin]:
         metadata.mkdir()
         (metadata / 'METADATA').write_text(f'Metadata-Version: 2.1\nName: {PACKAGE}\nVersion: 1\n')
         (metadata / 'entry_points.txt').write_text(f'[pytest11]\n{PLUGIN} = {PLUGIN}\n')
+        shutil.copyfile(folder / PACKAGE / 'start_hook.py', folder / 'sitecustomize.py')
         (folder / _SITE).mkdir()
         shutil.copyfile(folder / PACKAGE / 'site_hook.py', folder / _SITE / 'sitecustomize.py')
         shutil.copyfile(folder / PACKAGE / 'finder.py', folder / _SITE / 'eb_testdeps_finder.py')
         if backend:
             shutil.copyfile(backend.observer, folder / PACKAGE / f'{OBSERVER}.py')
+        (folder / _ON_PATH_FILE).write_text(_ON_PATH.format(bash=bash(), folder=shlex.quote(str(folder))))
+        (folder / _ON_PATH_FILE).chmod(0o755)
         plugin = Plugin(folder)
         plugin.starter.write_text(_STARTER)
         yield plugin

@@ -11,6 +11,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 
+def bash() -> str:
+    """The one that EasyBuild would take."""
+    return shutil.which('bash') or '/bin/bash'
+
+
 class Shell:
     """A running command, whose output a thread copies to a file."""
 
@@ -19,7 +24,7 @@ class Shell:
         reading, writing = os.pipe()
         try:
             self._process = subprocess.Popen(
-                [shutil.which('bash') or '/bin/bash', '-c', command],
+                [bash(), '-c', command],
                 stdin=subprocess.DEVNULL,
                 stdout=writing,
                 stderr=subprocess.STDOUT,

@@ -154,16 +154,17 @@ class _Step:
         return replace(first, environment=facts)
 
     def _run_shell_string(self, text: str, plan: Plan, checked: Checked, plugin: Plugin, startup: float) -> None:
-        job, command, env = self._job, self._command, self._env
-        if checked.supply:  # the plugin needs what the probe needs: Python 3.8
-            env = plugin.for_shell_string(env, text, job.root, checked.supply.pytest_major)
+        job, command = self._job, self._command
         plan = replace(
             plan,
             build=plan.build if job.installed else None,
             ranks=bool(command.opaque) or any(call.parallel for call in command.calls),
             keep_going=bool(errors(checked.findings)) and not job.report_only,
         )
-        launch = Launch(text, job.root, env, plan, Purpose.SHELL, cpu_settings=self._hardware.cpu_settings)
+        launch = Launch(text, job.root, self._env, plan, Purpose.SHELL, cpu_settings=self._hardware.cpu_settings)
+        if checked.supply:  # the plugin needs what the probe needs: Python 3.8
+            env = plugin.for_shell_string(self._env, text, job.root, checked.supply)
+            launch = replace(launch, env=env, as_started=plugin.with_ways_in)
         if self._settings.timeout and not job.report_only:
             launch = replace(launch, timeout=self._settings.timeout, startup_timeout=startup)
         self._supervisor.run(launch)

@@ -96,7 +96,7 @@ class Supervisor:
             env[protocol.PLAN_VARIABLE] = str(folder / f'{number}.plan')
             (folder / f'{number}.plan').write_text(plan.dumps())
         began = time.monotonic()
-        shell = Shell(launch.command, launch.cwd, env, self.ledger.output_file(number))
+        shell = Shell(launch.as_started(launch.command), launch.cwd, env, self.ledger.output_file(number))
         try:
             stop = self._see_through(launch, shell, mark) or Stop('')
             self.ledger.refresh(number)

@@ -5,5 +5,6 @@ help of `scope`, `view` and `programs`, and gives the types of `command`. `pytes
 
 The rest asks questions of a command: `flow`, what happens when a call fails; `mentions`, what stands anywhere in it;
 `prelude`, which part must run only once; and `translate`, with `invocation`, how our parameters would say the same.
+`shielded` finds the Pythons that PYTHONPATH does not reach.
 `expressions` spots a -k without its quotes, and `templates` keeps EasyBuild's templates from being misread.
 """

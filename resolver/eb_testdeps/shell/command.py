@@ -12,7 +12,7 @@ from eb_testdeps.shell.pytest_args import Arguments, parse_arguments
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.shell.view import View
 
-_OTHER_FRAMEWORK = re.compile(r'-m ?(unittest|nose)|\bnose(tests|2)\b')
+_UNITTEST = re.compile(r' -\w*m ?unittest\b')
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,9 @@ class Command:
         return self.text.rstrip().endswith('&')
 
     @property
-    def runs_other_framework(self) -> bool:
-        """Whether it starts unittest or nose."""
-        return any(_OTHER_FRAMEWORK.search(step.text) for step in self.steps)
+    def unittest_steps(self) -> list[int]:
+        """The places in `steps` of its calls of `python -m unittest`."""
+        return [number for number, step in enumerate(self.steps) if _UNITTEST.search(step.text)]
 
     @property
     def tests_in_background(self) -> bool:

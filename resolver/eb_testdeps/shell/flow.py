@@ -10,11 +10,14 @@ from eb_testdeps.shell.syntax import Step
 from eb_testdeps.shell.view import FILE_COMMANDS
 
 
-def ends_in_pytest(command: Command) -> bool:
-    """Whether a failing pytest call can have kept nothing from running but other calls, which we would miss."""
-    if not command.calls or command.calls[-1].conditional:
-        return False
-    return all(map(_only_passes_status_on, command.steps_after(command.calls[-1])))
+def ends_in_tests(command: Command) -> bool:
+    """Whether failing tests can have kept nothing from running but pytest calls, which we would miss."""
+    if not command.calls:
+        steps = command.unittest_steps
+        return len(steps) == 1 and all(map(_only_passes_status_on, command.steps[steps[0] + 1 :]))
+    return not command.calls[-1].conditional and all(
+        map(_only_passes_status_on, command.steps_after(command.calls[-1]))
+    )
 
 
 def _only_passes_status_on(step: Step) -> bool:

@@ -31,6 +31,11 @@ def assigned_variables(text: str) -> set[str]:
     return names
 
 
+def extends_import_path(text: str) -> bool:
+    """Whether it adds to PYTHONPATH in a way that leaves an empty entry if that was empty."""
+    return bool(re.search(r'PYTHONPATH=\S*(:\$(PYTHONPATH\b|\{PYTHONPATH\})|\$(PYTHONPATH|\{PYTHONPATH\}):)', text))
+
+
 def identifiers_in(text: str) -> set[str]:
     """All that could be the name of a variable, be it in the shell or in a line of Python."""
     return set(re.findall(r'\w+', text))

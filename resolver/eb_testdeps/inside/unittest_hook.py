@@ -1,0 +1,89 @@
+"""Importing this makes unittest start the recorder, as unittest has no plugins.
+
+Each Python of a test command imports it at its start. So it loads nothing until unittest runs tests, and then lets no
+exception of ours out.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False  # importing typing would slow down each start
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .unittest_recorder import UnittestRecorder
+
+#: The classes and methods by which unittest is entered, from the outermost.
+_ENTRANCES = (('TestProgram', '__init__'), ('TextTestRunner', 'run'), ('TestSuite', 'run'))
+_recorder: UnittestRecorder | None = None
+
+
+class _Waiter:
+    """A finder that finds nothing by itself, and leaves `sys.meta_path` once unittest has been imported."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        """For unittest, what the other finders have, with a loader that wraps its entrances."""
+        if name != 'unittest':
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, 'find_spec'))
+        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec and hasattr(spec.loader, '__dict__'):
+            execute = spec.loader.exec_module
+
+            def execute_and_wrap(module: Any) -> None:
+                del spec.loader.exec_module
+                execute(module)
+                sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+                _wrap_entrances(module)
+
+            spec.loader.exec_module = execute_and_wrap
+        return spec
+
+
+def _wrap_entrances(unittest: Any) -> None:
+    for name, method in _ENTRANCES:
+        if owner := getattr(unittest, name, None):  # a project may have a module of that name
+            setattr(owner, method, _recorded(getattr(owner, method)))
+
+
+def _recorded(method: Any) -> Any:
+    import functools  # which unittest has loaded by now
+
+    @functools.wraps(method)
+    def recorded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        global _recorder
+        is_outermost = _recorder is None
+        recorder = _recorder = _recorder or _start()
+        if recorder is None:
+            return method(self, *args, **kwargs)
+        try:
+            with recorder.around(self, [*args, *kwargs.values()]):
+                return method(self, *args, **kwargs)
+        finally:
+            if is_outermost:
+                _recorder = None
+                recorder.close()
+
+    return recorded
+
+
+def _start() -> UnittestRecorder | None:
+    """None for tests that a pytest runs, or that another test has started."""
+    if 'EB_TESTDEPS_PLAN' not in os.environ or 'EB_TESTDEPS_PARENT' in os.environ:
+        return None
+    try:
+        from .unittest_recorder import UnittestRecorder
+
+        return UnittestRecorder()
+    except Exception as error:
+        del os.environ['EB_TESTDEPS_PLAN']  # or each inner suite would try again
+        sys.stderr.write(f'eb-testdeps cannot count these tests: {error!a}\n')
+        return None
+
+
+if 'unittest' in sys.modules:
+    _wrap_entrances(sys.modules['unittest'])
+else:
+    sys.meta_path.insert(0, _Waiter())
