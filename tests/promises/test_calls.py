@@ -326,3 +326,18 @@ def test_what_a_script_lacks_is_in_the_first_line(run):
     record = run({'run_tests.py': 'import nowhere'}, runtest='python run_tests.py')
     assert record.main_error.message.endswith("ModuleNotFoundError: No module named 'nowhere'")
     assert 'provides nowhere' in record.main_error.fix
+
+
+def test_a_driver_that_goes_on_behind_a_failure_as_pytorchs_does_leaves_nothing_unrun(run):
+    conftest = """
+        def pytest_addoption(parser):
+            for name in ('--sc', '--rs', '--scs'): parser.addoption(name)
+        def pytest_collection_modifyitems(config, items):
+            if config.option.rs: items[:] = items[:1]
+            if config.option.scs: items[:] = items[1:]
+        """
+    driver = 'import subprocess\nfor how in ("sc", "rs", "scs"): subprocess.run(["pytest", "-x", f"--{how}=key"])'
+    tests = ONCE + 'def test_a(): assert not once()\ndef test_b(): pass'
+    record = run({'conftest.py': conftest, 'drive.py': driver, 'test_a.py': tests}, runtest='python drive.py')
+    assert outcomes(record) == {'test_a': 'flaky', 'test_b': 'passed'}
+    assert record.is_green

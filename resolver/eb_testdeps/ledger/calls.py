@@ -15,7 +15,7 @@ from eb_testdeps.ledger.unseen_calls import fallbacks_of
 from eb_testdeps.record.model import FAILURES
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.flow import may_change_its_setting
-from eb_testdeps.shell.pytest_args import Arguments, parse_arguments
+from eb_testdeps.shell.pytest_args import STEPWISE_OPTIONS, Arguments, parse_arguments
 from eb_testdeps.shell.reader import as_written
 
 
@@ -52,7 +52,8 @@ class PytestCall:
     @property
     def is_narrowed(self) -> bool:
         """Whether it set out to run only what had failed, or was set aside, before."""
-        return self.run.purpose.is_follow_up or bool(self.began and self.began.narrowed)
+        is_stepwise = parse_arguments(self.session.args).has(*STEPWISE_OPTIONS)
+        return self.run.purpose.is_follow_up or is_stepwise or bool(self.began and self.began.narrowed)
 
     def attempts(self) -> Iterator[Attempt]:
         """Its tries at tests, with those that have killed their process and were not tried again."""
@@ -99,7 +100,7 @@ class PytestCall:
         was_refused = _was_refused(earlier)
         if own.setting != other.setting and not (was_refused and own.setting <= other.setting):
             return False
-        if own.has('--last-failed') or fallbacks_of(self.run, self.session):
+        if own.goes_on or fallbacks_of(self.run, self.session):
             return True
         is_same = (own.targets, own.filters, own.distribution) == (other.targets, other.filters, other.distribution)
         # Between its calls, a driver script may have changed anything in its process.

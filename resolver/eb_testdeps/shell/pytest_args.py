@@ -47,8 +47,10 @@ _NEUTRAL = re.compile(
     r'disable-(pytest-)?warnings|durations(-min)?|exitfirst|failed-first|ff|full-trace|html|instafail|junit.*|'
     r'basetemp|log-(cli-|file-)?(level|format|date-format)|log-file|'
     r'last-failed(-no-failures)?|maxfail|new-first|nf|no-header|no-summary|quiet|report-chars|reruns(-delay)?|'
-    r'self-contained-html|show-capture|showlocals|tb|verbose|verbosity)'
+    r'rs|scs?|self-contained-html|show-capture|showlocals|tb|verbose|verbosity)'
 )
+#: With these, PyTorch's driver has pytest retry the test that has failed, and go on behind it.
+STEPWISE_OPTIONS = ('--rs', '--scs')
 Option = tuple[str, Optional[str]]
 
 
@@ -74,6 +76,11 @@ class Arguments:
     def last(self, name: str) -> str | None:
         """The value of an option that counts if it is given several times, or None."""
         return next(reversed(self.values(name)), None)
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether it takes up what an earlier call has left."""
+        return self.has('--last-failed', *STEPWISE_OPTIONS)
 
     @property
     def informational(self) -> bool:
