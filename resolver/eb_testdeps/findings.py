@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, Flag, auto
 from typing import Any
 
@@ -74,6 +74,7 @@ class Code(str, Enum):
     EASYBUILD = 'easybuild', (ERROR,)
     EASYBLOCKS = 'easyblocks', (ERROR, NOTE)
     HOOKS = 'hooks', (ERROR, WARNING, NOTE)
+    COVERAGE = 'coverage', (NOTE,)
     MODE = 'mode', (ERROR, WARNING, NOTE)
     MODULES_TOOL = 'modules-tool', (WARNING, NOTE)
     GPU = 'gpu', (ERROR, WARNING, NOTE)
@@ -127,6 +128,7 @@ class Code(str, Enum):
     UNCOUNTED = 'uncounted', (WARNING, NOTE)
 
     # A run as a whole
+    EASYBLOCK_FAILED = 'easyblock-failed', (ERROR,), Trait.CONSEQUENCE
     SKIPPED = 'skipped', (NOTE,), Trait.IN_VERDICT
     GAVE_UP = 'gave-up', (ERROR,), Trait.PER_SHARD | Trait.RESUMABLE
     CANCELLED = 'cancelled', (ERROR,), Trait.PER_SHARD | Trait.RESUMABLE | Trait.CUT_SHORT
@@ -176,7 +178,7 @@ class Code(str, Enum):
         return trait in self.traits
 
 
-_NOT_IN_JSON = ('files', 'modules', 'comment')
+_NOT_IN_JSON = ('files', 'modules', 'comment', 'stock_fix')
 
 
 @dataclass(frozen=True)
@@ -207,9 +209,15 @@ class Finding:
     comment: str = ''
     #: If the fix is another order of two modules: the one to load first, and the one to load after it.
     order: tuple[str, ...] = ()
+    #: If `fix` names one of our parameters: the fix for an easyblock that lacks them. Not part of the JSON.
+    stock_fix: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, 'code', Code(self.code))  # it may be given as a string
+
+    def for_stock_easyblock(self) -> Finding:
+        """The same, with a fix that names none of our parameters."""
+        return replace(self, fix=self.stock_fix or self.fix)
 
     def to_json(self) -> dict[str, Any]:
         """The finding as records and commands print it."""

@@ -11,6 +11,8 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.words import did_you_mean
 
 ENFORCE, REPORT, OFF = MODES = ('enforce', 'report', 'off')
+#: The kinds of test step: that of our easyblocks; PythonPackage's, which the hooks take over; and an easyblock's own.
+OURS, GENERIC, OWN = STEPS = ('ours', 'generic', 'own')
 #: With `test_paths`. Six times what Bazel allows a whole shard of an ordinary test target.
 DEFAULT_TEST_TIMEOUT = 1800
 

@@ -8,7 +8,7 @@ from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.shell.command import Call, Command
 from eb_testdeps.shell.flow import operators_between, what_discards_status
 
-_CONVERT = 'use test_paths and test_retries; `eb-testdeps convert` writes them'
+_CONVERT = 'let `eb-testdeps convert` rewrite it, with retries that account for every test'
 
 
 def command_defects(command: Command) -> Iterator[Finding]:
@@ -22,7 +22,7 @@ def command_defects(command: Command) -> Iterator[Finding]:
     for call in calls:
         if what := what_discards_status(command, call):
             message = f"pytest's exit status is thrown away (by {what}), so stock EasyBuild passes failing tests"
-            fix = 'join the commands with &&, or use max_failed_tests'
+            fix = 'join the commands with &&, and deselect the tests that may fail'
             yield Finding(Code.STATUS_IGNORED, WARNING, message, fix=fix)
 
 

@@ -24,9 +24,7 @@ SOURCE_ONLY_MODULES = (
     'jax_plugins',  # jax looks for plugins on the whole import path, and so finds their sources
 )
 
-_OUT_OF_MEMORY = (
-    'XLA reports that it is out of memory; use fewer test_workers, and XLA_PYTHON_CLIENT_ALLOCATOR=platform'
-)
+_OUT_OF_MEMORY = 'XLA reports that it is out of memory; use fewer workers, and XLA_PYTHON_CLIENT_ALLOCATOR=platform'
 #: For errors that can only have come from jax, in whichever project's tests.
 SURE_HINTS = (
     Hint(

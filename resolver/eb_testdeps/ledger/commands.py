@@ -55,7 +55,7 @@ def _of_unseen_calls(run: Run, calls: Sequence[PytestCall], context: Context) ->
     elif unseen and any(call.status != 0 for call in calls):
         message = f'{_named(unseen)} never started, because an earlier call failed'
         fix = 'use test_paths and isolated_tests, which run everything whatever fails'
-        yield Finding(Code.CALL_NOT_RUN, ERROR, message, fix=fix)
+        yield Finding(Code.CALL_NOT_RUN, ERROR, message, fix=fix, stock_fix='mend that failure, and test again')
     elif run.status != 0 or not run.is_shell:
         return
     elif unseen:
@@ -108,9 +108,8 @@ def _of_status(run: Run, calls: Sequence[PytestCall], context: Context) -> Itera
             yield Finding(Code.NO_TESTS, ERROR, message, fix='drop that option')
         elif run.is_shell and any(_has_jumped(run, call, calls[-1]) for call in calls[:-1]):
             message = 'a pytest call failed, and what was to follow it may not have run before the retry took over'
-            yield Finding(
-                Code.UNCLEAR_END, ERROR, message, fix='use test_paths and test_retries, or retry each call itself'
-            )
+            fix = 'use test_paths and test_retries, or retry each call itself'
+            yield Finding(Code.UNCLEAR_END, ERROR, message, fix=fix, stock_fix='retry each call itself')
         return
     last = [call for call in calls if call.session.is_ranked] or calls[-1:]
     if not run.is_shell and status == NO_TESTS and any(call.status == NO_TESTS for call in last):
@@ -120,7 +119,7 @@ def _of_status(run: Run, calls: Sequence[PytestCall], context: Context) -> Itera
             how = describe_status(status)
             message = f'the command failed ({how}), and what follows the failing tests may not have run'
             fix = 'use test_paths and test_groups, or end the command with pytest'
-            yield Finding(Code.UNCLEAR_END, ERROR, message, fix=fix)
+            yield Finding(Code.UNCLEAR_END, ERROR, message, fix=fix, stock_fix='end the command with its tests')
         return
     what = 'pretestopts' if run.purpose is Purpose.SETUP else 'the test command'
     message = f'{what} failed: {describe_status(status)}'

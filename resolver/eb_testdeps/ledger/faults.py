@@ -147,7 +147,7 @@ def _of_collection(call: PytestCall, earlier: Sequence[PytestCall], context: Con
         fix = SEE_OUTPUT
         if call.run.is_shell and not why:
             fix = 'use test_paths, which collects on after an error or a crash'
-        return Finding(Code.NOT_COLLECTED, ERROR, message, fix=fix)
+        return Finding(Code.NOT_COLLECTED, ERROR, message, fix=fix, stock_fix=SEE_OUTPUT)
     if context.partial:
         return None
     if call.began and call.began.narrowed and not any(other.session.rank == call.session.rank for other in earlier):
@@ -158,7 +158,7 @@ def _of_collection(call: PytestCall, earlier: Sequence[PytestCall], context: Con
 
 def _of_empty_call(call: PytestCall, context: Context) -> Finding | None:
     collected, run, skipped = call.session.collected, call.run, call.uncollected()
-    is_retry = parse_arguments(call.session.args).has('--last-failed')
+    is_retry = parse_arguments(call.session.args).goes_on
     if collected.tests or collected.set_aside or call.has_failures or is_retry:
         return None
     is_last = call.session is run.sessions[-1] or call.session.is_ranked

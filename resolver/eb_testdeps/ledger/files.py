@@ -7,6 +7,7 @@ import json
 import mmap
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -120,6 +121,16 @@ class Ledger:
     def processes_of(self, run: int) -> list[Process]:
         """All that a command has started so far."""
         return [process for process in self._processes.values() if process.started.run == run]
+
+    def write_plan(self, plan: protocol.Plan) -> str:
+        """Put a command's plan where its processes can read it, and return that path."""
+        path = self.folder / f'{plan.run}.plan'
+        path.write_text(plan.dumps())
+        return str(path)
+
+    def remove(self) -> None:
+        """Remove the whole folder."""
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def output_file(self, run: int) -> Path:
         """Where a command's output goes."""

@@ -88,10 +88,12 @@ def source_findings(calls: Sequence[PytestCall]) -> Iterator[Finding]:
     if unbuilt:
         names = _outermost(unbuilt)
         message = f'the tests took {some(names, 8)} from the source tree, and not from the build'
-        fix = f'make the build install it; if it is only for the tests, set source_only_modules = {names[:8]!r}'
+        remedy = 'make the build install it'
+        fix = f'{remedy}; if it is only for the tests, set source_only_modules = {names[:8]!r}'
+        evidence = (some(unbuilt[name] for name in names),)
         # An installed module's own shell string was written for the source tree, and has no way to declare this.
         severity = WARNING if all(call.run.is_shell for call in calls) else ERROR
-        yield Finding(Code.NOT_BUILT, severity, message, evidence=(some(unbuilt[name] for name in names),), fix=fix)
+        yield Finding(Code.NOT_BUILT, severity, message, evidence=evidence, fix=fix, stock_fix=remedy)
     if allowed:
         names = _outermost(allowed)
         what = count(len(names), 'helper or source-only module', 'helpers or source-only modules')

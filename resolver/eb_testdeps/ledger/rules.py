@@ -32,7 +32,8 @@ def count_rules(rules: Sequence[RuleResult], calls: Iterable[PytestCall]) -> tup
         if match.extra:
             message = f'{_shown(rule)} also drops {count(match.extra, "test")} that it does not name'
             fix = 'name the tests in deselected_tests, where an id is never a prefix'
-            findings.append(Finding(Code.BROAD_DESELECT, WARNING, message, evidence=(some(match.examples),), fix=fix))
+            broad = Finding(Code.BROAD_DESELECT, WARNING, message, evidence=(some(match.examples),), fix=fix)
+            findings.append(replace(broad, stock_fix='narrow it, or run those tests in a call of their own'))
         if match.unused and match.matches:
             message = f'in {_shown(rule)}, nothing matches {some(match.unused)}'
             findings.append(Finding(Code.STALE_DESELECT, WARNING, message, fix='remove that term'))

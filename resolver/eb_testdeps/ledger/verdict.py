@@ -10,6 +10,7 @@ from eb_testdeps.ledger.faults import SEE_OUTPUT
 from eb_testdeps.ledger.rules import rules_that_can_go, stale_rules
 from eb_testdeps.record.causes import by_cause
 from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, INCOMPLETE, PASSED, Record, TestResult
+from eb_testdeps.settings import OWN
 from eb_testdeps.shell.flow import what_discards_status
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.words import count, one_line
@@ -32,6 +33,8 @@ def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None)
         findings += stale_rules(record)
     if record.part:  # what matches nothing here may match in the rest of the suite
         findings = [finding for finding in findings if finding.code != Code.STALE_DESELECT]
+    if not record.has_our_parameters:
+        findings = [finding.for_stock_easyblock() for finding in findings]
     return replace(record, findings=tuple(ranked(findings)), verdict=_verdict_for(errors(findings)))
 
 
@@ -83,8 +86,11 @@ def _of_failures(record: Record, fix_for: Callable[[str], str | None]) -> Iterat
 
 def _usual_fix(failed: Sequence[TestResult], record: Record) -> str:
     remedy = 'raise the time limit' if all(test.outcome == 'timeout' for test in failed) else 'mend the cause'
-    where = 'with --deselect' if record.shell_run else 'and a reason in deselected_tests'
-    return f'{remedy}, or name the tests {where}'
+    if record.has_our_parameters and not record.shell_run:
+        return f'{remedy}, or name the tests and a reason in deselected_tests'
+    if record.step != OWN and as_written((record.shell_run or {}).get('command', 'pytest')).calls:
+        return f'{remedy}, or name the tests with --deselect'
+    return f'{remedy}, or skip the tests with a patch'
 
 
 def _how_hidden(record: Record) -> tuple[str, ...]:
@@ -96,7 +102,9 @@ def _how_hidden(record: Record) -> tuple[str, ...]:
     what = next(filter(None, (what_discards_status(command, call) for call in command.calls)), None)
     if what is None:
         return ()
-    ways = 'max_failed_tests or deselected_tests, each by processor if need be, or eb --ignore-test-failure'
+    ways = '--deselect, or eb --ignore-test-failure'
+    if record.has_our_parameters:
+        ways = 'max_failed_tests or deselected_tests, each by processor if need be, or eb --ignore-test-failure'
     return (f'the command hides failures (by {what}), which does not count; to accept some, use {ways}',)
 
 
@@ -119,7 +127,7 @@ def _of_unrun_tests(record: Record) -> Iterator[Finding]:
         message = f'{len(unrun):,} of {count(_total(record), "test")} never ran'
         why = by_cause(unrun)[0].tests[0].message
         fix = 'mend that, and test again'
-        if record.shell_run:
+        if record.shell_run and record.has_our_parameters:
             fix = 'use test_paths, which runs the rest after a crash or a failure'
         yield Finding(Code.NOT_RUN, ERROR, f'{message}: {why}' if why else message, fix=fix)
 
@@ -133,5 +141,8 @@ def _of_too_few_passes(record: Record) -> Iterator[Finding]:
     elif passes < minimum and not record.scope and not record.only_deselected:
         skips = by_cause(record.having('skipped'))
         why = f'; {len(skips[0].tests):,} skipped with: {one_line(skips[0].message)}' if skips else ''
-        message = f'{count(passes, "test")} passed, fewer than min_passed_tests = {minimum}{why}'
-        yield Finding(Code.TOO_FEW_PASSED, ERROR, message, fix='supply what the tests lack, or lower that number')
+        if record.has_our_parameters:
+            message = f'{count(passes, "test")} passed, fewer than min_passed_tests = {minimum}{why}'
+            yield Finding(Code.TOO_FEW_PASSED, ERROR, message, fix='supply what the tests lack, or lower that number')
+        else:
+            yield Finding(Code.TOO_FEW_PASSED, ERROR, f'no test passed{why}', fix='supply what the tests lack')

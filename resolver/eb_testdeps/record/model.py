@@ -13,6 +13,7 @@ from eb_testdeps.files import write_atomically
 from eb_testdeps.findings import Finding, errors
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.parts import CommandResult, Environment, FoundPackage, Resumed, Scope, Selection
+from eb_testdeps.settings import OURS
 
 SCHEMA = 1
 FILE_NAME = 'testdeps-report.json'
@@ -137,6 +138,11 @@ class Record:
     easyconfig_path: str = ''
     #: From `eb-testdeps triage`: why each failure fails.
     triage: tuple[Diagnosis, ...] = ()
+    #: The easyblock's class, and the kind of its test step.
+    easyblock: str = ''
+    step: str = OURS
+    #: An easyblock with its own test step has let the build go on, although the verdict here is not green.
+    accepted: bool = False
 
     @property
     def counts(self) -> dict[str, int]:
@@ -148,6 +154,11 @@ class Record:
     def is_green(self) -> bool:
         """Whether a build may go on: the tests have passed, or there are none."""
         return self.verdict in (PASSED, UNTESTED)
+
+    @property
+    def has_our_parameters(self) -> bool:
+        """Whether its easyblock knows `test_paths` and the like, so that a fix may name them."""
+        return self.step == OURS
 
     @property
     def has_reached_tests(self) -> bool:

@@ -74,10 +74,12 @@ _RECORD = Fields(
     {
         **dict.fromkeys(('name', 'software_version', 'module', 'easyconfig', 'mode', 'verdict'), str),
         **dict.fromkeys(('started', 'ledger', 'build', 'failed_build', 'source', 'version', 'easyconfig_path'), str),
+        'easyblock': str,
+        'step': str,
         'paths': _STRINGS,
         'swapped_modules': _STRINGS,
         'resumed': Fields({'started': str, 'host': str, 'kept': int}),
-        **dict.fromkeys(('finished', 'counted', 'collected', 'failure_ignored'), bool),
+        **dict.fromkeys(('finished', 'counted', 'collected', 'failure_ignored', 'accepted'), bool),
         'max_failed_tests': int,
         'min_passed_tests': int,
         'seconds': _NUMBER,

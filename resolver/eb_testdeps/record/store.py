@@ -52,7 +52,7 @@ def records_in(path: Path) -> list[Path]:
         return [path]
     if shards := shard_records(path):
         return shards
-    for pattern in (FILE_NAME, f'easybuild/{FILE_NAME}', QUALIFIED_NAMES):
+    for pattern in (FILE_NAME, f'easybuild/{FILE_NAME}', QUALIFIED_NAMES, f'easybuild/{QUALIFIED_NAMES}'):
         if found := sorted(path.glob(pattern)):
             return found[:1]
     raise InputError(f'{path}: the folder holds no {FILE_NAME}')

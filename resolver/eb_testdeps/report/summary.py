@@ -52,7 +52,8 @@ def verdict_line(record: Record) -> str:
         line += f' ({_PLATFORMS.get(record.environment["gpu_build"], "GPU")} build, {how} without a GPU)'
     swapped = f'with {", ".join(record.swapped_modules)}' if record.swapped_modules else ''
     unfinished = 'on a failed build, which is not installed' if record.failed_build and record.is_green else ''
-    if remarks := joined('; ', record.part, swapped, unfinished):
+    accepted = f'accepted by {record.easyblock}' if record.accepted else ''
+    if remarks := joined('; ', record.part, swapped, unfinished, accepted):
         line += f' [{remarks}]'
     return line
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from eb_testdeps.record.diagnosis import DEPENDENCY, ENVIRONMENT, FLAKY, ORDER, PARALLEL, REAL, Diagnosis
+from eb_testdeps.record.diagnosis import DEPENDENCY, ENVIRONMENT, FLAKY, ORDER, PARALLEL, REAL, UNKNOWN, Diagnosis
 from eb_testdeps.record.model import Record
 from eb_testdeps.report.markup import COMMENT_LIMIT, Section, code, folded, prose
+from eb_testdeps.settings import OWN
+from eb_testdeps.shell.reader import as_written
 from eb_testdeps.words import count, joined, one_line, printable, some
 
 _TESTS_SHOWN = 5
@@ -22,7 +24,7 @@ class _Entry:
 
 
 def fix_for(diagnosis: Diagnosis) -> str:
-    """What to do about a failure of that kind."""
+    """What to do about a failure of that kind, with our parameters."""
     fixes = {
         FLAKY: 'set test_retries',
         ORDER: f'add {some(diagnosis.after) if diagnosis.through_files else "it"} to isolated_tests',
@@ -34,6 +36,19 @@ def fix_for(diagnosis: Diagnosis) -> str:
     return fixes.get(diagnosis.kind, '')
 
 
+def _fix_in(record: Record, diagnosis: Diagnosis) -> str:
+    """The fix in the terms of the record's easyblock. `update` can give ours to a recipe that calls pytest."""
+    if record.has_our_parameters or diagnosis.kind in (DEPENDENCY, UNKNOWN):
+        return fix_for(diagnosis)
+    if diagnosis.kind == ENVIRONMENT:
+        return f'unset {some(diagnosis.variables)} before the tests, unless they should have it'
+    if record.step == OWN or not as_written((record.shell_run or {}).get('command', '')).calls:
+        return 'mend it, or skip it, with a patch'
+    if diagnosis.kind == REAL or diagnosis.needs:
+        return fix_for(diagnosis)
+    return f'let `eb-testdeps update` have it {"retried" if diagnosis.kind == FLAKY else "run apart"}'
+
+
 def triage_text(record: Record) -> str:
     """Each kind of failure with its tests, its evidence and its fix."""
     lines = [_summary(record)]
@@ -41,7 +56,8 @@ def triage_text(record: Record) -> str:
         first = entry.first
         lines.append(f'{first.kind}: {some(map(one_line, entry.labels), _TESTS_SHOWN)}')
         details = [first.evidence, first.command and f'to see it: {first.command}']
-        details.append(fix_for(first) and f'fix: {fix_for(first)}')
+        fix = _fix_in(record, first)
+        details.append(fix and f'fix: {fix}')
         lines += [f'  {printable(detail)}' for detail in details if detail]
     return '\n'.join(lines)
 
@@ -57,7 +73,8 @@ def triage_section(record: Record) -> Section:
     for entry in _entries(record):
         first = entry.first
         details = [prose(first.evidence, 1000), code(first.command, 2000)]
-        details.append(fix_for(first) and f'fix: {prose(fix_for(first))}')
+        fix = _fix_in(record, first)
+        details.append(fix and f'fix: {prose(fix)}')
         title = f'- **{prose(first.kind)}:** {some(map(code, entry.labels), _TESTS_SHOWN)}'
         items.append('\n  - '.join([title, *filter(None, details)]))
     return Section(f'Why they fail ({len(record.triage):,})', items)

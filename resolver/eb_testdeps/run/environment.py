@@ -84,6 +84,4 @@ def foreign_gpus(settings: list[Mapping[str, str | None]], gpus: Gpus, env: Mapp
         if foreign:
             own = ', '.join(gpu.token for gpu in gpus.devices) or 'none'
             message = f'{gpus.variable}={value} in the easyconfig names a GPU outside this job, whose GPUs are: {own}'
-            yield Finding(
-                Code.FOREIGN_GPU, WARNING, message, fix=f'drop {gpus.variable}; with test_paths it comes from the job'
-            )
+            yield Finding(Code.FOREIGN_GPU, WARNING, message, fix=f"drop {gpus.variable}, so that the job's own holds")
