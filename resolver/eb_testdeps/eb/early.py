@@ -14,8 +14,8 @@ from easybuild.tools.config import build_option
 from eb_testdeps.eb.console import encodable, say
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.records import first_record, publish, save_record
+from eb_testdeps.eb.reporting import mode
 from eb_testdeps.eb.sources import prepare
-from eb_testdeps.eb.step import mode
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.eb.toolkits import without_foreign_toolkits
 from eb_testdeps.errors import InputError
@@ -133,6 +133,7 @@ def _report(block: Any, target: Target, findings: list[Finding]) -> None:
         say(block, f'eb-testdeps: nothing known so far stops the tests of {target.name} ({lesser})')
         return
     record = first_record(block, target.name, target.version, mode())
+    record = replace(record, easyblock=target.easyblock_name, step=target.step)
     record = replace(record, findings=tuple(findings), verdict=FAILED, finished=True)
     if mode() == ENFORCE and not record.failure_ignored:
         text = record_text(record, str(save_record(block, record, FILE_NAME)))

@@ -11,6 +11,7 @@ from typing import Any
 from easybuild.framework.easyconfig.easyconfig import get_easyblock_class
 from easybuild.tools.build_log import EasyBuildError
 
+from eb_testdeps.settings import GENERIC, OURS, OWN
 from eb_testdeps.supply.recipe import Kind
 
 
@@ -42,6 +43,15 @@ def kind_of(easyblock: str | None, name: str) -> Kind | None:
     if inherits(found, 'PythonPackage'):
         return Kind.PACKAGE
     return Kind.BUNDLE if inherits(found, 'PythonBundle', 'EB_Python') else Kind.OTHER
+
+
+def step_of(easyblock: Any) -> str:
+    """The kind of an easyblock class's test step: OURS, GENERIC or OWN."""
+    if hasattr(easyblock, 'test_profile'):
+        return OURS
+    definer = next((cls for cls in getattr(easyblock, '__mro__', ()) if 'test_step' in vars(cls)), None)
+    is_generic = easyblock is None or definer is not None and definer.__name__ == 'PythonPackage'
+    return GENERIC if is_generic and not has_own_tests(easyblock) else OWN
 
 
 @functools.cache

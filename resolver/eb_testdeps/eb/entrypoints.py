@@ -14,7 +14,7 @@ from eb_testdeps.eb import hooks
 @EntrypointHook(CONFIGURE_STEP, pre_step=True)
 @EntrypointHook(PREPARE_STEP, post_step=True)
 def testdeps_check(self: Any, *args: Any, **kwargs: Any) -> None:
-    """Check what the tests need, before anything is built."""
+    """Check what the tests need, before anything is built, and see to it that they will be counted."""
     hooks.post_prepare_hook(self)
 
 

@@ -1,12 +1,13 @@
 """EasyBuild hooks. At the top of a site's hooks file: `from eb_testdeps.eb.hooks import *`.
 
-The early check hangs on two steps, so that it still runs if the site has its own hook for one of them.
+Our work hangs on two steps, so that it is still done if the site has its own hook for one of them.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
+from eb_testdeps.eb.adoption import adopt_build
 from eb_testdeps.eb.early import check_early
 from eb_testdeps.eb.records import add_to_test_report
 
@@ -14,13 +15,14 @@ __all__ = ['end_hook', 'post_prepare_hook', 'pre_configure_hook']
 
 
 def post_prepare_hook(self: Any, *args: Any, **kwargs: Any) -> None:
-    """Check what the tests need, before anything is built."""
+    """Check what the tests need, before anything is built, and see to it that they will be counted."""
+    adopt_build(self)
     check_early(self)
 
 
 def pre_configure_hook(self: Any, *args: Any, **kwargs: Any) -> None:
-    """The same check, unless it has been made."""
-    check_early(self)
+    """The same, unless it has been done."""
+    post_prepare_hook(self)
 
 
 def end_hook(*args: Any, **kwargs: Any) -> None:

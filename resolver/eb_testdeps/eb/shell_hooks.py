@@ -1,12 +1,15 @@
-"""Call a site's `run_shell_cmd` hooks around our test commands, as EasyBuild does around its own."""
+"""EasyBuild's `run_shell_cmd` hooks: a site's around our test commands, and ours around an easyblock's."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from easybuild.tools.config import build_option
 from easybuild.tools.hooks import RUN_SHELL_CMD, find_hook, load_hooks, run_hook
@@ -48,3 +51,28 @@ class ShellHooks:
             return run_hook(RUN_SHELL_CMD, self._hooks, args=[command], kwargs=keywords, **when)
         except Exception as error:
             raise CallersError from error
+
+
+@contextlib.contextmanager
+def around_commands(before: Callable[[str, str], str], after: Callable[[int, str], None]) -> Iterator[None]:
+    """For a time, be told of each command that EasyBuild runs. The site's hooks still run, outside of ours.
+
+    `before` gets the command and its folder, and may change it. `after` gets its exit status and its output.
+    """
+    hooks = load_hooks(build_option('hooks'))
+    site = dict(hooks)
+
+    def pre_hook(command: str | list[str], **keywords: Any) -> str | list[str]:
+        command = run_hook(RUN_SHELL_CMD, site, pre_step_hook=True, args=[command], kwargs=keywords) or command
+        folder = str(keywords.get('work_dir') or os.getcwd())
+        if isinstance(command, str):
+            return before(command, folder)
+        before(shlex.join(map(str, command)), folder)
+        return command
+
+    def post_hook(command: str | list[str], **keywords: Any) -> None:
+        after(keywords['exit_code'], keywords['output'] + (keywords.get('stderr') or ''))
+        run_hook(RUN_SHELL_CMD, site, post_step_hook=True, args=[command], kwargs=keywords)
+
+    with mock.patch.dict(hooks, {f'pre_{RUN_SHELL_CMD}_hook': pre_hook, f'post_{RUN_SHELL_CMD}_hook': post_hook}):
+        yield

@@ -9,7 +9,7 @@ from typing import Any
 from easybuild.framework.easyconfig.default import DEFAULT_CONFIG
 from easybuild.framework.easyconfig.templates import template_constant_dict
 
-from eb_testdeps.eb.easyblocks import easyblock_class, has_own_tests, inherits
+from eb_testdeps.eb.easyblocks import easyblock_class, has_own_tests, inherits, step_of
 from eb_testdeps.eb.parameters import STOCK_PARAMETERS, UNTEMPLATED
 from eb_testdeps.names import canonical
 from eb_testdeps.needs.gather import Suite
@@ -48,6 +48,16 @@ class Target:
     def is_ours(self) -> bool:
         """Whether one of our easyblocks runs its tests."""
         return hasattr(self.easyblock, 'test_profile')
+
+    @property
+    def step(self) -> str:
+        """The kind of its easyblock's test step."""
+        return step_of(self.easyblock)
+
+    @property
+    def easyblock_name(self) -> str:
+        """Empty if EasyBuild does not know its easyblock."""
+        return str(getattr(self.easyblock, '__name__', ''))
 
     @property
     def is_skipped(self) -> bool:

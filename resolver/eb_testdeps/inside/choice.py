@@ -10,10 +10,10 @@ from .protocol import Choice, bucket_of
 
 
 def name_of_file(path: str, root: str, other_base: str) -> str:
-    """A path from the source's `root`, or else from its site-packages, or else from `other_base`."""
+    """A path from the source's `root` or from its site-packages, whichever is nearer; or else from `other_base`."""
     real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    folders = sorted((os.path.realpath(folder) for folder in sys.path if folder), key=len, reverse=True)
-    bases = [root, *(folder for folder in folders if folder.endswith('-packages'))]
+    folders = (os.path.realpath(folder) for folder in sys.path if folder)
+    bases = sorted([root, *(folder for folder in folders if folder.endswith('-packages'))], key=len, reverse=True)
     inside = (base for base in bases if (real + '/').startswith(base + '/'))
     return os.path.relpath(real, next(inside, os.path.realpath(other_base)))
 

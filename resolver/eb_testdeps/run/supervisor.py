@@ -93,8 +93,7 @@ class Supervisor:
         mark = self._mark and f'{self._mark}-{0 if is_setup else number}'
         env = {**launch.env, reaper.MARK: mark} if mark else dict(launch.env)
         if not is_setup:
-            env[protocol.PLAN_VARIABLE] = str(folder / f'{number}.plan')
-            (folder / f'{number}.plan').write_text(plan.dumps())
+            env[protocol.PLAN_VARIABLE] = self.ledger.write_plan(plan)
         began = time.monotonic()
         shell = Shell(launch.as_started(launch.command), launch.cwd, env, self.ledger.output_file(number))
         try:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.shell import syntax
-from eb_testdeps.shell.programs import is_parallel_launcher, is_pytest
+from eb_testdeps.shell.programs import find_python, is_parallel_launcher, is_pytest
 from eb_testdeps.shell.syntax import ASSIGNMENT, UNKNOWN
 
 #: Quotes within quotes are followed this far.
@@ -64,6 +64,16 @@ def has_pytest(text: str) -> bool:
     if 'test' not in text:  # which spares reading the thousands of other commands in a log
         return False
     return any(any(map(is_pytest, words)) and 'install' not in _before_pytest(words) for words in _all_steps(text))
+
+
+def has_unittest(text: str) -> bool:
+    """Whether it names unittest."""
+    return 'unittest' in text and 'unittest' in words_in(text)
+
+
+def starts_python(text: str) -> bool:
+    """Whether it starts Python or pytest, for another purpose than to install something."""
+    return any(find_python(words) is not None and 'install' not in words for words in _all_steps(text))
 
 
 def _before_pytest(words: list[str]) -> Iterator[str]:
