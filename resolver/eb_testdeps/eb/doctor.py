@@ -32,9 +32,19 @@ _IMPORT = '`from eb_testdeps.eb.hooks import *`'
 _EASYBLOCKS = ('EB_jax', 'PytestPackage', 'PytestBundle')
 _CHECKING_HOOKS = {'post_prepare_hook', 'pre_configure_hook'}
 _PURPOSES = {
-    'check unmodified easyconfigs before they build': _CHECKING_HOOKS,
+    'check unmodified easyconfigs before they build, and count their tests': _CHECKING_HOOKS,
     'add the results to --dump-test-report': {'end_hook'},
 }
+#: Each kind of recipe, what it gets, and whether only through the hooks.
+_COVERAGE = (
+    (', '.join(_EASYBLOCKS), 'their tests are checked, counted and judged', False),
+    ('PythonPackage, PythonBundle or their Cargo forms', 'their runtest is checked, counted and judged', True),
+    (
+        "an easyblock that has its own test step, such as numpy's, scipy's, sympy's or PyTorch's",
+        'what that runs through pytest or unittest is counted, and its verdict stands',
+        True,
+    ),
+)
 
 
 def examine(env: Mapping[str, str], options: Sequence[str]) -> list[Finding]:
@@ -117,6 +127,15 @@ def _hooks() -> Iterator[Finding]:
             yield Finding(Code.HOOKS, NOTE, f'our hooks will {purpose}')
         else:
             yield Finding(Code.HOOKS, WARNING, f'our hooks will not {purpose}', fix=fix)
+    yield from _coverage(has_hooks=bool(active & _CHECKING_HOOKS))
+
+
+def _coverage(has_hooks: bool) -> Iterator[Finding]:
+    for recipes, what, needs_hooks in _COVERAGE:
+        if has_hooks or not needs_hooks:
+            yield Finding(Code.COVERAGE, NOTE, f'covered: recipes with {recipes}; {what}')
+        else:
+            yield Finding(Code.COVERAGE, NOTE, f'not covered without our hooks: recipes with {recipes}')
 
 
 def _our_active_hooks(path: str | None) -> set[str]:
