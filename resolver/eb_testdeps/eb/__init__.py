@@ -4,11 +4,14 @@ An easyconfig: `easyconfig` has the type, and `targets` its Python packages. `re
 behind it; `sources`, `lookups`, `robot` and `catalogue` find its files, its dependencies and the fixes.
 
 In a build: `early` checks before it, and `step` is the test step, with `parameters`, `testinstall`, `console`,
-`shell_hooks`, `secrets` and `records`. `hooks` and `entrypoints` reach the easyconfigs that do not use our easyblocks.
+`shell_hooks`, `secrets` and `records`. `own_step` counts what an easyblock runs in a test step of its own; `reporting`
+is what the two share. `hooks` and `entrypoints` reach the easyconfigs that do not use our easyblocks, and `adoption`
+gives those one of the two steps.
 
 For the commands: `config` sets up EasyBuild; then `paper`, `providers`, `conversion`, `installed`, `doctor` and the
 `audit_` files each do one command's work. `subjects` finds what `installed` is to test, with `edited` for
-changed dependencies. `jobs`, `toolkits` and `kept`, which is what a failed build leaves, serve both `step` and
+changed dependencies, and `own_commands` says what it runs in place of an easyblock's own step.
+ `jobs`, `toolkits` and `kept`, which is what a failed build leaves, serve both `step` and
 `installed`. `update` makes its edits through `changing`, and the package `finish` completes a failed build.
 """
 

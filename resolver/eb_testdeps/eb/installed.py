@@ -18,13 +18,14 @@ from eb_testdeps.eb.config import module_folders, module_tool
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.jobs import make_job
 from eb_testdeps.eb.kept import KeptBuild
+from eb_testdeps.eb.own_commands import own_settings
 from eb_testdeps.eb.sources import prepare
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError, about
 from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job
-from eb_testdeps.settings import Settings
+from eb_testdeps.settings import OWN, Settings
 from eb_testdeps.supply import loading
 from eb_testdeps.supply.model import TEST_INSTALLATION
 from eb_testdeps.supply.modules import LoadedModules
@@ -45,7 +46,7 @@ class Installed:
     target: Target
     #: The caller's environment, from before EasyBuild was set up.
     env: Mapping[str, str]
-    #: Empty if it was not looked for.
+    #: Empty if it was not looked for, or is not needed.
     source: str = ''
     #: The source is not the easyconfig's own.
     foreign: bool = False
@@ -57,6 +58,8 @@ class Installed:
     unbuilt_edits: tuple[str, ...] = ()
     #: What is left of a failed build. Its tests have changed its source, so that is unpacked anew all the same.
     kept: KeptBuild | None = None
+    #: The tests are named by the user, and are not those that its easyblock would run.
+    has_other_tests: bool = False
 
     @property
     def root(self) -> str | None:
@@ -97,6 +100,8 @@ class Installed:
             failed_build=self.kept.build_folder if self.kept else '',
             source=Path(self.source).name,
             swapped_modules=self.swaps,
+            easyblock=self.target.easyblock_name,
+            step=self.target.step,
         )
 
     def _build_id(self) -> str:
@@ -111,7 +116,7 @@ class Installed:
         logs = Path(self.root or '/').glob('easybuild/easybuild-*.log*')
         digest.update(repr(sorted(log.name.partition('.log')[0] for log in logs)).encode())
         source = Path(self.source)
-        for path in sorted(source.rglob('*.py')) if source.is_dir() else [source]:
+        for path in sorted(source.rglob('*.py')) if self.source and source.is_dir() else [source]:
             if path.is_file():
                 digest.update(path.read_bytes())
         if self.unbuilt_edits:  # new patches change the tests
@@ -120,19 +125,22 @@ class Installed:
 
     def job(self, first: Record, scratch: str) -> Job:
         """Load the module, put a copy of the source into `scratch`, and return the job for that."""
+        if not self.source:  # the tests are installed, too
+            return self._job(first, scratch, scratch)
         prepared = prepare(self.target, self.source, self.easyconfig.finder, scratch, to_run=True, foreign=self.foreign)
         return self._job(replace(first, findings=prepared.findings), prepared.root, scratch)
 
     def job_without_source(self, scratch: str) -> Job:
         """A job in an empty folder, to see what the tests would get."""
-        return self._job(Record(self.target.name, self.target.version, self.module.name), scratch, scratch)
+        record = Record(self.target.name, self.target.version, self.module.name)
+        return replace(self, has_other_tests=True)._job(record, scratch, scratch)
 
     def _job(self, record: Record, root: str, scratch: str) -> Job:
         env = self._as_in_build(self._loaded(), scratch)
         record = replace(record, findings=(*record.findings, *self._not_loaded(env), *self._not_built()))
         python = os.path.join(env['EBROOTPYTHON'], 'bin', 'python')
         target = replace(self.target, templates={**self.target.templates, 'python': python, 'builddir': scratch})
-        settings = target.settings(root)
+        settings = self._settings_for(target, python, root, env)
         if limit := _stack_limit(target.options.get('ulimit')):
             settings = replace(settings, pretestopts=f'ulimit -s {limit} && {settings.pretestopts}')
         return make_job(
@@ -148,6 +156,12 @@ class Installed:
             parallel=cores_to_use(self.env),
             installed=self.kept is None,  # on a failed build, a shell string imports what it did there
         )
+
+    def _settings_for(self, target: Target, python: str, root: str, env: Mapping[str, str]) -> Settings:
+        if target.step != OWN or self.has_other_tests:
+            return target.settings(root)
+        with about(self.easyconfig.file_name):
+            return own_settings(self.easyconfig, target, python, root, env)
 
     def _as_in_build(self, env: Mapping[str, str], scratch: str) -> dict[str, str]:
         if self.kept:

@@ -14,6 +14,7 @@ from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.edited import new_dependencies, unbuilt_edits
 from eb_testdeps.eb.installed import Installed, cores_to_use
 from eb_testdeps.eb.kept import KeptBuild, kept_builds
+from eb_testdeps.eb.own_commands import installed_suite
 from eb_testdeps.eb.robot import locate_easyconfig
 from eb_testdeps.eb.sources import source_name
 from eb_testdeps.eb.targets import Target
@@ -52,21 +53,26 @@ def find_subject(name: str, selection: Selection, earlier: Record | None, env: M
     else:
         found = _installed(name, easyconfig, extension, env)
     given = selection.get('source')
-    source = given or found.source or found.easyconfig.finder.source_of(found.target)
-    if not source or not os.path.exists(source):
-        what = given or source_name(found.target) or found.target.name
-        raise InputError(f'{what}: the source is not found; run `eb --fetch`, or pass --source')
     edited = map(found.module_of, new_dependencies(found.easyconfig, found.built_from))
     swaps = {without_version(each): each for each in (*edited, *selection.get('modules', ()))}
     if without_version(found.module.chain[-1]) in swaps:
         raise InputError(f'--with cannot replace {found.module.name}, which is what is tested')
     return replace(
         found,
-        source=os.path.abspath(source),
+        source='' if installed_suite(found.target) and not given else _source(found, given),
+        has_other_tests='paths' in selection and bool(given or not installed_suite(found.target)),
         foreign=bool(given),
         swaps=tuple(swaps.values()),
         unbuilt_edits=unbuilt_edits(found.easyconfig, found.built_from),
     )
+
+
+def _source(found: Installed, given: str | None) -> str:
+    source = given or found.source or found.easyconfig.finder.source_of(found.target)
+    if not source or not os.path.exists(source):
+        what = given or source_name(found.target) or found.target.name
+        raise InputError(f'{what}: the source is not found; run `eb --fetch`, or pass --source')
+    return os.path.abspath(source)
 
 
 def run_of_module(name: str, env: Mapping[str, str]) -> Path | None:
