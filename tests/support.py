@@ -4,6 +4,7 @@ import fcntl
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from eb_testdeps.parameters import read_settings
+from eb_testdeps.parameters import PARAMETERS, read_settings
 from eb_testdeps.profiles import completed
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Console, Job
@@ -73,6 +74,10 @@ def outcomes(record):
 def codes(findings, severity=None):
     listed = [finding if isinstance(finding, dict) else vars(finding) for finding in findings]
     return sorted((f['code'], f.get('package')) for f in listed if severity in (None, f['severity']))
+
+
+def our_parameters_in(text):
+    return [name for name in PARAMETERS if re.search(rf'\b{name}\b', text)]
 
 
 def pytest_command(folder, python):

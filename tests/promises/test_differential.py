@@ -9,12 +9,17 @@ from dataclasses import dataclass
 import pytest
 
 from eb_testdeps.record.model import FAILURES
+from eb_testdeps.record.reading import read_record
 from eb_testdeps.report.text import record_text
 from promises.suites import PLUGINS, generate
-from support import pytest_command, run_suite, write
+from support import our_parameters_in, pytest_command, run_suite, write
 
-FIRST, _, LAST = os.environ.get('DIFFERENTIAL_SEEDS', '0-39').partition('-')
 FAILING = ('fail', 'segfault', 'kill', 'exit', 'hang')
+
+
+def seeds(variable, default):
+    first, _, last = os.environ.get(variable, default).partition('-')
+    return range(int(first), int(last or first) + 1)
 
 
 @dataclass
@@ -22,6 +27,10 @@ class Truth:
     """What the marks of one run say."""
 
     marks: list
+
+    @classmethod
+    def read(cls, folder):
+        return cls([json.loads(line) for line in (folder / 'marks').read_text().splitlines()])
 
     def of_kind(self, kind):
         return [mark for mark in self.marks if mark['kind'] == kind]
@@ -56,18 +65,51 @@ class Truth:
 
 
 @pytest.fixture
-def play(tmp_path, bare_python, path_with_pytest, packages):
-    """A function that runs a suite in a folder of its own: in a mode of ours, or in the bare shell."""
+def variables(path_with_pytest, packages):
+    """A function that gives what a suite needs in its environment, if its files lie in a folder."""
 
-    def play(suite, mode):
-        folder = tmp_path / mode
+    def variables(suite, folder):
         plugins = packages(*(release for name in suite.plugins for release in PLUGINS[name]))
-        env = {
-            'PATH': f'{folder}/bin:{os.path.dirname(bare_python)}:/usr/bin:/bin',
+        return {
             'PYTHONPATH': ':'.join(filter(None, [f'{folder}/site', plugins, path_with_pytest(suite.major)])),
             'MARKS': f'{folder}/marks',
             'PYTEST_ADDOPTS': '--assert=plain -p no:unraisableexception' if suite.is_lean else '',
         }
+
+    return variables
+
+
+@pytest.fixture
+def build_stock(site, variables):
+    """A function that has the real eb build a suite with PythonPackage, in a mode of ours."""
+
+    def build_stock(suite, mode):
+        folder = site.folder / f'built-{mode}'
+        write(folder / 'source', suite.files)
+        pytest_command(folder, '/usr/bin/env python')
+        lines = [f'setenv {name} {{{value}}}' for name, value in variables(suite, folder).items()]
+        write(
+            site.folder,
+            {'prefix/modules/all/suite/1': '\n'.join(['#%Module', *lines, f'prepend-path PATH {folder}/bin'])},
+        )
+        files = {name: text for name, text in suite.files.items() if not name.startswith('../')}
+        path = site.package(
+            files, easyblock='PythonPackage', runtest=suite.parameters['runtest'], builddependencies=None
+        )
+        path.write_text(path.read_text() + "builddependencies = [('suite/1', EXTERNAL_MODULE)]\n")
+        result = site.eb(path, '--use-entrypoints', '--stop=test', env={'EB_TESTDEPS_MODE': mode})
+        return result, read_record(site.logs / 'testdeps-report.json'), Truth.read(folder)
+
+    return build_stock
+
+
+@pytest.fixture
+def play(tmp_path, bare_python, variables):
+    """A function that runs a suite in a folder of its own: in a mode of ours, or in the bare shell."""
+
+    def play(suite, mode):
+        folder = tmp_path / mode
+        env = {'PATH': f'{folder}/bin:{os.path.dirname(bare_python)}:/usr/bin:/bin', **variables(suite, folder)}
         if mode == 'bare':
             source = write(folder / 'source', suite.files)
             pytest_command(folder, bare_python)
@@ -75,7 +117,7 @@ def play(tmp_path, bare_python, path_with_pytest, packages):
             result = subprocess.run(argv, cwd=source, env=env, capture_output=True).returncode
         else:
             result = run_suite(folder, suite.files, bare_python, env, record={'mode': mode}, **suite.parameters)
-        return result, Truth([json.loads(line) for line in (folder / 'marks').read_text().splitlines()])
+        return result, Truth.read(folder)
 
     return play
 
@@ -121,7 +163,7 @@ def is_true(error, suite, truth, record, stock):
     return bool(evidence.get(error.code))
 
 
-@pytest.mark.parametrize('seed', range(int(FIRST), int(LAST or FIRST) + 1))
+@pytest.mark.parametrize('seed', seeds('DIFFERENTIAL_SEEDS', '0-39'))
 def test_a_generated_suite_gets_its_true_verdict(play, seed, record_property):
     suite, stock = generate(seed), None
     command = suite.parameters.get('runtest', '')
@@ -133,8 +175,31 @@ def test_a_generated_suite_gets_its_true_verdict(play, seed, record_property):
 
     record, truth = play(suite, 'enforce')
 
-    told = f'{suite.parameters}\n{record_text(record)}\n{truth.actions()}'
     record_property('result', f'stock {stock}, ours {record.verdict}')
+    assert_true_verdict(suite, record, truth, stock)
+
+
+@pytest.mark.parametrize(
+    'seed', [seed for seed in seeds('STOCK_SEEDS', '0-7') if 'runtest' in generate(seed).parameters]
+)
+def test_so_it_does_from_a_stock_easyblock_with_the_hooks(play, build_stock, seed):
+    suite = generate(seed)
+    suite.parameters['max_failed_tests'] = 0
+    stock, bare = play(suite, 'bare')
+    reported, watched = build_stock(suite, 'report')[::2]
+    assert (reported.status == 0) == (stock == 0), reported.text
+    assert Counter(map(str, watched.actions().items())) == Counter(map(str, bare.actions().items()))
+
+    result, record, truth = build_stock(suite, 'enforce')
+
+    assert (result.status == 0) == record.is_green
+    assert not our_parameters_in(result.text)
+    assert_true_verdict(suite, record, truth, stock)
+
+
+def assert_true_verdict(suite, record, truth, stock):
+    command = suite.parameters.get('runtest', '')
+    told = f'{suite.parameters}\n{record_text(record)}\n{truth.actions()}'
     standing = [f for f in truth.faults('abort at exit', 'set status') if not command or not truth.is_repeated(f)]
     if record.is_green:
         assert not unrun(suite, truth), told

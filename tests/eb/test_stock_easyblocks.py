@@ -1,0 +1,192 @@
+"""Unmodified easyconfigs with EasyBuild's own easyblocks, which the hooks reach."""
+
+import json
+import re
+
+import pytest
+
+from support import ABSL, PASSING, XDIST, codes, our_parameters_in, outcomes, sdist, write
+
+HOOKS = '--use-entrypoints'
+FAILING = {'tests/test_a.py': 'def test_one(): pass\ndef test_two(): assert 1 == 2\n'}
+CRASHING = {'tests/test_a.py': 'import os\ndef test_one(): os._exit(0)\ndef test_two(): pass\n'}
+#: A site's easyblock. Its test step is given as a body.
+OWN_EASYBLOCK = """
+from easybuild.easyblocks.generic.pythonpackage import PythonPackage
+from easybuild.tools.build_log import EasyBuildError
+from easybuild.tools.environment import setvar
+from easybuild.tools.run import run_shell_cmd
+class EB_toy(PythonPackage):
+    def test_step(self):
+        {}
+"""
+
+
+def installed_record(site, name='toy', file='testdeps-report.json'):
+    return json.loads((site.installed(name) / 'easybuild' / file).read_text())
+
+
+def with_own_step(site, body, files, *options, **parameters):
+    """Build toy with that test step. Later commands find the easyblock too."""
+    easyblock = write(site.folder, {'toy.py': OWN_EASYBLOCK.format(body)}) / 'toy.py'
+    site.env['EASYBUILD_INCLUDE_EASYBLOCKS'] = easyblock
+    return site.eb(site.package(files, easyblock=None, **parameters), HOOKS, *options)
+
+
+def test_each_tested_part_of_a_bundle_leaves_its_runners_counts(site):
+    absltest = (
+        'from absl.testing import absltest\nclass T(absltest.TestCase):\n  def test_a(self): pass\nabsltest.main()'
+    )
+    sdist(site.sources, 'part', PASSING)
+    sdist(site.sources, 'first', {'a_test.py': absltest})
+    sdist(site.sources, 'untested', {})
+    path = site.bundle(
+        {'tests/test_a.py': 'import toy, pytest\ndef test_one(): pass\ndef test_two(): pytest.skip()'},
+        name='toy',
+        options={'runtest': 'cd tests && pytest', 'testinstall': True},
+        before=[('first', '1.0', {'runtest': 'python a_test.py'}), ('untested', '1.0')],
+        components=[
+            (
+                'part',
+                '1.0',
+                {
+                    'easyblock': 'PythonPackage',
+                    'sources': ['part-1.0.tar.gz'],
+                    'start_dir': 'part-1.0',
+                    'runtest': 'pytest',
+                },
+            )
+        ],
+        builddependencies=[XDIST, ABSL],
+    )
+    # A site's hook silently takes the place of an entry point's for the same step.
+    own = 'def pre_single_extension_hook(*a, **k): pass\npre_test_hook = pre_configure_hook = pre_single_extension_hook'
+    result = site.eb(path, HOOKS, f'--hooks={write(site.folder, {"hooks.py": own})}/hooks.py')
+    assert result.status == 0, result.text
+    assert re.findall(r'== (\w+ tests .*)', result.out) == [
+        'part tests passed: 2 passed',
+        'first tests passed: 1 passed',
+        'toy tests passed: 1 passed, 1 skipped',
+    ]
+    assert sorted(path.name for path in site.installed('toy').glob('easybuild/testdeps-*')) == [
+        'testdeps-report-first.json',
+        'testdeps-report-part.json',
+        'testdeps-report.json',
+    ]
+    assert (installed_record(site)['easyblock'], installed_record(site)['step']) == ('PythonPackage', 'generic')
+    again = site.cli('test', 'toy/1.0', '--extension=first', '--output=again', '--format=json')
+    assert outcomes(again.json) == {'test_a': 'passed'}
+
+
+@pytest.mark.parametrize(('mode', 'is_green'), [('enforce', False), ('report', True), ('off', True)])
+def test_the_sites_mode_decides_on_a_crash_that_ends_with_status_0(site, mode, is_green):
+    path = site.package(CRASHING, easyblock='PythonPackage', runtest='pytest tests')
+    result = site.eb(path, HOOKS, env={'EB_TESTDEPS_MODE': mode})
+    assert (result.status == 0) == is_green
+    assert ('1 of 2 tests never ran' in result.out) == (mode != 'off')
+    assert not our_parameters_in(result.text)
+
+
+def test_a_recipe_without_tests_is_left_alone(site):
+    result = site.eb(site.package(easyblock='PythonPackage'), HOOKS)
+    assert result.status == 0
+    assert 'testdeps' not in result.out.replace(str(site.folder), '')
+    assert not list(site.installed('toy').glob('easybuild/testdeps-*'))
+
+
+def test_a_red_unittest_suite_is_triaged_on_its_failed_build(site):
+    source = """
+        import os, unittest, toy
+        class T(unittest.TestCase):
+            def test_a(self): os.environ['LEFT'] = '1'
+            def test_b(self): self.assertNotIn('LEFT', os.environ)
+        """
+    path = site.package({'test_u.py': source}, easyblock='PythonPackage', runtest='python -m unittest')
+    assert site.eb(path, HOOKS).status != 0
+    result = site.cli('triage', 'toy/1.0', '--output=triaged')
+    assert 'failed as often after test_u.py::T::test_a' in result.out, result.text
+    assert not our_parameters_in(result.text)
+
+
+def test_sympys_easyblock_keeps_its_command_and_its_tests_can_run_later(site):
+    files = {'sympy/tests/test_a.py': 'def test_one(): pass', 'sympy/tests/__init__.py': '', 'bin/isympy': ''}
+    sdist(site.sources, 'sympy', files, version='1.14')
+    path = site.bundle(name='toy', before=[('sympy', '1.14')])
+    assert 'sympy tests passed: 1 passed' in site.eb(path, HOOKS, '--skip-sanity-check').out
+    built = installed_record(site)
+    assert built['runs'][0]['command'].split()[-7:] == 'python -s -m pytest -ra --tb=short sympy'.split()
+    write(site.folder, {'built.json': json.dumps(built)})
+
+    assert site.eb(path, HOOKS, '--skip-sanity-check', '--skip-test-step').status == 0
+    audit = site.cli('audit', '--installed', '--name=toy', '--format=json')
+    assert ('tests-skipped', None) in codes(audit.findings)
+    later = site.cli('test', 'toy/1.0', '--output=later')
+    assert later.out.startswith('sympy tests passed: 1 passed'), later.text
+    assert site.cli('compare', 'built.json', 'later').status == 0
+
+
+def test_an_own_step_that_accepts_failures_stays_green_with_a_warning(site):
+    body = "setvar('N', '2'); run_shell_cmd('python -V'); run_shell_cmd('python drive.py', fail_on_error=False)"
+    driver = 'import os, subprocess\nfor name in "ab"[: int(os.environ["N"])]: subprocess.run(["pytest", name])'
+    files = {'drive.py': driver, 'a/test_a.py': FAILING['tests/test_a.py'], 'b/test_b.py': CRASHING['tests/test_a.py']}
+    hook = 'def post_run_shell_cmd_hook(cmd, *a, **k): print("the site saw", cmd)'
+    result = with_own_step(site, body, files, f'--hooks={write(site.folder, {"hooks.py": hook})}/hooks.py')
+    assert result.status == 0, result.text
+    assert 'EB_toy has accepted the tests of toy, although 2 tests failed and 1 test never ran' in result.err
+    assert result.out.count('the site saw python drive.py') == 1
+    assert not our_parameters_in(result.text)
+    record = installed_record(site)
+    assert (record['accepted'], [run['command'] for run in record['runs']]) == (True, ['python drive.py'])
+    assert ('failures-ignored', None) in codes(site.cli('audit', '--installed', '--name=toy', '--format=json').findings)
+    later = site.cli('test', 'toy/1.0', '--output=later', '--format=json')
+    assert later.json['counts'] == record['counts']
+
+
+def test_an_own_step_that_fails_for_its_own_reason_stays_red(site):
+    result = with_own_step(site, "run_shell_cmd('pytest tests'); raise EasyBuildError('too slow')", PASSING)
+    assert result.status != 0
+    assert 'toy tests FAILED: EB_toy has failed the step: too slow' in result.out
+
+
+def test_a_red_own_step_is_tested_again_on_its_temporary_installation(site):
+    body = "self.testinstall, self.testcmd = True, 'cd tests && pytest'; super().test_step()"
+    result = with_own_step(site, body, {'tests/test_a.py': 'import toy\ndef test_a(): assert not toy'})
+    assert 'toy tests FAILED: tests/test_a.py::test_a failed' in result.out
+    again = site.cli('test', 'toy/1.0', '--output=again', '--format=json')
+    assert again.json['environment']['imported'] == site.record['environment']['imported']
+    assert outcomes(again.json) == {'test_a': 'failed'}
+
+
+def test_what_cannot_be_counted_says_so_in_the_same_line(site):
+    result = with_own_step(site, "run_shell_cmd('test -d tests')", PASSING)
+    assert 'toy tests passed: by exit status alone; they are not counted' in result.out
+    assert 'it starts no Python; name the tests with --paths' in site.cli('test', 'toy/1.0').err
+    assert site.cli('test', 'toy/1.0', '--paths', 'tests').status == 0
+
+
+def test_a_fault_of_ours_leaves_an_own_step_its_result(site):
+    broken = 'import eb_testdeps.run.onlooker\neb_testdeps.run.onlooker.record_at_start = None'
+    hooks = f'--hooks={write(site.folder, {"hooks.py": broken})}/hooks.py'
+    result = with_own_step(site, "run_shell_cmd('pytest tests')", PASSING, hooks)
+    assert result.status == 0
+    assert 'eb-testdeps cannot count the tests that EB_toy runs' in result.err
+
+
+def test_software_that_make_builds_may_be_tested_with_pytest(site):
+    files = {**FAILING, 'Makefile': 'all install:\n\ttrue\n'}
+    parameters = {
+        'skipsteps': ['configure', 'sanitycheck'],
+        'test_cmd': 'pytest tests || true',
+        'sanity_pip_check': None,
+    }
+    result = site.eb(site.package(files, easyblock='ConfigureMake', **parameters), HOOKS)
+    assert result.status == 0, result.text
+    assert 'ConfigureMake has accepted the tests of toy, although 1 test failed' in result.err
+
+
+@pytest.mark.parametrize(('options', 'covered'), [([], 1), ([f'--eb={HOOKS}'], 3)])
+def test_doctor_says_which_recipes_are_covered(site, options, covered):
+    told = [
+        each['message'] for each in site.cli('doctor', '--format=json', *options).findings if each['code'] == 'coverage'
+    ]
+    assert [message.startswith('covered: ') for message in told] == [True] * covered + [False] * (3 - covered)
