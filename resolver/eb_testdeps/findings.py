@@ -150,6 +150,8 @@ class Code(str, Enum):
     TIME_LIMIT = 'time-limit', (ERROR,)
     OUT_OF_MEMORY = 'out-of-memory', (ERROR,)
     VERDICT = 'verdict', (ERROR, NOTE)
+    PIP_CHECK = 'pip-check', (ERROR,)
+    UNREAD_ERROR = 'unread-error', (ERROR,)
     IGNORED = 'ignored', (NOTE,)
     NO_TEST_FAILURE = 'no-test-failure', (NOTE,)
 

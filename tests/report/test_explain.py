@@ -82,6 +82,7 @@ def test_missing_absl_in_any_form(absl_log, tmp_path, form):
         (FALSE_PASSES['os._exit(0)'][0], 'pytest -q tests', 'not-run'),
         ({'tests/test_a.py': 'import pytest\ndef test_a(): pytest.skip()'}, 'pytest tests', 'too-few-passed'),
         (PASSING, 'pytest tests -k one', 'no-test-failure'),
+        (PASSING, 'python -m unittest', 'no-tests'),
     ],
     ids=lambda value: value if isinstance(value, str) and ' ' not in value else '',
 )
@@ -104,11 +105,21 @@ def test_kinds_of_end(site, files, runtest, code):
             '== toy tests passed: 2 passed\n== FAILED: Installation ended unsuccessfully: x failed in test step',
             'tests-failed',
         ),
-        ('', 'no-test-failure'),
+        ('', 'undecided'),
     ],
 )
 def test_ends_from_outside(text, code):
     assert codes(cli('explain', '-', '--format=json', input=text).findings) == [(code, None)]
+
+
+def test_a_failed_pip_check_has_its_cause_and_fix(site):
+    project = '[build-system]\nbuild-backend="flit_core.buildapi"\nrequires=[]\n[project]\nname="toy"\nversion="1.0"\n'
+    files = {'pyproject.toml': project + 'description=""\ndependencies=["absl-py"]'}
+    console = site.eb(site.package(files, easyblock='PythonPackage', sanity_pip_check=True)).text
+    for text in (console, site.log.read_text()):
+        (finding,) = cli('explain', '-', '--format=json', input=text).findings
+        assert finding['message'] == '`pip check` failed: toy 1.0 requires absl-py, which is not installed'
+        assert 'absl-py to dependencies' in finding['fix']
 
 
 def test_it_streams(tmp_path):

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 
+from eb_testdeps.explain.crash import Crash
 from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark, PytestOutput
 from eb_testdeps.explain.failures import failures_finding, plugin_fix
 from eb_testdeps.explain.recipe import CommandSummary, summary_of
+from eb_testdeps.explain.without_tests import findings_without_tests
 from eb_testdeps.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.hints import Hint, hints_for, missing_module
 from eb_testdeps.processes import describe_status, signal_name
@@ -20,7 +22,7 @@ from eb_testdeps.verdict.fixes import Catalogue
 from eb_testdeps.words import count, joined, some
 
 _RAN = ('passed', 'failed', 'skipped', 'xfailed', 'xpassed', 'error')
-_USE_TEST_PATHS = 'use test_paths, which accounts for every test; `eb-testdeps convert` writes it'
+_CONVERT = 'let `eb-testdeps convert` rewrite the recipe, so that the rest runs after a crash or a failure'
 #: The exit status of timeout(1).
 _TIMED_OUT = 124
 
@@ -36,17 +38,19 @@ class Explanation:
 def explain(facts: Facts, catalogue: Callable[[], Catalogue], hints: Sequence[Hint] = ()) -> Explanation:
     """Explain a log. `catalogue` is called only if a fix needs it, and `hints` are those of the software's profile."""
     tests = [command for command in facts.commands if command.is_test]
-    suspects = [command for command in tests if command.is_red or _unrun(command) or _all_skipped(command)]
+    suspects = [command for command in tests if _is_suspect(command)]
     command = next(reversed(suspects or tests), None)
     findings, ours = list(_from_outside(facts)), facts.ours
     # One package may have passed with our easyblock, and a later one failed without it.
-    if ours and ours.is_green and (suspects or {Mark.TEST_STEP_FAILED, Mark.ERROR} & facts.marks.keys()):
+    if ours and ours.is_green and (suspects or facts.error or Mark.TEST_STEP_FAILED in facts.marks):
         ours = None
     if ours:
         findings.append(Finding(Code.VERDICT, NOTE if ours.is_green else ERROR, ours.line, fix=ours.fix))
+    elif of_suites := facts.suites.finding(Mark.SUCCESS in facts.marks):
+        findings.append(of_suites)
     elif command and (suspects or command.status is None and not findings):
-        findings += _of_command(command, Mark.SUCCESS in facts.marks, catalogue, hints)
-    findings = findings or [_without_failure(facts, command)]
+        findings += _of_command(command, facts, catalogue, hints)
+    findings = findings or findings_without_tests(facts, command, catalogue)
     if Mark.FAILURE_IGNORED in facts.marks and findings[0].severity == ERROR:
         message = 'the failure was ignored (--ignore-test-failure), and the build went on'
         findings.append(Finding(Code.IGNORED, NOTE, message))
@@ -67,6 +71,14 @@ def _from_outside(facts: Facts) -> Iterator[Finding]:
     elif number := facts.marks.get(Mark.SIGNAL):
         message = f'eb received {signal_name(int(number[:3]))}; the log does not say from whom'
         yield Finding(Code.SIGNAL, ERROR, message, fix='run it again')
+
+
+def _is_suspect(command: LoggedCommand) -> bool:
+    return command.is_red or _has_no_tests(command) or bool(_unrun(command) or _all_skipped(command))
+
+
+def _has_no_tests(command: LoggedCommand) -> bool:
+    return bool(command.outputs) and all((each.runner, each.selected) == ('unittest', 0) for each in command.outputs)
 
 
 def _all_skipped(command: LoggedCommand) -> int:
@@ -106,33 +118,38 @@ def _unrun_when_quiet(command: LoggedCommand) -> str | None:
 
 
 def _of_command(
-    command: LoggedCommand, has_succeeded: bool, catalogue: Callable[[], Catalogue], hints: Sequence[Hint]
+    command: LoggedCommand, facts: Facts, catalogue: Callable[[], Catalogue], hints: Sequence[Hint]
 ) -> Iterator[Finding]:
-    """The one cause of a test command's result. `has_succeeded` is about the whole build."""
+    """The one cause of a test command's result."""
+    has_succeeded, has_error = Mark.SUCCESS in facts.marks, facts.error is not None
     status, outputs = command.status, list(command.outputs) or [PytestOutput()]
-    telling = [output for output in outputs if output.failures or output.causes or output.fatal or output.usage_error]
+    telling = [output for output in outputs if output.failures or output.causes or output.crash or output.usage_error]
     output = (telling or outputs)[-1]
     crashed = [f'a worker crashed in {some(each.crashes, 2)}' for each in outputs if each.crashes][:1]
-    fatal = [f'Python reported a fatal error: {each.fatal}' for each in outputs if each.fatal][:1]
+    crash = next((each.crash for each in outputs if each.crash), None)
+    fatal = [joined(' in ', f'Python reported a fatal error: {crash.error}', crash.test), *crash.stack] if crash else []
     is_green = status == 0 or status is None and has_succeeded
     if is_green and (unrun := _unrun(command)):
         evidence = [*crashed, *fatal]
         if any(each.only_last_failed for each in outputs):
             evidence.append('the retry with --last-failed ran only the failures')
         message = f'the log says success, but {unrun} never ran'
-        yield Finding(Code.NOT_RUN, ERROR, message, evidence=tuple(evidence), fix=_USE_TEST_PATHS)
+        yield Finding(Code.NOT_RUN, ERROR, message, evidence=tuple(evidence), fix=_CONVERT)
+    elif _has_no_tests(command):
+        yield Finding(
+            Code.NO_TESTS, ERROR, 'unittest ran 0 tests', fix='check the folder and the pattern that it looks in'
+        )
     elif is_green and _all_skipped(command) and not output.failures:
         message = f'the log says success, but no test passed: {_all_skipped(command):,} skipped'
         yield Finding(Code.TOO_FEW_PASSED, ERROR, message, fix='supply what the tests lack')
     elif status == _TIMED_OUT or output.timed_out and output.counts is None:
         limit = 'exit status 124, as timeout gives it' if status == _TIMED_OUT else 'pytest-timeout ended it'
         message = f'the test command hit a time limit ({limit})'
-        yield Finding(Code.TIME_LIMIT, ERROR, message, fix='use test_timeout, which names the test')
+        yield Finding(
+            Code.TIME_LIMIT, ERROR, message, fix='raise that limit, or find the test that hangs with pytest -v'
+        )
     elif status is not None and (status < 0 or 128 < status < 160) or fatal and output.counts is None:
-        message = f'the test command was ended by a signal ({describe_status(status) if status else output.fatal})'
-        if outputs[-1].counts:
-            message += ', after pytest had printed its summary'
-        yield Finding(Code.SIGNAL, ERROR, message, evidence=tuple(fatal), fix=_USE_TEST_PATHS)
+        yield _ended_by_signal(status, crash, has_summary=bool(outputs[-1].counts))
     elif output.usage_error:
         yield _could_not_start(output.usage_error, catalogue, hints)
     elif output.failures or output.examples or output.failed_tests:
@@ -141,12 +158,24 @@ def _of_command(
             remarks.append('the command threw that away, and ended with exit status 0')
         yield failures_finding(output, remarks, catalogue)
     elif status:
-        seen = ', although pytest reported no failure' if output.counts else "; pytest's output is not in this log"
+        seen = ', although its tests reported no failure' if output.counts else "; its tests' output is not in this log"
         message = f'the test command failed with exit status {status}{seen}'
         yield Finding(Code.EXIT_STATUS, ERROR, message, fix="pass EasyBuild's whole log")
-    elif output.counts is None and not has_succeeded:
+    elif output.counts is None and not has_succeeded and not has_error:
         message = 'the log ends while the tests are running'
         yield Finding(Code.UNFINISHED, ERROR, message, fix="the job's own output may say why")
+
+
+def _ended_by_signal(status: int | None, crash: Crash | None, has_summary: bool) -> Finding:
+    how = crash.error if crash and not status else describe_status(status or 0)
+    message = f'the test command was ended by a signal ({how})'
+    if has_summary:
+        message += ', after its tests had printed their summary'
+    elif crash and crash.test:
+        message += f' in {crash.test}'
+    fix = 'run that alone, to see whether it always crashes; mend the cause, or deselect it with a reason'
+    evidence = tuple(crash.stack if crash else ())
+    return Finding(Code.SIGNAL, ERROR, message, evidence=evidence, fix=fix if crash and crash.test else _CONVERT)
 
 
 def _guesses(outputs: Sequence[PytestOutput], hints: Sequence[Hint]) -> list[str]:
@@ -161,27 +190,3 @@ def _could_not_start(error: str, catalogue: Callable[[], Catalogue], hints: Sequ
     if missing_module(error):
         fix = catalogue().fix('pytest', None, SpecifierSet()).text
     return Finding(Code.PYTEST_FAILED, ERROR, f'pytest could not start: {error}', fix=fix)
-
-
-def _without_failure(facts: Facts, command: LoggedCommand | None) -> Finding:
-    """For a log in which no pytest call has failed."""
-    marks = facts.marks
-    if command is None and Mark.RUNTEST_IS_TUPLE in marks and not {Mark.TESTS_SKIPPED, Mark.ERROR} & marks.keys():
-        message = 'no tests ran: runtest is a tuple, which EasyBuild skips without a word'
-        return Finding(Code.RUNTEST_IGNORED, ERROR, message, fix='remove the comma at the end of its value')
-    if Mark.TEST_STEP_FAILED in marks:
-        message = joined(': ', 'the test step failed, without output of pytest', marks.get(Mark.ERROR))
-        return Finding(Code.TESTS_FAILED, ERROR, message)
-    return Finding(Code.NO_TEST_FAILURE, NOTE, f'this log has no test failure; {_what_it_shows(facts, command)}')
-
-
-def _what_it_shows(facts: Facts, command: LoggedCommand | None) -> str:
-    if Mark.ERROR in facts.marks:
-        return f'the build failed elsewhere: {facts.marks[Mark.ERROR]}'
-    if command:
-        each = [output.counts for output in command.outputs if output.counts]
-        summaries = [', '.join(f'{number:,} {word}' for word, number in counts.items()) for counts in each[:5]]
-        return f'pytest reported {"; ".join(summaries)}' if summaries else 'the test command succeeded'
-    if Mark.TESTS_SKIPPED in facts.marks:
-        return 'the test step was skipped'
-    return 'it shows no pytest run' if facts.is_easybuild else 'it shows neither EasyBuild nor pytest'

@@ -6,11 +6,16 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from eb_testdeps.explain.build_errors import BuildError
+from eb_testdeps.explain.crash import Crash
+from eb_testdeps.explain.suites import Suites
 from eb_testdeps.record.causes import cause_key
 from eb_testdeps.shell.mentions import has_pytest, operators_in, words_in
 
 MAX_CAUSES = 1000
 MAX_COMMANDS = 50
+MAX_FAILED_TESTS = 2000
+_LAST_LINES = 30
 _MAX_MESSAGE_CHARS = 300
 
 
@@ -26,13 +31,13 @@ class Mark(Enum):
     TESTS_SKIPPED = auto()
     RUNTEST_IS_TUPLE = auto()
     TEST_STEP_FAILED = auto()
-    ERROR = auto()
 
 
 @dataclass
 class PytestOutput:
-    """One pytest call, as its output shows it."""
+    """One call of pytest or unittest, as its output shows it."""
 
+    runner: str = 'pytest'
     #: How many tests it was to run; None if it has not said.
     selected: int | None = None
     skipped_files: int = 0
@@ -45,13 +50,13 @@ class PytestOutput:
     causes: Counter[str] = field(default_factory=Counter)
     short_causes: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)
-    #: The first few.
-    failed_tests: list[str] = field(default_factory=list)
+    #: Each with its message, if the log has one.
+    failed_tests: dict[str, str] = field(default_factory=dict)
     collection_errors: int = 0
     #: The tests in which a worker has crashed.
     crashes: list[str] = field(default_factory=list)
-    #: What follows "Fatal Python error".
-    fatal: str = ''
+    #: The first fatal error.
+    crash: Crash | None = None
     timed_out: bool = False
     stopped_early: bool = False
     in_conftest: bool = False
@@ -67,9 +72,19 @@ class PytestOutput:
         return self.count('failed', 'error')
 
     @property
+    def has_failures(self) -> bool:
+        """Whether its summary has any; or, if the log lacks that, whether it shows any."""
+        return bool(self.failures if self.counts is not None else self.failed_tests or self.causes)
+
+    @property
     def has_died(self) -> bool:
         """Whether a fatal error has ended it before its summary."""
-        return bool(self.fatal) and self.counts is None
+        return self.crash is not None and self.counts is None
+
+    def note_failure(self, test: str, message: str) -> None:
+        """Add a test that has failed. The folder of a temporary installation is no part of its name."""
+        if len(self.failed_tests) < MAX_FAILED_TESTS:
+            self.failed_tests[test.rpartition('site-packages/')[2][:_MAX_MESSAGE_CHARS]] = message[:_MAX_MESSAGE_CHARS]
 
     def note(self, causes: Counter[str], message: str) -> None:
         """Count a message among `causes` or `short_causes`."""
@@ -90,7 +105,7 @@ class LoggedCommand:
 
     @property
     def is_test(self) -> bool:
-        """Whether it runs pytest."""
+        """Whether it runs pytest or unittest."""
         return bool(self.outputs) or has_pytest(self.text)
 
     @property
@@ -99,14 +114,18 @@ class LoggedCommand:
         return bool({'--last-failed', '--lf'} & words_in(self.text))
 
     @property
+    def may_retry(self) -> bool:
+        """Whether a later call may make up for an earlier one."""
+        return '||' in operators_in(self.text) or self.retries_failures
+
+    @property
     def is_red(self) -> bool:
         """Whether it has failed, or has tests that failed and that no later call can have made up for."""
         if self.status:
             return True
-        if self.outputs and (self.outputs[-1].failures or self.outputs[-1].has_died):
+        if self.outputs and (self.outputs[-1].has_failures or self.outputs[-1].has_died):
             return True
-        has_failures = any(output.failures for output in self.outputs)
-        return has_failures and '||' not in operators_in(self.text) and not self.retries_failures
+        return any(output.failures for output in self.outputs) and not self.may_retry
 
 
 @dataclass
@@ -129,3 +148,7 @@ class Facts:
     marks: dict[Mark, str] = field(default_factory=dict)
     ours: OwnVerdict | None = None
     is_easybuild: bool = False
+    #: What has ended the build, or was ignored as a failure of its tests.
+    error: BuildError | None = None
+    suites: Suites = field(default_factory=Suites)
+    last_lines: deque[str] = field(default_factory=lambda: deque(maxlen=_LAST_LINES))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from packaging.specifiers import SpecifierSet
@@ -19,13 +20,16 @@ _FIX = 'mend the cause, or deselect the tests with a reason'
 
 def failures_finding(output: PytestOutput, remarks: Sequence[str], catalogue: Callable[[], Catalogue]) -> Finding:
     """One error that names the commonest cause. `remarks` end its evidence."""
-    counted = (output.causes or output.short_causes).most_common()
+    counted = (output.causes or _uncut(output.short_causes)).most_common()
     causes = [(output.examples[key], number) for key, number in counted]
     numbers = [number for _, number in causes]
-    total = output.failures or sum(numbers) or len(output.failed_tests)
+    total = output.failures or max(sum(numbers), len(output.failed_tests))
     in_collection = output.interrupted or output.collection_errors > 0 and not output.count('failed')
     code = Code.COLLECTION_FAILED if in_collection else Code.TESTS_FAILED
-    what, evidence = _what(output, total, in_collection), (*_listed(causes, output.failed_tests), *remarks)
+    what, evidence = (
+        _what(output, total, in_collection),
+        (*_listed(causes, [] if in_collection else list(output.failed_tests)), *remarks),
+    )
     if not causes:
         return Finding(code, ERROR, what, evidence=evidence, fix=_FIX)
     cause = causes[0][0]
@@ -42,6 +46,15 @@ def failures_finding(output: PytestOutput, remarks: Sequence[str], catalogue: Ca
     if len(causes) == 1:  # the message has it already
         evidence = evidence[1:]
     return Finding(code, ERROR, f'{what} with: {cause}', evidence=evidence, fix=plugin_fix(cause, catalogue) or _FIX)
+
+
+def _uncut(causes: Counter[str]) -> Counter[str]:
+    """pytest cuts each message at the terminal's width. Such a one counts as the commonest that it is the start of."""
+    whole: Counter[str] = Counter()
+    for key in sorted(causes, key=lambda key: (key.endswith('...'), -len(key))):
+        fitting = (other for other, _ in whole.most_common() if other.startswith(key.removesuffix('...')))
+        whole[next(fitting, key) if key.endswith('...') else key] += causes[key]
+    return whole
 
 
 def plugin_fix(error: str, catalogue: Callable[[], Catalogue]) -> str | None:
@@ -70,5 +83,5 @@ def _listed(causes: Sequence[tuple[str, int]], tests: Sequence[str]) -> list[str
     if len(causes) > _CAUSES_SHOWN:
         lines.append(f'and {count(len(causes) - _CAUSES_SHOWN, "more cause")}')
     if tests:
-        lines.append(f'such as {some(tests, 3)}')
+        lines.append(f'such as {some(tests[:3])}')
     return lines

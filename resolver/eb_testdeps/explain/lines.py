@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from eb_testdeps.errors import InputError
+from eb_testdeps.explain.crash import FATAL
 from eb_testdeps.files import MIB
 from eb_testdeps.words import uncoloured
 
@@ -24,6 +25,8 @@ MAX_LINE_CHARS = 200_000
 _COMPRESSED: dict[bytes, Any] = {b'\x1f\x8b': gzip.open, b'BZh': bz2.open, b'\xfd7zXZ': lzma.open}
 # What a table row, a quotation or a CI system's time stamp puts around a line.
 _FRAME = re.compile(r'^(?:\|(?: \d+ \|)? |> (?! )|\d{4}-\d\d-\d\dT[\d:.]+Z )|(?: \|)+ *$', re.M)
+#: It follows pytest's dots, so a terminal's edge may fall anywhere in it.
+_WRAPPED_FATAL = re.compile('\n*'.join(FATAL))
 _ENTITY = re.compile(r'&(?:#\d{1,7}|#x[0-9a-fA-F]{1,6}|[a-z]{2,6});')
 
 
@@ -60,6 +63,7 @@ def log_lines(stream: io.BufferedReader, name: str) -> Iterator[str]:
 def _plain(text: str) -> str:
     """Text without colours, HTML's entities, and what a page has put around its lines."""
     text = uncoloured(text).replace('\xa0', ' ')
+    text = _WRAPPED_FATAL.sub(FATAL, text)
     if '&' in text:
         text = _ENTITY.sub(lambda match: html.unescape(match[0]), text)
     framed = '\n| ' in text or text.startswith('| ') or '\n> ' in text or 'Z ' in text[:40]

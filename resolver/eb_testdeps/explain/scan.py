@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from eb_testdeps.explain.build_errors import ErrorReader
+from eb_testdeps.explain.crash import FATAL, Crash
 from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark, OwnVerdict, PytestOutput
+from eb_testdeps.explain.unittest_output import UnittestReader, starts_report
 from eb_testdeps.record.model import PASSED
 from eb_testdeps.report.summary import CANNOT_RUN, VERDICT_PHRASES
 
@@ -27,7 +30,7 @@ _ENDS = (
     re.compile(r"""cmd "(?P<text>.*)" exited with exit code (?P<status>-?\d+)"""),
     re.compile(r'command.*? completed (?P<status>successfully)(?: \(see output above\): (?P<text>.*))?'),
 )
-_EASYCONFIG = re.compile(r'(?:build of|step for|easyconfig(?: file)?|Installation of) (?:\S*/)?([\w.+-]+\.eb)\b')
+_EASYCONFIG = re.compile(r'(?:[Bb]uild of|step for|easyconfig(?: file)?|Installation of) (?:\S*/)?([\w.+-]+\.eb)\b')
 _MARKS = {
     Mark.TIME_LIMIT: re.compile(r'CANCELLED AT \S+ DUE TO TIME LIMIT|PBS: job killed: walltime.*|TERM_RUNLIMIT.*'),
     Mark.CANCELLED: re.compile(r'CANCELLED AT \S+(?: DUE TO [A-Za-z ]+)?'),
@@ -42,9 +45,6 @@ _MARKS = {
         r"""setting easyconfig parameter (?:runtest: value \(|exts_list: .*'runtest': \(['"])"""
     ),
     Mark.TEST_STEP_FAILED: re.compile(r'failed in test step|raised during test step'),
-    Mark.ERROR: re.compile(
-        r'(?:EasyBuild (?:encountered an|crashed with an) error(?: \(at [^)]*\))?:|ended unsuccessfully[^:]*:) (.*)'
-    ),
 }
 _MARK_WORDS = re.compile(r'CANCELLED|job killed|TERM_RUNLIMIT|oom[-_]kill|signal received')
 #: Most lines of a log are passed over by their first character alone.
@@ -52,6 +52,11 @@ _TELLING_STARTS = '_=!+[0123456789EFITcgnprsw'
 _PHRASES = '|'.join([*VERDICT_PHRASES.values(), CANNOT_RUN])
 _OURS = re.compile(rf'(?:==|INFO|step:) (?P<line>\S+ tests (?P<phrase>{_PHRASES}): .*)')
 _MAX_CRASHES = 100
+#: How the lines start that are sure to be EasyBuild's, and no output of a command.
+_OF_EASYBUILD = ('== ', 'ERROR: Build of', 'ERROR: Installation of')
+#: As the log names a step, and as the console does.
+_STEP = re.compile(r'INFO Starting (\w+) step$|^== (\w+)(?: [a-z ]+)?\.\.\.$')
+_STEPS_ON_CONSOLE = {'testing': 'test', 'taking': 'extensions'}
 
 
 def scan_log(lines: Iterable[str]) -> Facts:
@@ -60,8 +65,7 @@ def scan_log(lines: Iterable[str]) -> Facts:
     for line in lines:
         if line:
             scanner.take(line)
-    scanner.close_section()
-    return scanner.facts
+    return scanner.result()
 
 
 class _Scanner:
@@ -72,6 +76,12 @@ class _Scanner:
         self._cause = ''
         #: The next line is a command's text.
         self._awaits_command = False
+        self._errors, self._step = ErrorReader(), ''
+        #: Whichever of these is there gets the next lines, too.
+        self._crash: Crash | None = None
+        self._unittest: UnittestReader | None = None
+        #: The latest line in which pytest has named the file or test that it runs.
+        self._progress = ''
 
     @property
     def _command(self) -> LoggedCommand:
@@ -85,6 +95,15 @@ class _Scanner:
             outputs.append(PytestOutput())
         return outputs[-1]
 
+    def result(self) -> Facts:
+        """The facts, once all lines have been taken."""
+        self.close_section()
+        self._errors.close()
+        if self._unittest:
+            self._unittest.close()
+        self.facts.error = self._errors.error
+        return self.facts
+
     def close_section(self) -> None:
         """Count the traceback that has ended."""
         if self._cause:
@@ -94,7 +113,14 @@ class _Scanner:
     def take(self, line: str) -> None:
         """Read the next line, which is not empty."""
         first = line[0]
-        if self._awaits_command:
+        self.facts.last_lines.append(line)
+        if self._errors.is_reading or self._crash or self._unittest or self.facts.suites.is_reading:
+            self._go_on_reading(line)
+        elif 'fail' in line or first == '/':
+            self.facts.suites.take(line[:2000])
+        if first in 'FER' and not self._unittest and starts_report(line.rstrip()):
+            self._begin_unittest(line)
+        elif self._awaits_command:
             self._command.text, self._awaits_command = line.strip(), False
         elif first == 'E' and line[1:2] == ' ':
             self._of_traceback(line)
@@ -110,8 +136,29 @@ class _Scanner:
             self._of_pytest(line[:2000].rstrip())
         if line.endswith(('No module named pytest', 'pytest: command not found')):
             self._output.usage_error = "No module named 'pytest'"
-        if first != ' ' and 'Fatal Python error: ' in line:
-            self._output.fatal = line.partition('Fatal Python error: ')[2].strip()[:100]
+        if first != ' ':
+            if FATAL in line and not self._output.crash:
+                self._crash = self._output.crash = Crash(line, self._progress)
+            elif first.islower() and ('.py ' in line or '.py::' in line):
+                self._progress = line[:500]
+
+    def _go_on_reading(self, line: str) -> None:
+        """Give a line to those that read something of several lines."""
+        is_easybuilds = line.startswith(_OF_EASYBUILD)
+        if self._errors.is_reading and not is_easybuilds:
+            self._errors.add(line)
+        if self._crash and not self._crash.take(line):
+            self._crash = None
+        if self._unittest and (is_easybuilds or not self._unittest.take(line[:2000].rstrip())):
+            self._unittest.close()
+            self._unittest = None
+        self.facts.suites.take(line[:2000])
+
+    def _begin_unittest(self, line: str) -> None:
+        self.close_section()
+        self._command.outputs.append(PytestOutput())
+        self._unittest = UnittestReader(self._output)
+        self._unittest.take(line.rstrip())
 
     def _of_traceback(self, line: str) -> None:
         """Of a chain of exceptions, the last one counts."""
@@ -139,7 +186,9 @@ class _Scanner:
         facts, start = self.facts, line[:2000]
         facts.is_easybuild |= not line.startswith(('ERROR: ', 'WARNING: '))
         if ' DEBUG ' in line[:70]:
+            self._errors.close()
             return
+        self._of_error(line)
         if usage := re.match(r'ERROR: (file or directory not found.*|not found.*)', line):
             self._output.usage_error = usage[1][:300]
         self._mark(line)
@@ -150,6 +199,18 @@ class _Scanner:
             self._of_ours(OwnVerdict(ours['line'], is_green=ours['phrase'] == VERDICT_PHRASES[PASSED]))
         if 'command' in line or 'cmd' in line:
             self._of_command(line)
+
+    def _of_error(self, line: str) -> None:
+        """An error that EasyBuild has got over is none, unless it was told to ignore it."""
+        marks = self.facts.marks
+        if self._errors.is_reading and not line.startswith(_OF_EASYBUILD):
+            return
+        if self._errors.begin(line, self._step):
+            marks.pop(Mark.SUCCESS, None)
+        elif step := _STEP.search(line[:200].rstrip()):
+            self._step = step[1] or _STEPS_ON_CONSOLE.get(step[2], step[2])
+        elif _MARKS[Mark.SUCCESS].search(line) and Mark.FAILURE_IGNORED not in marks:
+            self._errors.error = None
 
     def _of_ours(self, verdict: OwnVerdict) -> None:
         """One package's pass does not hide an earlier one's failure."""
@@ -174,7 +235,7 @@ class _Scanner:
     def _mark(self, line: str) -> None:
         for mark, pattern in _MARKS.items():
             if mark not in self.facts.marks and (match := pattern.search(line)):
-                self.facts.marks[mark] = match[1 if mark in (Mark.SIGNAL, Mark.ERROR) else 0][:300]
+                self.facts.marks[mark] = match[1 if mark is Mark.SIGNAL else 0][:300]
 
     def _of_pytest(self, line: str) -> None:
         first = line[0]
@@ -188,7 +249,7 @@ class _Scanner:
         elif ' in ' in line and first in '=n0123456789' and (summary := _SUMMARY.fullmatch(line)):
             self._of_summary(summary[1])
         elif first in 'FE' and (short := _SHORT.fullmatch(line)) and re.search(r'\.(py|rst|txt|md)\b', short[2]):
-            self._of_short_summary(*short.groups())
+            self._of_short_summary(short[2], short[3])
         elif first in 'cg0123456789' and (collected := _COLLECTED.match(line)):
             details = {word: int(n) for n, word in re.findall(r'(\d{1,9}) (\w+)', collected[2] or '')}
             total = int((collected[1] or collected[3] or collected[4])[:9])
@@ -219,10 +280,9 @@ class _Scanner:
             self._command.outputs.append(PytestOutput())
         self._output.counts = {word.rstrip('s'): int(n) for n, word in re.findall(r'(\d{1,9}) ([a-z ]+)', text)}
 
-    def _of_short_summary(self, outcome: str, test: str, message: str | None) -> None:
+    def _of_short_summary(self, test: str, message: str | None) -> None:
         self.close_section()
         output = self._output
-        if outcome == 'FAILED' and len(output.failed_tests) < 3:
-            output.failed_tests.append(test[:200])
-        if message:
+        output.note_failure(test, message or '')
+        if message and message != '...':
             output.note(output.short_causes, message)
