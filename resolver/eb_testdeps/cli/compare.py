@@ -1,10 +1,11 @@
 """Set runs side by side: what newly fails, skips or has vanished, and which modules and variables differ.
 
-Each later RUN is compared with the first. RUN is as for `report`.
+Each later RUN is compared with the first. RUN is as for `report`; or a log, or a part of one, as for `explain`.
 
 examples:
   eb-testdeps compare $EBROOTJAX after-driver-update/
   eb-testdeps compare cpu/ a100/ h100/ --format markdown
+  eb-testdeps compare a100.log v100.log
 """
 
 from __future__ import annotations
@@ -14,7 +15,9 @@ from pathlib import Path
 
 from eb_testdeps.cli import common
 from eb_testdeps.cli.runs import locate_runs
+from eb_testdeps.explain.as_run import is_log, run_of_log
 from eb_testdeps.record.comparison import compare
+from eb_testdeps.record.model import Record
 from eb_testdeps.report.compare import comparison_json, comparison_markdown, comparison_text
 from eb_testdeps.retest.runs import open_run
 
@@ -29,9 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Print the comparison. The exit status is 0 if all runs are green."""
     names = [options.first, *options.others]
-    comparison = compare([(str(Path(name)), open_run([path])) for name, path in zip(names, locate_runs(names))])
+    comparison = compare([(str(Path(name)), _opened(path)) for name, path in zip(names, locate_runs(names))])
     if options.format == 'json':
         common.print_json(**comparison_json(comparison))
     else:
         print(comparison_markdown(comparison) if options.format == 'markdown' else comparison_text(comparison))
     return 0 if all(column.record.is_green for column in comparison.columns) else 1
+
+
+def _opened(path: Path) -> Record:
+    return run_of_log(path) if is_log(path) else open_run([path])

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Optional
 
-from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, Record, TestResult
+from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, OUTCOMES, Record, TestResult
 
 #: The kinds of change in a test, in the order in which they are shown.
 KINDS = (
@@ -18,6 +18,7 @@ KINDS = (
     'newly not run',
     'vanished',
     'fixed',
+    'not among its failures',
     'new',
 )
 _NEWLY = {
@@ -28,6 +29,20 @@ _NEWLY = {
 }
 #: Names whose value is not the same in all runs, each with its value in every run.
 Differences = Mapping[str, list[Optional[str]]]
+
+
+@dataclass(frozen=True)
+class LoggedRun(Record):
+    """What a log shows of a run. Its `tests` are only the failures, and may be whole suites."""
+
+    #: The numbers in the runner's own summary.
+    told_counts: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Those of the summary, if the log has one."""
+        told = self.told_counts or super().counts
+        return {outcome: told.get(outcome, 0) for outcome in OUTCOMES}
 
 
 @dataclass(frozen=True)
@@ -51,11 +66,15 @@ class Comparison:
     columns: Sequence[Column]
     #: For each of 'settings', 'modules', 'packages' and 'variables'.
     differences: Mapping[str, Differences]
+    #: If one of the runs is a log: each test or suite that has failed anywhere, with its outcome in every run.
+    failures: Differences = field(default_factory=dict)
 
 
 def compare(named: Sequence[tuple[str, Record]]) -> Comparison:
     """Compare runs, each given with its label, with the first of them."""
     records = [record for _, record in named]
+    if any(isinstance(record, LoggedRun) for record in records):
+        return _by_failures(named)
     first_to_fail = _first_to_fail(records)
     columns: list[Column] = []
     for label, record in named:
@@ -66,6 +85,35 @@ def compare(named: Sequence[tuple[str, Record]]) -> Comparison:
         columns.append(column)
     facts = [_facts(record) for record in records]
     return Comparison(columns, {topic: _differences([each[topic] for each in facts]) for topic in facts[0]})
+
+
+def _by_failures(named: Sequence[tuple[str, Record]]) -> Comparison:
+    """A log names no test that has passed, and does not say what it ran on."""
+    failed = _under_common_names([record.having(*FAILURES) for _, record in named])
+    columns = [Column(*named[0], changes={})]
+    for (label, record), own in zip(named[1:], failed[1:]):
+        changes = {
+            'newly failing': [test for name, test in own.items() if name not in failed[0]],
+            'not among its failures': [test for name, test in failed[0].items() if name not in own],
+        }
+        columns.append(Column(label, record, {kind: tests for kind, tests in changes.items() if tests}))
+    names = dict.fromkeys(name for own in failed for name in own)
+    rows = {name: [own[name].outcome if name in own else None for own in failed] for name in names}
+    commonest_first = dict(sorted(rows.items(), key=lambda row: row[1].count(None)))
+    return Comparison(columns, differences={}, failures=commonest_first)
+
+
+def _under_common_names(of_each_run: Sequence[Sequence[TestResult]]) -> list[dict[str, TestResult]]:
+    """The paths in a log start from pytest's folder. So a name that ends a longer one is taken for that."""
+    longer: dict[str, str] = {}
+    for label in sorted({test.label for tests in of_each_run for test in tests}, key=len, reverse=True):
+        path, separator, rest = label.partition('::')
+        parts = path.split('/')
+        whole = longer.setdefault(label, label)
+        for start in range(1, len(parts)) if separator else ():
+            longer.setdefault('/'.join(parts[start:]) + separator + rest, whole)
+    named = [{longer[test.label]: test for test in tests} for tests in of_each_run]
+    return [own if len(own) == len(tests) else {t.label: t for t in tests} for own, tests in zip(named, of_each_run)]
 
 
 def _first_to_fail(records: Sequence[Record]) -> Record | None:

@@ -10,6 +10,8 @@ from eb_testdeps.report import markup
 from eb_testdeps.words import count, joined, one_line
 
 _TESTS_SHOWN = 10
+_FAILURES_SHOWN = 50
+_NAME_WIDTH = 120
 #: In Markdown, further rows of the table are folded away.
 _ROWS_SHOWN = 12
 _PREFIXES = {'settings': '', 'modules': 'module ', 'packages': 'package ', 'variables': '$'}
@@ -21,6 +23,10 @@ def comparison_text(comparison: Comparison) -> str:
     lines = [one_line(joined(': ', f'[{number}] {column.label}', _cause(column))) for number, column in numbered]
     titles: list[str | int] = ['', *(f'[{number}]' for number, _ in numbered)]
     lines += ['', *_aligned([titles, *_table(comparison)])]
+    if failures := _failure_rows(comparison):
+        lines += ['', *_aligned([['failed anywhere', *titles[1:]], *failures[:_FAILURES_SHOWN]], _NAME_WIDTH)]
+    if len(failures) > _FAILURES_SHOWN:
+        lines.append(f'and {len(failures) - _FAILURES_SHOWN:,} more, in --format json')
     for number, column in numbered[1:]:
         lines += ['', *_change_lines(number, column, _overlap(column, comparison))]
     return '\n'.join(lines)
@@ -36,7 +42,10 @@ def comparison_markdown(comparison: Comparison) -> str:
     titles = ['', *(f'run {number}' for number, _ in numbered)]
     rows = _table(comparison)
     top = '\n'.join([*lines, '', markup.table(titles, rows[:_ROWS_SHOWN]), '', ''])
-    sections = [markup.table_section('More differences', titles, rows[_ROWS_SHOWN:])]
+    sections = [
+        markup.table_section('More differences', titles, rows[_ROWS_SHOWN:]),
+        markup.table_section('Failed anywhere', titles, _failure_rows(comparison)),
+    ]
     for number, column in numbered:
         for kind, tests in column.changes.items():
             entries = [f'- {markup.code(_described(test, kind))}' for test in tests]
@@ -58,7 +67,7 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
         }
         for column in comparison.columns
     ]
-    return {'runs': runs, 'differences': comparison.differences}
+    return {'runs': runs, 'differences': comparison.differences, 'failures': comparison.failures}
 
 
 def _cause(column: Column) -> str:
@@ -90,6 +99,10 @@ def _table(comparison: Comparison) -> list[list[str | int]]:
     return rows
 
 
+def _failure_rows(comparison: Comparison) -> list[list[str | int]]:
+    return [[name, *map(_shown_value, outcomes)] for name, outcomes in comparison.failures.items()]
+
+
 def _verdict(column: Column) -> str:
     return 'failed first' if column.failed_first else column.record.verdict
 
@@ -100,8 +113,8 @@ def _shown_value(value: str | None) -> str:
     return value or "''"
 
 
-def _aligned(table: list[list[str | int]]) -> list[str]:
-    rows = [[f'{cell:,}' if isinstance(cell, int) else one_line(cell, 50) for cell in row] for row in table]
+def _aligned(table: list[list[str | int]], width: int = 50) -> list[str]:
+    rows = [[f'{cell:,}' if isinstance(cell, int) else one_line(cell, width) for cell in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*rows)]
     return ['  '.join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
@@ -113,6 +126,8 @@ def _change_lines(number: int, column: Column, overlap: str) -> list[str]:
     lines = [f'{title}:']
     if overlap:
         lines.append(f'  {overlap}')
+    if column.shared is None and not column.changes:
+        lines.append('  no failure differs, as far as the logs name them')
     if column.shared and not column.changes:
         lines.append('  no test differs')
     for kind, tests in column.changes.items():
@@ -124,6 +139,6 @@ def _change_lines(number: int, column: Column, overlap: str) -> list[str]:
 
 
 def _described(test: TestResult, kind: str) -> str:
-    if kind in ('vanished', 'new'):
+    if kind in ('vanished', 'new', 'not among its failures'):
         return test.label
     return joined(': ', test.label, test.message or test.rule)
