@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from counted import counted
 from measure import OURS, UPSTREAM, WORK, Cost, best, module_tool, peer_folder, show, start, timed, with_modules
 from pollution import triage
 
@@ -207,7 +208,8 @@ def shards(scratch, options):
 
 
 BENCHMARKS = {
-    function.__name__: function for function in (check, collection, ledger, scale, explain, installed, shards, triage)
+    function.__name__: function
+    for function in (check, collection, ledger, scale, explain, installed, shards, triage, counted)
 }
 
 if __name__ == '__main__':
