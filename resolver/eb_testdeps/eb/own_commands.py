@@ -41,10 +41,11 @@ def own_settings(easyconfig: Easyconfig, target: Target, python: str, root: str,
     if package := installed_suite(target):
         marks = '' if target.options.get('enable_slow_tests') else '-m "not slow"'
         # With a toolchain's LDFLAGS, the tests that compile something fail.
-        return Settings(f'{python} -m pytest --pyargs {package}', pretestopts='unset LDFLAGS &&', testopts=marks)
+        return Settings(paths=(package,), testopts=joined(' ', '--pyargs', marks), env={'LDFLAGS': None})
     with _dry_run(root, env):
         block = _easyblock_for(easyconfig, target)
         block.python_cmd, block.builddir, block.cfg['start_dir'] = python, os.path.dirname(root), root
+        before = dict(os.environ)
         try:
             block.cfg.generate_template_values()
             block.cfg.template_values.update(target.templates)
@@ -54,7 +55,7 @@ def own_settings(easyconfig: Easyconfig, target: Target, python: str, root: str,
         finally:
             (block.master if block.is_extension else block).close_log()
         exports = [
-            f'export {name}={shlex.quote(value)} &&' for name, value in os.environ.items() if env.get(name) != value
+            f'export {name}={shlex.quote(value)} &&' for name, value in os.environ.items() if before.get(name) != value
         ]
     return replace(settings, pretestopts=joined(' ', *exports, settings.pretestopts))
 

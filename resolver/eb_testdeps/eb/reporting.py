@@ -66,8 +66,8 @@ class ReportingStep(abc.ABC):
         """Whether it is to leave a record, even if the tests are skipped."""
 
     def _announce(self) -> None:
-        block = self._block
-        say(block, f'eb-testdeps {__version__} is active for {block.name} ({type(block).__name__}, mode {self._mode})')
+        block, how = self._block, 'whose verdict stands' if self._kind == OWN else f'mode {self._mode}'
+        say(block, f'eb-testdeps {__version__} is active for {block.name} ({type(block).__name__}, {how})')
 
     def _first_record(self) -> Record:
         block = self._block
