@@ -70,6 +70,32 @@ def test_the_lines_of_pytorchs_driver_alone():
     ]
 
 
+def test_why_pytorchs_easyblock_has_not_tolerated_them():
+    first, _, missing, *_ = lines_of(
+        f'{CRASHED}Failing because some are unknown. Mend that!\nMissing: test_x\n{PYTORCH}'
+    )
+    assert first.endswith('(out of 5000); Failing because some are unknown')
+    assert missing == '  test_x: its failures could not be counted'
+
+
+def test_a_suite_has_the_error_of_the_traceback_above_it():
+    log = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\nKeyError: 1\ntest_a failed!\ntest_b failed!'
+    assert lines_of(log)[2:] == ['  test_a: KeyError: 1', '  test_b']
+
+
+@pytest.mark.parametrize(
+    ('log', 'name'),
+    [
+        ('t/test_a.py::test_b[x y] FAILED    [ 3%]', 't/test_a.py::test_b[x y]'),
+        ('____ T.test_b ____\nE   KeyError: 1', 'T.test_b'),
+        ('```\nFAIL: test_a-1.0 (m.T)\nAssertionError: no\n```', 'm.T.test_a-1.0'),
+        ('FAIL: Reads an empty file.\nAssertionError: no', 'Reads an empty file.'),
+    ],
+)
+def test_a_failed_test_is_named_without_the_short_summary(log, name):
+    assert lines_of(log)[-1] == f'  such as {name}'
+
+
 def test_tensorflows_targets():
     first, _, *targets = lines_of(f'{CRASHED}At least 2 gpu tests failed:\n//toy/x:one_test, //toy/y:two_test{PLACE}')
     assert (first, targets) == (
@@ -113,6 +139,12 @@ def test_of_a_huge_error_both_ends_are_quoted():
         ('== building...\n== FAILED: Installation ended unsuccessfully: odd', 'no-test-failure', 'note'),
         (CRASHED + 'Sanity check failed: no file found', 'no-test-failure', 'note'),
         (CRASHED + 'got over\n' + SUCCEEDED, 'no-test-failure', 'note'),
+        (CRASHED + 'Sanity check failed: sanity check command python -m toy.test failed', 'tests-failed', 'error'),
+        (CRASHED + 'Too many LAPACK tests failed', 'tests-failed', 'error'),
+        ('ERROR EasyBuild encountered an error (at a/b.py:1 in c): odd', 'unread-error', 'error'),
+        ("3 of 4 done: a/1 (OK)ERROR: Build of a.eb failed (err: 'Some tests failed')", 'tests-failed', 'error'),
+        ('== 2024-05-06 07:08:09,010 toy.py:1 INFO 900 tests run - 2 failed', 'unread-error', 'error'),
+        ('== taking care of extensions...\n== \ttesting...\n' + CRASHED + 'odd', 'tests-failed', 'error'),
         ('12 passed, 1 skipped in 3.00s', 'no-test-failure', 'note'),
         (STARTING.format('test') + CRASHED + 'odd', 'tests-failed', 'error'),
         ('== testing...\n== FAILED: Installation ended unsuccessfully: odd', 'tests-failed', 'error'),
@@ -136,6 +168,11 @@ def test_no_test_failure_is_said_only_on_evidence(log, code, severity):
             '`python -m pip check` failed:\ntoy 2 has requirement six>=9; python_version > "3", but you have six 1.16.',
             'but you have six 1.16',
             'six>=9 to dependencies',
+        ),
+        (
+            '`/usr/bin/python3 -m pip check` failed:\nother 1 requires six, which is not installed.',
+            'requires six, which is not installed',
+            "the system's Python",
         ),
         (
             "These show a version of '0.0.0':\none\ntwo\nThis may be solved by",
@@ -214,6 +251,14 @@ def test_compare_takes_a_log_beside_a_record(run, tmp_path):
     compared = cli('compare', tmp_path / 'testdeps-report.json', write(tmp_path, {'log': log}) / 'log', '--format=json')
     assert compared.json['runs'][1]['changes'] == {'newly failing': ['tests/test_a.py::test_b']}
     assert compared.json['failures']['toy/tests/test_a.py::test_a'] == ['failed', 'failed']
+
+
+def test_compare_does_not_take_what_a_log_leaves_out_for_a_pass(tmp_path):
+    whole = 'FAILED t.py::test_a\nFAILED t.py::test_b\n2 failed in 1.00s'
+    write(tmp_path, {'part': 'FAILED t.py::test_a\n2 failed in 1.00s', 'whole': whole})
+    compared = cli('compare', 'part', 'whole', '--format=json', cwd=tmp_path).json
+    assert compared['failures']['t.py::test_b'] == ['?', 'failed']
+    assert compared['runs'][1]['changes'] == {}
 
 
 def test_compare_refuses_a_file_that_is_neither(tmp_path):

@@ -44,7 +44,12 @@ def run_of_log(path: Path) -> LoggedRun:
         findings=tuple(findings),
         tests=tuple(tests),
         told_counts=sum((Counter(output.counts) for output in outputs), Counter()),
+        names_all_failures=facts.suites.is_whole or bool(outputs) and all(map(_names_all_failures, outputs)),
     )
+
+
+def _names_all_failures(output: PytestOutput) -> bool:
+    return output.counts is not None and len(output.failed_tests) >= output.failures
 
 
 def _standing_outputs(facts: Facts) -> Iterator[PytestOutput]:

@@ -52,6 +52,8 @@ class PytestOutput:
     examples: dict[str, str] = field(default_factory=dict)
     #: Each with its message, if the log has one.
     failed_tests: dict[str, str] = field(default_factory=dict)
+    #: Of the first few tracebacks.
+    headings: list[str] = field(default_factory=list)
     collection_errors: int = 0
     #: The tests in which a worker has crashed.
     crashes: list[str] = field(default_factory=list)
@@ -88,7 +90,8 @@ class PytestOutput:
 
     def note(self, causes: Counter[str], message: str) -> None:
         """Count a message among `causes` or `short_causes`."""
-        message = message[:_MAX_MESSAGE_CHARS]
+        if len(message) > _MAX_MESSAGE_CHARS:
+            message = f'{message[:_MAX_MESSAGE_CHARS]}...'
         key = cause_key(message)
         if key in self.examples or len(self.examples) < MAX_CAUSES:
             self.examples.setdefault(key, message)

@@ -28,7 +28,7 @@ def failures_finding(output: PytestOutput, remarks: Sequence[str], catalogue: Ca
     code = Code.COLLECTION_FAILED if in_collection else Code.TESTS_FAILED
     what, evidence = (
         _what(output, total, in_collection),
-        (*_listed(causes, [] if in_collection else list(output.failed_tests)), *remarks),
+        (*_listed(causes, [] if in_collection else list(output.failed_tests) or output.headings), *remarks),
     )
     if not causes:
         return Finding(code, ERROR, what, evidence=evidence, fix=_FIX)
@@ -83,5 +83,5 @@ def _listed(causes: Sequence[tuple[str, int]], tests: Sequence[str]) -> list[str
     if len(causes) > _CAUSES_SHOWN:
         lines.append(f'and {count(len(causes) - _CAUSES_SHOWN, "more cause")}')
     if tests:
-        lines.append(f'such as {some(tests[:3])}')
+        lines.append(f'such as {some(tests, 5)}')
     return lines

@@ -61,9 +61,10 @@ def log_lines(stream: io.BufferedReader, name: str) -> Iterator[str]:
 
 
 def _plain(text: str) -> str:
-    """Text without colours, HTML's entities, and what a page has put around its lines."""
+    """Text without colours, HTML's entities, Markdown's fences, and what a page has put around its lines."""
     text = uncoloured(text).replace('\xa0', ' ')
     text = _WRAPPED_FATAL.sub(FATAL, text)
+    text = text.replace('```', '').replace('ERROR: Build of ', '\nERROR: Build of ')  # which may follow a progress bar
     if '&' in text:
         text = _ENTITY.sub(lambda match: html.unescape(match[0]), text)
     framed = '\n| ' in text or text.startswith('| ') or '\n> ' in text or 'Z ' in text[:40]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -14,6 +15,7 @@ from eb_testdeps.words import some
 _SHOWN = 10
 _MISSING = re.compile(r'\S+ \S+ requires (?P<wanted>.+), which is not installed\.?')
 _CONFLICT = re.compile(r'\S+ \S+ (?:has requirement|requires) (?P<wanted>.+), but you have \S+ \S+.*')
+_SYSTEM_PYTHON = re.compile(r'`(/usr)?(/local)?/bin/python')
 _LISTED = re.compile(r"[\w.-]+( \S+)?( \(.*'pip list' output.*\))?")
 #: What EasyBuild says in front of a list of packages; our words for it; and the fix.
 _OF_PIP_LIST = (
@@ -21,7 +23,8 @@ _OF_PIP_LIST = (
         "version of '0.0.0'",
         'these packages have the version 0.0.0',
         'add what gives them their version to builddependencies, such as setuptools-scm or poetry, or install their '
-        'wheels; if they have none, name them in unversioned_packages',
+        'wheels; if they have none, name them in unversioned_packages. For packages of the system, pass '
+        'eb --ignore-pip-unversioned-pkgs',
     ),
     ('with a wrong name', 'these extensions are not among the packages', 'give each the name that `pip list` shows'),
     (
@@ -35,7 +38,11 @@ _OF_PIP_LIST = (
 def pip_findings(lines: Sequence[str], catalogue: Callable[[], Catalogue]) -> list[Finding]:
     """Nothing if these lines of an error are about something else."""
     lines = [line.strip() for line in lines]
-    return [*_of_pip_check(lines, catalogue), *_of_pip_list(lines)]
+    unmet = list(_of_pip_check(lines, catalogue))
+    if any(map(_SYSTEM_PYTHON.search, lines[:1])):
+        fix = "that is the system's Python: unless the package is the recipe's own, mend it with the system's tools"
+        unmet = [replace(finding, fix=fix, entry=None) for finding in unmet]
+    return [*unmet, *_of_pip_list(lines)]
 
 
 def _of_pip_check(lines: Sequence[str], catalogue: Callable[[], Catalogue]) -> Iterator[Finding]:

@@ -21,6 +21,7 @@ _COLLECTED = re.compile(
 _SECTION = re.compile(r'_+ ([^_ ].*|_\w.*) _+')
 _EXCEPTION = re.compile(r'E +((?:[\w.]+(?:Error|Exception|Warning|Failure)\b|Failed:|assert ).*)')
 _SHORT = re.compile(r'(FAILED|ERROR) (\S.*?)(?: - (.*))?')
+_VERBOSE = re.compile(r'(\S+\.py::.+?) FAILED(?: +\[ *\d+%\])?')
 _CRASH = re.compile(r"worker 'gw\d+' crashed while running '(.*)'")
 _STARTS = re.compile(
     r'INFO Running (?:interactive )?(?:shell )?command(?: in .*:$| \'(.*)\' in )|INFO running cmd: (.*)'
@@ -53,9 +54,9 @@ _PHRASES = '|'.join([*VERDICT_PHRASES.values(), CANNOT_RUN])
 _OURS = re.compile(rf'(?:==|INFO|step:) (?P<line>\S+ tests (?P<phrase>{_PHRASES}): .*)')
 _MAX_CRASHES = 100
 #: How the lines start that are sure to be EasyBuild's, and no output of a command.
-_OF_EASYBUILD = ('== ', 'ERROR: Build of', 'ERROR: Installation of')
+_OF_EASYBUILD = ('== ', 'ERROR EasyBuild ', 'ERROR: Build of', 'ERROR: Installation of')
 #: As the log names a step, and as the console does.
-_STEP = re.compile(r'INFO Starting (\w+) step$|^== (\w+)(?: [a-z ]+)?\.\.\.$')
+_STEP = re.compile(r'INFO Starting (\w+) step$|^==\s+(\w+)(?: [a-z ]+)?\.\.\.$')
 _STEPS_ON_CONSOLE = {'testing': 'test', 'taking': 'extensions'}
 
 
@@ -116,15 +117,15 @@ class _Scanner:
         self.facts.last_lines.append(line)
         if self._errors.is_reading or self._crash or self._unittest or self.facts.suites.is_reading:
             self._go_on_reading(line)
-        elif 'fail' in line or first == '/':
-            self.facts.suites.take(line[:2000])
+        elif 'fail' in line or 'Failing' in line or first in '/M':
+            self.facts.suites.take(line[:2000], self.facts.last_lines)
         if first in 'FER' and not self._unittest and starts_report(line.rstrip()):
             self._begin_unittest(line)
         elif self._awaits_command:
             self._command.text, self._awaits_command = line.strip(), False
         elif first == 'E' and line[1:2] == ' ':
             self._of_traceback(line)
-        elif line.startswith(('== ', 'ERROR: ', 'WARNING: ', '(partial)')):
+        elif line.startswith(('== ', 'ERROR: ', 'ERROR EasyBuild ', 'WARNING: ', '(partial)')):
             self._of_easybuild(line)
         elif first == ' ':
             ours = self.facts.ours
@@ -141,6 +142,8 @@ class _Scanner:
                 self._crash = self._output.crash = Crash(line, self._progress)
             elif first.islower() and ('.py ' in line or '.py::' in line):
                 self._progress = line[:500]
+                if ' FAILED' in line and (verbose := _VERBOSE.fullmatch(line[:2000].rstrip())):
+                    self._output.note_failure(verbose[1], '')
 
     def _go_on_reading(self, line: str) -> None:
         """Give a line to those that read something of several lines."""
@@ -152,7 +155,7 @@ class _Scanner:
         if self._unittest and (is_easybuilds or not self._unittest.take(line[:2000].rstrip())):
             self._unittest.close()
             self._unittest = None
-        self.facts.suites.take(line[:2000])
+        self.facts.suites.take(line[:2000], self.facts.last_lines)
 
     def _begin_unittest(self, line: str) -> None:
         self.close_section()
@@ -243,6 +246,8 @@ class _Scanner:
             self.close_section()
             if section[1].startswith('ERROR collecting'):
                 self._output.collection_errors += 1
+            elif len(self._output.headings) < 3:
+                self._output.headings.append(section[1][:200])
         elif first == '=' and 'test session starts' in line:
             self.close_section()
             self._command.outputs.append(PytestOutput())

@@ -6,7 +6,7 @@ import re
 
 from eb_testdeps.explain.facts import PytestOutput
 
-_HEADING = re.compile(r'(FAIL|ERROR): (\w+) \(([\w.]+)\).*')
+_HEADING = re.compile(r'(?:FAIL|ERROR): (?P<method>\S+) \((?P<place>[\w.-]+)\).*|FAIL: (?P<description>\w+ .*)')
 _RAN = re.compile(r'Ran (\d{1,9}) tests? in [\d.]+s')
 _RESULT = re.compile(r'(?:OK|FAILED|NO TESTS RAN)(?: \((.*)\))?')
 _EXCEPTION = re.compile(r'[A-Za-z_][\w.]*(?:Error|Exception|Warning|Exit|Failure)(?::.*)?')
@@ -36,8 +36,8 @@ class UnittestReader:
         """Returns whether more is to come."""
         if heading := _HEADING.fullmatch(line):
             self.close()
-            _, method, place = heading.groups()
-            self._test = f'{place.removesuffix("." + method)}.{method}'
+            method = heading['method']
+            self._test = heading['description'] or f'{heading["place"].removesuffix("." + method)}.{method}'
         elif ran := _RAN.fullmatch(line):
             self.close()
             self._output.selected = int(ran[1])

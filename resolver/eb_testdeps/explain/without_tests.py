@@ -13,8 +13,9 @@ from eb_testdeps.verdict.fixes import Catalogue
 
 _WHOLE_LOG = "pass EasyBuild's whole log, which has the tests' output"
 _STEP = re.compile(r'failed in (\w+) step|^(Sanity) check failed')
-_COMMAND = re.compile(r"""cmd "(.*?)(?:" exited|$)|[Ss]hell command '(.*)' failed""")
+_COMMAND = re.compile(r"""cmd "(.*?)(?:" exited|$)|[Ss]hell command '(.*)' failed|sanity check command (.*) failed""")
 _OF_TESTS = re.compile(r'(?<![/\w-])(py|unit|run_?|nose|c)?tests?(\.py)?(?![/\w-])|make\b.* check\b')
+_FAILED_TESTS = re.compile(r'\b([1-9]\d*|tests?) failed\b')
 _SOUNDS_BAD = re.compile(r'(?i)error|\bfail|exception|fatal|\bfault\b')
 
 
@@ -44,16 +45,20 @@ def _quoting(code: Code, severity: str, what: str, lines: Sequence[str], fix: st
 
 
 def _of_error(error: BuildError) -> Finding:
-    named, command = _STEP.search(error.text), _COMMAND.search(error.lines[0])
+    named, command = _STEP.search(error.text), _COMMAND.search(error.text)
     # The tests of an extension run in the extensions step. If they fail there, EasyBuild 5 says so, and 4 does not.
     step = (named[1] or named[2]) if named else error.step.removesuffix('extensions')
     if step == 'test':
         return _quoting(Code.TESTS_FAILED, ERROR, 'the test step failed', error.lines, _WHOLE_LOG)
+    # A sanity check may run tests, too.
+    seems_test = command and _OF_TESTS.search(''.join(command.groups('')))
+    if seems_test and step.lower() in ('', 'sanity', 'sanitycheck'):
+        return _quoting(Code.TESTS_FAILED, ERROR, 'a command that seems to run tests failed', error.lines, _WHOLE_LOG)
     if step:
         what = 'this log has no test failure; the build failed elsewhere'
         return _quoting(Code.NO_TEST_FAILURE, NOTE, what, error.lines)
-    if command and _OF_TESTS.search(command[1] or command[2] or ''):
-        return _quoting(Code.TESTS_FAILED, ERROR, 'a command that seems to run tests failed', error.lines, _WHOLE_LOG)
+    if _FAILED_TESTS.search(error.lines[0]):
+        return _quoting(Code.TESTS_FAILED, ERROR, 'tests failed', error.lines, _WHOLE_LOG)
     what = 'the build failed, and this log does not show whether in its tests'
     return _quoting(Code.UNREAD_ERROR, ERROR, what, error.lines, "pass EasyBuild's whole log")
 
@@ -71,13 +76,13 @@ def _evidence_of_no_failure(facts: Facts, command: LoggedCommand | None) -> str 
 
 
 def _of_unknown_text(facts: Facts, catalogue: Callable[[], Catalogue]) -> list[Finding]:
-    if facts.is_easybuild:
-        return [undecided('this log ends before the build does, and does not show how any test has ended')]
     lines = list(facts.last_lines)
+    if facts.is_easybuild and not any(map(_FAILED_TESTS.search, lines)):
+        return [undecided('this log ends before the build does, and does not show how any test has ended')]
     if of_pip := pip_findings(lines, catalogue):
         return of_pip
     if any(map(_SOUNDS_BAD.search, lines)):
-        message = 'this tells of an error, but in no form of EasyBuild, pytest or unittest; it ends with:'
+        message = 'this tells of a failure, in a form that cannot be read; it ends with:'
         evidence = tuple(f'| {line}' for line in lines)
         return [Finding(Code.UNREAD_ERROR, ERROR, message, evidence=evidence, fix="pass EasyBuild's whole log")]
     return [undecided('this shows neither EasyBuild nor any test, so nothing can be said of it')]

@@ -18,7 +18,7 @@ KINDS = (
     'newly not run',
     'vanished',
     'fixed',
-    'not among its failures',
+    'no longer failing',
     'new',
 )
 _NEWLY = {
@@ -27,6 +27,8 @@ _NEWLY = {
     'deselected': 'newly deselected',
     'not-run': 'newly not run',
 }
+#: What stands for a test of which a log does not tell whether it has failed.
+UNKNOWN = '?'
 #: Names whose value is not the same in all runs, each with its value in every run.
 Differences = Mapping[str, list[Optional[str]]]
 
@@ -37,12 +39,13 @@ class LoggedRun(Record):
 
     #: The numbers in the runner's own summary.
     told_counts: Mapping[str, int] = field(default_factory=dict)
+    #: It shows that no other test than these has failed.
+    names_all_failures: bool = False
 
     @property
     def counts(self) -> dict[str, int]:
-        """Those of the summary, if the log has one."""
-        told = self.told_counts or super().counts
-        return {outcome: told.get(outcome, 0) for outcome in OUTCOMES}
+        """Those of the summary; none if the log lacks that."""
+        return {outcome: self.told_counts.get(outcome, 0) for outcome in OUTCOMES if self.told_counts}
 
 
 @dataclass(frozen=True)
@@ -90,17 +93,26 @@ def compare(named: Sequence[tuple[str, Record]]) -> Comparison:
 def _by_failures(named: Sequence[tuple[str, Record]]) -> Comparison:
     """A log names no test that has passed, and does not say what it ran on."""
     failed = _under_common_names([record.having(*FAILURES) for _, record in named])
+    absent = [None if _knows_all_failures(record) else UNKNOWN for _, record in named]
     columns = [Column(*named[0], changes={})]
-    for (label, record), own in zip(named[1:], failed[1:]):
+    for (label, record), own, unknown in zip(named[1:], failed[1:], absent[1:]):
         changes = {
-            'newly failing': [test for name, test in own.items() if name not in failed[0]],
-            'not among its failures': [test for name, test in failed[0].items() if name not in own],
+            'newly failing': [test for name, test in own.items() if name not in failed[0] and not absent[0]],
+            'no longer failing': [test for name, test in failed[0].items() if name not in own and not unknown],
         }
         columns.append(Column(label, record, {kind: tests for kind, tests in changes.items() if tests}))
     names = dict.fromkeys(name for own in failed for name in own)
-    rows = {name: [own[name].outcome if name in own else None for own in failed] for name in names}
-    commonest_first = dict(sorted(rows.items(), key=lambda row: row[1].count(None)))
+    rows = {name: [own[name].outcome if name in own else other for own, other in zip(failed, absent)] for name in names}
+    commonest_first = dict(sorted(rows.items(), key=lambda row: -sum(outcome in FAILURES for outcome in row[1])))
     return Comparison(columns, differences={}, failures=commonest_first)
+
+
+def _knows_all_failures(record: Record) -> bool:
+    return (
+        record.names_all_failures
+        if isinstance(record, LoggedRun)
+        else _is_whole(record) and not record.having('not-run')
+    )
 
 
 def _under_common_names(of_each_run: Sequence[Sequence[TestResult]]) -> list[dict[str, TestResult]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from eb_testdeps.record.comparison import Column, Comparison
+from eb_testdeps.record.comparison import UNKNOWN, Column, Comparison
 from eb_testdeps.record.model import CANCELLED, OUTCOMES, TestResult
 from eb_testdeps.report import markup
 from eb_testdeps.words import count, joined, one_line
@@ -90,9 +90,8 @@ def _table(comparison: Comparison) -> list[list[str | int]]:
     rows: list[list[str | int]] = [['verdict', *map(_verdict, comparison.columns)]]
     counts = [column.record.counts for column in comparison.columns]
     for outcome in OUTCOMES:
-        numbers = [each[outcome] for each in counts]
-        if any(numbers):
-            rows.append([outcome, *numbers])
+        if any(each.get(outcome) for each in counts):
+            rows.append([outcome, *(each.get(outcome, UNKNOWN) for each in counts)])
     for topic, differing in comparison.differences.items():
         for name, values in differing.items():
             rows.append([_PREFIXES[topic] + name, *map(_shown_value, values)])
@@ -127,7 +126,7 @@ def _change_lines(number: int, column: Column, overlap: str) -> list[str]:
     if overlap:
         lines.append(f'  {overlap}')
     if column.shared is None and not column.changes:
-        lines.append('  no failure differs, as far as the logs name them')
+        lines.append('  no failure is known to differ')
     if column.shared and not column.changes:
         lines.append('  no test differs')
     for kind, tests in column.changes.items():
@@ -139,6 +138,6 @@ def _change_lines(number: int, column: Column, overlap: str) -> list[str]:
 
 
 def _described(test: TestResult, kind: str) -> str:
-    if kind in ('vanished', 'new', 'not among its failures'):
+    if kind in ('vanished', 'new', 'no longer failing'):
         return test.label
     return joined(': ', test.label, test.message or test.rule)
