@@ -12,16 +12,10 @@ import uuid
 from types import ModuleType
 from typing import Any, Callable, Sequence
 
-from .protocol import OBSERVER, PARENT_VARIABLE, PLAN_VARIABLE, PLUGIN, Plan, Seen, Started, digest_of
+from .protocol import OBSERVER, PARENT_VARIABLE, PLAN_VARIABLE, Plan, Seen, Started, digest_of, leading_entries
 
 #: The folder on the import path that holds this package.
 PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__))
-#: What leads a process to us: a variable, its separator, and our entry in it.
-_OUR_ENTRIES = (
-    ('PYTHONPATH', ':', PLUGIN_FOLDER),
-    ('EBPYTHONPREFIXES', ':', PLUGIN_FOLDER),
-    ('PYTEST_PLUGINS', ',', PLUGIN),
-)
 _RANK_VARIABLES = (
     ('OMPI_COMM_WORLD_RANK', 'OMPI_COMM_WORLD_SIZE'),
     ('PMI_RANK', 'PMI_SIZE'),
@@ -58,11 +52,27 @@ def started(plan: Plan, session: str, now: float, arguments: Sequence[str]) -> S
     )
 
 
+def testing_mark(plan: Plan, pid: int) -> str:
+    """The path of a file that is there while that process of this host runs a unittest suite."""
+    return os.path.join(plan.ledger, f'{socket.gethostname()}-{pid}.testing')
+
+
+def is_started_by_a_test(plan: Plan) -> bool:
+    """A test file may have copied our variables when it was imported, which is before unittest lets us hide them."""
+    pid = os.getpid()
+    with contextlib.suppress(OSError):
+        while pid > 1 and not os.path.exists(testing_mark(plan, pid)):
+            with open(f'/proc/{pid}/stat') as file:
+                pid = int(file.read().rpartition(')')[2].split()[1])
+        return pid > 1
+    return False
+
+
 def hide_variables() -> dict[str, str]:
     """Take our traces out of the environment, so that the tests which a test starts are left alone. Returns them."""
     os.environ.pop(PARENT_VARIABLE, None)
     hidden = {name: os.environ.pop(name) for name in [PLAN_VARIABLE] if name in os.environ}
-    for name, separator, ours in _OUR_ENTRIES:
+    for name, separator, ours in leading_entries(PLUGIN_FOLDER):
         parts = os.environ.get(name, '').split(separator)
         if ours in parts:
             hidden[name] = os.environ.pop(name)

@@ -45,6 +45,11 @@ SIGTERM_FILE = '.term'
 STDERR_FILE = '.stderr'
 
 
+def leading_entries(folder: str) -> list[tuple[str, str, str]]:
+    """What leads a process to this package in that folder: each a variable, its separator, and our entry in it."""
+    return [('PYTHONPATH', ':', folder), ('EBPYTHONPREFIXES', ':', folder), ('PYTEST_PLUGINS', ',', PLUGIN)]
+
+
 def digest_of(value: object) -> str:
     """A short stand-in for a value that is only ever compared."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]

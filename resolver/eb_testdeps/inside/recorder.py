@@ -36,7 +36,7 @@ def start_recording(config: pytest.Config) -> Recorder | None:
     parent = os.environ.get(PARENT_VARIABLE)
     is_worker = bool(parent) and workers.WORKER_VARIABLE in os.environ
     is_nested = parent and not is_worker and os.path.exists(os.path.join(plan.ledger, parent + _BEGUN_FILE))
-    if _outermost or is_nested:
+    if _outermost or is_nested or process.is_started_by_a_test(plan):
         return None
     _outermost = Recorder(plan, config, parent, is_worker)
     return _outermost

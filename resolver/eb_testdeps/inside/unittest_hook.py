@@ -74,9 +74,9 @@ def _start() -> UnittestRecorder | None:
     if 'EB_TESTDEPS_PLAN' not in os.environ or 'EB_TESTDEPS_PARENT' in os.environ:
         return None
     try:
-        from .unittest_recorder import UnittestRecorder
+        from .unittest_recorder import start_recording
 
-        return UnittestRecorder()
+        return start_recording()
     except Exception as error:
         del os.environ['EB_TESTDEPS_PLAN']  # or each inner suite would try again
         sys.stderr.write(f'eb-testdeps cannot count these tests: {error!a}\n')

@@ -8,6 +8,7 @@ import sys
 import threading
 import unittest
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Iterator, Sequence
 
 from . import process, protocol
@@ -21,11 +22,16 @@ from .writer import Clock, Guard, Writer
 _NO_TESTS = 5
 
 
+def start_recording() -> UnittestRecorder | None:
+    """Record this run, unless a test of another one has started it."""
+    plan = Plan.load(os.environ[PLAN_VARIABLE])
+    return None if process.is_started_by_a_test(plan) else UnittestRecorder(plan)
+
+
 class UnittestRecorder:
     """Lasts from the outermost call of a program, a runner or a suite to its end."""
 
-    def __init__(self) -> None:
-        plan = Plan.load(os.environ[PLAN_VARIABLE])
+    def __init__(self, plan: Plan) -> None:
         name = process.new_name(plan)
         stem = os.path.join(plan.ledger, name)
         clock, self._writer = Clock(), Writer(stem)
@@ -37,6 +43,7 @@ class UnittestRecorder:
         #: How many tests the runner itself has counted; None until one has come to its end.
         self._runners_count: int | None = None
         self._stopped = ''
+        self._mark = Path(process.testing_mark(plan, os.getpid()))
         self._write(replace(process.started(plan, name, clock.now(), list(map(str, sys.argv))), runner=UNITTEST))
         self._write(protocol.Began(targets=[], narrowed=False))
         self._last_words = LastWords(plan, stem)
@@ -92,6 +99,7 @@ class UnittestRecorder:
                 self._write(protocol.Collected(complete=True, tests=self._cases.due))
                 self._observe()
                 stack.enter_context(self._listener.listening_to(result))
+                self._mark.touch()
             try:
                 yield
             except BaseException as error:
@@ -99,6 +107,8 @@ class UnittestRecorder:
                 raise
             finally:
                 self._is_in_suite = False
+                with self._guard:
+                    self._mark.unlink(missing_ok=True)
                 if getattr(result, 'shouldStop', False):
                     self._stopped = 'at the first failure' if getattr(result, 'failfast', False) else 'as it was asked'
 
@@ -114,12 +124,20 @@ class UnittestRecorder:
                 self._write(protocol.Eluded())
             elif not self._has_seen_suite and not self._has_problem:
                 self._write(protocol.Collected(complete=True))
+            elif not self._stopped:
+                self._note_what_was_left_out()
             self._write(protocol.Finished(int(self._listener.has_failures or self._has_problem), self._stopped))
             self._write(protocol.Closed())
         with self._guard:
             os.environ.update(self._hidden)
             self._last_words.close()
             self._writer.close()
+
+    def _note_what_was_left_out(self) -> None:
+        """Nothing has stopped the suite, so it has chosen not to start these, or has run others in their place."""
+        if left_out := [test for test in self._cases.due if test not in self._listener.reached]:
+            tests = [test for test in self._cases.due if test in self._listener.reached]
+            self._write(protocol.Collected(complete=True, tests=tests, deselected={'code in the suite': left_out}))
 
     def _has_eluded(self) -> bool:
         if self._runners_count is None:
