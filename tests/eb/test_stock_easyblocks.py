@@ -12,6 +12,8 @@ FAILING = {'tests/test_a.py': 'def test_one(): pass\ndef test_two(): assert 1 ==
 CRASHING = {'tests/test_a.py': 'import os\ndef test_one(): os._exit(0)\ndef test_two(): pass\n'}
 #: A site's easyblock. Its test step is given as a body.
 OWN_EASYBLOCK = """
+import os, subprocess
+from concurrent.futures import ThreadPoolExecutor
 from easybuild.easyblocks.generic.pythonpackage import PythonPackage
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.environment import setvar
@@ -140,6 +142,26 @@ def test_an_own_step_that_accepts_failures_stays_green_with_a_warning(site):
     assert ('failures-ignored', None) in codes(site.cli('audit', '--installed', '--name=toy', '--format=json').findings)
     later = site.cli('test', 'toy/1.0', '--output=later', '--format=json')
     assert later.json['counts'] == record['counts']
+
+
+def test_an_own_step_may_start_its_tests_in_any_way(site):
+    body = [
+        "run = lambda name, **more: run_shell_cmd(f'pytest {name}', fail_on_error=False, **more)",
+        "run_shell_cmd('python -m pytest --version && false', fail_on_error=False)",
+        "list(ThreadPoolExecutor(2).map(run, 'ab'))",
+        "run('c', env=dict(os.environ))",
+        "subprocess.run(['pytest', 'd'])",
+    ]
+    result = with_own_step(site, '; '.join(body), {f'{name}/test_{name}.py': 'def test(): pass' for name in 'abcd'})
+    assert 'toy tests passed: 4 passed\n' in result.out, result.text
+    assert 'plugin-' not in (site.folder / 'prefix/modules/all/toy/1.0.lua').read_text()
+
+
+def test_a_probe_that_may_fail_stops_no_later_test_and_a_failed_script_is_told(site):
+    body = "for words in ('-m absent', 'x.py'): run_shell_cmd(f'python {words}', fail_on_error=False)"
+    result = with_own_step(site, body, {'x.py': 'raise OSError("it ran")'})
+    assert 'accepted the tests of toy, although the test command failed: exit status 1: OSError: it ran' in result.err
+    assert 'exit status 1: OSError: it ran' in site.cli('test', 'toy/1.0').out
 
 
 def test_an_own_step_that_fails_for_its_own_reason_stays_red(site):

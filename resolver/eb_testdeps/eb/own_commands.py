@@ -16,7 +16,7 @@ from easybuild.tools.config import build_option, update_build_option
 
 from eb_testdeps.eb.easyblocks import inherits
 from eb_testdeps.eb.easyconfig import Easyconfig
-from eb_testdeps.eb.shell_hooks import around_commands
+from eb_testdeps.eb.shell_hooks import ShellCommand, around_commands
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError
 from eb_testdeps.settings import Settings
@@ -87,12 +87,12 @@ def _easyblock_for(easyconfig: Easyconfig, target: Target) -> Any:
 
 def _asked(block: Any) -> Settings:
     """What its test step would give to PythonPackage's; or else the commands by which it would start Python itself."""
-    commands: list[str] = []
+    commands: list[ShellCommand] = []
 
-    def note(command: str, folder: str) -> str:
-        if starts_python(command):
-            commands.append(f'(cd {shlex.quote(folder)} && {command.strip()})')
-        return command
+    def note(command: ShellCommand) -> str:
+        if starts_python(command.text):
+            commands.append(command)
+        return command.text
 
     try:
         with (
@@ -110,4 +110,6 @@ def _asked(block: Any) -> Settings:
             raise
     if not commands:
         raise InputError('it starts no Python; name the tests with --paths')
-    return Settings(' && '.join(commands))
+    steps = [f'(cd {shlex.quote(command.folder)} && {command.text.strip()})' for command in commands]
+    earlier = [f'({step} || true)' if command.may_fail else step for command, step in zip(commands, steps[:-1])]
+    return Settings(' && '.join([*earlier, steps[-1]]))

@@ -51,7 +51,9 @@ class OwnStep(ReportingStep):
             try:
                 onlooker = Onlooker(self._job(Settings(), dict(os.environ), has_tests=True), self._begin)
                 stack.enter_context(onlooker.present())
-                stack.enter_context(around_commands(onlooker.before, onlooker.after))
+                stack.enter_context(
+                    around_commands(lambda command: onlooker.before(command.text, command.folder), onlooker.after)
+                )
                 stack.enter_context(self._noting_failures())
             except Exception as error:
                 self._cannot_count(error)
@@ -86,7 +88,7 @@ class OwnStep(ReportingStep):
 
     def _report(self, onlooker: Onlooker) -> None:
         try:
-            if not onlooker.has_seen_commands:
+            if not onlooker.has_seen_something:
                 return
             record = onlooker.record(self._objection())
             record = replace(record, accepted=self._failure is None and not record.is_green)

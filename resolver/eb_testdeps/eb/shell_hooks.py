@@ -8,7 +8,7 @@ import shlex
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 from easybuild.tools.config import build_option
@@ -53,11 +53,20 @@ class ShellHooks:
             raise CallersError from error
 
 
+class ShellCommand(NamedTuple):
+    """A command that EasyBuild is about to run."""
+
+    text: str
+    folder: str
+    #: The easyblock goes on if it fails. EasyBuild 5.0 does not tell.
+    may_fail: bool
+
+
 @contextlib.contextmanager
-def around_commands(before: Callable[[str, str], str], after: Callable[[int, str], None]) -> Iterator[None]:
+def around_commands(before: Callable[[ShellCommand], str], after: Callable[[int, str], None]) -> Iterator[None]:
     """For a time, be told of each command that EasyBuild runs. The site's hooks still run, outside of ours.
 
-    `before` gets the command and its folder, and may change it. `after` gets its exit status and its output.
+    `before` returns the text that is to run. `after` gets its exit status and its output.
     """
     hooks = load_hooks(build_option('hooks'))
     site = dict(hooks)
@@ -65,10 +74,9 @@ def around_commands(before: Callable[[str, str], str], after: Callable[[int, str
     def pre_hook(command: str | list[str], **keywords: Any) -> str | list[str]:
         command = run_hook(RUN_SHELL_CMD, site, pre_step_hook=True, args=[command], kwargs=keywords) or command
         folder = str(keywords.get('work_dir') or os.getcwd())
-        if isinstance(command, str):
-            return before(command, folder)
-        before(shlex.join(map(str, command)), folder)
-        return command
+        text = command if isinstance(command, str) else shlex.join(map(str, command))
+        changed = before(ShellCommand(text, folder, may_fail=not keywords.get('fail_on_error', True)))
+        return changed if isinstance(command, str) else command
 
     def post_hook(command: str | list[str], **keywords: Any) -> None:
         after(keywords['exit_code'], keywords['output'] + (keywords.get('stderr') or ''))

@@ -122,9 +122,9 @@ class Ledger:
         """All that a command has started so far."""
         return [process for process in self._processes.values() if process.started.run == run]
 
-    def write_plan(self, plan: protocol.Plan) -> str:
+    def write_plan(self, plan: protocol.Plan, name: str) -> str:
         """Put a command's plan where its processes can read it, and return that path."""
-        path = self.folder / f'{plan.run}.plan'
+        path = self.folder / f'{name}.plan'
         path.write_text(plan.dumps())
         return str(path)
 

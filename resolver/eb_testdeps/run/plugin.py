@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eb_testdeps.inside.finder import BUILD_VARIABLE
-from eb_testdeps.inside.protocol import OBSERVER, PACKAGE, PLUGIN, START_FILE, Build
+from eb_testdeps.inside.protocol import OBSERVER, PACKAGE, PLAN_VARIABLE, PLUGIN, START_FILE, Build, leading_entries
 from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.needs.discovery import all_arguments
 from eb_testdeps.run.profile import Backend
@@ -24,6 +24,8 @@ from eb_testdeps.shell.shielded import with_ways_in
 from eb_testdeps.supply.model import Supply
 from eb_testdeps.words import joined
 
+#: The variables that lead a process to us.
+LEADING_VARIABLES = (PLAN_VARIABLE, *(name for name, _, _ in leading_entries('')))
 #: A folder of its own, because it must come first on the path, and stays there while the tests run.
 _SITE = 'site'
 _ON_PATH_FILE = 'on-path'
@@ -80,6 +82,17 @@ class Plugin:
         )
         if must_be_named and keeps_folder and not command.opaque:
             result['PYTEST_PLUGINS'] = ','.join(filter(None, [env.get('PYTEST_PLUGINS'), PLUGIN]))
+        return result
+
+    def without_us(self, env: Mapping[str, str]) -> dict[str, str]:
+        """An environment without what leads to us, whatever has been added to those variables since."""
+        result = {name: value for name, value in env.items() if name != PLAN_VARIABLE}
+        for name, separator, ours in leading_entries(str(self.folder)):
+            parts = result.get(name, '').split(separator)
+            if ours in parts:
+                del result[name]
+                if rest := separator.join(part for part in parts if part != ours):
+                    result[name] = rest
         return result
 
     def with_ways_in(self, text: str) -> str:

@@ -93,7 +93,7 @@ class Supervisor:
         mark = self._mark and f'{self._mark}-{0 if is_setup else number}'
         env = {**launch.env, reaper.MARK: mark} if mark else dict(launch.env)
         if not is_setup:
-            env[protocol.PLAN_VARIABLE] = self.ledger.write_plan(plan)
+            env[protocol.PLAN_VARIABLE] = self.ledger.write_plan(plan, str(number))
         began = time.monotonic()
         shell = Shell(launch.as_started(launch.command), launch.cwd, env, self.ledger.output_file(number))
         try:
