@@ -246,7 +246,58 @@ unittest.TextTestRunner().run(elsewhere)
 
 def test_a_call_that_is_not_counted_is_told_in_the_verdicts_line(run, bare_python):
     record = run({**PASSING, 'test_u.py': case('pass')}, runtest=f'pytest tests && env -i {bare_python} -m unittest')
-    assert verdict_line(record) == 'toy tests passed: 2 passed; others by exit status alone, and not counted'
+    assert verdict_line(record) == 'toy tests passed: 2 passed; a part of the command is not counted'
+
+
+def test_so_is_a_test_file_that_never_starts_unittest(run):
+    files = {'test_a.py': case('pass', after='unittest.main()'), 'test_b.py': case('self.fail()')}
+    record = run(files, runtest='python test_a.py && python test_b.py')
+    assert verdict_line(record) == 'toy tests passed: 1 passed; a part of the command is not counted'
+
+
+def test_a_script_under_i_has_the_attributes_that_python_gives_it(run, tmp_path, bare_python):
+    source = 'print(__file__, type(__loader__), __package__, __spec__, sorted(set(dir()) - {"__annotations__"}))'
+    record = run({'show.py': source}, runtest='python -I show.py')
+    assert output_of(record) == subprocess.getoutput(f'cd {tmp_path}/source && {bare_python} -I show.py') + '\n'
+
+
+def test_what_a_suite_chooses_not_to_start_is_deselected(run):
+    own_run = '    def run(self, result):\n        if self._testMethodName == "test_0": super().run(result)'
+    record = run({'tests/test_u.py': case('pass', 'pass', after=own_run)}, runtest=DISCOVER)
+    assert verdict_line(record) == 'toy tests passed: 1 passed, 1 deselected'
+
+
+def test_a_suite_may_run_its_tests_in_threads(run):
+    suite = """
+class Threads(unittest.TestSuite):
+    def run(self, result):
+        list(ThreadPoolExecutor(3).map(lambda test: test(result), self))
+def load_tests(loader, tests, _):
+    return Threads(T(f'test_{number}') for number in range(3))
+"""
+    before = 'import threading\nfrom concurrent.futures import ThreadPoolExecutor\nmeet = threading.Barrier(3).wait'
+    source = case('meet()', 'meet()', 'meet(); self.fail()', before=before, after=suite)
+    record = run({'tests/test_u.py': source}, runtest=DISCOVER)
+    assert outcomes(record) == {'test_0': 'passed', 'test_1': 'passed', 'test_2': 'failed'}
+
+
+def test_testtools(run, packages):
+    source = case('pass', 'self.assertEqual(1, 2)', 'self.skipTest("no")', before='import testtools as unittest')
+    record = run({'tests/test_u.py': source}, env={'PYTHONPATH': packages('testtools==2.7.2')}, runtest=DISCOVER)
+    assert outcomes(record) == {'test_0': 'passed', 'test_1': 'failed', 'test_2': 'skipped'}
+    assert record.tests[1].message.endswith('MismatchError: 1 != 2')
+
+
+def test_an_exception_that_cannot_be_printed(run):
+    source = case('raise Odd', before='class Odd(Exception):\n    def __str__(self): 1 / 0')
+    assert outcomes(run({'tests/test_u.py': source}, runtest=DISCOVER)) == {'test_0': 'error'}
+
+
+@pytest.mark.parametrize('runner', ['unittest', 'pytest'])
+def test_nor_are_they_ours_if_the_file_has_copied_the_variables_at_its_import(run, runner):
+    body = f'assert subprocess.call([sys.executable, "-m", "{runner}", "inner.py"], env=ENV) == 1'
+    files = {'run.py': case(body, before='ENV = dict(os.environ)', after='unittest.main()'), 'inner.py': case('1 / 0')}
+    assert verdict_line(run(files, runtest='python run.py')) == 'toy tests passed: 1 passed'
 
 
 def test_absltest_has_its_own_count(with_absl):

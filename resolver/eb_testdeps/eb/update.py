@@ -87,7 +87,9 @@ def _made(change: Change, editor: Editor, runs: Sequence[Record]) -> Iterator[Fi
             yield Finding(Code.UPDATED, NOTE, str(change))
     except InputError as error:
         severity = NOTE if isinstance(change, StaleRule) else ERROR
-        yield Finding(Code.NOT_UPDATED, severity, f'cannot {change}: {error}', fix='do that by hand')
+        is_unconverted = isinstance(change, (SetRule, Retries)) and editor.target.settings().shell_string
+        fix = 'have the test command do that, or patch the test' if is_unconverted else 'do that by hand'
+        yield Finding(Code.NOT_UPDATED, severity, f'cannot {change}: {error}', fix=fix)
 
 
 def _as_parameter(change: StaleRule, editor: Editor) -> StaleRule:

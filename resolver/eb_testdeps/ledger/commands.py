@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, errors
-from eb_testdeps.inside.protocol import UNITTEST, Listing
+from eb_testdeps.inside.protocol import PYTEST, Listing
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.faults import NO_TESTS, SEE_OUTPUT, Context, could_not_start, explains, last_lines
 from eb_testdeps.ledger.model import Purpose, Run
@@ -64,14 +64,18 @@ def _of_unseen_calls(run: Run, calls: Sequence[PytestCall], context: Context) ->
         written = as_written(run.command)
         message = 'neither pytest nor unittest was seen to run, so the command is judged by its exit status alone'
         yield Finding(Code.UNCOUNTED, WARNING if written.calls or written.unittest_steps else NOTE, message)
-    elif _lacks_unittest_call(run):
-        yield Finding(Code.UNCOUNTED, WARNING, 'a call of unittest left no ledger, so its tests are not counted')
+    elif steps := _uncounted_steps(run):
+        message = f'{" or ".join(steps)} ran no test that could be counted'
+        yield Finding(Code.UNCOUNTED, WARNING, message, fix='see in the log whether it has run any')
 
 
-def _lacks_unittest_call(run: Run) -> bool:
+def _uncounted_steps(run: Run) -> list[str]:
+    """All steps that seem to run tests beside the pytest calls, if they are more than the processes that have."""
     written = as_written(run.command)
-    due = [number for number in written.unittest_steps if written.steps[number].before != '||']
-    return len(due) > sum(session.runner == UNITTEST for session in run.sessions)
+    steps = [f'`{one_line(step.text, 60)}`' for step in written.other_test_steps]
+    processes = {(session.runner, session.main.started.pid) for session in run.sessions}
+    of_pytest = sum(runner == PYTEST for runner, _ in processes)
+    return steps if len(steps) > len(processes) - min(of_pytest, len(written.calls)) else []
 
 
 def _named(calls: Sequence[Call]) -> str:

@@ -122,7 +122,9 @@ class _Gatherer:
     def gather(self) -> Needs:
         command = self._suite.command
         needs = join_calls(command.calls, map(self._of_call, command.calls))
-        if not command.calls and command.opaque:
+        if not command.calls and command.unittest_steps:
+            self._findings.append(undecided('what a unittest suite imports is not checked, so the run decides'))
+        elif not command.calls and command.opaque:
             self._findings.append(undecided(f'no pytest call can be seen ({command.opaque[0]}), so the run decides'))
         self._sources.save()
         return Needs(

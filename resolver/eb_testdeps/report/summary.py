@@ -73,7 +73,7 @@ def _how_passed(record: Record) -> str:
     if not record.counted:
         return 'by exit status alone; they are not counted'
     counts = counts_text(record) or 'none were selected'
-    return f'{counts}; others by exit status alone, and not counted' if _messages(record, Code.UNCOUNTED) else counts
+    return f'{counts}; a part of the command is not counted' if _messages(record, Code.UNCOUNTED) else counts
 
 
 def _messages(record: Record, code: Code) -> list[str]:

@@ -125,7 +125,9 @@ def prepare(request: Request, find: Callable[[str, Selection, Record | None], Su
     if request.name.endswith('.eb'):
         first = replace(first, easyconfig_path=os.path.abspath(subject.easyconfig_path))
     if earlier and (earlier.module != first.module or earlier.build not in ('', first.build)):
-        raise InputError(f'{request.resume}: that run tested another build or source ({earlier.module})')
+        raise InputError(
+            f'{request.resume}: that run tested another build or source ({earlier.module}); name a newer run'
+        )
     fresh = Path(f'testdeps-{first.name}-{time.strftime("%Y%m%d-%H%M%S")}-{os.getpid()}')
     output = (request.output or fresh).resolve()
     if subject.root and output.is_relative_to(os.path.realpath(subject.root)):

@@ -120,7 +120,7 @@ def _reasons_to_start_anew(first: Record, earlier: Record, settings: Settings) -
     if not earlier.counted:
         yield 'the earlier run was not counted'
     if settings.shell_string and not has_distinct_calls(as_written(settings.shell_string)):
-        yield 'the calls of this runtest cannot be told apart, so a pass in one says nothing of another'
+        yield 'this command is no fixed row of distinct pytest calls, so a pass cannot be traced to its call'
     yield from _changes(first, earlier)
 
 

@@ -12,6 +12,9 @@ from eb_testdeps.shell.pytest_args import Arguments, parse_arguments
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.shell.view import View
 
+_SEEMS_TO_TEST = re.compile(
+    r'(^|[ /])python[\d.]* (-\w+ )*(-\w*m ?\S*(test|trial|nose)|(\S*/)?[^/ ]*test[^/ ]*\.py)|\bnosetests\b'
+)
 _UNITTEST = re.compile(r' -\w*m ?unittest\b')
 
 
@@ -87,6 +90,13 @@ class Command:
     def unittest_steps(self) -> list[int]:
         """The places in `steps` of its calls of `python -m unittest`."""
         return [number for number, step in enumerate(self.steps) if _UNITTEST.search(step.text)]
+
+    @property
+    def other_test_steps(self) -> list[syntax.Step]:
+        """The steps besides its pytest calls that seem to run tests, by what Python is to run. None stands after ||."""
+        calls = {call.step for call in self.calls}
+        steps = (step for number, step in enumerate(self.steps) if number not in calls and step.before != '||')
+        return [step for step in steps if _SEEMS_TO_TEST.search(step.text)]
 
     @property
     def tests_in_background(self) -> bool:
