@@ -8,7 +8,7 @@ from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.explain.diagnosis import explain
-from eb_testdeps.explain.facts import Facts, PytestOutput
+from eb_testdeps.explain.facts import Facts, RunnerOutput
 from eb_testdeps.explain.lines import log_lines
 from eb_testdeps.explain.scan import scan_log
 from eb_testdeps.findings import Code, errors
@@ -48,11 +48,11 @@ def run_of_log(path: Path) -> LoggedRun:
     )
 
 
-def _names_all_failures(output: PytestOutput) -> bool:
+def _names_all_failures(output: RunnerOutput) -> bool:
     return output.counts is not None and len(output.failed_tests) >= output.failures
 
 
-def _standing_outputs(facts: Facts) -> Iterator[PytestOutput]:
+def _standing_outputs(facts: Facts) -> Iterator[RunnerOutput]:
     """Without the failures that a retry has undone."""
     for command in facts.commands:
         outputs = list(command.outputs)

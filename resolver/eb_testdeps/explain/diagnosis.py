@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.explain.crash import Crash
-from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark, PytestOutput
+from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark, RunnerOutput
 from eb_testdeps.explain.failures import failures_finding, plugin_fix
 from eb_testdeps.explain.recipe import CommandSummary, summary_of
 from eb_testdeps.explain.without_tests import findings_without_tests
@@ -122,7 +122,7 @@ def _of_command(
 ) -> Iterator[Finding]:
     """The one cause of a test command's result."""
     has_succeeded, has_error = Mark.SUCCESS in facts.marks, facts.error is not None
-    status, outputs = command.status, list(command.outputs) or [PytestOutput()]
+    status, outputs = command.status, list(command.outputs) or [RunnerOutput()]
     telling = [output for output in outputs if output.failures or output.causes or output.crash or output.usage_error]
     output = (telling or outputs)[-1]
     crashed = [f'a worker crashed in {some(each.crashes, 2)}' for each in outputs if each.crashes][:1]
@@ -178,7 +178,7 @@ def _ended_by_signal(status: int | None, crash: Crash | None, has_summary: bool)
     return Finding(Code.SIGNAL, ERROR, message, evidence=evidence, fix=fix if crash and crash.test else _CONVERT)
 
 
-def _guesses(outputs: Sequence[PytestOutput], hints: Sequence[Hint]) -> list[str]:
+def _guesses(outputs: Sequence[RunnerOutput], hints: Sequence[Hint]) -> list[str]:
     """The first few hints for the errors in the tracebacks."""
     errors = (output.examples[key] for output in outputs for key in output.causes)
     return list(dict.fromkeys(hint for error in errors for hint in hints_for(error, hints)))[:3]

@@ -34,7 +34,7 @@ class Mark(Enum):
 
 
 @dataclass
-class PytestOutput:
+class RunnerOutput:
     """One call of pytest or unittest, as its output shows it."""
 
     runner: str = 'pytest'
@@ -104,7 +104,7 @@ class LoggedCommand:
 
     text: str = ''
     status: int | None = None
-    outputs: deque[PytestOutput] = field(default_factory=lambda: deque(maxlen=MAX_COMMANDS))
+    outputs: deque[RunnerOutput] = field(default_factory=lambda: deque(maxlen=MAX_COMMANDS))
 
     @property
     def is_test(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.explain.facts import PytestOutput
+from eb_testdeps.explain.facts import RunnerOutput
 from eb_testdeps.findings import ERROR, Code, Finding
 from eb_testdeps.hints import missing_module
 from eb_testdeps.verdict.fixes import Catalogue
@@ -18,7 +18,7 @@ _CAUSES_SHOWN = 5
 _FIX = 'mend the cause, or deselect the tests with a reason'
 
 
-def failures_finding(output: PytestOutput, remarks: Sequence[str], catalogue: Callable[[], Catalogue]) -> Finding:
+def failures_finding(output: RunnerOutput, remarks: Sequence[str], catalogue: Callable[[], Catalogue]) -> Finding:
     """One error that names the commonest cause. `remarks` end its evidence."""
     counted = (output.causes or _uncut(output.short_causes)).most_common()
     causes = [(output.examples[key], number) for key, number in counted]
@@ -62,7 +62,7 @@ def plugin_fix(error: str, catalogue: Callable[[], Catalogue]) -> str | None:
     return Remedies(catalogue()).for_error(error) if unknown_to_pytest(error) else None
 
 
-def _what(output: PytestOutput, total: int, in_collection: bool) -> str:
+def _what(output: RunnerOutput, total: int, in_collection: bool) -> str:
     if output.in_conftest:
         return 'a conftest.py could not be imported'
     what = count(total, 'collection error') if in_collection else f'{count(total, "test")} failed'

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from eb_testdeps.explain.build_errors import ErrorReader
 from eb_testdeps.explain.crash import FATAL, Crash
-from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark, OwnVerdict, PytestOutput
+from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark, OwnVerdict, RunnerOutput
 from eb_testdeps.explain.unittest_output import UnittestReader, starts_report
 from eb_testdeps.record.model import PASSED
 from eb_testdeps.report.summary import CANNOT_RUN, VERDICT_PHRASES
@@ -89,11 +89,11 @@ class _Scanner:
         return self.facts.commands[-1]
 
     @property
-    def _output(self) -> PytestOutput:
+    def _output(self) -> RunnerOutput:
         """That of the present pytest call."""
         outputs = self._command.outputs
         if not outputs:
-            outputs.append(PytestOutput())
+            outputs.append(RunnerOutput())
         return outputs[-1]
 
     def result(self) -> Facts:
@@ -159,7 +159,7 @@ class _Scanner:
 
     def _begin_unittest(self, line: str) -> None:
         self.close_section()
-        self._command.outputs.append(PytestOutput())
+        self._command.outputs.append(RunnerOutput())
         self._unittest = UnittestReader(self._output)
         self._unittest.take(line.rstrip())
 
@@ -250,7 +250,7 @@ class _Scanner:
                 self._output.headings.append(section[1][:200])
         elif first == '=' and 'test session starts' in line:
             self.close_section()
-            self._command.outputs.append(PytestOutput())
+            self._command.outputs.append(RunnerOutput())
         elif ' in ' in line and first in '=n0123456789' and (summary := _SUMMARY.fullmatch(line)):
             self._of_summary(summary[1])
         elif first in 'FE' and (short := _SHORT.fullmatch(line)) and re.search(r'\.(py|rst|txt|md)\b', short[2]):
@@ -282,7 +282,7 @@ class _Scanner:
     def _of_summary(self, text: str) -> None:
         self.close_section()
         if self._output.counts is not None:  # with -q, nothing marks the start of a call
-            self._command.outputs.append(PytestOutput())
+            self._command.outputs.append(RunnerOutput())
         self._output.counts = {word.rstrip('s'): int(n) for n, word in re.findall(r'(\d{1,9}) ([a-z ]+)', text)}
 
     def _of_short_summary(self, test: str, message: str | None) -> None:

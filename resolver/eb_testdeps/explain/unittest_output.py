@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from eb_testdeps.explain.facts import PytestOutput
+from eb_testdeps.explain.facts import RunnerOutput
 
 _HEADING = re.compile(r'(?:FAIL|ERROR): (?P<method>\S+) \((?P<place>[\w.-]+)\).*|FAIL: (?P<description>\w+ .*)')
 _RAN = re.compile(r'Ran (\d{1,9}) tests? in [\d.]+s')
@@ -27,7 +27,7 @@ def starts_report(line: str) -> bool:
 class UnittestReader:
     """Fills one output, from the line that `starts_report` on."""
 
-    def __init__(self, output: PytestOutput) -> None:
+    def __init__(self, output: RunnerOutput) -> None:
         self._output = output
         output.runner = 'unittest'
         self._test = self._cause = ''

@@ -21,7 +21,7 @@ from eb_testdeps.shell.reader import as_written
 
 @dataclass(frozen=True, eq=False)
 class PytestCall:
-    """One call on one rank, with how its processes have ended."""
+    """One call of pytest or unittest on one rank, with how its processes have ended."""
 
     run: Run
     session: Session
