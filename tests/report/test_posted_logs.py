@@ -48,7 +48,7 @@ def kinds_in(text):
     return [(finding.code, finding.severity) for finding in explained(text).findings]
 
 
-@pytest.mark.parametrize('log', [CRASHED + PYTORCH + PLACE, f'WARNING: {PYTORCH}', PYTORCH])
+@pytest.mark.parametrize('log', [f'{CRASHED}{PYTORCH}{PLACE}  ', f'WARNING: {PYTORCH}', PYTORCH])
 def test_pytorchs_suites(log):
     first, _, *suites = lines_of(log)
     assert first == '3 suites failed: 4 test failures, 1 test error (out of 5000)'

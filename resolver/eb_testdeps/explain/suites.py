@@ -42,7 +42,7 @@ class Suites:
 
     def take(self, line: str, before: Sequence[str] = ()) -> None:
         """Read a line that may start a summary, go on with one, or tell of one suite. `before` lead up to it."""
-        line = _PLACE.sub('', line.strip()) if line.endswith(')') else line.strip()
+        line = _PLACE.sub('', line.strip())
         if refusal := _REFUSAL.search(line):
             self._refusal = refusal[0]
         elif self._refusal and (missing := _MISSING.fullmatch(line)):
