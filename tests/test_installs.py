@@ -1,6 +1,7 @@
 """The project as sites install it, on the oldest and the newest versions that it supports."""
 
 import os
+import re
 import shutil
 import sys
 import zipfile
@@ -8,7 +9,7 @@ import zipfile
 import pytest
 
 from samples import NEEDS_ABSL
-from support import PASSING, ROOT, Site, execute, outcomes, run_suite, succeed, write
+from support import PASSING, ROOT, Site, execute, outcomes, run_suite, sdist, succeed, write
 
 pytestmark = pytest.mark.xdist_group('installs')
 SOURCES = ('setup.cfg', 'pyproject.toml', 'README.md', 'LICENSE', 'easyblocks', 'easyconfigs', 'resolver')
@@ -103,6 +104,17 @@ def test_oldest_versions_from_the_source_archive_with_environment_modules(tmp_pa
     result = site.eb('--robot', 'pytest-xdist-3.8.0-pypi.eb', 'absl-py-2.4.0-pypi.eb', env=env)
     assert result.status == 0 and shipped.startswith(str(tmp_path)), result.text
     main_job(site, env)
+
+    setup_py = 'import unittest\nclass test(unittest.TestCase):\n  def test_one(self): pass\nunittest.main()'
+    sdist(site.sources, 'sympy', {'setup.py': setup_py}, version='1.14')  # this EB_sympy runs `setup.py test`
+    path = site.bundle(name='toy', before=[('sympy', '1.14')], options={'runtest': 'pytest tests'})
+    hooks = write(tmp_path, {'hooks.py': 'from eb_testdeps.eb.hooks import *'}) / 'hooks.py'
+    result = site.eb(path, f'--hooks={hooks}', '--skip-sanity-check', env=env)
+    assert re.findall(r'== (\w+ tests .*)', result.out) == [
+        'sympy tests passed: 1 passed',
+        'toy tests passed: 2 passed',
+    ]
+    succeed('eb-testdeps', 'test', 'toy/1.0', '--extension=sympy', env={**site.env, **env}, cwd=tmp_path)
 
 
 def test_newest_versions_from_a_git_url_and_uninstalling(tmp_path, dist, python, stack):

@@ -2,10 +2,11 @@
 
 import json
 import re
+import sys
 
 import pytest
 
-from support import ABSL, PASSING, XDIST, codes, our_parameters_in, outcomes, sdist, write
+from support import ABSL, PASSING, UPSTREAM, XDIST, codes, our_parameters_in, outcomes, sdist, succeed, write
 
 HOOKS = '--use-entrypoints'
 FAILING = {'tests/test_a.py': 'def test_one(): pass\ndef test_two(): assert 1 == 2\n'}
@@ -125,6 +126,21 @@ def test_sympys_easyblock_keeps_its_command_and_its_tests_can_run_later(site):
     later = site.cli('test', 'toy/1.0', '--output=later')
     assert later.out.startswith('sympy tests passed: 1 passed'), later.text
     assert site.cli('compare', 'built.json', 'later').status == 0
+
+
+def test_pytorchs_easyblock_tells_the_command_that_it_would_run(site):
+    script = """
+import os, sys
+from eb_testdeps.eb import config
+config.configure_with_modules([])
+from eb_testdeps.eb.easyconfig import Easyconfig
+from eb_testdeps.eb.own_commands import own_settings
+easyconfig = Easyconfig.parse(sys.argv[1])
+print(own_settings(easyconfig, easyconfig.targets[0], '/python', os.getcwd(), dict(os.environ)).shell_string)
+"""
+    path, env = UPSTREAM / 'p/PyTorch/PyTorch-2.1.2-foss-2023a.eb', {**site.env, 'EASYBUILD_ROBOT_PATHS': UPSTREAM}
+    command = succeed(sys.executable, '-c', script, path, env=env, cwd=site.folder).out
+    assert re.search(r'export SANDCASTLE=1 && .*cd test && .*/python run_test.py .* -x \w', command), command
 
 
 def test_an_own_step_that_accepts_failures_stays_green_with_a_warning(site):

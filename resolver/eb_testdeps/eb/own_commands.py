@@ -42,21 +42,15 @@ def own_settings(easyconfig: Easyconfig, target: Target, python: str, root: str,
         marks = '' if target.options.get('enable_slow_tests') else '-m "not slow"'
         # With a toolchain's LDFLAGS, the tests that compile something fail.
         return Settings(paths=(package,), testopts=joined(' ', '--pyargs', marks), env={'LDFLAGS': None})
-    with _dry_run(root, env):
-        block = _easyblock_for(easyconfig, target)
-        block.python_cmd, block.builddir, block.cfg['start_dir'] = python, os.path.dirname(root), root
-        before = dict(os.environ)
-        try:
-            block.cfg.generate_template_values()
-            block.cfg.template_values.update(target.templates)
+    try:
+        with _dry_run(root, env), _easyblock_for(easyconfig, target, python, root) as block:
+            before = dict(os.environ)
             settings = _asked(block)
-        except Exception as error:
-            raise InputError(f'{target.easyblock_name} cannot test outside a build: {one_line(str(error))}') from error
-        finally:
-            (block.master if block.is_extension else block).close_log()
-        exports = [
-            f'export {name}={shlex.quote(value)} &&' for name, value in os.environ.items() if before.get(name) != value
-        ]
+            changed = {name: value for name, value in os.environ.items() if before.get(name) != value}
+    except Exception as error:
+        reason = f'{target.easyblock_name} cannot test outside a build: {one_line(str(error))}'
+        raise InputError(f'{reason}; name the tests with --paths') from error
+    exports = (f'export {name}={shlex.quote(value)} &&' for name, value in changed.items())
     return replace(settings, pretestopts=joined(' ', *exports, settings.pretestopts))
 
 
@@ -76,13 +70,23 @@ def _dry_run(root: str, env: Mapping[str, str]) -> Iterator[None]:
             update_build_option(name, value)
 
 
-def _easyblock_for(easyconfig: Easyconfig, target: Target) -> Any:
-    owner = get_easyblock_instance({'ec': easyconfig.parsed.copy()})
-    if target.index is None:
-        return owner
-    owner.exts = [owner.collect_exts_file_info(fetch_files=False, verify_checksums=False)[target.index]]
-    owner.init_ext_instances()
-    return owner.ext_instances[0]
+@contextlib.contextmanager
+def _easyblock_for(easyconfig: Easyconfig, target: Target, python: str, root: str) -> Iterator[Any]:
+    """It knows what the earlier steps of a build would have told it, as far as that holds for any easyblock."""
+    block = owner = get_easyblock_instance({'ec': easyconfig.parsed.copy()})
+    try:
+        owner.silent = True
+        owner.set_parallel()
+        if target.index is not None:
+            owner.exts = [owner.collect_exts_file_info(fetch_files=False, verify_checksums=False)[target.index]]
+            owner.init_ext_instances()
+            (block,) = owner.ext_instances
+        block.python_cmd, block.builddir, block.cfg['start_dir'] = python, os.path.dirname(root), root
+        block.cfg.generate_template_values()
+        block.cfg.template_values.update({**target.templates, 'start_dir': root})
+        yield block
+    finally:
+        owner.close_log()
 
 
 def _asked(block: Any) -> Settings:
@@ -109,7 +113,7 @@ def _asked(block: Any) -> Settings:
         if not commands:
             raise
     if not commands:
-        raise InputError('it starts no Python; name the tests with --paths')
+        raise InputError('it starts no Python')
     steps = [f'(cd {shlex.quote(command.folder)} && {command.text.strip()})' for command in commands]
     earlier = [f'({step} || true)' if command.may_fail else step for command, step in zip(commands, steps[:-1])]
     return Settings(' && '.join([*earlier, steps[-1]]))
