@@ -94,7 +94,7 @@ def _left_no_ledger(unseen: Sequence[Call], is_supported: bool) -> Finding:
     if could_hide or not is_supported:
         fix = 'use pytest 7 or newer on Python 3.8 or newer'
         if is_supported:
-            fix = 'let pytest load its plugins, and have the variables that the command is given'
+            fix = 'let pytest load its plugins, and do not clear its environment'
         return Finding(
             Code.UNCOUNTED, WARNING, f'{_named(unseen)} left no ledger, so its tests are not counted', fix=fix
         )
