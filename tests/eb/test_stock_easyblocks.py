@@ -202,6 +202,12 @@ def test_what_cannot_be_counted_says_so_in_the_same_line(site):
     assert site.cli('test', 'toy/1.0', '--paths', 'tests').status == 0
 
 
+def test_an_own_step_that_only_a_build_can_run_is_tested_by_its_runtest(site):
+    body = 'self.dry_run and 1 / 0; super().test_step()'
+    assert with_own_step(site, body, PASSING, runtest='pytest tests').status == 0
+    assert site.cli('test', 'toy/1.0').out.startswith('toy tests passed: 2 passed')
+
+
 def test_a_fault_of_ours_leaves_an_own_step_its_result(site):
     broken = 'import eb_testdeps.run.onlooker\neb_testdeps.run.onlooker.record_at_start = None'
     hooks = f'--hooks={write(site.folder, {"hooks.py": broken})}/hooks.py'

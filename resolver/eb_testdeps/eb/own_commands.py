@@ -33,6 +33,8 @@ class _Answered(BaseException):
 
 def installed_suite(target: Target) -> str | None:
     """The package that holds a target's tests, so that they need no source; or None."""
+    if isinstance(target.options.get('runtest'), str):
+        return None
     return next((package for name, package in _SUITES_IN_PACKAGES.items() if inherits(target.easyblock, name)), None)
 
 
@@ -48,6 +50,8 @@ def own_settings(easyconfig: Easyconfig, target: Target, python: str, root: str,
             settings = _asked(block)
             changed = {name: value for name, value in os.environ.items() if before.get(name) != value}
     except Exception as error:
+        if (written := target.settings(root)).has_tests:  # the easyblock would most likely run that
+            return written
         reason = f'{target.easyblock_name} cannot test outside a build: {one_line(str(error))}'
         raise InputError(f'{reason}; name the tests with --paths') from error
     exports = (f'export {name}={shlex.quote(value)} &&' for name, value in changed.items())
