@@ -12,7 +12,7 @@ import uuid
 from types import ModuleType
 from typing import Any, Callable, Sequence
 
-from .protocol import OBSERVER, PARENT_VARIABLE, PLAN_VARIABLE, Plan, Seen, Started, digest_of, leading_entries
+from .protocol import OBSERVER, PARENT_VARIABLE, Plan, Seen, Started, digest_of, without_our_entries
 
 #: The folder on the import path that holds this package.
 PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__))
@@ -71,13 +71,9 @@ def is_started_by_a_test(plan: Plan) -> bool:
 def hide_variables() -> dict[str, str]:
     """Take our traces out of the environment, so that the tests which a test starts are left alone. Returns them."""
     os.environ.pop(PARENT_VARIABLE, None)
-    hidden = {name: os.environ.pop(name) for name in [PLAN_VARIABLE] if name in os.environ}
-    for name, separator, ours in leading_entries(PLUGIN_FOLDER):
-        parts = os.environ.get(name, '').split(separator)
-        if ours in parts:
-            hidden[name] = os.environ.pop(name)
-            if parts != [ours]:
-                os.environ[name] = separator.join(part for part in parts if part != ours)
+    rests = without_our_entries(os.environ, PLUGIN_FOLDER)
+    hidden = {name: os.environ.pop(name) for name in rests}
+    os.environ.update({name: rest for name, rest in rests.items() if rest is not None})
     return hidden
 
 

@@ -45,9 +45,22 @@ SIGTERM_FILE = '.term'
 STDERR_FILE = '.stderr'
 
 
-def leading_entries(folder: str) -> list[tuple[str, str, str]]:
-    """What leads a process to this package in that folder: each a variable, its separator, and our entry in it."""
-    return [('PYTHONPATH', ':', folder), ('EBPYTHONPREFIXES', ':', folder), ('PYTEST_PLUGINS', ',', PLUGIN)]
+#: The variables that lead a process to this package.
+LEADING_VARIABLES = (PLAN_VARIABLE, 'PYTHONPATH', 'EBPYTHONPREFIXES', 'PYTEST_PLUGINS')
+
+
+def without_our_entries(env: Mapping[str, str], folder: str) -> dict[str, str | None]:
+    """Each variable that leads to this package in that folder, with the rest of its value; None if it has no rest."""
+    rests: dict[str, str | None] = {PLAN_VARIABLE: None} if PLAN_VARIABLE in env else {}
+    for name, separator, ours in (
+        ('PYTHONPATH', ':', folder),
+        ('EBPYTHONPREFIXES', ':', folder),
+        ('PYTEST_PLUGINS', ',', PLUGIN),
+    ):
+        parts = env.get(name, '').split(separator)
+        if ours in parts:
+            rests[name] = None if parts == [ours] else separator.join(part for part in parts if part != ours)
+    return rests
 
 
 def digest_of(value: object) -> str:

@@ -24,7 +24,7 @@ from eb_testdeps.run import environment, reaper
 from eb_testdeps.run.circumstances import record_at_start
 from eb_testdeps.run.job import Job
 from eb_testdeps.run.machine.hardware import plan_hardware
-from eb_testdeps.run.plugin import LEADING_VARIABLES, Plugin, installed_plugin
+from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.shell.mentions import has_parallel_launcher
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.supply.live import probe_packages
@@ -172,7 +172,7 @@ class Onlooker:
 
 def _set_variables(env: Mapping[str, str]) -> None:
     """Give this process those of `env` that may lead to us."""
-    for name in LEADING_VARIABLES:
+    for name in protocol.LEADING_VARIABLES:
         if name in env:
             os.environ[name] = env[name]
         else:

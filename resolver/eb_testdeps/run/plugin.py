@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eb_testdeps.inside.finder import BUILD_VARIABLE
-from eb_testdeps.inside.protocol import OBSERVER, PACKAGE, PLAN_VARIABLE, PLUGIN, START_FILE, Build, leading_entries
+from eb_testdeps.inside.protocol import OBSERVER, PACKAGE, PLUGIN, START_FILE, Build, without_our_entries
 from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.needs.discovery import all_arguments
+from eb_testdeps.run.environment import changed
 from eb_testdeps.run.profile import Backend
 from eb_testdeps.run.shell import bash
 from eb_testdeps.shell.command import Call
@@ -24,8 +25,6 @@ from eb_testdeps.shell.shielded import with_ways_in
 from eb_testdeps.supply.model import Supply
 from eb_testdeps.words import joined
 
-#: The variables that lead a process to us.
-LEADING_VARIABLES = (PLAN_VARIABLE, *(name for name, _, _ in leading_entries('')))
 #: A folder of its own, because it must come first on the path, and stays there while the tests run.
 _SITE = 'site'
 _ON_PATH_FILE = 'on-path'
@@ -64,7 +63,7 @@ class Plugin:
 
     def importing_build(self, env: Mapping[str, str], root: str, build: Build) -> dict[str, str]:
         """The environment in which every Python imports the build, even one that a test starts in the source."""
-        path = ':'.join(filter(None, [str(self.folder / _SITE), env.get('PYTHONPATH')]))
+        path = joined(':', str(self.folder / _SITE), env.get('PYTHONPATH'))
         description = '\n'.join([root, ' '.join(build.packages), ' '.join(build.source_only)])
         return {**env, 'PYTHONPATH': path, BUILD_VARIABLE: description}
 
@@ -81,19 +80,13 @@ class Plugin:
             ignores_entry_points(call, all_arguments(call, env, supply.pytest_major), env) for call in command.calls
         )
         if must_be_named and keeps_folder and not command.opaque:
-            result['PYTEST_PLUGINS'] = ','.join(filter(None, [env.get('PYTEST_PLUGINS'), PLUGIN]))
+            result['PYTEST_PLUGINS'] = joined(',', env.get('PYTEST_PLUGINS'), PLUGIN)
         return result
 
     def without_us(self, env: Mapping[str, str]) -> dict[str, str]:
         """An environment without what leads to us, whatever has been added to those variables since."""
-        result = {name: value for name, value in env.items() if name != PLAN_VARIABLE}
-        for name, separator, ours in leading_entries(str(self.folder)):
-            parts = result.get(name, '').split(separator)
-            if ours in parts:
-                del result[name]
-                if rest := separator.join(part for part in parts if part != ours):
-                    result[name] = rest
-        return result
+        rests = without_our_entries(env, str(self.folder))
+        return changed(env, {name: rest or None for name, rest in rests.items()})
 
     def with_ways_in(self, text: str) -> str:
         """A shell string in which even a Python with -I, or with another PYTHONPATH, finds us."""
