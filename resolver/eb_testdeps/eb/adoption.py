@@ -9,6 +9,7 @@ from weakref import WeakSet
 
 from eb_testdeps.eb.easyblocks import inherits, step_of
 from eb_testdeps.eb.own_step import OwnStep
+from eb_testdeps.eb.parameters import PARTS_OF_MAKE_COMMAND
 from eb_testdeps.eb.reporting import mode
 from eb_testdeps.eb.step import TestStep
 from eb_testdeps.settings import GENERIC, OFF, OURS
@@ -60,7 +61,7 @@ def _may_run_python_tests(block: Any) -> bool:
         return True
     if inherits(type(block), 'Bundle') or not hasattr(block, 'test_step'):
         return False
-    values = (block.cfg.get_ref(key) for key in ('pretestopts', 'test_cmd', 'runtest', 'testopts') if key in block.cfg)
+    values = (block.cfg.get_ref(key) for key in PARTS_OF_MAKE_COMMAND if key in block.cfg)
     text = ' '.join(value for value in values if isinstance(value, str))
     return has_pytest(text) or has_unittest(text)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from eb_testdeps.audit.defects import command_defects
 from eb_testdeps.audit.model import EasyconfigState
 from eb_testdeps.eb.easyconfig import Easyconfig, Lookup
+from eb_testdeps.eb.parameters import PARTS_OF_MAKE_COMMAND
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError, about, as_own_fault
 from eb_testdeps.findings import ERROR, WARNING, Code, Finding, undecided
@@ -152,7 +153,7 @@ def _of_other_easyblock(easyconfig: Easyconfig) -> list[_Part]:
     parameters = easyconfig.parameters
     if not parameters.get('runtest') and not parameters.get('test_cmd'):
         return []
-    pieces = (parameters.get(key) for key in ('pretestopts', 'test_cmd', 'runtest', 'testopts'))
+    pieces = (parameters.get(key) for key in PARTS_OF_MAKE_COMMAND)
     text = ' '.join(piece for piece in pieces if isinstance(piece, str))
     command = as_written(with_templates_unknown(text.replace('%(python)s', 'python')))
     return [_Part(EasyconfigState.PYTEST, tuple(command_defects(command)))] if command.calls else []

@@ -10,6 +10,8 @@ from easybuild.framework.easyconfig import CUSTOM
 from eb_testdeps.parameters import PARAMETERS
 
 STOCK_PARAMETERS = ('runtest', 'pretestopts', 'testopts')
+#: What ConfigureMake and its kin join into their test command, in that order.
+PARTS_OF_MAKE_COMMAND = ('pretestopts', 'test_cmd', 'runtest', 'testopts')
 #: Ids and reasons are no place for templates, and may well hold a %.
 UNTEMPLATED = ('deselected_tests', 'isolated_tests', 'waived_requirements')
 
