@@ -14,7 +14,9 @@ _START = re.compile(
     r"""|^ERROR: Build of \S+ failed \(err: (?P<quote>['"])) ?(?P<text>.*)"""
 )
 _REPEATS = re.compile(r'^(?:build failed \(first \d+ chars\): |An error was raised during test step: )+')
-_END = re.compile(r' ?\((?:at \S+:\d+ in \S+|took [\w ]+)\)\s*$')
+#: What EasyBuild puts behind a message: where it was raised, or how long the build took.
+POSTSCRIPT = r'\((?:at \S+:\d+ in \S+|took [\w ]+)\)'
+_END = re.compile(rf' ?{POSTSCRIPT}\s*$')
 _ESCAPE = re.compile(r'\\(.)')
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from eb_testdeps.explain.build_errors import POSTSCRIPT
 from eb_testdeps.findings import ERROR, Code, Finding
 from eb_testdeps.pytest_output import cause_in
 from eb_testdeps.words import count, joined
@@ -25,7 +26,7 @@ _SUITE = re.compile(r'(?P<mark>[+*-] )?(?P<name>[\w./-]*test[\w./-]*)(?: \d+/\d+
 _BY_DRIVER = re.compile(r'(?P<name>[\w./-]+)(?: \d+/\d+)? failed!(?: (?P<result>Received signal: \w+))?')
 _BY_BAZEL = re.compile(r'(?P<name>//\S+:\S+) +(?P<result>FAILED|TIMEOUT)\b.*')
 _TARGET = re.compile(r'//[\w./-]*:[\w./+-]+')
-_PLACE = re.compile(r' \((?:at \S+:\d+ in \S+|took [\w ]+)\)$')
+_PLACE = re.compile(f' {POSTSCRIPT}$')
 
 
 class Suites:
