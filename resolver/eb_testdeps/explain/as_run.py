@@ -33,7 +33,7 @@ def run_of_log(path: Path) -> LoggedRun:
     if findings[0].code == Code.UNDECIDED:
         raise InputError(f'{path}: it is no record, and {findings[0].message}')
     outputs = [] if facts.suites.failed else list(_standing_outputs(facts))
-    failed = {**facts.suites.failed, **{test: why for output in outputs for test, why in output.failed_tests.items()}}
+    failed = facts.suites.failed or {test: why for output in outputs for test, why in output.failed_tests.items()}
     tests = [TestResult(test, 'failed', message=message) for test, message in failed.items()]
     crashes = (output.crash for output in outputs if output.crash and output.has_died)
     tests += [TestResult(crash.test, 'crashed', message=crash.error) for crash in crashes if crash.test]

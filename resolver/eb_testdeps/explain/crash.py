@@ -68,7 +68,8 @@ class Crash:
     @property
     def stack(self) -> list[str]:
         """The innermost frames of the thread that has failed; or else of the tests' thread, or of the first."""
-        of_test = next((thread for thread in self._threads if self._test_frame() in thread), None)
+        test_frame = self._test_frame()
+        of_test = next((thread for thread in self._threads if test_frame in thread), None)
         thread = self._current or of_test or next(iter(self._threads), [])
         frames = [frame for frame in thread if not _OF_RUNNER.search(frame.file)]
         return [f'at {frame.file}:{frame.line} in {frame.function}' for frame in frames[:_FRAMES_SHOWN]]

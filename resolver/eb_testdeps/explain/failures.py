@@ -26,10 +26,8 @@ def failures_finding(output: RunnerOutput, remarks: Sequence[str], catalogue: Ca
     total = output.failures or max(sum(numbers), len(output.failed_tests))
     in_collection = output.interrupted or output.collection_errors > 0 and not output.count('failed')
     code = Code.COLLECTION_FAILED if in_collection else Code.TESTS_FAILED
-    what, evidence = (
-        _what(output, total, in_collection),
-        (*_listed(causes, [] if in_collection else list(output.failed_tests) or output.headings), *remarks),
-    )
+    tests = [] if in_collection else list(output.failed_tests) or output.headings
+    what, evidence = _what(output, total, in_collection), (*_listed(causes, tests), *remarks)
     if not causes:
         return Finding(code, ERROR, what, evidence=evidence, fix=_FIX)
     cause = causes[0][0]

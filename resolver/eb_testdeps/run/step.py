@@ -171,12 +171,9 @@ class _Step:
 
     def _fix_for(self, error: str) -> str | None:
         if missing_module(error) == self._job.package:
-            ways = (
-                'set testinstall = True, or use test_paths,'
-                if self._job.record.has_our_parameters
-                else 'set testinstall = True'
-            )
-            return f'{ways} so that the tests find the package'
+            if self._job.record.has_our_parameters:
+                return 'set testinstall = True, or use test_paths, so that the tests find the package'
+            return 'set testinstall = True so that the tests find the package'
         try:
             return self._remedies.for_error(error)
         except Exception:  # a verdict must not depend on whether the easyconfigs can be read
