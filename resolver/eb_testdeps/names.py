@@ -1,4 +1,4 @@
-"""How the name of a distribution relates to the names that it is imported by, and how its versions sort."""
+"""How names relate: a distribution and its imports, a module and its versions. And how versions sort."""
 
 from __future__ import annotations
 
@@ -52,6 +52,11 @@ def may_import_as(distribution: str, module: str) -> bool:
 def import_name(software: str, modulename: object) -> str:
     """The top-level name that an easyconfig states, or that EasyBuild takes for granted."""
     return (modulename if isinstance(modulename, str) else software.lower().replace('-', '_')).partition('.')[0]
+
+
+def without_version(module: str) -> str:
+    """The name that all versions of a module share."""
+    return module.rpartition('/')[0] or module
 
 
 def version_numbers(version: str | None) -> tuple[int, ...]:

@@ -23,6 +23,7 @@ from eb_testdeps.cli import common
 from eb_testdeps.cli.report import DRAWINGS, print_record
 from eb_testdeps.cli.runs import locate_run
 from eb_testdeps.eb import config
+from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.subjects import find_subject
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS
@@ -80,7 +81,7 @@ def run(options: argparse.Namespace) -> int:
             raise InputError(f'--{name.replace("_", "-")} needs --slurm')
     env = dict(os.environ)
     config.configure_with_modules(common.easybuild_options(options))
-    retest = prepare(_request(options, env), functools.partial(find_subject, env=env))
+    retest = prepare(_request(options, env), functools.partial(find_subject, site=Site(env)))
     if options.slurm:
         return _run_on_slurm(retest, options, env)
     status = print_record(run_here(retest, common.say), options.format)

@@ -20,6 +20,7 @@ from eb_testdeps.cli import common
 from eb_testdeps.cli.runs import locate_run
 from eb_testdeps.eb import config
 from eb_testdeps.eb.kept import KeptBuild
+from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.subjects import find_subject
 from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.report.text import headline
@@ -55,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
     place = locate_run(options.place, env)
     record, output = open_run([place]), options.output
     if failures_of(record):
-        retest = prepare(repeating(record, place, output), functools.partial(find_subject, env=env))
+        retest = prepare(repeating(record, place, output), functools.partial(find_subject, site=Site(env)))
         record = run_triage(Triage(retest, record, place, options.budget * 60, easybuild_options), common.say)
         output = retest.output
     else:

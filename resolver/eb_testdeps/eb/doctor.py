@@ -16,6 +16,7 @@ from easybuild.tools.hooks import load_hooks
 from easybuild.tools.version import VERSION
 
 from eb_testdeps.eb.config import has_modules_tool
+from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.subjects import find_module
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_text
@@ -57,7 +58,7 @@ def examine(env: Mapping[str, str], options: Sequence[str]) -> list[Finding]:
 def examine_gpus(name: str, env: Mapping[str, str]) -> list[Finding]:
     """What the tests of an installed module would get of this job's GPUs."""
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
-        return list(prove_gpus(find_module(name, env).job_without_source(scratch)))
+        return list(prove_gpus(find_module(name, Site(env)).job_without_source(scratch)))
 
 
 def _easyblocks(env: Mapping[str, str], options: Sequence[str]) -> Iterator[Finding]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
 import resource
@@ -14,15 +13,17 @@ from typing import Any
 
 from easybuild.tools.config import build_option
 
-from eb_testdeps.eb.config import module_folders, module_tool
+from eb_testdeps.eb.config import module_tool
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.jobs import make_job
 from eb_testdeps.eb.kept import KeptBuild
 from eb_testdeps.eb.own_commands import own_settings
+from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.sources import prepare
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError, about
 from eb_testdeps.findings import WARNING, Code, Finding
+from eb_testdeps.names import without_version
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job
 from eb_testdeps.settings import OWN, Settings
@@ -30,7 +31,7 @@ from eb_testdeps.supply import loading
 from eb_testdeps.supply.model import TEST_INSTALLATION
 from eb_testdeps.supply.modules import LoadedModules
 from eb_testdeps.supply.recipe import Recipe, stated_modulename
-from eb_testdeps.supply.site import SiteModule, site_modules
+from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.words import some
 
 #: PythonPackage's own choice.
@@ -44,7 +45,8 @@ class Installed:
     module: SiteModule
     easyconfig: Easyconfig
     target: Target
-    #: The caller's environment, from before EasyBuild was set up.
+    site: Site
+    #: The site's environment; for a failed build, with the way to its module.
     env: Mapping[str, str]
     #: Empty if it was not looked for, or is not needed.
     source: str = ''
@@ -78,7 +80,7 @@ class Installed:
 
     def with_module(self, name: str) -> Installed:
         """The same, with a module added or swapped in."""
-        others = (each for each in self.swaps if loading.without_version(each) != loading.without_version(name))
+        others = (each for each in self.swaps if without_version(each) != without_version(name))
         return replace(self, swaps=(*others, name))
 
     def runtime_modules(self) -> list[str]:
@@ -86,8 +88,8 @@ class Installed:
         return LoadedModules(loading.load(module_tool(), self.module, self.env)).names
 
     def other_modules(self) -> list[tuple[str, Recipe]]:
-        """See `installed_recipes`."""
-        return installed_recipes(self.env)
+        """The site's installed modules, each as `module load` calls it, and with its recipe."""
+        return self.site.recipes
 
     def first_record(self) -> Record:
         """A record that names what is tested."""
@@ -202,19 +204,9 @@ class Installed:
         return {**loaded, 'PYTHONNOUSERSITE': '1', 'PYTHONDONTWRITEBYTECODE': '1'}  # the installation must not change
 
 
-def installed_recipes(env: Mapping[str, str]) -> list[tuple[str, Recipe]]:
-    """The site's installed modules, each as `module load` calls it, and with its recipe."""
-    found = []
-    for module in site_modules(module_folders(env), env):
-        with contextlib.suppress(InputError):
-            if path := module.easyconfig:
-                found.append((module.chain[-1], Easyconfig.read(path).recipe))
-    return found
-
-
 def _is_there(name: str, env: Mapping[str, str], swaps: Sequence[str]) -> bool:
     """Whether a module is loaded, or has given way to another on purpose."""
-    return loading.is_loaded(name, env) or loading.without_version(name) in map(loading.without_version, swaps)
+    return loading.is_loaded(name, env) or without_version(name) in map(without_version, swaps)
 
 
 def _stand_in_for(root: str, scratch: str) -> str:

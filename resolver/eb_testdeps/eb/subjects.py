@@ -3,55 +3,53 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from easybuild.tools.config import build_path
 
-from eb_testdeps.eb.config import module_folders
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.edited import new_dependencies, unbuilt_edits
 from eb_testdeps.eb.installed import Installed, cores_to_use
 from eb_testdeps.eb.kept import KeptBuild, kept_builds
 from eb_testdeps.eb.own_commands import installed_suite
 from eb_testdeps.eb.robot import locate_easyconfig
+from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.sources import source_name
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError, about
-from eb_testdeps.names import canonical
+from eb_testdeps.names import canonical, without_version
 from eb_testdeps.record.model import Record
 from eb_testdeps.record.parts import Selection
-from eb_testdeps.supply.loading import without_version
-from eb_testdeps.supply.site import SiteModule, site_modules
+from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.words import did_you_mean, joined
 
 
-def find_module(name: str, env: Mapping[str, str], extension: str | None = None) -> Installed:
+def find_module(name: str, site: Site, extension: str | None = None) -> Installed:
     """The installed package of an easyconfig or a module, without its source."""
-    return _installed(name, _given_easyconfig(name), extension, env)
+    return _installed(name, _given_easyconfig(name), extension, site)
 
 
-def _installed(name: str, given: Easyconfig | None, extension: str | None, env: Mapping[str, str]) -> Installed:
+def _installed(name: str, given: Easyconfig | None, extension: str | None, site: Site) -> Installed:
     """`given` is the easyconfig that `name` stands for, if it is no module's name."""
     with about(name):
-        module = _module_named(given.parsed.full_mod_name if given else name, site_modules(module_folders(env), env))
+        module = _module_named(given.parsed.full_mod_name if given else name, site)
         path = module.easyconfig
         if given is None and path is None:
             raise InputError('its installation holds no easyconfig; name one in place of the module')
-    easyconfig = _filled_in(given or Easyconfig.parse(str(path)), module, env)
-    return Installed(module, easyconfig, _target(easyconfig, extension), env, built_from=path)
+    easyconfig = _filled_in(given or Easyconfig.parse(str(path)), module, site)
+    return Installed(module, easyconfig, _target(easyconfig, extension), site, site.env, built_from=path)
 
 
-def find_subject(name: str, selection: Selection, earlier: Record | None, env: Mapping[str, str]) -> Installed:
+def find_subject(name: str, selection: Selection, earlier: Record | None, site: Site) -> Installed:
     """What there is to test for an easyconfig or a module, as the selection says. `earlier` is the run to resume."""
     easyconfig, extension = _given_easyconfig(name), selection.get('extension')
     if earlier and not extension:  # a bundle's build has a record for each tested extension
         extension = earlier.name
-    if kept := _kept_build(name, easyconfig, earlier, env):
-        found = _failed_build(kept, name, easyconfig, extension, env)
+    if kept := _kept_build(name, easyconfig, earlier, site):
+        found = _failed_build(kept, name, easyconfig, extension, site)
     else:
-        found = _installed(name, easyconfig, extension, env)
+        found = _installed(name, easyconfig, extension, site)
     given = selection.get('source')
     edited = map(found.module_of, new_dependencies(found.easyconfig, found.built_from))
     swaps = {without_version(each): each for each in (*edited, *selection.get('modules', ()))}
@@ -75,37 +73,34 @@ def _source(found: Installed, given: str | None) -> str:
     return os.path.abspath(source)
 
 
-def run_of_module(name: str, env: Mapping[str, str]) -> Path | None:
+def run_of_module(name: str, site: Site) -> Path | None:
     """The folder with the record of a module's build, be that installed or failed. None if there is no such module."""
-    if kept := _kept_alone(name, name, env):
+    if kept := _kept_alone(name, name, site):
         return kept.folder
-    modules = site_modules(module_folders(env), env)
-    if not any(_is_called(module, name) for module in modules):
+    if not site.called(name):
         return None
     with about(name):
-        root = _module_named(name, modules).root
+        root = _module_named(name, site).root
     return Path(root) if root else None
 
 
-def _failed_build(
-    kept: KeptBuild, name: str, given: Easyconfig | None, extension: str | None, env: Mapping[str, str]
-) -> Installed:
+def _failed_build(kept: KeptBuild, name: str, given: Easyconfig | None, extension: str | None, site: Site) -> Installed:
     kept.refuse_if_gone()
-    if not _is_called(kept.site_module, given.parsed.short_mod_name if given else name):
+    if not kept.site_module.is_called(given.parsed.short_mod_name if given else name):
         raise InputError(f'{name}: that run tested a failed build of {kept.module}')
-    easyconfig = _filled_in(given or Easyconfig.parse(kept.easyconfig), kept.site_module, env)
+    easyconfig = _filled_in(given or Easyconfig.parse(kept.easyconfig), kept.site_module, site)
     target = _target(easyconfig, extension or kept.package)
     source = kept.source if target.name == kept.package else None
-    env = {**env, 'MODULEPATH': joined(':', kept.module_path, env.get('MODULEPATH'))}
-    return Installed(kept.site_module, easyconfig, target, env, source or '', built_from=kept.easyconfig, kept=kept)
+    env = {**site.env, 'MODULEPATH': joined(':', kept.module_path, site.env.get('MODULEPATH'))}
+    return Installed(
+        kept.site_module, easyconfig, target, site, env, source or '', built_from=kept.easyconfig, kept=kept
+    )
 
 
-def _kept_build(
-    name: str, given: Easyconfig | None, earlier: Record | None, env: Mapping[str, str]
-) -> KeptBuild | None:
+def _kept_build(name: str, given: Easyconfig | None, earlier: Record | None, site: Site) -> KeptBuild | None:
     """The build that the earlier run has tested; or else a failed one, if no whole installation has that name."""
     if earlier is None:
-        return _kept_alone(name, given.parsed.full_mod_name if given else name, env)
+        return _kept_alone(name, given.parsed.full_mod_name if given else name, site)
     if not earlier.failed_build:
         return None
     kept = KeptBuild.load(earlier.failed_build)
@@ -114,11 +109,11 @@ def _kept_build(
     return kept
 
 
-def _kept_alone(name: str, wanted: str, env: Mapping[str, str]) -> KeptBuild | None:
+def _kept_alone(name: str, wanted: str, site: Site) -> KeptBuild | None:
     """`wanted` is the module that `name` stands for."""
-    builds = [kept for kept in kept_builds() if _is_called(kept.site_module, wanted)]
+    builds = [kept for kept in kept_builds() if kept.site_module.is_called(wanted)]
     # When a bundle is built again, its old module stays, but its old installation goes.
-    if not builds or any(_is_called(m, wanted) and m.easyconfig for m in site_modules(module_folders(env), env)):
+    if not builds or any(module.easyconfig for module in site.called(wanted)):
         return None
     if len(builds) > 1:
         raise InputError(f'{name}: name one of the failed builds {", ".join(sorted(kept.module for kept in builds))}')
@@ -129,20 +124,14 @@ def _given_easyconfig(name: str) -> Easyconfig | None:
     return Easyconfig.parse(locate_easyconfig(name)) if name.endswith('.eb') else None
 
 
-def _filled_in(easyconfig: Easyconfig, module: SiteModule, env: Mapping[str, str]) -> Easyconfig:
-    return easyconfig.with_templates(installdir=module.root, parallel=cores_to_use(env))
+def _filled_in(easyconfig: Easyconfig, module: SiteModule, site: Site) -> Easyconfig:
+    return easyconfig.with_templates(installdir=module.root, parallel=cores_to_use(site.env))
 
 
-def _is_called(module: SiteModule, name: str) -> bool:
-    """By its full name, or by the name that `module load` takes, with or without the version."""
-    return name in (module.name, module.chain[-1], without_version(module.chain[-1]))
-
-
-def _module_named(name: str, modules: Sequence[SiteModule]) -> SiteModule:
-    matches = [module for module in modules if module.name == name]
-    matches = matches or [module for module in modules if _is_called(module, name)]
+def _module_named(name: str, site: Site) -> SiteModule:
+    matches = site.called(name)
     if not matches:
-        guess = did_you_mean(name, (each.name for each in modules))
+        guess = did_you_mean(name, (each.name for each in site.modules))
         raise InputError(f'the module {name} is not installed, and no failed build of it is in {build_path()}{guess}')
     if len({module.name for module in matches}) > 1:
         raise InputError(f'name one of {", ".join(module.name for module in matches)}')

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from eb_testdeps.eb.changing import Editor
 from eb_testdeps.eb.easyconfig import Easyconfig
-from eb_testdeps.eb.installed import installed_recipes
+from eb_testdeps.eb.site import Site
 from eb_testdeps.edit.changes import DESELECTED, ISOLATED, Change, Dependency, Retries, SetRule, StaleRule
 from eb_testdeps.edit.document import Document
 from eb_testdeps.edit.failures import failures_in
@@ -16,9 +16,8 @@ from eb_testdeps.errors import InputError, about
 from eb_testdeps.files import read_bytes
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, ranked
 from eb_testdeps.inside.rule_paths import matcher
-from eb_testdeps.names import canonical
+from eb_testdeps.names import canonical, without_version
 from eb_testdeps.record.model import Record
-from eb_testdeps.supply.loading import without_version
 from eb_testdeps.words import count, did_you_mean, some
 
 
@@ -70,7 +69,7 @@ def _of_deselect(id: str, runs: Sequence[Record]) -> Iterator[Finding]:
 def _swapped_in(runs: Sequence[Record], env: Mapping[str, str]) -> dict[str, str]:
     """The modules of `test --with`, each as a dependency."""
     modules = {module for run in runs for module in run.selection.get('modules', ())}
-    return {module: recipe.entry for module, recipe in installed_recipes(env) if module in modules} if modules else {}
+    return {module: recipe.entry for module, recipe in Site(env).recipes if module in modules} if modules else {}
 
 
 def _made(change: Change, editor: Editor, runs: Sequence[Record]) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_environment
+from eb_testdeps.names import without_version
 from eb_testdeps.processes import describe_status, run_briefly
 from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.words import one_line
@@ -46,11 +47,6 @@ def load(
 def is_loaded(name: str, env: Mapping[str, str]) -> bool:
     """Whether a module is. A name without a version stands for any."""
     return any(name in (each, without_version(each)) for each in env.get('LOADEDMODULES', '').split(':'))
-
-
-def without_version(name: str) -> str:
-    """The name that all versions of a module share."""
-    return name.rpartition('/')[0] or name
 
 
 def _script(

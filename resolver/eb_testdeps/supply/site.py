@@ -11,6 +11,7 @@ from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within, read_text
+from eb_testdeps.names import without_version
 
 _ROOT = re.compile(r'^(?:local root = "(.*)"|set root "?([^"\n]*)"?)$', re.M)
 _EXTENDS = re.compile(r"""^\s*(?:prepend_path\("MODULEPATH", "(.*)"\)|module use "?([^"\n]*)"?)$""", re.M)
@@ -36,6 +37,10 @@ class SiteModule:
         if not self.root:
             return None
         return next(map(str, Path(self.root).glob('easybuild/*.eb')), None)
+
+    def is_called(self, name: str) -> bool:
+        """By its full name, or by the name that `module load` takes, with or without the version."""
+        return name in (self.name, self.chain[-1], without_version(self.chain[-1]))
 
 
 def site_modules(folders: Iterable[str], env: Mapping[str, str]) -> list[SiteModule]:

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from eb_testdeps.hints import missing_module
-from eb_testdeps.names import canonical
+from eb_testdeps.names import canonical, without_version
 from eb_testdeps.record.model import TestResult
-from eb_testdeps.supply.loading import without_version
 from eb_testdeps.supply.model import Package
 from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.verdict.check import Checked

@@ -1,0 +1,47 @@
+"""A site's installed modules with their easyconfigs. Each is read once, however many modules are tested."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from eb_testdeps.eb.config import module_folders
+from eb_testdeps.eb.easyconfig import Easyconfig
+from eb_testdeps.errors import InputError
+from eb_testdeps.supply.recipe import Recipe
+from eb_testdeps.supply.site import SiteModule, site_modules
+
+
+@dataclass(frozen=True)
+class Site:
+    """The modules that a user can load. EasyBuild must have been set up."""
+
+    #: The user's environment, from before that.
+    env: Mapping[str, str]
+
+    @cached_property
+    def modules(self) -> list[SiteModule]:
+        """Those of EasyBuild's own folder, and then those of the module path."""
+        return site_modules(module_folders(self.env), self.env)
+
+    @cached_property
+    def easyconfigs(self) -> dict[SiteModule, Easyconfig]:
+        """The copy in each installation, if there is one that can be read."""
+        found = {}
+        for module in self.modules:
+            with contextlib.suppress(InputError):
+                if path := module.easyconfig:
+                    found[module] = Easyconfig.read(path)
+        return found
+
+    @property
+    def recipes(self) -> list[tuple[str, Recipe]]:
+        """Each module as `module load` calls it, with its recipe."""
+        return [(module.chain[-1], easyconfig.recipe) for module, easyconfig in self.easyconfigs.items()]
+
+    def called(self, name: str) -> list[SiteModule]:
+        """The modules with that full name; failing that, those that go by it."""
+        exact = [module for module in self.modules if module.name == name]
+        return exact or [module for module in self.modules if module.is_called(name)]
