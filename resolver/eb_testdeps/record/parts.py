@@ -72,6 +72,8 @@ class Environment(TypedDict, total=False):
     python: str
     pytest: str
     modules: Sequence[str]
+    #: For each of those, what tells its build from any other.
+    builds: Mapping[str, str]
     #: Of the installed packages, the recipe's commands, the variables and the GPUs. A pass holds only while they stay.
     digests: Mapping[str, str]
     #: 'cuda' or 'rocm'.

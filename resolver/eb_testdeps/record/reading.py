@@ -28,6 +28,7 @@ _ENVIRONMENT = Fields(
         'modules': _STRINGS,
         'gpus': ListOf(dict),
         'processes': ListOf(Fields({'tests': int, 'backend': str, 'devices': _STRINGS}, required=('tests', 'backend'))),
+        'builds': MapOf(str),
         'digests': MapOf(str),
         'variables': MapOf(str),
         'varying_variables': dict,

@@ -64,7 +64,8 @@ def _machine(job: Job, hardware: Hardware) -> Environment:
 
 
 def _software(job: Job, supply: Supply | None) -> Environment:
-    facts = Environment(modules=LoadedModules(job.env).names)
+    modules = LoadedModules(job.env)
+    facts = Environment(modules=modules.names, builds=modules.builds())
     if supply:
         facts['python'] = supply.markers['python_full_version']
         if (pytest := supply.named('pytest')) and pytest.version:

@@ -6,7 +6,9 @@ import contextlib
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
+from eb_testdeps.cache import content_stamp
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within, read_text
 from eb_testdeps.supply.model import Package
@@ -15,6 +17,12 @@ from eb_testdeps.supply.model import Package
 def variable_name(software: str) -> str:
     """A software name as it stands in $EBROOT..."""
     return software.replace('+', 'plus').replace('-', 'min').replace('.', '').upper()
+
+
+def installation_id(root: str) -> str:
+    """Differs between any two builds, even in one folder: EasyBuild names its logs by the time."""
+    logs = sorted({log.name.partition('.log')[0] for log in Path(root).glob('easybuild/easybuild-*.log*')})
+    return content_stamp(repr((os.path.realpath(root), logs)).encode())[:12]
 
 
 class LoadedModules:
@@ -36,6 +44,10 @@ class LoadedModules:
         """The folder of each module's software; empty for one that EasyBuild did not write."""
         known = {name: root for root, name in self._roots.items()}
         return {name: known.get(name, '') for name in self.names}
+
+    def builds(self) -> dict[str, str]:
+        """The `installation_id` of each module that EasyBuild has written."""
+        return {name: installation_id(root) for name, root in self.roots().items() if root}
 
     def owner(self, location: str) -> str | None:
         """The module that put a folder on the import path."""
