@@ -6,12 +6,24 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from eb_testdeps.eb.config import module_folders
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.errors import InputError
+from eb_testdeps.supply.index import Index
+from eb_testdeps.supply.model import Package
+from eb_testdeps.supply.module_graph import ModuleGraph
 from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.supply.site import SiteModule, site_modules
+
+
+class Provider(NamedTuple):
+    """An installed module, with one of its packages."""
+
+    module: SiteModule
+    recipe: Recipe
+    package: Package
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,24 @@ class Site:
     def recipes(self) -> list[tuple[str, Recipe]]:
         """Each module as `module load` calls it, with its recipe."""
         return [(module.chain[-1], easyconfig.recipe) for module, easyconfig in self.easyconfigs.items()]
+
+    @cached_property
+    def graph(self) -> ModuleGraph:
+        """Which of them load which."""
+        return ModuleGraph(self.modules)
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index.of(easyconfig.recipe for easyconfig in self.easyconfigs.values())
+
+    @cached_property
+    def _by_easyconfig(self) -> dict[str, SiteModule]:
+        return {easyconfig.path: module for module, easyconfig in reversed(self.easyconfigs.items())}
+
+    def providers(self, name: str) -> list[Provider]:
+        """The modules that bring a distribution or an import name."""
+        found = self._index.providers(name)
+        return [Provider(self._by_easyconfig[recipe.path], recipe, package) for recipe, package in found]
 
     def called(self, name: str) -> list[SiteModule]:
         """The modules with that full name; failing that, those that go by it."""

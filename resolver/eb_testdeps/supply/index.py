@@ -55,6 +55,11 @@ class Index:
         #: Why easyconfigs could not be read.
         self.problems = problems
 
+    @classmethod
+    def of(cls, recipes: Iterable[Recipe]) -> Index:
+        """An index of these recipes."""
+        return cls(filter(None, map(_row_of, recipes)))
+
     def __len__(self) -> int:
         return len(self._rows)
 
@@ -94,6 +99,10 @@ def _row(read: Callable[[str], Recipe], path: str) -> list[str] | str:
         return str(error)
     except Exception as error:
         return f'{path}: {as_own_fault(error)}'
+    return _row_of(recipe)
+
+
+def _row_of(recipe: Recipe) -> list[str]:
     if not recipe.contents and not recipe.sanity_check_imports:
         return []
     return [_keys(recipe), json.dumps(list(vars(recipe).values()))]

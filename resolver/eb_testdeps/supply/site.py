@@ -15,6 +15,7 @@ from eb_testdeps.names import without_version
 
 _ROOT = re.compile(r'^(?:local root = "(.*)"|set root "?([^"\n]*)"?)$', re.M)
 _EXTENDS = re.compile(r"""^\s*(?:prepend_path\("MODULEPATH", "(.*)"\)|module use "?([^"\n]*)"?)$""", re.M)
+_LOADS = re.compile(r'^\s*(?:(?:always_load|load|depends_on)\("|(?:module\s+load|depends-on)\s+"?)([^\s"]+)', re.M)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class SiteModule:
     root: str | None = None
     #: The modules that the user has loaded to open the module path, as EESSI's does.
     gateways: tuple[str, ...] = ()
+    #: The modules that its file loads, as that names them.
+    loads: tuple[str, ...] = ()
 
     @property
     def easyconfig(self) -> str | None:
@@ -63,7 +66,8 @@ def site_modules(folders: Iterable[str], env: Mapping[str, str]) -> list[SiteMod
             placed = {name: SiteModule(name, opener.folder, opener.chain + own.chain) for name, own in placed.items()}
         for name, text in texts.items():
             root = _ROOT.search(text)
-            modules.append(replace(placed[name], root=root and (root[1] or root[2]), gateways=gateways))
+            module = replace(placed[name], gateways=gateways, loads=tuple(_LOADS.findall(text)))
+            modules.append(replace(module, root=root and (root[1] or root[2])))
         for folder, name in opened.items():
             if os.path.isdir(folder) and not any(
                 is_within(folder, known) or is_within(known, folder) for known in tops
