@@ -93,7 +93,7 @@ class Code(str, Enum):
     UNDECLARED_OPTIONAL = 'undeclared-optional', (NOTE,), Trait.FOREBODES
     REQUIREMENT_CHANGED = 'requirement-changed', (NOTE,)
     WAIVED = 'waived', (NOTE,)
-    UNTESTED = 'untested', (NOTE,)
+    UNTESTED = 'untested', (NOTE,), Trait.IN_VERDICT
 
     # The outcomes of a run's tests
     TESTS_FAILED = 'tests-failed', (ERROR,), Trait.FROM_OUTCOMES | Trait.SUMS_UP_TESTS | Trait.RESUMABLE
@@ -113,6 +113,11 @@ class Code(str, Enum):
     NOT_RESUMED = 'not-resumed', (NOTE,)
     NOT_BUILT = 'not-built', (ERROR, WARNING), Trait.ABOUT_PASSES
     FROM_SOURCE = 'from-source', (NOTE,), Trait.ABOUT_PASSES
+
+    # A suite that no easyconfig names
+    SUITE_FOUND = 'suite-found', (NOTE,)
+    HELPER = 'helper', (NOTE,)
+    LACKING = 'lacking', (ERROR,), Trait.RESUMABLE | Trait.INCOMPLETE
 
     # A run's pytest calls and commands
     NOT_COLLECTED = 'not-collected', (ERROR,), Trait.HIDES_TESTS | Trait.CONSEQUENCE | Trait.RESUMABLE

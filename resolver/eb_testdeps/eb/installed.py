@@ -62,6 +62,8 @@ class Installed:
     kept: KeptBuild | None = None
     #: The tests are named by the user, and are not those that its easyblock would run.
     has_other_tests: bool = False
+    #: Further modules for the tests. They are loaded like build dependencies.
+    helpers: tuple[str, ...] = ()
 
     @property
     def root(self) -> str | None:
@@ -160,7 +162,7 @@ class Installed:
         )
 
     def _settings_for(self, target: Target, python: str, root: str, env: Mapping[str, str]) -> Settings:
-        if target.step != OWN or self.has_other_tests:
+        if target.step != OWN or self.has_other_tests or not target.has_command:
             return target.settings(root)
         with about(self.easyconfig.file_name):
             return own_settings(self.easyconfig, target, python, root, env)
@@ -173,7 +175,7 @@ class Installed:
         return dict(env)
 
     def _build_dependencies(self) -> list[str]:
-        return [self.module_of(dependency) for dependency in self.easyconfig.parsed.builddependencies()]
+        return [*map(self.module_of, self.easyconfig.parsed.builddependencies()), *self.helpers]
 
     def module_of(self, dependency: Mapping[str, Any]) -> str:
         """What `module load` calls a dependency. The user of a hierarchy need not have EasyBuild set up for it."""
@@ -212,9 +214,10 @@ def _is_there(name: str, env: Mapping[str, str], swaps: Sequence[str]) -> bool:
 def _stand_in_for(root: str, scratch: str) -> str:
     """A folder of links to what the installation holds, so that tests which start there write nothing into it."""
     folder = Path(scratch, '.installation')
-    folder.mkdir()
-    for entry in Path(root).iterdir():
-        (folder / entry.name).symlink_to(entry)
+    if not folder.exists():
+        folder.mkdir()
+        for entry in Path(root).iterdir():
+            (folder / entry.name).symlink_to(entry)
     return str(folder)
 
 

@@ -79,6 +79,11 @@ def source_name(target: Target) -> str | None:
     return os.path.basename(name) if name and UNKNOWN not in name else None
 
 
+def is_wheel(source: str) -> bool:
+    """Such a source holds nothing that is not installed."""
+    return source.endswith('.whl')
+
+
 def prepare(
     target: Target, source: str, finder: Finder, scratch: str, to_run: bool = False, foreign: bool = False
 ) -> Prepared:

@@ -10,17 +10,20 @@ from easybuild.tools.config import build_path
 
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.edited import new_dependencies, unbuilt_edits
+from eb_testdeps.eb.found import WithoutCommand
 from eb_testdeps.eb.installed import Installed, cores_to_use
 from eb_testdeps.eb.kept import KeptBuild, kept_builds
 from eb_testdeps.eb.own_commands import installed_suite
 from eb_testdeps.eb.robot import locate_easyconfig
 from eb_testdeps.eb.site import Site
-from eb_testdeps.eb.sources import source_name
+from eb_testdeps.eb.sources import is_wheel, source_name
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError, about
 from eb_testdeps.names import canonical, without_version
 from eb_testdeps.record.model import Record
 from eb_testdeps.record.parts import Selection
+from eb_testdeps.retest.request import Request
+from eb_testdeps.settings import Settings
 from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.words import did_you_mean, joined
 
@@ -41,8 +44,9 @@ def _installed(name: str, given: Easyconfig | None, extension: str | None, site:
     return Installed(module, easyconfig, _target(easyconfig, extension), site, site.env, built_from=path)
 
 
-def find_subject(name: str, selection: Selection, earlier: Record | None, site: Site) -> Installed:
-    """What there is to test for an easyconfig or a module, as the selection says. `earlier` is the run to resume."""
+def find_subject(request: Request, earlier: Record | None, site: Site) -> Installed:
+    """What there is to test for the easyconfig or module of a request. `earlier` is the run to resume."""
+    name, selection = request.name, request.selection
     easyconfig, extension = _given_easyconfig(name), selection.get('extension')
     if earlier and not extension:  # a bundle's build has a record for each tested extension
         extension = earlier.name
@@ -50,26 +54,39 @@ def find_subject(name: str, selection: Selection, earlier: Record | None, site: 
         found = _failed_build(kept, name, easyconfig, extension, site)
     else:
         found = _installed(name, easyconfig, extension, site)
-    given = selection.get('source')
     edited = map(found.module_of, new_dependencies(found.easyconfig, found.built_from))
     swaps = {without_version(each): each for each in (*edited, *selection.get('modules', ()))}
     if without_version(found.module.chain[-1]) in swaps:
         raise InputError(f'--with cannot replace {found.module.name}, which is what is tested')
-    return replace(
+    is_foreign = 'source' in selection
+    found = replace(
         found,
-        source='' if installed_suite(found.target) and not given else _source(found, given),
-        has_other_tests='paths' in selection and bool(given or not installed_suite(found.target)),
-        foreign=bool(given),
+        source=_source(found, selection),
+        has_other_tests='paths' in selection and (is_foreign or not installed_suite(found.target)),
+        foreign=is_foreign,
         swaps=tuple(swaps.values()),
         unbuilt_edits=unbuilt_edits(found.easyconfig, found.built_from),
     )
+    return found if found.target.has_command else WithoutCommand(**vars(found), asked=_asked(request, earlier))
 
 
-def _source(found: Installed, given: str | None) -> str:
-    source = given or found.source or found.easyconfig.finder.source_of(found.target)
+def _asked(request: Request, earlier: Record | None) -> Settings:
+    selection, workers = request.selection, request.workers or (earlier.worker_count if earlier else None)
+    return Settings(paths=tuple(selection.get('paths', ())), testopts=selection.get('testopts', ''), workers=workers)
+
+
+def _source(found: Installed, selection: Selection) -> str:
+    """Empty if the tests are installed, or may be."""
+    given, target = selection.get('source'), found.target
+    if not given and installed_suite(target):
+        return ''
+    source = given or found.source or found.easyconfig.finder.source_of(target)
+    is_searched = not (given or target.has_command or 'paths' in selection)
+    if is_searched and (not source or is_wheel(source)):
+        return ''
     if not source or not os.path.exists(source):
-        what = given or source_name(found.target) or found.target.name
-        raise InputError(f'{what}: the source is not found; run `eb --fetch`, or pass --source')
+        what = given or source_name(target) or target.name
+        raise InputError(f'{what}: the source is not found; pass --fetch or --source')
     return os.path.abspath(source)
 
 

@@ -69,9 +69,14 @@ class Target:
         """Whether its easyblock has its own way to test, whatever `runtest` says."""
         return self.options.get('runtest') is not False and has_own_tests(self.easyblock)
 
+    @property
+    def has_command(self) -> bool:
+        """Whether the easyconfig or the easyblock says how to test it."""
+        return self.settings().has_tests or self.own_tests
+
     def is_tested(self) -> bool:
         """Whether its test step does something."""
-        return not self.is_skipped and (self.settings().has_tests or self.own_tests)
+        return not self.is_skipped and self.has_command
 
     def value(self, key: str, root: str | None = None) -> Any:
         """A parameter with its templates filled in. `UNKNOWN` stands for those that only a build has."""

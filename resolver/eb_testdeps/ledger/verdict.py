@@ -9,7 +9,7 @@ from eb_testdeps.findings import ERROR, NOTE, Code, Finding, Trait, errors, rank
 from eb_testdeps.ledger.faults import SEE_OUTPUT
 from eb_testdeps.ledger.rules import rules_that_can_go, stale_rules
 from eb_testdeps.record.causes import by_cause
-from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, INCOMPLETE, PASSED, Record, TestResult
+from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, INCOMPLETE, PASSED, UNTESTED, Record, TestResult
 from eb_testdeps.settings import OWN
 from eb_testdeps.shell.flow import what_discards_status
 from eb_testdeps.shell.reader import as_written
@@ -20,11 +20,14 @@ def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None)
     """The one place that gives a verdict. `fix_for` gives the fix for an error's message, if it knows one."""
     given = [finding for finding in record.findings if not finding.code.has(Trait.FROM_OUTCOMES)]
     consequences = with_trait(given, Trait.CONSEQUENCE)
-    causes = [finding for finding in given if finding not in consequences]
-    findings = ranked([*causes, *_of_failures(record, fix_for), *_of_unrun_tests(record), *consequences])
+    lacking = record.noted(Code.LACKING)
+    causes = [finding for finding in given if finding not in (*consequences, *lacking)]
+    findings = ranked([*causes, *_of_failures(record, fix_for), *_of_unrun_tests(record), *consequences, *lacking])
     # An unclear end matters only if nothing else is wrong, as when max_failed_tests has tolerated the failures.
     if any(finding.code != Code.UNCLEAR_END for finding in errors(findings)):
         findings = [finding for finding in findings if finding.code != Code.UNCLEAR_END]
+    if not errors(findings) and record.noted(Code.UNTESTED):
+        return replace(record, findings=tuple(findings), verdict=UNTESTED)
     if not errors(findings):
         findings += _of_too_few_passes(record)
     if record.only_deselected and not record.scope:
@@ -86,6 +89,8 @@ def _of_failures(record: Record, fix_for: Callable[[str], str | None]) -> Iterat
 
 def _usual_fix(failed: Sequence[TestResult], record: Record) -> str:
     remedy = 'raise the time limit' if all(test.outcome == 'timeout' for test in failed) else 'mend the cause'
+    if record.noted(Code.SUITE_FOUND):
+        return f'{remedy}; `eb-testdeps triage` looks for it'
     if record.has_our_parameters and not record.shell_run:
         return f'{remedy}, or name the tests and a reason in deselected_tests'
     if record.step != OWN and as_written((record.shell_run or {}).get('command', 'pytest')).calls:
@@ -123,7 +128,8 @@ def _what_failed(failed: Sequence[TestResult], record: Record) -> str:
 
 
 def _of_unrun_tests(record: Record) -> Iterator[Finding]:
-    if unrun := record.having('not-run'):
+    explained = {finding.package for finding in record.noted(Code.LACKING)}
+    if unrun := [test for test in record.having('not-run') if explained.isdisjoint(test.lacks)]:
         message = f'{len(unrun):,} of {count(_total(record), "test")} never ran'
         why = by_cause(unrun)[0].tests[0].message
         fix = 'mend that, and test again'

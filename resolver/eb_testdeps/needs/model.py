@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding
@@ -32,6 +35,11 @@ class Declared:
     def cited(self) -> str:
         """Where it stands, with its author's comment, as a finding's evidence."""
         return joined(': ', f'declared in {self.where}', one_line(self.comment))
+
+
+def range_of(entries: Iterable[Declared]) -> SpecifierSet:
+    """The versions that all of them allow."""
+    return functools.reduce(operator.and_, (entry.requirement.specifier for entry in entries), SpecifierSet())
 
 
 def parse_requirement(text: str, where: str) -> Requirement:
@@ -67,6 +75,11 @@ class Need:
     plain: bool = True
     #: For a plugin, a pattern for what pytest says without it.
     symptom: str | None = None
+
+    @property
+    def first_file(self) -> str:
+        """The file in which it is first used. Means nothing if pytest itself asks for it."""
+        return self.first.rpartition(':')[0]
 
     @property
     def strength(self) -> tuple[bool, bool]:

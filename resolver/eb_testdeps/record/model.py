@@ -10,7 +10,7 @@ from pathlib import Path
 
 from eb_testdeps import __version__
 from eb_testdeps.files import write_atomically
-from eb_testdeps.findings import Finding, errors
+from eb_testdeps.findings import Code, Finding, errors
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.parts import CommandResult, Environment, FoundPackage, Resumed, Scope, Selection
 from eb_testdeps.settings import OURS
@@ -52,6 +52,8 @@ class TestResult:
     hints: tuple[str, ...] = ()
     #: Its outcome depends on other tests, so running it without them shows nothing.
     shared: bool = False
+    #: The packages for want of which it has not run.
+    lacks: tuple[str, ...] = ()
 
     @property
     def file(self) -> str:
@@ -220,6 +222,10 @@ class Record:
     def shell_run(self) -> CommandResult | None:
         """The run of the easyconfig's own `runtest` string, if there was one."""
         return next((run for run in self.runs if run.get('purpose') == 'shell'), None)
+
+    def noted(self, code: Code) -> list[Finding]:
+        """The findings of one kind."""
+        return [finding for finding in self.findings if finding.code == code]
 
     def having(self, *outcomes: str) -> list[TestResult]:
         """The tests with one of these outcomes."""

@@ -43,6 +43,7 @@ _TEST = Fields(
         'ranks': MapOf(str),
         'uncollected': bool,
         'shared': bool,
+        'lacks': _STRINGS,
         'hints': _STRINGS,
     },
     required=('id', 'outcome'),

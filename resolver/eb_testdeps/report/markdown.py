@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from eb_testdeps.findings import Finding
 from eb_testdeps.record.causes import Cause, by_cause
-from eb_testdeps.record.model import FAILURES, Record
+from eb_testdeps.record.model import FAILURES, Record, TestResult
 from eb_testdeps.record.skips import sorted_skips
 from eb_testdeps.report.markup import COMMENT_LIMIT, Section, block, code, folded, prose, table, table_section
 from eb_testdeps.report.provenance import provenance
@@ -70,7 +70,7 @@ def _sections(record: Record) -> list[Section]:
         table_section(
             f'Flaky tests ({len(flaky):,})', ['test', 'first failure'], [[test.label, test.message] for test in flaky]
         ),
-        Section(f'Tests that never ran ({len(unrun):,})', [f'- {code(test.label)}' for test in unrun]),
+        Section(f'Tests that never ran ({len(unrun):,})', [_unrun(test) for test in unrun]),
         table_section(f'Rules ({len(rules):,})', ['matched', 'rule', 'reason'], rules),
         table_section(
             f'Deselected tests ({len(deselected):,})',
@@ -94,6 +94,10 @@ def _sections(record: Record) -> list[Section]:
         ),
         table_section('Variables', ['name', 'value'], sorted(record.variables.items())),
     ]
+
+
+def _unrun(test: TestResult) -> str:
+    return joined(': ', f'- {code(test.label)}', prose(test.message) if test.lacks else '')
 
 
 def _failure(cause: Cause) -> str:

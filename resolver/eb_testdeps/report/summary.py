@@ -41,6 +41,7 @@ def verdict_line(record: Record) -> str:
     if record.verdict == UNTESTED:
         reasons = [
             *_messages(record, Code.SKIPPED),
+            *_messages(record, Code.UNTESTED),
             *_messages(record, Code.RUNTEST_IGNORED),
             'the easyconfig has no test command',
         ]
@@ -77,7 +78,7 @@ def _how_passed(record: Record) -> str:
 
 
 def _messages(record: Record, code: Code) -> list[str]:
-    return [finding.message for finding in record.findings if finding.code == code]
+    return [finding.message for finding in record.noted(code)]
 
 
 def setting_lines(record: Record) -> list[str]:
@@ -102,6 +103,11 @@ def setting_lines(record: Record) -> list[str]:
     if record.resumed:
         lines.append(f'resumed, with {count(record.resumed.get("kept", 0), "outcome")} taken over')
     return lines
+
+
+def how_found(record: Record) -> list[str]:
+    """For a suite that no easyconfig names: where it lies, and which modules were loaded for it."""
+    return list(filter(None, [*_messages(record, Code.SUITE_FOUND), '; '.join(_messages(record, Code.HELPER))]))
 
 
 def what_tests_saw(record: Record) -> list[str]:

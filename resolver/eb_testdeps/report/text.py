@@ -10,12 +10,14 @@ from eb_testdeps.findings import ERROR, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.record.skips import Skips, sorted_skips
-from eb_testdeps.report.summary import counts_text, rule_rows, setting_lines, verdict_line
+from eb_testdeps.report.summary import counts_text, how_found, rule_rows, setting_lines, verdict_line
 from eb_testdeps.words import count, joined, one_line, printable, some
 
 MAX_LINES = 40
 _WIDTH = 400
 _REASONS_SHOWN = 3
+#: These findings have lines of their own.
+_APART = (Code.SUITE_FOUND, Code.HELPER, Code.LACKING)
 #: Lines that are shown together or not at all.
 Entry = list[str]
 
@@ -52,7 +54,7 @@ def record_text(record: Record, location: str = '', commands: Mapping[str, str] 
     head = headline(record)
     if record.tests and not record.is_green:
         head.append(f'  {count(len(record.tests), "test")}: {counts_text(record)}')
-    head += [f'  {line}' for line in setting_lines(record)]
+    head += [f'  {line}' for line in (*setting_lines(record), *how_found(record))]
     foot = [f'record: {location}'] if location else []
     # A command must stay whole to be copied.
     last = [printable(f'{purpose}: {command}') for purpose, command in (commands or {}).items()]
@@ -61,7 +63,7 @@ def record_text(record: Record, location: str = '', commands: Mapping[str, str] 
 
 
 def _sections(record: Record) -> dict[str, list[Entry]]:
-    others = [finding for finding in record.other_findings if not finding.code.has(Trait.IN_VERDICT)]
+    others = [each for each in record.other_findings if not each.code.has(Trait.IN_VERDICT) and each.code not in _APART]
     if not record.runs and not record.is_green:  # the check has stopped the step: what stops nothing can wait
         others = [*errors(others), *(finding for finding in others if finding.code == Code.NOT_LOADED)]
     skips = sorted_skips(record)
@@ -71,12 +73,19 @@ def _sections(record: Record) -> dict[str, list[Entry]]:
         'failures, by cause:': [_failure(cause) for cause in by_cause(record.having(*FAILURES))],
         'triage has found:': [[f'{each.kind}: {each.id}', f'  {each.evidence}'] for each in record.triage],
         'flaky, with their first failure:': [[f'{test.label}: {test.message}'] for test in record.having('flaky')],
+        'not run, for want of:': [_lack(finding, record) for finding in record.noted(Code.LACKING)],
         'left out or set aside:': [
             [joined(' - ', f'{row.effect}: {row.rule}', row.reason)] for row in rule_rows(record)
         ],
         'skipped, for want of:': [[_skip_line(each)] for each in skips],
         'findings:': _lesser_findings([finding for finding in others if finding.severity != ERROR], record),
     }
+
+
+def _lack(finding: Finding, record: Record) -> Entry:
+    tests = [test.label for test in record.having('not-run') if finding.package in test.lacks]
+    lines = [f'{finding.package}: {some(tests)}']
+    return lines if finding is record.main_error else [*lines, f'  fix: {finding.fix}']
 
 
 def _skip_line(skips: Skips) -> str:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from eb_testdeps.errors import InputError, about
-from eb_testdeps.needs.gather import Suite, gather_needs
+from eb_testdeps.needs.gather import gather_needs
 from eb_testdeps.parameters import read_settings
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.parts import Scope
@@ -17,7 +17,6 @@ from eb_testdeps.retest.request import Request
 from eb_testdeps.retest.resume import resumed
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.retest.shards import Split, split_suite
-from eb_testdeps.run.as_command import command_of
 from eb_testdeps.run.job import Job
 from eb_testdeps.settings import Settings
 from eb_testdeps.shell.syntax import UNKNOWN
@@ -27,7 +26,7 @@ from eb_testdeps.shell.translate import translate
 def narrowed(job: Job, request: Request, earlier: Record | None) -> Job:
     """The job for a request. `earlier` is the run to resume."""
     with about(job.record.easyconfig):
-        job = replace(job, settings=_requested(job.settings, request))
+        job = replace(job, settings=_requested(job, request))
     durations = open_run([request.durations]).tests if request.durations else ()
     if shard := request.shard:
         split = _split(job, shard.total, durations)
@@ -46,7 +45,8 @@ def narrowed(job: Job, request: Request, earlier: Record | None) -> Job:
     return replace(job, resume=partial(resumed, earlier))
 
 
-def _requested(settings: Settings, request: Request) -> Settings:
+def _requested(job: Job, request: Request) -> Settings:
+    settings = job.settings
     paths, only_deselected = request.selection.get('paths'), request.selection.get('only_deselected')
     if settings.shell_string and (paths or request.workers or only_deselected):
         with about('those options need test_paths, and runtest cannot be converted'):
@@ -56,9 +56,9 @@ def _requested(settings: Settings, request: Request) -> Settings:
     if 'only' in request.selection:  # and so was the number that may fail
         settings = replace(settings, min_passed=1, max_failed=0)
     testopts = request.selection.get('testopts', settings.testopts)
+    if job.site_packages and 'testopts' in request.selection:
+        testopts = f'--pyargs {testopts}'
     settings = replace(settings, workers=request.workers or settings.workers, testopts=testopts)
-    if not settings.has_tests:
-        raise InputError('it has no test command; name the tests with --paths')
     if UNKNOWN in f'{settings.shell_string}{settings.pretestopts}{settings.testopts}':
         raise InputError('its test command has a template that only a build can fill in')
     if only_deselected and not settings.deselected:
@@ -87,8 +87,8 @@ def _composed(settings: Settings) -> Settings:
 
 
 def _split(job: Job, shards: int, durations: Sequence[TestResult]) -> Split:
-    with_all_files = replace(job.settings, deselected=())
-    suite = Suite(job.record.name, job.root, command_of(with_all_files, job.root, job.env), job.env)
-    paths = {file: Path(job.root, file) for file in gather_needs(suite).test_files if not os.path.isabs(file)}
+    with_all_files = replace(job, settings=replace(job.settings, deselected=()))
+    files, root = gather_needs(with_all_files.suite).test_files, job.site_packages or job.root
+    paths = {file: Path(root, file) for file in files if not os.path.isabs(file)}
     sizes = {file: path.stat().st_size for file, path in paths.items() if path.is_file()}
     return split_suite(sizes, shards, durations)

@@ -115,12 +115,12 @@ def repeating(run: Record, place: Path, output: Path | None) -> Request:
     return Request(run.easyconfig_path or run.module, output=output, resume=place)
 
 
-def prepare(request: Request, find: Callable[[str, Selection, Record | None], Subject]) -> Retest:
+def prepare(request: Request, find: Callable[[Request, Record | None], Subject]) -> Retest:
     """Open the run to resume, and let `find` give what to test. Raises InputError if they do not fit together."""
     earlier = _open_earlier(request, request.resume) if request.resume else None
     if earlier:
         request = _with_selection_of(earlier, request)
-    subject = find(request.name, request.selection, earlier)
+    subject = find(request, earlier)
     first = replace(subject.first_record(), selection=request.selection)
     if request.name.endswith('.eb'):
         first = replace(first, easyconfig_path=os.path.abspath(subject.easyconfig_path))

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from eb_testdeps.inside.protocol import Choice, Plan, Secrets
 from eb_testdeps.ledger.model import Purpose
+from eb_testdeps.needs.gather import Suite
 from eb_testdeps.record.model import Record
 from eb_testdeps.run import environment
+from eb_testdeps.run.as_command import command_of
 from eb_testdeps.run.profile import Profile
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.settings import REPORT, Group, Settings
@@ -66,11 +68,22 @@ class Job:
     checked: Checked | None = None
     #: When to stop the tests, by `time.monotonic`.
     deadline: float = math.inf
+    #: No easyconfig has promised these tests anything. So those that lack a package are left out, and stop no others.
+    runs_what_it_can: bool = False
+    #: The folder that holds the tests, if they are installed and not in `root`.
+    site_packages: str | None = None
 
     @property
     def report_only(self) -> bool:
         """Whether the tests must get what stock EasyBuild gives them, and nothing else."""
         return self.record.mode == REPORT
+
+    @property
+    def suite(self) -> Suite:
+        """Its tests, as the check reads them: with the environment of the shell string, or else of the main group."""
+        settings, command = self.settings, command_of(self.settings, self.root, self.env)
+        env = self.environment(None if settings.shell_string else Group('', ()), command.is_script)
+        return Suite(self.record.name, self.site_packages or self.root, command, env, settings.requirements)
 
     def environment(self, group: Group | None = None, is_script: bool = False) -> dict[str, str]:
         """The environment that a group's tests get; without a group, that of the shell string.

@@ -16,21 +16,20 @@ from eb_testdeps.ledger.faults import own_fault
 from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.ledger.verdict import judge
-from eb_testdeps.needs.gather import Suite
 from eb_testdeps.processes import describe_status, signal_name
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.record.parts import CommandResult, Environment
 from eb_testdeps.run import environment
-from eb_testdeps.run.as_command import command_of, idle_settings
+from eb_testdeps.run.as_command import idle_settings
 from eb_testdeps.run.backend import backend_findings, verify_backend
 from eb_testdeps.run.circumstances import record_at_start
 from eb_testdeps.run.groups import Groups
 from eb_testdeps.run.job import CallersError, Console, Job, Launch, Resumption
 from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.run.plugin import Plugin, installed_plugin
+from eb_testdeps.run.shortfall import Shortfall
 from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group
-from eb_testdeps.shell.command import Command
 from eb_testdeps.shell.mentions import assigned_variables
 from eb_testdeps.verdict.check import Checked, check_live
 from eb_testdeps.verdict.remedies import Remedies
@@ -42,7 +41,8 @@ DEFAULT_STARTUP_TIMEOUT = 1800
 def run_job(job: Job, console: Console) -> tuple[Record, int | None]:
     """Run a test step. Returns its record; and the signal that cancelled it, which the caller must pass on."""
     if not job.settings.has_tests:
-        record = replace(job.record, verdict=UNTESTED, finished=True, findings=tuple(idle_settings(job.settings)))
+        findings = (*job.record.findings, *idle_settings(job.settings))
+        record = replace(job.record, verdict=UNTESTED, finished=True, findings=findings)
         console.save(record)
         return record, None
     console.progress.begin_run()
@@ -51,19 +51,14 @@ def run_job(job: Job, console: Console) -> tuple[Record, int | None]:
 
 def check_job(job: Job) -> Checked:
     """What a job's tests need, against what its Python has."""
-    settings, command = job.settings, command_of(job.settings, job.root, job.env)
-    suite = Suite(job.record.name, job.root, command, _first_environment(job, command), settings.requirements)
-    pinned = job.package if job.installed or not settings.shell_string else None
+    settings, suite = job.settings, job.suite
+    imports_build = job.installed or not settings.shell_string
+    pinned = job.package if imports_build and not job.site_packages else None
     try:
         return check_live(suite, job.python, job.catalogue, settings.waivers, job.listed, pinned=pinned)
     except Exception as error:  # the check never stops tests that could have run, not even by a fault of its own
         reason = str(error) if isinstance(error, InputError) else repr(error)
         return Checked((undecided(f'the requirements could not be checked, so the run decides: {reason}'),))
-
-
-def _first_environment(job: Job, command: Command) -> dict[str, str]:
-    """That of the shell string, or else of the main group."""
-    return job.environment(None if job.settings.shell_string else Group('', ()), command.is_script)
 
 
 class _Step:
@@ -74,19 +69,24 @@ class _Step:
         self._ledger = Ledger(Path(job.record.ledger))
         is_stock = job.report_only and not settings.composed
         self._supervisor = Supervisor(self._ledger, console, job.profile, is_stock, job.deadline)
-        self._command = command_of(settings, job.root, job.env)
+        suite = job.suite
+        self._command, self._env = suite.command, dict(suite.env)
         self._hardware = plan_hardware(settings, job.profile, self._command, job.env)
-        self._env = _first_environment(job, self._command)
         own = {*settings.env, *(name for group in settings.groups for name in group.env)}
         own |= assigned_variables(self._command.text) - {'PATH', 'PYTHONPATH'}
         names = [*environment.RECORDED, *job.profile.recorded_variables, *job.profile.cpu_only, *sorted(own)]
         self._variables = Variables('|'.join(names), job.secrets)
         self._remedies = Remedies(job.catalogue)
+        self._shortfall: Shortfall | None = None
 
     def run(self) -> tuple[Record, int | None]:
         job = self._job
         checked = job.checked or check_job(job)
         self._remedies = Remedies(job.catalogue, checked.supply, checked.needs.declared)
+        if job.runs_what_it_can:
+            self._shortfall = Shortfall(job, checked)
+            checked, job = self._shortfall.checked, self._shortfall.job
+            self._job, self._settings, self._command = job, job.settings, job.suite.command
         findings = [*self._hardware.findings, *checked.findings, *idle_settings(self._settings)]
         go_on = job.report_only or job.record.failure_ignored
         if go_on or not errors(findings):
@@ -111,6 +111,8 @@ class _Step:
         return record, self._supervisor.signal
 
     def _finish(self, record: Record) -> Record:
+        if self._shortfall:
+            record = self._shortfall.accounted(record)
         seconds = round(time.monotonic() - self._began, 1)
         record = judge(replace(record, finished=True, seconds=seconds), self._fix_for)
         self._console.save(record)

@@ -81,9 +81,8 @@ def check_live(
     `is_built`, its source stands in for that, and imports that have worked before are not tried again.
     """
     env = _probe_environment(suite)
-    supply = _look(python, env, listed)
-    needs = _gather(suite, supply, lambda name, is_declared: True)
-    supply = _with_imports_tried(live.with_names(supply, env, _names(needs)), env, needs, remember=not is_built)
+    needs, supply = survey(suite, _look(python, env, listed))
+    supply = _with_imports_tried(supply, env, needs, remember=not is_built)
     root = suite.root or '/'
     stage = Stage(
         python,
@@ -94,6 +93,12 @@ def check_live(
     )
     needs, supply = confirmed(needs, supply, stage)
     return _judged(needs, supply, catalogue, waivers)
+
+
+def survey(suite: Suite, supply: Supply) -> tuple[Needs, Supply]:
+    """What a suite needs; and the supply of a real Python, with those of the needs that it finds. Judges nothing."""
+    needs = _gather(suite, supply, lambda name, is_declared: True)
+    return needs, live.with_names(supply, _probe_environment(suite), _names(needs))
 
 
 def _probe_environment(suite: Suite) -> dict[str, str]:

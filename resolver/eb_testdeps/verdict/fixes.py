@@ -77,6 +77,8 @@ class Catalogue:
     building: str = ''
     #: The versions of the dependencies that it has already.
     present: dict[str, str] = field(default_factory=dict)
+    #: The tests get any installed module that they need, so a fix is to install one, and not to edit the easyconfig.
+    loads_by_itself: bool = False
 
     @cached_property
     def _index(self) -> Index:
@@ -110,6 +112,9 @@ class Catalogue:
         """
         parameter = 'dependencies' if runtime else 'builddependencies'
         general = f'add a module that provides {name}{specifier} to {_PLACES[parameter]}'
+        is_enough_to_install = self.loads_by_itself and not runtime
+        if is_enough_to_install:
+            general = f'install a module that provides {name}{specifier}'
         if not self._index:
             return Fix(general)
         if not self._toolchains and not self.python:
@@ -121,9 +126,12 @@ class Catalogue:
         related = [(recipe, package) for recipe, package in usable if self._closeness(recipe, package)]
         fitting = [(recipe, package) for recipe, package in related if satisfies(package.version, specifier)]
         if fitting:
-            return self._by_adding(*max(fitting, key=lambda pair: self._preference(*pair)), parameter)
+            recipe, package = max(fitting, key=lambda pair: self._preference(*pair))
+            return self._by_installing(recipe) if is_enough_to_install else self._by_adding(recipe, package, parameter)
         own = [r for r, package in providers if r.is_about(package.name) and satisfies(package.version, specifier)]
         if higher := [recipe for recipe in own if self._needs_higher_toolchain(recipe)]:
+            if is_enough_to_install:
+                return self._by_installing(higher[0])
             file, toolchain = os.path.basename(higher[0].path), '/'.join(higher[0].toolchain)
             return Fix(f'{general}; {file} does, but for that this easyconfig needs the toolchain {toolchain}')
         dead_end = (
@@ -165,6 +173,11 @@ class Catalogue:
         same = [recipe for recipe in self._index.recipes_named('Python') if recipe.version == self.python]
         usable = [recipe for recipe in same if not self._toolchains or recipe.toolchain in self._toolchains]
         return min(usable, key=lambda recipe: len(recipe.suffix), default=None)
+
+    def _by_installing(self, recipe: Recipe) -> Fix:
+        if self.is_installed(recipe):
+            return Fix(f'pass --with {recipe.module}', recipe.entry, 'builddependencies')
+        return Fix(f'install {recipe.entry}, from {os.path.basename(recipe.path)}', recipe.entry, 'builddependencies')
 
     def _by_adding(self, recipe: Recipe, package: Package, parameter: str) -> Fix:
         if self.present.get(recipe.name) == recipe.version:

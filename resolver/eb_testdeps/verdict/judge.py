@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, ranked, undecided
 from eb_testdeps.names import canonical, may_import_as
 from eb_testdeps.needs.imports import REQUIRED
-from eb_testdeps.needs.model import Declared, Need, Needs
+from eb_testdeps.needs.model import Declared, Need, Needs, range_of
 from eb_testdeps.supply.model import ImportFailure, Package, Supply
 from eb_testdeps.supply.stdlib import removed_in
 from eb_testdeps.verdict.fixes import Catalogue, Fix, satisfies
@@ -36,7 +34,7 @@ class _Subject:
 
     @property
     def specifier(self) -> SpecifierSet:
-        return functools.reduce(operator.and_, (d.requirement.specifier for d in self.declared), SpecifierSet())
+        return range_of(self.declared)
 
     @property
     def asked_for(self) -> list[Declared]:

@@ -12,8 +12,8 @@ from eb_testdeps.hints import missing_module
 from eb_testdeps.names import canonical
 from eb_testdeps.needs.known_plugins import KNOWN_PLUGINS, Feature
 from eb_testdeps.needs.model import Declared
-from eb_testdeps.supply.model import Supply
-from eb_testdeps.verdict.fixes import Catalogue
+from eb_testdeps.supply.model import Package, Supply
+from eb_testdeps.verdict.fixes import Catalogue, Fix
 
 #: How pytest says that it does not know something.
 _REFUSALS = {
@@ -38,7 +38,7 @@ class Remedies:
     def for_error(self, error: str) -> str | None:
         """The fix for an error with this message; None if the message does not tell."""
         if module := missing_module(error):
-            return self._add(self.catalogue.distribution_of(module) or module, module)
+            return self.fix_for_package(self.catalogue.distribution_of(module) or module, module).text
         unknown = unknown_to_pytest(error)
         for feature, name in unknown:
             for plugin in KNOWN_PLUGINS:
@@ -52,22 +52,32 @@ class Remedies:
             return self._for_plugin(runner, 'the running of async tests')
         return None
 
+    def absent_plugin(self, error: str) -> str | None:
+        """The plugin that an error is for want of, if the project declares it and it is not installed."""
+        unknown = unknown_to_pytest(error)
+        names = [plugin.distribution for plugin in KNOWN_PLUGINS if any(plugin.adds(*each) for each in unknown)]
+        names += _ASYNC_RUNNERS if _ASYNC_TEST in error else ()
+        return next((name for name in names if self._is_declared(name) and not self._installed(name)), None)
+
+    def _installed(self, distribution: str) -> Package | None:
+        return self.supply.named(distribution) if self.supply else None
+
     def _is_declared(self, distribution: str) -> bool:
         return any(canonical(entry.requirement.name) == distribution for entry in self.declared)
 
-    def _add(self, distribution: str, module: str | None = None) -> str:
+    def fix_for_package(self, distribution: str, module: str | None = None) -> Fix:
+        """How to get it, in the range that the project declares."""
         ranges = (d.requirement for d in self.declared if canonical(d.requirement.name) == canonical(distribution))
         specifier = next((requirement.specifier for requirement in ranges), SpecifierSet())
-        return self.catalogue.fix(distribution, module, specifier).text
+        return self.catalogue.fix(distribution, module, specifier)
 
     def _for_plugin(self, distribution: str, what: str, is_known: bool = True) -> str:
         """A project may have its own fixture of any name, so this is a guess unless it declares the plugin."""
-        installed = self.supply.named(distribution) if self.supply else None
-        if installed:
+        if installed := self._installed(distribution):
             causes = 'it is too old or too new, or -p no: or PYTEST_DISABLE_PLUGIN_AUTOLOAD turns it off'
             remedy = f'{installed} is there, so see whether {causes}'
         else:
-            remedy = self._add(distribution)
+            remedy = self.fix_for_package(distribution).text
         if is_known and self._is_declared(distribution):
             return f'{what} comes from {distribution}: {remedy}'
         return f'{what} may come from {distribution}: {remedy} (a guess)'

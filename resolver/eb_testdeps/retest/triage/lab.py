@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from eb_testdeps.findings import errors
+from eb_testdeps.findings import Code, errors
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.retest.narrowing import narrowed
@@ -108,10 +108,7 @@ class Lab:
         subject = retest.subject.with_module(module) if module else retest.subject
         job = narrowed(subject.job(retest.first, self._source), retest.request, None)
         if module not in self._checked:
-            checked = check_job(job)
-            # What stops the whole suite need not stop this one test.
-            harmless = tuple(finding for finding in checked.findings if finding not in errors(checked.findings))
-            self._checked[module] = replace(checked, findings=harmless)
+            self._checked[module] = _without_stops(check_job(job), job)
         return replace(job, checked=self._checked[module])
 
     def _job_for(self, test: TestResult, setup: Setup) -> Job:
@@ -129,6 +126,13 @@ class Lab:
             deadline=self.deadline,
         )
         return variables.without(job, setup.without_variables)
+
+
+def _without_stops(checked: Checked, job: Job) -> Checked:
+    """What stops the whole suite need not stop one test. A job that runs what it can must still know what it lacks."""
+    kept = [Code.MISSING_REQUIRED] if job.runs_what_it_can else []
+    stops = [each for each in errors(checked.findings) if each.code not in kept]
+    return replace(checked, findings=tuple(each for each in checked.findings if each not in stops))
 
 
 def _choice(test: TestResult, setup: Setup) -> Choice:

@@ -1,0 +1,69 @@
+"""Find the tests of a project whose easyconfig names none."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Sequence
+
+from eb_testdeps.needs.discovery import PACKAGE_FOLDERS, discover
+from eb_testdeps.needs.pytest_config import find_config
+from eb_testdeps.needs.sources import Sources
+from eb_testdeps.shell.command import Call
+from eb_testdeps.shell.pytest_args import parse_arguments
+from eb_testdeps.shell.view import View
+
+_NAMED_FOR_TESTS = re.compile(r'(?i)(unit_?)?test(s|ing|suite)?|tests?_\w+|\w+_tests?')
+#: Tests in these folders are of something else than the package.
+_BESIDE_THE_PACKAGE = re.compile(
+    r'(?i)(asv_)?bench\w*|demos?|docs?|examples?|extern(al)?|notebooks?|samples?|scripts?|third_?party|tools|tutorials?'
+    r'|_?vendor\w*'
+)
+#: What suites for unittest call their files. pytest runs them, but only if they are named.
+_OTHER_NAMES = 'python_files=test*.py Test*.py *_tests.py'
+
+
+def tests_in_source(root: str, packages: Collection[str]) -> list[str]:
+    """The paths to give pytest; none if the source has no tests. `packages` are the project's top-level names.
+
+    Raises InputError where pytest's settings cannot be read.
+    """
+    if stated := _stated_paths(root):
+        return stated
+    if groups := _by_suite(_test_files(root), packages):
+        return [os.path.commonpath([os.path.dirname(file) or file for file in files]) for files in groups]
+    return [file for files in _by_suite(_test_files(root, '-o', _OTHER_NAMES), packages) for file in files]
+
+
+def packages_with_tests(site_packages: str, packages: Collection[str]) -> list[str]:
+    """Those of the installed packages in that folder that hold test files."""
+    folders = (name for name in sorted(packages) if os.path.isdir(os.path.join(site_packages, name)))
+    return [name for name in folders if _test_files(site_packages, name)]
+
+
+def _test_files(root: str, *arguments: str) -> list[str]:
+    sources = Sources(root)
+    return [sources.name(path) for path in discover(Call(arguments or ('.',), root), sources, {}).files]
+
+
+def _stated_paths(root: str) -> list[str]:
+    """The project's own `testpaths`, as far as its archive has them."""
+    view = View()
+    patterns = find_config(view, root, parse_arguments(())).words('testpaths')
+    paths = [match for pattern in patterns for match in view.glob(os.path.normpath(os.path.join(root, pattern)))]
+    return [os.path.relpath(path, root) for path in paths if view.exists(path)]
+
+
+def _by_suite(files: Sequence[str], packages: Collection[str]) -> list[list[str]]:
+    """The files of each folder at the top that holds the package's tests. A file at the top stands alone."""
+    own = {os.path.join(folder, name) for folder in PACKAGE_FOLDERS for name in packages}
+    by_top: dict[str, list[str]] = {}
+    for file in files:
+        by_top.setdefault(_top_of(file, own), []).append(file)
+    likely = [top for top in by_top if top in own or _NAMED_FOR_TESTS.fullmatch(top.removesuffix('.py'))]
+    possible = [top for top in by_top if not top.endswith('.py') and not _BESIDE_THE_PACKAGE.fullmatch(top)]
+    return [by_top[top] for top in likely or possible]
+
+
+def _top_of(file: str, own: Collection[str]) -> str:
+    return next((folder for folder in own if file.startswith(f'{folder}/')), file.partition('/')[0])

@@ -1,0 +1,60 @@
+"""The suite of a package whose easyconfig has no test command: in its source, or else in its installation."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+
+from eb_testdeps.findings import NOTE, Code, Finding
+from eb_testdeps.needs.search import packages_with_tests, tests_in_source
+from eb_testdeps.run.job import Job
+from eb_testdeps.supply.model import Supply
+from eb_testdeps.words import joined, some
+
+
+@dataclass(frozen=True)
+class FoundSuite:
+    """Where such tests lie."""
+
+    #: In the source; or else the names of installed packages.
+    paths: tuple[str, ...]
+    #: The folder that holds those packages.
+    site_packages: str | None = None
+    #: The user has named them, and they were not looked for.
+    is_named: bool = False
+
+    @property
+    def _note(self) -> Finding:
+        where = 'the installed package' if self.site_packages else 'the source, in'
+        message = f'the easyconfig has no test command; tests were found in {where} {some(self.paths, 6)}'
+        return Finding(Code.SUITE_FOUND, NOTE, message)
+
+    def applied_to(self, job: Job) -> Job:
+        """The job that runs them. Nothing says that found tests can run side by side, so they get one worker."""
+        settings, catalogue = replace(job.settings, paths=self.paths), replace(job.catalogue, loads_by_itself=True)
+        job = replace(job, settings=settings, catalogue=catalogue, runs_what_it_can=True)
+        if self.is_named:
+            return job
+        record = replace(job.record, findings=(self._note, *job.record.findings))
+        job = replace(job, record=record, settings=replace(settings, workers=settings.workers or 1))
+        return _in_installation(job, self.site_packages) if self.site_packages else job
+
+
+def _in_installation(job: Job, site_packages: str) -> Job:
+    """It starts in an empty folder, since pytest would take one of the package's name for the package."""
+    empty = os.path.join(job.root, '.empty')
+    os.makedirs(empty, exist_ok=True)
+    settings = replace(job.settings, testopts=joined(' ', '--pyargs', job.settings.testopts))
+    record = replace(job.record, source='')
+    return replace(job, record=record, settings=settings, root=empty, site_packages=site_packages)
+
+
+def find_suite(job: Job, supply: Supply) -> FoundSuite | None:
+    """None if neither the job's folder nor the installed package has tests."""
+    packages = supply.built(job.record.name, job.package, job.env)
+    if paths := tests_in_source(job.root, packages):
+        return FoundSuite(tuple(paths))
+    installed = supply.named(job.record.name) or supply.provider(job.package)
+    if installed and installed.location and (names := packages_with_tests(installed.location, packages)):
+        return FoundSuite(tuple(names), installed.location)
+    return None
