@@ -10,13 +10,17 @@ class InputError(Exception):
     """Bad usage or unreadable input. The message names the file or parameter, and the cause."""
 
 
+class LoadError(InputError):
+    """A module cannot be loaded."""
+
+
 @contextlib.contextmanager
 def about(what: object) -> Iterator[None]:
     """Put the name of a file or a module in front of errors from code that does not know it."""
     try:
         yield
     except InputError as error:
-        raise InputError(f'{what}: {error}') from error
+        raise type(error)(f'{what}: {error}') from error
 
 
 def as_own_fault(error: Exception) -> str:

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
+from eb_testdeps.errors import LoadError
 from eb_testdeps.files import read_environment
 from eb_testdeps.names import without_version
 from eb_testdeps.processes import describe_status, run_briefly
@@ -25,7 +25,7 @@ def load(
     swaps: Sequence[str] = (),
     timeout: float = LOAD_TIMEOUT,
 ) -> dict[str, str]:
-    """The environment with only that module loaded. Raises InputError if it, or one of `swaps`, cannot be.
+    """The environment with only that module loaded. Raises LoadError if it, or one of `swaps`, cannot be.
 
     Before it come its gateways, and those of `extras` that can be loaded. After it, each of `swaps` takes the place of
     any module of the same name.
@@ -36,11 +36,11 @@ def load(
         finished = run_briefly(['bash', '-c', '\n'.join(lines)], env, timeout, scratch)
         loaded = read_environment(dump) if dump.exists() else {}
     if finished.status is None:
-        raise InputError(f'loading it did not end within {timeout:g} s')
+        raise LoadError(f'loading it did not end within {timeout:g} s')
     if not all(is_loaded(name, loaded) for name in (module.chain[-1], *swaps)):
         said = ' '.join(finished.errors.partition('Please check')[0].partition('While processing')[0].split())
         how = f' with {", ".join(swaps)}' if swaps else ''
-        raise InputError(f'it cannot be loaded{how}: {one_line(said or describe_status(finished.status), 300)}')
+        raise LoadError(f'it cannot be loaded{how}: {one_line(said or describe_status(finished.status), 300)}')
     return {name: value for name, value in loaded.items() if name not in ('PWD', 'OLDPWD')}
 
 
