@@ -145,6 +145,8 @@ class Record:
     step: str = OURS
     #: An easyblock with its own test step has let the build go on, although the verdict here is not green.
     accepted: bool = False
+    #: From `eb-testdeps test`: the same for two runs only if nothing that the verdict depends on has changed.
+    stamp: str = ''
 
     @property
     def counts(self) -> dict[str, int]:

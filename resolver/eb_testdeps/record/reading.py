@@ -78,6 +78,7 @@ _RECORD = Fields(
         **dict.fromkeys(('started', 'ledger', 'build', 'failed_build', 'source', 'version', 'easyconfig_path'), str),
         'easyblock': str,
         'step': str,
+        'stamp': str,
         'paths': _STRINGS,
         'swapped_modules': _STRINGS,
         'resumed': Fields({'started': str, 'host': str, 'kept': int}),

@@ -9,7 +9,7 @@ from eb_testdeps.findings import NOTE, Code, Finding
 from eb_testdeps.needs.search import packages_with_tests, tests_in_source
 from eb_testdeps.run.job import Job
 from eb_testdeps.supply.model import Supply
-from eb_testdeps.words import joined, some
+from eb_testdeps.words import some
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,9 @@ class FoundSuite:
         if self.is_named:
             return job
         record = replace(job.record, findings=(self._note, *job.record.findings))
-        job = replace(job, record=record, settings=replace(settings, workers=settings.workers or 1))
+        # Options without a command are a bundle's, and meant for another of its packages.
+        settings = replace(settings, pretestopts='', testopts='', workers=settings.workers or 1)
+        job = replace(job, record=record, settings=settings)
         return _in_installation(job, self.site_packages) if self.site_packages else job
 
 
@@ -44,7 +46,7 @@ def _in_installation(job: Job, site_packages: str) -> Job:
     """It starts in an empty folder, since pytest would take one of the package's name for the package."""
     empty = os.path.join(job.root, '.empty')
     os.makedirs(empty, exist_ok=True)
-    settings = replace(job.settings, testopts=joined(' ', '--pyargs', job.settings.testopts))
+    settings = replace(job.settings, testopts='--pyargs')
     record = replace(job.record, source='')
     return replace(job, record=record, settings=settings, root=empty, site_packages=site_packages)
 

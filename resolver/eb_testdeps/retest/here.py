@@ -14,6 +14,7 @@ from eb_testdeps.record.store import holds_shards
 from eb_testdeps.retest.narrowing import narrowed
 from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.resume import needs_second_round
+from eb_testdeps.run.circumstances import stamp_of
 from eb_testdeps.run.job import Console
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
@@ -37,7 +38,14 @@ def _run_once(retest: Retest, earlier: Record | None, say: Callable[[str], None]
     output = retest.output
     with scratch_for(retest) as scratch:
         job = narrowed(retest.subject.job(retest.first, scratch), retest.request, earlier)
-        job = replace(job, record=replace(job.record, ledger=tempfile.mkdtemp(prefix='ledger-', dir=output)))
+        stamp = stamp_of(job)
+        if retest.unless_same and retest.unless_same.stamp == stamp:
+            retest.unless_same.save(output / FILE_NAME)
+            return retest.unless_same
+        if retest.tmpdir:
+            job = replace(job, env={**job.env, 'TMPDIR': retest.tmpdir})
+        ledger = tempfile.mkdtemp(prefix='ledger-', dir=output)
+        job = replace(job, record=replace(job.record, ledger=ledger, stamp=stamp))
         console = Console(say, Progress(sys.stderr, say), lambda record: record.save(output / FILE_NAME))
         return run_job(job, console)[0]
 

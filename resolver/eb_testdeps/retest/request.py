@@ -41,7 +41,7 @@ class Request:
     durations: Path | None = None
     resume: Path | None = None
 
-    def arguments(self, easybuild_options: Sequence[str]) -> list[str]:
+    def arguments(self, easybuild_options: Sequence[str] = ()) -> list[str]:
         """Those with which `eb-testdeps` does this from any folder, apart from the output and the shard."""
         selection, name = self.selection, self.name
         if name.endswith('.eb') and os.path.exists(name):
@@ -106,6 +106,10 @@ class Retest:
     #: The run to resume.
     earlier: Record | None
     output: Path
+    #: A whole run that takes this one's place if nothing has changed since.
+    unless_same: Record | None = None
+    #: The folder for the tests' temporary files, if they are not to use the caller's.
+    tmpdir: str | None = None
 
 
 def repeating(run: Record, place: Path, output: Path | None) -> Request:

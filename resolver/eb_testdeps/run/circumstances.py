@@ -11,13 +11,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from eb_testdeps.cpu import microarchitecture
-from eb_testdeps.inside.protocol import digest_of
+from eb_testdeps.inside.protocol import Variables, digest_of
 from eb_testdeps.record.model import Record, RuleResult
 from eb_testdeps.record.parts import Environment, FoundPackage, GpuFacts
+from eb_testdeps.run.environment import RECORDED
 from eb_testdeps.run.job import Job
 from eb_testdeps.run.machine.gpus import driver_version
-from eb_testdeps.run.machine.hardware import Hardware
+from eb_testdeps.run.machine.hardware import Hardware, plan_hardware
 from eb_testdeps.settings import Settings
+from eb_testdeps.shell.mentions import assigned_variables
 from eb_testdeps.supply.model import Supply
 from eb_testdeps.supply.modules import LoadedModules
 from eb_testdeps.verdict.check import Checked
@@ -49,6 +51,29 @@ def record_at_start(job: Job, hardware: Hardware, checked: Checked, variables: M
     )
 
 
+def stamp_of(job: Job) -> str:
+    """A digest of all that a job's verdict depends on, as far as that is known before anything is imported."""
+    modules, record, variables = LoadedModules(job.env), job.record, recorded_variables(job).pick(job.suite.env)
+    machine = platform.machine(), microarchitecture(), driver_version()
+    gpus = sorted(gpu.name for gpu in plan_hardware(job.settings, job.profile, job.suite.command, job.env).gpus.devices)
+    tests = record.version, record.build, record.selection, replace(job.settings, workers=None), _chosen(variables)
+    text = repr((tests, modules.names, modules.builds(), modules.file_stamps(), machine, gpus))
+    return digest_of(text.replace(os.path.dirname(job.root), ''))
+
+
+def _chosen(variables: Mapping[str, str]) -> str:
+    return repr(sorted(item for item in variables.items() if not OF_THE_JOB.fullmatch(item[0])))
+
+
+def recorded_variables(job: Job) -> Variables:
+    """Picks the variables that a record keeps: those that matter to any tests, and those that the easyconfig sets."""
+    settings = job.settings
+    own = {*settings.env, *(name for group in settings.groups for name in group.env)}
+    own |= assigned_variables(job.suite.command.text) - {'PATH', 'PYTHONPATH'}
+    names = [*RECORDED, *job.profile.recorded_variables, *job.profile.cpu_only, *sorted(own)]
+    return Variables('|'.join(names), job.secrets)
+
+
 def _machine(job: Job, hardware: Hardware) -> Environment:
     gpus = [GpuFacts(id=gpu.token, name=gpu.name, memory=gpu.memory) for gpu in hardware.gpus.devices]
     facts = Environment(host=socket.gethostname(), arch=platform.machine(), on_gpu=hardware.on_gpu, gpus=gpus)
@@ -56,7 +81,7 @@ def _machine(job: Job, hardware: Hardware) -> Environment:
         facts['cpu'] = cpu
     if job.profile.platform:
         facts['gpu_build'] = job.profile.platform
-    if gpus and (driver := driver_version()):
+    if driver := driver_version():
         facts['driver'] = driver
     if hardware.gpus.reason:
         facts['gpu_note'] = hardware.gpus.reason
@@ -80,13 +105,12 @@ def _digests(job: Job, hardware: Hardware, supply: Supply | None, variables: Map
     groups = [replace(group, workers=None) for group in settings.composed]
     isolated = [rule.id for rule in settings.isolated]
     recipe = repr((commands, groups, isolated, settings.env, settings.gpu, settings.source_only))
-    chosen = repr(sorted(item for item in variables.items() if not OF_THE_JOB.fullmatch(item[0])))
     scratch = os.path.dirname(job.root)  # each run unpacks the source into a new folder
     installed = supply.by_name.items() if supply else ()
     return {
         'packages': digest_of(sorted((name, same[0].version) for name, same in installed if same[0].version)),
         'recipe': digest_of(recipe.replace(scratch, '')),
-        'variables': digest_of(chosen.replace(scratch, '')),
+        'variables': digest_of(_chosen(variables).replace(scratch, '')),
         'gpus': digest_of(sorted(gpu.name for gpu in hardware.gpus.devices)),
     }
 

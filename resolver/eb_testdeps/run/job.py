@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from eb_testdeps.inside.protocol import Choice, Plan, Secrets
@@ -78,7 +79,7 @@ class Job:
         """Whether the tests must get what stock EasyBuild gives them, and nothing else."""
         return self.record.mode == REPORT
 
-    @property
+    @cached_property
     def suite(self) -> Suite:
         """Its tests, as the check reads them: with the environment of the shell string, or else of the main group."""
         settings, command = self.settings, command_of(self.settings, self.root, self.env)

@@ -10,7 +10,7 @@ from pathlib import Path
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import ERROR, Code, Finding, errors, ranked, undecided
 from eb_testdeps.hints import missing_module
-from eb_testdeps.inside.protocol import Build, Choice, Plan, Variables
+from eb_testdeps.inside.protocol import Build, Choice, Plan
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.faults import own_fault
 from eb_testdeps.ledger.files import Ledger
@@ -19,10 +19,9 @@ from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.processes import describe_status, signal_name
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.record.parts import CommandResult, Environment
-from eb_testdeps.run import environment
 from eb_testdeps.run.as_command import idle_settings
 from eb_testdeps.run.backend import backend_findings, verify_backend
-from eb_testdeps.run.circumstances import record_at_start
+from eb_testdeps.run.circumstances import record_at_start, recorded_variables
 from eb_testdeps.run.groups import Groups
 from eb_testdeps.run.job import CallersError, Console, Job, Launch, Resumption
 from eb_testdeps.run.machine.hardware import plan_hardware
@@ -30,7 +29,6 @@ from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.run.shortfall import Shortfall
 from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group
-from eb_testdeps.shell.mentions import assigned_variables
 from eb_testdeps.verdict.check import Checked, check_live
 from eb_testdeps.verdict.remedies import Remedies
 
@@ -72,10 +70,7 @@ class _Step:
         suite = job.suite
         self._command, self._env = suite.command, dict(suite.env)
         self._hardware = plan_hardware(settings, job.profile, self._command, job.env)
-        own = {*settings.env, *(name for group in settings.groups for name in group.env)}
-        own |= assigned_variables(self._command.text) - {'PATH', 'PYTHONPATH'}
-        names = [*environment.RECORDED, *job.profile.recorded_variables, *job.profile.cpu_only, *sorted(own)]
-        self._variables = Variables('|'.join(names), job.secrets)
+        self._variables = recorded_variables(job)
         self._remedies = Remedies(job.catalogue)
         self._shortfall: Shortfall | None = None
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from eb_testdeps.cache import content_stamp
+from eb_testdeps.cache import content_stamp, file_stamp
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within, read_text
 from eb_testdeps.supply.model import Package
@@ -48,6 +48,12 @@ class LoadedModules:
     def builds(self) -> dict[str, str]:
         """The `installation_id` of each module that EasyBuild has written."""
         return {name: installation_id(root) for name, root in self.roots().items() if root}
+
+    def file_stamps(self) -> list[str]:
+        """These change with the module files, and when a package is added to an installation or taken from it."""
+        roots = filter(None, self.roots().values())
+        folders = (folder for root in roots for folder in sorted(Path(root).glob('lib*/python*/site-packages')))
+        return [file_stamp(str(path)) for path in (*self._env.get('_LMFILES_', '').split(':'), *folders)]
 
     def owner(self, location: str) -> str | None:
         """The module that put a folder on the import path."""
