@@ -60,7 +60,7 @@ class Code(str, Enum):
     NO_TEST_COMMAND = 'no-test-command', (WARNING,)
     UNUSED_PARAMETER = 'unused-parameter', (WARNING,)
     BAD_EASYCONFIG = 'bad-easyconfig', (ERROR,)
-    LOAD_FAILED = 'load-failed', (ERROR,)
+    LOAD_FAILED = 'load-failed', (ERROR,), Trait.BLOCKS_START
     PROMISE_BROKEN = 'promise-broken', (ERROR,)
     TESTS_SKIPPED = 'tests-skipped', (WARNING,)
     WRONG_VERSION = 'wrong-version', (WARNING,), Trait.SHOWS_FIX
@@ -142,6 +142,7 @@ class Code(str, Enum):
     SHARD_MISSING = 'shard-missing', (ERROR,), Trait.RESUMABLE | Trait.INCOMPLETE
     SHARD_DOUBLED = 'shard-doubled', (ERROR,), Trait.RESUMABLE | Trait.INCOMPLETE
     SHARD_FOREIGN = 'shard-foreign', (ERROR,), Trait.RESUMABLE | Trait.INCOMPLETE
+    NOT_TESTED = 'not-tested', (ERROR,), Trait.INCOMPLETE
     OTHER_RECORD = 'other-record', (ERROR, NOTE), Trait.RESUMABLE
 
     # GPUs

@@ -124,8 +124,7 @@ def in_browser(tmp_path, record, script):
 
 def test_the_page_shows_markup_as_text(record, tmp_path):
     script = (
-        'return [document.title, document.images.length, '
-        'byId("tests").textContent.includes("</scr" + "ipt><img src=x")]'
+        'return [document.title, document.images.length, byId("rows").textContent.includes("</scr" + "ipt><img src=x")]'
     )
     assert in_browser(tmp_path, record, script) == ['toy: failed', 0, True]
 
@@ -133,7 +132,7 @@ def test_the_page_shows_markup_as_text(record, tmp_path):
 def test_search_and_filters_draw_one_page_of_60000_tests(tmp_path):
     script = """
         const seen = [];
-        const look = () => seen.push([byId('shown').textContent, byId('tests').querySelectorAll('tr').length]);
+        const look = () => seen.push([byId('shown').textContent, byId('rows').querySelectorAll('tr').length]);
         look(); document.querySelector('button.failed').click(); look();
         byId('search').value = 'T10.py case_59'; byId('search').oninput(); look();
         return seen"""

@@ -13,6 +13,8 @@ from eb_testdeps.record.reading import read_record
 
 #: The records of a bundle's further extensions, and those that another module's record has displaced.
 QUALIFIED_NAMES = 'testdeps-report-*.json'
+#: The list of packages in the output of `test --all`.
+PLAN_NAME = 'testdeps-plan.json'
 
 
 def qualified(name: str, *qualifiers: str) -> str:
@@ -55,4 +57,6 @@ def records_in(path: Path) -> list[Path]:
     for pattern in (FILE_NAME, f'easybuild/{FILE_NAME}', QUALIFIED_NAMES, f'easybuild/{QUALIFIED_NAMES}'):
         if found := sorted(path.glob(pattern)):
             return found[:1]
+    if (path / PLAN_NAME).exists():
+        raise InputError(f'{path}: it holds the runs of many modules; `eb-testdeps stack` shows them')
     raise InputError(f'{path}: the folder holds no {FILE_NAME}')

@@ -1,4 +1,4 @@
-"""A record as one self-contained page. The data travels as JSON, and the page's script puts it in as text only."""
+"""A record or a stack as one self-contained page. The data travels as JSON, and a script puts it in as text only."""
 
 from __future__ import annotations
 
@@ -9,17 +9,30 @@ from typing import Any
 
 from eb_testdeps.record.causes import by_cause
 from eb_testdeps.record.model import FAILURES, Record
+from eb_testdeps.record.stack import Stack
+from eb_testdeps.report.stack import other_changes, stack_json, tally_line
 from eb_testdeps.report.summary import rule_rows, setting_lines, verdict_line, why_deselected
 from eb_testdeps.words import joined, printable
 
 
 def record_html(record: Record) -> str:
-    """`page.html`, with the verdict and the data in the two places that it marks with @@."""
+    """The page of one run."""
+    return _page(verdict_line(record), _data(record), 'record.js')
+
+
+def stack_html(stack: Stack) -> str:
+    """The page of many modules."""
+    line = tally_line(stack)
+    return _page(line, {**stack_json(stack), 'line': line, 'other_changes': other_changes(stack)}, 'stack.js')
+
+
+def _page(line: str, data: dict[str, Any], script: str) -> str:
+    """`page.html` marks three places with @@: for a line that needs no script, for the data, and for the script."""
     # Inside a script element, only < can start anything.
-    payload = json.dumps(_data(record), separators=(',', ':')).replace('<', '\\u003c')
-    summary = html.escape(printable(verdict_line(record))).encode('ascii', 'xmlcharrefreplace').decode()
-    head, middle, foot = Path(__file__).with_name('page.html').read_text().split('@@')
-    return f'{head}{summary}{middle}{payload}{foot}'
+    payload = json.dumps(data, separators=(',', ':')).replace('<', '\\u003c')
+    summary = html.escape(printable(line)).encode('ascii', 'xmlcharrefreplace').decode()
+    head, middle, helpers, foot = Path(__file__).with_name('page.html').read_text().split('@@')
+    return f'{head}{summary}{middle}{payload}{helpers}{Path(__file__).with_name(script).read_text()}{foot}'
 
 
 def _data(record: Record) -> dict[str, Any]:
