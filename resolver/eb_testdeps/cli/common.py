@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import shlex
 import sys
 from collections.abc import Sequence
@@ -34,6 +35,22 @@ def easybuild_options(options: argparse.Namespace) -> list[str]:
     """Those options, as `eb` takes them."""
     named = {'--robot-paths': options.robot_paths, '--sourcepath': options.sourcepath}
     return [*(f'{name}={value}' for name, value in named.items() if value is not None), *options.eb]
+
+
+def minutes(text: str) -> float:
+    """The value of an option that takes a time."""
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not number > 0:
+        raise argparse.ArgumentTypeError(f'expected a number of minutes above 0, not {text!r}')
+    return number
+
+
+def option_name(attribute: str) -> str:
+    """An option as the user types it."""
+    return f'--{attribute.replace("_", "-")}'
 
 
 def say(text: str) -> None:

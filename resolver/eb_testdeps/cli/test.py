@@ -1,4 +1,7 @@
-"""Test an installed module again, or a build that has failed in its tests. Nothing is built or changed.
+"""Test installed modules, or a build that has failed in its tests. Nothing is built or changed.
+
+Where an easyconfig has no test command, the tests are looked for in its source and in the installed package. They are
+the package's own code, and run with your rights, as in a build.
 
 examples:
   eb-testdeps test jax-0.10.2-pypi.eb --output results
@@ -6,6 +9,8 @@ examples:
   eb-testdeps test jax/0.10.2-pypi --only-deselected
   eb-testdeps test jax/0.10.2-pypi --slurm --shards 8 --partition gpu --gpus 1 --time 60 --output results
   eb-testdeps test jax/0.10.2-pypi --slurm --resume results
+  eb-testdeps test --all --output tonight
+  eb-testdeps test --dependents jax/0.9.2 --with jax/0.10.2-pypi --slurm --output trial
 """
 
 from __future__ import annotations
@@ -15,16 +20,16 @@ import functools
 import os
 import re
 import shlex
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 from eb_testdeps.cli import common
+from eb_testdeps.cli.many import DEFAULT_MINUTES, run_many
 from eb_testdeps.cli.report import DRAWINGS, print_record
 from eb_testdeps.cli.runs import locate_run
 from eb_testdeps.eb import config
 from eb_testdeps.eb.site import Site
-from eb_testdeps.eb.subjects import find_subject
+from eb_testdeps.eb.subjects import fetch_if_missing, find_subject
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS
 from eb_testdeps.record.parts import Selection
@@ -37,11 +42,12 @@ from eb_testdeps.retest.runs import open_run
 
 #: The options that go to sbatch under the same name.
 _OF_SBATCH = ('partition', 'gpus', 'time')
+_FOR_MANY_MODULES = ('all', 'dependents', 'name', 'toolchain', 'jobs', 'time_limit')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """The command's options."""
-    parser.add_argument('module', metavar='EASYCONFIG|MODULE')
+    parser.add_argument('module', metavar='EASYCONFIG|MODULE', nargs='?')
     parser.add_argument(
         '--output', metavar='DIR', type=Path, help='for the record and the ledger (default: a new one here)'
     )
@@ -58,6 +64,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument('--workers', metavar='N', type=_count, help='in place of test_workers')
     what.add_argument('--resume', metavar='RUN', help='only what failed or never ran in an earlier run')
     what.add_argument('--only-deselected', action='store_true', help='to learn which rules can go')
+    what.add_argument('--fetch', action='store_true', help='download missing sources first, with eb --fetch')
+    many = parser.add_argument_group('many modules', '--resume keeps each result for which nothing has changed.')
+    many.add_argument('--all', action='store_true', help='each Python package of each installed module')
+    many.add_argument('--dependents', metavar='MODULE', action='append', help='those that load it; may be repeated')
+    many.add_argument('--name', metavar='GLOB', action='append', help='of the software, the module or the package')
+    many.add_argument('--toolchain', metavar='GLOB', action='append', help='such as foss, foss/2025a or */2025a')
+    many.add_argument('--jobs', metavar='N', type=_count, help='packages at a time (default: by cores and memory)')
+    many.add_argument(
+        '--time-limit', metavar='MINUTES', type=common.minutes, help=f'for one package (default: {DEFAULT_MINUTES})'
+    )
     shards = parser.add_argument_group('shards')
     where = shards.add_mutually_exclusive_group()
     where.add_argument('--shard', metavar='I/N', type=_shard, help='run one of N parts; I counts from 1')
@@ -65,7 +81,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shards.add_argument('--durations', metavar='RUN', help="balance them by an earlier run's durations")
     batch = parser.add_argument_group('with --slurm')
     batch.add_argument(
-        '--shards', metavar='N', type=_count, help='how many (default: 1; a run resumed in place keeps its own)'
+        '--shards', metavar='N', type=_count, help='how many (default: 1; for many modules, one for each package)'
     )
     for name in _OF_SBATCH:
         batch.add_argument(f'--{name}', help='as for sbatch, for each shard')
@@ -76,22 +92,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Run or submit the tests, print their record, and return the exit status."""
-    for name in ('shards', *_OF_SBATCH, 'sbatch', 'no_wait'):
-        if getattr(options, name) and not options.slurm:
-            raise InputError(f'--{name.replace("_", "-")} needs --slurm')
-    env = dict(os.environ)
-    config.configure_with_modules(common.easybuild_options(options))
-    retest = prepare(_request(options, env), functools.partial(find_subject, site=Site(env)))
+    _refuse_wrong_options(options)
+    env, easybuild_options = dict(os.environ), common.easybuild_options(options)
+    config.configure_with_modules(easybuild_options)
+    site, submission = Site(env), Submission(options.shards, _sbatch_options(options), easybuild_options, env)
+    if not options.module:
+        return run_many(options, site, submission)
+    if options.fetch:
+        fetch_if_missing(options.module, site, easybuild_options)
+    retest = prepare(_request(options, env), functools.partial(find_subject, site=site))
     if options.slurm:
-        return _run_on_slurm(retest, options, env)
+        return _run_on_slurm(retest, submission, options)
     status = print_record(run_here(retest, common.say), options.format)
     common.say(f'record: {retest.output / FILE_NAME}')
     return status
 
 
-def _run_on_slurm(retest: Retest, options: argparse.Namespace, env: dict[str, str]) -> int:
-    command_for = functools.partial(_command_line, easybuild_options=common.easybuild_options(options))
-    submission = Submission(options.shards, _sbatch_options(options), command_for, env)
+def _refuse_wrong_options(options: argparse.Namespace) -> None:
+    for name in ('shards', *_OF_SBATCH, 'sbatch', 'no_wait'):
+        if getattr(options, name) and not options.slurm:
+            raise InputError(f'{common.option_name(name)} needs --slurm')
+    for name in _FOR_MANY_MODULES:
+        if getattr(options, name) and options.module:
+            raise InputError(f'{common.option_name(name)} is for many modules, so it cannot go with {options.module}')
+    if not (options.module or options.all or options.dependents or options.resume):
+        raise InputError('name an easyconfig or a module, or pass --all or --dependents')
+
+
+def _run_on_slurm(retest: Retest, submission: Submission, options: argparse.Namespace) -> int:
     folders = submit_shards(retest, submission, common.say)
     if options.no_wait:
         common.say(f'see how far they are with: eb-testdeps report {shlex.quote(str(retest.output))}')
@@ -132,10 +160,6 @@ def _request(options: argparse.Namespace, env: dict[str, str]) -> Request:
     if options.slurm and not request.output and request.resume and holds_shards(request.resume):
         return replace(request, output=request.resume)
     return request
-
-
-def _command_line(request: Request, easybuild_options: list[str]) -> list[str]:
-    return [sys.executable, '-m', 'eb_testdeps', *request.arguments(easybuild_options)]
 
 
 def _sbatch_options(options: argparse.Namespace) -> dict[str, list[str]]:

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import argparse
 import functools
-import math
 import os
 from pathlib import Path
 
@@ -41,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--budget',
         metavar='MINUTES',
-        type=_minutes,
+        type=common.minutes,
         default=_DEFAULT_MINUTES,
         help=f'when to stop trying (default: {_DEFAULT_MINUTES})',
     )
@@ -73,13 +72,3 @@ def run(options: argparse.Namespace) -> int:
 def _easyconfig_of(record: Record) -> str:
     kept = KeptBuild.load(record.failed_build) if record.failed_build else None
     return record.easyconfig_path or (kept.origin if kept else record.easyconfig)
-
-
-def _minutes(text: str) -> float:
-    try:
-        minutes = float(text)
-    except ValueError:
-        minutes = math.nan
-    if not minutes > 0:
-        raise argparse.ArgumentTypeError(f'expected a number of minutes above 0, not {text!r}')
-    return minutes

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
-import subprocess
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from eb_testdeps.audit.changed import changed_since
@@ -41,11 +40,6 @@ def audit_tree(
     # The audited easyconfigs may depend on one another.
     trees = [os.path.abspath(path) for path in paths if os.path.isdir(path)]
     return _as_audit(_with_dependencies(audits, tuple(dict.fromkeys([*trees, *robot_path()]))))
-
-
-def fetch_sources(options: Sequence[str], env: Mapping[str, str], path: str) -> None:
-    """Let `eb`, with these options, download an easyconfig's sources. It says itself if it cannot."""
-    subprocess.run(['eb', '--fetch', *options, path], env=env, stdout=sys.stderr, check=False)
 
 
 def _files(paths: Sequence[str], since: str | None) -> list[str]:

@@ -71,6 +71,11 @@ class Site:
         found = self._index.providers(name)
         return [Provider(self._by_easyconfig[recipe.path], recipe, package) for recipe, package in found]
 
+    def read_ahead(self) -> None:
+        """Read all that is kept, so that forked processes share it."""
+        for name in ('graph', '_index', '_by_easyconfig'):
+            getattr(self, name)
+
     def called(self, name: str) -> list[SiteModule]:
         """The modules with that full name; failing that, those that go by it."""
         exact = [module for module in self.modules if module.name == name]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,6 +79,11 @@ def source_name(target: Target) -> str | None:
         source = source[0]
     name = source.get('filename') if isinstance(source, dict) else source
     return os.path.basename(name) if name and UNKNOWN not in name else None
+
+
+def fetch_sources(options: Sequence[str], env: Mapping[str, str], path: str) -> None:
+    """Let `eb`, with these options, download an easyconfig's sources. It says itself if it cannot."""
+    subprocess.run(['eb', '--fetch', *options, path], env=env, stdout=sys.stderr, check=False)
 
 
 def is_wheel(source: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from eb_testdeps.eb.kept import KeptBuild, kept_builds
 from eb_testdeps.eb.own_commands import installed_suite
 from eb_testdeps.eb.robot import locate_easyconfig
 from eb_testdeps.eb.site import Site
-from eb_testdeps.eb.sources import is_wheel, source_name
+from eb_testdeps.eb.sources import fetch_sources, is_wheel, source_name
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError, about
 from eb_testdeps.names import canonical, without_version
@@ -88,6 +89,15 @@ def _source(found: Installed, selection: Selection) -> str:
         what = given or source_name(target) or target.name
         raise InputError(f'{what}: the source is not found; pass --fetch or --source')
     return os.path.abspath(source)
+
+
+def fetch_if_missing(name: str, site: Site, easybuild_options: Sequence[str]) -> None:
+    """Have `eb` download the sources of an easyconfig or a module, unless all that may hold tests are at hand."""
+    easyconfigs = [site.easyconfigs[module] for module in site.called(name)[:1] if module in site.easyconfigs]
+    for easyconfig in [Easyconfig.read(locate_easyconfig(name))] if name.endswith('.eb') else easyconfigs:
+        sources = filter(None, map(source_name, easyconfig.targets))
+        if any(not is_wheel(source) and not easyconfig.finder.find(source) for source in sources):
+            fetch_sources(easybuild_options, site.env, easyconfig.path)
 
 
 def run_of_module(name: str, site: Site) -> Path | None:

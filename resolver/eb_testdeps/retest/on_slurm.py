@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import shlex
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +14,7 @@ from eb_testdeps.files import read_text, write_atomically
 from eb_testdeps.record.model import FILE_NAME, INCOMPLETE, UNSETTLED, Record
 from eb_testdeps.record.store import shard_folder, shard_records
 from eb_testdeps.retest import slurm
-from eb_testdeps.retest.request import Request, Retest
+from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.resume import error_beyond_tests
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.shapes import ListOf, MapOf, check_shape
@@ -32,8 +34,8 @@ class Submission:
     shards: int | None
     #: The words for sbatch, by the option of ours that gave them.
     sbatch_options: Mapping[str, Sequence[str]]
-    #: The command line for a request. Each shard adds its own --shard and --output.
-    command_for: Callable[[Request], Sequence[str]]
+    #: As `eb` takes them.
+    easybuild_options: Sequence[str]
     #: The caller's environment.
     env: Mapping[str, str]
 
@@ -41,6 +43,27 @@ class Submission:
     def sbatch_words(self) -> list[str]:
         """All the options for sbatch, in their order."""
         return [word for words in self.sbatch_options.values() for word in words]
+
+    def with_options_of(self, run: Path) -> Submission:
+        """With each of that run's options for sbatch that is not given anew."""
+        file = run / _SBATCH_OPTIONS
+        if not file.is_file():
+            return self
+        try:
+            earlier = json.loads(read_text(file))
+        except ValueError as error:
+            raise InputError(f'{file}: it is not JSON; remove it, and give the options for sbatch again') from error
+        with about(str(file)):
+            check_shape(earlier, MapOf(ListOf(str)), 'it')
+        return replace(self, sbatch_options={**earlier, **self.sbatch_options})
+
+    def keep_options_in(self, run: Path) -> None:
+        """For `with_options_of`."""
+        write_atomically(run / _SBATCH_OPTIONS, json.dumps(self.sbatch_options))
+
+    def command(self, arguments: Sequence[str]) -> list[str]:
+        """The command line with which a job runs us with these arguments."""
+        return [sys.executable, '-m', 'eb_testdeps', *arguments, *(f'--eb={each}' for each in self.easybuild_options)]
 
 
 def submit_shards(retest: Retest, submission: Submission, say: Callable[[str], None]) -> list[Path]:
@@ -56,38 +79,18 @@ def submit_shards(retest: Retest, submission: Submission, say: Callable[[str], N
         raise InputError(f'{output}: a run that is resumed in place keeps its split; choose another --output')
     folders = [shard_folder(output, number) for number in range(1, total + 1)]
     if request.resume:
-        _refuse_while_active(request.resume)
-        submission = _with_options_of(request.resume, submission)
+        slurm.refuse_while_active(request.resume)
+        submission = submission.with_options_of(request.resume)
     output.mkdir(parents=True, exist_ok=True)
     if request.durations:
         open_run([request.durations]).save(output / _DURATIONS)
     if due := [number for number in range(1, total + 1) if _is_due(earlier.get(number))]:
         array = _submit(retest, submission, due, total, earlier)
-        write_atomically(output / _SBATCH_OPTIONS, json.dumps(submission.sbatch_options))
+        submission.keep_options_in(output)
         options = joined(' ', *submission.sbatch_words)
         job = joined(', with ', f'job array {array}', options)
         say(f'submitted {len(due)} of {total} shards as {job}; the results go to {output}')
     return folders
-
-
-def _refuse_while_active(run: Path) -> None:
-    for job in slurm.jobs_of(sorted(run.glob('shard-*')), ask_again=True).values():
-        if job.is_active:
-            raise InputError(f'{run}: job {job.id} has not ended')
-
-
-def _with_options_of(run: Path, submission: Submission) -> Submission:
-    """With each of that run's options for sbatch that is not given anew."""
-    file = run / _SBATCH_OPTIONS
-    if not file.is_file():
-        return submission
-    try:
-        earlier = json.loads(read_text(file))
-    except ValueError as error:
-        raise InputError(f'{file}: it is not JSON; remove it, and give the options for sbatch again') from error
-    with about(str(file)):
-        check_shape(earlier, MapOf(ListOf(str)), 'it')
-    return replace(submission, sbatch_options={**earlier, **submission.sbatch_options})
 
 
 def _is_due(earlier: Record | None) -> bool:
@@ -97,8 +100,10 @@ def _is_due(earlier: Record | None) -> bool:
 def _submit(retest: Retest, submission: Submission, due: list[int], total: int, earlier: Mapping[int, Record]) -> str:
     """Returns the array's id. If Slurm refuses it, the shards' records are as they were."""
     output, durations = retest.output, retest.output / _DURATIONS
-    command = submission.command_for(replace(retest.request, durations=durations if durations.exists() else None))
-    script = slurm.write_script(command, output, total, submission.env)
+    request = replace(retest.request, durations=durations if durations.exists() else None)
+    shard = f'--shard "$SLURM_ARRAY_TASK_ID/{total}" --output {shlex.quote(str(output))}/shard-"$SLURM_ARRAY_TASK_ID"'
+    command = shlex.join(submission.command(request.arguments()))
+    script = slurm.write_script(f'{command} {shard}', output, submission.env)
     files = {number: shard_folder(output, number) / FILE_NAME for number in due}
     for number, file in files.items():
         file.parent.mkdir(exist_ok=True)

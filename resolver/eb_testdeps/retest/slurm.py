@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -69,7 +70,7 @@ def submit(script: Path, output: Path, numbers: Sequence[int], name: str, option
     """Start a script once for each shard's number, and return the array's job id."""
     log = str(output).replace('%', '%%') + '/shard-%a/slurm.out'
     # The site's options come last, and so win. No task of an array depends on another.
-    ours = [f'--array={",".join(map(str, numbers))}', f'--job-name=test-{name}', f'--output={log}', '--no-requeue']
+    ours = [f'--array={_as_ranges(numbers)}', f'--job-name=test-{name}', f'--output={log}', '--no-requeue']
     finished = run_briefly(['sbatch', '--parsable', *ours, *options, str(script)], os.environ, TOOL_TIMEOUT)
     job = re.search(r'^(\d+)(?:;(\S+))?', finished.output, re.M)
     if finished.status != 0 or job is None:
@@ -80,13 +81,35 @@ def submit(script: Path, output: Path, numbers: Sequence[int], name: str, option
     return job[1]
 
 
-def write_script(command: Sequence[str], output: Path, total: int, env: Mapping[str, str]) -> Path:
-    """The script of a shard. It sets the variables that we need itself, since a site may export none to jobs."""
+def _as_ranges(numbers: Sequence[int]) -> str:
+    """As in 1-3,7, which keeps a large array's option short."""
+    runs = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    stretches = ([number for _, number in run] for _, run in runs)
+    return ','.join(f'{each[0]}-{each[-1]}' if each[1:] else str(each[0]) for each in stretches)
+
+
+def largest_array(options: Sequence[str]) -> int | None:
+    """How many tasks, counted from 1, an array may have that sbatch gets with these options. None if unknown."""
+    clusters = [option for option in options if option.startswith('--clusters=')]
+    settings = run_briefly(['scontrol', *clusters, 'show', 'config'], os.environ, TOOL_TIMEOUT).output
+    limits = [int(size) - 1 for size in re.findall(r'^MaxArraySize\s*= (\d+)', settings, re.M)]
+    limits += map(int, re.findall(r'\bmax_array_tasks=(\d+)', settings))
+    return min((limit for limit in limits if limit > 0), default=None)
+
+
+def refuse_while_active(run: Path) -> None:
+    """Raise InputError if a job of that run is queued, held or running."""
+    for job in jobs_of(sorted(run.glob('shard-*')), ask_again=True).values():
+        if job.is_active:
+            raise InputError(f'{run}: job {job.id} has not ended')
+
+
+def write_script(command: str, output: Path, env: Mapping[str, str]) -> Path:
+    """The script for a shell command. It sets the variables that we need, since a site may export none to jobs."""
     lines = ['#!/bin/bash']
     lines += [f'export {name}={shlex.quote(value)}' for name, value in env.items() if _NEEDED.fullmatch(name)]
     lines.append('export SLURM_EXPORT_ENV=ALL')  # so that a launcher hands the tests' environment to its ranks
-    shard = f'--shard "$SLURM_ARRAY_TASK_ID/{total}" --output {shlex.quote(str(output))}/shard-"$SLURM_ARRAY_TASK_ID"'
-    lines.append(f'exec {shlex.join(command)} {shard}\n')
+    lines.append(f'exec {command}\n')
     script = output / 'shard.sh'
     script.touch()
     script.chmod(0o700)  # EasyBuild's variables may hold a password

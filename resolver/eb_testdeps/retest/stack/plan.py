@@ -1,0 +1,110 @@
+"""The folder of a stack's run: the list of its packages, and a place for each with a record from the start."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import urllib.parse
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from eb_testdeps.errors import InputError, about
+from eb_testdeps.files import MIB, read_text, write_atomically
+from eb_testdeps.findings import ERROR, Code, Finding, Trait, with_trait
+from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.record.model import FILE_NAME, Record
+from eb_testdeps.record.parts import Selection
+from eb_testdeps.record.reading import read_record
+from eb_testdeps.record.store import PLAN_NAME
+from eb_testdeps.shapes import Fields, ListOf, check_shape
+
+#: In a package's place: the result that is kept if nothing has changed. Until that is known, it does not count.
+_EARLIER = 'earlier.json'
+_MAX_PLAN_BYTES = 64 * MIB
+_ENTRY = Fields({'module': str, 'name': str, 'swaps': ListOf(str)}, required=('module', 'name', 'swaps'))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One Python package of an installed module, as it is to be tested."""
+
+    module: str
+    name: str
+    #: The modules of --with that are for its generation.
+    swaps: tuple[str, ...] = ()
+
+    @property
+    def selection(self) -> Selection:
+        """As `eb-testdeps test` would be told."""
+        selection = Selection(extension=self.name)
+        if self.swaps:
+            selection['modules'] = list(self.swaps)
+        return selection
+
+    def place_in(self, folder: Path) -> Path:
+        """The folder of its record. No name can lead out of `folder`."""
+        parts = (urllib.parse.quote(part, safe='+') for part in (*self.module.split('/'), self.name))
+        return folder.joinpath(*(part.replace('..', '%2E%2E') for part in parts))
+
+    def record_with(self, error: Finding) -> Record:
+        """Its record, if that error has kept its tests from starting."""
+        record = Record(self.name, module=self.module, selection=self.selection, swapped_modules=self.swaps)
+        return judge(replace(record, finished=True, findings=(error,)))
+
+
+def lay_out(output: Path, entries: Sequence[Entry], earlier: Path | None) -> None:
+    """Give each package a record that says that it is waiting. `earlier` is the folder of the run to resume."""
+    is_in_place = earlier is not None and earlier.resolve() == output.resolve()
+    if not is_in_place and output.is_dir() and any(output.iterdir()):
+        raise InputError(f'{output}: the folder is not empty; pass it to --resume, or choose another --output')
+    output.mkdir(parents=True, exist_ok=True)
+    write_atomically(output / PLAN_NAME, json.dumps({'schema': 1, 'packages': list(map(vars, entries))}, indent=1))
+    waiting = Finding(Code.UNFINISHED, ERROR, 'its turn has not come', fix='wait, or go on with `test --resume`')
+    for entry in entries:
+        place = entry.place_in(output)
+        place.mkdir(parents=True, exist_ok=True)
+        if earlier and (result := _result_in(entry.place_in(earlier))):
+            result.save(place / _EARLIER)
+        entry.record_with(waiting).save(place / FILE_NAME)
+
+
+def read_plan(folder: Path) -> list[Entry]:
+    """The packages of the run in that folder."""
+    file = folder / PLAN_NAME
+    if not file.exists():
+        raise InputError(f'{folder}: it is not the output of `test --all` or `test --dependents`')
+    try:
+        plan = json.loads(read_text(file, _MAX_PLAN_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f'{file}: it is truncated or not JSON; remove the folder, and test again') from error
+    with about(file):
+        check_shape(plan, Fields({'schema': int, 'packages': ListOf(_ENTRY)}, required=('packages',)), 'it')
+    return [Entry(each['module'], each['name'], tuple(each['swaps'])) for each in plan['packages']]
+
+
+def earlier_result(place: Path) -> Record | None:
+    """What `lay_out` has put aside there."""
+    return _if_ended(place / _EARLIER)
+
+
+def forget_earlier(place: Path) -> None:
+    """Once the place has a result of its own."""
+    (place / _EARLIER).unlink(missing_ok=True)
+
+
+def has_ended(record: Record) -> bool:
+    """Whether its tests were found, and nothing has cut them short."""
+    return record.finished and bool(record.stamp) and not with_trait(record.findings, Trait.CUT_SHORT)
+
+
+def _result_in(place: Path) -> Record | None:
+    return _if_ended(place / FILE_NAME) or earlier_result(place)
+
+
+def _if_ended(file: Path) -> Record | None:
+    """A record that is missing or damaged only means that its package is tested again."""
+    with contextlib.suppress(InputError):
+        record = read_record(file)
+        return record if has_ended(record) else None
+    return None

@@ -1,0 +1,93 @@
+"""Find the runs in a folder: that of `test --all`, that of EB_TESTDEPS_REPORT_DIR, or any that holds records."""
+
+from __future__ import annotations
+
+import datetime
+import fnmatch
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from eb_testdeps.errors import InputError
+from eb_testdeps.names import canonical
+from eb_testdeps.record.model import FILE_NAME, Record
+from eb_testdeps.record.package_run import Change, PackageRun, change_between
+from eb_testdeps.record.stack import Stack
+from eb_testdeps.record.store import QUALIFIED_NAMES, shard_records
+from eb_testdeps.retest.runs import open_record, open_run
+
+#: Beside a record, such folders hold its ledgers, and what its tests have written.
+_NO_RUNS = ('ledger-', 'try-', 'source-')
+#: A module's name, and the canonical name of one of its packages.
+_Key = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class FoundRun:
+    """A record, and where it lies."""
+
+    record: Record
+    place: Path
+
+    @property
+    def key(self) -> _Key:
+        """The same for runs of the same package."""
+        return self.record.module or self.record.name, canonical(self.record.name)
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Compares higher for a run of the whole suite, and then for a later one."""
+        try:
+            time = datetime.datetime.fromisoformat(self.record.started).timestamp()
+        except ValueError:  # its tests have not started
+            time = self.place.stat().st_mtime
+        return not self.record.part, time
+
+
+def runs_below(folder: Path, unreadable: Callable[[str], None]) -> Iterator[FoundRun]:
+    """Shards come merged. `unreadable` is told of each record that is."""
+    for place in _places(folder):
+        try:
+            yield FoundRun(open_run([place]) if place.is_dir() else open_record(place), place)
+        except InputError as error:
+            unreadable(str(error))
+
+
+def _places(top: Path) -> Iterator[Path]:
+    for name, subfolders, files in os.walk(top):
+        folder = Path(name)
+        records = [*fnmatch.filter(files, FILE_NAME), *sorted(fnmatch.filter(files, QUALIFIED_NAMES))]
+        yield from (folder / file for file in records)
+        if shard_records(folder):
+            yield folder
+            subfolders.clear()
+        elif records:
+            subfolders[:] = [each for each in subfolders if not each.startswith(_NO_RUNS)]
+        subfolders.sort()
+
+
+def read_stack(folders: Iterable[Path], earlier: Path | None = None) -> Stack:
+    """The latest run of each package in these folders, and what has changed since those in `earlier`."""
+    problems: list[str] = []
+    latest: dict[_Key, tuple[tuple[bool, float], PackageRun]] = {}
+    for run in (run for folder in folders for run in _some_runs(folder, problems)):
+        if run.key not in latest or latest[run.key][0] < run.rank:
+            latest[run.key] = run.rank, PackageRun.of(run.record, str(run.place))
+    runs = {key: run for key, (_, run) in latest.items()}
+    if earlier is None:
+        return Stack(list(runs.values()), problems)
+    changes: dict[_Key, tuple[tuple[bool, float], Change]] = {}
+    for old in _some_runs(earlier, problems):  # each is compared at once, since all their tests would fill the memory
+        if old.key not in changes or changes[old.key][0] < old.rank:
+            changes[old.key] = old.rank, change_between(old.record, runs.get(old.key))
+    return Stack(list(runs.values()), problems, [change for _, change in changes.values()])
+
+
+def _some_runs(folder: Path, problems: list[str]) -> Iterator[FoundRun]:
+    """Raises InputError if there is none."""
+    if not folder.is_dir():
+        raise InputError(f'{folder}: no such folder')
+    if next(_places(folder), None) is None:
+        raise InputError(f'{folder}: there is no {FILE_NAME} in or below it')
+    return runs_below(folder, problems.append)
