@@ -63,6 +63,7 @@ class Code(str, Enum):
     LOAD_FAILED = 'load-failed', (ERROR,), Trait.BLOCKS_START
     PROMISE_BROKEN = 'promise-broken', (ERROR,)
     TESTS_SKIPPED = 'tests-skipped', (WARNING,)
+    LATER_RUN = 'later-run', (WARNING,)
     WRONG_VERSION = 'wrong-version', (WARNING,), Trait.SHOWS_FIX
     CPU_ONLY = 'cpu-only', (WARNING,)
     NOT_CONVERTED = 'not-converted', (ERROR, NOTE)

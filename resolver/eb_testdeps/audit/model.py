@@ -37,8 +37,10 @@ class EasyconfigState(State):
 class ModuleState(State):
     """From the worst. A bundle has the worst of its records."""
 
+    FAILED_LATER = 'failed', 'failed when tested later'
     FAILURES_IGNORED = 'failures ignored', 'failures ignored'
     SKIPPED = 'skipped', 'skipped'
+    INCOMPLETE = 'incomplete', 'tested in part'
     CPU_ONLY = 'CPU only', 'CPU only'
     PASSED = 'passed', 'passed'
     UNKNOWN = 'unknown', 'unknown'

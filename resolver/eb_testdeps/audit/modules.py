@@ -6,14 +6,10 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from eb_testdeps.audit.model import ModuleState
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within
-from eb_testdeps.findings import ERROR, WARNING, Code, Finding, bad_input, undecided
+from eb_testdeps.findings import ERROR, WARNING, Code, Finding, undecided
 from eb_testdeps.profiles import profile_named
-from eb_testdeps.record.model import UNTESTED, Record
-from eb_testdeps.report.summary import verdict_line
-from eb_testdeps.retest.runs import open_record
 from eb_testdeps.supply import live, loading
 from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.supply.site import SiteModule
@@ -21,7 +17,6 @@ from eb_testdeps.verdict.shadows import shadow_findings
 from eb_testdeps.verdict.transitive import with_requirements
 from eb_testdeps.verdict.version import version_findings
 
-_TEST_IT = 'run `eb-testdeps test` on it'
 _KEPT = ('HOME', 'USER', 'LANG', 'LC_', 'LMOD_', 'MODULES', 'MODULEPATH', 'TMPDIR')
 
 
@@ -80,35 +75,3 @@ def _of_requirements(root: str, supply: Supply) -> Iterator[Finding]:
         else:
             yield Finding(Code.MISSING_REQUIRED, ERROR, str(entry), entry.name, fix=fix)
     yield from shadow_findings(closure, supply)
-
-
-def how_tested(module: SiteModule) -> tuple[ModuleState, list[Finding]]:
-    """What the records in a module's installation say."""
-    states, findings = [ModuleState.UNKNOWN], []
-    for path in sorted(Path(module.root).glob('easybuild/testdeps-report*.json')) if module.root else ():
-        try:
-            record = open_record(path)
-        except InputError as error:
-            findings.append(bad_input(str(error)))
-        else:
-            states.append(_state(record))
-            findings += _of_state(states[-1], record)
-    return min(states, key=lambda state: state.rank), findings
-
-
-def _state(record: Record) -> ModuleState:
-    if record.verdict == UNTESTED:
-        return ModuleState.SKIPPED
-    if not record.is_green:
-        return ModuleState.FAILURES_IGNORED
-    return ModuleState.CPU_ONLY if record.lacked_gpu else ModuleState.PASSED
-
-
-def _of_state(state: ModuleState, record: Record) -> Iterator[Finding]:
-    if state is ModuleState.FAILURES_IGNORED:
-        yield Finding(Code.FAILURES_IGNORED, WARNING, f'installed although {verdict_line(record)}', fix=_TEST_IT)
-    elif state is ModuleState.CPU_ONLY:
-        message = 'a GPU build that was tested without a GPU'
-        yield Finding(Code.CPU_ONLY, WARNING, message, fix=f'{_TEST_IT}, on a GPU node')
-    elif state is ModuleState.SKIPPED and any(finding.code == Code.SKIPPED for finding in record.findings):
-        yield Finding(Code.TESTS_SKIPPED, WARNING, 'installed with its test step skipped', fix=_TEST_IT)

@@ -37,6 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument('--fetch', action='store_true', help='download the missing sources first, with eb --fetch')
     parser.add_argument('--load-timeout', metavar='SECONDS', type=float, default=LOAD_TIMEOUT, help='for one module')
+    parser.add_argument(
+        '--runs', metavar='FOLDER', type=Path, action='append', default=[], help="others' runs of `test` to count too"
+    )
     common.add_format(parser)
     parser.add_argument('--all', action='store_true', help='list every cause and every place in the text')
     filters = parser.add_argument_group('filters')
@@ -55,6 +58,10 @@ def run(options: argparse.Namespace) -> int:
     """Print the audit, and return the exit status."""
     if options.installed and (options.paths or options.since or options.fetch):
         raise InputError('--installed takes no PATH, --since or --fetch')
+    if options.runs and not options.installed:
+        raise InputError('--runs needs --installed')
+    if absent := [folder for folder in options.runs if not folder.is_dir()]:
+        raise InputError(f'{absent[0]}: no such folder')
     baseline = Baseline.load(options.baseline) if options.baseline else Baseline()
     audit = _audit(options)
     if not audit.tested and (options.name or options.toolchain) and not options.since:
@@ -79,7 +86,8 @@ def _audit(options: argparse.Namespace) -> Audit:
     wanted = Filter(options.name or (), options.toolchain or ())
     if options.installed:
         config.configure_with_modules(passed)
-        return audit_site(wanted, env, options.load_timeout)
+        shared = [Path(folder)] if (folder := env.get('EB_TESTDEPS_REPORT_DIR')) else []
+        return audit_site(wanted, env, options.load_timeout, [*options.runs, *shared])
     config.configure(passed, reading_only=True)
     fetch = functools.partial(fetch_sources, passed, env) if options.fetch else None
     return audit_tree(options.paths, wanted, options.since, fetch)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from eb_testdeps.audit.model import Audit, Filter
-from eb_testdeps.audit.modules import audit_module, clean_environment, how_tested
+from eb_testdeps.audit.modules import audit_module, clean_environment
+from eb_testdeps.audit.records import how_tested, later_runs
 from eb_testdeps.eb.config import module_folders, module_tool
 from eb_testdeps.eb.robot import read_recipe
 from eb_testdeps.errors import InputError
@@ -32,8 +34,8 @@ class _Candidate:
         return wanted.wants(self.module.chain[-1].partition('/')[0], None)
 
 
-def audit_site(wanted: Filter, env: Mapping[str, str], load_timeout: float) -> Audit:
-    """Load each module in a clean process, and read the records of its tests."""
+def audit_site(wanted: Filter, env: Mapping[str, str], load_timeout: float, folders: Sequence[Path] = ()) -> Audit:
+    """Load each module in a clean process, and read the records of its tests, with those in these `folders`."""
     tool, clean = module_tool(), clean_environment({**env, 'MODULEPATH': env.get('MODULEPATH', '')})
     chosen: dict[str, _Candidate] = {}
     for candidate in _candidates(env):
@@ -45,9 +47,10 @@ def audit_site(wanted: Filter, env: Mapping[str, str], load_timeout: float) -> A
         return [*audit_module(candidate.module, promised, tool, clean, load_timeout), *candidate.problems]
 
     audit = Audit('module')
+    runs = later_runs(folders, lambda problem: audit.findings.append(bad_input(problem)))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool, Counting(sys.stderr, 'loading modules') as progress:
         for name, findings in zip(chosen, pool.map(load, chosen.values())):
-            audit.tested[name], of_records = how_tested(chosen[name].module)
+            audit.tested[name], of_records = how_tested(chosen[name].module, runs.get(name, ()))
             audit.findings += [replace(finding, easyconfig=name) for finding in (*findings, *of_records)]
             progress(len(audit.tested), len(chosen))
     return audit

@@ -11,6 +11,7 @@ from pathlib import Path
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import CANCELLED, FILE_NAME, Record
 from eb_testdeps.record.store import holds_shards
+from eb_testdeps.retest.later import remember_run
 from eb_testdeps.retest.narrowing import narrowed
 from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.resume import needs_second_round
@@ -26,6 +27,7 @@ from eb_testdeps.shell.reader import as_written
 def run_here(retest: Retest, say: Callable[[str], None]) -> Record:
     """Run the tests, and return their record, which also lies in the output folder."""
     make_output(retest.output)
+    remember_run(retest.subject.root, retest.output)
     record = _run_once(retest, retest.earlier, say)
     if needs_second_round(record) and record.verdict != CANCELLED:
         say('tests that had failed were skipped this time, so their whole files run')

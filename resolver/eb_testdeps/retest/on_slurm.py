@@ -14,6 +14,7 @@ from eb_testdeps.files import read_text, write_atomically
 from eb_testdeps.record.model import FILE_NAME, INCOMPLETE, UNSETTLED, Record
 from eb_testdeps.record.store import shard_folder, shard_records
 from eb_testdeps.retest import slurm
+from eb_testdeps.retest.later import remember_run
 from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.resume import error_beyond_tests
 from eb_testdeps.retest.runs import open_run
@@ -82,6 +83,7 @@ def submit_shards(retest: Retest, submission: Submission, say: Callable[[str], N
         slurm.refuse_while_active(request.resume)
         submission = submission.with_options_of(request.resume)
     output.mkdir(parents=True, exist_ok=True)
+    remember_run(retest.subject.root, output)
     if request.durations:
         open_run([request.durations]).save(output / _DURATIONS)
     if due := [number for number in range(1, total + 1) if _is_due(earlier.get(number))]:
