@@ -93,6 +93,7 @@ class Code(str, Enum):
     MISSING_UNUSED = 'missing-unused', (NOTE,), Trait.FOREBODES
     UNDECLARED_OPTIONAL = 'undeclared-optional', (NOTE,), Trait.FOREBODES
     REQUIREMENT_CHANGED = 'requirement-changed', (NOTE,)
+    WOULD_NEED = 'would-need', (NOTE,)
     WAIVED = 'waived', (NOTE,)
     UNTESTED = 'untested', (NOTE,), Trait.IN_VERDICT
 

@@ -150,13 +150,13 @@ class Easyconfig:
                 fix = 'move it into the options of the extension that it is for, whose easyblock must be PytestPackage'
                 raise InputError(f'{name} at the top level is for an extension named {self.name}; {fix}')
 
-    def closure(self, lookup: Lookup) -> Closure:
-        """What is loaded while it is built: its build dependencies count, but not theirs."""
+    def closure(self, lookup: Lookup, with_build: bool = True) -> Closure:
+        """What is loaded with it. `with_build`, as while it is built: its build dependencies count, but not theirs."""
         closure = Closure()
         seen: set[Easyconfig | Gap] = set()
 
         def visit(parent: Easyconfig) -> None:
-            for dependency in lookup.dependencies(parent, with_build=parent is self):
+            for dependency in lookup.dependencies(parent, with_build=with_build and parent is self):
                 if dependency in seen:
                     continue
                 seen.add(dependency)

@@ -12,6 +12,7 @@ from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.lookups import ExactLookup
 from eb_testdeps.eb.sources import prepare
 from eb_testdeps.eb.targets import Target
+from eb_testdeps.eb.untested import UntestedCheck
 from eb_testdeps.errors import InputError, about
 from eb_testdeps.findings import NOTE, Code, Finding, ranked
 from eb_testdeps.needs.changes import changed_requirements
@@ -26,9 +27,16 @@ def check_easyconfig(path: str, source: str | None = None) -> list[Finding]:
     with about(path):
         easyconfig.refuse_misplaced_parameters()
         targets = [target for target in easyconfig.targets if target.is_tested()]
-    if not targets:
-        message = 'it runs no Python tests, so there is nothing to check'
-        return [Finding(Code.UNTESTED, NOTE, message, easyconfig=easyconfig.file_name)]
+    if targets:
+        findings = _of_tests(easyconfig, targets, source)
+    elif easyconfig.targets:
+        findings = UntestedCheck(easyconfig).findings(source)
+    else:
+        findings = [Finding(Code.UNTESTED, NOTE, 'it installs no Python package, so there is nothing to check')]
+    return [replace(finding, easyconfig=easyconfig.file_name) for finding in ranked(findings)]
+
+
+def _of_tests(easyconfig: Easyconfig, targets: Sequence[Target], source: str | None) -> list[Finding]:
     closure, main = easyconfig.closure(ExactLookup()), easyconfig.main_among(targets)
     findings = closure.findings
     for target in targets:
@@ -39,7 +47,7 @@ def check_easyconfig(path: str, source: str | None = None) -> list[Finding]:
         findings += [
             replace(each, message=prefix + each.message) for each in (*idle_settings(target.settings()), *found)
         ]
-    return [replace(finding, easyconfig=easyconfig.file_name) for finding in ranked(findings)]
+    return findings
 
 
 def _since_own_version(easyconfig: Easyconfig, target: Target, source: str) -> list[Finding]:

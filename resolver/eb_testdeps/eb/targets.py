@@ -24,7 +24,7 @@ from eb_testdeps.supply.model import Package
 from eb_testdeps.supply.recipe import Recipe, fill, name_version_options
 
 #: These may add, remove or edit test files.
-_BUILD_COMMANDS = ('preconfigopts', 'prebuildopts', 'buildcmd', 'preinstallopts')
+BUILD_COMMANDS = ('preconfigopts', 'prebuildopts', 'buildcmd', 'preinstallopts')
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Target:
         cwd, known, unset = root or '/', env or {}, UNKNOWN if env is None else ''
         view, doubts = view or View(), []
         is_installed_first = self.options.get('testinstall') or self.options.get('test_paths') is not None
-        for key in filter(self.options.get, _BUILD_COMMANDS):
+        for key in filter(self.options.get, BUILD_COMMANDS):
             separator = ';' if key == 'buildcmd' else ''  # the others end in one
             step = read_command(f'{self.value(key, root)}{separator} pytest', cwd, known, view, unset)
             if step.calls:
@@ -131,7 +131,7 @@ def extension_targets(parameters: Mapping[str, Any], recipe: Recipe, templates: 
         name, version = fill(name, templates), fill(version or '', templates)
         if canonical(name) not in order:
             continue
-        inherited = [*STOCK_PARAMETERS, *_BUILD_COMMANDS, 'testinstall', 'ulimit']
+        inherited = [*STOCK_PARAMETERS, *BUILD_COMMANDS, 'testinstall', 'ulimit']
         if is_our_bundle and canonical(name) == canonical(recipe.name):
             inherited += PARAMETERS
         options = {key: parameters[key] for key in inherited if key in parameters}

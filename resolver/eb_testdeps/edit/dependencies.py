@@ -25,7 +25,8 @@ def add_fixes(document: Document, findings: Sequence[Finding], optional: bool) -
         for finding in mended:
             if finding.entry and finding.parameter == parameter:
                 packages.setdefault(finding.entry, []).append(finding.package or '')
-        lines = [f'{entry},  # the tests need {", ".join(names)}' for entry, names in packages.items()]
+        why = 'the package requires' if all(each.code == Code.PIP_CHECK for each in mended) else 'the tests need'
+        lines = [f'{entry},  # {why} {", ".join(names)}' for entry, names in packages.items()]
         if lines:
             _add(document, parameter, [f'    {one_line(line, WIDTH - 4)}' for line in lines])
     return mended

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from eb_testdeps.errors import InputError
@@ -25,7 +26,8 @@ def read_project(root: str) -> Project:
     Where files overlap the earlier one counts, as it has the authors' comments. PKG-INFO fills what is computed.
     """
     project = Project()
-    for name, reader in _READERS.items():
+    of_wheel = [str(path.relative_to(root)) for path in Path(root).glob('*.dist-info/METADATA')]
+    for name, reader in {**_READERS, **dict.fromkeys(of_wheel, _pkg_info)}.items():
         if os.path.isfile(os.path.join(root, name)):
             part = Project()
             try:

@@ -1,0 +1,100 @@
+"""`check` for an easyconfig that runs no tests: its packages' own requirements, and what testing them would need."""
+
+from __future__ import annotations
+
+import functools
+import shlex
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+
+from eb_testdeps.eb.easyconfig import Easyconfig
+from eb_testdeps.eb.lookups import ExactLookup
+from eb_testdeps.eb.sources import Prepared, prepare, source_name
+from eb_testdeps.eb.targets import BUILD_COMMANDS, Target
+from eb_testdeps.errors import InputError
+from eb_testdeps.findings import NOTE, Code, Finding, undecided
+from eb_testdeps.names import canonical, import_name
+from eb_testdeps.needs.declared import read_declared
+from eb_testdeps.needs.model import Declared
+from eb_testdeps.needs.search import tests_in_source
+from eb_testdeps.supply.paper import on_paper
+from eb_testdeps.supply.recipe import stated_modulename
+from eb_testdeps.verdict.check import check_on_paper
+from eb_testdeps.verdict.pip_check import own_requirements
+from eb_testdeps.words import count, some
+
+_ABSENCES = (Code.MISSING_REQUIRED, Code.MISSING_OPTIONAL, Code.UNDECIDED)
+
+
+class UntestedCheck:
+    """For one easyconfig that installs Python packages."""
+
+    def __init__(self, easyconfig: Easyconfig) -> None:
+        self._easyconfig, lookup = easyconfig, ExactLookup()
+        self._in_build, self._installed = easyconfig.closure(lookup), easyconfig.closure(lookup, with_build=False)
+        self._catalogue = easyconfig.catalogue(self._in_build.python)
+
+    def findings(self, source: str | None) -> list[Finding]:
+        """`source` takes the place of the main package's own."""
+        easyconfig, targets = self._easyconfig, self._easyconfig.targets
+        findings, unread = [Finding(Code.UNTESTED, NOTE, 'it runs no Python tests')], []
+        for target in targets:
+            given = source if target is easyconfig.main_among(targets) else None
+            path, prefix = given or easyconfig.finder.source_of(target), f'{target.name}: ' if targets[1:] else ''
+            try:
+                own = self._of_source(target, path) if path else []
+            except InputError as error:
+                if given:
+                    raise
+                own = [undecided(f'its requirements are not checked: {error}')]
+            findings += [replace(finding, message=prefix + finding.message) for finding in own]
+            unread += [] if path else filter(None, [source_name(target)])
+        if unread:
+            finding = undecided(f'requirements are not checked, for want of the source {some(unread)}')
+            findings.append(replace(finding, fix='run `eb --fetch`, or `eb-testdeps check` with --source'))
+        return findings
+
+    def _of_source(self, target: Target, path: str) -> list[Finding]:
+        with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
+            prepared = prepare(target, path, self._easyconfig.finder, scratch)
+            own = list(self._own_requirements(target, prepared))
+            said = {canonical(finding.package) for finding in own if finding.package}
+            others = [each for each in self._for_tests(target, prepared) if canonical(each.package or '') not in said]
+            return [*own, *others, *prepared.findings]
+
+    def _own_requirements(self, target: Target, prepared: Prepared) -> Iterator[Finding]:
+        """The sanity check comes after all extensions, and has no build dependency."""
+        easyconfig, declarations = self._easyconfig, read_declared(prepared.root, ())
+        supply = on_paper(self._installed.recipes, easyconfig.recipe.packages, self._installed.gaps)
+        # An extension can turn it on for the whole bundle, but not off.
+        is_enforced = easyconfig.parameters.get('sanity_pip_check') or target.options.get('sanity_pip_check')
+        doubt_about = functools.partial(self._why_not_required, target, prepared)
+        yield from declarations.problems
+        yield from own_requirements(declarations.declared, supply, self._catalogue, doubt_about, bool(is_enforced))
+
+    def _why_not_required(self, target: Target, prepared: Prepared, entry: Declared) -> str | None:
+        """Recipes often edit the requirements that they cannot meet."""
+        commands = [key for key in (*BUILD_COMMANDS, 'postinstallcmds') if target.options.get(key)]
+        if commands or self._easyconfig.parameters.get('postinstallcmds'):
+            return f'{next(iter(commands), "postinstallcmds")} may change that'
+        if prepared.findings or target.options.get('patches') and entry.where.startswith('PKG-INFO'):
+            return 'a patch may change that'
+        return f'{target.easyblock_name} may change that' if target.easyblock_name.startswith('EB_') else None
+
+    def _for_tests(self, target: Target, prepared: Prepared) -> Iterator[Finding]:
+        """Nothing here can stop the build, so all are notes."""
+        paths = tests_in_source(prepared.root, [import_name(target.name, stated_modulename(target.options))])
+        if not paths:
+            yield Finding(Code.UNTESTED, NOTE, 'its source has no tests')
+            return
+        command = {'runtest': shlex.join(['pytest', *paths]).replace('%', '%%'), 'pretestopts': '', 'testopts': ''}
+        suite = replace(target, options={**target.options, **command}).suite(prepared.root, prepared.view)
+        supply = on_paper(self._in_build.recipes, target.promised, self._in_build.gaps)
+        checked = check_on_paper(suite, supply, self._catalogue, {})
+        message = f'its source has {count(len(checked.needs.test_files), "test file")}, in {some(paths, 6)}'
+        fix = 'run them with `eb-testdeps test`; `eb-testdeps update` then writes that into the easyconfig'
+        yield Finding(Code.SUITE_FOUND, NOTE, message, fix=fix)
+        for finding in checked.findings:
+            if finding.code in _ABSENCES and finding.package:
+                yield replace(finding, code=Code.WOULD_NEED, severity=NOTE, message=f'for testing, {finding.message}')
