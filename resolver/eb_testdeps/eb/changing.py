@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from eb_testdeps.eb.conversion import convert_targets
+from eb_testdeps.eb.conversion import convert_targets, use_our_easyblocks
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.edited import apart_from_tests
 from eb_testdeps.eb.targets import Target
@@ -16,6 +16,7 @@ from eb_testdeps.edit.changes import (
     DESELECTED,
     LISTS,
     RUNTIME,
+    AddTests,
     Change,
     Dependency,
     LoadLater,
@@ -26,7 +27,7 @@ from eb_testdeps.edit.changes import (
 from eb_testdeps.edit.document import Document
 from eb_testdeps.edit.items import Items
 from eb_testdeps.edit.parameters import Parameters
-from eb_testdeps.edit.places import extension_options
+from eb_testdeps.edit.places import extension_options, give_options
 from eb_testdeps.edit.rule_lessons import rules_in
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding
@@ -51,7 +52,8 @@ class Editor:
         self.target = next(target for target in self.easyconfig.targets if target.name == self._name)
 
     @contextlib.contextmanager
-    def _whole_or_not_at_all(self) -> Iterator[None]:
+    def whole_or_not_at_all(self) -> Iterator[None]:
+        """After an InputError, the text is as it was before."""
         before = self._document.result()
         try:
             yield
@@ -67,7 +69,7 @@ class Editor:
 
     def convert(self) -> list[Finding]:
         """Turn its `runtest` into parameters. Returns what to know about that; raises InputError if it cannot."""
-        with self._whole_or_not_at_all():
+        with self.whole_or_not_at_all():
             if self.target.index is not None:  # only options that have lines of their own can be converted
                 Items(self._document, extension_options(self._document, self.target.index)).write()
                 self._read()
@@ -79,8 +81,10 @@ class Editor:
     def make(self, change: Change) -> bool:
         """Returns whether the text has changed. Raises InputError, and changes nothing, if it cannot be made."""
         text, before = self._document.result(), _unrelated(self.easyconfig, self.target)
-        with self._whole_or_not_at_all():
-            if isinstance(change, Dependency):
+        with self.whole_or_not_at_all():
+            if isinstance(change, AddTests):
+                self._add_tests(change)
+            elif isinstance(change, Dependency):
                 self._depend(change)
             elif isinstance(change, LoadLater):
                 self._load_later(change)
@@ -89,6 +93,29 @@ class Editor:
             if _unrelated(self.easyconfig, self.target) != before:
                 raise InputError(_COMPUTED)
         return self._document.result() != text
+
+    def _add_tests(self, change: AddTests) -> None:
+        index, old = self.target.index, self.target.options
+        if self.target.is_skipped:
+            raise InputError('skipsteps has the test step')
+        if index is not None:
+            give_options(self._document, index)
+            self._read()
+        use_our_easyblocks(self._document, self.easyconfig, self.target)
+        values: dict[str, Any] = {'test_paths': list(change.paths)}
+        if change.workers:
+            values['test_workers'] = change.workers
+        # Whatever it has of these was never used, or is its bundle's, and the run has done without.
+        stock = {'pretestopts': '', 'testopts': change.testopts}
+        values.update({name: value for name, value in stock.items() if value != (old.get(name) or '')})
+        if old.get('runtest') is False:
+            values['runtest'] = True
+        for name, value in values.items():
+            self._read()
+            Parameters(self._document, index).set_value(name, value)
+        self._read()
+        if self.target.settings().paths != change.paths:
+            raise InputError(_COMPUTED)
 
     def _depend(self, change: Dependency) -> None:
         value = change.value
@@ -124,7 +151,7 @@ class Editor:
             return
         parameters = Parameters(self._document, self._place_of(name))
         if isinstance(change, Retries):
-            parameters.set_count(name, change.count, change.reason)
+            parameters.set_value(name, change.count, change.reason)
         elif isinstance(change, SetRule):
             parameters.set_rule(change)
         else:

@@ -116,6 +116,16 @@ def _convert(document: Document, easyconfig: Easyconfig, target: Target, command
     return notes
 
 
+def use_our_easyblocks(document: Document, easyconfig: Easyconfig, target: Target) -> None:
+    """Name ours in place of the stock ones. Raises InputError if they cannot stand in for those."""
+    top_level = easyconfig.parameters.get('easyblock')
+    _refuse_other_easyblocks(target, top_level)
+    if target.index is not None and target.options.get('easyblock') == 'PythonPackage':
+        convert.rename_easyblock(document, extension_options(document, target.index), 'PytestPackage')
+    if top_level in _OURS:
+        convert.rename_easyblock(document, None, _OURS[top_level])
+
+
 def _refuse_other_easyblocks(target: Target, top_level: str | None) -> None:
     if target.is_ours:
         return

@@ -38,7 +38,8 @@ class UntestedCheck:
     def findings(self, source: str | None) -> list[Finding]:
         """`source` takes the place of the main package's own."""
         easyconfig, targets = self._easyconfig, self._easyconfig.targets
-        findings, unread = [Finding(Code.UNTESTED, NOTE, 'it runs no Python tests')], []
+        findings = [Finding(Code.UNTESTED, NOTE, 'it runs no Python tests')]
+        unread: list[str] = []
         for target in targets:
             given = source if target is easyconfig.main_among(targets) else None
             path, prefix = given or easyconfig.finder.source_of(target), f'{target.name}: ' if targets[1:] else ''
@@ -49,7 +50,8 @@ class UntestedCheck:
                     raise
                 own = [undecided(f'its requirements are not checked: {error}')]
             findings += [replace(finding, message=prefix + finding.message) for finding in own]
-            unread += [] if path else filter(None, [source_name(target)])
+            if not path and (name := source_name(target)):
+                unread.append(name)
         if unread:
             finding = undecided(f'requirements are not checked, for want of the source {some(unread)}')
             findings.append(replace(finding, fix='run `eb --fetch`, or `eb-testdeps check` with --source'))

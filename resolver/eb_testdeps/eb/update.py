@@ -11,6 +11,7 @@ from eb_testdeps.eb.site import Site
 from eb_testdeps.edit.changes import DESELECTED, ISOLATED, Change, Dependency, Retries, SetRule, StaleRule
 from eb_testdeps.edit.document import Document
 from eb_testdeps.edit.failures import failures_in
+from eb_testdeps.edit.first_tests import first_tests
 from eb_testdeps.edit.lessons import Facts, Lessons
 from eb_testdeps.errors import InputError, about
 from eb_testdeps.files import read_bytes
@@ -18,6 +19,7 @@ from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, ranked
 from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.names import canonical, without_version
 from eb_testdeps.record.model import Record
+from eb_testdeps.verdict.fixes import Catalogue
 from eb_testdeps.words import count, did_you_mean, some
 
 
@@ -34,12 +36,37 @@ def update_easyconfig(
     document, entries = Document(path, read_bytes(path)), _swapped_in(records, env)
     for package, own in by_package.items():
         editor = Editor(document, package)
-        with about(path):
-            settings = editor.target.settings()
         catalogue = easyconfig.catalogue(easyconfig.dependency_versions.get('Python'))
+        with about(path):
+            if not editor.target.has_command:
+                findings += _with_first_tests(editor, own, catalogue, Site(env))
+            if not editor.target.has_command:
+                continue
+            settings = editor.target.settings()
         lessons = Lessons(Facts(own, settings, catalogue, editor.lists(), deselects, entries))
         findings += [*lessons.findings, *(each for change in lessons.changes for each in _made(change, editor, own))]
     return document, ranked([*findings, *_passed_on(records, entries)])
+
+
+def _with_first_tests(editor: Editor, runs: Sequence[Record], catalogue: Catalogue, site: Site) -> list[Finding]:
+    """All of those changes or none, since a part of them would give an easyconfig that fails."""
+    changes, findings = first_tests(runs)
+    try:
+        with editor.whole_or_not_at_all():
+            for change in changes:
+                if isinstance(change, Dependency):
+                    _refuse_higher_toolchain(change, catalogue, site)
+                editor.make(change)
+    except InputError as error:
+        return [Finding(Code.NOT_UPDATED, ERROR, f'cannot {change}: {error}', fix='add the tests by hand')]
+    return [*(Finding(Code.UPDATED, NOTE, str(change)) for change in changes), *findings]
+
+
+def _refuse_higher_toolchain(change: Dependency, catalogue: Catalogue, site: Site) -> None:
+    """`test` can load any module of the generation, but a build only those of its own toolchain and below."""
+    recipes = [recipe for _, recipe in site.recipes if recipe.entry == change.entry]
+    if recipes and not any(map(catalogue.is_usable, recipes)):
+        raise InputError(f'that needs the toolchain {"/".join(recipes[0].toolchain)}')
 
 
 def _package_of(run: Record, easyconfig: Easyconfig) -> str:

@@ -8,7 +8,7 @@ from typing import Union
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.settings import Rule
-from eb_testdeps.words import joined, one_line
+from eb_testdeps.words import joined, one_line, some
 
 DESELECTED, ISOLATED = 'deselected_tests', 'isolated_tests'
 #: In the order in which EasyBuild loads them.
@@ -88,4 +88,16 @@ class LoadLater:
         return f'load {self.name} later'
 
 
-Change = Union[SetRule, StaleRule, Retries, Dependency, LoadLater]
+@dataclass(frozen=True)
+class AddTests:
+    """Give tests to a package whose easyconfig has none."""
+
+    paths: tuple[str, ...]
+    testopts: str = ''
+    workers: int | None = None
+
+    def __str__(self) -> str:
+        return f'set test_paths to {some(self.paths, 6)}'
+
+
+Change = Union[AddTests, SetRule, StaleRule, Retries, Dependency, LoadLater]

@@ -80,10 +80,11 @@ class Lessons:
 
     def _other_errors(self, run: Record) -> Iterator[Finding]:
         """Note the changes for a red run's findings, and yield the errors that are left and are no failed tests."""
-        changes = {each: dependency_lessons.for_finding(each, self._facts.direct) for each in run.findings}
+        findings = [each for each in run.findings if each.code != Code.LACKING]  # `first_tests` deals with those
+        changes = {each: dependency_lessons.for_finding(each, self._facts.direct) for each in findings}
         self._of_modules += filter(None, changes.values())
         is_explained = any(changes.values()) or bool(run.having(*FAILURES))
-        causes = with_trait(errors(run.findings), Trait.BLOCKS_START) or errors(run.findings)[: not is_explained]
+        causes = with_trait(errors(findings), Trait.BLOCKS_START) or errors(findings)[: not is_explained]
         yield from (finding for finding in causes if not changes[finding])
 
     def _without_conflicts(self, changes: Sequence[Change]) -> Iterator[Change]:

@@ -60,7 +60,7 @@ class Parameters:
             items.remove(item)
             items.write()
 
-    def set_count(self, name: str, value: int, reason: str) -> None:
+    def set_value(self, name: str, value: Any, reason: str = '') -> None:
         """A new parameter gets the reason as a comment."""
         if node := self._own_value(name):
             self._document.replace(*self._document.span(node), repr(value))
@@ -82,7 +82,7 @@ class Parameters:
         return statements[-1].value if statements else node
 
     def _create(self, name: str, value: Any, comment: str = '') -> None:
-        """After the other test parameters, or before an extension's checksums."""
+        """After the other test parameters, or else before `moduleclass`; in an extension, before its checksums."""
         if self._options is not None:
             items = Items(self._document, self._options)
             lines = python_lines(f'{name!r}: ', value, items.indent, ',')
@@ -90,9 +90,13 @@ class Parameters:
             items.write()
             return
         others = [statement for other in PARAMETERS for statement in self._document.assignments(other)]
-        last = max(map(last_line, others or self._document.tree.body))
         text = ''.join(f'{line}\n' for line in commented(python_lines(f'{name} = ', value, 0, ''), comment))
-        self._document.replace_lines(last + 1, last, text)
+        if not others and (closing := self._document.assignments('moduleclass')):
+            first = min([closing[0].lineno, *self._document.comments_above(closing[0].lineno)])
+            self._document.replace_lines(first, first - 1, f'{text}\n')
+        else:
+            last = max(map(last_line, others or self._document.tree.body))
+            self._document.replace_lines(last + 1, last, text)
 
 
 def _written(rule: Rule) -> str | dict[str, Any]:

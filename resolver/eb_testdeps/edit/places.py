@@ -25,13 +25,28 @@ class Setting:
 
 def extension_options(document: Document, index: int) -> ast.Dict:
     """The options of an entry of `exts_list`. Raises InputError if they are not written out there."""
-    values = [statement.value for statement in document.assignments('exts_list')]
-    if all(isinstance(value, ast.List) for value in values):
-        entries = [entry for value in values if isinstance(value, ast.List) for entry in value.elts]
-        for entry in entries[index : index + 1]:
-            if isinstance(entry, ast.Tuple) and len(entry.elts) == 3 and isinstance(entry.elts[2], ast.Dict):
-                return entry.elts[2]
+    parts = _extension(document, index)
+    if len(parts) == 3 and isinstance(parts[2], ast.Dict):
+        return parts[2]
     raise InputError('its options are computed, and not written out in exts_list')
+
+
+def give_options(document: Document, index: int) -> None:
+    """Give empty options to an entry of `exts_list` that has only a name and a version."""
+    parts = _extension(document, index)
+    if len(parts) == 2:
+        end = document.span(parts[1])[1]
+        document.replace(end, end, ', {}')
+
+
+def _extension(document: Document, index: int) -> list[ast.expr]:
+    """The parts of that entry; none if it is not written out."""
+    values = [statement.value for statement in document.assignments('exts_list')]
+    entries = [entry for value in values if isinstance(value, ast.List) for entry in value.elts]
+    if all(isinstance(value, ast.List) for value in values) and index < len(entries):
+        entry = entries[index]
+        return entry.elts if isinstance(entry, ast.Tuple) else []
+    return []
 
 
 def settings_in(document: Document, options: ast.Dict | None, name: str) -> list[Setting]:
