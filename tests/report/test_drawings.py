@@ -1,9 +1,7 @@
 """Each format keeps what came from a test as text."""
 
 import json
-import os
 import re
-import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -20,7 +18,8 @@ from eb_testdeps.report.html import record_html
 from eb_testdeps.report.markdown import record_markdown
 from eb_testdeps.report.markup import prose
 from eb_testdeps.report.text import record_text
-from support import ROOT, cli, execute
+from report.browser import in_browser
+from support import ROOT, cli
 
 SCHEMA = json.loads((ROOT / 'resolver/eb_testdeps/record/schema.json').read_text())
 NASTY = '</script><img src=x onerror="document.title=1"> @admin | \\| `` *b* ]]> \x1b[31m\x00\u202e\udcff'
@@ -99,34 +98,11 @@ def test_junit_holds_deselected_and_unrun_tests(record, tmp_path):
     assert [suite.get(name) for name in ('tests', 'failures', 'errors', 'skipped')] == ['6', '1', '2', '2']
 
 
-def in_browser(tmp_path, record, script):
-    """The value of a script that runs after the page's own."""
-    browser = shutil.which('chromium') or shutil.which('chromium-browser') or shutil.which('google-chrome')
-    if not browser:
-        pytest.skip('needs Chromium')
-    probe = (
-        f'<script>document.body.textContent = "RESULT" + JSON.stringify((() => {{ {script} }})()) + "RESULT"</script>'
-    )
-    (tmp_path / 'page.html').write_text(record_html(record) + probe)
-    quiet = [
-        '--disable-gpu',
-        '--disable-quic',
-        '--no-first-run',
-        '--disable-background-networking',
-        '--disable-component-update',
-        '--disable-sync',
-    ]
-    options = ['--headless', *quiet, f'--user-data-dir={tmp_path}/profile', *['--no-sandbox'] * (os.geteuid() == 0)]
-    return json.loads(
-        execute(browser, *options, '--dump-dom', (tmp_path / 'page.html').as_uri()).out.split('RESULT')[1]
-    )
-
-
 def test_the_page_shows_markup_as_text(record, tmp_path):
     script = (
         'return [document.title, document.images.length, byId("rows").textContent.includes("</scr" + "ipt><img src=x")]'
     )
-    assert in_browser(tmp_path, record, script) == ['toy: failed', 0, True]
+    assert in_browser(tmp_path, record_html(record), script) == ['toy: failed', 0, True]
 
 
 def test_search_and_filters_draw_one_page_of_60000_tests(tmp_path):
@@ -136,7 +112,7 @@ def test_search_and_filters_draw_one_page_of_60000_tests(tmp_path):
         look(); document.querySelector('button.failed').click(); look();
         byId('search').value = 'T10.py case_59'; byId('search').oninput(); look();
         return seen"""
-    assert in_browser(tmp_path, large(), script) == [
+    assert in_browser(tmp_path, record_html(large()), script) == [
         ['100 shown of 60,000 matching', 101],
         ['100 shown of 6,000 matching', 101],
         ['5 shown of 5 matching', 6],

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from retest.cluster import Cluster, Unavailable, wait_for
+from retest.stacks import on_lib, verdicts
 from support import Site, outcomes, write
 
 pytestmark = pytest.mark.xdist_group('slurm')
@@ -99,6 +100,19 @@ def test_a_shard_that_slurm_ends_is_reported_in_slurms_words_and_resumed(toy, cl
     resumed = toy.on_cluster('test', 'toy/1.0', '--slurm', f'--resume={output}', '--format=json')
     assert resumed.status == 0 and 'submitted 1 of 2 shards' in resumed.err, resumed.text
     assert outcomes(resumed.json) == outcomes(toy.cli('report', toy.installed('toy'), '--format=json').json)
+
+
+def test_a_stack_runs_as_an_array_within_the_sites_limit(toy, cluster, tmp_path):
+    assert toy.eb(*on_lib(toy)).status == 0
+    options = ['--dependents=lib/1.0', '--with=lib/2.0', '--slurm', f'--output={tmp_path}']
+    assert toy.on_cluster('test', *options, '--sbatch=--hold', '--no-wait').status == 0
+    assert set(verdicts(toy.on_cluster('stack', tmp_path, '--format=json')).values()) == {'incomplete'}
+    assert 'has not ended' in toy.on_cluster('test', '--slurm', f'--resume={tmp_path}').err
+    cluster.run('scancel', '--user=root')
+    wait_for(lambda: not cluster.run('squeue', '-h').out)
+    result = toy.on_cluster('test', '--slurm', f'--resume={tmp_path}', '--sbatch=--comment=again', '--format=json')
+    assert 'submitted 3 packages in 2 tasks' in result.err
+    assert verdicts(result) == {'above/1.0': 'passed', 'picky/1.0': 'failed', 'sound/1.0': 'passed'}
 
 
 def test_a_held_job_is_not_submitted_twice_and_runs_although_the_site_exports_nothing(toy, cluster, tmp_path):

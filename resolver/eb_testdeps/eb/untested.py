@@ -72,8 +72,9 @@ class UntestedCheck:
         # An extension can turn it on for the whole bundle, but not off.
         is_enforced = easyconfig.parameters.get('sanity_pip_check') or target.options.get('sanity_pip_check')
         doubt_about = functools.partial(self._why_not_required, target, prepared)
+        catalogue = replace(self._catalogue, present={each.name: each.version for each in self._installed.recipes})
         yield from declarations.problems
-        yield from own_requirements(declarations.declared, supply, self._catalogue, doubt_about, bool(is_enforced))
+        yield from own_requirements(declarations.declared, supply, catalogue, doubt_about, bool(is_enforced))
 
     def _why_not_required(self, target: Target, prepared: Prepared, entry: Declared) -> str | None:
         """Recipes often edit the requirements that they cannot meet."""

@@ -45,5 +45,7 @@ def own_requirements(
 
 def _why_unsure(name: str, found: Package | None, supply: Supply) -> str | None:
     if found is None:
-        return supply.mentioned.get(canonical(name)) or next(iter(supply.unknown_providers), None)
+        # OpenCV's easyconfig installs opencv-contrib-python, and lists no Python package.
+        signs = (supply.mentioned.get(part) for part in (canonical(name), *canonical(name).split('-')))
+        return next(filter(None, (*signs, *supply.unknown_providers)), None)
     return None if canonical(found.name) == canonical(name) else f'{found.name} may number its versions otherwise'
