@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -44,14 +45,16 @@ def run_briefly(argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd
             )
         except OSError as error:
             return Completed(127, '', f'{argv[0]}: {error.strerror}')
-        status = None
+        # With a timeout of its own, `wait` would poll, and so notice the end up to 50 ms late.
+        waiter = threading.Thread(target=process.wait, daemon=True)
+        waiter.start()
         try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                status = process.wait(timeout)
+            waiter.join(timeout)
+            status = process.returncode
         finally:
-            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
-                process.wait(1)
+                waiter.join(1)
         output.seek(0)
         errors.seek(0)
         return Completed(status, output.read().decode(errors='replace'), errors.read().decode(errors='replace'))

@@ -57,7 +57,8 @@ def _script(
     if env.get('LOADEDMODULES'):
         yield 'm purge 2>/dev/null'
     yield from (f'm load {shlex.quote(name)}' for name in module.gateways)
-    yield f'm use {shlex.quote(module.folder)}'
+    folder = shlex.quote(module.folder)
+    yield f'[[ ${{MODULEPATH%%:*}} == {folder} ]] || m use {folder}'
     yield from (f'm load {shlex.quote(name)} || exit' for name in parents)
     yield from (f'm load {shlex.quote(name)} 2>/dev/null' for name in extras)
     yield f'm load {shlex.quote(last)} || exit'
