@@ -15,6 +15,7 @@ from pathlib import Path
 from counted import counted
 from measure import OURS, UPSTREAM, WORK, Cost, best, module_tool, peer_folder, show, start, timed, with_modules
 from pollution import triage
+from stacks import stack
 
 from eb_testdeps.needs.archive import unpack
 from eb_testdeps.record.model import Record
@@ -209,7 +210,7 @@ def shards(scratch, options):
 
 BENCHMARKS = {
     function.__name__: function
-    for function in (check, collection, ledger, scale, explain, installed, shards, triage, counted)
+    for function in (check, collection, ledger, scale, explain, installed, shards, stack, triage, counted)
 }
 
 if __name__ == '__main__':

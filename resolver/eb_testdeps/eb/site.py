@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from easybuild.tools.toolchain.utilities import search_toolchain
+
 from eb_testdeps.eb.config import module_folders
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.errors import InputError
@@ -75,6 +77,7 @@ class Site:
         """Read all that is kept, so that forked processes share it."""
         for name in ('graph', '_index', '_by_easyconfig'):
             getattr(self, name)
+        search_toolchain('')  # the first search imports all toolchains
 
     def called(self, name: str) -> list[SiteModule]:
         """The modules with that full name; failing that, those that go by it."""

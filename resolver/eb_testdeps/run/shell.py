@@ -34,13 +34,16 @@ class Shell:
         finally:
             os.close(writing)
         self.pid = self._process.pid
+        # With a timeout of its own, `Popen.wait` would poll, and so notice the end up to 50 ms late.
+        self._waiter = threading.Thread(target=self._process.wait, daemon=True)
+        self._waiter.start()
         self._copier = threading.Thread(target=_copy, args=(reading, output), daemon=True)
         self._copier.start()
 
     @property
     def status(self) -> int | None:
         """bash's exit status, negative for a signal; None while it runs."""
-        return self._process.poll()
+        return self._process.returncode
 
     @property
     def roots(self) -> set[int]:
@@ -49,8 +52,7 @@ class Shell:
 
     def wait(self, seconds: float | None = None) -> bool:
         """Wait for bash, and return whether it has ended."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(seconds)
+        self._waiter.join(seconds)
         return self._process.returncode is not None
 
     def wait_for_output(self, seconds: float) -> bool:
