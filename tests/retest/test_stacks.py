@@ -87,6 +87,7 @@ def test_each_kind_of_trouble_is_one_line_and_nothing_is_left_behind(many, tmp_p
 
 def test_a_repeated_run_tests_only_what_has_changed(many, tmp_path):
     arguments = ['--dependents=lib/1.0', '--resume=first']
+    (many.installed('sound') / 'lib/python3.11/site-packages/__pycache__').mkdir()  # as a user's import leaves it
     result, ran = traced(many, tmp_path, *arguments, f'--output={tmp_path}/second')
     assert (verdicts(result), ran) == (DEPENDENTS, [])
     log = many.installed('picky') / 'easybuild/easybuild-picky-1.0-20991231.000000.log'

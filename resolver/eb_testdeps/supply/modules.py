@@ -52,8 +52,9 @@ class LoadedModules:
     def file_stamps(self) -> list[str]:
         """These change with the module files, and when a package is added to an installation or taken from it."""
         roots = filter(None, self.roots().values())
-        folders = (folder for root in roots for folder in sorted(Path(root).glob('lib*/python*/site-packages')))
-        return [file_stamp(str(path)) for path in (*self._env.get('_LMFILES_', '').split(':'), *folders)]
+        entries = (entry for root in roots for entry in sorted(Path(root).glob('lib*/python*/site-packages/*')))
+        packages = (str(entry) for entry in entries if entry.name != '__pycache__')  # any import may write that
+        return [*map(file_stamp, self._env.get('_LMFILES_', '').split(':')), *packages]
 
     def owner(self, location: str) -> str | None:
         """The module that put a folder on the import path."""
