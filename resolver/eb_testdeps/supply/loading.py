@@ -60,8 +60,9 @@ def _script(
     folder = shlex.quote(module.folder)
     yield f'[[ ${{MODULEPATH%%:*}} == {folder} ]] || m use {folder}'
     yield from (f'm load {shlex.quote(name)} || exit' for name in parents)
-    yield from (f'm load {shlex.quote(name)} 2>/dev/null' for name in extras)
-    yield f'm load {shlex.quote(last)} || exit'
+    one_by_one = [*(f'm load {shlex.quote(name)} 2>/dev/null' for name in extras), f'm load {shlex.quote(last)}']
+    # One call of the tool is quicker than several, but fails as a whole.
+    yield f'm load {shlex.join([*extras, last])} 2>/dev/null || {{ {"; ".join(one_by_one)}; }} || exit'
     for name in swaps:
         # Environment Modules would also unload all that depends on the old one.
         yield f'MODULES_AUTO_HANDLING=0 m --force unload {shlex.quote(without_version(name))} 2>/dev/null'
