@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from retest.stacks import bundle, project, untested
-from support import ROOT, Site, codes, outcomes
+from support import PASSING, ROOT, Site, codes, outcomes
 
 pytestmark = pytest.mark.xdist_group('found')
 SCHEMA = json.loads((ROOT / 'resolver/eb_testdeps/record/schema.json').read_text())
@@ -46,6 +46,8 @@ def found(tmp_path_factory, stack):
     result = site.eb(
         untested(site, 'needy', NEEDY),
         untested(site, 'hollow', {**project('hollow', ['absl-py']), 'tests/test_a.py': 'import absl'}),
+        untested(site, 'cracked', {'cracked/part.py': 'raise ImportError("no libx.so")'}),
+        untested(site, 'user', {'tests/test_b.py': 'import cracked.part', **PASSING}, [('cracked', '1.0')]),
         untested(site, 'wrong', {'tests/test_a.py': failing}),
         bundle(site, 'box', bare={}, seeming={'seeming/test_utils.py': 'def helper(): pass'}, inside=INSIDE),
     )
@@ -108,6 +110,12 @@ def test_only_an_absent_third_party_excuses_a_failure(found, tmp_path):
     record = run(found, tmp_path, 'wrong').json
     assert outcomes(record) == {'test_part': 'failed', 'test_std': 'failed', 'test_absent': 'not-run'}
     assert record['verdict'] == 'failed'
+
+
+def test_a_broken_dependency_fails_its_files_and_stops_no_others(found, tmp_path):
+    record = run(found, tmp_path, 'user').json
+    assert outcomes(record) == {'test_one': 'passed', 'test_two': 'passed', 'tests/test_b.py': 'error'}
+    assert record['findings'][0]['message'].endswith('ImportError: no libx.so')
 
 
 @pytest.mark.parametrize(('extension', 'reason'), [('bare', 'neither its source nor'), ('seeming', 'hold none')])

@@ -52,8 +52,11 @@ def check_job(job: Job) -> Checked:
     settings, suite = job.settings, job.suite
     imports_build = job.installed or not settings.shell_string
     pinned = job.package if imports_build and not job.site_packages else None
+    try_imports = not job.runs_what_it_can  # there, a broken package must not stop the files that do without it
     try:
-        return check_live(suite, job.python, job.catalogue, settings.waivers, job.listed, pinned=pinned)
+        return check_live(
+            suite, job.python, job.catalogue, settings.waivers, job.listed, pinned=pinned, try_imports=try_imports
+        )
     except Exception as error:  # the check never stops tests that could have run, not even by a fault of its own
         reason = str(error) if isinstance(error, InputError) else repr(error)
         return Checked((undecided(f'the requirements could not be checked, so the run decides: {reason}'),))

@@ -74,15 +74,18 @@ def check_live(
     listed: Sequence[Package] = (),
     pinned: str | None = None,
     is_built: bool = True,
+    try_imports: bool = True,
 ) -> Checked:
     """Against a real Python, where the tests could start now. Only what pytest confirms gives an error.
 
     `pinned` is the software's import name, if the tests will be made to import its build. Unless the project
-    `is_built`, its source stands in for that, and imports that have worked before are not tried again.
+    `is_built`, its source stands in for that, and imports that have worked before are not tried again. Without
+    `try_imports`, a package that is there but broken is left for the run to show.
     """
     env = _probe_environment(suite)
     needs, supply = survey(suite, _look(python, env, listed))
-    supply = _with_imports_tried(supply, env, needs, remember=not is_built)
+    if try_imports:
+        supply = _with_imports_tried(supply, env, needs, remember=not is_built)
     root = suite.root or '/'
     stage = Stage(
         python,
