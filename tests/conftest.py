@@ -149,9 +149,9 @@ def site(tmp_path, stack):
 def run(tmp_path, bare_python, path_with_pytest):
     """A function that runs a suite through the whole test step, without EasyBuild."""
 
-    def run(files, major=8, env=None, **parameters):
+    def run(files, major=8, env=None, folder=tmp_path, **parameters):
         path = path_with_pytest(major)
-        variables = {'PATH': f'{tmp_path}/bin:{os.path.dirname(bare_python)}:/usr/bin:/bin', 'PYTHONPATH': path}
-        return run_suite(tmp_path, files, bare_python, {**variables, **(env or {})}, **parameters)
+        variables = {'PATH': f'{folder}/bin:{os.path.dirname(bare_python)}:/usr/bin:/bin', 'PYTHONPATH': path}
+        return run_suite(folder, files, bare_python, {**variables, **(env or {})}, **parameters)
 
     return run

@@ -144,6 +144,7 @@ class Code(str, Enum):
     SHARD_MISSING = 'shard-missing', (ERROR,), Trait.RESUMABLE | Trait.INCOMPLETE
     SHARD_DOUBLED = 'shard-doubled', (ERROR,), Trait.RESUMABLE | Trait.INCOMPLETE
     SHARD_FOREIGN = 'shard-foreign', (ERROR,), Trait.RESUMABLE | Trait.INCOMPLETE
+    SHARDS_DIFFER = 'shards-differ', (ERROR,), Trait.INCOMPLETE
     NOT_TESTED = 'not-tested', (ERROR,), Trait.INCOMPLETE
     OTHER_RECORD = 'other-record', (ERROR, NOTE), Trait.RESUMABLE
 

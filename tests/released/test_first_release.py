@@ -65,7 +65,7 @@ def test_one_of_its_shards_alone_is_not_green():
     assert codes(load_record(HERE / 'shards/shard-2').findings, 'error') == [('shard-missing', None)]
 
 
-def test_a_suite_is_still_split_as_it_was():
+def test_its_split_can_still_be_made():
     split = split_suite({f'tests/test_{name}.py': 105 for name in 'abc'}, 2)
     shard = read_record(HERE / 'shards/shard-1/testdeps-report.json')
     assert split.digest == shard.scope['split']

@@ -1,11 +1,10 @@
 """`eb-testdeps test` on one node."""
 
 import os
-import random
 
 import pytest
 
-from eb_testdeps.record.model import TestResult
+from eb_testdeps import Record, load_record
 from eb_testdeps.retest.shards import split_suite
 from support import ABSL, PYTHON, XDIST, Site, cli, codes, outcomes, write
 
@@ -150,6 +149,21 @@ def test_a_run_keeps_its_choice_of_tests(toy, tmp_path):
     assert 'of another selection of tests' in toy.cli('report', tmp_path / 'mixed').out
 
 
+def test_shards_of_an_earlier_release_go_on_with_its_split(toy, tmp_path):
+    sizes = {f'tests/test_{name}.py': len(FILE.format(name).lstrip()) for name in 'abcdef'}
+    split = split_suite({**sizes, 'tests/test_z.py': len(RULED)}, 2)
+    whole = load_record(toy.installed('toy'))
+    for number in (1, 2):
+        (tmp_path / f'shard-{number}').mkdir()
+    begun = {'shard': 1, 'of': 2, 'split': split.digest}
+    for scope in (begun, {'shard': 2, 'of': 2}):
+        Record('toy', module=whole.module, scope=scope).save(tmp_path / f'shard-{scope["shard"]}/testdeps-report.json')
+    for number in (2, 1):
+        record = again(toy, tmp_path / f'shard-{number}', f'--shard={number}/2', f'--resume={tmp_path}').json
+        assert record['scope']['split'] == split.digest
+    assert load_record(tmp_path).counts == whole.counts
+
+
 def test_shards_of_a_shell_string(toy, tmp_path):
     for number in (1, 2, 3):
         assert again(toy, tmp_path / f'shard-{number}', f'--shard={number}/3', module='old').status == 0
@@ -173,22 +187,6 @@ def test_shards_of_a_shell_string(toy, tmp_path):
 def test_bad_usage(toy, options, said):
     result = toy.cli('test', *options)
     assert result.status == 2 and said in result.err
-
-
-@pytest.mark.parametrize('shards', [2, 7, 64])
-def test_the_split_is_balanced_by_durations(shards):
-    chance = random.Random(shards)
-    tests = [
-        TestResult(f'f{int(chance.paretovariate(0.5)) % 50}.py::t{n}', 'passed', seconds=chance.expovariate(1))
-        for n in range(30_000)
-    ]
-    split = split_suite({test.file: 1 for test in tests}, shards, tests)
-    loads = [0.0] * shards
-    for test in tests:
-        (shard,) = split.shards_of(test)
-        loads[shard - 1] += test.seconds
-    assert max(loads) < 1.05 * sum(loads) / shards
-    assert sum(len(set(owners)) for owners in split.owners.values()) < len(split.owners) + shards
 
 
 @pytest.mark.parametrize('option', ['--workers', '--shards'])

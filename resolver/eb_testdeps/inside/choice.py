@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import AbstractSet, Sequence
+from typing import AbstractSet, Iterable, Sequence
 
 from .protocol import Choice, bucket_of
+from .spread import shard_of
 
 
 def name_of_file(path: str, root: str, other_base: str) -> str:
@@ -16,6 +17,14 @@ def name_of_file(path: str, root: str, other_base: str) -> str:
     bases = sorted([root, *(folder for folder in folders if folder.endswith('-packages'))], key=len, reverse=True)
     inside = (base for base in bases if (real + '/').startswith(base + '/'))
     return os.path.relpath(real, next(inside, os.path.realpath(other_base)))
+
+
+def by_file(tests: Iterable[str]) -> dict[str, list[str]]:
+    """The ids of each file."""
+    files: dict[str, list[str]] = {}
+    for test in tests:
+        files.setdefault(test.partition('::')[0], []).append(test)
+    return files
 
 
 def _is_among(file: str, paths: AbstractSet[str]) -> bool:
@@ -41,10 +50,15 @@ class Part:
         return bool(self._skip) or self._only is not None
 
     @property
+    def is_shard(self) -> bool:
+        """Whether other shards may have tests of its files."""
+        return bool(self._choice.shares) or self._choice.hand.of > 1
+
+    @property
     def leaves_out_tests(self) -> bool:
         """Whether the call is to run less than it would by itself."""
         chooses = self._select is not None or self.leaves_out_files
-        return chooses or bool(self._exclude or self._choice.shares or self._choice.select_ruled)
+        return chooses or self.is_shard or bool(self._exclude or self._choice.select_ruled)
 
     def has_file(self, name: str) -> bool:
         """Whether it may have tests of that file."""
@@ -57,5 +71,7 @@ class Part:
             return False
         if self._select is not None and test not in self._select and not _is_among(file, self._select):
             return False
-        share = self._choice.shares.get(file)
-        return share is None or share.start <= bucket_of(test, share.buckets) < share.stop
+        if share := self._choice.shares.get(file):
+            return share.start <= bucket_of(test, share.buckets) < share.stop
+        shard, total = self._choice.hand
+        return total == 1 or shard_of(test, total) == shard

@@ -111,6 +111,14 @@ class Share(NamedTuple):
     buckets: int
 
 
+class Hand(NamedTuple):
+    """One shard's part of the tests that are dealt out over several."""
+
+    #: Counted from 1.
+    shard: int
+    of: int
+
+
 @dataclass(frozen=True)
 class Choice:
     """The part of a suite to run. Files and ids are named as in the record."""
@@ -124,8 +132,9 @@ class Choice:
     exclude: Sequence[str] = ()
     #: The arguments of the pytest calls in which they are done; None for all calls.
     exclude_in: Sequence[Sequence[str]] | None = None
-    #: Our share of each file that several shards have a part of.
+    #: Our share of some files, and our hand of the tests in all others.
     shares: Mapping[str, Share] = field(default_factory=dict)
+    hand: Hand = Hand(1, 1)
     #: Run just what `deselected_tests` leaves out.
     select_ruled: bool = False
     #: Run the tests in the order of `select`, in one process, and go on after failures.
@@ -201,7 +210,7 @@ class Plan:
         shares = {name: Share(*share) for name, share in data['choice']['shares'].items()}
         data.update(
             variables=Variables(data['variables']['names'], Secrets(**data['variables']['secrets'])),
-            choice=Choice(**{**data['choice'], 'shares': shares}),
+            choice=Choice(**{**data['choice'], 'shares': shares, 'hand': Hand(*data['choice']['hand'])}),
             build=data['build'] and Build(**data['build']),
             slots=[Slot(*slot) for slot in data['slots']],
         )
@@ -329,6 +338,8 @@ class Collected(Event):
     rules: Sequence[RuleMatch] = ()
     #: The rule of each deselected test that runs all the same.
     tried: Mapping[str, str] = field(default_factory=dict)
+    #: In a shard: for each file, a digest of all its ids, those of other shards too.
+    digests: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def set_aside(self) -> tuple[str, ...]:

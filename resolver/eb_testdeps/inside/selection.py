@@ -9,9 +9,9 @@ from typing import Any, Generator, Sequence
 
 import pytest
 
-from .choice import Part, name_of_file
+from .choice import Part, by_file, name_of_file
 from .options import Options, without_match
-from .protocol import Collected, Plan, RuleMatch
+from .protocol import Collected, Plan, RuleMatch, digest_of
 from .rule_paths import matcher
 from .writer import Guard
 
@@ -56,6 +56,7 @@ class Selector:
         if known is not None:
             return known
         _, separator, rest = node.nodeid.partition('::')
+        rest = rest.replace(f'{self._plan.root}/', '')  # a parameter may be a path, and each run has another folder
         test = f'{self.name(str(node.path))}{separator}{rest}'
         if isinstance(node, pytest.Item):
             first = test
@@ -202,4 +203,8 @@ class Selector:
             deselected=deselected,
             rules=rules,
             tried=self._tried,
+            digests=self._digests() if self.part.is_shard and complete else {},
         )
+
+    def _digests(self) -> dict[str, str]:
+        return {file: digest_of(sorted(tests)) for file, tests in by_file(self._items).items()}

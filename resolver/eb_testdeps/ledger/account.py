@@ -70,6 +70,7 @@ def account(
         counted=(has_ledger or base.counted) and all(call.is_counted for call in calls),
         collected=base.collected or knows_all,
         collected_calls=_collected_calls(calls) or base.collected_calls,
+        file_digests={**_file_digests(calls), **base.file_digests},
         environment=environment,
         runs=tuple(map(_as_result, runs)),
         rules=tuple(rules),
@@ -110,6 +111,15 @@ def _has_collected_each_group(runs: Sequence[Run], calls: Sequence[PytestCall]) 
 
 def _collected_calls(calls: Sequence[PytestCall]) -> tuple[list[str], ...]:
     return tuple(call.session.args for call in calls if call.run.is_shell and call.session.collected.complete)
+
+
+def _file_digests(calls: Sequence[PytestCall]) -> dict[str, str]:
+    """The first call to collect a file counts, since a retry may collect less of it."""
+    digests: dict[str, str] = {}
+    for call in calls:
+        for file, digest in call.session.collected.digests.items():
+            digests.setdefault(f'{file} ({call.run.group})' if call.run.group else file, digest)
+    return digests
 
 
 def _as_result(run: Run) -> CommandResult:

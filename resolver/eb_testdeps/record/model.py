@@ -147,6 +147,8 @@ class Record:
     accepted: bool = False
     #: From `eb-testdeps test`: the same for two runs only if nothing that the verdict depends on has changed.
     stamp: str = ''
+    #: Of a shard: a digest of the ids in each file, named as a test's `label` is. Shards must agree on these.
+    file_digests: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def counts(self) -> dict[str, int]:

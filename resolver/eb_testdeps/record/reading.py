@@ -79,6 +79,7 @@ _RECORD = Fields(
         'easyblock': str,
         'step': str,
         'stamp': str,
+        'file_digests': MapOf(str),
         'paths': _STRINGS,
         'swapped_modules': _STRINGS,
         'resumed': Fields({'started': str, 'host': str, 'kept': int}),

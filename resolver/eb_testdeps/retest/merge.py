@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from eb_testdeps.errors import InputError
@@ -43,7 +43,18 @@ def merge(named: Sequence[tuple[str, Record]]) -> Record:
         message = f'{"shards" if missing[1:] else "shard"} {some(missing, 20)} of {total} left no record'
         fix = 'run what is missing with `eb-testdeps test --resume`'
         problems.append(Finding(Code.SHARD_MISSING, ERROR, message, fix=fix))
+    problems += _disagreements(shards.values())
     return judge(_joined(shards, problems, complete=not missing))
+
+
+def _disagreements(shards: Collection[Record]) -> Iterator[Finding]:
+    """Each shard leaves some ids to the others. If those have other ids, a test can fall between them."""
+    digests = {item for record in shards for item in record.file_digests.items()}
+    digests |= {(test.label, '') for record in shards for test in record.having('skipped') if test.uncollected}
+    if files := sorted(file for file, versions in Counter(file for file, _ in digests).items() if versions > 1):
+        message = f'the shards have collected different tests from {some(files)}, so some may not have run'
+        fix = 'use nodes that are alike, give those tests ids that stay the same, or test without shards'
+        yield Finding(Code.SHARDS_DIFFER, ERROR, message, fix=fix)
 
 
 def _identity(record: Record) -> dict[str, Hashable]:
@@ -90,6 +101,7 @@ def _joined(shards: dict[int, Record], problems: list[Finding], complete: bool) 
     return replace(
         first,
         scope=Scope(),
+        file_digests={},
         resumed=_joined_resumed(records),
         ledger='',
         finished=True,

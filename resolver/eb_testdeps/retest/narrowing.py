@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from eb_testdeps.errors import InputError, about
-from eb_testdeps.needs.gather import gather_needs
 from eb_testdeps.parameters import read_settings
-from eb_testdeps.record.model import Record, TestResult
+from eb_testdeps.record.model import Record
 from eb_testdeps.record.parts import Scope
+from eb_testdeps.record.reading import read_record
+from eb_testdeps.record.store import records_in
 from eb_testdeps.retest.request import Request
 from eb_testdeps.retest.resume import resumed
 from eb_testdeps.retest.runs import open_run
-from eb_testdeps.retest.shards import Split, split_suite
+from eb_testdeps.retest.shards import Split, even_split, split_suite
+from eb_testdeps.retest.suite_files import SuiteFiles
 from eb_testdeps.run.job import Job
 from eb_testdeps.settings import Settings
 from eb_testdeps.shell.syntax import UNKNOWN
@@ -27,9 +27,8 @@ def narrowed(job: Job, request: Request, earlier: Record | None) -> Job:
     """The job for a request. `earlier` is the run to resume."""
     with about(job.record.easyconfig):
         job = replace(job, settings=_requested(job, request))
-    durations = open_run([request.durations]).tests if request.durations else ()
     if shard := request.shard:
-        split = _split(job, shard.total, durations)
+        split = _split(job, request, shard.total)
         scope = Scope(shard=shard.number, of=shard.total, split=split.digest)
         job = replace(job, record=replace(job.record, scope=scope), choice=split.choice(shard.number))
     job = replace(job, choice=replace(job.choice, select_ruled=job.record.only_deselected))
@@ -86,9 +85,16 @@ def _composed(settings: Settings) -> Settings:
     )
 
 
-def _split(job: Job, shards: int, durations: Sequence[TestResult]) -> Split:
-    with_all_files = replace(job, settings=replace(job.settings, deselected=()))
-    files, root = gather_needs(with_all_files.suite).test_files, job.site_packages or job.root
-    paths = {file: Path(root, file) for file in files if not os.path.isabs(file)}
-    sizes = {file: path.stat().st_size for file, path in paths.items() if path.is_file()}
-    return split_suite(sizes, shards, durations)
+def _split(job: Job, request: Request, shards: int) -> Split:
+    """A run that an earlier release has begun keeps that release's split."""
+    files, durations = SuiteFiles(job), open_run([request.durations]).tests if request.durations else ()
+    if request.resume and (begun := _digest_of_split(request.resume)):
+        by_size = split_suite(files.sizes, shards, durations)
+        if by_size.digest == begun:
+            return by_size
+    return even_split(files.sizes, shards, durations, whole=files.for_one_process)
+
+
+def _digest_of_split(run: Path) -> str | None:
+    """A shard that never started does not know it, so any other is asked."""
+    return next(filter(None, (read_record(file).scope.get('split') for file in records_in(run))), None)

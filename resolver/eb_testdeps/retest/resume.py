@@ -65,6 +65,7 @@ def resumed(earlier: Record, first: Record, settings: Settings, within: Mapping[
         counted=True,
         collected=earlier.collected,
         collected_calls=earlier.collected_calls,
+        file_digests=earlier.file_digests,
         findings=(*first.findings, *with_trait(earlier.findings, Trait.ABOUT_PASSES)),
     )
     choices = {}

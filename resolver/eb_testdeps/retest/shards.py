@@ -1,7 +1,8 @@
 """Split a suite over shards without collecting it, and in the same way on every node.
 
-Each file's tests fall into buckets by a hash of their id. The buckets of all files are laid end to end and cut into
-stretches of equal weight, so that N shards share at most N - 1 files.
+Where durations are known, each file's tests fall into buckets by a hash of their id. The buckets of those files are
+laid end to end and cut into stretches of equal weight, so that N shards share at most N - 1 of them. The tests of any
+other file are dealt out over all shards, since nothing but a run tells which files are slow.
 """
 
 from __future__ import annotations
@@ -9,10 +10,11 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from eb_testdeps.inside.protocol import Choice, Share, bucket_of
+from eb_testdeps.inside.protocol import Choice, Hand, Share, bucket_of
+from eb_testdeps.inside.spread import shard_of
 from eb_testdeps.record.model import TestResult
 
 BUCKETS = 1024
@@ -24,40 +26,59 @@ _SECONDS_PER_TEST = 0.001
 class Split:
     """Which shard has which tests."""
 
-    #: For each file, the shard of each bucket, counted from 1.
+    #: For each file that is cut, the shard of each bucket, counted from 1.
     owners: Mapping[str, list[int]]
+    #: The tests of all other files are dealt out over this many shards.
+    dealt_over: int = 1
 
     @property
     def digest(self) -> str:
         """The same for shards that divide a suite in the same way."""
-        return hashlib.sha256(json.dumps(self.owners).encode()).hexdigest()[:12]
+        what = self.owners if self.dealt_over == 1 else [self.owners, self.dealt_over]
+        return hashlib.sha256(json.dumps(what).encode()).hexdigest()[:12]
 
     def shards_of(self, test: TestResult) -> set[int]:
-        """The shards that report a test.
-
-        A file that we did not foresee, such as one that a plugin collects, belongs to the first shard.
-        """
+        """The shards that report a test. A file that gives no tests is reported by all that collect it."""
         owners = self.owners.get(test.file)
-        if not owners:
-            return {1}
-        return set(owners) if test.uncollected else {owners[bucket_of(test.id, BUCKETS)]}
+        if owners:
+            return set(owners) if test.uncollected else {owners[bucket_of(test.id, BUCKETS)]}
+        return set(range(1, self.dealt_over + 1)) if test.uncollected else {shard_of(test.id, self.dealt_over)}
 
     def choice(self, shard: int) -> Choice:
         """What one shard is to run."""
-        ours = {file: owners for file, owners in self.owners.items() if shard in owners}
         shares = {
             file: Share(owners.index(shard), owners.index(shard) + owners.count(shard), BUCKETS)
-            for file, owners in ours.items()
-            if owners[0] != owners[-1]
+            for file, owners in self.owners.items()
+            if shard in owners
         }
-        if shard == 1:
-            return Choice(skip_files=[file for file in self.owners if file not in ours], shares=shares)
-        return Choice(only_files=list(ours), shares=shares)
+        if shard > self.dealt_over:
+            return Choice(only_files=list(shares), shares=shares)
+        others = [file for file in self.owners if file not in shares]
+        return Choice(skip_files=others, shares=shares, hand=Hand(shard, self.dealt_over))
+
+
+def even_split(
+    sizes: Mapping[str, int], shards: int, earlier: Sequence[TestResult] = (), whole: Collection[str] = ()
+) -> Split:
+    """Cut the files that `earlier` has run to their end, and deal out the rest.
+
+    Each of the files in `whole` goes to one shard. `sizes` has their bytes, which stand in for unknown durations.
+    """
+    unfinished = {test.file for test in earlier if test.outcome == 'not-run' or test.uncollected}
+    timed = [test for test in earlier if test.file not in unfinished]
+    cut = {*whole, *(test.file for test in timed)}
+    weights = _weights({file: size for file, size in sizes.items() if file in cut}, timed)
+    for file in whole:
+        weights[file] = [sum(weights[file]), *[0.0] * (BUCKETS - 1)]
+    return Split(_owners(weights, shards), dealt_over=shards)
 
 
 def split_suite(sizes: Mapping[str, int], shards: int, earlier: Iterable[TestResult] = ()) -> Split:
-    """An even split. `sizes` has the bytes of each test file, which stand in for durations that `earlier` lacks."""
-    weights = _weights(sizes, earlier)
+    """The split of earlier releases, for going on with their shards. It cuts all files, by their sizes if need be."""
+    return Split(_owners(_weights(sizes, earlier), shards))
+
+
+def _owners(weights: Mapping[str, list[float]], shards: int) -> dict[str, list[int]]:
     left = sum(sum(weights[file]) for file in sorted(weights))
     shard, load = 1, 0.0
     owners: dict[str, list[int]] = {}
@@ -69,7 +90,7 @@ def split_suite(sizes: Mapping[str, int], shards: int, earlier: Iterable[TestRes
                 shard, left, load = shard + 1, left - load, 0.0
             load += weight
             own.append(shard)
-    return Split(owners)
+    return owners
 
 
 def _weights(sizes: Mapping[str, int], earlier: Iterable[TestResult]) -> dict[str, list[float]]:
