@@ -164,6 +164,19 @@ def test_shards_of_an_earlier_release_go_on_with_its_split(toy, tmp_path):
     assert load_record(tmp_path).counts == whole.counts
 
 
+def test_a_sample_says_so_and_is_the_same_in_shards(toy, tmp_path):
+    sample = again(toy, tmp_path / 'one', '--sample=20%')
+    assert (sample.status, sample.json['selection']['sample']) == (0, 0.2)
+    assert 6 <= sample.json['counts']['passed'] < 25
+    assert toy.cli('report', tmp_path / 'one').out.splitlines()[0].endswith('[a sample of 20 %]')
+    for number in (1, 2):
+        options = ['--sample=1/5', f'--shard={number}/2', f'--durations={tmp_path}/one']
+        again(toy, tmp_path / f'all/shard-{number}', *options)
+    merged = toy.cli('report', tmp_path / 'all', '--format=json')
+    assert (merged.status, outcomes(merged.json)) == (0, outcomes(sample.json))
+    assert 'newly' not in toy.cli('compare', toy.installed('toy'), tmp_path / 'one').out
+
+
 def test_shards_of_a_shell_string(toy, tmp_path):
     for number in (1, 2, 3):
         assert again(toy, tmp_path / f'shard-{number}', f'--shard={number}/3', module='old').status == 0
@@ -180,6 +193,7 @@ def test_shards_of_a_shell_string(toy, tmp_path):
         (['toy', '--shard=0/2'], '1 <= I <= N'),
         (['toy', '--with=absent/1'], 'toy/1.0: it cannot be loaded with absent/1: '),
         (['toy', '--with=toy/2'], 'which is what is tested'),
+        *((['toy', f'--sample={text}'], 'expected a fraction') for text in ('0', '80', '1/0', '1.2.3', 'nan')),
         (['toy', '--shards=2'], 'needs --slurm'),
         (['toy', '--source=gone'], 'gone: the source is not found'),
     ],

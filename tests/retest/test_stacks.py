@@ -104,6 +104,13 @@ def test_a_pass_is_not_kept_for_a_run_with_other_modules(many, tmp_path):
     assert verdicts(result) == {**DEPENDENTS, 'picky/1.0': 'failed'}
 
 
+def test_a_sample_is_called_one_and_does_not_stand_in_for_a_whole_run(many, tmp_path):
+    result = many.cli('test', '--dependents=lib/1.0', '--sample=1/80', f'--output={tmp_path}/sample')
+    assert result.out.splitlines()[-1] == '3 modules: 3 passed; 3 by a sample of their tests'
+    assert traced(many, tmp_path, f'--resume={tmp_path}/sample')[1] == []
+    assert len(traced(many, tmp_path, '--dependents=lib/1.0', f'--resume={tmp_path}/sample')[1]) == 3
+
+
 def test_an_interrupted_run_is_not_green_and_resumes(many, tmp_path):
     hold, output = write(tmp_path, {'hold': ''}) / 'hold', tmp_path / 'out'
     arguments = ['test', '--all', '--name=sound', '--name=waits', '--jobs=1', f'--output={output}']

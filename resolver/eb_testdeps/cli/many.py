@@ -8,6 +8,7 @@ import os
 import shlex
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from eb_testdeps.audit.model import Filter
@@ -74,8 +75,8 @@ def _refuse_wrong_options(options: argparse.Namespace) -> None:
             raise InputError(f'{common.option_name(name)} is for one module')
     if options.format not in FORMATS:
         raise InputError(f'--format {options.format} is for one module')
-    if not _chooses(options) and (options.name or options.toolchain or options.modules):
-        raise InputError('--name, --toolchain and --with need --all or --dependents; --resume alone keeps the choice')
+    if not _chooses(options) and (options.name or options.toolchain or options.modules or options.sample):
+        raise InputError('--resume alone keeps the choice of tests; to change that, add --all or --dependents')
 
 
 def _entries(options: argparse.Namespace, site: Site, earlier: Path | None) -> list[Entry]:
@@ -83,6 +84,7 @@ def _entries(options: argparse.Namespace, site: Site, earlier: Path | None) -> l
     if _chooses(options):
         wanted = Filter(options.name or (), options.toolchain or ())
         entries = entries_for(Wish(options.dependents or (), wanted, options.modules or ()), site, common.say)
+        entries = [replace(entry, sample=options.sample) for entry in entries]
     return entries[options.shard.number - 1 :: options.shard.total] if options.shard else entries
 
 

@@ -10,12 +10,14 @@ examples:
   eb-testdeps test jax/0.10.2-pypi --slurm --shards 8 --partition gpu --gpus 1 --time 60 --output results
   eb-testdeps test jax/0.10.2-pypi --slurm --resume results
   eb-testdeps test --all --output tonight
+  eb-testdeps test --all --sample 1/80
   eb-testdeps test --dependents jax/0.9.2 --with jax/0.10.2-pypi --slurm --output trial
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import functools
 import os
 import re
@@ -60,6 +62,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument('--only', metavar='ID', action='append', help='just this test, file or folder; may be repeated')
     what.add_argument(
         '--with', metavar='MODULE', dest='modules', action='append', help='add it, or swap it in; may be repeated'
+    )
+    what.add_argument(
+        '--sample', metavar='FRACTION', type=_fraction, help='a fixed spread over all files, as 1/80, 0.05 or 5%%'
     )
     what.add_argument('--workers', metavar='N', type=_count, help='in place of test_workers')
     what.add_argument('--resume', metavar='RUN', help='only what failed or never ran in an earlier run')
@@ -146,6 +151,8 @@ def _request(options: argparse.Namespace, env: dict[str, str]) -> Request:
         selection['only'] = [os.path.normpath(test) if '::' not in test else test for test in options.only]
     if options.modules:
         selection['modules'] = options.modules
+    if options.sample:
+        selection['sample'] = options.sample
     if options.only_deselected:
         selection['only_deselected'] = True
     request = Request(
@@ -176,6 +183,14 @@ def _shard(text: str) -> Shard:
     if not match or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS:
         raise argparse.ArgumentTypeError(f'expected I/N with 1 <= I <= N <= {MAX_SHARDS}, not {text!r}')
     return Shard(int(match[1]), int(match[2]))
+
+
+def _fraction(text: str) -> float:
+    match = re.fullmatch(r'([0-9.]+(?:e-[0-9]+)?)(?:/([1-9][0-9]{0,9})| ?(%))?', text)
+    with contextlib.suppress(ValueError):
+        if match and 0 < (fraction := float(match[1]) / (100 if match[3] else int(match[2] or 1))) <= 1:
+            return fraction
+    raise argparse.ArgumentTypeError(f'expected a fraction above 0 and up to 1, such as 1/80 or 5%, not {text!r}')
 
 
 def _count(text: str) -> int:

@@ -16,8 +16,8 @@ from eb_testdeps.words import joined
 
 def first_tests(runs: Sequence[Record]) -> tuple[list[Change], list[Finding]]:
     """From the run with the most passes. What has lacked a package is left out, since nothing shows it to pass."""
-    run = max(runs, key=lambda run: ('only' not in run.selection and not run.scope, len(run.having('passed'))))
-    if not run.having('passed') or 'only' in run.selection or run.scope:
+    run = max(runs, key=lambda run: (_has_whole_suite(run), len(run.having('passed'))))
+    if not run.having('passed') or not _has_whole_suite(run):
         message = f'no run of a whole suite shows a test to pass: {verdict_line(run)}'
         return [], [Finding(Code.NOT_UPDATED, ERROR, message, fix=run.main_error.fix if run.main_error else None)]
     options = joined(' ', '' if run.source else '--pyargs', run.selection.get('testopts'))
@@ -30,6 +30,10 @@ def first_tests(runs: Sequence[Record]) -> tuple[list[Change], list[Finding]]:
         for each in run.noted(Code.LACKING)
     ]
     return changes, notes
+
+
+def _has_whole_suite(run: Record) -> bool:
+    return not ('only' in run.selection or run.scope or run.is_sample)
 
 
 def _rules_for_lacking(run: Record) -> Iterator[SetRule]:

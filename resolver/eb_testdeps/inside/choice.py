@@ -7,7 +7,7 @@ import sys
 from typing import AbstractSet, Iterable, Sequence
 
 from .protocol import Choice, bucket_of
-from .spread import shard_of
+from .spread import sample_of, shard_of
 
 
 def name_of_file(path: str, root: str, other_base: str) -> str:
@@ -67,11 +67,20 @@ class Part:
     def has_test(self, test: str) -> bool:
         """Whether it has the test with that id."""
         file = test.partition('::')[0]
-        if test in self._exclude or not self.has_file(file):
-            return False
-        if self._select is not None and test not in self._select and not _is_among(file, self._select):
+        if test in self._exclude or not self.has_file(file) or not self._is_selected(test):
             return False
         if share := self._choice.shares.get(file):
             return share.start <= bucket_of(test, share.buckets) < share.stop
         shard, total = self._choice.hand
         return total == 1 or shard_of(test, total) == shard
+
+    def _is_selected(self, test: str) -> bool:
+        return self._select is None or test in self._select or _is_among(test.partition('::')[0], self._select)
+
+    def outside_sample(self, tests: Iterable[str]) -> set[str]:
+        """Those that the sample leaves out. `tests` must include those of other shards, and those that are done."""
+        fraction, outside = self._choice.sample, set()
+        for file, own in by_file(filter(self._is_selected, tests)).items() if fraction < 1 else ():
+            if file not in self._choice.whole_files:
+                outside |= set(own).difference(sample_of(own, fraction))
+        return outside

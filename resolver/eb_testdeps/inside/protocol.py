@@ -31,6 +31,9 @@ STACK_SIGNAL = signal.SIGRTMAX - 1
 #: What may run the tests. absltest and most projects' own runners are built on unittest.
 PYTEST, UNITTEST = 'pytest', 'unittest'
 
+#: The rule of the tests that a sample leaves out.
+SAMPLE_RULE = '--sample'
+
 #: An empty file in the ledger's folder, as old as the test step by the file system's clock.
 START_FILE = 'start'
 # The files of one process. Each is named after it, with one of these endings.
@@ -135,6 +138,9 @@ class Choice:
     #: Our share of some files, and our hand of the tests in all others.
     shares: Mapping[str, Share] = field(default_factory=dict)
     hand: Hand = Hand(1, 1)
+    #: Run about this fraction of each file, but all of those in `whole_files`.
+    sample: float = 1.0
+    whole_files: Sequence[str] = ()
     #: Run just what `deselected_tests` leaves out.
     select_ruled: bool = False
     #: Run the tests in the order of `select`, in one process, and go on after failures.
@@ -186,7 +192,7 @@ class Plan:
     ranks: bool = False
     #: It is a part of the suite, so a call without tests is no fault.
     partial: bool = False
-    #: An earlier call has had the whole suite, so this part of it need not reach a threshold of coverage.
+    #: It need not reach a threshold of coverage: an earlier call has had the whole suite, or this is a sample.
     is_repeat: bool = False
     #: Catch SIGTERM to write down the stack. Under a shell string, the signals stay as they are.
     stack_at_sigterm: bool = False

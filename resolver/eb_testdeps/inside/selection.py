@@ -11,7 +11,7 @@ import pytest
 
 from .choice import Part, by_file, name_of_file
 from .options import Options, without_match
-from .protocol import Collected, Plan, RuleMatch, digest_of
+from .protocol import SAMPLE_RULE, Collected, Plan, RuleMatch, digest_of
 from .rule_paths import matcher
 from .writer import Guard
 
@@ -145,6 +145,8 @@ class Selector:
         if plan.choice.select_ruled:
             self._foreign.update(self._items.keys() - ruled.keys())
             self._tried, ruled = ruled, {}
+        wanted = (test for test in tests if test not in ruled and (not plan.choice.select_ruled or test in self._tried))
+        ruled.update(dict.fromkeys(self.part.outside_sample(wanted), SAMPLE_RULE))
         ours = [test for test in tests if test not in self._foreign]
         dropped = {test: ruled[test] for test in ours if test in ruled}
         self._dropped.update(dropped)

@@ -1,9 +1,10 @@
-"""Spread tests over shards by their ids alone, so that processes agree whatever else each of them has collected."""
+"""Spread tests over shards, and draw samples. Both go by ids alone, so that all processes and all runs agree."""
 
 from __future__ import annotations
 
 import hashlib
 import re
+from typing import Collection
 
 #: An id that ends in a number, as those of most generated tests do.
 _NUMBERED = re.compile(r'(.*\D)(\d{1,9})\]?', re.S)
@@ -31,3 +32,10 @@ def shard_of(test: str, shards: int) -> int:
     # Each round starts at another shard, or sizes such as 16, 32 and 64 would all go to one.
     round_number, turn = divmod(int(numbered[2]), shards)
     return (_lot(f'{numbered[1]} {round_number}') + turn) % shards + 1
+
+
+def sample_of(tests: Collection[str], fraction: float) -> list[str]:
+    """About that fraction of a file's tests, and at least one. A larger sample holds every smaller one."""
+    lots = {test: _lot(f'sample {_unit_of(test)}') for test in tests}
+    limit = max(fraction * 2**64, min(lots.values(), default=0))
+    return [test for test, lot in lots.items() if lot <= limit]

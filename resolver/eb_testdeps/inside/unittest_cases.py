@@ -47,6 +47,8 @@ class Cases:
         self.part = Part(plan.choice, sys.argv)
         #: The ids of all tests that are to run.
         self.due: list[str] = []
+        #: The ids of those that the sample leaves out.
+        self.unsampled: list[str] = []
         #: Those that have not started, by the object's identity. One object may be in a suite several times.
         self._waiting: dict[int, list[str]] = {}
         #: The ids of the tests of each class and each module, by its dotted name.
@@ -57,8 +59,11 @@ class Cases:
     def take(self, suite: Any) -> None:
         """Add the tests of a suite that is about to run, and remove from it those that are not in our part."""
         named = [(self._new_id(case), case) for case in _cases_in(suite)]
-        if self.part.leaves_out_tests:
+        outside = self.part.outside_sample(test for test, case in named if not stands_for_module(case))
+        if self.part.leaves_out_tests or outside:
             named = [(test, case) for test, case in named if self._is_chosen(test, case)]
+            self.unsampled += (test for test, _ in named if test in outside)
+            named = [(test, case) for test, case in named if test not in outside]
             _prune(suite, {id(case) for _, case in named})
         if self._plan.choice.in_order and (members := _members(suite)):
             places = {test: place for place, test in enumerate(self._plan.choice.select or ())}

@@ -96,7 +96,7 @@ class UnittestRecorder:
             self._is_in_suite = self._has_seen_suite = True
             with self._guard:
                 self._cases.take(suite)
-                self._write(protocol.Collected(complete=True, tests=self._cases.due))
+                self._write_collected(self._cases.due)
                 self._observe()
                 stack.enter_context(self._listener.listening_to(result))
                 self._mark.touch()
@@ -136,8 +136,11 @@ class UnittestRecorder:
     def _note_what_was_left_out(self) -> None:
         """Nothing has stopped the suite, so it has chosen not to start these, or has run others in their place."""
         if left_out := [test for test in self._cases.due if test not in self._listener.reached]:
-            tests = [test for test in self._cases.due if test in self._listener.reached]
-            self._write(protocol.Collected(complete=True, tests=tests, deselected={'code in the suite': left_out}))
+            self._write_collected([test for test in self._cases.due if test in self._listener.reached], left_out)
+
+    def _write_collected(self, tests: Sequence[str], left_out: Sequence[str] = ()) -> None:
+        deselected = {protocol.SAMPLE_RULE: self._cases.unsampled, 'code in the suite': left_out}
+        self._write(protocol.Collected(complete=True, tests=tests, deselected=deselected))
 
     def _has_eluded(self) -> bool:
         if self._runners_count is None:

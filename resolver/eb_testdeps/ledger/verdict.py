@@ -147,7 +147,9 @@ def _of_too_few_passes(record: Record) -> Iterator[Finding]:
     elif passes < minimum and not record.scope and not record.only_deselected:
         skips = by_cause(record.having('skipped'))
         why = f'; {len(skips[0].tests):,} skipped with: {one_line(skips[0].message)}' if skips else ''
-        if record.has_our_parameters:
+        if record.is_sample:
+            yield Finding(Code.NOT_RUN, ERROR, f'no test of the sample passed{why}', fix='take a larger sample')
+        elif record.has_our_parameters:
             message = f'{count(passes, "test")} passed, fewer than min_passed_tests = {minimum}{why}'
             yield Finding(Code.TOO_FEW_PASSED, ERROR, message, fix='supply what the tests lack, or lower that number')
         else:

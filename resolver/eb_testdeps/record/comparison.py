@@ -167,6 +167,8 @@ def _is_whole(record: Record) -> bool:
 
 
 def _kind_of_change(old: TestResult | None, new: TestResult) -> str | None:
+    if new.is_outside_sample:
+        return None
     was_failing = old is not None and old.outcome in FAILURES
     if new.outcome in FAILURES:
         return None if was_failing else 'newly failing'

@@ -11,6 +11,7 @@ from pathlib import Path
 from eb_testdeps import __version__
 from eb_testdeps.files import write_atomically
 from eb_testdeps.findings import Code, Finding, errors
+from eb_testdeps.inside.protocol import SAMPLE_RULE
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.parts import CommandResult, Environment, FoundPackage, Resumed, Scope, Selection
 from eb_testdeps.settings import OURS
@@ -59,6 +60,11 @@ class TestResult:
     def file(self) -> str:
         """The path in its id."""
         return self.id.partition('::')[0]
+
+    @property
+    def is_outside_sample(self) -> bool:
+        """Whether a sample has left it out, which says nothing about it."""
+        return self.outcome == 'deselected' and self.rule == SAMPLE_RULE
 
     @property
     def label(self) -> str:
@@ -193,6 +199,8 @@ class Record:
         parts = []
         if 'shard' in self.scope:
             parts.append(f'shard {self.scope["shard"]}/{self.scope["of"]}')
+        if self.is_sample:
+            parts.append(f'a sample of {100 * self.selection["sample"]:.3g} %')
         if 'only' in self.selection:
             parts.append('only the named tests')
         if self.only_deselected:
@@ -200,6 +208,11 @@ class Record:
         if 'paths' in self.selection or 'testopts' in self.selection:
             parts.append('with other paths or options than the easyconfig has')
         return ', '.join(parts)
+
+    @property
+    def is_sample(self) -> bool:
+        """Whether it ran only a spread of the tests."""
+        return 'sample' in self.selection
 
     @property
     def only_deselected(self) -> bool:

@@ -65,11 +65,14 @@ class Change:
     is_regression: bool = False
     #: For a regression, a phrase for each difference in what the two ran on. None if one has not come that far.
     differences: Sequence[str] | None = None
+    #: False if this run has had a smaller sample, which may merely have left the failures out.
+    is_comparable: bool = True
 
     @property
     def is_mended(self) -> bool:
         """Whether it passes now, and did not."""
-        return self.was in (FAILED, INCOMPLETE) and self.now is not None and self.now.verdict == PASSED
+        passes = self.now is not None and self.now.verdict == PASSED
+        return passes and self.was in (FAILED, INCOMPLETE) and self.is_comparable
 
 
 def change_between(earlier: Record, now: PackageRun | None) -> Change:
@@ -82,14 +85,17 @@ def change_between(earlier: Record, now: PackageRun | None) -> Change:
     is_regression = bool(broken) or _has_broken_down(earlier, now)
     is_known = 'modules' in earlier.environment and 'modules' in now.environment
     differences = list(_differences(earlier.environment, now.environment)) if is_regression and is_known else None
-    return replace(change, broken_tests=broken, is_regression=is_regression, differences=differences)
+    is_comparable = now.selection.get('sample', 1) >= earlier.selection.get('sample', 1)
+    return replace(
+        change, broken_tests=broken, is_regression=is_regression, differences=differences, is_comparable=is_comparable
+    )
 
 
 def _has_broken_down(earlier: Record, now: PackageRun) -> bool:
     """Whether it is worse, although no single test shows that."""
     if now.verdict != FAILED:
         return False
-    if earlier.verdict == PASSED:
+    if earlier.verdict == PASSED and not earlier.is_sample:  # else the failure may lie outside that sample
         return True
     if not earlier.having('passed'):
         return False

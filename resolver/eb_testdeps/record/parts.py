@@ -26,6 +26,8 @@ class Selection(TypedDict, total=False):
     #: Ids of tests, files or folders.
     only: Sequence[str]
     only_deselected: bool
+    #: The fraction of the tests that has run.
+    sample: float
     #: Those of --with.
     modules: Sequence[str]
 

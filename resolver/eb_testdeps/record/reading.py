@@ -90,7 +90,15 @@ _RECORD = Fields(
         'collected_calls': ListOf(_STRINGS),
         'scope': Fields({'shard': int, 'of': int, 'split': str}),
         'selection': Fields(
-            {'source': str, 'extension': str, 'paths': _STRINGS, 'testopts': str, 'only': _STRINGS, 'modules': _STRINGS}
+            {
+                'source': str,
+                'extension': str,
+                'paths': _STRINGS,
+                'testopts': str,
+                'only': _STRINGS,
+                'modules': _STRINGS,
+                'sample': _NUMBER,
+            }
         ),
         'environment': _ENVIRONMENT,
         'packages': ListOf(Fields({'name': str, 'version': _TEXT, 'module': _TEXT})),

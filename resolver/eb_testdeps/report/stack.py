@@ -20,9 +20,11 @@ _NAMES_SHOWN = 6
 def tally_line(stack: Stack) -> str:
     """As in '20 modules: 1 failed, 19 passed; 1 regression'."""
     counts = ', '.join(f'{number:,} {verdict}' for verdict, number in stack.counts.items() if number)
+    samples = sum(any(run.is_sample for run in result.runs) for result in stack.modules)
+    sampled = f'{samples:,} by a sample of their tests' if samples else ''
     regressions = '' if stack.changes is None else count(len(stack.regressions), 'regression')
     unreadable = count(len(stack.problems), 'unreadable record') if stack.problems else ''
-    return joined('; ', joined(': ', count(len(stack.modules), 'module'), counts), regressions, unreadable)
+    return joined('; ', joined(': ', count(len(stack.modules), 'module'), counts), sampled, regressions, unreadable)
 
 
 def other_changes(stack: Stack) -> list[tuple[str, list[str]]]:
@@ -186,6 +188,7 @@ def _package(run: PackageRun) -> dict[str, Any]:
         'verdict': run.verdict,
         'line': verdict_line(run),
         'fix': run.main_error.fix if run.main_error else None,
+        'sample': run.selection.get('sample'),
         'counts': {outcome: number for outcome, number in run.counts.items() if number},
         'record': run.place,
     }

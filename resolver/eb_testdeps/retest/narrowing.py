@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from eb_testdeps.errors import InputError, about
 from eb_testdeps.parameters import read_settings
-from eb_testdeps.record.model import Record
+from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.parts import Scope
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.record.store import records_in
@@ -32,6 +33,8 @@ def narrowed(job: Job, request: Request, earlier: Record | None) -> Job:
         scope = Scope(shard=shard.number, of=shard.total, split=split.digest)
         job = replace(job, record=replace(job.record, scope=scope), choice=split.choice(shard.number))
     job = replace(job, choice=replace(job.choice, select_ruled=job.record.only_deselected))
+    if fraction := request.selection.get('sample'):
+        job = replace(job, choice=replace(job.choice, sample=fraction, whole_files=SuiteFiles(job).tied))
     if tests := request.selection.get('only'):
         files = job.choice.only_files if shard else sorted({test.partition('::')[0] for test in tests})
         job = replace(job, choice=replace(job.choice, select=tests, only_files=files))
@@ -52,6 +55,8 @@ def _requested(job: Job, request: Request) -> Settings:
             settings = _composed(settings)
     if paths:  # the easyconfig's minimum was for its own tests
         settings = replace(settings, paths=tuple(paths), groups=(), min_passed=min(1, settings.min_passed))
+    if 'sample' in request.selection:
+        settings = replace(settings, min_passed=min(1, settings.min_passed))
     if 'only' in request.selection:  # and so was the number that may fail
         settings = replace(settings, min_passed=1, max_failed=0)
     testopts = request.selection.get('testopts', settings.testopts)
@@ -87,12 +92,20 @@ def _composed(settings: Settings) -> Settings:
 
 def _split(job: Job, request: Request, shards: int) -> Split:
     """A run that an earlier release has begun keeps that release's split."""
-    files, durations = SuiteFiles(job), open_run([request.durations]).tests if request.durations else ()
+    files, durations = SuiteFiles(job), _durations(request)
     if request.resume and (begun := _digest_of_split(request.resume)):
         by_size = split_suite(files.sizes, shards, durations)
         if by_size.digest == begun:
             return by_size
     return even_split(files.sizes, shards, durations, whole=files.for_one_process)
+
+
+def _durations(request: Request) -> Sequence[TestResult]:
+    """Those of a sample do not speak for the whole suite, or the other way round."""
+    if request.durations is None:
+        return ()
+    run = open_run([request.durations])
+    return run.tests if run.selection.get('sample') == request.selection.get('sample') else ()
 
 
 def _digest_of_split(run: Path) -> str | None:

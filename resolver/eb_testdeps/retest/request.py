@@ -52,6 +52,7 @@ class Request:
             'durations': self.durations,
             'extension': selection.get('extension'),
             'testopts': selection.get('testopts'),
+            'sample': selection.get('sample'),
             'workers': self.workers,
         }
         words = ['test', name]

@@ -17,12 +17,15 @@ from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.record.store import PLAN_NAME
-from eb_testdeps.shapes import Fields, ListOf, check_shape
+from eb_testdeps.shapes import NOTHING, Fields, ListOf, check_shape
 
 #: In a package's place: the result that is kept if nothing has changed. Until that is known, it does not count.
 _EARLIER = 'earlier.json'
 _MAX_PLAN_BYTES = 64 * MIB
-_ENTRY = Fields({'module': str, 'name': str, 'swaps': ListOf(str)}, required=('module', 'name', 'swaps'))
+_ENTRY = Fields(
+    {'module': str, 'name': str, 'swaps': ListOf(str), 'sample': (float, int, NOTHING)},
+    required=('module', 'name', 'swaps'),
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Entry:
     name: str
     #: The modules of --with that are for its generation.
     swaps: tuple[str, ...] = ()
+    #: The fraction of its tests to run; None for all.
+    sample: float | None = None
 
     @property
     def selection(self) -> Selection:
@@ -40,6 +45,8 @@ class Entry:
         selection = Selection(extension=self.name)
         if self.swaps:
             selection['modules'] = list(self.swaps)
+        if self.sample:
+            selection['sample'] = self.sample
         return selection
 
     def place_in(self, folder: Path) -> Path:
@@ -80,7 +87,7 @@ def read_plan(folder: Path) -> list[Entry]:
         raise InputError(f'{file}: it is truncated or not JSON; remove the folder, and test again') from error
     with about(file):
         check_shape(plan, Fields({'schema': int, 'packages': ListOf(_ENTRY)}, required=('packages',)), 'it')
-    return [Entry(each['module'], each['name'], tuple(each['swaps'])) for each in plan['packages']]
+    return [Entry(each['module'], each['name'], tuple(each['swaps']), each.get('sample')) for each in plan['packages']]
 
 
 def earlier_result(place: Path) -> Record | None:
