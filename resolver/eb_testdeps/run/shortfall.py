@@ -112,6 +112,10 @@ class Shortfall:
         findings = (*(self._findings[name] for name in lacking if name in self._findings), *others)
         return _unless_empty(replace(record, tests=tuple(tests.values()), findings=findings))
 
+    def excuses(self, message: str) -> bool:
+        """Whether a test that fails with that message will count as not run."""
+        return self._absent_package(message) is not None
+
     def _excused(self, test: TestResult) -> TestResult:
         name = self._absent_package(test.message) if test.outcome in ('failed', 'error') else None
         if name is None:

@@ -22,12 +22,14 @@ from eb_testdeps.record.parts import CommandResult, Environment
 from eb_testdeps.run.as_command import idle_settings
 from eb_testdeps.run.backend import backend_findings, verify_backend
 from eb_testdeps.run.circumstances import record_at_start, recorded_variables
+from eb_testdeps.run.common_cause import CommonCause
 from eb_testdeps.run.groups import Groups
-from eb_testdeps.run.job import CallersError, Console, Job, Launch, Resumption
+from eb_testdeps.run.job import CallersError, Console, Job, Launch, Resumption, from_scratch
 from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.run.shortfall import Shortfall
 from eb_testdeps.run.supervisor import Supervisor
+from eb_testdeps.run.tally import Tally
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group
 from eb_testdeps.verdict.check import Checked, check_live
 from eb_testdeps.verdict.remedies import Remedies
@@ -62,6 +64,13 @@ def check_job(job: Job) -> Checked:
         return Checked((undecided(f'the requirements could not be checked, so the run decides: {reason}'),))
 
 
+def _may_fail_early(job: Job) -> bool:
+    """Not where the user has asked for all results, or for tests that are known to fail."""
+    wants_all = job.report_only or job.record.failure_ignored
+    expects_failures = job.resume is not from_scratch or job.choice.select is not None or job.choice.select_ruled
+    return not wants_all and not expects_failures
+
+
 class _Step:
     def __init__(self, job: Job, console: Console) -> None:
         settings = job.settings
@@ -69,7 +78,8 @@ class _Step:
         self._began = time.monotonic()
         self._ledger = Ledger(Path(job.record.ledger))
         is_stock = job.report_only and not settings.composed
-        self._supervisor = Supervisor(self._ledger, console, job.profile, is_stock, job.deadline)
+        self._tally = Tally(CommonCause(settings.max_failed, self._is_excused) if _may_fail_early(job) else None)
+        self._supervisor = Supervisor(self._ledger, console, job.profile, is_stock, job.deadline, self._tally)
         suite = job.suite
         self._command, self._env = suite.command, dict(suite.env)
         self._hardware = plan_hardware(settings, job.profile, self._command, job.env)
@@ -107,6 +117,9 @@ class _Step:
                     raise
                 record = self._finish(self._by_exit_status(first, self._supervisor.shell_status, error))
         return record, self._supervisor.signal
+
+    def _is_excused(self, message: str) -> bool:
+        return self._shortfall is not None and self._shortfall.excuses(message)
 
     def _finish(self, record: Record) -> Record:
         if self._shortfall:
@@ -186,9 +199,13 @@ class _Step:
                 Code.CANCELLED, ERROR, f'received {signal_name(supervisor.signal)}', fix='run the tests again'
             )
         if supervisor.gave_up:
-            fix = 'mend the cause below; it is unlikely to lie in single tests'
-            return Finding(Code.GAVE_UP, ERROR, f'stopped early, because {supervisor.gave_up}', fix=fix)
+            return Finding(Code.GAVE_UP, ERROR, f'stopped early, because {supervisor.gave_up}', fix=self._fix_for_all())
         return None
+
+    def _fix_for_all(self) -> str:
+        if cause := self._tally.cause:
+            return self._fix_for(cause) or 'mend that cause; `eb-testdeps test --resume` runs all tests despite it'
+        return 'mend the cause below; it is unlikely to lie in single tests'
 
     def _accounted(self, first: Record) -> Record:
         record = account(first, self._ledger.runs(), self._stop(), self._fix_for)

@@ -37,14 +37,20 @@ class Supervisor:
     """
 
     def __init__(
-        self, ledger: Ledger, console: Console, profile: Profile, report_only: bool = False, deadline: float = math.inf
+        self,
+        ledger: Ledger,
+        console: Console,
+        profile: Profile,
+        report_only: bool = False,
+        deadline: float = math.inf,
+        tally: Tally | None = None,
     ) -> None:
         self.ledger = ledger
         #: The signal that we have received.
         self.signal: int | None = None
         #: The exit status of the shell string, once it has ended.
         self.shell_status: int | None = None
-        self._console, self._profile, self._tally = console, profile, Tally()
+        self._console, self._profile, self._tally = console, profile, tally or Tally()
         self._mark = None if report_only else uuid.uuid4().hex
         self._runs = 0
         self._deadline = deadline

@@ -71,8 +71,11 @@ class Watch:
             if collected and process.name not in self._expected:
                 self._expected.add(process.name)
                 self._tally.expect(group, (*collected.tests, *collected.set_aside))
-            for attempt in process.attempts[self._counted.get(process.name, 0) :]:
+            attempts = process.attempts[self._counted.get(process.name, 0) :]
+            for attempt in attempts:
                 self._tally.count(group, attempt.id, attempt.outcome)
+            if self._launch.purpose in (Purpose.MAIN, Purpose.RESUME) and not process.started.rank:
+                self._tally.weigh_causes(attempts)
             self._counted[process.name] = len(process.attempts)
             size = self._ledger.bytes_read(process)
             if self._since.get(process.name, (None,))[0] != size:

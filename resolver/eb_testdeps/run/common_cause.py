@@ -1,0 +1,73 @@
+"""Notice that nearly all tests fail for one cause, so that hours are not spent on showing it again."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from eb_testdeps.ledger.model import Attempt
+from eb_testdeps.record.causes import cause_key
+from eb_testdeps.words import count, one_line
+
+MIN_FAILURES = 50
+#: "Nearly all" is this share of the tests that have run and not skipped.
+_NEARLY_ALL = 0.9
+#: Fewer files may just be one broken corner of the suite.
+_MIN_FILES = 5
+#: In a suite of fewer files, this share of all tests must have failed.
+_MIN_SHARE = 0.2
+#: A rest that takes less is worth seeing.
+_MIN_SECONDS_SAVED = 10
+
+
+@dataclass
+class _Cause:
+    message: str = ''
+    #: The number of its failures in each file.
+    files: Counter[str] = field(default_factory=Counter)
+    failures: int = 0
+
+
+class CommonCause:
+    """`tolerated` failures may still end green, and so may those whose message `is_excused`."""
+
+    def __init__(self, tolerated: int, is_excused: Callable[[str], bool]) -> None:
+        self._min_failures, self._is_excused = max(MIN_FAILURES, tolerated + 1), is_excused
+        self._causes: dict[str, _Cause] = defaultdict(_Cause)
+        self._commonest = _Cause()
+        self._tried, self._seconds = 0, 0.0
+
+    @property
+    def message(self) -> str:
+        """That of the commonest cause so far."""
+        return self._commonest.message
+
+    def add(self, attempt: Attempt) -> None:
+        """Take in a test's first try."""
+        has_failed = attempt.outcome in ('failed', 'error')
+        if attempt.outcome in ('skipped', 'xfailed') or has_failed and self._is_excused(attempt.message):
+            return
+        self._tried += 1
+        self._seconds += attempt.seconds
+        if has_failed:
+            cause = self._causes[cause_key(attempt.message)]
+            cause.message, cause.failures = cause.message or attempt.message, cause.failures + 1
+            cause.files[attempt.id.partition('::')[0]] += 1
+            self._commonest = max(self._commonest, cause, key=lambda each: each.failures)
+
+    def reason_to_stop(self, tests_by_file: Mapping[str, int], left: int) -> str:
+        """Empty if there is none. `left` of the tests have no outcome yet."""
+        cause = self._commonest
+        if cause.failures < max(self._min_failures, _NEARLY_ALL * self._tried):
+            return ''
+        if left * self._seconds / self._tried < _MIN_SECONDS_SAVED or not _is_widespread(cause, tests_by_file):
+            return ''
+        what = f'{cause.failures:,} of the first {self._tried:,} tests, in {count(len(cause.files), "file")}'
+        return f'{what}, failed with: {one_line(cause.message)}'
+
+
+def _is_widespread(cause: _Cause, tests_by_file: Mapping[str, int]) -> bool:
+    total, in_its_files = sum(tests_by_file.values()), sum(tests_by_file.get(file, 0) for file in cause.files)
+    fills_the_suite = in_its_files >= _NEARLY_ALL * total and cause.failures >= _MIN_SHARE * total
+    return len(cause.files) >= _MIN_FILES or fills_the_suite
