@@ -31,9 +31,6 @@ STACK_SIGNAL = signal.SIGRTMAX - 1
 #: What may run the tests. absltest and most projects' own runners are built on unittest.
 PYTEST, UNITTEST = 'pytest', 'unittest'
 
-#: The rule of the tests that a sample leaves out.
-SAMPLE_RULE = '--sample'
-
 #: An empty file in the ledger's folder, as old as the test step by the file system's clock.
 START_FILE = 'start'
 # The files of one process. Each is named after it, with one of these endings.

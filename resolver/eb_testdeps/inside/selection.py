@@ -11,8 +11,9 @@ import pytest
 
 from .choice import Part, by_file, name_of_file
 from .options import Options, without_match
-from .protocol import SAMPLE_RULE, Collected, Plan, RuleMatch, digest_of
+from .protocol import Collected, Plan, RuleMatch, digest_of
 from .rule_paths import matcher
+from .spread import SAMPLE_RULE
 from .writer import Guard
 
 _MECHANISMS = {'deselect_by_keyword': '-k', 'deselect_by_mark': '-m'}

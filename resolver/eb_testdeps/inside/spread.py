@@ -6,6 +6,8 @@ import hashlib
 import re
 from typing import Collection
 
+#: The rule of the tests that a sample leaves out.
+SAMPLE_RULE = '--sample'
 #: An id that ends in a number, as those of most generated tests do.
 _NUMBERED = re.compile(r'(.*\D)(\d{1,9})\]?', re.S)
 #: A name such as test_02_reads_it_back tells of steps that build on one another.

@@ -14,6 +14,7 @@ from typing import Any, Iterator, Sequence
 from . import process, protocol
 from .last_words import LastWords
 from .protocol import PLAN_VARIABLE, UNITTEST, Plan
+from .spread import SAMPLE_RULE
 from .unittest_cases import Cases
 from .unittest_results import Listener, failure
 from .writer import Clock, Guard, Writer
@@ -139,7 +140,7 @@ class UnittestRecorder:
             self._write_collected([test for test in self._cases.due if test in self._listener.reached], left_out)
 
     def _write_collected(self, tests: Sequence[str], left_out: Sequence[str] = ()) -> None:
-        deselected = {protocol.SAMPLE_RULE: self._cases.unsampled, 'code in the suite': left_out}
+        deselected = {SAMPLE_RULE: self._cases.unsampled, 'code in the suite': left_out}
         self._write(protocol.Collected(complete=True, tests=tests, deselected=deselected))
 
     def _has_eluded(self) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from eb_testdeps import __version__
 from eb_testdeps.files import write_atomically
 from eb_testdeps.findings import Code, Finding, errors
-from eb_testdeps.inside.protocol import SAMPLE_RULE
+from eb_testdeps.inside.spread import SAMPLE_RULE
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.parts import CommandResult, Environment, FoundPackage, Resumed, Scope, Selection
 from eb_testdeps.settings import OURS
