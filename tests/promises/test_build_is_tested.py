@@ -100,6 +100,16 @@ def test_test_code_and_source_only_modules_are_named_and_allowed(on_build, modul
     assert f'from the source tree: {module.removesuffix(".deep")}' in record_text(record)
 
 
+def test_the_build_may_load_a_module_of_the_tests_folder_for_a_test(on_build):
+    files = {
+        '../build/toy/__init__.py': 'def load(name): return __import__(name)',
+        'tests/resource_pack/__init__.py': 'X = 1',
+        'tests/test_a.py': 'import toy\ndef test_a(): assert toy.load("resource_pack").X',
+    }
+    record = on_build(['toy/__init__.py'], files)
+    assert record.is_green, record_text(record)
+
+
 def test_a_module_that_a_test_writes_is_no_source(on_build):
     test = 'def test_a():\n    open("made.py", "w").close()\n    __import__("importlib").invalidate_caches()\n'
     assert on_build(['toy/__init__.py'], {'tests/test_a.py': test + '    __import__("made")'}).is_green

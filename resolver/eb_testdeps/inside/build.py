@@ -73,7 +73,7 @@ class BuildImports:
             file = os.path.relpath(path, finder.root)
             if finder.is_source_only(name):
                 allowed[name] = file
-            elif name in finder.needed_by_build and path not in finder.test_files:
+            elif name in finder.needed_by_build and not self._belongs_to_tests(path):
                 unbuilt[name] = file
             elif self._is_in_suite(path):
                 continue
@@ -109,8 +109,14 @@ class BuildImports:
             return finder.is_in_suite(parts)
         is_only_a_marker = path.endswith('/__init__.py') and not os.path.getsize(path)
         holds_tests = any(f'{folder}/'.startswith(f'{os.path.dirname(path)}/') for folder in self._test_folders)
+        return is_only_a_marker and holds_tests or self._belongs_to_tests(path)
+
+    def _belongs_to_tests(self, path: str) -> bool:
+        """Even if the build imports it, as a loader of plugins does with the name that a test gives it."""
+        finder = self._finder
         folders = os.path.relpath(path, finder.root).split('/')[:-1]
-        return is_only_a_marker and holds_tests or any(name in ('test', 'tests') for name in folders)
+        is_in_tests_folder = not finder.name_in_build(path) and any(name in ('test', 'tests') for name in folders)
+        return is_in_tests_folder or path in finder.test_files
 
     def _is_helper(self, name: str, path: str) -> bool:
         """Whether a module that only the tests import is test code, by its name or by its place."""
