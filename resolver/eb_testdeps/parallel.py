@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 import signal
 from collections.abc import Callable, Iterable, Sequence
@@ -26,6 +25,8 @@ def in_parallel(function: Callable[[Any], T], items: Sequence[Any], progress: On
     workers = min(len(os.sched_getaffinity(0)), len(items) // 20)
     if workers < 2:
         return in_turn(function, items, progress)
+    import multiprocessing  # slow to import, and with warm caches not needed
+
     with multiprocessing.get_context('fork').Pool(workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
         chunk = max(1, min(50, len(items) // workers // 10))
         return _gather(pool.imap(function, items, chunk), len(items), progress)

@@ -11,9 +11,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from eb_testdeps.findings import Finding, errors
-from eb_testdeps.report.markdown import findings_markdown
-from eb_testdeps.report.summary import tally
-from eb_testdeps.report.text import findings_text
 
 FORMATS = ('text', 'json', 'markdown')
 
@@ -71,6 +68,11 @@ def print_json(**data: Any) -> None:
 
 def print_findings(findings: Sequence[Finding], format: str) -> int:
     """Print findings, and return the exit status for them."""
+    # These take a while to import, and not every command prints findings.
+    from eb_testdeps.report.markdown import findings_markdown
+    from eb_testdeps.report.summary import tally
+    from eb_testdeps.report.text import findings_text
+
     if format == 'json':
         print_json(findings=[finding.to_json() for finding in findings])
     elif format == 'markdown':
