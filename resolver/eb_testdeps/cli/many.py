@@ -102,7 +102,7 @@ def _prepare(
 
 def _run_here(entries: Sequence[Entry], output: Path, options: argparse.Namespace, site: Site) -> None:
     site.read_ahead()
-    robot_index()
+    robot_index(all_cores=True)
     tester = Tester(output, functools.partial(find_subject, site=site), options.workers)
     jobs = options.jobs or default_jobs(max(1, cores_to_use(site.env) // (options.workers or 1)), site.env)
     run_pool(entries, tester, jobs, (options.time_limit or DEFAULT_MINUTES) * 60, common.say)

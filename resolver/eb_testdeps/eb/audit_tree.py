@@ -60,7 +60,7 @@ def _files(paths: Sequence[str], since: str | None) -> list[str]:
 def _with_dependencies(audits: Sequence[Audited], folders: tuple[str, ...]) -> list[Audited]:
     tested = [audited for audited in audits if audited.has_command]
     if len(tested) > 1:  # once, before the workers each would
-        robot_index()
+        robot_index(all_cores=True)
         _lookup_in(folders)
     with Counting(sys.stderr, 'checking the tested ones') as progress:
         checked = in_parallel(functools.partial(_check, folders), tested, progress)

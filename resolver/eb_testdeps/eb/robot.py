@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import logging
 import os
 import sys
@@ -16,6 +15,8 @@ from eb_testdeps.errors import InputError
 from eb_testdeps.progress import Counting
 from eb_testdeps.supply.index import Index, easyconfigs_below, load_index
 from eb_testdeps.supply.recipe import Recipe, summarise
+
+_index: Index | None = None
 
 
 def robot_path() -> list[str]:
@@ -39,9 +40,15 @@ def read_recipe(path: str) -> Recipe:
     return summarise(path, read_parameters(path), kind_of)
 
 
-@functools.cache
 def robot_index(all_cores: bool = False) -> Index:
     """The Python packages of all easyconfigs on the robot path. `all_cores` is not for use inside eb."""
+    global _index
+    if _index is None:
+        _index = _load(all_cores)
+    return _index
+
+
+def _load(all_cores: bool) -> Index:
     scope = f'{EASYBLOCKS_VERSION}{build_option("include_easyblocks", default="")}'
     # EasyBuild logs every search for an easyblock, and as an error one that fails. None of that is about the build.
     before = logging.root.manager.disable
