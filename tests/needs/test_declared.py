@@ -149,6 +149,10 @@ def test_pkg_info_and_tox(tmp_path):
             'nested more than 32 deep',
         ),
         ({'requirements-test.txt': 'ok\n-r big', 'big': b'#' * 3_000_000}, 'big: larger than the limit of 2 MiB'),
+        (
+            {'requirements-test.txt': 'ok', 'pyproject.toml': '[dependency-groups]\ntest = ' + repr(['x'] * 5001)},
+            'pyproject.toml:2: a list of more than 5,000',
+        ),
         ({'requirements-test.txt': 'ok', 'pyproject.toml': '[a]\nb = = 1'}, 'pyproject.toml:2: not valid TOML'),
         ({'requirements-test.txt': 'ok', 'pyproject.toml': 'a = ' + '[' * 100_000}, 'pyproject.toml: not valid TOML'),
         (
@@ -200,3 +204,14 @@ def test_markers_with_extras_in_pkg_info(tmp_path, marker, on_linux):
     lists = {'': project.runtime, **project.extras}
     holding = [extra for extra, lines in lists.items() for line in lines if applies(Requirement(line.text), {})]
     assert sorted(holding) == on_linux
+
+
+@pytest.mark.parametrize(
+    ('line', 'read'), [('p{}', 5000), ('p{}' + ','.join(['>1'] * 1000), 166)], ids=['many', 'long']
+)
+def test_requirements_past_the_limit_are_refused_once(tmp_path, line, read):
+    write(tmp_path, {'requirements-test.txt': '\n'.join(line.format(number) for number in range(read + 9))})
+    found = read_declared(str(tmp_path))
+    (problem,) = found.problems
+    assert problem.message.startswith(f'requirements-test.txt:{read + 1}: the project has more than')
+    assert len(found.declared) == read

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from eb_testdeps.errors import InputError
 from eb_testdeps.needs.conditions import LACKS
 from eb_testdeps.needs.outline import Statement, outline
 
@@ -18,6 +19,8 @@ IN_FUNCTION = 'inside a function'
 #: A longer condition is not looked into.
 MAX_CONDITION_CHARS = 200
 _MAX_CONDITIONS = 10
+#: A name that a `from` import takes counts as one, too.
+MAX_IMPORTS = 10_000
 #: A name that is not defined, so that no condition with it is sure to hold.
 _UNKNOWN_CONDITION = 'unknown'
 
@@ -91,7 +94,7 @@ class Scan:
 
 def scan_source(text: str, name: str = 'source') -> Scan:
     """Read a module's source, of any version of Python. `name` is what errors call the file."""
-    scanner = _Scanner(text)
+    scanner = _Scanner(text, name)
     scanner.block(outline(text, name).body, _Place(REQUIRED, early=True))
     return scanner.scan
 
@@ -110,9 +113,10 @@ class _Place(NamedTuple):
 
 
 class _Scanner:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, name: str) -> None:
         self.scan = Scan()
-        self._text = text
+        self._text, self._name = text, name
+        self._imported_names = 0
         self._has_called = False
         #: The conditions under which the file has not been skipped so far; None if that is never sure.
         self._not_skipped: list[str] | None = []
@@ -170,6 +174,9 @@ class _Scanner:
             self.scan.called += [name for name in called[:3] if name not in self.scan.called[-50:]]
 
     def _new_import(self, module: str, names: list[str], line: int, place: _Place) -> Import:
+        self._imported_names += len(names) or 1
+        if self._imported_names > MAX_IMPORTS:
+            raise InputError(f'{self._name}: more than {MAX_IMPORTS:,} imports')
         plain = not self._has_called
         if place.how != REQUIRED:
             return Import(module, names, line, place.how, plain)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +14,8 @@ from eb_testdeps.shell.command import Call
 from eb_testdeps.words import joined, one_line
 
 MAX_REQUIREMENT_CHARS = 4096
+#: For all that a project's tests declare, and for one list in a packaging file.
+MAX_REQUIREMENTS = 5000
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Declared:
 
 def range_of(entries: Iterable[Declared]) -> SpecifierSet:
     """The versions that all of them allow."""
-    return functools.reduce(operator.and_, (entry.requirement.specifier for entry in entries), SpecifierSet())
+    return SpecifierSet(','.join(str(entry.requirement.specifier) for entry in entries))
 
 
 def parse_requirement(text: str, where: str) -> Requirement:

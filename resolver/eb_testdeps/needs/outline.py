@@ -13,6 +13,7 @@ from eb_testdeps.errors import InputError
 
 #: Python itself stops at this depth.
 MAX_INDENTATION_LEVELS = 100
+MAX_STATEMENTS = 200_000
 
 _STRING_OR_COMMENT = re.compile(
     r'#[^\n]*'
@@ -48,7 +49,11 @@ def outline(text: str, name: str) -> Statement:
     """A module as a tree of statements. `name` is what errors call the file."""
     module = Statement('', 0, 'module')
     open_blocks = [(-1, module)]
+    statements = 0
     for start, line in _logical_lines(_STRING_OR_COMMENT.sub(_blank, text).translate(_BRACKETS)):
+        statements += 1 + line.count(';')
+        if statements > MAX_STATEMENTS:
+            raise InputError(f'{name}: more than {MAX_STATEMENTS:,} statements')
         code = line.lstrip()
         indent = len(line) - len(code)
         column = len(line[:indent].expandtabs()) if '\t' in line else indent

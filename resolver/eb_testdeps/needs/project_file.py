@@ -10,6 +10,10 @@ from typing import Any
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import Finding
 from eb_testdeps.names import canonical
+from eb_testdeps.needs.model import MAX_REQUIREMENTS
+
+#: A comment is looked for this near to its line's end. A whole list may stand in one line.
+_COMMENT_CHARS = 1000
 
 
 @dataclass(frozen=True)
@@ -53,13 +57,15 @@ class ProjectFile:
 
     def line(self, text: str, index: int) -> Line:
         """A requirement that stands in the line of that index, with that line's comment."""
-        comment = re.search(r"""(?:['",\]]\s*|\s)(#[^'"].*)""", self._lines[index])
+        comment = re.search(r"""(?:['",\]]\s*|\s)(#[^'"].*)""", self._lines[index][-_COMMENT_CHARS:])
         return Line(f'{text} {comment[1]}' if comment and '#' not in text else text, f'{self.name}:{index + 1}')
 
     def lines(self, values: Any, start: int) -> list[Line]:
         """A list of requirements that starts in the line of that index."""
         if not isinstance(values, list):
             raise InputError(f'{self.name}:{start + 1}: expected a list of requirements')
+        if len(values) > MAX_REQUIREMENTS:
+            raise InputError(f'{self.name}:{start + 1}: a list of more than {MAX_REQUIREMENTS:,} requirements')
         found = []
         for value in values:
             if isinstance(value, dict) and 'include-group' in value:

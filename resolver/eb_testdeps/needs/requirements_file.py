@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import read_text
 from eb_testdeps.findings import Finding, bad_input
-from eb_testdeps.needs.model import Declared, parse_requirement
+from eb_testdeps.needs.model import MAX_REQUIREMENT_CHARS, MAX_REQUIREMENTS, Declared, parse_requirement
 
 MAX_INCLUDE_DEPTH = 32
+#: Of all requirements together, without their hashes and comments.
+MAX_TOTAL_CHARS = 500_000
 
 _COMMENT = re.compile(r'(?:^|\s)#')
 _OPTION = re.compile(r'(--[\w-]+|-\w)[\s=]*(.*)')
@@ -34,6 +36,8 @@ class RequirementsReader:
         self.problems: list[Finding] = []
         self._open: list[str] = []
         self._done: set[tuple[str, bool]] = set()
+        self._lines = self._characters = 0
+        self._is_full = False
 
     def read_file(self, path: str, constraint: bool = False, origin: str = '') -> None:
         """Read a file. `origin` is the line that includes it."""
@@ -58,9 +62,12 @@ class RequirementsReader:
 
     def read_line(self, line: str, where: str, folder: str, constraint: bool = False) -> None:
         """Read a line that stands at `where`, in a file of that folder."""
+        if self._is_full or not line:
+            return
         text, *comment = _COMMENT.split(line.replace('\xa0', ' ').replace('\ufeff', ''), maxsplit=1)
         text = _TRAILING_OPTIONS.split(text, maxsplit=1)[0].strip()
         try:
+            self._count(text, where)
             if option := _OPTION.fullmatch(text):
                 text = self._option(option[1], option[2].strip('\'"'), where, folder, constraint)
             if _LOCATION.match(text):
@@ -70,6 +77,15 @@ class RequirementsReader:
                 self.declared.append(Declared(requirement, where, ''.join(comment).strip(), constraint))
         except InputError as error:
             self.problems.append(bad_input(str(error)))
+
+    def _count(self, text: str, where: str) -> None:
+        """Raises InputError for the first line past a limit."""
+        self._lines += bool(text and where)  # a line without a place is our own
+        self._characters += min(len(text), MAX_REQUIREMENT_CHARS)  # a longer one is refused by itself
+        if self._lines > MAX_REQUIREMENTS or self._characters > MAX_TOTAL_CHARS:
+            self._is_full = True
+            limits = f'{MAX_REQUIREMENTS:,} requirements, or {MAX_TOTAL_CHARS:,} characters of them'
+            raise InputError(f'{where}: the project has more than {limits}; the rest is not read')
 
     def _option(self, name: str, value: str, where: str, folder: str, constraint: bool) -> str:
         """Follow an option; return the requirement that it holds, if any."""

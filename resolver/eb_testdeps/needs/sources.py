@@ -12,7 +12,7 @@ from eb_testdeps.needs import imports, outline
 from eb_testdeps.needs.imports import Scan, scan_source
 from eb_testdeps.shell.view import View
 
-MAX_SOURCE_BYTES = 16 * MIB
+MAX_SOURCE_BYTES = 4 * MIB
 
 
 class Sources:
