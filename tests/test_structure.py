@@ -79,6 +79,13 @@ def test_each_command_has_examples_and_its_options_are_in_the_manual(command):
     assert not [option for option in re.findall(r'^  (--[\w-]+)', text, re.M) if option not in MANUAL]
 
 
+def test_the_help_has_each_command_once_under_its_job():
+    sections = re.findall(r'^([a-z ]+):\n((?:  \w+  .*\n)+)', cli('--help').out.partition('positional')[0], re.M)
+    jobs = {job: re.findall(r'^  (\w+)', lines, re.M) for job, lines in sections}
+    assert jobs['after failed tests'] == ['triage', 'update', 'finish']
+    assert sorted(name for names in jobs.values() for name in names) == sorted(COMMANDS)
+
+
 def test_each_parameter_and_variable_is_in_the_manual():
     source = ''.join(path.read_text() for path in LIBRARY.rglob('*.py'))
     names = {*PARAMETERS, *re.findall(r'EB_TESTDEPS_(?:MODE|\w+_DIR|\w+_TIMEOUT)', source)}

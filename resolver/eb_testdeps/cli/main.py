@@ -16,23 +16,34 @@ from eb_testdeps import __version__
 from eb_testdeps.errors import InputError
 from eb_testdeps.words import printable
 
-#: Each is a module of this package, whose docstring is its help. Only the chosen one is imported.
-COMMANDS = {
-    'check': 'check a source against the loaded modules, or an easyconfig against its dependencies',
-    'provides': 'list the easyconfigs that bring a distribution or an import name',
-    'doctor': 'say whether eb will really use our easyblocks and hooks',
-    'explain': 'find the cause in an EasyBuild log',
-    'report': 'draw the record of a run, or merge the shards of one',
-    'compare': 'set runs side by side',
-    'audit': 'audit a tree of easyconfigs, or the installed modules',
-    'convert': "turn a shell-string runtest into our easyblocks' parameters",
-    'test': 'test installed modules, or a failed build again, without building',
-    'stack': "show many modules' runs on one page, and what has changed",
-    'triage': "find out why each of a run's failures fails",
-    'update': 'turn what runs teach into a diff of their easyconfig',
-    'finish': 'complete a build that has failed in its tests, keeping what was built',
-    'easyconfigs': 'print the folder of the shipped easyconfigs',
+#: Each command is a module of this package, whose docstring is its help. Only the chosen one is imported.
+_BY_JOB = {
+    'setting up': {
+        'doctor': 'say whether eb will really use our easyblocks and hooks',
+        'easyconfigs': 'print the folder of the shipped easyconfigs',
+    },
+    'before a build': {
+        'check': 'check an easyconfig against its dependencies, or a source against the loaded modules',
+        'provides': 'list the easyconfigs that bring a distribution or an import name',
+        'convert': "turn a shell-string runtest into our easyblocks' parameters",
+    },
+    'after failed tests': {
+        'triage': "find out why each of a run's failures fails",
+        'update': 'turn what runs teach into a diff of their easyconfig',
+        'finish': 'complete a build that has failed in its tests, keeping what was built',
+    },
+    'reading results': {
+        'report': 'show the record of a run, or merge the shards of one',
+        'compare': 'set runs side by side',
+        'explain': 'find the cause in an EasyBuild log',
+    },
+    'looking after a site': {
+        'test': 'test installed modules, or a failed build again, without building',
+        'stack': "show many modules' runs on one page, and what has changed",
+        'audit': 'audit a tree of easyconfigs, or the installed modules',
+    },
 }
+COMMANDS = {name: summary for commands in _BY_JOB.values() for name, summary in commands.items()}
 _EPILOG = """examples:
   eb-testdeps doctor
   eb-testdeps check jax-0.4.25-gfbf-2023a.eb
@@ -41,14 +52,21 @@ _EPILOG = """examples:
 exit status: 0 if nothing blocks; 1 for an error finding, or a failed or incomplete run; 2 for bad usage or input"""
 
 
+def _overview() -> str:
+    """argparse cannot group commands by itself."""
+    lines = ['Check what tests need from EasyBuild modules, and account for every test.']
+    for job, commands in _BY_JOB.items():
+        lines += ['', f'{job}:', *(f'  {name:<13}{summary}' for name, summary in commands.items())]
+    return '\n'.join(lines)
+
+
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
     style = argparse.RawDescriptionHelpFormatter
-    description = 'Check what tests need from EasyBuild modules, and account for every test.'
-    parser = argparse.ArgumentParser('eb-testdeps', description=description, epilog=_EPILOG, formatter_class=style)
+    parser = argparse.ArgumentParser('eb-testdeps', description=_overview(), epilog=_EPILOG, formatter_class=style)
     parser.add_argument('--version', action='version', version=f'eb-testdeps {__version__}')
-    commands = parser.add_subparsers(required=True, metavar='COMMAND')
+    commands = parser.add_subparsers(required=True, metavar='COMMAND', help='one of the above; each has its own --help')
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, formatter_class=style)
+        command = commands.add_parser(name, formatter_class=style)
         if name == chosen:
             module = importlib.import_module(f'eb_testdeps.cli.{name}')
             command.description, _, examples = (module.__doc__ or summary).partition('\nexamples:')
