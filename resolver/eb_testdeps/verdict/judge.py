@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -70,7 +71,7 @@ class _Judge:
         for entry in self._needs.declared:
             if applies(entry.requirement, supply.markers):
                 subject(entry.requirement.name).declared.append(entry)
-        declared = list(subjects.values())
+        declared, modules_of = list(subjects.values()), functools.cache(self._catalogue.modules_of)
         for need in self._needs.imports:
             provider = supply.provider(need.name)
             if provider is None and supply.can_import(need.name) and not any(self._is(s, need) for s in declared):
@@ -79,7 +80,7 @@ class _Judge:
             found = subjects.get(canonical(name)) or next((s for s in declared if self._is(s, need)), None)
             if found is None and provider is None:
                 absent = (s for s in declared if s.package is None)
-                found = next((s for s in absent if need.name in self._catalogue.modules_of(s.name)), None)
+                found = next((s for s in absent if need.name in modules_of(s.name)), None)
             found = found or subject(name)
             found.needs.append(need)
             found.package = found.package or provider
