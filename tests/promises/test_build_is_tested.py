@@ -1,5 +1,8 @@
 """With test_paths, the tests import the build, and what they take from the source tree is named."""
 
+import io
+import zipfile
+
 import pytest
 
 from eb_testdeps.report.text import record_text
@@ -108,6 +111,15 @@ def test_the_build_may_load_a_module_of_the_tests_folder_for_a_test(on_build):
     }
     record = on_build(['toy/__init__.py'], files)
     assert record.is_green, record_text(record)
+
+
+def test_a_test_may_import_a_package_from_a_zip_file(on_build):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, 'w') as zipped:
+        zipped.writestr('zipped/__init__.py', '')
+    test = 'def test_a(monkeypatch):\n    monkeypatch.syspath_prepend(__file__ + ".zip")\n    import zipped'
+    record = on_build(['toy/__init__.py'], {'tests/test_a.py': test, 'tests/test_a.py.zip': archive.getvalue()})
+    assert (record.verdict, record.counted) == ('passed', True)
 
 
 def test_a_module_that_a_test_writes_is_no_source(on_build):

@@ -107,7 +107,8 @@ class BuildImports:
             return True
         if parts := finder.name_in_build(path):
             return finder.is_in_suite(parts)
-        is_only_a_marker = path.endswith('/__init__.py') and not os.path.getsize(path)
+        # A module's path may lead into a zip file.
+        is_only_a_marker = path.endswith('/__init__.py') and os.path.isfile(path) and not os.path.getsize(path)
         holds_tests = any(f'{folder}/'.startswith(f'{os.path.dirname(path)}/') for folder in self._test_folders)
         return is_only_a_marker and holds_tests or self._belongs_to_tests(path)
 
