@@ -4,14 +4,20 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+from eb_testdeps.needs.archive import unpack
 
 ROOT = Path(__file__).resolve().parent.parent
 WORK = Path(os.environ.get('WORK', ROOT / '.work'))
 OURS = [sys.executable, '-m', 'eb_testdeps']
 UPSTREAM = Path(sys.prefix, 'easybuild/easyconfigs')
+#: The tests of optax that take about five minutes on one core.
+FIVE_MINUTES = [f'optax/{name}' for name in ('losses', 'microbatching', 'projections', 'schedules', 'tree_utils')]
 
 
 @dataclass(frozen=True, order=True)
@@ -43,6 +49,13 @@ def best(times, *runs):
     return [min(costs) for costs in zip(*([run() for run in runs] for _ in range(times)))]
 
 
+def side_by_side(one, other, env):
+    """The costs of two long commands. They run at once on a core each, so that a slow minute hits both."""
+    cpus = sorted(os.sched_getaffinity(0))
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda cpu, argv: timed(['taskset', '-c', cpu, *argv], (0,), env=env), cpus, (one, other)))
+
+
 def show(what, ours, peer_name, peer, target=''):
     ratio = f'{ours.seconds / peer.seconds:.3f}' + (f' (target: {target})' if target else '')
     print(
@@ -67,6 +80,12 @@ def with_modules(*names):
     script = f'eval "$({module_tool()} bash load {" ".join(names)})" && env -0'
     entries = subprocess.run(['bash', '-c', script], capture_output=True, text=True, check=True).stdout.split('\0')
     return dict(entry.split('=', 1) for entry in entries if entry)
+
+
+def optax(scratch):
+    """A new copy of its source, and the environment for its tests."""
+    env = with_modules('optax', 'pytest-xdist')
+    return unpack(str(next((WORK / 'easybuild/sources').glob('optax-*.tar.gz'))), tempfile.mkdtemp(dir=scratch)), env
 
 
 def module_tool():

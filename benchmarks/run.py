@@ -2,29 +2,20 @@
 
 import argparse
 import functools
-import io
-import json
 import os
 import random
 import shutil
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from counted import counted
-from measure import OURS, UPSTREAM, WORK, Cost, best, module_tool, peer_folder, show, start, timed, with_modules
+from limits import limits
+from measure import OURS, UPSTREAM, Cost, best, module_tool, optax, peer_folder, show, timed, with_modules
+from overhead import build, ledger, scale
 from pollution import triage
+from sharding import balance, shards
 from stacks import stack
-
-from eb_testdeps.needs.archive import unpack
-from eb_testdeps.record.model import Record
-from eb_testdeps.retest.runs import open_run
-from eb_testdeps.retest.shards import split_suite
-from eb_testdeps.run.job import Console, Job
-from eb_testdeps.run.progress import Progress
-from eb_testdeps.run.step import run_job
-from eb_testdeps.settings import Settings
 
 PARSE_SAMPLE = """
 import sys, time
@@ -36,11 +27,6 @@ for path in sys.argv[2:]:
     EasyConfig(path, validate=False)
 open(sys.argv[1], 'w').write(str(time.perf_counter() - began))
 """
-
-
-def optax(scratch):
-    env = with_modules('optax', 'pytest-xdist')
-    return unpack(str(next((WORK / 'easybuild/sources').glob('optax-*.tar.gz'))), tempfile.mkdtemp(dir=scratch)), env
 
 
 def check(scratch, options):
@@ -78,63 +64,9 @@ def collection(scratch, options):
     show('warm provides', warm, 'eb --search', search, 'at most 1')
     audit = timed([*OURS, 'audit', UPSTREAM], env={**env, 'EB_TESTDEPS_CACHE_DIR': scratch / 'audit'})
     show('cold audit', audit, peer, parsing, 'at most 0.2, under 1 GB')
-
-
-def _under_ledger(root, env, command):
-    """The whole step but the check, whose cost is measured apart and does not grow with the number of tests."""
-    with tempfile.TemporaryDirectory() as folder:
-        job = Job(
-            Record('x', ledger=folder), Settings(command), env['EBROOTPYTHON'] + '/bin/python', str(root), env, 'x'
-        )
-        saved = []
-
-        def save(record):
-            record.save(Path(folder, 'record.json'))
-            saved.append(time.perf_counter())
-
-        record, _ = run_job(job, Console(print, Progress(io.StringIO(), str), save))
-        assert record.is_green, record.findings
-        return Cost(saved[-1] - saved[0])
-
-
-def _empty_tests(folder, count):
-    folder.mkdir()
-    for number in range(count // 1000):
-        (folder / f'test_{number}.py').write_text(
-            'import pytest\n@pytest.mark.parametrize("n", range(1000))\ndef test(n): pass\n'
-        )
-    return folder
-
-
-def ledger(scratch, options):
-    real, env = optax(scratch)
-    env.pop('PYTHONDONTWRITEBYTECODE', None)
-    suites = [
-        ('optax/schedules', real, 'optax/schedules', 1.03),
-        ('20,000 empty tests', _empty_tests(scratch / 'empty', 20_000), '.', 1.15),
-    ]
-    for name, root, path, target in suites:
-        command = f'python -m pytest -q -p no:cacheprovider {path}'
-        bare = functools.partial(timed, ['bash', '-c', f'{command} >{scratch}/output'], env=env, cwd=root)
-        ours, peer = best(4, functools.partial(_under_ledger, root, env, command), bare)
-        show(f'ledger, {name}', ours, 'bare pytest', peer, f'at most {target}')
-
-
-def scale(scratch, options):
-    """pytest is most of the whole, so our own process is also measured alone."""
-    env, costs = with_modules('pytest'), {}
-    for count in (60_000, 600_000):
-        root, out = _empty_tests(scratch / str(count), count), scratch / f'{count}.json'
-        script = (
-            'import json, resource, sys, run; run._under_ledger(sys.argv[1], dict(run.os.environ), '
-            '"pytest -q -p no:cacheprovider");'
-            'usage = resource.getrusage(resource.RUSAGE_SELF); json.dump([usage.ru_utime + usage.ru_stime, '
-            'usage.ru_maxrss / 1024], open(sys.argv[2], "w"))'
-        )
-        whole = timed([sys.executable, '-c', script, root, out], (0,), env=env, cwd=Path(__file__).parent)
-        costs[count] = whole, Cost(*json.loads(out.read_text()))
-    for what, small, large in zip(('the whole run', 'our process, CPU time'), *costs.values()):
-        show(f'600,000 tests, {what}', large, f'60,000 ({small.megabytes:.0f} MB)', small, 'about 10')
+    on_one_core = ['taskset', '-c', min(os.sched_getaffinity(0)), *OURS, 'audit', UPSTREAM]
+    alone = timed(on_one_core, env={**env, 'EB_TESTDEPS_CACHE_DIR': scratch / 'alone'})
+    show(f'cold audit on {len(os.sched_getaffinity(0))} cores', audit, 'on one', alone)
 
 
 def explain(scratch, options):
@@ -183,34 +115,23 @@ def installed(scratch, options):
         )
 
 
-def shards(scratch, options):
-    with_modules('optax', 'pytest-xdist')
-    paths = ['optax/schedules', 'optax/projections', 'optax/tree_utils', 'optax/transforms/_accumulation_test.py']
-    test = [*OURS, 'test', 'optax', '--workers=1', '--paths', *paths]
-    cpus = sorted(os.sched_getaffinity(0))
-    one = timed(['taskset', '-c', cpus[0], *test, f'--output={scratch}/one'])
-    began = time.perf_counter()
-    options_of = [[f'--shard={n}/2', f'--durations={scratch}/one', f'--output={scratch}/two/shard-{n}'] for n in (1, 2)]
-    for process in [start(['taskset', '-c', cpu, *test, *own]) for cpu, own in zip(cpus, options_of)]:
-        process.wait()
-    show('2 shards, a core each', Cost(time.perf_counter() - began), '1 shard on one core', one, 'at most 0.588')
-    record, merged = open_run([scratch / 'one']), open_run([scratch / 'two'])
-    assert record.counts == merged.counts and record.counts['passed'], (record.counts, merged.counts)
-    tests = open_run([options.durations]).tests if options.durations else record.tests
-    for count in (2, 4, 8, 16, 32, 64):
-        split, loads = split_suite({test.file: 1 for test in tests}, count, tests), [0.0] * count
-        for result in tests:
-            loads[min(split.shards_of(result)) - 1] += result.seconds
-        floor = max(1, max(result.seconds for result in tests) / (sum(loads) / count))
-        print(
-            f'simulation, {len(tests):,} tests in {count} shards: '
-            f'slowest / mean {max(loads) * count / sum(loads):.2f} (no split can beat {floor:.2f})'
-        )
-
-
 BENCHMARKS = {
     function.__name__: function
-    for function in (check, collection, ledger, scale, explain, installed, shards, stack, triage, counted)
+    for function in (
+        check,
+        limits,
+        collection,
+        ledger,
+        build,
+        scale,
+        explain,
+        installed,
+        shards,
+        balance,
+        stack,
+        triage,
+        counted,
+    )
 }
 
 if __name__ == '__main__':
@@ -219,7 +140,7 @@ if __name__ == '__main__':
     parser.add_argument('--tree', help='for check: another source tree than that of optax')
     parser.add_argument('--paths', help='its test paths')
     parser.add_argument('--python', help='a Python that can collect them')
-    parser.add_argument('--durations', type=Path, help='for the simulation of shards: another record')
+    parser.add_argument('--durations', type=Path, help='for balance: the run whose durations to split')
     arguments = parser.parse_args()
     for name in arguments.names or BENCHMARKS:
         scratch = Path(tempfile.mkdtemp(prefix='benchmark-'))
