@@ -3,7 +3,6 @@
 import ast
 import copy
 import re
-import shutil
 import sys
 
 import pytest
@@ -118,19 +117,3 @@ def test_a_code_of_a_later_release_is_kept():
 def test_easybuild_documents_each_parameter(stack):
     text = execute('eb', '-a', '-e', 'EB_jax').out
     assert all(re.search(rf'^{name}\* +{re.escape(about[:30])}', text, re.M) for name, about in PARAMETERS.items())
-
-
-@pytest.mark.xdist_group('jax')
-def test_every_command_in_the_manual_runs(jax_stack, build, tmp_path):
-    build('optax-0.2.9-pypi.eb', anew=True)
-    shutil.copy(next(jax_stack.glob('software/absl-py/*/easybuild/*.log')), tmp_path / 'build.log')
-    pages = [ROOT / 'README.md', *(ROOT / f'docs/{name}.md' for name in ('admins', 'reviewers', 'maintainers'))]
-    blocks = [block for page in pages for block in re.findall(r'```sh\n(.*?)```', page.read_text(), re.S)]
-    for command in dict.fromkeys(
-        line for block in blocks for line in block.splitlines() if line.startswith('eb-testdeps')
-    ):
-        result = execute('bash', '-c', command, cwd=tmp_path)
-        finds_upstreams_tuple = 'audit --name' in command
-        assert result.status == finds_upstreams_tuple and result.text and 'Traceback' not in result.err, (
-            command + result.text
-        )

@@ -1,0 +1,61 @@
+"""The manual's commands run, and its links lead somewhere."""
+
+import os
+import re
+import shlex
+
+import pytest
+
+from eb_testdeps.cli.main import COMMANDS
+from support import ROOT, cli, execute
+
+PAGES = {path.name: path for path in [ROOT / 'README.md', *ROOT.glob('docs/*.md')]}
+#: In this order, as one page uses what another has made. The commands of the other pages need a failed jax or a
+#: whole toolchain; `make demo` and the tests of those commands run their like.
+RUNNABLE = ('stories.md', 'README.md', 'admins.md', 'retesting.md', 'reviewers.md', 'maintainers.md', 'stacks.md')
+LOG = "______ ERROR collecting tests/a_test.py ______\nE   ModuleNotFoundError: No module named 'absl'\n"
+
+
+def lines_of(page, language='sh'):
+    blocks = re.findall(rf'```{language}\n(.*?)```', PAGES[page].read_text(), re.S)
+    return [line for block in blocks for line in block.splitlines()]
+
+
+@pytest.mark.xdist_group('jax')
+def test_its_commands_run_on_the_shipped_modules(jax_stack, build, tmp_path):
+    build('optax-0.2.9-pypi.eb')
+    (tmp_path / 'build.log').write_text(LOG)
+    prefix = tmp_path / 'installed'
+    env = {'EASYBUILD_INSTALLPATH': prefix, 'MODULEPATH': f'{prefix}/modules/all:{os.environ["MODULEPATH"]}'}
+    lines = (line for page in RUNNABLE for line in lines_of(page) if re.match(r'eb |grep |eb-testdeps ', line))
+    printed = ''
+    for command in dict.fromkeys(lines):
+        result = execute('bash', '-c', command, cwd=tmp_path, env=env)
+        assert result.status == ('# exits with 1' in command), command + result.text
+        assert 'Traceback' not in result.err, command + result.text
+        printed += result.out
+    assert all(line in printed for line in lines_of('stories.md', 'text')[:4])
+
+
+@pytest.mark.parametrize('page', sorted(PAGES))
+def test_its_commands_have_only_options_that_exist(page):
+    quoted = re.findall(r'`(eb-testdeps [^`]*)`', PAGES[page].read_text())
+    for line in [*quoted, *lines_of(page), *lines_of(page, 'text')]:
+        words = shlex.split(line, comments=True) if line.startswith('eb-testdeps ') else []
+        if words[1:] and words[1] != 'COMMAND':
+            assert words[1] in COMMANDS, line
+            options = {word.partition('=')[0] for word in words if word.startswith('--')}
+            assert not options or options <= set(re.findall(r'--[\w-]+', cli(words[1], '--help').out)), line
+
+
+def anchors_of(path):
+    titles = re.findall(r'^#+ (.*)', path.read_text(), re.M)
+    return {re.sub(r'[^\w -]', '', title.lower()).replace(' ', '-') for title in titles}
+
+
+@pytest.mark.parametrize('page', sorted(PAGES))
+def test_its_links_lead_somewhere(page):
+    for file, anchor in re.findall(r'\]\((?!http)([^)#]*)#?([^)]*)\)', PAGES[page].read_text()):
+        target = PAGES[page].parent / file if file else PAGES[page]
+        assert target.exists(), file
+        assert not anchor or anchor in anchors_of(target), f'{file}#{anchor}'
