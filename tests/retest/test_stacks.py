@@ -111,6 +111,17 @@ def test_a_sample_is_called_one_and_does_not_stand_in_for_a_whole_run(many, tmp_
     assert len(traced(many, tmp_path, '--dependents=lib/1.0', f'--resume={tmp_path}/sample')[1]) == 3
 
 
+def test_a_stack_in_shards_is_green_only_with_all_of_them(many, tmp_path):
+    def stack_after(number):
+        many.cli('test', '--dependents=lib/1.0', '--resume=first', f'--shard={number}/2', f'--output={tmp_path}/{number}')
+        return many.cli('stack', tmp_path, '--format=json')
+
+    half = stack_after(2)
+    assert (half.status, half.json['problems']) == (1, [f'{tmp_path}: there is no folder for shard 1/2'])
+    whole = stack_after(1)
+    assert (whole.status, verdicts(whole)) == (0, DEPENDENTS)
+
+
 def test_an_interrupted_run_is_not_green_and_resumes(many, tmp_path):
     hold, output = write(tmp_path, {'hold': ''}) / 'hold', tmp_path / 'out'
     arguments = ['test', '--all', '--name=sound', '--name=waits', '--jobs=1', f'--output={output}']

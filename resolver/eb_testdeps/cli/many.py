@@ -24,7 +24,7 @@ from eb_testdeps.retest import slurm
 from eb_testdeps.retest.on_slurm import Submission
 from eb_testdeps.retest.stack.on_slurm import jobs_folder, submit_stack
 from eb_testdeps.retest.stack.one import Tester
-from eb_testdeps.retest.stack.plan import Entry, lay_out, read_plan
+from eb_testdeps.retest.stack.plan import Entry, Plan, lay_out, read_plan
 from eb_testdeps.retest.stack.pool import default_jobs, run_pool
 from eb_testdeps.retest.stack.reading import read_stack
 
@@ -40,10 +40,11 @@ def run_many(options: argparse.Namespace, site: Site, submission: Submission) ->
     earlier = Path(options.resume) if options.resume else None
     fresh = Path(f'testdeps-stack-{time.strftime("%Y%m%d-%H%M%S")}-{os.getpid()}')
     output = (options.output or earlier or fresh).resolve()
-    entries = _entries(options, site, earlier)
+    plan = _plan(options, site, earlier)
+    entries = plan.entries
     is_task = options.shard and not _chooses(options) and not options.output
     if not is_task:  # for a task of a job array, whoever has submitted it has done this
-        _prepare(entries, output, earlier, options, site)
+        _prepare(plan, output, earlier, options, site)
     try:
         if options.slurm:
             tasks = submit_stack(output, len(entries), _task_arguments(options, output), submission, common.say)
@@ -59,7 +60,7 @@ def run_many(options: argparse.Namespace, site: Site, submission: Submission) ->
         else:
             common.say_next(options, 'test', '--resume', str(output))
         raise
-    status = print_stack(read_stack(entry.place_in(output) for entry in entries), options.format) if entries else 0
+    status = print_stack(read_stack([entry.place_in(output) for entry in entries]), options.format) if entries else 0
     common.say(f'records: {output}')
     return status
 
@@ -79,24 +80,24 @@ def _refuse_wrong_options(options: argparse.Namespace) -> None:
         raise InputError('--resume alone keeps the choice of tests; to change that, add --all or --dependents')
 
 
-def _entries(options: argparse.Namespace, site: Site, earlier: Path | None) -> list[Entry]:
-    entries = read_plan(earlier) if earlier else []
+def _plan(options: argparse.Namespace, site: Site, earlier: Path | None) -> Plan:
+    plan = read_plan(earlier) if earlier else Plan([])
     if _chooses(options):
         wanted = Filter(options.name or (), options.toolchain or ())
         entries = entries_for(Wish(options.dependents or (), wanted, options.modules or ()), site, common.say)
-        entries = [replace(entry, sample=options.sample) for entry in entries]
-    return entries[options.shard.number - 1 :: options.shard.total] if options.shard else entries
+        plan = Plan([replace(entry, sample=options.sample) for entry in entries])
+    if shard := options.shard:
+        return Plan(plan.entries[shard.number - 1 :: shard.total], shard)
+    return plan
 
 
-def _prepare(
-    entries: Sequence[Entry], output: Path, earlier: Path | None, options: argparse.Namespace, site: Site
-) -> None:
+def _prepare(plan: Plan, output: Path, earlier: Path | None, options: argparse.Namespace, site: Site) -> None:
     if any(module.root and output.is_relative_to(os.path.realpath(module.root)) for module in site.modules):
         raise InputError(f'{output}: the output must lie outside the installations')
     if earlier:
         slurm.refuse_while_active(jobs_folder(earlier))
-    lay_out(output, entries, earlier)
-    for module in dict.fromkeys(entry.module for entry in entries) if options.fetch else ():
+    lay_out(output, plan, earlier)
+    for module in dict.fromkeys(entry.module for entry in plan.entries) if options.fetch else ():
         fetch_if_missing(module, site, common.easybuild_options(options))
 
 

@@ -57,7 +57,7 @@ class Stack:
     """The latest run of each package."""
 
     runs: Sequence[PackageRun]
-    #: Why records could not be read.
+    #: Why records could not be read, and which shards are missing.
     problems: Sequence[str] = ()
     #: None without an earlier run.
     changes: Sequence[Change] | None = None

@@ -23,7 +23,7 @@ def tally_line(stack: Stack) -> str:
     samples = sum(any(run.is_sample for run in result.runs) for result in stack.modules)
     sampled = f'{samples:,} by a sample of their tests' if samples else ''
     regressions = '' if stack.changes is None else count(len(stack.regressions), 'regression')
-    unreadable = count(len(stack.problems), 'unreadable record') if stack.problems else ''
+    unreadable = count(len(stack.problems), 'missing or unreadable part') if stack.problems else ''
     return joined('; ', joined(': ', count(len(stack.modules), 'module'), counts), sampled, regressions, unreadable)
 
 
@@ -37,7 +37,7 @@ def stack_text(stack: Stack) -> str:
     """The modules from the best to the worst, then what they share and what has changed, and last the tally."""
     by_verdict = sorted(stack.modules, key=lambda result: -list(stack.counts).index(result.verdict))
     sections = {
-        'unreadable:': list(stack.problems),
+        'missing or unreadable:': list(stack.problems),
         'shared causes:': list(_shared_lines(stack)),
         'missing packages:': [line for each in stack.missing_packages for line in _missing_lines(each)],
         'regressions:': [line for change in stack.regressions for line in _regression_lines(change, stack)],
@@ -123,7 +123,7 @@ def stack_markdown(stack: Stack) -> str:
     top = f'**{tally_line(stack)}**\n\n'
     changed = [[each['module'], each['line'], some(each['differences'], _NAMES_SHOWN)] for each in _regressions(stack)]
     sections = [
-        Section('Unreadable records', [f'- {code(problem)}' for problem in stack.problems]),
+        Section('Missing or unreadable', [f'- {code(problem)}' for problem in stack.problems]),
         table_section(f'Regressions ({len(regressions):,})', ['module', 'now', 'what differs'], changed),
         Section('Other changes', [f'- {what}: {prose(some(modules, 20))}' for what, modules in other_changes(stack)]),
         table_section(

@@ -17,7 +17,8 @@ from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.record.store import PLAN_NAME
-from eb_testdeps.shapes import NOTHING, Fields, ListOf, check_shape
+from eb_testdeps.retest.request import Shard
+from eb_testdeps.shapes import NOTHING, Fields, ListOf, Row, check_shape
 
 #: In a package's place: the result that is kept if nothing has changed. Until that is known, it does not count.
 _EARLIER = 'earlier.json'
@@ -25,6 +26,9 @@ _MAX_PLAN_BYTES = 64 * MIB
 _ENTRY = Fields(
     {'module': str, 'name': str, 'swaps': ListOf(str), 'sample': (float, int, NOTHING)},
     required=('module', 'name', 'swaps'),
+)
+_PLAN = Fields(
+    {'schema': int, 'shard': (Row((int, int), needed=2), NOTHING), 'packages': ListOf(_ENTRY)}, required=('packages',)
 )
 
 
@@ -60,15 +64,28 @@ class Entry:
         return judge(replace(record, finished=True, findings=(error,)))
 
 
-def lay_out(output: Path, entries: Sequence[Entry], earlier: Path | None) -> None:
+@dataclass(frozen=True)
+class Plan:
+    """What a folder is to hold."""
+
+    entries: Sequence[Entry]
+    #: If other folders hold the other packages of the same run.
+    shard: Shard | None = None
+
+    def dumps(self) -> str:
+        """As `read_plan` reads it."""
+        return json.dumps({'schema': 1, 'shard': self.shard, 'packages': list(map(vars, self.entries))}, indent=1)
+
+
+def lay_out(output: Path, plan: Plan, earlier: Path | None) -> None:
     """Give each package a record that says that it is waiting. `earlier` is the folder of the run to resume."""
     is_in_place = earlier is not None and earlier.resolve() == output.resolve()
     if not is_in_place and output.is_dir() and any(output.iterdir()):
         raise InputError(f'{output}: the folder is not empty; pass it to --resume, or choose another --output')
     output.mkdir(parents=True, exist_ok=True)
-    write_atomically(output / PLAN_NAME, json.dumps({'schema': 1, 'packages': list(map(vars, entries))}, indent=1))
+    write_atomically(output / PLAN_NAME, plan.dumps())
     waiting = Finding(Code.UNFINISHED, ERROR, 'its turn has not come', fix='wait, or go on with `test --resume`')
-    for entry in entries:
+    for entry in plan.entries:
         place = entry.place_in(output)
         place.mkdir(parents=True, exist_ok=True)
         if earlier and (result := _result_in(entry.place_in(earlier))):
@@ -76,8 +93,8 @@ def lay_out(output: Path, entries: Sequence[Entry], earlier: Path | None) -> Non
         entry.record_with(waiting).save(place / FILE_NAME)
 
 
-def read_plan(folder: Path) -> list[Entry]:
-    """The packages of the run in that folder."""
+def read_plan(folder: Path) -> Plan:
+    """That of the run in a folder."""
     file = folder / PLAN_NAME
     if not file.exists():
         raise InputError(f'{folder}: it is not the output of `test --all` or `test --dependents`')
@@ -86,8 +103,9 @@ def read_plan(folder: Path) -> list[Entry]:
     except (ValueError, RecursionError) as error:
         raise InputError(f'{file}: it is truncated or not JSON; remove the folder, and test again') from error
     with about(file):
-        check_shape(plan, Fields({'schema': int, 'packages': ListOf(_ENTRY)}, required=('packages',)), 'it')
-    return [Entry(each['module'], each['name'], tuple(each['swaps']), each.get('sample')) for each in plan['packages']]
+        check_shape(plan, _PLAN, 'it')
+    entries = [Entry(e['module'], e['name'], tuple(e['swaps']), e.get('sample')) for e in plan['packages']]
+    return Plan(entries, Shard(*plan['shard']) if plan.get('shard') else None)
 
 
 def earlier_result(place: Path) -> Record | None:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import datetime
 import fnmatch
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.names import canonical
-from eb_testdeps.record.model import FILE_NAME, Record
+from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
 from eb_testdeps.record.package_run import Change, PackageRun, change_between
 from eb_testdeps.record.stack import Stack
-from eb_testdeps.record.store import QUALIFIED_NAMES, shard_records
-from eb_testdeps.retest.runs import open_record, open_run
+from eb_testdeps.record.store import PLAN_NAME, QUALIFIED_NAMES, shard_records
+from eb_testdeps.retest.runs import open_run
+from eb_testdeps.retest.stack.plan import read_plan
+from eb_testdeps.words import some
 
 #: Beside a record, such folders hold its ledgers, and what its tests have written.
 _NO_RUNS = ('ledger-', 'try-', 'source-')
@@ -49,7 +51,7 @@ def runs_below(folder: Path, unreadable: Callable[[str], None]) -> Iterator[Foun
     """Shards come merged. `unreadable` is told of each record that is."""
     for place in _places(folder):
         try:
-            yield FoundRun(open_run([place]) if place.is_dir() else open_record(place), place)
+            yield FoundRun(open_run([place]), place)
         except InputError as error:
             unreadable(str(error))
 
@@ -67,9 +69,9 @@ def _places(top: Path) -> Iterator[Path]:
         subfolders.sort()
 
 
-def read_stack(folders: Iterable[Path], earlier: Path | None = None) -> Stack:
+def read_stack(folders: Sequence[Path], earlier: Path | None = None) -> Stack:
     """The latest run of each package in these folders, and what has changed since those in `earlier`."""
-    problems: list[str] = []
+    problems = [problem for folder in folders for problem in _missing_shards(folder)]
     latest: dict[_Key, tuple[tuple[bool, float], PackageRun]] = {}
     for run in (run for folder in folders for run in _some_runs(folder, problems)):
         if run.key not in latest or latest[run.key][0] < run.rank:
@@ -82,6 +84,20 @@ def read_stack(folders: Iterable[Path], earlier: Path | None = None) -> Stack:
         if old.key not in changes or changes[old.key][0] < old.rank:
             changes[old.key] = old.rank, change_between(old.record, runs.get(old.key))
     return Stack(list(runs.values()), problems, [change for _, change in changes.values()])
+
+
+def _missing_shards(folder: Path) -> Iterator[str]:
+    """The jobs of `test --all --shard` have their folders side by side. One that never started has left nothing."""
+    present: dict[int, set[int]] = {}
+    for file in sorted([*folder.glob(PLAN_NAME), *folder.glob(f'*/{PLAN_NAME}')]):
+        try:
+            if shard := read_plan(file.parent).shard:
+                present.setdefault(shard.total, set()).add(shard.number)
+        except InputError as error:
+            yield str(error)
+    for total, numbers in present.items():
+        if missing := [f'{number}/{total}' for number in range(1, min(total, MAX_SHARDS) + 1) if number not in numbers]:
+            yield f'{folder}: there is no folder for shard {some(missing, 20)}'
 
 
 def _some_runs(folder: Path, problems: list[str]) -> Iterator[FoundRun]:
