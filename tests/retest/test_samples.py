@@ -10,6 +10,7 @@ from eb_testdeps.inside.spread import sample_of
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.package_run import PackageRun, change_between
 from eb_testdeps.retest.resume import resumed
+from eb_testdeps.retest.stack.reading import read_stack
 from support import ONCE
 
 MANY = ONCE + '@pytest.mark.parametrize("n", range(200))\ndef test_n(n): {}\n'
@@ -78,6 +79,14 @@ def test_unittest_is_sampled_too(sample):
 def test_a_sample_of_skips_is_incomplete(sample):
     record = sample({'tests/test_a.py': MANY.format('pytest.skip()')}, 1e-9)
     assert (record.verdict, record.main_error.fix) == ('incomplete', 'take a larger sample')
+
+
+@pytest.mark.parametrize(('whole', 'later'), [('passed', 'failed'), ('failed', 'passed')])
+def test_a_later_sample_can_turn_a_stack_red_but_not_green(tmp_path, whole, later):
+    Record('toy', verdict=whole, finished=True, started='2026-01-01').save(tmp_path / 'testdeps-report.json')
+    sample = Record('toy', verdict=later, finished=True, started='2026-01-02', selection={'sample': 0.1})
+    sample.save(tmp_path / 'testdeps-report-sample.json')
+    assert read_stack([tmp_path]).verdict == 'failed'
 
 
 def test_a_failure_outside_a_sample_is_neither_mended_nor_a_regression():

@@ -41,7 +41,7 @@ def later_runs(folders: Iterable[Path], unreadable: Callable[[str], None]) -> di
 def _speaks_for_module(record: Record) -> bool:
     """It is of `test`, has come to its end, and had the module's own tests and dependencies."""
     is_retest = bool(record.build and record.started) and not record.failed_build
-    is_changed = record.part or record.swapped_modules or 'source' in record.selection
+    is_changed = not record.speaks_for_suite or record.swapped_modules or 'source' in record.selection
     is_cut_short = with_trait(record.findings, Trait.CUT_SHORT) or record.noted(Code.SHARD_MISSING)
     return is_retest and not is_changed and not is_cut_short and record.verdict != UNTESTED
 

@@ -215,6 +215,12 @@ class Record:
         return 'sample' in self.selection
 
     @property
+    def speaks_for_suite(self) -> bool:
+        """Whether the whole suite has its verdict: it is that, or a sample that has failed."""
+        is_plain_sample = self.is_sample and not self.scope and self.selection.keys() <= {'sample', 'extension', 'modules'}
+        return not self.part or is_plain_sample and self.verdict == FAILED
+
+    @property
     def only_deselected(self) -> bool:
         """Whether it ran just what `deselected_tests` leaves out."""
         return self.selection.get('only_deselected', False)

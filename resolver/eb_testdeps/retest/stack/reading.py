@@ -39,12 +39,12 @@ class FoundRun:
 
     @property
     def rank(self) -> tuple[bool, float]:
-        """Compares higher for a run of the whole suite, and then for a later one."""
+        """Compares higher for a run that speaks for the whole suite, and then for a later one."""
         try:
             time = datetime.datetime.fromisoformat(self.record.started).timestamp()
         except ValueError:  # its tests have not started
             time = self.place.stat().st_mtime
-        return not self.record.part, time
+        return self.record.speaks_for_suite, time
 
 
 def runs_below(folder: Path, unreadable: Callable[[str], None]) -> Iterator[FoundRun]:
