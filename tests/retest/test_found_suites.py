@@ -124,6 +124,11 @@ def test_a_package_without_tests_is_untested_with_the_reason(found, tmp_path, ex
     assert result.status == 0 and result.out.startswith(f'{extension}: no tests ran, because') and reason in result.out
 
 
+def test_no_package_of_a_bundle_is_picked_at_random(found, tmp_path):
+    result = run(found, tmp_path, 'box')
+    assert result.status == 2 and 'box/1.0 has several packages (bare, seeming, inside)' in result.err
+
+
 def test_without_the_source_the_installed_tests_run(found, tmp_path):
     def state():
         return {path: path.stat().st_mtime_ns for path in found.installed('box').rglob('*')}

@@ -30,10 +30,12 @@ from eb_testdeps.cli.many import DEFAULT_MINUTES, run_many
 from eb_testdeps.cli.report import DRAWINGS, print_record
 from eb_testdeps.cli.runs import locate_run
 from eb_testdeps.eb import config
+from eb_testdeps.eb.installed import Installed
+from eb_testdeps.words import some
 from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.subjects import fetch_if_missing, find_subject
 from eb_testdeps.errors import InputError
-from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS
+from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.store import holds_shards
 from eb_testdeps.retest import slurm
@@ -105,12 +107,20 @@ def run(options: argparse.Namespace) -> int:
         return run_many(options, site, submission)
     if options.fetch:
         fetch_if_missing(options.module, site, easybuild_options)
-    retest = prepare(_request(options, env), functools.partial(find_subject, site=site))
+    retest = prepare(_request(options, env), functools.partial(_find_and_tell, site=site))
     if options.slurm:
         return _run_on_slurm(retest, submission, options)
     status = print_record(run_here(retest, common.say), options.format)
     common.say(f'record: {retest.output / FILE_NAME}')
     return status
+
+
+def _find_and_tell(request: Request, earlier: Record | None, site: Site) -> Installed:
+    found = find_subject(request, earlier, site)
+    others = [target.name for target in found.easyconfig.targets if target.name != found.target.name]
+    if others and 'extension' not in request.selection and not earlier:
+        common.say(f'testing only {found.target.name}; --extension or --all reaches {some(others, 6)}')
+    return found
 
 
 def _refuse_wrong_options(options: argparse.Namespace) -> None:

@@ -26,7 +26,7 @@ from eb_testdeps.record.parts import Selection
 from eb_testdeps.retest.request import Request
 from eb_testdeps.settings import Settings
 from eb_testdeps.supply.site import SiteModule
-from eb_testdeps.words import did_you_mean, joined
+from eb_testdeps.words import did_you_mean, joined, some
 
 
 def find_module(name: str, site: Site, extension: str | None = None) -> Installed:
@@ -68,7 +68,17 @@ def find_subject(request: Request, earlier: Record | None, site: Site) -> Instal
         swaps=tuple(swaps.values()),
         unbuilt_edits=unbuilt_edits(found.easyconfig, found.built_from),
     )
+    if not (extension or is_foreign or 'paths' in selection):
+        _refuse_arbitrary_choice(found)
     return found if found.target.has_command else WithoutCommand(**vars(found), asked=_asked(request, earlier))
+
+
+def _refuse_arbitrary_choice(found: Installed) -> None:
+    """Of a bundle, one package is tested unasked: that with the bundle's name, or one with a test command."""
+    names, target = [each.name for each in found.easyconfig.targets], found.target
+    if names[1:] and not target.has_command and canonical(target.name) != canonical(found.easyconfig.name):
+        ways = f'pass --extension, or test them all with `test --all --name {found.module.name}`'
+        raise InputError(f'{found.module.name} has several packages ({some(names, 8)}); {ways}')
 
 
 def _asked(request: Request, earlier: Record | None) -> Settings:
