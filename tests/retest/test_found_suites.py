@@ -80,6 +80,7 @@ def test_the_report_says_which_modules_were_loaded_and_what_has_not_run(found):
     text = found.cli('report', 'needy').out
     assert 'loaded pytest/8.4.2-pypi for pytest; loaded absl-py/2.4.0-pypi for absl' in text
     assert 'flax: tests/test_flax.py' in text
+    assert 'not run, unless --paths names them: examples/test_example.py' in text
 
 
 def test_a_lacking_package_comes_with_the_entry_that_would_bring_it(found, tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from eb_testdeps.needs.discovery import PACKAGE_FOLDERS, discover
 from eb_testdeps.needs.pytest_config import find_config
@@ -19,8 +20,9 @@ _BESIDE_THE_PACKAGE = re.compile(
     r'(?i)(asv_)?bench\w*|demos?|docs?|examples?|extern(al)?|notebooks?|samples?|scripts?|third_?party|tools|tutorials?'
     r'|_?vendor\w*'
 )
-#: What suites for unittest call their files. pytest runs them, but only if they are named.
-_OTHER_NAMES = 'python_files=test*.py Test*.py *_tests.py'
+#: What suites for unittest call their files or their folders.
+_OTHER_NAMES = re.compile(r'(^|/)([Tt]est[^/]*\.py$|[^/]*_tests\.py$|tests?/)')
+_HOLDS_TESTS = re.compile(rb'^[ \t]*(async +)?def test(\w|\(self\b)', re.M)
 
 
 def tests_in_source(root: str, packages: Collection[str]) -> list[str]:
@@ -32,7 +34,20 @@ def tests_in_source(root: str, packages: Collection[str]) -> list[str]:
         return stated
     if groups := _by_suite(_test_files(root), packages):
         return [os.path.commonpath([os.path.dirname(file) or file for file in files]) for files in groups]
-    return [file for files in _by_suite(_test_files(root, '-o', _OTHER_NAMES), packages) for file in files]
+    return [file for files in _by_suite(_of_other_names(root), packages) for file in files]
+
+
+def tests_left_out(root: str, paths: Sequence[str]) -> list[str]:
+    """The files of the source that seem to hold tests, and that pytest does not collect from those paths."""
+    collected = set(_test_files(root, *paths))
+    return [file for file in dict.fromkeys([*_test_files(root), *_of_other_names(root)]) if file not in collected]
+
+
+def _of_other_names(root: str) -> list[str]:
+    """Files with tests that pytest runs only if they are named: by their names, or their folders'."""
+    files = _test_files(root, '-o', 'python_files=*.py')
+    named = (file for file in files if _OTHER_NAMES.search(file) and not file.endswith(('conftest.py', '__init__.py')))
+    return [file for file in named if _HOLDS_TESTS.search(Path(root, file).read_bytes())]
 
 
 def packages_with_tests(site_packages: str, packages: Collection[str]) -> list[str]:
