@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from retest.stacks import bundle, project, untested
-from support import PASSING, ROOT, Site, codes, outcomes
+from support import PASSING, ROOT, Site, codes, outcomes, write
 
 pytestmark = pytest.mark.xdist_group('found')
 SCHEMA = json.loads((ROOT / 'resolver/eb_testdeps/record/schema.json').read_text())
@@ -111,6 +111,17 @@ def test_only_an_absent_third_party_excuses_a_failure(found, tmp_path):
     record = run(found, tmp_path, 'wrong').json
     assert outcomes(record) == {'test_part': 'failed', 'test_std': 'failed', 'test_absent': 'not-run'}
     assert record['verdict'] == 'failed'
+
+
+@pytest.mark.parametrize(
+    'source',
+    ['def test_a(mocker): pass', 'async def test_a(): pass', 'import pytest\npytest.importorskip("absent")'],
+    ids=['a fixture', 'async', 'all skipped'],
+)
+def test_an_undeclared_need_makes_it_incomplete_and_not_failed(found, tmp_path, source):
+    folder = write(tmp_path / 'source', {'tests/test_a.py': source})
+    result = run(found, tmp_path, 'wrong', f'--source={folder}')
+    assert result.json['verdict'] == 'incomplete', result.findings
 
 
 def test_a_broken_dependency_fails_its_files_and_stops_no_others(found, tmp_path):

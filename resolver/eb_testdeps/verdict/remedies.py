@@ -53,11 +53,13 @@ class Remedies:
         return None
 
     def absent_plugin(self, error: str) -> str | None:
-        """The plugin that an error is for want of, if the project declares it and it is not installed."""
+        """The plugin that an error is for want of, if it is not installed. One that is declared comes first."""
         unknown = unknown_to_pytest(error)
         names = [plugin.distribution for plugin in KNOWN_PLUGINS if any(plugin.adds(*each) for each in unknown)]
-        names += _ASYNC_RUNNERS if _ASYNC_TEST in error else ()
-        return next((name for name in names if self._is_declared(name) and not self._installed(name)), None)
+        if _ASYNC_TEST in error:
+            names += list(filter(self._is_declared, _ASYNC_RUNNERS)) or _ASYNC_RUNNERS[:1]
+        absent = (name for name in names if not self._installed(name))
+        return max(absent, key=self._is_declared, default=None)
 
     def _installed(self, distribution: str) -> Package | None:
         return self.supply.named(distribution) if self.supply else None
