@@ -120,3 +120,9 @@ def test_a_file_that_the_earlier_run_did_not_finish_is_dealt_out():
     first, *rest = (TestResult(f'a.py::t{n}', 'not-run') for n in range(400))
     split = even_split({}, 4, [replace(first, outcome='passed', seconds=9), *rest])
     assert Counter(min(split.shards_of(test)) for test in [first, *rest]) == dict.fromkeys((1, 2, 3, 4), 100)
+
+
+def test_durations_do_not_part_numbered_steps():
+    steps = [TestResult(f'a.py::test_0{number}_step', 'passed', seconds=1) for number in range(9)]
+    split = even_split({}, 3, steps)
+    assert len({shard for test in steps for shard in split.shards_of(test)}) == 1

@@ -14,6 +14,11 @@ _NUMBERED = re.compile(r'(.*\D)(\d{1,9})\]?', re.S)
 _STEP = re.compile(r'([^[]*::)test_?\d+_?[A-Za-z]')
 
 
+def is_step(test: str) -> bool:
+    """Whether its name says that it builds on the tests before it."""
+    return bool(_STEP.match(test))
+
+
 def _unit_of(test: str) -> str:
     """The same for tests that must stay together."""
     step = _STEP.match(test)

@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from eb_testdeps.inside.protocol import Choice, Hand, Share, bucket_of
-from eb_testdeps.inside.spread import shard_of
+from eb_testdeps.inside.spread import is_step, shard_of
 from eb_testdeps.record.model import TestResult
 
 BUCKETS = 1024
@@ -66,6 +66,7 @@ def even_split(
     """
     unfinished = {test.file for test in earlier if test.outcome == 'not-run' or test.uncollected}
     timed = [test for test in earlier if test.file not in unfinished]
+    whole = {*whole, *(test.file for test in timed if is_step(test.id))}
     cut = {*whole, *(test.file for test in timed)}
     weights = _weights({file: size for file, size in sizes.items() if file in cut}, timed)
     for file in whole:
