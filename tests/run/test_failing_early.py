@@ -95,3 +95,11 @@ def test_the_cause_must_be_common_and_widespread(tries, sizes, expected):
 
 def test_a_short_rest_runs():
     assert not stops([{'x': 100}] * 5, [100] * 50, seconds=0.001)
+
+
+@pytest.mark.parametrize(('folder', 'expected'), [('tests', True), ('tests/network', False)])
+def test_one_folder_does_not_speak_for_the_others(folder, expected):
+    common, files = CommonCause(0, lambda message: False), [f'{folder}/test_{name}.py' for name in 'abcde']
+    for file in files * 11:
+        common.add(Attempt(f'{file}::test', 'failed', 1.0, 'no route to host'))
+    assert bool(common.reason_to_stop({**dict.fromkeys(files, 11), 'tests/unit/test_z.py': 1000}, 1000)) == expected

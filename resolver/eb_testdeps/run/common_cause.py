@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -68,6 +69,10 @@ class CommonCause:
 
 
 def _is_widespread(cause: _Cause, tests_by_file: Mapping[str, int]) -> bool:
-    total, in_its_files = sum(tests_by_file.values()), sum(tests_by_file.get(file, 0) for file in cause.files)
-    fills_the_suite = in_its_files >= _NEARLY_ALL * total and cause.failures >= _MIN_SHARE * total
-    return len(cause.files) >= _MIN_FILES or fills_the_suite
+    """Whether its failures speak for the whole suite, and not just for the files or the folder that came first."""
+    total = sum(tests_by_file.values())
+    if len(cause.files) < _MIN_FILES:
+        in_its_files = sum(tests_by_file.get(file, 0) for file in cause.files)
+        return in_its_files >= _NEARLY_ALL * total and cause.failures >= _MIN_SHARE * total
+    folder = os.path.join(os.path.commonpath(list(cause.files)), '')
+    return sum(tests for file, tests in tests_by_file.items() if file.startswith(folder)) >= _NEARLY_ALL * total
