@@ -1,12 +1,15 @@
 """`test --all` and `test --dependents` on one node."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+from eb_testdeps import Code, Finding, load_record
 from eb_testdeps.run import reaper
 from retest.cluster import wait_for
 from retest.stacks import bundle, on_lib, untested, verdicts
@@ -120,6 +123,14 @@ def test_a_stack_in_shards_is_green_only_with_all_of_them(many, tmp_path):
     assert (half.status, half.json['problems']) == (1, [f'{tmp_path}: there is no folder for shard 1/2'])
     whole = stack_after(1)
     assert (whole.status, verdicts(whole)) == (0, DEPENDENTS)
+
+
+def test_a_package_that_stopped_early_is_tested_again(many, tmp_path):
+    shutil.copytree(many.folder / 'first', tmp_path / 'run')
+    file = tmp_path / 'run/sound/1.0/sound/testdeps-report.json'
+    replace(load_record(file), verdict='failed', findings=(Finding(Code.GAVE_UP, 'error', 'all fail'),)).save(file)
+    result, ran = traced(many, tmp_path, f'--resume={tmp_path}/run')
+    assert (verdicts(result), ran) == (DEPENDENTS, ['test_sound'])
 
 
 def test_an_interrupted_run_is_not_green_and_resumes(many, tmp_path):

@@ -47,7 +47,7 @@ def _run_once(retest: Retest, earlier: Record | None, say: Callable[[str], None]
         if retest.tmpdir:
             job = replace(job, env={**job.env, 'TMPDIR': retest.tmpdir})
         ledger = tempfile.mkdtemp(prefix='ledger-', dir=output)
-        job = replace(job, record=replace(job.record, ledger=ledger, stamp=stamp))
+        job = replace(job, record=replace(job.record, ledger=ledger, stamp=stamp), runs_all=retest.runs_all)
         console = Console(say, Progress(sys.stderr, say), lambda record: record.save(output / FILE_NAME))
         return run_job(job, console)[0]
 

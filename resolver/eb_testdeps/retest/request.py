@@ -111,6 +111,8 @@ class Retest:
     unless_same: Record | None = None
     #: The folder for the tests' temporary files, if they are not to use the caller's.
     tmpdir: str | None = None
+    #: As for a job.
+    runs_all: bool = False
 
 
 def repeating(run: Record, place: Path, output: Path | None) -> Request:

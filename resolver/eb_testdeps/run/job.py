@@ -73,6 +73,8 @@ class Job:
     runs_what_it_can: bool = False
     #: The folder that holds the tests, if they are installed and not in `root`.
     site_packages: str | None = None
+    #: Go on although nearly all tests fail for one cause.
+    runs_all: bool = False
 
     @property
     def report_only(self) -> bool:

@@ -66,7 +66,7 @@ def check_job(job: Job) -> Checked:
 
 def _may_fail_early(job: Job) -> bool:
     """Not where the user has asked for all results, or for tests that are known to fail."""
-    wants_all = job.report_only or job.record.failure_ignored
+    wants_all = job.runs_all or job.report_only or job.record.failure_ignored
     expects_failures = job.resume is not from_scratch or job.choice.select is not None or job.choice.select_ruled
     return not wants_all and not expects_failures
 

@@ -36,6 +36,8 @@ class Tester:
         earlier, request = earlier_result(place), Request(entry.module, entry.selection, place, self.workers)
         try:
             retest = replace(prepare(request, self.find), unless_same=earlier, tmpdir=scratch)
+            if earlier and earlier.noted(Code.GAVE_UP):
+                retest = replace(retest, unless_same=None, runs_all=True)
             record = run_here(retest, functools.partial(print, flush=True))
         except Exception as error:
             traceback.print_exc()
