@@ -6,7 +6,7 @@ import shutil
 import jsonschema
 import pytest
 
-from retest.stacks import bundle, project, untested
+from retest.stacks import bundle, project, untested, verdicts
 from support import PASSING, ROOT, Site, codes, outcomes, write
 
 pytestmark = pytest.mark.xdist_group('found')
@@ -95,6 +95,12 @@ def test_shards_give_the_same(found, tmp_path):
         found.cli('test', 'needy', f'--shard={number}/2', f'--output={tmp_path}/shard-{number}')
     merged = found.cli('report', tmp_path, '--format=json').json
     assert (merged['verdict'], outcomes(merged)) == ('incomplete', outcomes(found.needy.json))
+
+
+def test_another_modules_record_in_the_output_folder_is_kept(found, tmp_path):
+    shutil.copytree(found.folder / 'needy', tmp_path / 'out')
+    run(found, tmp_path, 'wrong')
+    assert verdicts(found.cli('stack', tmp_path, '--format=json')) == {'needy/1.0': 'incomplete', 'wrong/1.0': 'failed'}
 
 
 def test_a_resumed_run_is_no_greener(found, tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import CANCELLED, FILE_NAME, Record
-from eb_testdeps.record.store import holds_shards
+from eb_testdeps.record.store import holds_shards, store
 from eb_testdeps.retest.later import remember_run
 from eb_testdeps.retest.narrowing import narrowed
 from eb_testdeps.retest.request import Retest
@@ -48,7 +48,7 @@ def _run_once(retest: Retest, earlier: Record | None, say: Callable[[str], None]
             job = replace(job, env={**job.env, 'TMPDIR': retest.tmpdir})
         ledger = tempfile.mkdtemp(prefix='ledger-', dir=output)
         job = replace(job, record=replace(job.record, ledger=ledger, stamp=stamp), runs_all=retest.runs_all)
-        console = Console(say, Progress(sys.stderr, say), lambda record: record.save(output / FILE_NAME))
+        console = Console(say, Progress(sys.stderr, say), lambda record: store(record, output / FILE_NAME))
         return run_job(job, console)[0]
 
 
