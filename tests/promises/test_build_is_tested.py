@@ -122,6 +122,11 @@ def test_a_test_may_import_a_package_from_a_zip_file(on_build):
     assert (record.verdict, record.counted) == ('passed', True)
 
 
+def test_importing_the_package_through_its_source_folder_does_not_test_the_build(on_build):
+    record = on_build(['toy/__init__.py'], {'tests/test_a.py': 'import src.toy\ndef test_a(): pass'}, folder='src/')
+    assert 'the tests took src.toy from the source tree' in record_text(record).splitlines()[0]
+
+
 def test_a_module_that_a_test_writes_is_no_source(on_build):
     test = 'def test_a():\n    open("made.py", "w").close()\n    __import__("importlib").invalidate_caches()\n'
     assert on_build(['toy/__init__.py'], {'tests/test_a.py': test + '    __import__("made")'}).is_green

@@ -124,7 +124,8 @@ class BuildImports:
         finder = self._finder
         if parts := finder.name_in_build(path):
             # In importlib mode, pytest loads a namespace package's files by their paths, under names of its own.
-            is_pytests_copy = name != '.'.join(parts) and finder.installed_spec(parts) is not None
+            is_renamed = self._imports_by_path and name != '.'.join(parts)
+            is_pytests_copy = is_renamed and finder.installed_spec(parts) is not None
             return is_pytests_copy or any(map(is_test_name, parts[1:]))
         names = os.path.relpath(path, finder.root).split('/')
         if any(is_test_name(name) or name in ('testing', 'testing.py') for name in names):
