@@ -174,7 +174,9 @@ def test_a_sample_says_so_and_is_the_same_in_shards(toy, tmp_path):
         again(toy, tmp_path / f'all/shard-{number}', *options)
     merged = toy.cli('report', tmp_path / 'all', '--format=json')
     assert (merged.status, outcomes(merged.json)) == (0, outcomes(sample.json))
-    assert 'newly' not in toy.cli('compare', toy.installed('toy'), tmp_path / 'one').out
+    compared = toy.cli('compare', toy.installed('toy'), tmp_path / 'one').out
+    assert 'newly' not in compared
+    assert "of the first run's 62 tests" in compared
 
 
 def test_shards_of_a_shell_string(toy, tmp_path):

@@ -83,11 +83,15 @@ def compare(named: Sequence[tuple[str, Record]]) -> Comparison:
     for label, record in named:
         column = Column(label, record, {}, failed_first=record is first_to_fail)
         if columns:
-            shared = {test.label for test in records[0].tests} & {test.label for test in record.tests}
+            shared = _labels(records[0]) & _labels(record)
             column = replace(column, changes=_changes(records[0], record), shared=len(shared))
         columns.append(column)
     facts = [_facts(record) for record in records]
     return Comparison(columns, {topic: _differences([each[topic] for each in facts]) for topic in facts[0]})
+
+
+def _labels(record: Record) -> set[str]:
+    return {test.label for test in record.tests if not test.is_outside_sample}
 
 
 def _by_failures(named: Sequence[tuple[str, Record]]) -> Comparison:

@@ -77,7 +77,7 @@ def _cause(column: Column) -> str:
 
 def _overlap(column: Column, comparison: Comparison) -> str:
     """What a reader must know before the changes mean anything; nothing if the run has all tests of the first."""
-    total = len(comparison.columns[0].record.tests)
+    total = sum(not test.is_outside_sample for test in comparison.columns[0].record.tests)
     if column.shared == 0:
         return 'it shares no test with the first run, so no outcome can be compared'
     if column.shared is not None and column.shared < total:

@@ -86,7 +86,7 @@ def setting_lines(record: Record) -> list[str]:
     if not record.has_reached_tests:
         return []
     facts, lines, parts = record.environment, [], []
-    if imported := facts.get('imported'):
+    if (imported := facts.get('imported')) and imported.get('path'):  # a namespace package has none
         lines.append(joined(' ', 'imported', record.name, imported.get('version'), f'from {imported.get("path")}'))
     if facts.get('backend'):
         parts.append(f'backend {facts["backend"]}')
