@@ -18,7 +18,7 @@ document.title = data.line;
 byId('head').className = data.verdict;
 byId('head').append(make('h1', '', 'Module stack ', tag(data.verdict)), make('p', '', data.line));
 
-section('Unreadable records', data.problems, rows => rows.map(problem => make('p', '', problem)));
+section('Missing or unreadable', data.problems, rows => rows.map(problem => make('p', '', problem)));
 section('Regressions', data.regressions, rows => brief(['Module', 'Now', 'What differs'], rows.map(each => [
   make('b', 'name', each.module), make('div', '', each.line, dim(names(each.tests))), names(each.differences)])));
 section('Other changes', data.other_changes, rows => [table(['Change', 'Modules'],
