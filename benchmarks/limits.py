@@ -4,7 +4,7 @@ import sys
 
 from measure import OURS, show, timed
 
-from eb_testdeps.needs.imports import MAX_IMPORTS
+from eb_testdeps.needs.imports import MAX_IMPORTS, MAX_PACKAGES
 from eb_testdeps.needs.model import MAX_REQUIREMENTS
 from eb_testdeps.needs.outline import MAX_STATEMENTS
 from eb_testdeps.needs.sources import MAX_SOURCE_BYTES
@@ -12,8 +12,8 @@ from eb_testdeps.needs.sources import MAX_SOURCE_BYTES
 TESTS = 'tests/test_large.py'
 CASES = {
     'requirements': ('requirements-test.txt', ''.join(f'p{n}>=1.{n}\n' for n in range(MAX_REQUIREMENTS - 1))),
-    'statements': (TESTS, ''.join(f'def test_{n}():\n    assert f({n})\n' for n in range(MAX_STATEMENTS // 2))),
-    'imports': (TESTS, ''.join(f'import m{n}\n' for n in range(MAX_IMPORTS))),
+    'statements': (TESTS, ''.join(f'def helper_{n}():\n    assert add({n})\n' for n in range(MAX_STATEMENTS // 2))),
+    'imports': (TESTS, ''.join(f'import p{n % MAX_PACKAGES}.m{n}\n' for n in range(MAX_IMPORTS))),
     'bytes': (TESTS, 'x = [' + '"",' * (MAX_SOURCE_BYTES // 3 - 9) + ']'),
 }
 

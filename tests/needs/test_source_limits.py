@@ -10,6 +10,7 @@ TOO_MUCH = {
     'larger than the limit of 4 MiB': '#' * (5 << 20),
     'more than 200,000 statements': 'x;' * 200_001,
     'more than 10,000 imports': 'from a import ' + 'b, ' * 10_000 + 'c',
+    'imports of more than 1,000 packages': ''.join(f'import m{number}\n' for number in range(1001)),
 }
 
 

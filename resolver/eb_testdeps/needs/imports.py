@@ -21,6 +21,8 @@ MAX_CONDITION_CHARS = 200
 _MAX_CONDITIONS = 10
 #: A name that a `from` import takes counts as one, too.
 MAX_IMPORTS = 10_000
+#: Each top-level name is looked for, and perhaps imported.
+MAX_PACKAGES = 1000
 #: A name that is not defined, so that no condition with it is sure to hold.
 _UNKNOWN_CONDITION = 'unknown'
 
@@ -38,6 +40,7 @@ _STUBS = re.compile(
 )
 _SETTING = re.compile(r'(pytest_plugins|collect_ignore_glob|collect_ignore|__path__)\b')
 _WORTH_A_LOOK = re.compile(r'import|[sS]kip|sys\.|site|pytest_plugins|ignore|add|__path__')
+_MATTERS_ANYWHERE = re.compile(r'import|add(?:option|ini)|collect_ignore|option\.ignore|norecursedirs|def pytest_')
 _CALL = re.compile(r'(\w+)\(')
 _FROM_IMPORTLIB = re.compile(r'from\s+importlib\s+import\s[^\n]*\bimport_module\b')
 _STEERS = re.compile(r'\bcollect_ignore\w*|\boption\.ignore\w*|\bnorecursedirs\b')
@@ -95,8 +98,17 @@ class Scan:
 def scan_source(text: str, name: str = 'source') -> Scan:
     """Read a module's source, of any version of Python. `name` is what errors call the file."""
     scanner = _Scanner(text, name)
-    scanner.block(outline(text, name).body, _Place(REQUIRED, early=True))
+    scanner.block(outline(text, name, _matters).body, _Place(REQUIRED, early=True))
+    if len({each.module.partition('.')[0] for each in scanner.scan.imports}) > MAX_PACKAGES:
+        raise InputError(f'{name}: imports of more than {MAX_PACKAGES:,} packages')
     return scanner.scan
+
+
+def _matters(function: str, code: str) -> bool:
+    """Whether the scan could take anything from a function. What a test does to itself is of no interest."""
+    if function.startswith('pytest_') or _MATTERS_ANYWHERE.search(code):
+        return True
+    return not function.startswith('test') and bool(_WORTH_A_LOOK.search(code))
 
 
 class _Place(NamedTuple):

@@ -5,8 +5,9 @@ Python's own parser is several times slower, and refuses source that is newer th
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from eb_testdeps.errors import InputError
@@ -25,6 +26,8 @@ _STRING_OR_COMMENT = re.compile(
 )
 _BRACKETS = str.maketrans('[]{}\f', '()() ')
 _COMPOUND = re.compile(r'(?:async\s+)?(if|elif|else|try|except|finally|with|for|while|def|class|match|case)\b')
+#: Its first line; and those that are indented further, are blank, or close a bracket.
+_FUNCTION = re.compile(r'^( *)def (\w+)\(.*(?:\n(?:\1[ )].*| *$))*', re.M)
 # No expression holds these at the start of a line, so they end whatever a stray bracket has left open.
 _RESTART = re.compile(r'(?:import|def|class)\s|from\s+[\w.]+\s+import\s')
 
@@ -45,12 +48,17 @@ class Statement:
         return text[self.start : self.start + len(self.code)]
 
 
-def outline(text: str, name: str) -> Statement:
-    """A module as a tree of statements. `name` is what errors call the file."""
+def outline(text: str, name: str, matters: Callable[[str, str], bool] = lambda name, code: True) -> Statement:
+    """A module as a tree of statements. `name` is what errors call the file.
+
+    A function keeps its body only if it `matters`, by its name and its code. Most of the time goes into those bodies.
+    """
+    masked = _STRING_OR_COMMENT.sub(_blank, text).translate(_BRACKETS)
+    masked = _FUNCTION.sub(functools.partial(_emptied, matters), masked)
     module = Statement('', 0, 'module')
     open_blocks = [(-1, module)]
     statements = 0
-    for start, line in _logical_lines(_STRING_OR_COMMENT.sub(_blank, text).translate(_BRACKETS)):
+    for start, line in _logical_lines(masked):
         statements += 1 + line.count(';')
         if statements > MAX_STATEMENTS:
             raise InputError(f'{name}: more than {MAX_STATEMENTS:,} statements')
@@ -80,6 +88,14 @@ def outline(text: str, name: str) -> Statement:
 
 def _blank(match: re.Match[str]) -> str:
     return (' ' if match[0][0] == '#' else '"') * len(match[0])
+
+
+def _emptied(matters: Callable[[str, str], bool], function: re.Match[str]) -> str:
+    """It keeps its length, so that all else keeps its place."""
+    code, indent, name = function[0], function[1], function[2]
+    header = f'{indent}def {name}():'
+    is_whole = code.count('(') == code.count(')') and len(code) > len(header) and not code.endswith('\\')
+    return header.ljust(len(code)) if is_whole and not matters(name, code) else code
 
 
 def _logical_lines(masked: str) -> Iterator[tuple[int, str]]:
