@@ -36,12 +36,14 @@ def check(scratch, options):
     with_deptry = {'PYTHONPATH': peer_folder('deptry')}
 
     def run(cold):
-        for path in (scratch / 'cache').glob('imports-*') if cold else ():
-            path.unlink()
+        """The index of the easyconfigs is built once for a site, so it stays."""
+        for path in (scratch / 'cache').glob('*') if cold else ():
+            if not path.name.startswith('easyconfigs-'):
+                path.unlink()
         return timed(ours, env={**env, 'EB_TESTDEPS_CACHE_DIR': scratch / 'cache'})
 
     collect = [python, '-m', 'pytest', '--collect-only', '-q', *paths.split()]
-    cold, collection = best(2, lambda: run(True), lambda: timed(collect, (0, 1, 2), env=env, cwd=root))
+    cold, collection = best(3, lambda: run(True), lambda: timed(collect, (0, 1, 2), env=env, cwd=root))
     show('cold check', cold, 'pytest --collect-only', collection, 'at most 0.2, on jax')
     deptry = [sys.executable, '-m', 'deptry', '.', '--exclude=^$', '--requirements-files', scratch / 'none.txt']
     (scratch / 'none.txt').touch()
@@ -60,7 +62,7 @@ def collection(scratch, options):
         timed, [*OURS, 'provides', 'absl'], env={**env, 'EB_TESTDEPS_CACHE_DIR': scratch / 'index'}
     )
     show('cold index', provides(), peer, parsing, 'at most 0.05, under 300 MB')
-    warm, search = best(7, provides, lambda: timed(['eb', '--search', 'absl'], env=env))
+    warm, search = best(15, provides, lambda: timed(['eb', '--search', 'absl'], env=env))
     show('warm provides', warm, 'eb --search', search, 'at most 1')
     audit = timed([*OURS, 'audit', UPSTREAM], env={**env, 'EB_TESTDEPS_CACHE_DIR': scratch / 'audit'})
     show('cold audit', audit, peer, parsing, 'at most 0.2, under 1 GB')

@@ -116,7 +116,9 @@ def test_a_sample_is_called_one_and_does_not_stand_in_for_a_whole_run(many, tmp_
 
 def test_a_stack_in_shards_is_green_only_with_all_of_them(many, tmp_path):
     def stack_after(number):
-        many.cli('test', '--dependents=lib/1.0', '--resume=first', f'--shard={number}/2', f'--output={tmp_path}/{number}')
+        many.cli(
+            'test', '--dependents=lib/1.0', '--resume=first', f'--shard={number}/2', f'--output={tmp_path}/{number}'
+        )
         return many.cli('stack', tmp_path, '--format=json')
 
     half = stack_after(2)

@@ -31,7 +31,6 @@ from eb_testdeps.cli.report import DRAWINGS, print_record
 from eb_testdeps.cli.runs import locate_run
 from eb_testdeps.eb import config
 from eb_testdeps.eb.installed import Installed
-from eb_testdeps.words import some
 from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.subjects import fetch_if_missing, find_subject
 from eb_testdeps.errors import InputError
@@ -43,6 +42,7 @@ from eb_testdeps.retest.here import run_here
 from eb_testdeps.retest.on_slurm import Submission, submit_shards
 from eb_testdeps.retest.request import Request, Retest, Shard, prepare
 from eb_testdeps.retest.runs import open_run
+from eb_testdeps.words import some
 
 #: The options that go to sbatch under the same name.
 _OF_SBATCH = ('partition', 'gpus', 'time')

@@ -217,7 +217,9 @@ class Record:
     @property
     def speaks_for_suite(self) -> bool:
         """Whether the whole suite has its verdict: it is that, or a sample that has failed."""
-        is_plain_sample = self.is_sample and not self.scope and self.selection.keys() <= {'sample', 'extension', 'modules'}
+        is_plain_sample = (
+            self.is_sample and not self.scope and self.selection.keys() <= {'sample', 'extension', 'modules'}
+        )
         return not self.part or is_plain_sample and self.verdict == FAILED
 
     @property

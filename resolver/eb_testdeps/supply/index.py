@@ -120,15 +120,16 @@ def load_index(
     for folder in dict.fromkeys(map(os.path.abspath, folders)):
         cache = Cache('easyconfigs', folder + scope, __file__, recipe_module.__file__)
         stamps = {path: file_stamp(path) for path in easyconfigs_below(folder)}
-        unknown = [path for path, stamp in stamps.items() if cache.get(path, stamp) is None]
+        known = {path: cache.get(path, stamp) for path, stamp in stamps.items()}
+        unknown = [path for path, row in known.items() if row is None]
         rows_of = in_parallel if all_cores else in_turn
         for path, row in zip(unknown, rows_of(functools.partial(_row, read), unknown, progress)):
             cache.put(path, stamps[path], row)
+            known[path] = row
         cache.save()
-        for path, stamp in stamps.items():
-            row = cache.get(path, stamp)
+        for path, row in known.items():
             if isinstance(row, str):
                 problems.append(row)
             else:
-                rows.setdefault(os.path.basename(path), row)  # as for EasyBuild, the first file of a name counts
+                rows.setdefault(path.rpartition('/')[2], row)  # as for EasyBuild, the first file of a name counts
     return Index(filter(None, rows.values()), problems)
