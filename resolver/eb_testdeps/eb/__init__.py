@@ -8,11 +8,12 @@ In a build: `early` checks before it, and `step` is the test step, with `paramet
 is what the two share. `hooks` and `entrypoints` reach the easyconfigs that do not use our easyblocks, and `adoption`
 gives those one of the two steps.
 
-For the commands: `config` sets up EasyBuild; then `paper`, `providers`, `conversion`, `installed`, `doctor` and the
-`audit_` files each do one command's work. `subjects` finds what `installed` is to test, with `edited` for
-changed dependencies, and `own_commands` says what it runs in place of an easyblock's own step.
- `jobs`, `toolkits` and `kept`, which is what a failed build leaves, serve both `step` and
-`installed`. `update` makes its edits through `changing`, and the package `finish` completes a failed build.
+For the commands: `config` sets up EasyBuild; then `paper`, `untested`, `providers`, `conversion`, `installed`, `stack`,
+`doctor` and the `audit_` files each do one command's work, with `site` for the installed modules. `subjects` finds what
+`installed` is to test, with `edited` for changed dependencies. `own_commands` says what it runs in place of an
+easyblock's own step, and `found` and `helpers` what it runs where there is no command. `jobs`, `toolkits` and `kept`,
+which is what a failed build leaves, serve both `step` and `installed`. `update` makes its edits through `changing`, and
+the package `finish` completes a failed build.
 """
 
 from easybuild.tools.version import VERSION
