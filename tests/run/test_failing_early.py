@@ -63,7 +63,7 @@ def test_it_goes_on_where_the_rest_is_wanted(run, parameters):
     assert ('gave-up', None) not in codes(record.findings)
 
 
-def stops(tries, sizes, seconds=1.0):
+def stops(tries, sizes, seconds=0.1):
     """`tries` has, for each file in turn, how many tests have ended with each message; an empty one is a pass."""
     common = CommonCause(0, lambda message: message == 'lacking')
     for file, messages in enumerate(tries):
@@ -91,6 +91,15 @@ def stops(tries, sizes, seconds=1.0):
 )
 def test_the_cause_must_be_common_and_widespread(tries, sizes, expected):
     assert stops(tries, sizes) == expected
+
+
+@pytest.mark.parametrize(
+    ('tries', 'expected'),
+    [([{'x': 75, '': 25}] * 3, True), ([{'x': 75, '': 25}] * 2, False), ([{'x': 50, '': 50}] * 5, False)],
+    ids=['most fail', 'two files', 'half pass'],
+)
+def test_less_will_do_after_minutes_of_failures(tries, expected):
+    assert stops(tries, [100] * 50, seconds=1) == expected
 
 
 def test_a_short_rest_runs():
