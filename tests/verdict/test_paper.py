@@ -129,7 +129,12 @@ def test_patches_are_applied_to_a_copy(paper, tmp_path, old, expected):
 
 
 def test_a_recipe_that_runs_no_tests_gets_no_error(paper):
-    assert codes(paper(runtest=None).findings) == [('untested', None)]
+    findings = paper(runtest=None).findings
+    assert (
+        codes(findings)
+        == codes(findings, 'note')
+        == [('suite-found', None), ('untested', None), ('would-need', 'absl-py')]
+    )
 
 
 def test_without_the_source_the_command_is_still_checked(paper):
