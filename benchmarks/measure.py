@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -80,6 +81,24 @@ def with_modules(*names):
     script = f'eval "$({module_tool()} bash load {" ".join(names)})" && env -0'
     entries = subprocess.run(['bash', '-c', script], capture_output=True, text=True, check=True).stdout.split('\0')
     return dict(entry.split('=', 1) for entry in entries if entry)
+
+
+def easyconfig(name, easyblock='PythonPackage'):
+    """The text of one for version 1 of a package, on the demo's Python."""
+    return f"""easyblock = {easyblock!r}
+name = {name!r}
+version = '1'
+homepage = description = ''
+toolchain = SYSTEM
+sources = [SOURCE_TAR_GZ]
+dependencies = [('Python', '3.11', '-pypi')]
+"""
+
+
+def pack(source, folder):
+    """Put the archive of a source into a folder."""
+    with tarfile.open(folder / f'{source.name}.tar.gz', 'w:gz') as archive:
+        archive.add(source, source.name)
 
 
 def optax(scratch):

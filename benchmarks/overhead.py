@@ -5,11 +5,10 @@ import io
 import json
 import shlex
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
-from measure import FIVE_MINUTES, Cost, best, optax, show, side_by_side, timed, with_modules
+from measure import FIVE_MINUTES, Cost, best, easyconfig, optax, pack, show, side_by_side, timed, with_modules
 
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Console, Job
@@ -17,14 +16,7 @@ from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
 from eb_testdeps.settings import Settings
 
-EASYCONFIG = """easyblock = {easyblock!r}
-name = 'empty'
-version = '1'
-homepage = description = ''
-toolchain = SYSTEM
-sources = [SOURCE_TAR_GZ]
-dependencies = [('Python', '3.11', '-pypi')]
-builddependencies = [('pytest', '8.4.2', '-pypi')]
+WITH_TESTS = """builddependencies = [('pytest', '8.4.2', '-pypi')]
 runtest = 'pytest -q tests'
 """
 
@@ -69,11 +61,10 @@ def build(scratch, options):
     (source / 'setup.py').write_text(
         'import setuptools; setuptools.setup(name="empty", version=1, py_modules=["empty"])'
     )
-    with tarfile.open(scratch / 'empty-1.tar.gz', 'w:gz') as archive:
-        archive.add(source, source.name)
+    pack(source, scratch)
 
     def eb(easyblock):
-        (scratch / 'empty-1.eb').write_text(EASYCONFIG.format(easyblock=easyblock))
+        (scratch / 'empty-1.eb').write_text(easyconfig('empty', easyblock) + WITH_TESTS)
         return timed(['eb', '--rebuild', f'--prefix={scratch}/{easyblock}', scratch / 'empty-1.eb'], (0,))
 
     ours, stock = best(5, functools.partial(eb, 'PytestPackage'), functools.partial(eb, 'PythonPackage'))

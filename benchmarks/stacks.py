@@ -2,20 +2,11 @@
 
 import os
 import shutil
-import tarfile
 
-from measure import OURS, best, module_tool, show, timed, with_modules
+from measure import OURS, best, easyconfig, module_tool, pack, show, timed, with_modules
 
 from eb_testdeps.retest.stack.reading import read_stack
 
-EASYCONFIG = """easyblock = 'PythonPackage'
-name = '{name}'
-version = '1'
-homepage = description = ''
-toolchain = SYSTEM
-sources = [SOURCE_TAR_GZ]
-dependencies = [('Python', '3.11', '-pypi')]
-"""
 MODULE = """#%Module
 set root {root}
 module load Python/3.11-pypi
@@ -28,7 +19,7 @@ def _install(prefix, name):
     """A module as EasyBuild would leave it, whose source has one empty test. Building 220 would take 20 minutes."""
     root, source = prefix / f'software/{name}/1', prefix / f'unpacked/{name}-1'
     files = {
-        root / f'easybuild/{name}-1.eb': EASYCONFIG.format(name=name),
+        root / f'easybuild/{name}-1.eb': easyconfig(name),
         root / f'lib/python3.11/site-packages/{name}.py': '',
         root / f'lib/python3.11/site-packages/{name}-1.dist-info/METADATA': f'Name: {name}\nVersion: 1\n',
         prefix / f'modules/all/{name}/1': MODULE.format(root=root, upper=name.upper()),
@@ -37,8 +28,7 @@ def _install(prefix, name):
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-    with tarfile.open(prefix / f'{name}-1.tar.gz', 'w:gz') as archive:
-        archive.add(source, source.name)
+    pack(source, prefix)
 
 
 def _measure(prefix, count, times):
