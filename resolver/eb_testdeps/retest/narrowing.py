@@ -28,13 +28,14 @@ def narrowed(job: Job, request: Request, earlier: Record | None) -> Job:
     """The job for a request. `earlier` is the run to resume."""
     with about(job.record.easyconfig):
         job = replace(job, settings=_requested(job, request))
+    suite_files = SuiteFiles(job)
     if shard := request.shard:
-        split = _split(job, request, shard.total)
+        split = _split(suite_files, request, shard.total)
         scope = Scope(shard=shard.number, of=shard.total, split=split.digest)
         job = replace(job, record=replace(job.record, scope=scope), choice=split.choice(shard.number))
     job = replace(job, choice=replace(job.choice, select_ruled=job.record.only_deselected))
     if fraction := request.selection.get('sample'):
-        job = replace(job, choice=replace(job.choice, sample=fraction, whole_files=SuiteFiles(job).tied))
+        job = replace(job, choice=replace(job.choice, sample=fraction, whole_files=suite_files.tied))
     if tests := request.selection.get('only'):
         files = job.choice.only_files if shard else sorted({test.partition('::')[0] for test in tests})
         job = replace(job, choice=replace(job.choice, select=tests, only_files=files))
@@ -90,9 +91,9 @@ def _composed(settings: Settings) -> Settings:
     )
 
 
-def _split(job: Job, request: Request, shards: int) -> Split:
+def _split(files: SuiteFiles, request: Request, shards: int) -> Split:
     """A run that an earlier release has begun keeps that release's split."""
-    files, durations = SuiteFiles(job), _durations(request)
+    durations = _durations(request)
     if request.resume and (begun := _digest_of_split(request.resume)):
         by_size = split_suite(files.sizes, shards, durations)
         if by_size.digest == begun:

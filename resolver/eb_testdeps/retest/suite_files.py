@@ -20,20 +20,20 @@ class SuiteFiles:
     """They are named as in the ids of tests."""
 
     def __init__(self, job: Job) -> None:
-        self._suite = replace(job, settings=replace(job.settings, deselected=())).suite
+        self._job = replace(job, settings=replace(job.settings, deselected=()))
         self._root = job.site_packages or job.root
 
     @cached_property
     def _paths(self) -> dict[str, Path]:
-        files = (file for file in gather_needs(self._suite).test_files if not os.path.isabs(file))
+        files = (file for file in gather_needs(self._job.suite).test_files if not os.path.isabs(file))
         return {file: path for file in files if (path := Path(self._root, file)).is_file()}
 
-    @property
+    @cached_property
     def sizes(self) -> dict[str, int]:
         """The bytes of each."""
         return {file: path.stat().st_size for file, path in self._paths.items()}
 
-    @property
+    @cached_property
     def tied(self) -> list[str]:
         """Those with a mark that ties a test to others."""
         return [file for file, path in self._paths.items() if _TIES_TESTS.search(path.read_bytes())]
@@ -41,5 +41,6 @@ class SuiteFiles:
     @property
     def for_one_process(self) -> list[str]:
         """Those that are tied; or all, if the suite tells xdist to keep a file's or a class's tests together."""
-        modes = {all_arguments(call, self._suite.env).last('--dist') for call in self._suite.command.calls}
+        suite = self._job.suite
+        modes = {all_arguments(call, suite.env).last('--dist') for call in suite.command.calls}
         return list(self._paths) if modes & {'loadfile', 'loadscope'} else self.tied
