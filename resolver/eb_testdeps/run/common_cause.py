@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -37,8 +37,7 @@ _PATIENCE_SECONDS, _LATER = 120, _Evidence(2 / 3, 3)
 @dataclass
 class _Cause:
     message: str = ''
-    #: The number of its failures in each file.
-    files: Counter[str] = field(default_factory=Counter)
+    files: set[str] = field(default_factory=set)
     failures: int = 0
     seconds: float = 0.0
 
@@ -68,7 +67,7 @@ class CommonCause:
             cause = self._causes[cause_key(attempt.message)]
             cause.message, cause.failures = cause.message or attempt.message, cause.failures + 1
             cause.seconds += attempt.seconds
-            cause.files[attempt.id.partition('::')[0]] += 1
+            cause.files.add(attempt.id.partition('::')[0])
             self._commonest = max(self._commonest, cause, key=lambda each: each.failures)
 
     def reason_to_stop(self, tests_by_file: Mapping[str, int], left: int) -> str:
