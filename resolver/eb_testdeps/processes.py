@@ -33,6 +33,13 @@ class Completed:
         return f'{ending}: {self.last_words}' if self.last_words else ending
 
 
+def waiter_for(process: subprocess.Popen[bytes]) -> threading.Thread:
+    """A thread that ends with the process. `Popen.wait` with a timeout would poll, and be up to 50 ms late."""
+    waiter = threading.Thread(target=process.wait, daemon=True)
+    waiter.start()
+    return waiter
+
+
 def run_briefly(argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd: str | None = None) -> Completed:
     """Run a program to its end.
 
@@ -45,9 +52,7 @@ def run_briefly(argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd
             )
         except OSError as error:
             return Completed(127, '', f'{argv[0]}: {error.strerror}')
-        # With a timeout of its own, `wait` would poll, and so notice the end up to 50 ms late.
-        waiter = threading.Thread(target=process.wait, daemon=True)
-        waiter.start()
+        waiter = waiter_for(process)
         try:
             waiter.join(timeout)
             status = process.returncode

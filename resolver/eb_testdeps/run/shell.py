@@ -10,6 +10,8 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
+from eb_testdeps.processes import waiter_for
+
 
 def bash() -> str:
     """The one that EasyBuild would take."""
@@ -34,9 +36,7 @@ class Shell:
         finally:
             os.close(writing)
         self.pid = self._process.pid
-        # With a timeout of its own, `Popen.wait` would poll, and so notice the end up to 50 ms late.
-        self._waiter = threading.Thread(target=self._process.wait, daemon=True)
-        self._waiter.start()
+        self._waiter = waiter_for(self._process)
         self._copier = threading.Thread(target=_copy, args=(reading, output), daemon=True)
         self._copier.start()
 
