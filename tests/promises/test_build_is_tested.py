@@ -122,8 +122,10 @@ def test_a_test_may_import_a_package_from_a_zip_file(on_build):
     assert (record.verdict, record.counted) == ('passed', True)
 
 
-def test_importing_the_package_through_its_source_folder_does_not_test_the_build(on_build):
-    record = on_build(['toy/__init__.py'], {'tests/test_a.py': 'import src.toy\ndef test_a(): pass'}, folder='src/')
+@pytest.mark.parametrize('mode', MODES)
+def test_importing_the_package_through_its_source_folder_does_not_test_the_build(on_build, mode):
+    files = {'tests/test_a.py': 'import src.toy\ndef test_a(): pass', 'pytest.ini': '[pytest]\npythonpath = .'}
+    record = on_build(['toy/__init__.py'], files, 'src/', paths=['.'], testopts=f'--import-mode={mode}')
     assert 'the tests took src.toy from the source tree' in record_text(record).splitlines()[0]
 
 

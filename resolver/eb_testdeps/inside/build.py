@@ -32,6 +32,8 @@ class BuildImports:
         #: The folders outside the build's packages that hold test files, and the files there that hold doctests.
         self._test_folders: set[str] = set()
         self._doctests: set[str] = set()
+        #: The build's packages from which pytest loads a file by its path, as it does in importlib mode.
+        self._loaded_by_path: set[str] = set()
         for package in build.packages if self._imports_by_path else ():
             for folder in ('', '*/'):
                 for conftest in glob.glob(f'{glob.escape(root)}/{folder}{package}/**/conftest.py', recursive=True):
@@ -51,6 +53,8 @@ class BuildImports:
     def _import_before_pytest(self, path: str) -> None:
         """In importlib mode, pytest loads a file and the packages around it by their paths, unless they are loaded."""
         parts = self._finder.name_in_build(path) if self._imports_by_path else []
+        if parts and os.path.isfile(path):
+            self._loaded_by_path.add(parts[0])
         for number in range(1, len(parts) + 1):
             name = parts[:number]
             if is_test_name(name[-1]) and number > 1 or name[-1] == '__main__' or not self._finder.installed_spec(name):
@@ -124,7 +128,7 @@ class BuildImports:
         finder = self._finder
         if parts := finder.name_in_build(path):
             # In importlib mode, pytest loads a namespace package's files by their paths, under names of its own.
-            is_renamed = self._imports_by_path and name != '.'.join(parts)
+            is_renamed = parts[0] in self._loaded_by_path and name != '.'.join(parts)
             is_pytests_copy = is_renamed and finder.installed_spec(parts) is not None
             return is_pytests_copy or any(map(is_test_name, parts[1:]))
         names = os.path.relpath(path, finder.root).split('/')

@@ -48,7 +48,7 @@ class Statement:
         return text[self.start : self.start + len(self.code)]
 
 
-def outline(text: str, name: str, matters: Callable[[str, str], bool] = lambda name, code: True) -> Statement:
+def outline(text: str, name: str, matters: Callable[[str, str], bool]) -> Statement:
     """A module as a tree of statements. `name` is what errors call the file.
 
     A function keeps its body only if it `matters`, by its name and its code. Most of the time goes into those bodies.
