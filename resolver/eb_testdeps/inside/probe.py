@@ -7,6 +7,7 @@ import sys
 if __name__ == '__main__' and not getattr(sys.flags, 'safe_path', False):
     del sys.path[0]
 
+import gc
 import importlib.util
 import json
 import os
@@ -122,6 +123,7 @@ def answer(request: dict[str, Any], out: IO[str]) -> None:
 
 
 if __name__ == '__main__':
+    gc.disable()  # imports leave little garbage, and looking for it takes a tenth of their time
     with open(sys.argv[1]) as request_file, open(sys.argv[2], 'w') as answer_file:
         answer(json.load(request_file), answer_file)
     os._exit(0)  # what an imported package does at exit is not our question

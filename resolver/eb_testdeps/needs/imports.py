@@ -39,9 +39,10 @@ _STUBS = re.compile(
     re.S,
 )
 _SETTING = re.compile(r'(pytest_plugins|collect_ignore_glob|collect_ignore|__path__)\b')
-_WORTH_A_LOOK = re.compile(r'import|[sS]kip|sys\.|site|pytest_plugins|ignore|add|__path__')
-_MATTERS_ANYWHERE = re.compile(r'import|add(?:option|ini)|collect_ignore|option\.ignore|norecursedirs|def pytest_')
-_CALL = re.compile(r'(\w+)\(')
+# These are looked for in all code, which `in` does several times as fast as a regular expression.
+_WORTH_A_LOOK = ('import', 'skip', 'Skip', 'sys.', 'site', 'pytest_plugins', 'ignore', 'add', '__path__')
+_MATTERS_ANYWHERE = ('import', 'addoption', 'addini', 'collect_ignore', 'option.ignore', 'norecursedirs', 'def pytest_')
+_CALL = re.compile(r'\b(\w+)\(')
 _FROM_IMPORTLIB = re.compile(r'from\s+importlib\s+import\s[^\n]*\bimport_module\b')
 _STEERS = re.compile(r'\bcollect_ignore\w*|\boption\.ignore\w*|\bnorecursedirs\b')
 _LITERAL = re.compile(r'[\'"]([^\'"\n]*)[\'"]')
@@ -106,9 +107,13 @@ def scan_source(text: str, name: str = 'source') -> Scan:
 
 def _matters(function: str, code: str) -> bool:
     """Whether the scan could take anything from a function. What a test does to itself is of no interest."""
-    if function.startswith('pytest_') or _MATTERS_ANYWHERE.search(code):
+    if function.startswith('pytest_') or _mentions(code, _MATTERS_ANYWHERE):
         return True
-    return not function.startswith('test') and bool(_WORTH_A_LOOK.search(code))
+    return not function.startswith('test') and _mentions(code, _WORTH_A_LOOK)
+
+
+def _mentions(code: str, words: tuple[str, ...]) -> bool:
+    return any(map(code.__contains__, words))
 
 
 class _Place(NamedTuple):
@@ -176,7 +181,7 @@ class _Scanner:
 
     def _statement(self, statement: Statement, place: _Place) -> None:
         code = statement.code
-        if _WORTH_A_LOOK.search(code):
+        if _mentions(code, _WORTH_A_LOOK):
             if match := _IMPORT.fullmatch(code):
                 self._import(match, self._line_of(statement), place._replace(how=IN_FUNCTION) if match[1] else place)
                 return
