@@ -165,3 +165,10 @@ def test_an_unsupported_easybuild_gets_a_clear_message(tmp_path):
         2,
         'eb-testdeps: EasyBuild 4.9.4 is not supported; eb-testdeps needs EasyBuild 5\n',
     )
+
+
+@pytest.mark.skipif('WORK' not in os.environ, reason='the tests were not started by make')
+def test_the_make_targets_ignore_an_easybuild_that_is_loaded_as_a_module(tmp_path):
+    write(tmp_path, {'easybuild/__init__.py': 'raise SystemExit("the site\'s EasyBuild")'})
+    result = execute(ROOT / 'scripts/with-tools', 'eb', '--version', env={'PYTHONPATH': tmp_path})
+    assert result.status == 0, result.text
