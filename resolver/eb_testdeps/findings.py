@@ -102,6 +102,7 @@ class Code(str, Enum):
     COLLECTION_FAILED = 'collection-failed', (ERROR,), Trait.FROM_OUTCOMES | Trait.SUMS_UP_TESTS | Trait.RESUMABLE
     NOT_RUN = 'not-run', (ERROR,), Trait.FROM_OUTCOMES | Trait.SUMS_UP_TESTS | Trait.RESUMABLE | Trait.INCOMPLETE
     TOO_FEW_PASSED = 'too-few-passed', (ERROR,), Trait.FROM_OUTCOMES | Trait.RESUMABLE
+    NO_SUCH_TEST = 'no-such-test', (ERROR,), Trait.FROM_OUTCOMES
     TOLERATED = 'tolerated', (NOTE,), Trait.FROM_OUTCOMES | Trait.IN_VERDICT
     RULE_CAN_GO = 'rule-can-go', (NOTE,), Trait.FROM_OUTCOMES
     RULE_NEEDED = 'rule-needed', (NOTE,), Trait.FROM_OUTCOMES

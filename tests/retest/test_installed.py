@@ -54,6 +54,33 @@ def again(toy, output, *options, module='toy/1.0', **env):
     return toy.cli('test', module, f'--output={output}', '--format=json', *options, env=env)
 
 
+@pytest.mark.parametrize(
+    ('test', 'number'),
+    [
+        ('tests/test_a.py::test_a[3]', 1),
+        ('./tests/test_a.py::test_a', 10),
+        ('tests/test_a.py', 10),
+        ('glob:tests/test_?.py::test_?[1]', 6),
+    ],
+)
+def test_only_takes_an_id_as_a_rule_does(toy, tmp_path, test, number):
+    result = again(toy, tmp_path, f'--only={test}')
+    assert (result.status, result.json['counts']['passed']) == (0, number)
+
+
+@pytest.mark.parametrize('typo', ['tests/test_b.py::test_', 'tests/test_x.py'])
+def test_an_id_that_matches_nothing_is_an_error_although_another_passes(toy, tmp_path, typo):
+    again(toy, tmp_path, '--only=tests/test_a.py', f'--only={typo}')
+    assert load_record(tmp_path).main_error.message == f"--only '{typo}' matches no test"
+
+
+def test_shards_of_one_named_test_merge_although_one_is_empty(toy, tmp_path):
+    for number in (1, 2):
+        again(toy, tmp_path / f'shard-{number}', '--only=tests/test_a.py::test_a[3]', f'--shard={number}/2')
+    record = load_record(tmp_path)
+    assert (record.verdict, record.counts['passed']) == ('passed', 1)
+
+
 @pytest.mark.parametrize('module', ['toy-1.0.eb', 'toy'])
 def test_it_gives_the_builds_outcomes_and_changes_nothing(toy, tmp_path, module):
     def state():

@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument('--extension', metavar='NAME', help="of a bundle (default: the one with the bundle's name)")
     what.add_argument('--paths', metavar='PATH', nargs='+', help="in place of the easyconfig's test paths and groups")
     what.add_argument('--testopts', metavar='OPTIONS', help="in place of the easyconfig's, as --testopts='-k jit'")
-    what.add_argument('--only', metavar='ID', action='append', help='just this test, file or folder; may be repeated')
+    what.add_argument('--only', metavar='ID', action='append', help='just this test, class or path; may be repeated')
     what.add_argument(
         '--with', metavar='MODULE', dest='modules', action='append', help='add it, or swap it in; may be repeated'
     )

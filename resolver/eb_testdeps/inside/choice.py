@@ -7,6 +7,7 @@ import sys
 from typing import AbstractSet, Iterable, Sequence
 
 from .protocol import Choice, bucket_of
+from .rule_paths import matcher
 from .spread import sample_of, shard_of
 
 
@@ -40,6 +41,7 @@ class Part:
     def __init__(self, choice: Choice, arguments: Sequence[str]) -> None:
         self._choice = choice
         self._select = None if choice.select is None else set(choice.select)
+        self._named = [matcher(rule) for rule in choice.named]
         self._only = None if choice.only_files is None else set(choice.only_files)
         self._skip = set(choice.skip_files)
         self._exclude = set(choice.exclude if choice.exclude_in is None or arguments in choice.exclude_in else ())
@@ -57,7 +59,7 @@ class Part:
     @property
     def leaves_out_tests(self) -> bool:
         """Whether the call is to run less than it would by itself."""
-        chooses = self._select is not None or self.leaves_out_files
+        chooses = self._select is not None or bool(self._named) or self.leaves_out_files
         return chooses or self.is_shard or bool(self._exclude or self._choice.select_ruled)
 
     def has_file(self, name: str) -> bool:
@@ -75,6 +77,8 @@ class Part:
         return total == 1 or shard_of(test, total) == shard
 
     def _is_selected(self, test: str) -> bool:
+        if self._named and not any(matches(test) for matches in self._named):
+            return False
         return self._select is None or test in self._select or _is_among(test.partition('::')[0], self._select)
 
     def outside_sample(self, tests: Iterable[str]) -> set[str]:

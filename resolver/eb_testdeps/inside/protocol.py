@@ -142,6 +142,8 @@ class Choice:
     select_ruled: bool = False
     #: Run the tests in the order of `select`, in one process, and go on after failures.
     in_order: bool = False
+    #: What the user has named, in the form of rules; none for all.
+    named: Sequence[str] = ()
 
 
 class Slot(NamedTuple):

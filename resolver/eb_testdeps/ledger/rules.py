@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from eb_testdeps.findings import NOTE, WARNING, Code, Finding
+from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.hints import fix_for_gone_file
 from eb_testdeps.inside.protocol import RuleMatch
+from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.record.model import Record, RuleResult
 from eb_testdeps.words import closest, count, some
@@ -58,6 +60,18 @@ def stale_rules(record: Record) -> Iterator[Finding]:
         fix = f'did you mean {guess!r}?' if guess else fix_for_gone_file(rule.source, rule.rewritten)
         unit = 'file' if rule.source == '--ignore' else 'test'
         yield Finding(Code.STALE_DESELECT, WARNING, f'{_shown(rule)} matches no {unit}', fix=fix)
+
+
+def unknown_ids(record: Record) -> Iterator[Finding]:
+    """An error for each id of `--only` that names no test. A shard, or a run that is cut short, cannot tell."""
+    if record.scope or not record.collected:
+        return
+    lost = {test.file for test in record.tests if test.uncollected}
+    for rule in record.selection.get('only', ()):
+        matches = matcher(rule)
+        if os.path.normpath(rule.partition('::')[0]) not in lost and not any(matches(t.id) for t in record.tests):
+            fix = "spell it as a report does; a test outside the easyconfig's own also needs --paths"
+            yield Finding(Code.NO_SUCH_TEST, ERROR, f'--only {rule!r} matches no test', fix=fix)
 
 
 def rules_that_can_go(record: Record) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from eb_testdeps.findings import ERROR, NOTE, Code, Finding, Trait, errors, ranked, with_trait
 from eb_testdeps.ledger.faults import SEE_OUTPUT
-from eb_testdeps.ledger.rules import rules_that_can_go, stale_rules
+from eb_testdeps.ledger.rules import rules_that_can_go, stale_rules, unknown_ids
 from eb_testdeps.record.causes import by_cause
 from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, INCOMPLETE, PASSED, UNTESTED, Record, TestResult
 from eb_testdeps.settings import OWN
@@ -22,7 +22,8 @@ def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None)
     consequences = with_trait(given, Trait.CONSEQUENCE)
     lacking = record.noted(Code.LACKING)
     causes = [finding for finding in given if finding not in (*consequences, *lacking)]
-    findings = ranked([*causes, *_of_failures(record, fix_for), *_of_unrun_tests(record), *consequences, *lacking])
+    of_outcomes = [*_of_failures(record, fix_for), *_of_unrun_tests(record), *unknown_ids(record)]
+    findings = ranked([*causes, *of_outcomes, *consequences, *lacking])
     # An unclear end matters only if nothing else is wrong, as when max_failed_tests has tolerated the failures.
     if any(finding.code != Code.UNCLEAR_END for finding in errors(findings)):
         findings = [finding for finding in findings if finding.code != Code.UNCLEAR_END]

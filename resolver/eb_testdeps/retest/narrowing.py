@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -37,8 +38,8 @@ def narrowed(job: Job, request: Request, earlier: Record | None) -> Job:
     if fraction := request.selection.get('sample'):
         job = replace(job, choice=replace(job.choice, sample=fraction, whole_files=suite_files.tied))
     if tests := request.selection.get('only'):
-        files = job.choice.only_files if shard else sorted({test.partition('::')[0] for test in tests})
-        job = replace(job, choice=replace(job.choice, select=tests, only_files=files))
+        files = job.choice.only_files if shard else _files_of(tests)
+        job = replace(job, choice=replace(job.choice, named=tests, only_files=files))
     if earlier is None:
         return job
     if earlier.tests and earlier.scope not in ({}, job.record.scope):
@@ -46,6 +47,13 @@ def narrowed(job: Job, request: Request, earlier: Record | None) -> Job:
     if shard:
         earlier = replace(earlier, tests=tuple(test for test in earlier.tests if shard.number in split.shards_of(test)))
     return replace(job, resume=partial(resumed, earlier))
+
+
+def _files_of(rules: Sequence[str]) -> list[str] | None:
+    """The files and folders that hold the tests of these rules; None if any may."""
+    if any(rule.startswith('glob:') for rule in rules):
+        return None
+    return sorted({os.path.normpath(rule.partition('::')[0]) for rule in rules})
 
 
 def _requested(job: Job, request: Request) -> Settings:

@@ -67,7 +67,8 @@ def check_job(job: Job) -> Checked:
 def _may_fail_early(job: Job) -> bool:
     """Not where the user has asked for all results, or for tests that are known to fail."""
     wants_all = job.runs_all or job.report_only or job.record.failure_ignored
-    expects_failures = job.resume is not from_scratch or job.choice.select is not None or job.choice.select_ruled
+    is_chosen = job.choice.select is not None or bool(job.choice.named) or job.choice.select_ruled
+    expects_failures = job.resume is not from_scratch or is_chosen
     return not wants_all and not expects_failures
 
 
