@@ -33,6 +33,8 @@ class Wish:
 def entries_for(wish: Wish, site: Site, say: Callable[[str], None]) -> list[Entry]:
     """The Python packages of those modules. Raises InputError if there is none."""
     modules = site.modules
+    for name in wish.filter.names:
+        _refuse_if_unknown(name, site)
     if wish.dependents_of:
         modules = site.graph.dependents({each for name in wish.dependents_of for each in _called(name, site)})
     by_name = {module.name: module for module in reversed(modules)}  # the first on the module path counts
@@ -48,6 +50,13 @@ def entries_for(wish: Wish, site: Site, say: Callable[[str], None]) -> list[Entr
         which = f'depends on {" or ".join(wish.dependents_of)}' if wish.dependents_of else 'is installed'
         raise InputError(f'no module with Python packages {which}, or none matches the other options')
     return [Entry(module.name, name, _swaps_for(module, wish.swaps)) for module in chosen for name in packages[module]]
+
+
+def _refuse_if_unknown(pattern: str, site: Site) -> None:
+    """Beside a pattern that matches, a mistyped one would leave its module out of a green run."""
+    if not any(True for module in site.modules for _ in _packages_of(module, Filter([pattern]), site)):
+        names = (without_version(module.chain[-1]) for module in site.modules)
+        raise InputError(f'--name {pattern} matches no installed Python package{did_you_mean(pattern, names)}')
 
 
 def _called(name: str, site: Site) -> list[SiteModule]:
