@@ -148,9 +148,9 @@ def follow(folders: Sequence[Path], say: Callable[[str], None]) -> None:
         else:
             silences, line = silences + 1, 'Slurm does not answer'
         if silences >= MAX_SILENCES:
-            raise InputError(f'{line}; the shards may go on, and `eb-testdeps report` shows them')
+            raise InputError(f'{line}; the tasks may go on, and write their records to the output folder')
         if line != last:
-            say(f'shards: {line}')
+            say(f'tasks of the job array: {line}')
         if not any(job.is_active for job in jobs):
             return
         time.sleep(pause)
