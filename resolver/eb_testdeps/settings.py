@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from eb_testdeps.cpu import is_this_cpu
 from eb_testdeps.errors import InputError
@@ -77,6 +77,12 @@ class Settings:
     #: `runtest` was a tuple of one string, which stock EasyBuild skips.
     runtest_was_tuple: bool = False
     source_only: tuple[str, ...] = ()
+    #: Why `workers` has its value, for the line that tells how many there are.
+    why_workers: str = 'as test_workers says'
+
+    def with_workers(self, number: int | None, why: str) -> Settings:
+        """With that many workers, unless it is None."""
+        return self if number is None else replace(self, workers=number, why_workers=why)
 
     @property
     def shell_string(self) -> str | None:

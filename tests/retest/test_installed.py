@@ -74,6 +74,10 @@ def test_an_id_that_matches_nothing_is_an_error_although_another_passes(toy, tmp
     assert load_record(tmp_path).main_error.message == f"--only '{typo}' matches no test"
 
 
+def test_the_number_of_workers_is_put_down_to_the_option(toy, tmp_path):
+    assert 'as --workers says' in again(toy, tmp_path, '--only=tests/test_a.py', '--workers=1').err
+
+
 def test_shards_of_one_named_test_merge_although_one_is_empty(toy, tmp_path):
     for number in (1, 2):
         again(toy, tmp_path / f'shard-{number}', '--only=tests/test_a.py::test_a[3]', f'--shard={number}/2')

@@ -41,7 +41,9 @@ class FoundSuite:
             return job
         record = replace(job.record, findings=(self._note, *job.record.findings))
         # Options without a command are a bundle's, and meant for another of its packages.
-        settings = replace(settings, pretestopts='', testopts='', workers=settings.workers or 1)
+        settings = replace(settings, pretestopts='', testopts='')
+        if settings.workers is None:
+            settings = settings.with_workers(1, 'a found suite gets more only by --workers')
         job = replace(job, record=record, settings=settings)
         return _in_installation(job, self.site_packages) if self.site_packages else job
 

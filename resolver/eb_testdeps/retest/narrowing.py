@@ -71,7 +71,7 @@ def _requested(job: Job, request: Request) -> Settings:
     testopts = request.selection.get('testopts', settings.testopts)
     if job.site_packages and 'testopts' in request.selection:
         testopts = f'--pyargs {testopts}'
-    settings = replace(settings, workers=request.workers or settings.workers, testopts=testopts)
+    settings = replace(settings, testopts=testopts).with_workers(request.workers, 'as --workers says')
     if UNKNOWN in f'{settings.shell_string}{settings.pretestopts}{settings.testopts}':
         raise InputError('its test command has a template that only a build can fill in')
     if only_deselected and not settings.deselected:

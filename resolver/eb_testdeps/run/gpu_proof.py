@@ -41,7 +41,9 @@ def prove_gpus(job: Job) -> Iterator[Finding]:
     for name, value in {**job.profile.cpu_only, **job.profile.cpu_synonyms}.items():
         if env.get(name) == value:
             yield Finding(Code.GPU, WARNING, f'{name}={value} sends the tests to the CPU', fix='unset it')
-    workers = size_workers(resources_of(job, hardware, env), job.profile, job.settings.workers, 'as test_workers says')
+    workers = size_workers(
+        resources_of(job, hardware, env), job.profile, job.settings.workers, job.settings.why_workers
+    )
     how = 'the tests would get' if job.settings.composed else 'with test_paths, the tests would get'
     yield Finding(Code.GPU, NOTE, f'{how} {workers.reasoning}')
     yield from _probes(job, hardware, env, workers.count)

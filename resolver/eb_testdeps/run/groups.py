@@ -121,10 +121,12 @@ class Groups:
         if ranks and group.workers is None:  # the launcher places its ranks itself
             alone = replace(resources, parallel=1, cpus=[0])
             return size_workers(alone, job.profile, 1, 'on each rank of the launcher')
-        wanted = job.settings.workers if group.workers is None else group.workers
+        if group.workers is not None:
+            return size_workers(resources, job.profile, group.workers, 'as test_groups says')
+        wanted = job.settings.workers
         if wanted is None and (options.last('-n') == '0' or options.last('--dist') == 'no'):
             return size_workers(resources, job.profile, 1, "as the project's settings say")
-        return size_workers(resources, job.profile, wanted, 'as test_workers says')
+        return size_workers(resources, job.profile, wanted, job.settings.why_workers)
 
 
 def resources_of(job: Job, hardware: Hardware, env: Mapping[str, str]) -> Resources:
