@@ -60,7 +60,7 @@ def test_dependents_are_those_that_load_it_directly_or_not(many):
 def test_a_mistyped_name_is_refused_although_another_matches(many, tmp_path):
     result = many.cli('test', '--all', '--name=box', '--name=sond', f'--output={tmp_path}')
     assert result.status == 2
-    assert '--name sond matches no installed Python package; did you mean' in result.err
+    assert "--name sond matches no installed Python package (did you mean 'sound'?)" in result.err
 
 
 def test_a_swap_names_the_dependent_that_it_breaks_and_no_other(many, tmp_path):
