@@ -167,6 +167,13 @@ def test_compare(tmp_path):
         assert all(word in text for word in ('cancelled', 'failed first', '$JAX_ENABLE_X64', 'vanished'))
 
 
+def test_compare_marks_a_failure_that_the_first_run_cannot_speak_to(tmp_path):
+    Record('toy', tests=(TestResult('a', 'passed'),)).save(tmp_path / 'one')
+    Record('toy', tests=(TestResult('a', 'failed'), TestResult('b', 'failed'))).save(tmp_path / 'two')
+    lines = cli('compare', 'one', 'two', cwd=tmp_path).out.splitlines()
+    assert lines[-3:] == ['  newly failing: 2', '    a', '    b (the first run lacks it)']
+
+
 def green(reasons, findings=()):
     tests = [TestResult(f't.py::test_{n}', 'skipped', message=reason) for n, reason in enumerate(reasons)]
     return Record('toy', verdict='passed', counted=True, tests=tuple(tests), findings=tuple(findings))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Optional
 
@@ -71,6 +71,8 @@ class Comparison:
     differences: Mapping[str, Differences]
     #: If one of the runs is a log: each test or suite that has failed anywhere, with its outcome in every run.
     failures: Differences = field(default_factory=dict)
+    #: The labels of the first run's tests, apart from those outside its sample; None if one of the runs is a log.
+    first_tests: Collection[str] | None = None
 
 
 def compare(named: Sequence[tuple[str, Record]]) -> Comparison:
@@ -78,16 +80,17 @@ def compare(named: Sequence[tuple[str, Record]]) -> Comparison:
     records = [record for _, record in named]
     if any(isinstance(record, LoggedRun) for record in records):
         return _by_failures(named)
-    first_to_fail = _first_to_fail(records)
+    first_to_fail, first_tests = _first_to_fail(records), _labels(records[0])
     columns: list[Column] = []
     for label, record in named:
         column = Column(label, record, {}, failed_first=record is first_to_fail)
         if columns:
-            shared = _labels(records[0]) & _labels(record)
+            shared = first_tests & _labels(record)
             column = replace(column, changes=_changes(records[0], record), shared=len(shared))
         columns.append(column)
     facts = [_facts(record) for record in records]
-    return Comparison(columns, {topic: _differences([each[topic] for each in facts]) for topic in facts[0]})
+    differences = {topic: _differences([each[topic] for each in facts]) for topic in facts[0]}
+    return Comparison(columns, differences, first_tests=first_tests)
 
 
 def _labels(record: Record) -> set[str]:

@@ -28,7 +28,7 @@ def comparison_text(comparison: Comparison) -> str:
     if len(failures) > _FAILURES_SHOWN:
         lines.append(f'and {len(failures) - _FAILURES_SHOWN:,} more, in --format json')
     for number, column in numbered[1:]:
-        lines += ['', *_change_lines(number, column, _overlap(column, comparison))]
+        lines += ['', *_change_lines(number, column, comparison)]
     return '\n'.join(lines)
 
 
@@ -48,7 +48,7 @@ def comparison_markdown(comparison: Comparison) -> str:
     ]
     for number, column in numbered:
         for kind, tests in column.changes.items():
-            entries = [f'- {markup.code(_described(test, kind))}' for test in tests]
+            entries = [f'- {markup.code(_described(test, kind, comparison))}' for test in tests]
             sections.append(markup.Section(f'Run {number}: {kind} ({len(tests):,})', entries))
     return top + markup.folded(sections, markup.COMMENT_LIMIT - len(top.encode()))
 
@@ -77,7 +77,7 @@ def _cause(column: Column) -> str:
 
 def _overlap(column: Column, comparison: Comparison) -> str:
     """What a reader must know before the changes mean anything; nothing if the run has all tests of the first."""
-    total = sum(not test.is_outside_sample for test in comparison.columns[0].record.tests)
+    total = len(comparison.first_tests or ())
     if column.shared == 0:
         return 'it shares no test with the first run, so no outcome can be compared'
     if column.shared is not None and column.shared < total:
@@ -118,12 +118,12 @@ def _aligned(table: list[list[str | int]], width: int = 50) -> list[str]:
     return ['  '.join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _change_lines(number: int, column: Column, overlap: str) -> list[str]:
+def _change_lines(number: int, column: Column, comparison: Comparison) -> list[str]:
     title = f'[{number}] against [1]'
     if column.record.verdict == CANCELLED:
         title += ', as far as it got before it was cancelled'
     lines = [f'{title}:']
-    if overlap:
+    if overlap := _overlap(column, comparison):
         lines.append(f'  {overlap}')
     if column.shared is None and not column.changes:
         lines.append('  no failure is known to differ')
@@ -131,13 +131,15 @@ def _change_lines(number: int, column: Column, overlap: str) -> list[str]:
         lines.append('  no test differs')
     for kind, tests in column.changes.items():
         lines.append(f'  {kind}: {len(tests):,}')
-        lines += [f'    {one_line(_described(test, kind))}' for test in tests[:_TESTS_SHOWN]]
+        lines += [f'    {one_line(_described(test, kind, comparison))}' for test in tests[:_TESTS_SHOWN]]
         if len(tests) > _TESTS_SHOWN:
             lines.append(f'    and {len(tests) - _TESTS_SHOWN:,} more, in --format json')
     return lines
 
 
-def _described(test: TestResult, kind: str) -> str:
+def _described(test: TestResult, kind: str, comparison: Comparison) -> str:
     if kind in ('vanished', 'new', 'no longer failing'):
         return test.label
-    return joined(': ', test.label, test.message or test.rule)
+    is_unknown = comparison.first_tests is not None and test.label not in comparison.first_tests
+    name = f'{test.label} (the first run lacks it)' if is_unknown else test.label
+    return joined(': ', name, test.message or test.rule)
