@@ -46,6 +46,11 @@ def resume(run, tmp_path, path_with_pytest):
     return resume
 
 
+def test_a_set_up_that_fails_now_is_named_before_the_old_failure(resume):
+    record, _ = resume({**PATHS, 'pretestopts': 'mkdir once && '})
+    assert record.main_error.message.startswith('pretestopts failed')
+
+
 @pytest.mark.parametrize('parameters', [PATHS, {'runtest': 'pytest tests || pytest tests --last-failed'}])
 def test_only_the_failure_runs_again(resume, parameters):
     record, ran = resume(parameters)

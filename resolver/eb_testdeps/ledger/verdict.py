@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from eb_testdeps.findings import ERROR, NOTE, Code, Finding, Trait, errors, ranked, with_trait
 from eb_testdeps.ledger.faults import SEE_OUTPUT
+from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.ledger.rules import rules_that_can_go, stale_rules, unknown_ids
 from eb_testdeps.record.causes import by_cause
 from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, INCOMPLETE, PASSED, UNTESTED, Record, TestResult
@@ -19,7 +20,9 @@ from eb_testdeps.words import count, one_line
 def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None) -> Record:
     """The one place that gives a verdict. `fix_for` gives the fix for an error's message, if it knows one."""
     given = [finding for finding in record.findings if not finding.code.has(Trait.FROM_OUTCOMES)]
-    consequences = with_trait(given, Trait.CONSEQUENCE)
+    # If the set-up has ended a resumed run, its failures are all old ones, and nothing follows from them.
+    has_ended_in_setup = bool(record.runs) and record.runs[-1].get('purpose') == Purpose.SETUP
+    consequences = [] if has_ended_in_setup else with_trait(given, Trait.CONSEQUENCE)
     lacking = record.noted(Code.LACKING)
     causes = [finding for finding in given if finding not in (*consequences, *lacking)]
     of_outcomes = [*_of_failures(record, fix_for), *_of_unrun_tests(record), *unknown_ids(record)]
