@@ -28,6 +28,10 @@ def _two_shards(output, *options):
     return Cost(time.perf_counter() - began)
 
 
+def _time_of_tests(record):
+    return Cost(sum(test.seconds for test in record.tests))
+
+
 def shards(scratch, options):
     source, _ = optax(scratch)
     on_one_core = ['taskset', '-c', min(os.sched_getaffinity(0)), *TEST]
@@ -35,7 +39,9 @@ def shards(scratch, options):
     record = load_record(scratch / 'whole')
     for name, more in (('a first run', []), ('by durations', [f'--durations={scratch}/whole'])):
         show(f'2 shards, {name}', _two_shards(scratch / name, *more), 'one core', whole, 'at most 0.556')
-        assert load_record(scratch / name).counts == record.counts
+        merged = load_record(scratch / name)
+        assert merged.counts == record.counts
+        show('  the time of all their tests', _time_of_tests(merged), 'in one process', _time_of_tests(record))
     sample = timed([*on_one_core, '--sample=1/10', f'--output={scratch}/sample'], (0,))
     show('a sample of 1 in 10', sample, 'all', whole)
     with open(f'{source}/conftest.py', 'a') as conftest:
