@@ -58,6 +58,7 @@ def test_flaky_real_and_environment_are_told_apart_and_the_output_is_a_run(site)
         'test_recipe': ('environment', ['HARMFUL']),
     }
     assert found['test_now_and_then']['evidence'] == 'it failed in 2 of 5 tries'
+    assert 'a guess' in found['test_once']['evidence']
     shown = execute('bash', '-c', found['test_wrong']['command'], env=site.env, cwd=site.folder)
     assert (shown.status, '1 x failed: assert (1 + 1) == 3' in shown.out) == (1, True), shown.text
     assert site.cli('report', 'out', '--format=json').json['triage'] == list(found.values())

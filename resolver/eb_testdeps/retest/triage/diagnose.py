@@ -138,7 +138,8 @@ class Case:
         never = f'it failed in the run, and in none of {self._tries.made} tries, {ways}'
         if difference := next(_differences(self._run, self._lab.latest_record), None):
             return self._found(UNKNOWN, f'{never}; but {difference}')
-        return self._found(FLAKY, never)
+        doubt = "a guess, as a variable that only the run's shell had would look the same"
+        return self._found(FLAKY, f'{never}; {doubt}')
 
     def _in_a_worker(self) -> Diagnosis | None:
         if self._history.workers > 1 and self._tries.always(Result.FAILS, Setup(is_parallel=True), REPEATS):
