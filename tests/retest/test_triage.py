@@ -65,6 +65,12 @@ def test_flaky_real_and_environment_are_told_apart_and_the_output_is_a_run(site)
     assert '- **real:** `tests/test_a.py::test_wrong`' in site.cli('report', 'out', '--format=markdown').out
 
 
+def test_a_variable_that_the_command_sets_is_named_as_untried(site):
+    files = {'tests/test_a.py': 'def test_a(): assert "FAST" not in os.environ\n'}
+    failed(site, files, test_paths=None, test_workers=None, runtest='FAST=1 pytest tests')
+    assert 'no try was without FAST' in triage(site)['test_a']['evidence']
+
+
 def test_a_polluter_is_found_in_fewer_test_runs_than_came_before_the_failure(site):
     files = {
         'tests/test_a.py': fillers(40) + 'def test_pollutes(): sys.dirty = True\n',

@@ -80,6 +80,8 @@ class Case:
         evidence = f'alone it failed {REPEATS_ALONE} times in a row'
         if (message := self._tries.latest.message) != self._test.message:
             evidence += f', but with another message than in the run ({one_line(message)})'
+        if untried := self._lab.untried_variables:
+            evidence += f'; no try was without {some(untried, 6)}, which the command itself sets'
         found = self._by_lost_neighbours() or self._by_variables() or self._by_modules()
         guesses = (f'a guess, which no installed module bears out: {hint}' for hint in self._test.hints[:1])
         return found or self._found(REAL, joined('; ', evidence, *guesses))

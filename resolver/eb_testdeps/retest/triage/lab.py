@@ -58,6 +58,8 @@ class Lab:
         #: What the tries get that our own environment lacks; None for what they lack.
         self.replayed = variables.as_in_run(job, run)
         self._job = replace(job, env=changed(job.env, self.replayed))
+        #: The variables that every try has as the command sets them.
+        self.untried_variables = variables.set_by_command(job)
         #: The record of the latest try.
         self.latest_record = job.record
 

@@ -44,6 +44,12 @@ def suspects(job: Job, group: str) -> list[tuple[str, ...]]:
     return [each for each in [others, *((name,) for name in names if name in own)] if each]
 
 
+def set_by_command(job: Job) -> list[str]:
+    """Those that no try can go without, because the command itself sets them anew."""
+    assigned = assigned_variables(job.settings.shell_string or job.settings.pretestopts)
+    return sorted(name for name in assigned if not _ESSENTIAL.fullmatch(name))
+
+
 def without(job: Job, names: tuple[str, ...]) -> Job:
     """The job whose tests lack these variables."""
 
