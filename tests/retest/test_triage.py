@@ -219,6 +219,17 @@ def test_the_budget_ends_a_try_and_leaves_the_rest_unknown(site):
     ]
 
 
+def test_a_cause_that_has_stopped_the_run_is_tried_three_times_and_told_once(site):
+    suite = '@pytest.mark.parametrize("n", range(400))\ndef test_n(n): time.sleep(0.1); raise OSError("no libfoo")\n'
+    failed(site, {f'tests/test_{name}.py': suite.replace('400', '12') for name in 'abcde'} | {'tests/test_z.py': suite})
+
+    result = site.cli('triage', 'toy/1.0')
+
+    assert ': 3 real, ' in result.out.splitlines()[0]
+    assert result.out.count('error: OSError: no libfoo') == 1
+    assert 'next:' not in result.err
+
+
 def test_a_failure_of_another_host_that_does_not_come_again_is_not_called_flaky(site):
     failed(site, {'tests/test_a.py': 'def test_once(): assert count("once") > 1\n'})
     record = site.record

@@ -21,7 +21,10 @@ from eb_testdeps.eb import config
 from eb_testdeps.eb.kept import KeptBuild
 from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.subjects import find_subject
-from eb_testdeps.record.model import FILE_NAME, Record
+from eb_testdeps.findings import errors
+from eb_testdeps.hints import missing_module
+from eb_testdeps.record.diagnosis import ENVIRONMENT, REAL, UNKNOWN
+from eb_testdeps.record.model import FAILURES, FILE_NAME, Record
 from eb_testdeps.report.text import headline
 from eb_testdeps.report.triage import triage_markdown, triage_text
 from eb_testdeps.retest.here import make_output
@@ -64,9 +67,17 @@ def run(options: argparse.Namespace) -> int:
             make_output(output)
             record.save(output / FILE_NAME)
     print(_DRAWINGS[options.format](record).rstrip('\n'))
-    if not record.is_green:
+    if not record.is_green and _update_may_help(record):
         common.say_next(options, 'update', _easyconfig_of(record), str(output or place))
     return 0 if record.is_green else 1
+
+
+def _update_may_help(record: Record) -> bool:
+    """Not if all failures are left to the user."""
+    if not record.triage or any(diagnosis.kind not in (REAL, ENVIRONMENT, UNKNOWN) for diagnosis in record.triage):
+        return True
+    lacks_module = any(missing_module(test.message) for test in record.having(*FAILURES))
+    return lacks_module or any(finding.entry for finding in errors(record.findings))
 
 
 def _easyconfig_of(record: Record) -> str:

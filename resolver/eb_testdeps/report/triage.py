@@ -21,6 +21,8 @@ class _Entry:
 
     first: Diagnosis
     labels: list[str]
+    #: The error of real failures, which is all that is known of their cause.
+    error: str
 
 
 def fix_for(diagnosis: Diagnosis) -> str:
@@ -55,7 +57,8 @@ def triage_text(record: Record) -> str:
     for entry in _entries(record):
         first = entry.first
         lines.append(f'{first.kind}: {some(map(one_line, entry.labels), _TESTS_SHOWN)}')
-        details = [first.evidence, first.command and f'to see it: {first.command}']
+        details = [entry.error and f'error: {one_line(entry.error)}', first.evidence]
+        details.append(first.command and f'to see it: {first.command}')
         fix = _fix_in(record, first)
         details.append(fix and f'fix: {fix}')
         lines += [f'  {printable(detail)}' for detail in details if detail]
@@ -72,7 +75,7 @@ def triage_section(record: Record) -> Section:
     items = []
     for entry in _entries(record):
         first = entry.first
-        details = [prose(first.evidence, 1000), code(first.command, 2000)]
+        details = [entry.error and code(entry.error), prose(first.evidence, 1000), code(first.command, 2000)]
         fix = _fix_in(record, first)
         details.append(fix and f'fix: {prose(fix)}')
         title = f'- **{prose(first.kind)}:** {some(map(code, entry.labels), _TESTS_SHOWN)}'
@@ -90,7 +93,9 @@ def _summary(record: Record) -> str:
 
 def _entries(record: Record) -> list[_Entry]:
     entries: dict[tuple[str, ...], _Entry] = {}
+    messages = {(test.group, test.id): test.message for test in record.tests}
     for each in record.triage:
-        entry = entries.setdefault((each.kind, each.evidence, each.command), _Entry(each, []))
+        error = messages.get((each.group, each.id), '') if each.kind == REAL else ''
+        entry = entries.setdefault((each.kind, each.evidence, error), _Entry(each, [], error))
         entry.labels.append(joined(' ', each.id, each.group and f'({each.group})'))
     return list(entries.values())

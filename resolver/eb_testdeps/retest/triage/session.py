@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from eb_testdeps.findings import Code
 from eb_testdeps.record.causes import by_cause
 from eb_testdeps.record.diagnosis import REAL, UNKNOWN, Diagnosis
 from eb_testdeps.record.model import FAILURES, FILE_NAME, Record, TestResult
@@ -22,6 +23,9 @@ from eb_testdeps.retest.triage.history import history_of
 from eb_testdeps.retest.triage.lab import Lab
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.words import one_line
+
+#: Of a run that has stopped early, because nearly all its tests fail alike, this many of each cause are tried.
+MAX_OF_COMMON_CAUSE = 3
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,16 @@ def run_triage(triage: Triage, say: Callable[[str], None]) -> Record:
     retest, run, end = triage.retest, triage.run, time.monotonic() + triage.seconds
     make_output(retest.output)
     causes = failures_of(run)
-    tests = [cause[0] for cause in causes] + [test for cause in causes for test in cause[1:]]
+    most = MAX_OF_COMMON_CAUSE if run.noted(Code.GAVE_UP) else None
+    tests = [cause[0] for cause in causes] + [test for cause in causes for test in cause[1:most]]
+    spared = [test for cause in causes for test in cause[most:]] if most else []
     commands = [command for ledger in ledgers_of(triage.place) for command in ledger.runs()]
     solved: list[Diagnosis] = []
 
     def saved() -> Record:
-        rest = (Diagnosis(test.id, UNKNOWN, 'there was no time to try it', test.group) for test in tests[len(solved) :])
-        record = replace(run, triage=(*solved, *rest))
+        late = _untried(tests[len(solved) :], 'there was no time to try it')
+        alike = _untried(spared, 'it was not tried, as it fails like the others, whose cause has stopped the run')
+        record = replace(run, triage=(*solved, *late, *alike))
         record.save(retest.output / FILE_NAME)
         return record
 
@@ -74,6 +81,10 @@ def run_triage(triage: Triage, say: Callable[[str], None]) -> Record:
             solved.append(diagnosis)
             saved()
     return saved()
+
+
+def _untried(tests: Sequence[TestResult], why: str) -> list[Diagnosis]:
+    return [Diagnosis(test.id, UNKNOWN, why, test.group) for test in tests]
 
 
 def _command(tests: list[str], triage: Triage, variables: Mapping[str, str | None]) -> str:
