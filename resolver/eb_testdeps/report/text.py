@@ -66,6 +66,8 @@ def _sections(record: Record) -> dict[str, list[Entry]]:
     others = [each for each in record.other_findings if not each.code.has(Trait.IN_VERDICT) and each.code not in _APART]
     if not record.runs and not record.is_green:  # the check has stopped the step: what stops nothing can wait
         others = [*errors(others), *(finding for finding in others if finding.code == Code.NOT_LOADED)]
+    if record.noted(Code.GAVE_UP):  # the counts and the failures say the same, and its fix is the one that holds
+        others = [finding for finding in others if not finding.code.has(Trait.SUMS_UP_TESTS)]
     skips = sorted_skips(record)
     others = [finding for finding in others if finding not in (each.finding for each in skips)]
     return {
