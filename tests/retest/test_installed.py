@@ -74,6 +74,11 @@ def test_an_id_that_matches_nothing_is_an_error_although_another_passes(toy, tmp
     assert load_record(tmp_path).main_error.message == f"--only '{typo}' matches no test"
 
 
+def test_a_later_run_has_the_same_modules_as_the_build(toy, tmp_path):
+    again(toy, tmp_path, '--only=tests/test_a.py')
+    assert toy.cli('compare', 'toy/1.0', tmp_path, '--format=json').json['differences']['modules'] == {}
+
+
 def test_the_number_of_workers_is_put_down_to_the_option(toy, tmp_path):
     assert 'as --workers says' in again(toy, tmp_path, '--only=tests/test_a.py', '--workers=1').err
 

@@ -191,7 +191,8 @@ def _kind_of_change(old: TestResult | None, new: TestResult) -> str | None:
 def _facts(record: Record) -> dict[str, Mapping[str, str | None]]:
     """What a run ran on, by topic."""
     environment = record.environment
-    modules = (name.rpartition('/') for name in environment.get('modules', ()))
+    # A build has not loaded its own module, and a later run has.
+    modules = (name.rpartition('/') for name in environment.get('modules', ()) if not record.is_own_module(name))
     return {
         'settings': {
             'host': environment.get('host'),
@@ -202,6 +203,7 @@ def _facts(record: Record) -> dict[str, Mapping[str, str | None]]:
             'backend': environment.get('backend'),
             'driver': environment.get('driver'),
             'version': record.software_version,
+            'module': record.module,
             'gpus': ', '.join(str(gpu.get('name')) for gpu in environment.get('gpus', ())),
         },
         'modules': {name or version: version for name, _, version in modules},

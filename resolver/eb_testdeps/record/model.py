@@ -248,6 +248,10 @@ class Record:
         """The run of the easyconfig's own `runtest` string, if there was one."""
         return next((run for run in self.runs if run.get('purpose') == 'shell'), None)
 
+    def is_own_module(self, loaded: str) -> bool:
+        """Whether a loaded module is the tested one. In a hierarchy, it is loaded by the end of its name."""
+        return f'/{self.module}'.endswith(f'/{loaded}')
+
     def noted(self, code: Code) -> list[Finding]:
         """The findings of one kind."""
         return [finding for finding in self.findings if finding.code == code]

@@ -134,7 +134,7 @@ def _changes(first: Record, earlier: Record) -> Iterator[str]:
         if versions.get(name) != version:
             yield f'{name} was {version}, and is {versions.get(name) or "missing"} now'
     differing = set(now.get('modules', ())) ^ set(then.get('modules', ()))
-    if modules := {name for name in differing if not first.module.endswith(name)}:  # a build lacks its own module
+    if modules := {name for name in differing if not first.is_own_module(name)}:  # a build lacks its own module
         yield f'the loaded modules differ in {some(sorted(modules))}'
     for key, what in (('python', 'the version of Python'), ('arch', 'the architecture')):
         if then.get(key) != now.get(key):
