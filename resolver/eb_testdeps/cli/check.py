@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     live.add_argument('--command', help='the test command (default: pytest, in tests/ if pytest has no testpaths)')
     live.add_argument('--requirements', metavar='NAME', action='append', help='a file, extra or group to read')
     live.add_argument('--python', metavar='PATH', help='the interpreter to ask (default: that of the loaded modules)')
-    live.add_argument('--static', action='store_true', help='execute nothing: import no package, and start no pytest')
+    live.add_argument('--static', action='store_true', help='import no package, and start no pytest')
     common.add_easybuild_options(parser)
 
 

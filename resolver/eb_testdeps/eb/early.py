@@ -129,8 +129,8 @@ def _held_by_earlier_sources(block: Any, target: Target, checked: Checked) -> li
 
 def _report(block: Any, target: Target, findings: list[Finding]) -> None:
     if not errors(findings):
-        lesser = count(len(findings), 'lesser finding')
-        say(block, f'eb-testdeps: nothing known so far stops the tests of {target.name} ({lesser})')
+        remarks = count(len(findings), 'warning or note', 'warnings or notes')
+        say(block, f'eb-testdeps: nothing known so far stops the tests of {target.name} ({remarks})')
         return
     record = first_record(block, target.name, target.version, mode())
     record = replace(record, easyblock=target.easyblock_name, step=target.step)

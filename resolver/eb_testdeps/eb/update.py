@@ -114,7 +114,9 @@ def _made(change: Change, editor: Editor, runs: Sequence[Record]) -> Iterator[Fi
     except InputError as error:
         severity = NOTE if isinstance(change, StaleRule) else ERROR
         is_unconverted = isinstance(change, (SetRule, Retries)) and editor.target.settings().shell_string
-        fix = 'have the test command do that, or patch the test' if is_unconverted else 'do that by hand'
+        fix = 'do that by hand'
+        if is_unconverted:
+            fix = 'make runtest a plain pytest call, and update again; or patch the test'
         yield Finding(Code.NOT_UPDATED, severity, f'cannot {change}: {error}', fix=fix)
 
 

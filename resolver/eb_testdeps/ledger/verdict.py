@@ -98,7 +98,7 @@ def _usual_fix(failed: Sequence[TestResult], record: Record) -> str:
     if record.has_our_parameters and not record.shell_run:
         return f'{remedy}, or name the tests and a reason in deselected_tests'
     if record.step != OWN and as_written((record.shell_run or {}).get('command', 'pytest')).calls:
-        return f'{remedy}, or name the tests with --deselect'
+        return f'{remedy}, or pass pytest --deselect for the tests'
     return f'{remedy}, or skip the tests with a patch'
 
 

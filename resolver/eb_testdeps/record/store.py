@@ -59,4 +59,4 @@ def records_in(path: Path) -> list[Path]:
             return found[:1]
     if (path / PLAN_NAME).exists():
         raise InputError(f'{path}: it holds the runs of many modules; `eb-testdeps stack` shows them')
-    raise InputError(f'{path}: the folder holds no {FILE_NAME}')
+    raise InputError(f'{path}: the folder holds no {FILE_NAME}, and no folder shard-* with one')

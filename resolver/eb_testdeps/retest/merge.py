@@ -41,7 +41,7 @@ def merge(named: Sequence[tuple[str, Record]]) -> Record:
     missing = [str(number) for number in range(1, total + 1) if number not in shards]
     if missing:
         message = f'{"shards" if missing[1:] else "shard"} {some(missing, 20)} of {total} left no record'
-        fix = 'run what is missing with `eb-testdeps test --resume`'
+        fix = 'run what is missing, by `eb-testdeps test MODULE --resume` and the folder that holds the shards'
         problems.append(Finding(Code.SHARD_MISSING, ERROR, message, fix=fix))
     problems += _disagreements(shards.values())
     return judge(_joined(shards, problems, complete=not missing))

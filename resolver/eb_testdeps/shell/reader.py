@@ -172,7 +172,8 @@ class _Reader:
         elif is_harmless(argv):
             self._is_guarded |= program in CONDITIONS
         else:
-            name = ' '.join([program, *operands[:1]]).replace(UNKNOWN, '...').partition('\n')[0][:60]
+            named = arguments[:2] if arguments[:1] == ['-m'] else operands[:1]
+            name = ' '.join([program, *named]).replace(UNKNOWN, '...').partition('\n')[0][:60]
             if 'install' in arguments or 'develop' in arguments:
                 self._doubts.append(f'the command installs packages ({name})')
             else:

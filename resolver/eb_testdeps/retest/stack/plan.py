@@ -97,7 +97,8 @@ def read_plan(folder: Path) -> Plan:
     """That of the run in a folder."""
     file = folder / PLAN_NAME
     if not file.exists():
-        raise InputError(f'{folder}: it is not the output of `test --all` or `test --dependents`')
+        reason = 'it is not the output of `test --all` or `test --dependents`'
+        raise InputError(f"{folder}: {reason}; to resume one module's run, name the module too")
     try:
         plan = json.loads(read_text(file, _MAX_PLAN_BYTES))
     except (ValueError, RecursionError) as error:
