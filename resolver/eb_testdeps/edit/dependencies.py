@@ -7,7 +7,7 @@ import contextlib
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from eb_testdeps.edit.changes import LISTS, Dependency
+from eb_testdeps.edit.changes import BUILD, LISTS, Dependency
 from eb_testdeps.edit.document import Document, last_line
 from eb_testdeps.edit.items import Item, Items
 from eb_testdeps.edit.literals import WIDTH, commented
@@ -25,7 +25,7 @@ def add_fixes(document: Document, findings: Sequence[Finding], optional: bool) -
         for finding in mended:
             if finding.entry and finding.parameter == parameter:
                 packages.setdefault(finding.entry, []).append(finding.package or '')
-        why = 'the package requires' if all(each.code == Code.PIP_CHECK for each in mended) else 'the tests need'
+        why = 'the tests need' if parameter == BUILD else 'the package requires'
         lines = [f'{entry},  # {why} {", ".join(names)}' for entry, names in packages.items()]
         if lines:
             _add(document, parameter, [f'    {one_line(line, WIDTH - 4)}' for line in lines])

@@ -42,7 +42,7 @@ def _for_import(module: str, run: Record, catalogue: Catalogue) -> Dependency | 
 def for_finding(finding: Finding, direct: Mapping[str, str]) -> Dependency | LoadLater | None:
     """For a finding of a red run: a package that the tests cannot do without, or one that a wrong version hides."""
     if finding.entry and finding.severity == ERROR:
-        who = 'the package needs' if finding.parameter == RUNTIME else 'the tests need'
+        who = 'the package requires' if finding.parameter == RUNTIME else 'the tests need'
         return Dependency(finding.entry, finding.parameter or BUILD, f'{who} {finding.package}')
     if len(finding.order) == 2:
         first, second = map(without_version, finding.order)
