@@ -38,6 +38,7 @@ _GENERAL = (
     Hint(NO_MORE_GPU_MEMORY, 'the GPU is out of memory; use fewer workers', out_of_memory=True),
     Hint(NO_MORE_THREADS, 'no more threads can be started; use fewer workers, or raise ulimit -u'),
     Hint(r'No space left on device|Disk quota exceeded', 'a disk is full; check the build path and $TMPDIR'),
+    Hint(r'file or directory not found: ', "correct that path, which starts from the source's top folder"),
     Hint(r'SIGILL', 'a library was built for a newer processor than this one'),
     Hint(
         r'\A\w*(Deprecation|Future|User|Runtime)Warning',

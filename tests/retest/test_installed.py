@@ -83,6 +83,15 @@ def test_the_number_of_workers_is_put_down_to_the_option(toy, tmp_path):
     assert 'as --workers says' in again(toy, tmp_path, '--only=tests/test_a.py', '--workers=1').err
 
 
+@pytest.mark.parametrize(
+    ('option', 'fix'),
+    [('--only=tests/test_z.py::test_mended', 'add --only-deselected'), ('--paths=tests/x.py', 'correct that path')],
+)
+def test_a_choice_that_runs_nothing_has_its_own_fix(toy, tmp_path, option, fix):
+    again(toy, tmp_path, option)
+    assert fix in load_record(tmp_path).main_error.fix
+
+
 def test_shards_of_one_named_test_merge_although_one_is_empty(toy, tmp_path):
     for number in (1, 2):
         again(toy, tmp_path / f'shard-{number}', '--only=tests/test_a.py::test_a[3]', f'--shard={number}/2')

@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_format(parser, list(DRAWINGS))
     what = parser.add_argument_group('what to run')
     what.add_argument('--source', metavar='PATH', help='take the tests from this archive or folder')
-    what.add_argument('--extension', metavar='NAME', help='of a bundle (default: see the manual)')
+    what.add_argument('--extension', metavar='NAME', help='of a bundle (default: one with tests, or its namesake)')
     what.add_argument('--paths', metavar='PATH', nargs='+', help="in place of the easyconfig's test paths and groups")
     what.add_argument('--testopts', metavar='OPTIONS', help="in place of the easyconfig's, as --testopts='-k jit'")
     what.add_argument('--only', metavar='ID', action='append', help='just this test, class or path; may be repeated')

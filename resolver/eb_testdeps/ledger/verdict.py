@@ -153,6 +153,10 @@ def _of_too_few_passes(record: Record) -> Iterator[Finding]:
         why = f'; {len(skips[0].tests):,} skipped with: {one_line(skips[0].message)}' if skips else ''
         if record.is_sample:
             yield Finding(Code.NOT_RUN, ERROR, f'no test of the sample passed{why}', fix='take a larger sample')
+        elif 'only' in record.selection and record.tests and not _total(record):
+            message = f'the named tests are deselected, by {record.tests[0].rule}'
+            fix = 'if that is in deselected_tests, add --only-deselected'
+            yield Finding(Code.TOO_FEW_PASSED, ERROR, message, fix=fix)
         elif record.noted(Code.SUITE_FOUND):  # no easyconfig has promised that any can run here
             yield Finding(Code.NOT_RUN, ERROR, f'no test passed{why}', fix='supply what the tests lack')
         elif record.has_our_parameters:
