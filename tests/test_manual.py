@@ -7,13 +7,20 @@ import shlex
 import pytest
 
 from eb_testdeps.cli.main import COMMANDS
-from support import ROOT, cli, execute
+from support import PYTHON, ROOT, XDIST, cli, easyconfig, execute, sdist
 
 PAGES = {path.name: path for path in [ROOT / 'README.md', *ROOT.glob('docs/*.md')]}
-#: In this order, as one page uses what another has made. The commands of the other pages need a failed jax or a
-#: whole toolchain; `make demo` and the tests of those commands run their like.
+#: In this order, as one page uses what another has made. Those of stock-easyblocks.md need a whole toolchain.
 RUNNABLE = ('stories.md', 'README.md', 'admins.md', 'retesting.md', 'reviewers.md', 'maintainers.md', 'stacks.md')
 LOG = "______ ERROR collecting tests/a_test.py ______\nE   ModuleNotFoundError: No module named 'absl'\n"
+
+LAX_TEST = """
+import unittest, mpmath
+class LaxTest(unittest.TestCase):
+    def testDot(self): assert False
+class FunctionAccuracyTest(unittest.TestCase):
+    def testSinc(self): assert mpmath.__version__ == '1.3.0'
+"""
 
 
 def lines_of(page, language='sh'):
@@ -35,6 +42,24 @@ def test_its_commands_run_on_the_shipped_modules(jax_stack, build, tmp_path):
         assert 'Traceback' not in result.err, command + result.text
         printed += result.out
     assert all(line in printed for line in lines_of('stories.md', 'text')[:4])
+
+
+def test_its_way_from_red_to_green_works_on_a_stand_in_for_jax(site):
+    common = {'dependencies': [PYTHON], 'sanity_pip_check': False}
+    for version in ('1.3.0', '1.4.1'):
+        source = sdist(site.sources, 'mpmath', {}, version).name
+        site.eb(easyconfig(site.recipes, 'mpmath', version, easyblock='PythonPackage', sources=[source], **common))
+    sdist(site.sources, 'jax', {'tests/lax_test.py': LAX_TEST}, '0.9.2')
+    extension = ('jax', '0.9.2', {'test_paths': ['tests'], 'test_workers': 1})
+    bundle = {'easyblock': 'PythonBundle', 'builddependencies': [XDIST, ('mpmath', '1.4.1')], 'exts_list': [extension]}
+    site.eb(easyconfig(site.folder, 'jax', '0.9.2', **bundle, **common))
+
+    triage, update, finish, deselect, by_hand = lines_of('red-to-green.md')
+    for command in (triage, by_hand, deselect, update, finish):
+        result = execute('bash', '-c', command, cwd=site.folder, env=site.env)
+        assert result.status == (command == triage), command + result.text
+
+    assert 'jax tests passed: 1 passed, 1 deselected' in site.cli('report', 'jax/0.9.2').out
 
 
 @pytest.mark.parametrize('page', sorted(PAGES))
