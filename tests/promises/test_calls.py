@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.report.text import record_text
 from eb_testdeps.retest.resume import resumed
 from support import ONCE, PASSING, codes, outcomes
@@ -242,6 +243,14 @@ def test_our_retry_need_not_reach_the_coverage_of_the_whole(run, packages, path_
     files = {**FLAKY, 'tests/test_b.py': 'covered = True\n' * 50}
     env = {'PYTHONPATH': f'{path_with_pytest()}:{packages("pytest-cov==5.0.0", "coverage==7.6.1")}'}
     record = run(files, env=env, test_paths=['tests'], test_retries=1, testopts='--cov=tests --cov-fail-under=85')
+    assert record.is_green, record_text(record)
+
+
+def test_named_tests_need_not_reach_it_either(run, packages, path_with_pytest):
+    files = {'tests/test_a.py': 'def test_a(): pass\ndef test_b():\n' + '    covered = True\n' * 50}
+    env = {'PYTHONPATH': f'{path_with_pytest()}:{packages("pytest-cov==5.0.0", "coverage==7.6.1")}'}
+    only = {'choice': Choice(named=['tests/test_a.py::test_a'])}
+    record = run(files, env=env, job=only, test_paths=['tests'], testopts='--cov=tests --cov-fail-under=85')
     assert record.is_green, record_text(record)
 
 

@@ -191,7 +191,7 @@ class Plan:
     ranks: bool = False
     #: It is a part of the suite, so a call without tests is no fault.
     partial: bool = False
-    #: It need not reach a threshold of coverage: an earlier call has had the whole suite, or this is a sample.
+    #: It need not reach a threshold of coverage: an earlier call has had the whole suite, or the user wants a part.
     is_repeat: bool = False
     #: Catch SIGTERM to write down the stack. Under a shell string, the signals stay as they are.
     stack_at_sigterm: bool = False

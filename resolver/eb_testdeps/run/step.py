@@ -141,7 +141,7 @@ class _Step:
             has_observer=job.profile.backend is not None,
             build=Build(built, (*settings.source_only, *job.profile.source_only_modules)),
             partial=bool(first.scope or first.tests) or job.choice != Choice(),
-            is_repeat=start.is_repeat or first.is_sample,
+            is_repeat=start.is_repeat or first.is_sample or bool(job.choice.named) or job.choice.select_ruled,
             stack_at_exit=not job.report_only,
         )
         limit = os.environ.get('EB_TESTDEPS_STARTUP_TIMEOUT', '')
