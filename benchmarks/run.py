@@ -11,7 +11,7 @@ from pathlib import Path
 
 from counted import counted
 from limits import limits
-from measure import OURS, UPSTREAM, Cost, best, module_tool, optax, peer_folder, show, timed, with_modules
+from measure import FIVE_MINUTES, OURS, UPSTREAM, Cost, best, module_tool, optax, peer_folder, show, timed, with_modules
 from overhead import build, ledger, scale
 from pollution import triage
 from sharding import balance, shards
@@ -30,8 +30,9 @@ open(sys.argv[1], 'w').write(str(time.perf_counter() - began))
 
 
 def check(scratch, options):
+    """The targets are for a sound tree of jax's size. Where something is missing, pytest has to confirm the stop."""
     root, env = (options.tree, {}) if options.tree else optax(scratch)
-    python, paths = options.python or env['EBROOTPYTHON'] + '/bin/python', options.paths or 'optax'
+    python, paths = options.python or env['EBROOTPYTHON'] + '/bin/python', options.paths or ' '.join(FIVE_MINUTES)
     ours = [*OURS, 'check', root, f'--python={python}', f'--command=python -m pytest {paths}']
     with_deptry = {'PYTHONPATH': peer_folder('deptry')}
 
@@ -40,7 +41,7 @@ def check(scratch, options):
         for path in (scratch / 'cache').glob('*') if cold else ():
             if not path.name.startswith('easyconfigs-'):
                 path.unlink()
-        return timed(ours, env={**env, 'EB_TESTDEPS_CACHE_DIR': scratch / 'cache'})
+        return timed(ours, (0,), env={**env, 'EB_TESTDEPS_CACHE_DIR': scratch / 'cache'})
 
     collect = [python, '-m', 'pytest', '--collect-only', '-q', *paths.split()]
     cold, collection = best(3, lambda: run(True), lambda: timed(collect, (0, 1, 2), env=env, cwd=root))
@@ -48,7 +49,7 @@ def check(scratch, options):
     deptry = [sys.executable, '-m', 'deptry', '.', '--exclude=^$', '--requirements-files', scratch / 'none.txt']
     (scratch / 'none.txt').touch()
     warm, peer = best(5, lambda: run(False), lambda: timed(deptry, env=with_deptry, cwd=root))
-    show('repeated check', warm, 'deptry', peer, 'at most 1')
+    show('repeated check', warm, 'deptry', peer, 'at most 1, on jax')
 
 
 def collection(scratch, options):
