@@ -126,7 +126,7 @@ def test_a_version_is_blamed_only_on_evidence_from_the_failure(run, tmp_path, pa
     [
         ('-k not test_slow and not test_remote tests', "quote the expression: -k 'not test_slow and not test_remote'"),
         ('tests -m slow or gpu', "quote the expression: -m 'slow or gpu'"),
-        ('-k "not test_slow" misspelt', "read the tests' output in the log"),
+        ('-k "not test_slow" misspelt', "correct that path, which starts from the source's top folder (a guess)"),
     ],
 )
 @pytest.mark.parametrize('workers', ['', '-n 2'])
