@@ -6,7 +6,11 @@ from samples import NEEDS_ABSL
 from support import codes, sdist, write
 
 SITE_HOOKS = 'from eb_testdeps.eb.hooks import *\n'
-OWN_HOOK = 'def post_prepare_hook(self, *args, **kwargs): pass\n'
+#: EESSI's hooks file has these two.
+OWN_HOOKS = '''
+def post_prepare_hook(self, *args, **kwargs): print('the site has prepared')
+def pre_configure_hook(self, *args, **kwargs): pass
+'''
 
 
 def slow_component(site):
@@ -18,9 +22,8 @@ def slow_component(site):
     ('easyblock', 'hooks', 'options'),
     [
         ('PytestBundle', None, []),
-        ('PythonBundle', None, ['--use-entrypoints']),
-        ('PythonBundle', OWN_HOOK, ['--use-entrypoints']),
-        ('PythonBundle', SITE_HOOKS, []),
+        ('PythonBundle', OWN_HOOKS, ['--use-entrypoints']),
+        ('PythonBundle', SITE_HOOKS + OWN_HOOKS, []),
     ],
 )
 def test_it_stops_before_the_first_component(site, tmp_path, easyblock, hooks, options):
@@ -32,6 +35,8 @@ def test_it_stops_before_the_first_component(site, tmp_path, easyblock, hooks, o
     assert result.status != 0 and 'installing bundle component' not in result.out
     assert "fix: add ('absl-py', '2.4.0', '-pypi') to builddependencies" in result.out
     assert codes(site.record['findings'], 'error') == [('missing-required', 'absl-py')]
+    assert 'ended unsuccessfully: jax tests cannot run: absl-py is missing' in ' '.join(result.out.split())
+    assert ('the site has prepared' in result.out) == bool(hooks)
     doctor = site.cli('doctor', '--format=json', *(f'--eb={option}' for option in options))
     assert doctor.status == 0 and bool(codes(doctor.findings, 'warning')) == (not options)
 

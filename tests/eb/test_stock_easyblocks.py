@@ -63,7 +63,8 @@ def test_each_tested_part_of_a_bundle_leaves_its_runners_counts(site):
         builddependencies=[XDIST, ABSL],
     )
     # A site's hook silently takes the place of an entry point's for the same step.
-    own = 'def pre_single_extension_hook(*a, **k): pass\npre_test_hook = pre_configure_hook = pre_single_extension_hook'
+    steps = ('post_prepare', 'pre_configure', 'pre_test', 'pre_single_extension')
+    own = ''.join(f'def {step}_hook(*args, **kwargs): pass\n' for step in steps)
     result = site.eb(path, HOOKS, f'--hooks={write(site.folder, {"hooks.py": own})}/hooks.py')
     assert result.status == 0, result.text
     assert re.findall(r'== (\w+ tests .*)', result.out) == [

@@ -31,11 +31,9 @@ _EB_TIMEOUT = 300
 _MODE = 'EB_TESTDEPS_MODE'
 _IMPORT = '`from eb_testdeps.eb.hooks import *`'
 _EASYBLOCKS = ('EB_jax', 'PytestPackage', 'PytestBundle')
-_CHECKING_HOOKS = {'post_prepare_hook', 'pre_configure_hook'}
-_PURPOSES = {
-    'check unmodified easyconfigs before they build, and count their tests': _CHECKING_HOOKS,
-    'add the results to --dump-test-report': {'end_hook'},
-}
+_HOOKS_MODULE = 'eb_testdeps.eb.hooks'
+_COUNTING = 'check unmodified easyconfigs before they build, and count their tests'
+_REPORTING = 'add the results to --dump-test-report'
 #: Each kind of recipe, what it gets, and whether only through the hooks.
 _COVERAGE = (
     (', '.join(_EASYBLOCKS), 'their tests are checked, counted and judged', False),
@@ -113,22 +111,22 @@ def _mode(env: Mapping[str, str], by_hooks: str | None) -> Iterator[Finding]:
 def _hooks() -> Iterator[Finding]:
     path = build_option('hooks')
     try:
-        active = _our_active_hooks(path)
+        served = _purposes_served(path)
     except (EasyBuildError, InputError) as error:
         yield Finding(Code.HOOKS, ERROR, f'the hooks file {path} cannot be loaded: {one_line(str(error))}')
         return
     if path:
-        fix = f'put {_IMPORT} at the top of {path}; a hook of the same name there must call ours'
+        fix = f'put {_IMPORT} at the top of {path}; an end_hook there must call ours'
     elif _has_entry_point() and version_tuple(str(VERSION)) >= (5, 3):
         fix = 'set EASYBUILD_USE_ENTRYPOINTS=1'
     else:
         fix = f'put {_IMPORT} in a file, and name it in EASYBUILD_HOOKS'
-    for purpose, hooks in _PURPOSES.items():
-        if active & hooks:
+    for purpose in (_COUNTING, _REPORTING):
+        if purpose in served:
             yield Finding(Code.HOOKS, NOTE, f'our hooks will {purpose}')
         else:
             yield Finding(Code.HOOKS, WARNING, f'our hooks will not {purpose}', fix=fix)
-    yield from _coverage(has_hooks=bool(active & _CHECKING_HOOKS))
+    yield from _coverage(has_hooks=_COUNTING in served)
 
 
 def _coverage(has_hooks: bool) -> Iterator[Finding]:
@@ -139,16 +137,15 @@ def _coverage(has_hooks: bool) -> Iterator[Finding]:
             yield Finding(Code.COVERAGE, NOTE, f'not covered without our hooks: recipes with {recipes}')
 
 
-def _our_active_hooks(path: str | None) -> set[str]:
-    """Those that the site's hooks file imports or calls, and those that come by the entry point."""
-    site, source = load_hooks(path), read_text(path) if path else ''
-    active = {name for name, hook in site.items() if hook.__module__ == 'eb_testdeps.eb.hooks'}
-    if 'eb_testdeps' in source:
-        active.update(name for name in site if f'.{name}(' in source)
+def _purposes_served(path: str | None) -> set[str]:
+    """What our hooks will do, by the entry point or through the site's hooks file."""
+    end_hook = load_hooks(path).get('end_hook')
     if _has_entry_point() and build_option('use_entrypoints', default=False):
-        # A site's own hook silently takes the place of an entry point's for the same step; not so at the end.
-        active |= {'end_hook', *(_CHECKING_HOOKS - site.keys())}
-    return active
+        return {_COUNTING, _REPORTING}
+    if not path or _HOOKS_MODULE not in sys.modules:
+        return set()
+    is_ours = end_hook is not None and end_hook.__module__ == _HOOKS_MODULE
+    return {_COUNTING, _REPORTING} if is_ours or '.end_hook(' in read_text(path) else {_COUNTING}
 
 
 def _has_entry_point() -> bool:

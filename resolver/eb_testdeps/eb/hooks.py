@@ -1,11 +1,15 @@
 """EasyBuild hooks. At the top of a site's hooks file: `from eb_testdeps.eb.hooks import *`.
 
-Our work hangs on two steps, so that it is still done if the site has its own hook for one of them.
+A hook that the site defines takes the place of an imported one, and of an entry point's, without a word. So importing
+this file also makes each easyblock call `post_prepare_hook` itself, behind the site's own.
 """
 
 from __future__ import annotations
 
 from typing import Any
+
+from easybuild.framework.easyblock import EasyBlock
+from easybuild.tools.hooks import PREPARE_STEP
 
 from eb_testdeps.eb.adoption import adopt_build
 from eb_testdeps.eb.early import check_early
@@ -28,3 +32,13 @@ def pre_configure_hook(self: Any, *args: Any, **kwargs: Any) -> None:
 def end_hook(*args: Any, **kwargs: Any) -> None:
     """Add the tests' results to the file of --dump-test-report."""
     add_to_test_report()
+
+
+def _run_step(self: Any, step: str, step_methods: Any) -> None:
+    _stock_run_step(self, step, step_methods)
+    if step == PREPARE_STEP:
+        post_prepare_hook(self)
+
+
+_stock_run_step = EasyBlock.run_step
+EasyBlock.run_step = _run_step
