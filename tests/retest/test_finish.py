@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from support import PYTHON, XDIST, execute, outcomes, sdist
+from support import PYTHON, XDIST, execute, outcomes, sdist, write
 
 #: It fails while the file `broken` is in the site's folder.
 SUITE = 'import os, part, early\ndef test_a(): assert not os.path.exists(FOLDER + "/broken")\n'
@@ -71,7 +71,7 @@ def test_the_printed_commands_lead_to_a_green_module_and_the_component_is_built_
     finished = follow(updated)
 
     assert finished.status == 0, finished.text
-    assert built(site) == ['part', 'early', 'late']
+    assert built(site) == ['part', 'early', 'early', 'late']  # the new dependency might go into an extension
     assert site.with_modules('toy/1.0', 'python', '-c', 'import part, early, toy, late').status == 0
     record = site.cli('report', 'toy/1.0', '--format=json').json
     assert outcomes(record) == dict.fromkeys(['test_pollutes', 'test_victim', 'test_old'], 'passed')
@@ -115,6 +115,7 @@ def test_the_builds_options_and_hooks_hold_and_a_kept_extension_keeps_its_record
 
 def test_a_change_to_anything_that_went_into_the_kept_part_is_refused_and_loses_nothing(site):
     site.library('1.0')
+    site.cuda()
     path = red_build(site, builddependencies=[XDIST, ('lib', '1.0')])
     (site.folder / 'broken').unlink()
     original = path.read_text()
@@ -127,19 +128,17 @@ def test_a_change_to_anything_that_went_into_the_kept_part_is_refused_and_loses_
 
     edit(path, "'start_dir': 'part-1.0'", "'start_dir': 'part-1.0', 'buildopts': '-O0'")
     assert refusal().startswith('components went into what is installed')
-    edit(path, "('early', '1.0'", "('early', '2.0'")
-    assert refusal().startswith('the extension early went into')
+    edit(path, "('lib', '1.0')", "('lib', '1.0'), ('CUDA', '12.1')")
+    assert refusal('--eb=--robot').startswith('CUDA/12.1 is new, and may go into what is installed')
     edit(path, ", ('lib', '1.0')", '')
     assert refusal().startswith('lib/1.0 is no longer loaded')
-    assert refusal('--eb=--optarch=GENERIC').startswith('eb has other options than its build had (--optarch=GENERIC)')
+    assert refusal('--eb=--optarch=GENERIC').startswith('eb has other options than its build had (--optarch)')
 
     source = shutil.copy(site.sources / 'part-1.0.tar.gz', site.folder)
     sdist(site.sources, 'part', {'new.txt': ''})
     assert refusal().startswith('part-1.0.tar.gz went into')
     shutil.copy(source, site.sources)
     (site.installed('toy') / 'stray').touch()
-    assert 'perhaps from a later test: stray' in refusal()
-    (site.installed('toy') / 'stray').unlink()
     [module] = site.installed('toy').glob('lib/*/site-packages/part/__init__.py')
     backup = shutil.copy2(module, site.folder)
     module.write_text('')
@@ -148,41 +147,110 @@ def test_a_change_to_anything_that_went_into_the_kept_part_is_refused_and_loses_
 
     assert site.cli('finish', path).status == 0
     assert built(site) == ['part', 'early', 'late']
+    assert not (site.installed('toy') / 'stray').exists()
 
 
-@pytest.mark.parametrize(
-    ('early', 'expected'),
-    [
-        ({'prebuildopts': 'python -c "import lib" && '}, 'the commands of the installed part use it'),
-        ({'test_paths': ['tests']}, 'early tests passed'),
-    ],
-)
-def test_a_swapped_module_is_refused_if_the_build_used_it_and_else_repeats_earlier_tests(site, early, expected):
+def test_a_swapped_module_is_refused_if_a_component_has_used_it(site):
     for version in ('1.0', '2.0'):
         site.library(version)
     suite = 'import lib\ndef test_a(): assert lib.VERSION == "2.0"\n'
-    path = red_build(site, suite, early=early, dependencies=[PYTHON, ('lib', '1.0')])
+    part = {'prebuildopts': 'python -c "import lib" && '}
+    path = red_build(site, suite, part=part, dependencies=[PYTHON, ('lib', '1.0')])
     edit(path, "('lib', '1.0')", "('lib', '2.0')")
 
-    assert expected in site.cli('finish', path).text
+    assert 'the commands of the installed part use it' in site.cli('finish', path).text
 
 
-def test_a_kept_extension_is_tested_with_a_new_dependency_and_stays_installed_if_that_fails(site):
+def test_an_earlier_extension_is_built_and_tested_with_a_new_dependency_and_can_fail_in_its_turn(site):
     site.library('1.0')
     path = red_build(site, early={'runtest': 'pytest tests && ! python -m pip show lib'})
     (site.folder / 'broken').unlink()
     edit(path, repr(XDIST), f"{XDIST!r}, ('lib', '1.0')")
 
     assert 'early tests FAILED' in site.cli('finish', path).text
-    edit(path, "('early', '1.0'", "('early', '2.0'")
-    assert 'the extension early went into what is installed' in site.cli('finish', path).err
-    edit(path, "('early', '2.0', {", "('early', '1.0', {'sanity_check_commands': ['true'], ")
-    assert 'early tests FAILED' in site.cli('finish', path).text
     edit(path, ' && ! python -m pip show lib', '')
     finished = site.cli('finish', path)
 
-    assert (finished.status, 'early tests passed' in finished.out) == (0, True), finished.text
+    assert finished.status == 0, finished.text
+    assert 'early tests passed' in finished.out
     assert built(site).count('part') == 1
+
+
+def test_a_file_that_a_failing_test_has_changed_is_built_again_and_the_component_is_not(site):
+    spoil = (
+        'import early, os\ndef test_a():\n    if os.path.exists(FOLDER + "/broken"): 1 / open(early.__file__, "w")\n'
+    )
+    path = red_build(site, spoil)
+    (site.folder / 'broken').unlink()
+
+    assert site.cli('finish', path).status == 0
+    assert site.with_modules('toy/1.0', 'python', '-c', 'from early import __version__').status == 0
+    assert built(site) == ['part', 'early', 'early', 'late']
+
+
+def test_a_kept_extension_that_has_downloaded_a_dependency_fails_the_sanity_check(site):
+    path = red_build(site, early={'download_dep_fail': True, 'preinstallopts': 'echo Collecting dep && '})
+    (site.folder / 'broken').unlink()
+
+    assert 'found one or more downloaded dependencies' in ' '.join(site.cli('finish', path).text.split())
+    assert modules(site) == []
+
+
+def test_it_can_be_called_again_after_it_was_killed_in_a_later_step(site):
+    kill = f'rm -r %(installdir)s/lib; rm {site.folder}/kill && kill -HUP $PPID; true'
+    path = red_build(site, postinstallcmds=[kill])
+    (site.folder / 'broken').rename(site.folder / 'kill')
+    assert site.cli('finish', path).status != 0
+    shutil.rmtree(site.folder / 'prefix/software/.locks')
+    edit(path, 'rm -r %(installdir)s/lib;', '')
+
+    finished = site.cli('finish', path)
+
+    assert finished.status == 0, finished.text
+    assert built(site) == ['part', 'early', 'late', 'late']
+
+
+def test_the_options_of_an_easystack_and_a_changed_name_hold_and_those_of_the_present_shell_do_not(site):
+    options = {'easyblock': 'PytestPackage', 'runtest': f'test ! -e {site.folder}/broken && pytest tests'}
+    path = site.bundle(name='toy', options=options)
+    (site.folder / 'broken').touch()
+    amendments = ['versionsuffix=-tried', 'modloadmsg=say "hello"']
+    stack = {'easyconfigs': [{path.name: {'options': {'try-amend': amendments, 'module-syntax': 'Tcl'}}}]}
+    write(site.folder, {'stack.yml': json.dumps(stack), 'config/easybuild/config.cfg': '[override]\nhidden = 1\n'})
+    assert site.eb('--easystack=stack.yml', '--experimental').status != 0
+    (site.folder / 'broken').unlink()
+
+    shell = {'EASYBUILD_INSTALLPATH_MODULES': site.folder / 'elsewhere', 'XDG_CONFIG_HOME': site.folder / 'config'}
+    finished = site.cli('finish', path, env=shell)
+
+    assert modules(site) == ['1.0-tried'], finished.text
+    assert 'say \\"hello\\"' in (site.folder / 'prefix/modules/all/toy/1.0-tried').read_text()
+
+
+@pytest.mark.parametrize('is_bundle', [False, True])
+def test_without_an_edit_a_command_that_hides_its_failures_stays_red(site, is_bundle):
+    files = {'tests/test_a.py': 'def test_ok(): pass\ndef test_bad(): assert 0\n'}
+    hooks = write(site.folder, {'site_hooks.py': 'def post_prepare_hook(*args, **kwargs): pass'}) / 'site_hooks.py'
+    if is_bundle:
+        path = site.bundle(files, 'toy', {'runtest': 'pytest tests || true'})
+    else:
+        path = site.package(files, easyblock='PythonPackage', runtest='pytest tests | tee log')
+    site.eb(path, '--use-entrypoints', f'--hooks={hooks}')
+
+    assert 'toy tests FAILED' in site.cli('finish', path).out
+    uncounted = site.cli('finish', path, '--eb=--disable-use-entrypoints')
+    assert ('eb has other options' if is_bundle else 'were not counted this time') in uncounted.text
+    assert modules(site) == []
+
+
+def test_a_damaged_build_costs_only_itself(site):
+    path = site.package({'tests/test_a.py': 'def test_a(): assert 0\n'}, test_paths=['tests'])
+    site.eb(path)
+    damaged = write(site.folder, {'prefix/build/other/1/system-system/.eb-testdeps/build.json': '{"id": '})
+
+    assert 'toy tests FAILED' in site.cli('test', 'toy/1.0').out
+    assert 'toy tests FAILED' in site.cli('finish', path).out
+    assert f'{damaged}/prefix/build/other/1/system-system/.eb-testdeps/build.json' in site.cli('test', 'other/1').err
 
 
 def test_other_dependencies_are_refused_if_a_component_has_tests(site):

@@ -1,7 +1,7 @@
 """Complete a build that has failed in its tests, through eb, with the easyconfig as it is now.
 
-A bundle's components and earlier extensions are kept. The failed extension is built and tested again, and there is no
-module until its tests pass. It refuses if anything that went into the kept part has changed.
+It repeats the failed build's options. A bundle's components are kept, and so are its earlier extensions if nothing has
+changed for them. There is no module until the tests pass. It refuses if what went into a component has changed.
 
 examples:
   eb-testdeps finish jax-0.9.2.eb
@@ -34,7 +34,9 @@ def run(options: argparse.Namespace) -> NoReturn:
     if eb is None:
         raise InputError("there is no eb on PATH; load EasyBuild's module, or activate its environment")
     config.configure_with_modules(easybuild_options)
-    call = call_to_finish(robot.locate_easyconfig(options.easyconfig), easybuild_options)
+    call = call_to_finish(robot.locate_easyconfig(options.easyconfig), easybuild_options, env)
     common.say(call.announcement)
     config.clean_up()
-    os.execve(eb, [eb, *call.arguments], {**env, **call.variables})
+    eb = os.path.abspath(eb)
+    os.chdir(call.folder)
+    os.execve(eb, [eb, *call.arguments], call.env)

@@ -46,8 +46,9 @@ def run(options: argparse.Namespace) -> int:
     if errors(findings):
         return 1
     is_on_disk = options.write or not document.diff()
-    if is_on_disk and any(run.failed_build and KeptBuild.load(run.failed_build) for run in runs.values()):
-        common.say_next(options, 'finish', options.easyconfig)
+    failed_builds = (KeptBuild.load(run.failed_build) for run in runs.values() if run.failed_build)
+    if is_on_disk and (kept := next(filter(None, failed_builds), None)):
+        common.say_next(options, 'finish', options.easyconfig, *kept.options_to_find())
     return 0
 
 

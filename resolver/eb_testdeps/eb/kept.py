@@ -15,6 +15,7 @@ from easybuild.tools.config import build_path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within, read_text, write_atomically
+from eb_testdeps.shapes import NOTHING, Fields, ListOf, MapOf, check_shape
 from eb_testdeps.supply.model import TEST_INSTALLATION
 from eb_testdeps.supply.site import SiteModule, path_openers
 from eb_testdeps.words import joined
@@ -22,6 +23,15 @@ from eb_testdeps.words import joined
 #: In the build folder. It holds the description, the record, the easyconfig with its patches, and a module file.
 FOLDER = '.eb-testdeps'
 _DESCRIPTION = 'build.json'
+_SHAPE = Fields(
+    {
+        **dict.fromkeys('id module short_name package easyconfig origin build_folder module_path'.split(), str),
+        **dict.fromkeys(('source', 'installation', 'test_installation'), (str, NOTHING)),
+        'search_paths': MapOf(ListOf(str)),
+        'openers': ListOf(str),
+        'variables': MapOf(str),
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -59,9 +69,11 @@ class KeptBuild:
         if not path.is_file():
             return None
         try:
-            return cls(**json.loads(read_text(path)))
-        except (TypeError, ValueError) as error:
-            raise InputError(f'{path}: it does not describe a build of this eb-testdeps; build again') from error
+            data = json.loads(read_text(path))
+            check_shape(data, _SHAPE, 'it')
+            return cls(**data)
+        except (InputError, TypeError, ValueError, RecursionError) as error:
+            raise InputError(f'{path}: it is damaged; build again') from error
 
     @property
     def folder(self) -> Path:
@@ -73,6 +85,11 @@ class KeptBuild:
         """The way to load what its tests had."""
         folder = str(self.folder / 'modules')
         return SiteModule(self.module, folder, (self.short_name,), self.installation, tuple(self.openers))
+
+    def options_to_find(self) -> list[str]:
+        """What a command needs to find it, besides the present configuration."""
+        top = Path(self.build_folder).parents[2]
+        return [] if top == Path(build_path()) else [f'--eb=--buildpath={top}']
 
     def refuse_if_gone(self) -> None:
         """Raise InputError if a part has been removed since."""
@@ -88,9 +105,26 @@ class KeptBuild:
 
 
 def kept_builds() -> list[KeptBuild]:
-    """All in EasyBuild's build path."""
-    folders = Path(build_path()).glob(f'*/*/*/{FOLDER}')  # by name, version and toolchain
-    return list(filter(None, (KeptBuild.load(folder.parent) for folder in folders)))
+    """All in EasyBuild's build path that can be read."""
+    return _search_build_path()[0]
+
+
+def where_builds_were_sought() -> str:
+    """For the error that a failed build is not found. It may be one of those that cannot be read."""
+    _, errors = _search_build_path()
+    return f'{build_path()} ({errors[0]})' if errors else str(build_path())
+
+
+def _search_build_path() -> tuple[list[KeptBuild], list[InputError]]:
+    builds = []
+    errors = []
+    for folder in Path(build_path()).glob(f'*/*/*/{FOLDER}'):  # by name, version and toolchain
+        try:
+            if kept := KeptBuild.load(folder.parent):
+                builds.append(kept)
+        except InputError as error:
+            errors.append(error)
+    return builds, errors
 
 
 def keep_build(block: Any, owner: Any, source: str | None, env: Mapping[str, str]) -> KeptBuild:

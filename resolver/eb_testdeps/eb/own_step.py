@@ -39,7 +39,7 @@ class OwnStep(ReportingStep):
         self._failure: object = None
 
     @property
-    def _is_due(self) -> bool:
+    def is_due(self) -> bool:
         runtest = self._block.cfg.get_ref('runtest')
         if has_own_tests(self._block.__class__):
             return runtest is not False

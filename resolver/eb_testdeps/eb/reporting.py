@@ -20,6 +20,8 @@ from eb_testdeps import __version__
 from eb_testdeps.eb.console import encodable, say
 from eb_testdeps.eb.easyblocks import step_of
 from eb_testdeps.eb.easyconfig import Easyconfig
+from eb_testdeps.eb.finish.checkpoints import Checkpoints
+from eb_testdeps.eb.finish.configuration import Configuration
 from eb_testdeps.eb.finish.ingredients import Ingredients
 from eb_testdeps.eb.jobs import make_job
 from eb_testdeps.eb.kept import keep_build
@@ -59,10 +61,17 @@ class ReportingStep(abc.ABC):
         #: The latest record of each iteration, by its file's name.
         self._stored: dict[str, Record] = {}
         self._location: Path | None = None
+        if block.is_extension and self._mode != OFF:
+            Checkpoints.of(self._owner)
+
+    @property
+    def records(self) -> list[Record]:
+        """One for each iteration whose tests have started in this process."""
+        return list(self._stored.values())
 
     @property
     @abc.abstractmethod
-    def _is_due(self) -> bool:
+    def is_due(self) -> bool:
         """Whether it is to leave a record, even if the tests are skipped."""
 
     def _announce(self) -> None:
@@ -127,18 +136,14 @@ class ReportingStep(abc.ABC):
             kept = keep_build(self._block, self._owner, self._source(), env)
             named = replace(record, build=kept.id, failed_build=kept.build_folder)
             named.save(kept.folder / FILE_NAME)
-            self._keep_ingredients(kept.folder, env)
+            if self._block.is_extension:
+                Ingredients.of_build(self._owner, self._block, env).save(kept.folder)
+            Configuration.of_build(self._owner).save(kept.folder)
         except Exception as error:  # the verdict must not depend on this
             self._block.log.warning('eb-testdeps cannot keep this build for further tests: %r', error)
             return record, {}
         self._save(named)
         return named, _next_commands(named, str(self._location), kept.origin)
-
-    def _keep_ingredients(self, folder: Path, env: dict[str, str]) -> None:
-        """For `finish`. After an extension's failure it needs the record of the software's own tests, too."""
-        if self._block.is_extension and (own := getattr(self._owner, 'testdeps', None)):
-            own.install_records()
-        Ingredients.of_build(self._owner, self._block, env).save(folder)
 
     def _other_steps(self) -> Iterator[ReportingStep]:
         owner = self._owner
@@ -150,7 +155,7 @@ class ReportingStep(abc.ABC):
         iteration = str(getattr(self._owner, 'iter_idx', 0) or '')
         plain, others = qualified(FILE_NAME, iteration), list(self._other_steps())
         if not self._is_component and not any(plain in step._stored for step in others):
-            is_reserved = any(step._is_main and step._is_due for step in others)
+            is_reserved = any(step._is_main and step.is_due for step in others)
             if self._is_main or not is_reserved and installed_as(self._owner, plain) in (None, self._block.name):
                 return plain
         return qualified(FILE_NAME, self._block.name, iteration)
@@ -164,7 +169,7 @@ class ReportingStep(abc.ABC):
         """Put the records into the installation; also one that says so if the tests were skipped."""
         block = self._block
         skipped = build_option('skip_test_step') or 'test' in block.cfg['skipsteps']
-        if skipped and self._is_due and self._mode != OFF and not block.dry_run:
+        if skipped and self.is_due and self._mode != OFF and not block.dry_run:
             note = Finding(Code.SKIPPED, NOTE, 'the test step was skipped')
             record = replace(self._first_record(), verdict=UNTESTED, finished=True, findings=(note,))
             install_record(self._owner, record, self._file_name())
@@ -174,6 +179,11 @@ class ReportingStep(abc.ABC):
         for name, record in self._stored.items():
             record = replace(record, findings=tuple(ranked([*record.findings, *of_version])))
             say(self._block, f'the record of the tests is kept in {install_record(self._owner, record, name)}')
+
+    def store_records(self) -> None:
+        """Put the records into the installation ahead of time, and say nothing."""
+        for name, record in self._stored.items():
+            install_record(self._owner, record, name)
 
     def _version_findings(self) -> list[Finding]:
         block = self._block

@@ -38,7 +38,7 @@ class TestStep(ReportingStep):
         self._statuses: list[int | None] = []
 
     @property
-    def _is_due(self) -> bool:
+    def is_due(self) -> bool:
         cfg = self._block.cfg
         if self._kind == OURS and (self._is_main or 'test_paths' in self._block.options):
             return True
@@ -75,7 +75,7 @@ class TestStep(ReportingStep):
             print_warning('eb-testdeps would stop here: %s', error, log=block.log)
             stock_step()
             return
-        if not settings.has_tests and not self._is_due or block.cfg.get('dummy_package'):
+        if not settings.has_tests and not self.is_due or block.cfg.get('dummy_package'):
             block.log.info('eb-testdeps: no tests ran for %s, because it has no test command', block.name)
             return
         self._announce()

@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from easybuild.tools.config import build_path
-
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.edited import new_dependencies, unbuilt_edits
 from eb_testdeps.eb.found import WithoutCommand
 from eb_testdeps.eb.installed import Installed, cores_to_use
-from eb_testdeps.eb.kept import KeptBuild, kept_builds
+from eb_testdeps.eb.kept import KeptBuild, kept_builds, where_builds_were_sought
 from eb_testdeps.eb.own_commands import installed_suite
 from eb_testdeps.eb.robot import locate_easyconfig
 from eb_testdeps.eb.site import Site
@@ -169,7 +167,8 @@ def _module_named(name: str, site: Site) -> SiteModule:
     matches = site.called(name)
     if not matches:
         guess = did_you_mean(name, (each.name for each in site.modules))
-        raise InputError(f'the module {name} is not installed, and no failed build of it is in {build_path()}{guess}')
+        where = where_builds_were_sought()
+        raise InputError(f'the module {name} is not installed, and no failed build of it is in {where}{guess}')
     if len({module.name for module in matches}) > 1:
         raise InputError(f'name one of {", ".join(module.name for module in matches)}')
     return matches[0]

@@ -1,6 +1,9 @@
-"""Complete a build that has failed in an extension's tests, and keep what it had installed by then.
+"""Complete a build that has failed in its tests, so that the result equals that of a clean build.
 
-When the tests fail, `ingredients` notes what has gone into that part, with a `listing` of its files. `command` holds
-the easyconfig's `edits` against it, and starts `eb` with `hooks`. There, `keeping` checks the other ingredients, asks
-`swaps` whether a changed module was only for the tests, and leaves out the steps that are done.
+While a bundle is built, `checkpoints` notes a `listing` of its files in front of each tested extension. When tests
+fail, `configuration` and `ingredients` store what has gone into the build.
+
+`command` starts `eb` with that configuration, and with `hooks`. There, `keeping` goes back to the latest checkpoint
+that still holds, after asking `edits` what has changed in the easyconfig and `swaps` whether a changed module was only
+for the tests. `proof` lets no module be written unless the tests have passed.
 """

@@ -2,82 +2,131 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from easybuild.tools.config import build_option, build_path
+from easybuild.tools.config import build_option
+from easybuild.tools.options import EasyBuildOptions
 
 from eb_testdeps.eb.easyconfig import Easyconfig
-from eb_testdeps.eb.finish.edits import kept_extensions, tested_before_extensions, tests_of
+from eb_testdeps.eb.finish import configuration
+from eb_testdeps.eb.finish.configuration import OVERRIDDEN, Configuration, current_options, name_of
 from eb_testdeps.eb.finish.ingredients import Ingredients
-from eb_testdeps.eb.finish.keeping import PLAN_VARIABLE, Plan, refusal
-from eb_testdeps.eb.kept import KeptBuild, kept_builds
+from eb_testdeps.eb.kept import KeptBuild, kept_builds, where_builds_were_sought
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within
 from eb_testdeps.settings import ENFORCE
+from eb_testdeps.words import joined
 
-#: Whatever the site has set, the tests run here and now, and there is no module unless they pass.
-_STRICT = ('ignore-test-failure', 'skip-test-step', 'skip', 'skip-extensions', 'module-only', 'job')
+#: It tells our hooks file the build folder, and the site's hooks file.
+FINISH_VARIABLE = 'EB_TESTDEPS_FINISH'
 
 
 @dataclass(frozen=True)
 class Call:
-    """The arguments and variables for `eb`, and what to tell the user about it."""
+    """How to start `eb`, and what to tell the user about it."""
 
     arguments: list[str]
-    variables: Mapping[str, str]
+    env: Mapping[str, str]
+    folder: str
     announcement: str
 
 
-def call_to_finish(path: str, options: Sequence[str]) -> Call:
-    """`options` are the user's for `eb`. Raises InputError if there is no such build, or the edits have changed it."""
+def call_to_finish(path: str, given: Sequence[str], env: Mapping[str, str]) -> Call:
+    """`given` are the user's options for `eb`. Raises InputError if there is no build that can be finished."""
     if build_option('extended_dry_run'):
         raise InputError('finish has no dry run; it checks everything before it changes anything')
     kept = _latest_build(path)
-    then = Ingredients.load(kept.folder)
-    arguments = [*then.options, *options, '--rebuild', *(f'--disable-{name}' for name in _STRICT)]
-    hooks = build_option('hooks') or then.hooks
-    variables = {'EB_TESTDEPS_MODE': ENFORCE}
+    if obstacle := _obstacle(kept):
+        raise InputError(f'{kept.module} cannot be finished: {obstacle}\n  fix: build it anew with `eb --rebuild`')
+    then = Configuration.load(kept.folder)
+    folder = then.folder if os.path.isdir(then.folder) else os.getcwd()
+    options = _options(then, given)
+    if then.was_tweaked and os.path.realpath(path) == os.path.realpath(kept.origin):  # that copy has the changes
+        options = [option for option in options if not name_of(option).startswith('try-')]
+    sites_hooks = [option.partition('=')[2] for option in options if name_of(option) == 'hooks']
+    arguments = [
+        os.path.abspath(path),
+        *options,
+        *(f'--ignoreconfigfiles={file}' for file in EasyBuildOptions.DEFAULT_CONFIGFILES),
+        *(f'--disable-{name}' for name in OVERRIDDEN),
+        '--rebuild',
+        f'--hooks={Path(__file__).with_name("hooks.py")}',
+    ]
+    for_hooks = [kept.build_folder, os.path.join(folder, sites_hooks[-1]) if sites_hooks else None]
+    variables = {**_variables(then, env), FINISH_VARIABLE: json.dumps(for_hooks), 'PWD': folder}
+    announcement = f'finishing {kept.module}, with the options that its build had'
     if kept.installation is None:
-        announcement = f'{kept.module} is tested before any of it is installed, so all of it is built again'
-        if hooks:
-            arguments.append(f'--hooks={hooks}')
-        return Call([*arguments, path], variables, announcement)
-    plan = _plan(kept, then, Easyconfig.read(path), hooks and os.path.abspath(hooks))
-    return Call(
-        [*arguments, f'--hooks={Path(__file__).with_name("hooks.py")}', path],
-        {**variables, PLAN_VARIABLE: json.dumps(vars(plan))},
-        f'finishing {kept.module}, and keeping what was installed before the tests of {kept.package}',
-    )
+        announcement += '; it is tested before any of it is installed, so all of it is built again'
+    return Call(arguments, variables, folder, announcement)
 
 
-def _plan(kept: KeptBuild, then: Ingredients, edited: Easyconfig, hooks: str | None) -> Plan:
-    if then.obstacle:
-        raise InputError(f'{kept.module} cannot be finished: {then.obstacle}\n  fix: build it anew with `eb --rebuild`')
-    built = Easyconfig.read(kept.easyconfig)
-    try:
-        places = kept_extensions(built, edited, then.extensions)
-    except InputError as error:
-        raise InputError(refusal(kept.module, error)) from error
-    tested = {old: new for old, new in places.items() if tests_of(edited, new)}
-    passed = [new for old, new in tested.items() if old < then.failed and tests_of(built, old) == tests_of(edited, new)]
-    return Plan(
-        kept.build_folder, hooks, list(places.values()), list(tested.values()), passed, tested_before_extensions(edited)
-    )
+def _options(then: Configuration, given: Sequence[str]) -> list[str]:
+    """The failed build's options, with the user's in place of those of the same name."""
+    names = {name_of(option) for option in given}
+    options = [option for option in then.options if name_of(option) not in names]
+    # `eb` starts in another folder, so take the user's options as EasyBuild has read them here, with absolute paths.
+    as_read = [option for option in current_options() if name_of(option) in names]
+    for option in as_read:
+        if name_of(option) == 'hooks':
+            option = f'--hooks={os.path.abspath(build_option("hooks"))}'
+        options.append(option)
+    read_names = {name_of(option) for option in as_read}
+    return options + [option for option in given if name_of(option) not in read_names]
+
+
+def _variables(then: Configuration, env: Mapping[str, str]) -> dict[str, str]:
+    """The user's, without those that would configure EasyBuild in another way than it was."""
+    variables = dict(then.variables)
+    variables.update({name: value for name, value in env.items() if not name.startswith('EASYBUILD_')})
+    module_folders = joined(':', then.variables.get('MODULEPATH'), env.get('MODULEPATH')).split(':')
+    variables['MODULEPATH'] = ':'.join(dict.fromkeys(module_folders))
+    variables['EB_TESTDEPS_MODE'] = ENFORCE
+    return variables
+
+
+def _obstacle(kept: KeptBuild) -> str:
+    if not (kept.folder / configuration.FILE_NAME).exists():
+        return "the release of eb-testdeps that it was built with did not store EasyBuild's whole configuration"
+    if kept.installation is None:
+        return ''
+    if not os.path.isdir(kept.installation):
+        return f'its files are gone ({kept.installation})'
+    return Ingredients.load(kept.folder).obstacle
 
 
 def _latest_build(path: str) -> KeptBuild:
-    module = Easyconfig.parse(path).parsed.full_mod_name
-    builds = [kept for kept in kept_builds() if kept.module == module]
+    easyconfig = Easyconfig.read(path)
+    builds = _builds_of(easyconfig)
     if not builds:
-        reason = f'no build of {module} that has failed in its tests is in {build_path()}'
+        software = f'{easyconfig.name}/{easyconfig.parameters["version"]}'
+        reason = f'no build of {software} that has failed in its tests is in {where_builds_were_sought()}'
         raise InputError(f"{path}: {reason}; build it with eb, or pass that build's --eb=--buildpath=FOLDER")
-    kept = max(builds, key=lambda each: each.folder.stat().st_mtime)
+    kept = max(builds, key=lambda build: build.folder.stat().st_mtime)
     if is_within(os.path.realpath(path), os.path.realpath(kept.build_folder)):
         raise InputError(f'{path}: that is the copy which tells what was built; edit and name the original')
-    if kept.installation and not os.path.isdir(kept.installation):
-        raise InputError(f'the files of the failed build of {module} are gone ({kept.installation}); build it again')
     return kept
+
+
+def _builds_of(easyconfig: Easyconfig) -> list[KeptBuild]:
+    """The module's name would not tell, as it depends on options that only the failed build knows."""
+    as_written = []
+    tweaked = []
+    for kept in kept_builds():
+        with contextlib.suppress(InputError):  # a damaged build costs only itself
+            built = Easyconfig.read(kept.easyconfig)
+            if _identity(built) == _identity(easyconfig):
+                as_written.append(kept)
+            elif built.name == easyconfig.name and Configuration.load(kept.folder).was_tweaked:
+                tweaked.append(kept)
+    return as_written or tweaked
+
+
+def _identity(easyconfig: Easyconfig) -> list[Any]:
+    keys = ('name', 'version', 'versionprefix', 'versionsuffix', 'toolchain')
+    return [easyconfig.parameters.get(key) or '' for key in keys]

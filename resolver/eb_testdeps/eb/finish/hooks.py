@@ -1,39 +1,53 @@
-"""The hooks file that `finish` gives to `eb`. It stands in for the site's only until `eb` has started."""
+"""The hooks file that `finish` gives to `eb`. It has the site's hooks, and takes over the failed build's easyblock."""
 
 from __future__ import annotations
 
 import json
 import os
+import shutil
 from typing import Any
 
+from easybuild.framework.easyblock import EasyBlock
 from easybuild.tools.config import update_build_option
-from easybuild.tools.hooks import load_hooks
+from easybuild.tools.hooks import INSTALL_STEP, POSTITER_STEP, load_hooks
 
-from eb_testdeps.eb.finish.keeping import PLAN_VARIABLE, Keeper, Plan
+from eb_testdeps.eb.finish.command import FINISH_VARIABLE
+from eb_testdeps.eb.finish.keeping import Keeper
+from eb_testdeps.eb.finish.proof import require_green_record
 from eb_testdeps.eb.kept import KeptBuild
 
-_PLAN = Plan(**json.loads(os.environ[PLAN_VARIABLE]))
-#: EasyBuild loads a hooks file once, and hands this very dictionary to each build.
-_SITE_HOOKS = load_hooks(_PLAN.hooks)
-_SITE_OWN = dict(_SITE_HOOKS)
-globals().update(_SITE_OWN)
+_BUILD_FOLDER, _SITES_FILE = json.loads(os.environ.pop(FINISH_VARIABLE))
+# From here on `eb` uses the site's file, and so keeps that one with the installation.
+update_build_option('hooks', _SITES_FILE)
+globals().update(load_hooks(_SITES_FILE))
 
 
-def start_hook(*args: Any, **kwargs: Any) -> None:
-    """From here on `eb` uses the site's file, and so keeps that one with the installation."""
-    update_build_option('hooks', _PLAN.hooks)
-    _SITE_HOOKS['pre_fetch_hook'] = _before_first_step
-    _call_own('start_hook', *args, **kwargs)
-
-
-def _before_first_step(block: Any, *args: Any, **kwargs: Any) -> None:
+def _run_all_steps(block: Any, *args: Any, **kwargs: Any) -> Any:
     """With --robot, other software may be built first."""
-    _call_own('pre_fetch_hook', block, *args, **kwargs)
-    kept = KeptBuild.load(_PLAN.build_folder)
-    if kept and block.full_mod_name == kept.module:
-        Keeper(block, kept, _PLAN).take_over()
+    kept = KeptBuild.load(_BUILD_FOLDER)
+    if kept is None or block.full_mod_name != kept.module:
+        return _stock_run_all_steps(block, *args, **kwargs)
+    if kept.installation:
+        Keeper(block, kept).take_over()
+    _guard_installation(block, kept)
+    result = _stock_run_all_steps(block, *args, **kwargs)
+    shutil.rmtree(kept.folder, ignore_errors=True)
+    return result
 
 
-def _call_own(name: str, *args: Any, **kwargs: Any) -> None:
-    if name in _SITE_OWN:
-        _SITE_OWN[name](*args, **kwargs)
+def _guard_installation(block: Any, kept: KeptBuild) -> None:
+    """Ask for a green record as soon as one is due. EasyBuild asks before each step whether to skip it."""
+    is_extension = kept.installation is not None
+    guarded_steps = [POSTITER_STEP] if is_extension else [INSTALL_STEP, POSTITER_STEP]
+    skips = block.skip_step
+
+    def skip_step(step: str, skippable: bool) -> Any:
+        if step in guarded_steps:
+            require_green_record(block, kept.package, is_extension)
+        return skips(step, skippable)
+
+    block.skip_step = skip_step
+
+
+_stock_run_all_steps = EasyBlock.run_all_steps
+EasyBlock.run_all_steps = _run_all_steps

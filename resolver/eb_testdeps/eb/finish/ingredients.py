@@ -1,100 +1,117 @@
-"""What has gone into the part of a failed build that is installed already, apart from its easyconfig."""
+"""What has gone into the part of a failed build that is installed already, apart from its easyconfig and options."""
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 import json
 import os
-import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from easybuild.tools.config import build_option
 from easybuild.tools.environment import ORIG_OS_ENVIRON
 from easybuild.tools.filetools import compute_checksum
+from easybuild.tools.version import VERSION
 
+from eb_testdeps.eb.finish.checkpoints import Checkpoint, Checkpoints, parts_of
+from eb_testdeps.eb.finish.configuration import hooks_file
 from eb_testdeps.eb.finish.listing import list_files
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, read_text, write_atomically
-from eb_testdeps.supply.modules import LoadedModules
+from eb_testdeps.inside.protocol import digest_of
+from eb_testdeps.supply.modules import LoadedModules, installation_id
+from eb_testdeps.words import some
 
-#: Under `finish`, this attribute of the build's easyblock has the places of the extensions that it found installed.
-INSTALLED_EARLIER = 'testdeps_installed_earlier'
 _FILE_NAME = 'ingredients.json'
-#: The options of `eb` that shape what is compiled, or how it is installed.
-_SHAPING = frozenset(
-    'add-system-to-minimal-toolchains amdgcn-capabilities cuda-compute-capabilities default-opt-level filter-deps '
-    'filter-env-vars group hide-deps hide-toolchains keep-debug-symbols minimal-toolchains optarch '
-    'prefer-python-search-path rpath rpath-filter rpath-override-dirs search-path-cpp-headers search-path-linker '
-    'set-gid-bit sticky-bit sysroot umask use-existing-modules'.split()
-)
 _OUR_EASYBLOCKS = ('PytestPackage', 'PytestBundle')
 
 
 @dataclass(frozen=True)
-class Ingredients:
-    """Noted when the tests fail, and stored with the kept build."""
+class PartState:
+    """What the easyblock of an installed part has found out, and needs for its sanity check."""
 
-    #: The places in `exts_list` of the installed extensions, and of the one whose tests have failed.
-    extensions: Sequence[int]
-    failed: int
-    #: Why nothing can be kept; empty if it can.
+    start_dir: str | None
+    #: PythonPackage searches this for dependencies that pip has downloaded.
+    install_output: str
+
+    @classmethod
+    def of(cls, block: Any) -> PartState:
+        """That of an easyblock whose part is installed."""
+        return cls(block.cfg.get_ref('start_dir'), getattr(block, 'install_cmd_output', ''))
+
+    def give_to(self, block: Any) -> None:
+        """Make an easyblock that has installed nothing know the same."""
+        block.cfg['start_dir'] = self.start_dir
+        block.install_cmd_output = self.install_output
+        if self.start_dir and block.is_extension:
+            block.cfg.template_values['start_dir'] = self.start_dir
+
+
+@dataclass(frozen=True)
+class Ingredients:
+    """Noted when the tests fail, and stored with the failed build."""
+
+    #: Why `finish` must refuse; empty if it need not.
     obstacle: str
-    options: Sequence[str]
-    #: The site's hooks file.
-    hooks: str | None
-    #: The digest of each source, patch and easyblock, and of the hooks file.
+    #: Those that still hold, and the files that have spoilt the others.
+    checkpoints: Sequence[Checkpoint]
+    changed_files: str
+    #: A digest for each file that went into the software itself or a component, and one for each installed extension.
     digests: Mapping[str, str]
+    extensions: Sequence[str]
+    #: In the order of `parts_of`.
+    states: Sequence[PartState]
     #: The modules that the easyconfig names, in their order.
     dependencies: Sequence[str]
     #: The folder of each loaded module, and what tells its build from a later one.
     roots: Mapping[str, str]
     builds: Mapping[str, str]
-    listing: Mapping[str, str]
-    #: What the easyblock had found out by then, and the build's log.
-    start_dir: str
-    module_text: str
-    log: str
+    #: Of this build, and of those that it has finished.
+    logs: Sequence[str]
 
     @classmethod
     def of_build(cls, owner: Any, failed: Any, env: Mapping[str, str]) -> Ingredients:
-        """`owner` is the whole build's easyblock, and `failed` the one whose tests have failed in `env`."""
-        place = owner.ext_instances.index(failed) if failed.is_extension else 0
-        installed = sorted({*range(place), *getattr(owner, INSTALLED_EARLIER, ())})
-        own = dependencies_of(owner)
-        foreign = {owner.short_mod_name, *(set(LoadedModules(ORIG_OS_ENVIRON).names) - set(own))}
-        roots = {name: root for name, root in LoadedModules(env).roots().items() if name not in foreign}
+        """`owner` is the whole build's easyblock, and `failed` the extension whose tests have failed in `env`."""
+        place = owner.ext_instances.index(failed)
+        checkpoints = Checkpoints.of(owner)
+        installation = list_files(owner.installdir)
+        holding = []
+        changed_files: list[str] = []
+        for checkpoint in checkpoints.taken:
+            if lost := checkpoint.lost_files(installation, owner.builddir):
+                changed_files = lost
+            else:
+                holding.append(checkpoint)
+        roots = loaded_modules(owner, env)
         return cls(
-            extensions=installed,
-            failed=place,
             obstacle=_obstacle(owner),
-            options=shaping_options(),
-            hooks=_hooks_file(owner),
-            digests=digests_of(owner, [owner.ext_instances[index] for index in installed]),
-            dependencies=own,
+            checkpoints=holding,
+            changed_files=some(changed_files),
+            digests=digests_before_extensions(owner),
+            extensions=list(map(digest_of_extension, owner.ext_instances[:place], checkpoints.descriptions)),
+            states=[PartState.of(part) for part in parts_of(owner, place)],
+            dependencies=dependencies_of(owner),
             roots=roots,
-            builds={name: build_of(root) for name, root in roots.items()},
-            listing=list_files(owner.installdir) if failed.is_extension else {},
-            start_dir=owner.start_dir,
-            module_text=owner.module_extra_extensions,
-            log=os.path.join(owner.orig_workdir, owner.logfile),
+            builds={name: installation_id(root) for name, root in roots.items() if root},
+            logs=[*checkpoints.earlier_logs, os.path.join(owner.orig_workdir, owner.logfile)],
         )
 
     @classmethod
     def load(cls, folder: Path) -> Ingredients:
-        """From a kept build's folder."""
+        """From a failed build's folder."""
         path = folder / _FILE_NAME
         try:
-            return cls(**json.loads(read_text(path, 1024 * MIB)))
-        except (TypeError, ValueError) as error:
-            raise InputError(f'{path}: it does not describe a build of this eb-testdeps; build again') from error
+            data = json.loads(read_text(path, 1024 * MIB))
+            data['checkpoints'] = [Checkpoint(**checkpoint) for checkpoint in data['checkpoints']]
+            data['states'] = [PartState(**state) for state in data['states']]
+            return cls(**data)
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            raise InputError(f'{path}: it is damaged; build again') from error
 
     def save(self, folder: Path) -> None:
-        """Into a kept build's folder."""
-        write_atomically(folder / _FILE_NAME, json.dumps(vars(self), indent=1))
+        """Into a failed build's folder."""
+        write_atomically(folder / _FILE_NAME, json.dumps(self, default=vars, indent=1))
 
 
 def _obstacle(owner: Any) -> str:
@@ -109,44 +126,50 @@ def _obstacle(owner: Any) -> str:
 
 def dependencies_of(owner: Any) -> list[str]:
     """The modules that a build's easyconfig names."""
-    return [each['short_mod_name'] for each in owner.cfg.dependencies()]
+    return [dependency['short_mod_name'] for dependency in owner.cfg.dependencies()]
 
 
-def shaping_options() -> list[str]:
-    """Those that this `eb` has, from wherever, as they would stand on a command line."""
-    given = (word for word in build_option('command_line') if word.startswith('--'))
-    shaping = (word for word in given if word[2:].removeprefix('disable-').partition('=')[0] in _SHAPING)
-    return [shlex.split(word)[0] for word in shaping]
+def loaded_modules(owner: Any, env: Mapping[str, str]) -> dict[str, str]:
+    """The folder of each module that the build has loaded. Those of the user's shell are not its own."""
+    foreign = set(LoadedModules(ORIG_OS_ENVIRON).names).difference(dependencies_of(owner))
+    roots = LoadedModules(env).roots()
+    return {name: root for name, root in roots.items() if name not in foreign and name != owner.short_mod_name}
 
 
-def digests_of(owner: Any, extensions: Sequence[Any]) -> dict[str, str]:
-    """Of the files that go into the software itself, its components and these extensions."""
-    patches = [patch['path'] for block in (owner, *extensions) for patch in block.patches]
-    sources = [*(source['path'] for source in owner.src), *(each.src for each in extensions if each.src)]
-    files = {os.path.basename(path): os.path.join(owner.orig_workdir, path) for path in [*sources, *patches]}
-    components = [component for _, component in getattr(owner, 'comp_instances', ())]
-    files.update({f'the easyblock {name}': path for name, path in _easyblocks([owner, *components, *extensions])})
-    if hooks := _hooks_file(owner):
+def digests_before_extensions(owner: Any) -> dict[str, str]:
+    """Of each file that goes into the software itself and its components, by the name that a user knows it by."""
+    files = _files_of(owner, [source['path'] for source in owner.src])
+    for part in parts_of(owner, 0):
+        files.update(_easyblock_files(part))
+    if hooks := hooks_file(owner):
         files['the hooks file'] = hooks
+    return {**_checksums(files), 'the version of EasyBuild': str(VERSION)}
+
+
+def digest_of_extension(extension: Any, description: str) -> str:
+    """Of all that goes into an extension. `description` has its parameters."""
+    files = _files_of(extension, [extension.src] if extension.src else [])
+    files.update(_easyblock_files(extension))
+    return digest_of((description, sorted(_checksums(files).items())))
+
+
+def _files_of(block: Any, sources: Sequence[str]) -> dict[str, str]:
+    paths = [*sources, *(patch['path'] for patch in block.patches)]
+    owner = block.master if block.is_extension else block
+    return {os.path.basename(path): os.path.join(owner.orig_workdir, path) for path in paths}
+
+
+def _easyblock_files(block: Any) -> dict[str, str]:
+    """Ours add nothing to a build, and `update` may switch to them."""
+    files = {}
+    for cls in type(block).__mro__:
+        if cls.__module__.startswith('easybuild.easyblocks.') and cls.__name__ not in _OUR_EASYBLOCKS:
+            files[f'the easyblock {cls.__name__}'] = inspect.getfile(cls)
+    return files
+
+
+def _checksums(files: Mapping[str, str]) -> dict[str, str]:
     return {name: compute_checksum(path, 'sha256') for name, path in files.items() if os.path.isfile(path)}
-
-
-def _easyblocks(blocks: Iterable[Any]) -> Iterator[tuple[str, str]]:
-    """Their classes' names and files. Ours add nothing to a build, and `update` may switch to them."""
-    for each in {each for block in blocks for each in type(block).__mro__}:
-        if each.__module__.startswith('easybuild.easyblocks.') and each.__name__ not in _OUR_EASYBLOCKS:
-            yield each.__name__, inspect.getfile(each)
-
-
-def _hooks_file(owner: Any) -> str | None:
-    path = build_option('hooks')
-    return os.path.join(owner.orig_workdir, path) if path else None
-
-
-def build_of(root: str) -> str:
-    """A digest of the names of an installation's logs, which hold the time of its build."""
-    names = sorted(log.name.partition('.log')[0] for log in Path(root or '/').glob('easybuild/easybuild-*.log*'))
-    return hashlib.sha256(repr(names).encode()).hexdigest()[:16]
 
 
 def differing(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

@@ -1,173 +1,239 @@
-"""Inside `eb`: make one build go on from where the tests of an earlier one have failed."""
+"""Inside `eb`: make a bundle's build go on from a checkpoint of an earlier one, whose tests have failed."""
 
 from __future__ import annotations
 
-import atexit
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from easybuild.tools import hooks
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import log_path
-from easybuild.tools.filetools import copy_dir, remove_dir
-from easybuild.tools.hooks import BUILD_STEP, CONFIGURE_STEP, EXTRACT_STEP, INSTALL_STEP, PATCH_STEP, TEST_STEP
-from easybuild.tools.utilities import remove_unwanted_chars
 
-from eb_testdeps.eb.console import say
+from eb_testdeps.eb.console import encodable, say
 from eb_testdeps.eb.easyconfig import Easyconfig
-from eb_testdeps.eb.edited import apart_from_tests
+from eb_testdeps.eb.finish.checkpoints import Checkpoint, Checkpoints, before_each_extension, parts_of
+from eb_testdeps.eb.finish.configuration import Configuration
+from eb_testdeps.eb.finish.edits import describe_extension, parameters_for_building, tests_before_extensions
 from eb_testdeps.eb.finish.ingredients import (
-    INSTALLED_EARLIER,
     Ingredients,
-    build_of,
     dependencies_of,
     differing,
-    digests_of,
-    shaping_options,
+    digest_of_extension,
+    digests_before_extensions,
+    loaded_modules,
 )
-from eb_testdeps.eb.finish.listing import list_files, restore
+from eb_testdeps.eb.finish.listing import list_files, lost_files, restore
 from eb_testdeps.eb.finish.swaps import KeptPart
 from eb_testdeps.eb.kept import KeptBuild
 from eb_testdeps.record.model import FILE_NAME
 from eb_testdeps.record.reading import read_record
-from eb_testdeps.supply.modules import LoadedModules
-from eb_testdeps.words import some
+from eb_testdeps.supply.modules import installation_id
+from eb_testdeps.words import one_line, some
 
-#: It holds the plan, as JSON.
-PLAN_VARIABLE = 'EB_TESTDEPS_FINISH'
-_DONE = (EXTRACT_STEP, PATCH_STEP, CONFIGURE_STEP, BUILD_STEP, TEST_STEP, INSTALL_STEP)
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What `finish` tells `eb`."""
-
-    build_folder: str
-    #: The site's hooks file.
-    hooks: str | None
-    #: The places in `exts_list` of the extensions that are installed; of those among them that have tests; and of
-    #: those that have passed these very tests with the failed build's modules.
-    installed: Sequence[int]
-    tested: Sequence[int]
-    passed: Sequence[int]
-    #: The names of the parts whose tests cannot be repeated without building them again.
-    tested_for_good: Sequence[str]
-
-
-def refusal(module: str, reason: object) -> str:
-    """The words for a build that cannot be finished."""
-    return f'{module} cannot be finished: {reason}\n  fix: undo that change, or build it anew with `eb --rebuild`'
+_STEPS_BEFORE_EXTENSIONS = (
+    hooks.EXTRACT_STEP,
+    hooks.PATCH_STEP,
+    hooks.CONFIGURE_STEP,
+    hooks.BUILD_STEP,
+    hooks.TEST_STEP,
+    hooks.INSTALL_STEP,
+)
 
 
 class Keeper:
-    """Takes over the easyblock of the whole build, before its first step and under its lock."""
+    """Leaves out the steps and extensions that are done.
 
-    def __init__(self, block: Any, kept: KeptBuild, plan: Plan) -> None:
-        self._block, self._kept, self._plan = block, kept, plan
+    The site's hooks for those run all the same, since they may set parameters that later steps read. What they do to
+    the installed files a second time is undone.
+    """
+
+    def __init__(self, block: Any, kept: KeptBuild) -> None:
+        self._block = block
+        self._kept = kept
         self._then = Ingredients.load(kept.folder)
-        self._install_extensions, self._skips_anyway = block.install_all_extensions, block.skip_step
+        self._built = Easyconfig.read(kept.easyconfig)
+        self._stock_run_step = block.run_step
+        self._stock_skip_step = block.skip_step
+        self._stock_install_extensions = block.install_all_extensions
         self._keeps_anyway = block.cfg['keeppreviousinstall']
-        #: Of the unfinished installation, since the later steps may edit its files before they fail.
+        #: Of the unfinished installation. It exists only while the installation itself may differ from it.
         self._copy = kept.folder / 'installation'
+        #: Those that can be gone back to.
+        self._checkpoints: list[Checkpoint] = []
 
     def take_over(self) -> None:
-        """Leave out the steps up to the extensions, and keep EasyBuild from clearing its folders."""
-        block, then = self._block, self._then
+        """Call this before the build's first step."""
+        self._block.run_step = self._run_step
+
+    def _run_step(self, step: str, methods: Sequence[Any]) -> None:
+        """The steps run under EasyBuild's lock, so only here may the installation be touched."""
+        try:
+            if step == hooks.FETCH_STEP:
+                self._begin()
+            self._stock_run_step(step, methods)
+        except BaseException:
+            # Tests that fail again have kept the build anew. Any other failure must not spoil the next try.
+            if KeptBuild.load(self._kept.build_folder) == self._kept:
+                self._put_back()
+            raise
+
+    def _put_back(self) -> None:
+        if self._copy.exists():
+            restore(self._block.installdir, list_files(self._copy), self._copy)
+            self._copy.rename(self._partial_copy())
+            shutil.rmtree(self._partial_copy())
+
+    def _partial_copy(self) -> Path:
+        """A copy has this name while it is made or removed, so that a kill never leaves half of one."""
+        return self._copy.with_suffix('.partial')
+
+    def _refuse(self, reason: str, fix: str = 'undo that change, or build it anew with `eb --rebuild`') -> NoReturn:
+        raise EasyBuildError('%s cannot be finished: %s\n  fix: %s', self._kept.module, encodable(reason), fix)
+
+    def _begin(self) -> None:
+        block = self._block
         if block.installdir != self._kept.installation:
             self._refuse(f'its failed build is in {self._kept.installation}, and this one goes to {block.installdir}')
-        self._refuse_changed_files()
-        if changed := sorted(set(then.options) ^ set(shaping_options())):
-            self._refuse(f'eb has other options than its build had ({some(changed, 8)})')
+        shutil.rmtree(self._partial_copy(), ignore_errors=True)
+        self._put_back()  # after a `finish` that was killed
+        edited = Easyconfig.read(block.cfg.path)
+        self._refuse_other_ingredients(edited)
+        if reason := self._why_nothing_is_kept(edited):
+            say(block, f'all of {self._kept.module} is built again, because {reason}')
+            return
+        self._checkpoints = self._holding_checkpoints()
+        shutil.copytree(block.installdir, self._partial_copy(), symlinks=True)
+        self._partial_copy().rename(self._copy)
         block.builddir = self._kept.build_folder
-        block.cfg['start_dir'] = then.start_dir
-        block.cfg['keeppreviousinstall'] = True
-        block.skip_step, block.install_all_extensions = self._skips, self._go_on
+        block.cfg['keeppreviousinstall'] = True  # or EasyBuild would clear the build folder
+        self._then.states[0].give_to(block)
+        block.skip_step = self._skip_step
+        block.install_all_extensions = self._install_extensions
 
-    def _skips(self, step: str, skippable: bool) -> bool:
+    def _refuse_other_ingredients(self, edited: Easyconfig) -> None:
+        if options := Configuration.load(self._kept.folder).changed_options():
+            self._refuse(f'eb has other options than its build had ({some(options, 8)})')
+        if parameters := differing(parameters_for_building(self._built), parameters_for_building(edited)):
+            self._refuse(f'{some(parameters, 8)} went into what is installed, and the easyconfig has changed that')
+
+    def _why_nothing_is_kept(self, edited: Easyconfig) -> str | None:
+        if names := differing(tests_before_extensions(self._built), tests_before_extensions(edited)):
+            return f'the tests of {some(names)} have changed, and run only as part of its build'
+        if self._then.changed_files and not self._then.checkpoints:
+            return (
+                f'its extensions or their tests have changed files that were there before: {self._then.changed_files}'
+            )
+        if not self._then.checkpoints:
+            return 'its state before the tests is not known'
+        return None
+
+    def _holding_checkpoints(self) -> list[Checkpoint]:
+        folder = self._block.installdir
+        now = list_files(folder)
+        holding = [checkpoint for checkpoint in self._then.checkpoints if not lost_files(checkpoint.installation, now)]
+        if not holding:
+            lost = lost_files(self._then.checkpoints[0].installation, now)
+            self._refuse(f'in {folder}, these have changed since its tests failed: {some(lost)}')
+        return holding
+
+    def _skip_step(self, step: str, skippable: bool) -> bool:
         """`skipsteps` would not do: in EasyBuild 5.0 the extensions inherit it."""
-        return step in _DONE or self._skips_anyway(step, skippable)
+        if self._stock_skip_step(step, skippable):
+            return True
+        if step not in _STEPS_BEFORE_EXTENSIONS:
+            return False
+        try:
+            self._run_step(step, [])
+        except Exception as error:
+            reason = f"the site's hooks for the {step} step cannot run a second time ({one_line(str(error))})"
+            self._refuse(reason, fix='build it anew with `eb --rebuild`')
+        return True
 
-    def _refuse(self, reason: str) -> None:
-        raise EasyBuildError('%s', refusal(self._kept.module, reason))
-
-    def _refuse_changed_files(self) -> None:
-        folder, then = self._block.installdir, self._then.listing
-        changed = differing(then, list_files(folder))
-        if listed := [name for name in changed if name in then]:
-            self._refuse(f'in {folder}, these have changed since its tests failed: {some(listed)}')
-        if changed:
-            reason = f'in {folder}, these are new since its tests failed, perhaps from a later test: {some(changed, 8)}'
-            raise EasyBuildError('%s cannot be finished: %s\n  fix: remove them', self._kept.module, reason)
-
-    def _go_on(self, *args: Any, **kwargs: Any) -> Any:
-        """By now the files are found and the modules loaded, and nothing has been changed yet."""
-        block, plan = self._block, self._plan
-        installed = [block.ext_instances[index] for index in plan.installed]
-        if changed := differing(self._then.digests, digests_of(block, installed)):
+    def _install_extensions(self, *args: Any, **kwargs: Any) -> None:
+        """By now the sources are found and the modules loaded."""
+        block = self._block
+        if changed := differing(self._then.digests, digests_before_extensions(block)):
             self._refuse(f'{some(changed)} went into what is installed, and has changed since')
-        again = set(plan.tested) - set(self._still_passed(installed))
-        left_alone = [block.ext_instances[index] for index in plan.installed if index not in again]
-        setattr(block, INSTALLED_EARLIER, plan.installed)
-        remove_dir(str(self._copy))
-        copy_dir(block.installdir, str(self._copy), symlinks=True)
-        atexit.register(self._clean_up)
-        self._keep_log()
-        for extension in block.ext_instances:
-            if extension in left_alone:
-                say(block, f'keeping the extension {extension.name}, which is installed already')
-                extension.install_extension_substep = lambda *args, **kwargs: None
-            else:
-                remove_dir(self._source_of(extension))
-        block.module_extra_extensions += self._then.module_text
+        checkpoint = self._latest_checkpoint()
+        self._keep_parts(checkpoint)
+        self._go_back_to(checkpoint)
+
+        def undo_hooks_of_kept_extensions(place: int) -> None:
+            if place == checkpoint.place:
+                self._go_back_to(checkpoint)
+
+        before_each_extension(block, undo_hooks_of_kept_extensions)
         block.cfg['keeppreviousinstall'] = self._keeps_anyway
-        return self._install_extensions(*args, **kwargs)
+        self._stock_install_extensions(*args, **kwargs)
+        undo_hooks_of_kept_extensions(len(block.ext_instances))
+        self._keep_logs()
 
-    def _still_passed(self, installed: Sequence[Any]) -> Sequence[int]:
-        """A pass with other modules, or with the same in another order, says nothing of these."""
-        swapped = list(self._swapped_modules(installed))
-        if not swapped and dependencies_of(self._block) == self._then.dependencies:
-            return self._plan.passed
-        if names := self._plan.tested_for_good:
-            self._refuse(f'its dependencies have changed, and only a new build can repeat the tests of {some(names)}')
-        if swapped:
-            say(self._block, f'taking {some(swapped, 8)} to have been there only for the tests')
-        return ()
+    def _latest_checkpoint(self) -> Checkpoint:
+        """An extension is kept only if it is as it was, and so are all that were installed before it."""
+        unchanged = 0
+        if not self._has_other_modules():
+            for extension, digest in zip(self._block.ext_instances, self._then.extensions):
+                if digest_of_extension(extension, describe_extension(extension)) != digest:
+                    break
+                unchanged += 1
+        usable = [checkpoint for checkpoint in self._checkpoints if checkpoint.place <= unchanged]
+        if not usable:
+            self._refuse('its first extensions must be built again, and have changed files that were there before')
+        return usable[-1]
 
-    def _swapped_modules(self, installed: Sequence[Any]) -> Iterator[str]:
-        """Those of the failed build that are not loaded now, or were built again. Each must be only for the tests."""
-        then, now = self._then, LoadedModules(os.environ).roots()
+    def _has_other_modules(self) -> bool:
+        """Refuses if a changed one may go into the software itself or a component, which are not built again."""
+        block, then = self._block, self._then
+        now = loaded_modules(block, os.environ)
+        changes = {module: 'is new' for module in now if module not in then.roots}
         for module, root in then.roots.items():
-            if now.get(module) != root or build_of(root) != then.builds[module]:
-                if reason := self._kept_part(installed).why_needed(module, root):
-                    what = 'has been built again' if module in now else 'is no longer loaded'
-                    self._refuse(f'{module} {what}, and may have gone into what is installed: {reason}')
-                yield module
+            if module not in now:
+                changes[module] = 'is no longer loaded'
+            elif now[module] != root or (root and installation_id(root) != then.builds[module]):
+                changes[module] = 'has been built again'
+        if not changes and dependencies_of(block) == then.dependencies:
+            return False
+        if tested := tests_before_extensions(self._built):
+            self._refuse(f'its dependencies have changed, and only a new build can repeat the tests of {some(tested)}')
+        if changes and (block.src or parts_of(block, 0)[1:]):
+            self._refuse_modules_for_building(changes, {**now, **then.roots})
+        return True
 
-    def _kept_part(self, installed: Sequence[Any]) -> KeptPart:
-        others = {self._source_of(each) for each in self._block.ext_instances if each not in installed}
-        sources = [folder for folder in Path(self._kept.build_folder).iterdir() if str(folder) not in others]
-        parameters = apart_from_tests(Easyconfig.read(self._kept.easyconfig).parameters)
-        parameters['exts_list'] = [parameters['exts_list'][index] for index in self._then.extensions]
-        recipe = repr({key: value for key, value in parameters.items() if not key.startswith('sanity_')})
-        return KeptPart(read_record(self._kept.folder / FILE_NAME), sources, recipe)
+    def _refuse_modules_for_building(self, changes: dict[str, str], roots: dict[str, str]) -> None:
+        unpacked = (name for name in self._checkpoints[0].build_folder if '/' not in name)
+        sources = [Path(self._kept.build_folder, name) for name in unpacked]
+        recipe = repr(parameters_for_building(self._built))
+        part = KeptPart(read_record(self._kept.folder / FILE_NAME), sources, recipe)
+        for module, change in changes.items():
+            if reason := part.why_needed(module, roots[module], was_loaded=module in self._then.roots):
+                self._refuse(f'{module} {change}, and may go into what is installed: {reason}')
+        say(self._block, f'taking {some(changes, 8)} to be only for tests and extensions; no kept source names it')
 
-    def _source_of(self, extension: Any) -> str:
-        """Where EasyBuild unpacks it."""
-        return os.path.join(self._kept.build_folder, remove_unwanted_chars(extension.name))
+    def _keep_parts(self, checkpoint: Checkpoint) -> None:
+        block = self._block
+        for part, state in zip(parts_of(block, checkpoint.place), self._then.states):
+            state.give_to(part)
+        for extension in block.ext_instances[: checkpoint.place]:
+            say(block, f'keeping the extension {extension.name}, which is installed already')
+            extension.install_extension_substep = lambda *args, **kwargs: None
+        checkpoints = Checkpoints.of(block)
+        checkpoints.taken = [earlier for earlier in self._checkpoints if earlier.place <= checkpoint.place]
+        checkpoints.first_place = checkpoint.place + 1
+        checkpoints.earlier_logs = list(self._then.logs)
 
-    def _keep_log(self) -> None:
-        """Only the failed build's log tells how the kept part was built."""
-        folder, log = Path(self._block.installdir, log_path(ec=self._block.cfg)), Path(self._then.log)
-        if log.is_file():
-            folder.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(log, folder / f'earlier-{log.name}')
+    def _go_back_to(self, checkpoint: Checkpoint) -> None:
+        block = self._block
+        restore(block.installdir, checkpoint.installation, self._copy)
+        checkpoint.clear_build_folder(block.builddir)
+        block.module_extra_extensions = checkpoint.module_text
 
-    def _clean_up(self) -> None:
-        """When `eb` ends. Tests that fail again keep the build anew; any other failure must not spoil the next try."""
-        if os.path.exists(self._block.mod_filepath):
-            shutil.rmtree(self._kept.folder, ignore_errors=True)
-        elif KeptBuild.load(self._kept.build_folder) == self._kept:
-            restore(self._block.installdir, self._then.listing, self._copy)
+    def _keep_logs(self) -> None:
+        """Only the failed builds' logs tell how the kept parts were built."""
+        folder = Path(self._block.installdir, log_path(ec=self._block.cfg))
+        folder.mkdir(parents=True, exist_ok=True)
+        for log in map(Path, self._then.logs):
+            if log.is_file():
+                shutil.copyfile(log, folder / f'earlier-{log.name}')

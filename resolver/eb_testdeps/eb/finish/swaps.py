@@ -1,4 +1,4 @@
-"""Whether a module of a failed build was there only for the tests, so that it may be replaced or dropped.
+"""Whether a module is of no use to a bundle's components, so that it may be added, replaced or dropped.
 
 Nothing records what a build has read. So this asks for all the signs that there are, and refuses where one is lacking.
 """
@@ -31,8 +31,8 @@ class KeptPart:
     #: Its parameters, as text.
     recipe: str
 
-    def why_needed(self, module: str, root: str) -> str | None:
-        """Why that module may have gone into it; None if all signs say that it was only for the tests."""
+    def why_needed(self, module: str, root: str, was_loaded: bool) -> str | None:
+        """Why that module may go into it; None if all signs say that it is only for the tests."""
         folders = [str(folder) for folder in Path(root).glob('lib*/python*/site-packages')] if root else []
         distributions = list(importlib.metadata.distributions(path=folders))
         names = {canonical(each.metadata['Name'] or '') for each in distributions}
@@ -46,7 +46,8 @@ class KeptPart:
         if self._mentions(module, names):
             return 'the commands of the installed part use it'
         is_plugin = any(entry.group == 'pytest11' for each in distributions for entry in each.entry_points)
-        if not is_plugin and all(package.get('module') != module for package in self.record.packages):
+        is_used_by_tests = is_plugin or any(package.get('module') == module for package in self.record.packages)
+        if was_loaded and not is_used_by_tests:
             return 'the tests do not use it, so the build must'
         return None
 
