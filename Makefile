@@ -3,13 +3,19 @@ WORK ?= $(CURDIR)/.work
 PYTHON ?= python3
 export WORK PYTHON
 
-.PHONY: demo test lint benchmark setup clean
+.PHONY: demo test test-long test-upstream lint benchmark setup clean
 
 demo: setup
 	@scripts/with-tools scripts/demo
 
 test: setup
 	@scripts/with-tools python -m pytest -n 2 --dist loadgroup $(ARGS)
+
+test-long: setup
+	@scripts/with-tools python -m pytest -n 2 -m long $(ARGS)
+
+test-upstream: setup
+	@scripts/with-tools python -m pytest -n 2 -m '' tests/upstream $(ARGS)
 
 lint: setup
 	@scripts/with-tools ruff check

@@ -14,6 +14,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from eb_testdeps.parameters import PARAMETERS, read_settings
 from eb_testdeps.profiles import completed
 from eb_testdeps.record.model import Record
@@ -54,6 +56,11 @@ def once(target, make, lock=None, stamp=''):
             if not is_done():
                 make()
                 done.write_text(stamp)
+
+
+def seeds(in_ci, in_all):
+    """The parameters of a seeded test. `make test` runs the first few, and `make test-long` the rest."""
+    return [pytest.param(seed, marks=[] if seed < in_ci else [pytest.mark.long]) for seed in range(in_all)]
 
 
 def write(folder, files):

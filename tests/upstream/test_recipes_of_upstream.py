@@ -1,0 +1,97 @@
+"""Unmodified easyconfigs of easybuild-easyconfigs, built by stock EasyBuild and again with our hooks.
+
+`make test-upstream` runs them all, and leaves what each build has printed in `$WORK/upstream/reports`.
+"""
+
+import json
+import os
+import re
+import shutil
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, execute, succeed
+
+FLAT, HIERARCHICAL = 'EasyBuildMNS', 'HierarchicalMNS'
+IN_CI = ('overpy-0.7-GCCcore-14.2.0', FLAT)
+RECIPES = [
+    ('ASE-3.28.0-gfbf-2026.1', FLAT),
+    ('Biopython-1.83-gfbf-2023a', FLAT),
+    ('Biopython-1.87-gfbf-2026.1', HIERARCHICAL),
+    ('emcee-3.1.6-foss-2025a', HIERARCHICAL),
+    ('gbasis-0.1.0-foss-2026.1', FLAT),
+    ('molmod-1.4.8-foss-2023b', FLAT),
+    ('mpmath-1.3.0-GCCcore-12.3.0', HIERARCHICAL),
+    ('mrcfile-1.5.4-gfbf-2025b', HIERARCHICAL),
+    ('mrcfile-1.5.4-gfbf-2026.1', FLAT),
+    ('pyet-1.3.1-gfbf-2023a', HIERARCHICAL),
+    ('pyet-1.3.1-gfbf-2024a', FLAT),
+    ('pytest-9.1.1-GCCcore-14.3.0', FLAT),
+    ('tinydft-1.0.0-gfbf-2026.1', FLAT),
+    ('tinyff-2.1.0-gfbf-2026.1', HIERARCHICAL),
+]
+
+
+class Bed:
+    """An empty prefix with the modules that one easyconfig needs."""
+
+    def __init__(self, folder, work, recipe, scheme):
+        self.folder, self.recipe = folder, recipe
+        self.reports = work / 'upstream/reports'
+        top = 'Core' if scheme == HIERARCHICAL else ''
+        self.env = {
+            'EASYBUILD_PREFIX': folder,
+            'EASYBUILD_SOURCEPATH': work / 'upstream/sources',
+            'EASYBUILD_ROBOT_PATHS': None,
+            'EASYBUILD_MODULE_NAMING_SCHEME': scheme,
+            'MODULEPATH': folder / 'modules/all' / top,
+            'TMPDIR': folder,
+        }
+        variables = {**self.env, 'PYTHONPATH': ROOT / 'tests', 'MAMBA_ROOT_PREFIX': work / 'conda'}
+        script = Path(__file__).with_name('generation.py')
+        succeed(sys.executable, script, work / 'upstream/software', f'{recipe}.eb', env=variables)
+
+    def build(self, label, *options):
+        """Returns how eb has ended, and its log."""
+        # The stand-ins have no libraries to link to, and wheels lack what upstream patches in their metadata.
+        common = ['--rebuild', '--disable-rpath', '--ignore-osdeps', '--parallel=2', '--disable-trace']
+        result = execute('eb', f'{self.recipe}.eb', *common, *options, env=self.env, cwd=self.folder)
+        self.reports.mkdir(exist_ok=True)
+        (self.reports / f'{self.recipe}.{label}.txt').write_text(result.text)
+        log = re.search(r'found in the log file\(s\)\s+(\S+)', result.out)
+        assert log, result.text
+        return result, Path(log[1])
+
+
+def counted_by_runner(log):
+    """What the last line of pytest or unittest says, in our words for the outcomes."""
+    text = log.read_text(errors='replace')
+    if summaries := re.findall(r'^=+ (\d+ \w+(?:, \d+ [\w ]+)*) in [\d.]+s', text, re.M):
+        pairs = re.findall(r'(\d+) (passed|failed|skipped|xfailed|xpassed|deselected|error)', summaries[-1])
+        return {outcome: int(number) for number, outcome in pairs}
+    total, rest = re.findall(r'^Ran (\d+) tests? in .*\n\n(?:OK|FAILED)(.*)', text, re.M)[-1]
+    names = {'skipped': 'skipped', 'failures': 'failed', 'errors': 'error', 'expected failures': 'xfailed'}
+    counts = {names[word.strip()]: int(number) for word, number in re.findall(r'([a-z ]+)=(\d+)', rest)}
+    return {'passed': int(total) - sum(counts.values()), **counts}
+
+
+@pytest.mark.parametrize(
+    ('recipe', 'scheme'), [IN_CI, *(pytest.param(*entry, marks=pytest.mark.upstream) for entry in RECIPES)]
+)
+@pytest.mark.slow
+def test_the_verdict_and_the_counts_are_those_of_stock_easybuild(tmp_path, work, recipe, scheme):
+    if not shutil.which('micromamba') or 'LMOD_CMD' not in os.environ:
+        pytest.skip('needs micromamba and Lmod')
+    bed = Bed(tmp_path, work, recipe, scheme)
+    stock, stock_log = bed.build('stock')
+    expected = counted_by_runner(stock_log)
+
+    ours, log = bed.build('hooks', '--use-entrypoints')
+
+    assert ours.status == stock.status
+    record = json.loads(log.with_name('testdeps-report.json').read_text())
+    assert record['verdict'] == ('passed' if stock.status == 0 else 'failed')
+    assert Counter(test['outcome'] for test in record['tests']) == expected
