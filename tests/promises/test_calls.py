@@ -350,3 +350,100 @@ def test_a_driver_that_goes_on_behind_a_failure_as_pytorchs_does_leaves_nothing_
     record = run({'conftest.py': conftest, 'drive.py': driver, 'test_a.py': tests}, runtest='python drive.py')
     assert outcomes(record) == {'test_a': 'flaky', 'test_b': 'passed'}
     assert record.is_green
+
+
+BACKEND_TEST = 'import os\ndef test_1(): assert {} == "cpu"\n'
+#: How a script's second call differs from its first, and how the test learns of that.
+CHANGES_BETWEEN_CALLS = {
+    'a file is written': ('echo $b > backend', 'open("back" + "end").read().strip()'),
+    'a file outside the source': ('echo $b > ../backend', 'open("../backend").read().strip()'),
+    'another program reads it': ('echo $b > backend', 'os.popen("cat backend").read().strip()'),
+    'a file appears': ('[ $b = gpu ] || touch on-cpu', '("cpu" if os.path.exists("on-cpu") else "gpu")'),
+    'a file is removed': ('[ $b = gpu ] || rm on-gpu', '("gpu" if os.path.exists("on-gpu") else "cpu")'),
+    'a link is changed': ('ln -sfn $b link', 'os.readlink("link")'),
+    'the test is edited': ('sed -i s/NAME/$b/ tests/test_a.py; sed -i s/gpu/$b/ tests/test_a.py', '"NAME"'),
+}
+
+
+@pytest.mark.parametrize(
+    ('change', 'options'), [*((change, '') for change in CHANGES_BETWEEN_CALLS), ('a file is written', '-n 2')]
+)
+def test_the_same_call_after_a_file_has_changed_is_no_retry(run, change, options):
+    command, backend = CHANGES_BETWEEN_CALLS[change]
+    script = f'for b in gpu cpu; do {command}; pytest tests {options}; done'
+    files = {'run.sh': script, 'on-gpu': '', 'tests/test_a.py': BACKEND_TEST.format(backend)}
+    record = run(files, runtest='sh run.sh', env={'PYTHONDONTWRITEBYTECODE': '1'})
+    assert outcomes(record) == {'test_1': 'failed'}
+
+
+@pytest.mark.parametrize(
+    'command',
+    [
+        'for i in 1 2; do echo "try $i" >> tries; pytest tests > log$i && break; done',
+        'for i in 1 2; do echo cpu > backend; pytest tests && break; done',
+        'echo cpu > backend; pytest tests | tee first; rm -f scratch; pytest tests --last-failed | tee second',
+    ],
+)
+def test_logs_scratch_files_and_files_with_the_same_content_leave_a_retry_a_retry(run, command):
+    test = 'def test_1():\n    open("backend").read()\n    open("scratch", "w")\n    assert not once()\n'
+    record = run({'backend': 'cpu', 'tests/test_a.py': ONCE + test}, runtest=command)
+    assert outcomes(record) == {'test_1': 'flaky'}
+
+
+@pytest.mark.parametrize(
+    'start',
+    [
+        'import unittest\nclass T(unittest.TestCase):\n    def test_1(self): test_1()\nunittest.main()',
+        'import pytest\nif __name__ == "__main__": sys.exit(pytest.main(["run.py"]))',
+    ],
+)
+def test_a_script_with_another_argument_is_no_retry(run, start):
+    script = 'import sys\nif __name__ == "__main__": sys.backend = sys.argv.pop(1)\n'
+    script += f'def test_1(): assert sys.backend == "cpu"\n{start}'
+    assert outcomes(run({'run.py': script}, runtest='python run.py gpu; python run.py cpu')) == {'test_1': 'failed'}
+
+
+UNITTEST_SCRIPT = 'import unittest\nclass T(unittest.TestCase):\n    def test_1(self): pass\nunittest.main()\n'
+EACH_SCRIPT = 'for f in tests/test_*.py; do python $f; done'
+
+
+@pytest.mark.parametrize(
+    ('first_line', 'cause'),
+    [
+        ('import toy_gone', "ModuleNotFoundError: No module named 'toy_gone'"),
+        ('def broken(:', 'SyntaxError: invalid syntax'),
+        ('raise SystemExit(3)', 'exit status 3'),
+        ('import os; os.abort()', 'its process crashed, or was killed'),
+    ],
+)
+def test_a_script_that_dies_before_its_first_test_counts(run, first_line, cause):
+    files = {'tests/test_a.py': f'{first_line}\n{UNITTEST_SCRIPT}', 'tests/test_b.py': UNITTEST_SCRIPT}
+    record = run(files, runtest=EACH_SCRIPT)
+    assert record.main_error.message == f'`python tests/test_a.py` ended before its first test: {cause}'
+
+
+def test_a_script_that_leaves_quietly_is_named_and_one_that_starts_others_is_not(run):
+    driver = 'import subprocess  # for unittest.main()\nsubprocess.run(["python", "tests/test_b.py"])\n'
+    files = {'tests/test_a.py': f'raise SystemExit\n{UNITTEST_SCRIPT}', 'tests/test_b.py': UNITTEST_SCRIPT}
+    record = run({**files, 'run.py': driver}, runtest='python tests/test_a.py && python run.py')
+    assert record.is_green
+    assert record.noted('uncounted')[0].message == '`python tests/test_a.py` ran no test that could be counted'
+
+
+def test_the_same_script_again_makes_up_for_its_early_death(run):
+    files = {'tests/test_a.py': f'{ONCE}assert not once()\n{UNITTEST_SCRIPT}'}
+    assert run(files, runtest='python tests/test_a.py || python tests/test_a.py').is_green
+
+
+def test_a_fixture_whose_name_stands_in_a_message_is_not_the_one_that_has_failed(run):
+    suite = """
+@pytest.fixture(scope='module')
+def data(): yield
+@pytest.fixture
+def folder():
+    yield
+    if once(): raise OSError('temp data busy')
+def test_1(data): pass
+def test_2(folder): pass
+"""
+    assert run({'tests/test_a.py': ONCE + suite}, test_paths=['tests'], test_retries=1, test_workers=1).is_green

@@ -9,15 +9,15 @@ from types import ModuleType
 
 def main() -> None:
     """Under -I, neither a script's folder nor the working directory is on the path, so the tests import the same."""
+    first, *rest = sys.argv[1:]
+    option = first[:2] if first[:2] in ('-m', '-c') else ''
+    target = first[len(option) :] or rest.pop(0)
+    sys.argv[:] = [option or target, *rest]
     if sys.hexversion >= 0x03080000:
         folder = os.path.dirname(os.path.dirname(__file__))
         if folder not in sys.path:
             sys.path.append(folder)
         __import__('eb_testdeps_inside.unittest_hook')
-    first, *rest = sys.argv[1:]
-    option = first[:2] if first[:2] in ('-m', '-c') else ''
-    target = first[len(option) :] or rest.pop(0)
-    sys.argv[:] = [option or target, *rest]
     if option == '-m':
         runpy.run_module(target, run_name='__main__', alter_sys=True)
     elif option == '-c':

@@ -48,12 +48,11 @@ class LastWords:
 
     def close(self) -> None:
         """For a process that may go on to thousands of further sessions."""
-        faulthandler.unregister(STACK_SIGNAL)
-        if faulthandler.is_enabled():
-            faulthandler.enable(2)
-        with contextlib.suppress(OSError):  # a test may have closed it, and its number may be another file's
-            if os.path.samestat(os.fstat(self._stack), os.stat(self._stack_file)):
-                os.close(self._stack)
+        _release_signals()
+        for descriptor, ending in ((self._stack, STACK_FILE), (self._stack_at_sigterm, SIGTERM_FILE)):
+            with contextlib.suppress(OSError):  # a test may have closed it, and its number may be another file's
+                if os.path.samestat(os.fstat(descriptor), os.stat(self._stem + ending)):
+                    os.close(descriptor)
 
 
 def _open(path: str) -> int:

@@ -47,6 +47,7 @@ def started(plan: Plan, session: str, now: float, arguments: Sequence[str]) -> S
         setting=digest_of_variables(),
         packages=digest_of_packages(),
         folder=os.getcwd(),
+        driver=_digest_of_driver(arguments),
         rank=rank,
         size=size,
     )
@@ -59,13 +60,43 @@ def testing_mark(plan: Plan, pid: int) -> str:
 
 def is_started_by_a_test(plan: Plan) -> bool:
     """A test file may have copied our variables when it was imported, which is before unittest lets us hide them."""
-    pid = os.getpid()
+    return any(os.path.exists(testing_mark(plan, pid)) for pid in ancestors())
+
+
+def _status(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat after the program's name."""
+    with open(f'/proc/{pid}/stat', 'rb') as file:
+        return file.read().rpartition(b')')[2].split()
+
+
+def ancestors() -> list[int]:
+    """This process, its parent, and so on."""
+    pids = [os.getpid()]
     with contextlib.suppress(OSError):
-        while pid > 1 and not os.path.exists(testing_mark(plan, pid)):
-            with open(f'/proc/{pid}/stat') as file:
-                pid = int(file.read().rpartition(')')[2].split()[1])
-        return pid > 1
-    return False
+        while (parent := int(_status(pids[-1])[1])) > 1:
+            pids.append(parent)
+    return pids
+
+
+def lasting_id(pid: int) -> str:
+    """A name for a process of this host that no later one gets, although it may get the same number."""
+    try:
+        return f'{socket.gethostname()}-{pid}-{int(_status(pid)[19])}'
+    except OSError:
+        return ''
+
+
+def _digest_of_driver(arguments: Sequence[str]) -> str:
+    """Of the words on this process's command line that it has not passed on, as `gpu` in `python run.py gpu`."""
+    program = os.path.basename(os.path.dirname(sys.argv[0]) if sys.argv[0].endswith('__main__.py') else sys.argv[0])
+    if re.fullmatch(r'py\.?test[-\d.]*', program):
+        return ''
+    try:
+        with open('/proc/self/cmdline', 'rb') as file:
+            words = os.fsdecode(file.read()).split('\0')[1:]
+    except OSError:
+        return ''
+    return digest_of([word for word in words if word not in arguments])
 
 
 def hide_variables() -> dict[str, str]:

@@ -43,6 +43,8 @@ STACK_FILE = '.stack'
 SIGTERM_FILE = '.term'
 #: What pytest has captured of the running test's standard error.
 STDERR_FILE = '.stderr'
+#: The events of a test script; and its exit status as one byte, if it has started no test.
+SCRIPT_FILE, STATUS_FILE = '.script', '.status'
 
 
 #: The variables that lead a process to this package.
@@ -193,10 +195,8 @@ class Plan:
     partial: bool = False
     #: It need not reach a threshold of coverage: an earlier call has had the whole suite, or the user wants a part.
     is_repeat: bool = False
-    #: Catch SIGTERM to write down the stack. Under a shell string, the signals stay as they are.
-    stack_at_sigterm: bool = False
-    #: Write down the stack at the supervisor's signal, which it sends before it ends a test that hangs.
-    stack_at_timeout: bool = False
+    #: The command is not ours, so a call may look like an earlier one and yet read other files.
+    compares_files: bool = False
     #: Write down the stack at `os._exit`, and at a crash after pytest's end.
     stack_at_exit: bool = False
     #: The number of the command, and the ledger's folder. The supervisor fills these in.
@@ -272,6 +272,8 @@ class Started(Event):
     rank: int | None = None
     size: int = 0
     runner: str = PYTEST
+    #: A digest of the script that has called the runner, with those of its arguments that it has not passed on.
+    driver: str = ''
 
 
 @dataclass(frozen=True)
@@ -441,6 +443,15 @@ class WorkerDown(Event):
 
 
 @dataclass(frozen=True)
+class ChangedFiles(Event):
+    """The process has read files that were changed after an earlier call of the same kind had failed."""
+
+    #: That call's session, and the names of the first few files.
+    since: str
+    files: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Requeued(Event):
     """A plugin has given the test that killed this worker to another one."""
 
@@ -481,6 +492,35 @@ class Fault(Event):
     """Our plugin has raised an exception, so this process's events are not to be relied on."""
 
     message: str
+
+
+# The events of a script that is there to run tests.
+
+
+@dataclass(frozen=True)
+class ScriptStarted(Event):
+    """Python is about to run it."""
+
+    run: int
+    #: Its path and its arguments.
+    words: Sequence[str]
+    #: A digest of its variables.
+    setting: str
+    folder: str
+    time: float
+
+
+@dataclass(frozen=True)
+class ScriptReachedTests(Event):
+    """It has entered pytest or unittest, or a process that it has started has."""
+
+
+@dataclass(frozen=True)
+class ScriptEnded(Event):
+    """Its Python shuts down."""
+
+    #: The exception that has ended it, if one has.
+    error: str
 
 
 # The events that the supervisor writes.
@@ -546,6 +586,7 @@ _TYPES: dict[str, Any] = {
     'reported': Reported,
     'seen': Seen,
     'source': FromSource,
+    'changed-files': ChangedFiles,
     'down': WorkerDown,
     'requeued': Requeued,
     'problem': Problem,
@@ -553,6 +594,9 @@ _TYPES: dict[str, Any] = {
     'finish': Finished,
     'close': Closed,
     'fault': Fault,
+    'script': ScriptStarted,
+    'script-tests': ScriptReachedTests,
+    'script-end': ScriptEnded,
     'run': RunStarted,
     'exit': RunEnded,
     'dead': Died,

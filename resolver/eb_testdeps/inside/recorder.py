@@ -10,12 +10,14 @@ from typing import Any, Generator
 
 import pytest
 
-from . import process, protocol, workers
+from . import process, protocol, scripts, workers
 from .build import BuildImports
+from .changed_files import FileWatch
+from .conviction import Conviction
 from .exit_status import OtherCauses, after_cleanup
 from .last_words import LastWords
 from .protocol import PARENT_VARIABLE, PLAN_VARIABLE, Plan
-from .reports import RERUN_OUTCOMES, Result, after_report, explain, shortened
+from .reports import RERUN_OUTCOMES, Result, after_report, explain, shortened, was_raised_in
 from .selection import Selector
 from .writer import Clock, Guard, Writer
 
@@ -60,13 +62,15 @@ class Recorder:
         self._hidden: dict[str, str] = {}
         self._last_words: LastWords | None = None
         self._build: BuildImports | None = None
+        self._files: FileWatch | None = None
+        self._conviction: Conviction | None = None
         self._step_began = os.stat(os.path.join(plan.ledger, protocol.START_FILE)).st_ctime
         self._is_controller = self._has_begun = self._has_problem = False
         self._finished: protocol.Finished | None = None
         self._running: pytest.Item | None = None
         self._result: Result | None = None
         #: The fixtures that end with the running test although it does not use them; and whether one has failed it.
-        self._others_fixtures: list[str] = []
+        self._others_fixtures: list[Any] = []
         self._is_shared = False
         #: The results and seconds so far of the tests that a plugin runs in its own way.
         self._elsewhere: dict[str, tuple[Result | None, float]] = {}
@@ -76,6 +80,9 @@ class Recorder:
         self._write(replace(started, parent=None if is_worker else parent))
         with self._guard:
             self._take_part(name)
+            scripts.note_tests(plan)
+            if plan.compares_files:
+                self._files = FileWatch(plan, started, is_worker)
 
     def _take_part(self, name: str) -> None:
         plan, config = self._plan, self._config
@@ -126,6 +133,8 @@ class Recorder:
                 os.environ.update(self._hidden)
                 if self._last_words:
                     self._last_words.after_cleanup()
+                if self._files:
+                    self._files.end_call(has_failed=self._finished is None or self._finished.status != 0)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self) -> Wrapper:
@@ -260,7 +269,14 @@ class Recorder:
         """pytest books the tear-down of a wider fixture on the last test of its scope, whether that uses it or not."""
         with self._guard:
             if fixturedef.scope != 'function' and fixturedef.argname not in getattr(self._running, 'fixturenames', ()):
-                self._others_fixtures.append(getattr(fixturedef.func, '__name__', ''))
+                self._others_fixtures.append(fixturedef.func)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+        """Tell whose fixture has failed in a tear-down. This makes no report, so pytest goes on to make its own."""
+        with self._guard:
+            if call.when == 'teardown' and call.excinfo:
+                self._is_shared = was_raised_in(call.excinfo.value, self._others_fixtures)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Take in the report of a test's set-up, body or tear-down."""
@@ -275,8 +291,6 @@ class Recorder:
             other = None if is_own else self._selector.id_by_nodeid(report.nodeid)
             if other is None:
                 self._result = after_report(self._result, report)
-                if report.failed and report.when == 'teardown':
-                    self._is_shared = any(name in report.longreprtext for name in self._others_fixtures)
                 return
             result, seconds = self._elsewhere.get(other, (None, 0.0))
             self._elsewhere[other] = after_report(result, report), seconds + report.duration
@@ -308,6 +322,8 @@ class Recorder:
                 self._report_from_elsewhere(test)
             if self._last_words:
                 self._last_words.before_cleanup()
+            for changed in self._files.changed_inputs() if self._files else ():
+                self._write(changed)
             self._other_causes.before_finish(session)
         outcome = yield
         with self._guard:

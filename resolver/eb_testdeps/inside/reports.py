@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import re
-from typing import Any, NamedTuple
+import traceback
+from types import CodeType
+from typing import Any, Iterator, NamedTuple, Sequence
 
 MAX_DETAIL_CHARS = 4000
 #: What pytest-rerunfailures and pytest-retry call a failure that they will try again.
@@ -39,6 +42,23 @@ def after_report(so_far: Result | None, report: Any) -> Result | None:
     if hasattr(report, 'wasxfail'):
         return Result('xfailed' if report.skipped else 'xpassed', str(report.wasxfail))
     return explain(report, 'skipped') if report.skipped else _PASSED
+
+
+def was_raised_in(error: BaseException, functions: Sequence[Any]) -> bool:
+    """Whether an error, or one of a group of errors, comes out of one of these functions or one defined inside it."""
+    codes = {
+        inner for function in functions for inner in _codes_of(getattr(inspect.unwrap(function), '__code__', None))
+    }
+    if any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
+        return True
+    return any(was_raised_in(member, functions) for member in getattr(error, 'exceptions', ()))
+
+
+def _codes_of(code: object) -> Iterator[CodeType]:
+    if isinstance(code, CodeType):
+        yield code
+        for constant in code.co_consts:
+            yield from _codes_of(constant)
 
 
 def shortened(text: str) -> str:

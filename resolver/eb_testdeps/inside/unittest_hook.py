@@ -1,4 +1,4 @@
-"""Importing this makes unittest start the recorder, as unittest has no plugins.
+"""Importing this makes unittest start the recorder, as unittest has no plugins, and has a test script watched.
 
 Each Python of a test command imports it at its start. So it loads nothing until unittest runs tests, and then lets no
 exception of ours out.
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 #: The classes and methods by which unittest is entered, from the outermost.
 _ENTRANCES = (('TestProgram', '__init__'), ('TextTestRunner', 'run'), ('TestSuite', 'run'))
+#: A script with one of these in its text is there to run tests.
+_SIGNS_OF_UNITTEST = (b'unittest.main(', b'absltest.main(', b'TextTestRunner', b'TestCase)')
+_SIGN_OF_PYTEST = b'pytest.main('
+_MAX_SCRIPT_BYTES = 1 << 22
 _recorder: UnittestRecorder | None = None
 
 
@@ -69,9 +73,30 @@ def _recorded(method: Any) -> Any:
     return recorded
 
 
+def _is_outside_tests() -> bool:
+    return 'EB_TESTDEPS_PLAN' in os.environ and 'EB_TESTDEPS_PARENT' not in os.environ
+
+
+def _watch_if_test_script() -> None:
+    first, *arguments = sys.argv
+    with open('/proc/self/cmdline', 'rb') as file:
+        words = file.read().split(b'\0')[:-1]
+    target = words[-len(arguments) - 1]  # the script, the module's name, or the code
+    text = target
+    if first not in ('-c', '-m') and os.path.isfile(first):
+        with open(first, 'rb') as file:
+            text = file.read(_MAX_SCRIPT_BYTES)
+    runs_unittest = any(sign in text for sign in _SIGNS_OF_UNITTEST)
+    is_test_module = first == '-m' and b'test' in target and not target.endswith((b'pytest', b'unittest'))
+    if runs_unittest or is_test_module or _SIGN_OF_PYTEST in text:
+        from .scripts import watch
+
+        watch([first, os.fsdecode(target), *arguments] if first in ('-c', '-m') else sys.argv, runs_unittest)
+
+
 def _start() -> UnittestRecorder | None:
     """None for tests that a pytest runs, or that another test has started."""
-    if 'EB_TESTDEPS_PLAN' not in os.environ or 'EB_TESTDEPS_PARENT' in os.environ:
+    if not _is_outside_tests():
         return None
     try:
         from .unittest_recorder import start_recording
@@ -87,3 +112,8 @@ if 'unittest' in sys.modules:
     _wrap_entrances(sys.modules['unittest'])
 else:
     sys.meta_path.insert(0, _Waiter())
+if _is_outside_tests():
+    try:  # noqa: SIM105, as importing contextlib would slow down each start
+        _watch_if_test_script()
+    except Exception:  # then its tests still count, and only its early death is missed
+        pass

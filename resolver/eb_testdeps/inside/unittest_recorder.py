@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
-from . import process, protocol
+from . import process, protocol, scripts
+from .changed_files import FileWatch
 from .last_words import LastWords
 from .protocol import PLAN_VARIABLE, UNITTEST, Plan
 from .spread import SAMPLE_RULE
@@ -45,8 +46,11 @@ class UnittestRecorder:
         self._runners_count: int | None = None
         self._stopped = ''
         self._mark = Path(process.testing_mark(plan, os.getpid()))
-        self._write(replace(process.started(plan, name, clock.now(), list(map(str, sys.argv))), runner=UNITTEST))
+        started = replace(process.started(plan, name, clock.now(), list(map(str, sys.argv))), runner=UNITTEST)
+        self._write(started)
         self._write(protocol.Began(targets=[], narrowed=False))
+        scripts.note_tests(plan)
+        self._files = FileWatch(plan, started, is_worker=False) if plan.compares_files else None
         self._last_words = LastWords(plan, stem)
         self._hidden = process.hide_variables()
 
@@ -127,7 +131,12 @@ class UnittestRecorder:
                 self._write(protocol.Collected(complete=True))
             elif not self._stopped:
                 self._note_what_was_left_out()
-            self._write(protocol.Finished(int(self._listener.has_failures or self._has_problem), self._stopped))
+            has_failed = self._listener.has_failures or self._has_problem
+            if self._files:
+                for changed in self._files.changed_inputs():
+                    self._write(changed)
+                self._files.end_call(has_failed)
+            self._write(protocol.Finished(int(has_failed), self._stopped))
             self._write(protocol.Closed())
         with self._guard:
             os.environ.update(self._hidden)

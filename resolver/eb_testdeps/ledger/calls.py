@@ -14,9 +14,7 @@ from eb_testdeps.ledger.ranks import Blame, blame
 from eb_testdeps.ledger.unseen_calls import fallbacks_of
 from eb_testdeps.record.model import FAILURES
 from eb_testdeps.shell.command import Call
-from eb_testdeps.shell.flow import may_change_its_setting
 from eb_testdeps.shell.pytest_args import STEPWISE_OPTIONS, Arguments, parse_arguments
-from eb_testdeps.shell.reader import as_written
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,13 +86,13 @@ class PytestCall:
         return any(attempt.outcome in FAILURES for attempt in (*self.attempts(), *self.uncollected()))
 
     def retries(self, earlier: PytestCall) -> bool:
-        """Whether this call tries that very call again: with the same options, variables and packages."""
+        """Whether this call tries that very call again: with the same options, variables, packages and files."""
         if (self.run.group, self.session.rank) != (earlier.run.group, earlier.session.rank):
             return False
         if not self.run.is_shell:  # we have composed both in the same way
             return True
         own, other = _arguments(self, earlier)
-        if not _has_same_process(self.session, earlier.session):
+        if not _has_same_process(self.session, earlier.session) or self.files_changed_since(earlier):
             return False
         # An option that pytest has refused has had no effect, so a retry may do without it.
         was_refused = _was_refused(earlier)
@@ -105,7 +103,12 @@ class PytestCall:
         is_same = (own.targets, own.filters, own.distribution) == (other.targets, other.filters, other.distribution)
         # Between its calls, a driver script may have changed anything in its process.
         is_new_process = self.session.origin.pid != earlier.session.origin.pid
-        return is_same and is_new_process and not may_change_its_setting(as_written(self.run.command))
+        return is_same and is_new_process
+
+    def files_changed_since(self, earlier: PytestCall) -> list[str]:
+        """The names of files that this call has read, and that were changed after that one had ended."""
+        events = (event for process in self.session.processes for event in process.all(protocol.ChangedFiles))
+        return [name for event in events if event.since == earlier.session.main.name for name in event.files]
 
     def repeats(self, earlier: PytestCall) -> bool:
         """Whether this is a retry that has collected all that the earlier call set out to."""
@@ -157,9 +160,14 @@ def _was_refused(call: PytestCall) -> bool:
 
 
 def _has_same_process(later: Session, earlier: Session) -> bool:
-    """The same variables, packages and folder, and the software under test from the same place."""
+    """The same script, variables, packages and folder, and the software under test from the same place."""
     own, other = later.origin, earlier.origin
-    if (own.setting, own.packages, own.folder) != (other.setting, other.packages, other.folder):
+    if (own.driver, own.setting, own.packages, own.folder) != (
+        other.driver,
+        other.setting,
+        other.packages,
+        other.folder,
+    ):
         return False
     seen = (event for session in (later, earlier) for p in session.processes for event in p.all(protocol.Seen))
     return len({event.imported.get('path') for event in seen if event.imported}) <= 1

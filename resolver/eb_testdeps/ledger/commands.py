@@ -10,6 +10,7 @@ from eb_testdeps.inside.protocol import PYTEST, Listing
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.faults import NO_TESTS, SEE_OUTPUT, Context, could_not_start, explains, last_lines
 from eb_testdeps.ledger.model import Purpose, Run
+from eb_testdeps.ledger.scripts import script_faults, scripts_without_tests, shown
 from eb_testdeps.ledger.unseen_calls import retry_may_jump_over, unseen_calls
 from eb_testdeps.processes import describe_status
 from eb_testdeps.pytest_output import cause_in, plugin_error_in
@@ -31,6 +32,7 @@ def command_faults(run: Run, calls: Sequence[PytestCall], known: Sequence[Findin
         found.append(Finding(Code.STALLED, ERROR, run.stopped, evidence=last_lines(run), fix=SEE_OUTPUT))
     if run.was_cut_off:
         return found
+    found += script_faults(run, context)
     found += _of_unseen_calls(run, calls, context)
     if not errors([*known, *found]):
         found += _of_status(run, calls, context)
@@ -64,8 +66,8 @@ def _of_unseen_calls(run: Run, calls: Sequence[PytestCall], context: Context) ->
         written = as_written(run.command)
         message = 'neither pytest nor unittest was seen to run, so the command is judged by its exit status alone'
         yield Finding(Code.UNCOUNTED, WARNING if written.calls or written.unittest_steps else NOTE, message)
-    elif steps := _uncounted_steps(run):
-        message = f'{" or ".join(steps)} ran no test that could be counted'
+    elif steps := [shown(script) for script in scripts_without_tests(run)] or _uncounted_steps(run):
+        message = f'{" or ".join(steps[:5])} ran no test that could be counted'
         yield Finding(Code.UNCOUNTED, WARNING, message, fix='see in the log whether it has run any')
 
 

@@ -170,7 +170,7 @@ def _of_empty_call(call: PytestCall, context: Context) -> Finding | None:
         why = f'{skipped[0].id} is skipped ({one_line(skipped[0].message)})'
         fix = 'supply what it lacks, or drop that call'
     else:
-        why = 'all its tests are deselected' if collected.deselected else 'it found none'
+        why = 'all its tests are deselected' if any(collected.deselected.values()) else 'it found none'
         fix = 'check its paths, and what it deselects'
     severity = WARNING if is_allowed and context.any_passed else ERROR
     return Finding(Code.NO_TESTS, severity, f'{_shown(call)} ran no test: {why}', fix=fix)

@@ -17,7 +17,7 @@ from eb_testdeps.files import tail
 from eb_testdeps.hints import Hint
 from eb_testdeps.inside import protocol
 from eb_testdeps.inside.protocol import Event
-from eb_testdeps.ledger.model import LastWords, Output, Process, Purpose, Run, Session
+from eb_testdeps.ledger.model import LastWords, Output, Process, Purpose, Run, Script, Session
 
 _SUPERVISORS_FILE = 'supervisor.log'
 #: Enough for the traceback of a pytest that could not start.
@@ -138,7 +138,13 @@ class Ledger:
 
     def runs(self) -> list[Run]:
         """In the order in which they ran, each with all that is known of it. Call this only between commands."""
-        runs = {number: replace(run, sessions=[], output=self._output(number)) for number, run in self._runs.items()}
+        runs = {
+            number: replace(run, sessions=[], scripts=[], output=self._output(number))
+            for number, run in self._runs.items()
+        }
+        for script in sorted(self._scripts(), key=lambda script: script.started.time):
+            if script.started.run in runs:
+                runs[script.started.run].scripts.append(script)
         processes = sorted(self._processes.values(), key=lambda process: process.started.time)
         sessions = {p.name: Session(p, [], self._origin(p)) for p in processes if p.started.session == p.name}
         for process in processes:
@@ -151,6 +157,18 @@ class Ledger:
             if session.main.started.run in runs:
                 runs[session.main.started.run].sessions.append(session)
         return list(runs.values())
+
+    def _scripts(self) -> Iterator[Script]:
+        for path in self.folder.glob(f'*{protocol.SCRIPT_FILE}'):
+            events: dict[type, Any] = {}
+            with contextlib.suppress(KeyError, OSError, TypeError, ValueError):
+                for line in _parsed_in_turn(path.read_bytes()):
+                    event = protocol.decode(line)
+                    events[type(event)] = event
+            if started := events.get(protocol.ScriptStarted):
+                status_file = path.with_suffix(protocol.STATUS_FILE)
+                status = next(iter(status_file.read_bytes()), None) if status_file.exists() else None
+                yield Script(started, protocol.ScriptReachedTests in events, events.get(protocol.ScriptEnded), status)
 
     def _origin(self, process: Process) -> protocol.Started:
         while process.started.parent in self._processes:

@@ -180,6 +180,18 @@ class Session:
 
 
 @dataclass(frozen=True)
+class Script:
+    """A Python script that is there to run tests."""
+
+    started: protocol.ScriptStarted
+    has_reached_tests: bool
+    #: None if its Python did not shut down in order.
+    ended: protocol.ScriptEnded | None
+    #: Known only if it has ended by itself, and before its tests.
+    status: int | None
+
+
+@dataclass(frozen=True)
 class Output:
     """What a command has printed, as far as the accounting needs it."""
 
@@ -211,6 +223,7 @@ class Run:
     stopped: str = ''
     stalled: bool = False
     sessions: list[Session] = field(default_factory=list)
+    scripts: list[Script] = field(default_factory=list)
     output: Output = Output()
 
     @property

@@ -137,6 +137,7 @@ class Onlooker:
             self._variables,
             has_observer=job.profile.backend is not None,
             ranks=has_parallel_launcher(command),
+            compares_files=True,
             run=number,
             ledger=str(self._ledger.folder),
         )
@@ -183,4 +184,4 @@ def _is_of_tests(run: Run) -> bool:
     """An easyblock also configures, installs, probes and measures in its test step."""
     written = as_written(run.command)
     calls = [call for call in written.calls if not call.arguments.only_lists]
-    return bool(pytest_calls(run) or calls or written.unittest_steps)
+    return bool(pytest_calls(run) or run.scripts or calls or written.unittest_steps)

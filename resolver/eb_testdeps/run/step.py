@@ -172,6 +172,7 @@ class _Step:
         plan = replace(
             plan,
             build=plan.build if job.installed else None,
+            compares_files=True,
             ranks=bool(command.opaque) or any(call.parallel for call in command.calls),
             keep_going=bool(errors(checked.findings)) and not job.report_only,
         )

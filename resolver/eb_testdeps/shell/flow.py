@@ -29,14 +29,6 @@ def _only_passes_status_on(step: Step) -> bool:
     return step.before == '|'
 
 
-def may_change_its_setting(command: Command) -> bool:
-    """Whether a command writes files before a call that it repeats, and does so whatever the result."""
-    if not command.calls or _has_word(command, 'break', 'until', 'while'):  # it repeats only until the tests pass
-        return False
-    first, *later = command.calls
-    return any(call.view != first.view for call in later) or first.conditional and bool(first.view.changes)
-
-
 def may_skip_steps(command: Command, failed: Call, retry: Call) -> bool:
     """Whether the way from a failed call to its retry may lead past something that we cannot see is missing."""
     if failed.conditional and _has_word(command, 'for') and _has_word(command, 'exit', 'break', 'set'):

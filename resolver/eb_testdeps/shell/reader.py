@@ -180,21 +180,10 @@ class _Reader:
                 self._doubts.append(f'the command first runs `{name}`, which may change what pytest finds')
                 self.opaque.append(f'the command runs `{name}`')
 
-    def _change_files(self, program: str, arguments: list[str], operands: list[str], scope: Scope) -> None:
-        # What is removed or copied may be a test file. A new file of unknown name, or sed's script, changes none.
-        if program == 'sed':
-            operands = operands[1:]
-        elif program in ('mkdir', 'tee', 'touch'):
-            operands = []
-        if any(UNKNOWN in scope.path(operand) for operand in operands):
-            self._doubts.append(f'the command runs {program} on files that it names only when it runs')
-        else:
-            self._view = apply_file_command(self._view, program, arguments, scope.cwd)
 
-
-def _destination(arguments: list[str], operands: list[str], scope: Scope, is_sure: bool) -> str:
+def _destination(arguments: list[str], operands: list[str], scope: Scope) -> str:
     """The folder after a `cd`."""
-    if operands and is_sure:
+    if operands:
         return scope.path(operands[0])
     if not operands and '-' in arguments:
         return scope.local.get('OLDPWD', UNKNOWN)
