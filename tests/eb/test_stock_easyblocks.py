@@ -1,8 +1,14 @@
 """Unmodified easyconfigs with EasyBuild's own easyblocks, which the hooks reach."""
 
+import contextlib
+import itertools
 import json
+import os
 import re
+import signal
+import subprocess
 import sys
+import time
 
 import pytest
 
@@ -29,11 +35,15 @@ def installed_record(site, name='toy', file='testdeps-report.json'):
     return json.loads((site.installed(name) / 'easybuild' / file).read_text())
 
 
-def with_own_step(site, body, files, *options, **parameters):
-    """Build toy with that test step. Later commands find the easyblock too."""
+def own_step_arguments(site, body, files, **parameters):
+    """Those with which eb builds toy with that test step. Later commands find the easyblock too."""
     easyblock = write(site.folder, {'toy.py': OWN_EASYBLOCK.format(body)}) / 'toy.py'
     site.env['EASYBUILD_INCLUDE_EASYBLOCKS'] = easyblock
-    return site.eb(site.package(files, easyblock=None, **parameters), HOOKS, *options)
+    return [site.package(files, easyblock=None, **parameters), HOOKS]
+
+
+def with_own_step(site, body, files, *options, **parameters):
+    return site.eb(*own_step_arguments(site, body, files, **parameters), *options)
 
 
 def test_each_tested_part_of_a_bundle_leaves_its_runners_counts(site):
@@ -235,3 +245,38 @@ def test_doctor_says_which_recipes_are_covered(site, options, covered):
         each['message'] for each in site.cli('doctor', '--format=json', *options).findings if each['code'] == 'coverage'
     ]
     assert [message.startswith('covered: ') for message in told] == [True] * covered + [False] * (3 - covered)
+
+
+@pytest.mark.parametrize(
+    ('command', 'to_all'),
+    [('pytest tests', False), ('pytest -n 2 tests', True), ('python -m unittest tests/test_a.py', True), (None, False)],
+)
+def test_a_test_that_hangs_is_named_with_its_stack_when_the_job_is_ended(site, command, to_all):
+    """Slurm signals all processes of a job at once. Without a command, an easyblock's own step runs the tests."""
+    suite = f"""
+        import os, time, unittest
+        def wait_for_ever():
+            open({str(site.folder / 'hangs')!r}, 'w').close()
+            time.sleep(100)
+        class T(unittest.TestCase):
+            def test_hangs(self): wait_for_ever()
+        """
+    if command:
+        arguments = [site.package({'tests/test_a.py': suite}, easyblock='PythonPackage', runtest=command), HOOKS]
+    else:
+        arguments = own_step_arguments(site, "run_shell_cmd('pytest tests')", {'tests/test_a.py': suite})
+    env = {**os.environ, **{name: str(value) for name, value in site.env.items()}}
+    with subprocess.Popen(
+        site.command(*arguments), env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as eb:
+        while eb.poll() is None and not (site.folder / 'hangs').exists():
+            time.sleep(0.1)
+        time.sleep(0.1)
+        (os.killpg if to_all else os.kill)(eb.pid, signal.SIGTERM)
+        said = ''.join(itertools.takewhile(lambda line: not line.startswith('record: '), eb.stdout))
+        with contextlib.suppress(ProcessLookupError):  # EasyBuild waits for the commands of its own steps
+            os.killpg(eb.pid, signal.SIGKILL)
+
+    assert re.search(r'toy tests were cancelled: .* during tests/test_a.py::T::test_hangs', said), said
+    assert re.search(r'test_a.py:\d in wait_for_ever, called from \S+ in test_hangs', said)
+    assert 'in wait_for_ever' in site.record['tests'][0]['stack']

@@ -12,13 +12,16 @@ from eb_testdeps.run import watch
 from support import PASSING, codes, outcomes
 
 SPY = """
-import json, os, re, sys, threading
+import json, os, re, signal, sys, threading
 def test_a():
     status = open('/proc/self/status').read()
     seen = dict(
         session=os.getsid(0),
         group=os.getpgrp(),
-        signals=re.findall(r'Sig(?:Blk|Ign|Cgt):.*', status),
+        signals=re.findall(r'Sig(?:Blk|Ign):.*', status),
+        # Below Python's sight, two signals write down the stack. SIGTERM then does what it would have done.
+        caught=int(re.search(r'SigCgt:(.*)', status)[1], 16) | 1 << signal.SIGTERM - 1 | 1 << signal.SIGRTMAX - 2,
+        on_sigterm=repr(signal.getsignal(signal.SIGTERM)),
         threads=threading.active_count(),
         on_main_thread=threading.current_thread() is threading.main_thread(),
         has_pipe=os.readlink('/proc/self/fd/1').startswith('pipe:'),

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import signal
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from types import FrameType
 from typing import Any
 from unittest import mock
 
@@ -37,6 +39,7 @@ class OwnStep(ReportingStep):
         self._mode = REPORT
         #: Why the easyblock has failed its step, as an exception or in words.
         self._failure: object = None
+        self._has_reported = False
 
     @property
     def is_due(self) -> bool:
@@ -55,6 +58,7 @@ class OwnStep(ReportingStep):
                     around_commands(lambda command: onlooker.before(command.text, command.folder), onlooker.after)
                 )
                 stack.enter_context(self._noting_failures())
+                stack.enter_context(self._reporting_at_sigterm(onlooker))
             except Exception as error:
                 self._cannot_count(error)
             else:
@@ -81,6 +85,25 @@ class OwnStep(ReportingStep):
         with mock.patch.object(self._block, 'report_test_failure', note):
             yield
 
+    @contextlib.contextmanager
+    def _reporting_at_sigterm(self, onlooker: Onlooker) -> Iterator[None]:
+        """On its way out, EasyBuild waits for the running command. If that hangs, a later report would never come."""
+        self._has_reported = False
+        easybuilds_handler = signal.getsignal(signal.SIGTERM)
+
+        def report_and_pass_on(number: int, frame: FrameType | None) -> None:
+            signal.signal(number, easybuilds_handler)
+            self._failure = SystemExit(number)
+            self._report(onlooker)
+            signal.raise_signal(number)
+
+        if easybuilds_handler != signal.SIG_IGN:
+            signal.signal(signal.SIGTERM, report_and_pass_on)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, easybuilds_handler)
+
     def _cannot_count(self, error: Exception) -> None:
         log, name = self._block.log, type(self._block).__name__
         log.info('%s', traceback.format_exc())
@@ -88,8 +111,9 @@ class OwnStep(ReportingStep):
 
     def _report(self, onlooker: Onlooker) -> None:
         try:
-            if not onlooker.has_seen_something:
+            if self._has_reported or not onlooker.has_seen_something:
                 return
+            self._has_reported = True
             record = onlooker.record(self._objection())
             record = replace(record, accepted=self._failure is None and not record.is_green)
             self._save(record)

@@ -21,18 +21,20 @@ class LastWords:
     """`stem` is the path of the process's files, without their endings, and `config` is pytest's."""
 
     def __init__(self, plan: Plan, stem: str, config: Any = None) -> None:
+        self._stem = stem
         self._stack_file, self._until_exit = stem + STACK_FILE, plan.stack_at_exit
         stack = self._stack = _open(self._stack_file)
         # Only where it is on already: a suite that embeds a JVM, say, has turned it off for a reason.
         if faulthandler.is_enabled():
             faulthandler.enable(stack)
-        if plan.stack_at_timeout:
-            faulthandler.register(STACK_SIGNAL, stack)
-        if plan.stack_at_sigterm:
-            faulthandler.register(signal.SIGTERM, _open(stem + SIGTERM_FILE), chain=True)
+        faulthandler.register(STACK_SIGNAL, stack)
+        # At a job's time limit all processes get SIGTERM at once, so there is no time to ask for the stack.
+        self._stack_at_sigterm = _open(stem + SIGTERM_FILE)
+        faulthandler.register(signal.SIGTERM, self._stack_at_sigterm, chain=True)
         if plan.stack_at_exit:
             _wrap_exit(self._stack_file)
-        os.register_at_fork(after_in_child=_part_from_parent)
+        # A forked child inherits our files, but how it ends says nothing about its parent.
+        os.register_at_fork(after_in_child=_release_signals)
         if config:
             _name_captured_stderr(stem + STDERR_FILE, config)
         self._was_enabled = False
@@ -59,8 +61,7 @@ def _open(path: str) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)
 
 
-def _part_from_parent() -> None:
-    """A forked child inherits our files, but how it ends says nothing about its parent."""
+def _release_signals() -> None:
     faulthandler.unregister(STACK_SIGNAL)
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # else the tests have put their own handler over ours
         faulthandler.unregister(signal.SIGTERM)

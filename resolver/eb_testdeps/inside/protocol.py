@@ -25,7 +25,7 @@ PLAN_VARIABLE = 'EB_TESTDEPS_PLAN'
 PARENT_VARIABLE = 'EB_TESTDEPS_PARENT'
 #: Holds the path of a `Trial`.
 TRIAL_VARIABLE = 'EB_TESTDEPS_TRIAL'
-#: Makes a process write its stack. The supervisor sends this before it ends a test that hangs.
+#: Makes a process write its stack. The supervisor sends this before it ends a test.
 STACK_SIGNAL = signal.SIGRTMAX - 1
 
 #: What may run the tests. absltest and most projects' own runners are built on unittest.

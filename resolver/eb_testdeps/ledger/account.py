@@ -13,6 +13,7 @@ from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
 from eb_testdeps.ledger.commands import command_faults
 from eb_testdeps.ledger.continued import continued, passed_alone
 from eb_testdeps.ledger.faults import Context, faults_of
+from eb_testdeps.ledger.interrupted import naming_running_tests, running_tests, with_stacks
 from eb_testdeps.ledger.model import Run
 from eb_testdeps.ledger.observed import observed, observer_findings, source_findings
 from eb_testdeps.ledger.outcomes import Outcomes, outcomes_of
@@ -46,6 +47,10 @@ def account(
     hints = runs[0].hints if runs else ()
     suspects = Suspects(base.findings, outcomes.tests)
     new = list(_with_hints(_awaiting_their_call(outcomes.tests, by_run), hints, suspects, environment))
+    if stop:
+        stacks = running_tests(calls)
+        new = list(with_stacks(new, stacks))
+        stop = stop if stop.code == Code.GAVE_UP else naming_running_tests(stop, stacks)
     tests = continued(base.tests, new)
     context = Context(
         partial=bool(base.scope or base.tests or base.only_deselected or 'only' in base.selection),
@@ -96,7 +101,7 @@ def _of_later_tries(outcomes: Outcomes) -> Iterator[Finding]:
             Code.FLAKY_COLLECTION, WARNING, f'{attempt.id} could not be collected at first: {attempt.message}'
         )
     if tests := dict.fromkeys(outcomes.passed_elsewhere):
-        why = 'with other options, variables, packages or folder, or without the tests whose fixture failed'
+        why = 'with other arguments, variables, packages, files or folder, or without the tests whose fixture failed'
         yield Finding(Code.NOT_A_RETRY, NOTE, f'{some(tests, 2)} passed later, but that undoes nothing: it ran {why}')
 
 

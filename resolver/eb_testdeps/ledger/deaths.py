@@ -95,7 +95,7 @@ def _has_died(run: Run, session: Session, process: Process) -> bool:
     return not run.stopped and any(down.pid == process.started.pid for down in session.main.all(WorkerDown))
 
 
-def _without_pytest(stack: str) -> str:
+def without_pytest(stack: str) -> str:
     """Without pytest's own frames, and the list of extension modules that follows a fatal error."""
     lines = stack.partition('\nExtension modules:')[0].splitlines()
     return '\n'.join(line for line in lines if line.strip() and not _PYTEST_FRAME.search(line))[-8000:]
@@ -108,7 +108,7 @@ def _ended_by_us(process: Process, timed_out: TimedOut) -> Attempt:
         timed_out.seconds,
         f'still {"running" if process.running else "being collected"} after {timed_out.seconds:g} s',
         time=timed_out.time,
-        stack=_without_pytest(process.last_words.stack),
+        stack=without_pytest(process.last_words.stack),
         stderr=process.last_words.stderr,
     )
 
@@ -147,7 +147,7 @@ def _crash(run: Run, session: Session, process: Process) -> Death:
         time=words.time or (died.time if died else 0.0),
         shared=' in pytest_runtest_teardown' in words.stack,
         signal=killer,
-        stack=_without_pytest(words.stack or (words.stack_at_sigterm if killer == 'SIGTERM' else '')),
+        stack=without_pytest(words.stack or (words.stack_at_sigterm if killer == 'SIGTERM' else '')),
         stderr=stderr,
     )
     own_fault = bool(exited or out_of_memory or _FATAL_ERROR.search(words.stack))

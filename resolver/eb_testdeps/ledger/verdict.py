@@ -49,7 +49,7 @@ def _verdict_for(found: Iterable[Finding]) -> str:
     codes = {finding.code for finding in found}
     if not codes:
         return PASSED
-    if Code.CANCELLED in codes:
+    if codes & {Code.CANCELLED, Code.TIME_LIMIT}:
         return CANCELLED
     if all(code.has(Trait.INCOMPLETE) for code in codes):
         return INCOMPLETE

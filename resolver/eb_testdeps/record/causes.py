@@ -41,3 +41,9 @@ def by_cause(tests: Iterable[TestResult]) -> list[Cause]:
         groups.setdefault((test.outcome, cause_key(test.message)), []).append(test)
     causes = [Cause(outcome, tuple(members)) for (outcome, _), members in groups.items()]
     return sorted(causes, key=lambda cause: -len(cause.tests))
+
+
+def frames_of(stack: str) -> list[str]:
+    """The places in a stack of faulthandler's, from the innermost. Of several threads, the current one counts."""
+    own = stack.partition('Current thread')[2] or stack
+    return [f'{path}:{line} in {name}' for path, line, name in re.findall(r'File "(.*?)", line (\d+) in (.*)', own)]

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 
 from eb_testdeps.findings import ERROR, Code, Finding, Trait, errors, with_trait
-from eb_testdeps.record.causes import Cause, by_cause
+from eb_testdeps.record.causes import Cause, by_cause, frames_of
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.record.skips import Skips, sorted_skips
 from eb_testdeps.report.summary import counts_text, how_found, rule_rows, setting_lines, verdict_line
@@ -127,8 +126,7 @@ def _brief(finding: Finding) -> Entry:
 def _failure(cause: Cause) -> Entry:
     first = cause.tests[0]
     lines = [f'{len(cause.tests):,} x {cause.outcome}: {cause.message}', f'  {some((t.label for t in cause.tests), 2)}']
-    frames = re.findall(r'File "(.*?)", line (\d+) in (.*)', first.stack.partition('Current thread')[2] or first.stack)
-    lines += [f'  at {path}:{line} in {function}' for path, line, function in frames[:1]]
+    lines += [f'  at {frame}' for frame in frames_of(first.stack)[:1]]
     lines += [f'  last stderr: {line}' for line in first.stderr.splitlines()[-1:]]
     return lines + [f'  hint (a guess): {hint}' for hint in cause.hints[:2]]
 

@@ -42,7 +42,7 @@ class Groups:
 
     def run(self, launch: Launch, choices: Mapping[str, Choice | None]) -> Workers | None:
         """Run the chosen part of each group. Returns the workers of the first that has run."""
-        settings, plan = self.job.settings, replace(launch.plan, keep_going=True, stack_at_sigterm=True)
+        settings, plan = self.job.settings, replace(launch.plan, keep_going=True)
         prelude, launch = split_prelude(settings.pretestopts, bool(settings.shell_string)), replace(launch, plan=plan)
         with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
             prepared = run_prelude(self.supervisor, prelude, launch, Path(scratch)) if prelude.commands else launch

@@ -25,6 +25,7 @@ from eb_testdeps.run.circumstances import record_at_start
 from eb_testdeps.run.job import Job
 from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.run.plugin import Plugin, installed_plugin
+from eb_testdeps.run.watch import ask_for_stacks
 from eb_testdeps.shell.mentions import has_parallel_launcher
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.supply.live import probe_packages
@@ -157,6 +158,8 @@ class Onlooker:
         """The judged record. `objection` says why the step has failed in the eyes of whoever ran it."""
         if self._fault:
             raise self._fault
+        if self._latest.running:  # eb has been interrupted
+            ask_for_stacks(self._ledger, self._latest.number)
         self._note_end(_Commands(_UNTOLD, self._began))
         self._ledger.refresh()
         runs = self._ledger.runs()

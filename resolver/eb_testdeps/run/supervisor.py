@@ -21,7 +21,7 @@ from eb_testdeps.run.job import Console, Launch
 from eb_testdeps.run.profile import Profile
 from eb_testdeps.run.shell import Shell
 from eb_testdeps.run.tally import Tally
-from eb_testdeps.run.watch import POLL_SECONDS, Stop, Watch
+from eb_testdeps.run.watch import POLL_SECONDS, Stop, Watch, ask_for_stacks
 from eb_testdeps.shell.reader import as_written
 
 GRACE_SECONDS = 3
@@ -93,7 +93,7 @@ class Supervisor:
         """
         self._runs += 1
         number, is_setup, folder = self._runs, launch.purpose is Purpose.SETUP, self.ledger.folder
-        plan = replace(launch.plan, run=number, ledger=str(folder), stack_at_timeout=bool(launch.startup_timeout))
+        plan = replace(launch.plan, run=number, ledger=str(folder))
         launch = replace(launch, command=self._console.before(launch.command), plan=plan)
         self._note_start(number, launch)
         mark = self._mark and f'{self._mark}-{0 if is_setup else number}'
@@ -151,11 +151,15 @@ class Supervisor:
                 time.sleep(POLL_SECONDS * 2)  # a scheduler signals all processes, and perhaps us last
             watch.read()
             if self.signal:
+                ask_for_stacks(self.ledger, launch.plan.run)
                 return Stop(signal_name(self.signal))
             watch.note_deaths(has_ended)
+            if self.ledger.has_conviction and (has_ended or watch.has_ended_call()):
+                return Stop('a package that the tests import is missing')
             if has_ended:
                 return None
             if self.gave_up:
+                ask_for_stacks(self.ledger, launch.plan.run)
                 return Stop(self.gave_up)
             if stop := watch.end_hangs():
                 return stop

@@ -29,6 +29,16 @@ class Stop:
     stalled: bool = False
 
 
+def ask_for_stacks(ledger: Ledger, run: int) -> None:
+    """Have each process of a command that is busy with a test on this node write down its stack."""
+    ledger.refresh(run)
+    busy = (process for process in ledger.processes_of(run) if process.busy_with and not process.ended_in_order)
+    local = (process for process in busy if process.started.host == socket.gethostname())
+    if pids := {process.started.pid for process in local if not process.last(protocol.Died)}:
+        reaper.send(pids, protocol.STACK_SIGNAL)
+        time.sleep(POLL_SECONDS)
+
+
 class Watch:
     """Times are taken from our own clock, so they hold for processes on other nodes too."""
 

@@ -54,6 +54,7 @@ class Tester:
         cut_short = with_trait(record.findings, Trait.CUT_SHORT)
         if stop and cut_short:
             others = (finding for finding in record.findings if finding not in cut_short)
+            stop = replace(stop, evidence=cut_short[0].evidence)  # which names the running tests
             record = judge(replace(record, finished=True, stamp='', findings=(stop, *others)))
             record.save(file)
         return record
