@@ -99,6 +99,14 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             temporary.unlink()
 
 
+def names_in(folder: str) -> list[str]:
+    """The sorted names in a folder; none if it cannot be read."""
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
 def is_within(path: str, folder: str) -> bool:
     """Whether a normalised path is that folder or lies below it."""
     return path == folder or path.startswith(folder.rstrip('/') + '/')

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 NO_MORE_THREADS = r"pthread_create\(?\)? failed|[Tt]hread creation .*failed|can't start new thread"
 NO_MORE_GPU_MEMORY = r'CUDA_ERROR_OUT_OF_MEMORY'
-_NO_MODULE = re.compile(r"No module named '?([A-Za-z_]\w*)(?![\w.])")
+NO_MODULE = re.compile(r"No module named '?([A-Za-z_]\w*)(?![\w.])")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def lack_of_memory(stderr: str, own: Sequence[Hint]) -> str | None:
 
 def missing_module(message: str) -> str | None:
     """The top-level module that an error could not find, or None."""
-    match = _NO_MODULE.search(message)
+    match = NO_MODULE.search(message)
     return match[1] if match else None
 
 

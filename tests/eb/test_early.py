@@ -7,10 +7,10 @@ from support import codes, sdist, write
 
 SITE_HOOKS = 'from eb_testdeps.eb.hooks import *\n'
 #: EESSI's hooks file has these two.
-OWN_HOOKS = '''
+OWN_HOOKS = """
 def post_prepare_hook(self, *args, **kwargs): print('the site has prepared')
 def pre_configure_hook(self, *args, **kwargs): pass
-'''
+"""
 
 
 def slow_component(site):

@@ -100,7 +100,7 @@ LAYOUTS = {
     'shell pattern': ({'tests/x_a.py': BAD}, 'pytest tests/x_*.py', True),
     'removed': ({'tests/test_a.py': BAD}, 'rm -f tests/test_a.py && pytest', False),
     'another removed': ({'tests/test_a.py': BAD, 'tests/test_b.py': ''}, 'rm tests/test_b.py; pytest', True),
-    'copied': ({'tests/test_a.py': BAD}, 'mkdir run && cp -r tests run && cd run && pytest tests', True),
+    'another file edited': ({'tests/test_a.py': BAD}, 'sed -i s/x/y/ tests/test_fine.py && pytest', True),
     'moved away': ({'tests/test_a.py': BAD}, 'mv tests/test_a.py tests/a.off && pytest', False),
     'edited': ({'tests/test_a.py': BAD}, "sed -i 's/absent/os/' tests/test_a.py && pytest", False),
     'stubbed': ({'tests/test_a.py': BAD, 'conftest.py': 'import sys, os\nsys.modules["absent"] = os'}, 'pytest', False),

@@ -17,6 +17,8 @@ def read(text):
         ('export A=1;export B=2 && cd tests; py.test -x', [(('-x',), '/src/tests')]),
         ('A=1 B="x y" python3 -W ignore -m pytest "a b" $TWO', [(('a b', 'a', 'b'), '/src')]),
         ('(cd a && pytest) && pytest 2>&1 | tee log', [((), '/src/a'), ((), '/src')]),
+        ('(cd a && pytest) && (pytest)', [((), '/src/a'), ((), '/src')]),
+        ('[ -d a ] && cd a; pytest', [((), UNKNOWN)]),
         ('cd $ROOT/t && mpirun -np 2 python -m mpi4py -m pytest .', [(('.',), '/opt/x/t')]),
         ('timeout 60 xvfb-run -a env X=1 pytest # comment', [((), '/src')]),
         ('pytest -n $(( 4 > 8 ? 4 : (4 + 1) / 2 )) tests', [(('-n', UNKNOWN, 'tests'), '/src')]),
@@ -39,13 +41,28 @@ def test_calls(text, expected):
         ('pip install absl-py && pytest', 'installs packages'),
         ('PYTHONPATH=.:$PYTHONPATH pytest', 'changes the import path'),
         ('source env.sh; pytest', 'first runs `source env.sh`'),
-        ('rm $(cat broken.txt) && pytest', 'names only when it runs'),
         ('venv/bin/pytest', 'another Python'),
     ],
 )
 def test_doubts(text, doubt):
     (call,) = read(text).calls
     assert doubt in call.doubts[0] if doubt else not call.doubts
+
+
+@pytest.mark.parametrize(
+    ('text', 'value'),
+    [
+        ('if [ -n "$CI" ]; then export A=1; fi; pytest', UNKNOWN),
+        ('nvidia-smi && export A=1; pytest', UNKNOWN),
+        ('test -d x || export A=1; pytest', UNKNOWN),
+        ('export A=1; [ -d x ] && unset A; pytest', UNKNOWN),
+        ('nvidia-smi && export A=1 && pytest', '1'),
+        ('cd x && export A=1; pytest', '1'),
+        ('export A=1; ls && pytest x || pytest', '1'),
+    ],
+)
+def test_a_variable_that_is_set_only_at_times_is_unknown(text, value):
+    assert read(text).calls[-1].env == {'A': value}
 
 
 def test_variables_of_a_call():

@@ -222,7 +222,7 @@ def test_all_missing_packages_are_named_although_the_first_masks_the_others(chec
 
 def test_confirming_has_none_of_the_commands_side_effects(check, tmp_path):
     files = {'test_0.py': 'def test_0(): open("ran", "w")', 'test_a.py': 'import absent', 'test_b.py': 'import gone'}
-    command = 'touch started && mkdir out && rm test_b.py && pytest --junitxml=x.xml --log-file=x.log -n 2 > y.log'
+    command = 'pytest --ignore test_b.py --junitxml=x.xml --log-file=x.log -n 2 > y.log && touch done'
     assert codes(check(files, command)) == [('missing-required', 'absent')]
     assert sorted(path.name for path in (tmp_path / 'source').iterdir()) == sorted(files)
 
@@ -295,7 +295,30 @@ def test_a_static_check_executes_nothing(tmp_path, bare_python, path_with_pytest
 
 
 def test_a_module_that_the_command_makes_first_is_not_missing(check):
-    assert not check({'test_a.py': 'import absent', 'stub.txt': ''}, 'cp stub.txt absent.py && pytest')
+    assert not codes(check({'test_a.py': 'import absent', 'stub.txt': ''}, 'cp stub.txt absent.py && pytest'), 'error')
+
+
+@pytest.mark.parametrize(
+    'source',
+    [
+        'try:\n    import absent\nexcept ImportError:\n    exec("raise ImportError(1) from None")',
+        'import importlib\nimportlib.import_module("ab" + "sent")',
+        'def load():\n    import absent\nload()',
+    ],
+)
+def test_a_source_fails_whenever_pytest_cannot_collect_it_for_want_of_a_package(
+    tmp_path, bare_python, path_with_pytest, source
+):
+    folder = write(tmp_path, {'tests/test_a.py': '', 'tests/test_b.py': 'import toy', 'toy/__init__.py': source})
+    result = cli('check', folder, f'--python={bare_python}', '--format=json', env={'PYTHONPATH': path_with_pytest()})
+    assert (result.status, codes(result.findings, 'error')) == (1, [('missing-required', 'absent')])
+
+
+def test_a_source_that_only_lacks_its_build_is_no_error(tmp_path, bare_python, path_with_pytest):
+    folder = write(tmp_path, {'tests/test_a.py': 'import toy', 'toy/__init__.py': 'from . import compiled'})
+    result = cli('check', folder, f'--python={bare_python}', env={'PYTHONPATH': path_with_pytest()})
+    assert result.status == 0
+    assert 'pytest cannot collect tests/test_a.py, unless the build changes that: ImportError' in result.out
 
 
 def test_an_old_pluggy_that_breaks_pytest_gets_the_new_order(check, packages, path_with_pytest):

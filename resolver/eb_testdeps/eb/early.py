@@ -93,7 +93,7 @@ def _check(block: Any, easyconfig: Easyconfig, target: Target) -> list[Finding]:
         return judge(target.suite(None, env=env))
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
         prepared = prepare(target, source, easyconfig.finder, scratch)
-        return judge(target.suite(prepared.root, prepared.view, env))
+        return judge(target.suite(prepared.root, prepared.edits, env))
 
 
 def _judge(block: Any, easyconfig: Easyconfig, target: Target, suite: Suite) -> list[Finding]:

@@ -187,7 +187,7 @@ class Easyconfig:
             try:
                 if path:
                     prepared = prepare(target, path, self.finder, scratch)
-                    suite = target.suite(prepared.root, prepared.view)
+                    suite = target.suite(prepared.root, prepared.edits)
                     checked = check_on_paper(suite, supply, catalogue, waivers)
                     return [*checked.findings, *gone_files(suite, target.settings(prepared.root)), *prepared.findings]
             except InputError as error:

@@ -30,8 +30,8 @@ from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.needs.archive import unpack
+from eb_testdeps.shell.paths import Edits
 from eb_testdeps.shell.syntax import UNKNOWN
-from eb_testdeps.shell.view import EDIT, Change, View
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class Prepared:
 
     #: Where the build would start.
     root: str
-    #: Marks the files whose patch does not apply.
-    view: View = View()
+    #: The files whose patch does not apply.
+    edits: Edits = Edits()
     findings: tuple[Finding, ...] = ()
 
 
@@ -107,7 +107,7 @@ def prepare(
         top = _copied(source, scratch)
     else:
         top = os.path.abspath(source)
-    changes: list[Change] = []
+    edits = Edits()
     findings = []
     for patch in patches:
         if foreign and 'copy' in patch and os.path.isfile(_folder(patch, top)):
@@ -119,11 +119,12 @@ def prepare(
             problem, files = f'the patch {patch["name"]} does not apply', list(_touched(patch, path, top))
         else:
             continue
-        changes += [Change(EDIT, file, problem) for file in files]
+        for file in files:
+            edits = edits.adding(file, problem)
         findings.append(Finding(Code.PATCH_FAILED, WARNING, f'{problem}, so what it changes cannot be judged'))
     start = str(target.value('start_dir') or '')
     root = next(filter(os.path.isdir, (os.path.join(top, start), os.path.join(scratch, start))), top)
-    return Prepared(os.path.normpath(root), View(tuple(changes)), tuple(findings))
+    return Prepared(os.path.normpath(root), edits, tuple(findings))
 
 
 def _patch_info(spec: Any, finder: Finder) -> dict[str, Any]:

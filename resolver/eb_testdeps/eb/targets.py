@@ -16,10 +16,10 @@ from eb_testdeps.needs.gather import Suite
 from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
 from eb_testdeps.run.as_command import command_of
 from eb_testdeps.settings import Settings
+from eb_testdeps.shell.paths import Edits
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.shell.templates import with_templates_unknown
-from eb_testdeps.shell.view import View
 from eb_testdeps.supply.model import Package
 from eb_testdeps.supply.recipe import Recipe, fill, name_version_options
 
@@ -92,24 +92,24 @@ class Target:
             {key: self.options.get(key) if key in UNTEMPLATED else self.value(key, root) for key in keys}
         )
 
-    def suite(self, root: str | None, view: View | None = None, env: Mapping[str, str] | None = None) -> Suite:
+    def suite(self, root: str | None, edits: Edits | None = None, env: Mapping[str, str] | None = None) -> Suite:
         """Its tests, for the check. `root` is None without the source, and `env` is None on paper."""
         cwd, known, unset = root or '/', env or {}, UNKNOWN if env is None else ''
-        view, doubts = view or View(), []
+        edits, doubts = edits or Edits(), []
         is_installed_first = self.options.get('testinstall') or self.options.get('test_paths') is not None
         for key in filter(self.options.get, BUILD_COMMANDS):
             separator = ';' if key == 'buildcmd' else ''  # the others end in one
-            step = read_command(f'{self.value(key, root)}{separator} pytest', cwd, known, view, unset)
+            step = read_command(f'{self.value(key, root)}{separator} pytest', cwd, known, edits, unset)
             if step.calls:
-                view = step.calls[-1].view
+                edits = step.calls[-1].edits
             if step.opaque and root and (is_installed_first or key != 'preinstallopts'):
                 doubts.append(f'{key} may change what pytest finds')
         settings = self.settings(root)
         if not settings.has_tests and self.own_tests:
-            command = read_command('pytest', cwd, known, view, unset)
+            command = read_command('pytest', cwd, known, edits, unset)
             doubts.append(f'{self.easyblock.__name__} runs the tests in a way of its own')
         else:
-            command = command_of(settings, cwd, known, unset, view)
+            command = command_of(settings, cwd, known, unset, edits)
         return Suite(self.name, root, command.with_doubts(doubts), known, settings.requirements)
 
 

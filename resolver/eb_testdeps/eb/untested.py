@@ -92,7 +92,7 @@ class UntestedCheck:
             yield Finding(Code.UNTESTED, NOTE, 'its source has no tests')
             return
         command = {'runtest': shlex.join(['pytest', *paths]).replace('%', '%%'), 'pretestopts': '', 'testopts': ''}
-        suite = replace(target, options={**target.options, **command}).suite(prepared.root, prepared.view)
+        suite = replace(target, options={**target.options, **command}).suite(prepared.root, prepared.edits)
         supply = on_paper(self._in_build.recipes, target.promised, self._in_build.gaps)
         checked = check_on_paper(suite, supply, self._catalogue, {})
         message = f'its source has {count(len(checked.needs.test_files), "test file")}, in {some(paths, 6)}'

@@ -33,6 +33,8 @@ PYTEST, UNITTEST = 'pytest', 'unittest'
 
 #: An empty file in the ledger's folder, as old as the test step by the file system's clock.
 START_FILE = 'start'
+#: An empty file that says that collection has shown one of a plan's `symptoms`.
+CONVICTED_FILE = 'convicted'
 # The files of one process. Each is named after it, with one of these endings.
 EVENTS_FILE = '.jsonl'
 #: The new name of the events' file, once no more could be written to it.
@@ -187,6 +189,8 @@ class Plan:
     slots: Sequence[Slot] = ()
     #: The cores of a process without workers.
     cpus: Sequence[int] = ()
+    #: Patterns for the errors that missing packages would cause. If collection shows one, no test is to start.
+    symptoms: Sequence[str] = ()
     #: Collect the other files after one has failed.
     keep_going: bool = False
     #: A launcher may start pytest several times at once.
@@ -228,7 +232,8 @@ class Trial:
 
     root: str
     #: For each suspect, the files that may show it. Collection ends when one of each has failed, or all have not.
-    witnesses: Sequence[Sequence[str]]
+    #: None to collect everything.
+    witnesses: Sequence[Sequence[str]] | None
     #: The top-level packages to import from the installation.
     built: Sequence[str]
     #: The file for the answers, one `Testimony` a line.
@@ -435,20 +440,20 @@ class FromSource(Event):
 
 
 @dataclass(frozen=True)
-class WorkerDown(Event):
-    """A worker of this process has died."""
-
-    pid: int | None = None
-    status: int | None = None
-
-
-@dataclass(frozen=True)
 class ChangedFiles(Event):
     """The process has read files that were changed after an earlier call of the same kind had failed."""
 
     #: That call's session, and the names of the first few files.
     since: str
     files: Sequence[str]
+
+
+@dataclass(frozen=True)
+class WorkerDown(Event):
+    """A worker of this process has died."""
+
+    pid: int | None = None
+    status: int | None = None
 
 
 @dataclass(frozen=True)

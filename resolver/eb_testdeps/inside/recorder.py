@@ -143,6 +143,9 @@ class Recorder:
             option = self._config.option
             if any(getattr(option, name, None) for name in _LISTINGS):
                 self._write(protocol.Listing())
+            if self._plan.symptoms:
+                self._conviction = Conviction(self._plan, self._is_worker)
+                self._config.pluginmanager.register(self._conviction, 'eb-testdeps-conviction')
             if self._plan.keep_going:
                 option.continue_on_collection_errors = True
             if self._plan.choice.in_order:
@@ -206,6 +209,8 @@ class Recorder:
                 outcome.force_result(pytest.CollectReport(collector.nodeid, 'passed', None, []))
             elif report is not None and not report.passed:
                 self._write(protocol.Uncollected(self._selector.id_of(collector), *explain(report, 'error')))
+                if self._conviction and report.failed:
+                    self._conviction.note(report)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         """xdist reports workers that disagree as a file that cannot be collected."""

@@ -11,6 +11,7 @@ from typing import Any, Iterator, NamedTuple, Sequence
 MAX_DETAIL_CHARS = 4000
 #: What pytest-rerunfailures and pytest-retry call a failure that they will try again.
 RERUN_OUTCOMES = ('rerun', 'retried')
+_MAX_CHAINED_ERRORS = 20
 _PYTEST_TIMEOUT = re.compile(r'Failed: Timeout \(?>')
 
 
@@ -73,9 +74,21 @@ def explain(report: Any, outcome: str) -> Result:
     if report.skipped:
         reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
         return Result('skipped', shortened(re.sub('^Skipped: ', '', str(reason))))
-    text = report.longreprtext
+    text = collection_error(report) if report.when == 'collect' else report.longreprtext
     crash = getattr(report.longrepr, 'reprcrash', None)
     return Result(outcome, first_lines(getattr(crash, 'message', None) or _cause_in(text)), shortened(text))
+
+
+def collection_error(report: Any) -> str:
+    """The text of a collector's report. It names a missing module even if the project has put that in its own words."""
+    text: str = report.longreprtext
+    excinfo = getattr(getattr(report, 'call', None), 'excinfo', None)
+    error = excinfo.value if excinfo and report.failed else None
+    for _ in range(_MAX_CHAINED_ERRORS):
+        if isinstance(error, ModuleNotFoundError) and error.name and f'No module named {error.name!r}' not in text:
+            return f'{text}\n(raised for this: No module named {error.name!r})'
+        error = error and (error.__cause__ or error.__context__)
+    return text
 
 
 def first_lines(message: str) -> str:

@@ -10,6 +10,7 @@ import pytest
 
 from .build import BuildImports
 from .protocol import TRIAL_VARIABLE, Build, Testimony, Trial
+from .reports import collection_error
 
 #: Options that would write reports or start workers, with the values that turn them off.
 _TURNED_OFF: dict[str, Any] = {
@@ -40,7 +41,8 @@ class _Hearing:
     def __init__(self, trial: Trial, build: BuildImports | None) -> None:
         self._answers, self._build = trial.answers, build
         #: For each suspect that is still open, the files that have yet to be heard.
-        self._open = [set(files) for files in trial.witnesses]
+        self._open = [set(files) for files in trial.witnesses or ()]
+        self._collects_all = trial.witnesses is None
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
@@ -65,9 +67,9 @@ class _Hearing:
         if report is None or report.passed and not isinstance(collector, pytest.File):
             return
         with open(self._answers, 'a') as file:
-            print(json.dumps(Testimony(path, report.outcome, report.longreprtext)), file=file)
+            print(json.dumps(Testimony(path, report.outcome, collection_error(report))), file=file)
         if report.failed:
             self._open = [files for files in self._open if path not in files]
         self._open = [files - {path} for files in self._open if files != {path}]
-        if not self._open:
+        if not self._open and not self._collects_all:
             collector.session.shouldstop = 'the check has heard enough'

@@ -52,6 +52,11 @@ class Ledger:
         """False for a ledger of the first release, which has all the variables that it saw."""
         return (self.folder / protocol.START_FILE).exists()
 
+    @property
+    def has_conviction(self) -> bool:
+        """Whether a call's collection has confirmed that a package is missing."""
+        return (self.folder / protocol.CONVICTED_FILE).exists()
+
     def note(self, event: Event) -> None:
         """Add what only the supervisor knows. With a full disk it is still known to this object."""
         self._take_own(event)

@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from eb_testdeps.errors import InputError
-from eb_testdeps.files import is_within
+from eb_testdeps.files import is_within, names_in
 from eb_testdeps.needs.pytest_config import Config, ancestors, find_config
 from eb_testdeps.needs.sources import Sources
 from eb_testdeps.shell.command import Call
+from eb_testdeps.shell.paths import expand
 from eb_testdeps.shell.pytest_args import Arguments, parse_arguments
 from eb_testdeps.shell.syntax import UNKNOWN
 
@@ -45,7 +46,7 @@ def discover(call: Call, sources: Sources, env: Mapping[str, str], pytest_major:
     collection = Collection(arguments, config)
     if arguments.doubt:
         collection.doubts.append(arguments.doubt)
-    if config.path and (why := call.view.why_edited(config.path)):
+    if config.path and (why := call.edits.why_edited(config.path)):
         collection.edited_config = f'{sources.name(config.path)} may differ: {why}'
         collection.doubts.append(collection.edited_config)
     if not arguments.informational:
@@ -63,14 +64,14 @@ def all_arguments(call: Call, env: Mapping[str, str], pytest_major: int | None =
 
 def _settings(call: Call, env: Mapping[str, str], pytest_major: int | None, root: str = '') -> tuple[Arguments, Config]:
     def is_target(word: str) -> bool:
-        return any(map(call.view.exists, call.view.glob(_absolute(call.cwd, word.partition('::')[0]))))
+        return any(map(os.path.exists, expand(word.partition('::')[0], call.cwd)))
 
     try:
         extra = shlex.split({**env, **call.env}.get('PYTEST_ADDOPTS') or '')
     except ValueError as error:
         raise InputError(f'PYTEST_ADDOPTS: {error}') from error
     given = [*extra, *call.args]
-    config = find_config(call.view, call.cwd, parse_arguments(given, is_target), pytest_major, root)
+    config = find_config(call.cwd, parse_arguments(given, is_target), pytest_major, root)
     arguments = parse_arguments([*config.words('addopts'), *given], is_target)
     return arguments, config.overridden(arguments)
 
@@ -90,14 +91,12 @@ class _Walker:
     """Goes through a call's targets as pytest does, and fills in a collection."""
 
     def __init__(self, call: Call, sources: Sources, collection: Collection) -> None:
-        self._cwd, self._view, self._sources, self._found = call.cwd, call.view, sources, collection
+        self._cwd, self._edits, self._sources, self._found = call.cwd, call.edits, sources, collection
         arguments, config = collection.arguments, collection.config
         self._test_patterns = config.words('python_files', ('test_*.py', '*_test.py'))
         self._norecurse = config.words('norecursedirs', _NORECURSE)
         self._ignored = [
-            glob.escape(match)
-            for path in arguments.values('--ignore')
-            for match in call.view.glob(_absolute(call.cwd, path))
+            glob.escape(match) for path in arguments.values('--ignore') for match in expand(path, call.cwd)
         ]
         self._ignored += [_absolute(call.cwd, pattern) for pattern in arguments.values('--ignore-glob')]
         cutoff = arguments.last('--confcutdir')
@@ -111,41 +110,38 @@ class _Walker:
         if not targets and self._cwd == config.rootdir:
             targets = config.words('testpaths')
             if not arguments.has('--pyargs'):
-                patterns = (_absolute(self._cwd, target) for target in targets)
-                targets = [path for pattern in patterns for path in self._expand(pattern) if self._view.exists(path)]
+                patterns = (os.path.join(glob.escape(self._cwd), target) for target in targets)
+                targets = [path for pattern in patterns for path in sorted(glob.glob(pattern, recursive=True))]
         for target in targets or [self._cwd]:
             if UNKNOWN in target:
                 continue
             for path in self._locate(target.partition('::')[0]):
-                if self._view.isdir(path):
-                    for name in fnmatch.filter(self._view.listdir(path), 'test*'):  # pytest loads these early
-                        if self._view.isdir(os.path.join(path, name)):
+                if os.path.isdir(path):
+                    for name in fnmatch.filter(names_in(path), 'test*'):  # pytest loads these early
+                        if os.path.isdir(os.path.join(path, name)):
                             self._conftests_of(os.path.join(path, name), None)
                     self._walk(path, None)
-                elif self._view.isfile(path):
+                elif os.path.isfile(path):
                     self._conftests_of(os.path.dirname(path), None)
                     if path.endswith('.py'):
                         self._found.files[path] = None
                 else:
                     self._found.doubts.append(f'the test path {target} is not in the source')
 
-    def _expand(self, pattern: str) -> list[str]:
-        return sorted(glob.glob(pattern, recursive=True)) if '**' in pattern else self._view.glob(pattern)
-
     def _locate(self, target: str) -> list[str]:
         if self._found.arguments.has('--pyargs') and all(part.isidentifier() for part in target.split('.')):
             for folder in PACKAGE_FOLDERS:
                 base = os.path.join(self._sources.root, folder, *target.split('.'))
                 for path in (base, base + '.py'):
-                    if self._view.exists(path):
+                    if os.path.exists(path):
                         return [path]
-        return self._view.glob(_absolute(self._cwd, target))
+        return expand(target, self._cwd)
 
     def _conftests_of(self, folder: str, doubt: str | None) -> list[str]:
         if self._found.arguments.has('--noconftest'):
             return []
         folders = [f for f in ancestors(folder) if f == self._cutoff or not is_within(self._cutoff, f)]
-        paths = [path for f in reversed(folders) if self._view.isfile(path := os.path.join(f, 'conftest.py'))]
+        paths = [path for f in reversed(folders) if os.path.isfile(path := os.path.join(f, 'conftest.py'))]
         for path in paths:
             if self._found.conftests.get(path, 'unseen') is not None:
                 self._found.conftests[path] = doubt
@@ -155,14 +151,14 @@ class _Walker:
         return any(_matches(pattern, path) for pattern in self._test_patterns)
 
     def _walk(self, folder: str, doubt: str | None) -> None:
-        real = os.path.realpath(self._view.real(folder) or folder)
+        real = os.path.realpath(folder)
         if real in self._visited:
             return
         self._visited.add(real)
         sure, unsure = list(self._ignored), {}
         for conftest in self._conftests_of(folder, doubt):
-            scan, name = self._sources.scan(self._view, conftest), self._sources.name(conftest)
-            if why := self._view.why_edited(conftest):
+            scan, name = self._sources.scan(conftest), self._sources.name(conftest)
+            if why := self._edits.why_edited(conftest):
                 doubt = f'{name} may differ: {why}'
             if scan.steers_collection:
                 doubt = f'{name} decides in code what is collected ({scan.steers_collection})'
@@ -172,13 +168,13 @@ class _Walker:
                     sure.append(absolute)
                 else:
                     unsure[absolute] = f'{name} may leave it out'
-        for name in self._view.listdir(folder):
+        for name in names_in(folder):
             path = os.path.join(folder, name)
             if name == '__pycache__' or any(fnmatch.fnmatch(path, pattern) for pattern in sure):
                 continue
             own_doubt = next((why for pattern, why in unsure.items() if fnmatch.fnmatch(path, pattern)), doubt)
-            if self._view.isdir(path):
-                is_venv = self._view.isfile(os.path.join(path, 'pyvenv.cfg'))
+            if os.path.isdir(path):
+                is_venv = os.path.isfile(os.path.join(path, 'pyvenv.cfg'))
                 if not is_venv and not any(_matches(pattern, path) for pattern in self._norecurse):
                     self._walk(path, own_doubt)
             elif name.endswith('.py'):

@@ -25,7 +25,6 @@ from eb_testdeps.needs.sources import Sources
 from eb_testdeps.shell.command import Call, Command
 from eb_testdeps.shell.pytest_args import parse_arguments
 from eb_testdeps.shell.syntax import UNKNOWN
-from eb_testdeps.shell.view import View
 
 #: A folder without settings and without tests.
 _NOWHERE = '/nonexistent'
@@ -66,7 +65,7 @@ def default_command(root: str) -> str:
     """
     folder = next((name for name in ('tests', 'test') if os.path.isdir(os.path.join(root, name))), None)
     with contextlib.suppress(InputError):  # the check will report it
-        if folder and not find_config(View(), root, parse_arguments(())).words('testpaths'):
+        if folder and not find_config(root, parse_arguments(())).words('testpaths'):
             return f'pytest {folder}'
     return 'pytest'
 
@@ -146,14 +145,12 @@ class _Gatherer:
 
     def _of_call(self, call: Call) -> dict[str, Need]:
         doubts, needs = list(call.doubts), [_PYTEST]
-        imported: list[str] = []
         collection = self._discover(call, doubts)
         if collection and not collection.arguments.informational:
             self._complete &= not collection.doubts
             doubts += collection.doubts
             try:
-                found, imported = self._of_collection(call, collection)
-                needs += found
+                needs += self._of_collection(call, collection)
             except InputError as error:
                 self._refuse(error)
         if not collection or not collection.arguments.informational:
@@ -169,14 +166,18 @@ class _Gatherer:
         required = (need for need in joined.values() if need.required)
         witnesses = {need.name: [os.path.join(self._root, file) for file in need.files] for need in required}
         obstacles = [*call.doubts, *([_MAY_NOT_RUN] if call.conditional else [])]
-        if collection and collection.arguments.has('--continue-on-collection-errors'):
+        obstacles += [reason for _, reason in call.edits.entries]
+        if any(step.has_substitution for step in self._suite.command.steps[: call.step]):
+            obstacles.append('the command first runs another one inside $(...)')
+        goes_on = (collection or call).arguments.has('--continue-on-collection-errors')
+        if goes_on:
             obstacles.append(_GOES_ON)
-        self._calls.append(CallNeeds(call, witnesses, imported, obstacles))
+        self._calls.append(CallNeeds(call, witnesses, obstacles, goes_on))
         return joined
 
     def _discover(self, call: Call, doubts: list[str]) -> Collection | None:
         """What a call collects; None if that cannot be known. Adds the reason to `doubts`."""
-        if UNKNOWN in call.cwd or not call.view.isdir(call.cwd):
+        if UNKNOWN in call.cwd or not os.path.isdir(call.cwd):
             if not call.arguments.names_packages:
                 doubts.append('the command runs pytest in a folder that is known only when it runs')
                 self._complete = False
@@ -192,17 +193,16 @@ class _Gatherer:
         self._findings.append(bad_input(str(error)))
         self._complete = False
 
-    def _of_collection(self, call: Call, collection: Collection) -> tuple[list[Need], list[str]]:
-        """The needs, and the files that collection imports."""
+    def _of_collection(self, call: Call, collection: Collection) -> list[Need]:
         arguments, config = collection.arguments, collection.config
         roots = [os.path.normpath(os.path.join(config.rootdir, path)) for path in config.words('pythonpath')]
         roots += [call.cwd] if call.as_module else []
         if arguments.last('--import-mode') != 'importlib':
-            base = Locator(call.view, (), self._is_declared).base
+            base = Locator((), self._is_declared).base
             roots += dict.fromkeys(base(os.path.dirname(path)) for path in (*collection.conftests, *collection.files))
         own = [os.path.normpath(os.path.join(self._root, folder)) for folder in PACKAGE_FOLDERS]
-        self._paths += [call.view.real(root) or root for root in (*roots, *own)]
-        locator = Locator(call.view, list(dict.fromkeys(roots + own)), self._is_declared)
+        self._paths += [*roots, *own]
+        locator = Locator(list(dict.fromkeys(roots + own)), self._is_declared)
 
         plugins = [name for name in arguments.values('-p') if not name.startswith('no:') and not is_built_in(name)]
         located = {name: locator.locate(name, call.cwd) for name in plugins if name.strip('.') and UNKNOWN not in name}
@@ -213,7 +213,7 @@ class _Gatherer:
 
         holds = functools.cache(functools.partial(self._interpreter.holds, lacks=lacks))
         own_plugins = [file for files in located.values() for file in files or ()]
-        graph = ImportGraph(self._sources, call.view, locator, collection, own_plugins, holds)
+        graph = ImportGraph(self._sources, call.edits, locator, collection, own_plugins, holds)
         scans = {path: graph.scan(path) for path in graph.imported}
         self._files.update(collection.files)
 
@@ -234,7 +234,7 @@ class _Gatherer:
             Need(n.partition('.')[0], True, "pytest's option -p") for n, files in located.items() if files is None
         ]
         absent = (need for need in asked if locator.locate(need.name, call.cwd) is None)
-        return [*graph.needs(doubt_about), *absent], [call.view.real(path) or path for path in scans]
+        return [*graph.needs(doubt_about), *absent]
 
     def _supplied_by_code(self, name: str, scans: Mapping[str, Scan], setup: Mapping[str, Scan]) -> str | None:
         """Why the run may find a name that no module brings."""

@@ -14,7 +14,7 @@ from eb_testdeps.needs.model import Need
 from eb_testdeps.needs.plugins import is_built_in
 from eb_testdeps.needs.pytest_config import ancestors
 from eb_testdeps.needs.sources import Sources
-from eb_testdeps.shell.view import View
+from eb_testdeps.shell.paths import Edits
 
 
 class _Edge(NamedTuple):
@@ -32,14 +32,14 @@ class ImportGraph:
     def __init__(
         self,
         sources: Sources,
-        view: View,
+        edits: Edits,
         locator: Locator,
         collection: Collection,
         plugins: list[str],
         holds: Callable[[str], bool],
     ) -> None:
         """`plugins` are files of the project that pytest loads before it collects. `holds` decides a condition."""
-        self._sources, self._view, self._locator, self._collection = sources, view, locator, collection
+        self._sources, self._edits, self._locator, self._collection = sources, edits, locator, collection
         self._holds = holds
         self._starts = {**dict.fromkeys(plugins), **collection.conftests, **collection.files}
         self._edges: dict[str, list[_Edge]] = {}
@@ -56,7 +56,7 @@ class ImportGraph:
 
     def scan(self, path: str) -> Scan:
         """What one of its files imports."""
-        return self._sources.scan(self._view, path)
+        return self._sources.scan(path)
 
     def _edges_of(self, path: str) -> Iterator[_Edge]:
         folder, scan = os.path.dirname(path), self.scan(path)
@@ -129,7 +129,7 @@ class ImportGraph:
         pending = list(self._starts.items())
         while pending:
             path, doubt = pending.pop()
-            if doubt is None and (why := self._view.why_edited(path)):
+            if doubt is None and (why := self._edits.why_edited(path)):
                 doubt = f'{self._sources.name(path)} may differ: {why}'
             if path not in reached or doubt is None and reached[path] is not None:
                 reached[path] = doubt

@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 
-from eb_testdeps.shell.view import View
+from eb_testdeps.files import names_in
 
 _COMPILED = ('.pyx', '.so', '.pyi', '.c', '.cc', '.cpp', '.f', '.f90', '.i', '.in')
 #: Far beyond any source archive; it keeps a check of `/` by mistake short.
@@ -16,9 +16,10 @@ _MAX_FOLDERS = 50_000
 class Locator:
     """Finds modules in `roots`, which are the source's folders on the import path."""
 
-    def __init__(self, view: View, roots: Sequence[str], is_declared: Callable[[str], bool]) -> None:
-        self._view, self._roots, self._is_declared = view, roots, is_declared
-        self._names = functools.cache(lambda folder: frozenset(view.listdir(folder)))
+    def __init__(self, roots: Sequence[str], is_declared: Callable[[str], bool]) -> None:
+        self._roots = roots
+        self._is_declared = is_declared
+        self._names = functools.cache(lambda folder: frozenset(names_in(folder)))
         self.base = functools.cache(self._base)
         self.locate = functools.cache(self._locate)
 
@@ -52,7 +53,7 @@ class Locator:
         # A folder without __init__.py is a namespace package, and an installed package of that name wins over it.
         if roots and not self._is_declared(parts[0]):
             files = next(filter(None, (self._descend(root, parts) for root in roots)), ())
-            if files or any(self._view.isdir(os.path.join(root, *parts)) for root in roots):
+            if files or any(os.path.isdir(os.path.join(root, *parts)) for root in roots):
                 return files
         return None
 

@@ -94,10 +94,10 @@ class CallNeeds:
     call: Call
     #: For each required name, the paths of the test files that would fail without it.
     witnesses: Mapping[str, Sequence[str]]
-    #: The files that its collection imports.
-    imported: Sequence[str]
     #: What the command does, or leaves open, that cannot be repeated.
     doubts: Sequence[str]
+    #: It has --continue-on-collection-errors.
+    goes_on_after_errors: bool = False
 
 
 @dataclass(frozen=True)

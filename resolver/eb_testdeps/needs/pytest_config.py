@@ -11,7 +11,6 @@ from typing import Any
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import parse_ini, parse_toml, read_text
 from eb_testdeps.shell.pytest_args import Arguments
-from eb_testdeps.shell.view import View
 
 _NAMES = ('pytest.toml', '.pytest.toml', 'pytest.ini', '.pytest.ini', 'pyproject.toml', 'tox.ini', 'setup.cfg')
 
@@ -51,15 +50,15 @@ class Config:
         return replace(self, values={**self.values, **{key: value for key, _, value in pairs}})
 
 
-def find_config(view: View, cwd: str, arguments: Arguments, pytest_major: int | None = None, root: str = '') -> Config:
+def find_config(cwd: str, arguments: Arguments, pytest_major: int | None = None, root: str = '') -> Config:
     """The settings of a call with these arguments. Errors name a file by its path below `root`."""
-    files = _Files(view, is_modern=not pytest_major or pytest_major >= 9, root=root)
+    files = _Files(is_modern=not pytest_major or pytest_major >= 9, root=root)
     if named := arguments.last('-c'):
         path = os.path.normpath(os.path.join(cwd, named))
-        config = Config(os.path.dirname(path) if view.isfile(path) else cwd, path, files.load(path) or {})
+        config = Config(os.path.dirname(path) if os.path.isfile(path) else cwd, path, files.load(path) or {})
     else:
         paths = [os.path.normpath(os.path.join(cwd, target.partition('::')[0])) for target in arguments.targets]
-        folders = [path if view.isdir(path) else os.path.dirname(path) for path in paths if view.exists(path)]
+        folders = [path if os.path.isdir(path) else os.path.dirname(path) for path in paths if os.path.exists(path)]
         config = files.search(cwd, folders)
     if rootdir := arguments.last('--rootdir'):
         config = replace(config, rootdir=os.path.normpath(os.path.join(cwd, rootdir)))
@@ -79,7 +78,6 @@ def ancestors(folder: str) -> Iterator[str]:
 class _Files:
     """The files that may hold pytest's settings."""
 
-    view: View
     #: From 9 on, pytest also reads pytest.toml and `[tool.pytest]`.
     is_modern: bool
     root: str
@@ -94,7 +92,7 @@ class _Files:
             return found
         for name in ('pyproject.toml', 'setup.py'):
             for folder in ancestors(common):
-                if self.view.isfile(os.path.join(folder, name)):
+                if os.path.isfile(os.path.join(folder, name)):
                     return Config(folder)
         shared = os.path.commonpath([cwd, common])
         return next(filter(None, map(self._above, folders)), Config(common if shared == '/' else shared))
@@ -110,12 +108,10 @@ class _Files:
 
     def load(self, path: str) -> Mapping[str, Any] | None:
         """pytest's settings in a file; None if it has none."""
-        if self.view.why_edited(path) and self.view.isfile(path):  # the command writes it, so it may come to be one
-            return {}
-        real, name = self.view.real(path), self.name(path)
-        if not real or not os.path.isfile(real):
+        if not os.path.isfile(path):
             return None
-        text = read_text(real, name=name)
+        name = self.name(path)
+        text = read_text(path, name=name)
         if name.endswith('pytest.toml'):
             return _table(parse_toml(text, name), 'pytest') or {}
         if name.endswith('.toml'):

@@ -11,8 +11,8 @@ from eb_testdeps.needs.discovery import PACKAGE_FOLDERS, discover
 from eb_testdeps.needs.pytest_config import find_config
 from eb_testdeps.needs.sources import Sources
 from eb_testdeps.shell.command import Call
+from eb_testdeps.shell.paths import expand
 from eb_testdeps.shell.pytest_args import parse_arguments
-from eb_testdeps.shell.view import View
 
 _NAMED_FOR_TESTS = re.compile(r'(?i)(unit_?)?test(s|ing|suite)?|tests?_\w+|\w+_tests?')
 #: Tests in these folders are of something else than the package.
@@ -63,10 +63,9 @@ def _test_files(root: str, *arguments: str) -> list[str]:
 
 def _stated_paths(root: str) -> list[str]:
     """The project's own `testpaths`, as far as its archive has them."""
-    view = View()
-    patterns = find_config(view, root, parse_arguments(())).words('testpaths')
-    paths = [match for pattern in patterns for match in view.glob(os.path.normpath(os.path.join(root, pattern)))]
-    return [os.path.relpath(path, root) for path in paths if view.exists(path)]
+    patterns = find_config(root, parse_arguments(())).words('testpaths')
+    paths = [match for pattern in patterns for match in expand(pattern, root)]
+    return [os.path.relpath(path, root) for path in paths if os.path.exists(path)]
 
 
 def _by_suite(files: Sequence[str], packages: Collection[str]) -> list[list[str]]:

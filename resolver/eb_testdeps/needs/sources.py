@@ -10,7 +10,6 @@ from eb_testdeps.files import MIB, python_source, read_bytes
 from eb_testdeps.findings import Finding, bad_input
 from eb_testdeps.needs import imports, outline
 from eb_testdeps.needs.imports import Scan, scan_source
-from eb_testdeps.shell.view import View
 
 MAX_SOURCE_BYTES = 4 * MIB
 
@@ -30,14 +29,12 @@ class Sources:
         """A path as reports show it."""
         return path.removeprefix(self._prefix)
 
-    def scan(self, view: View, path: str) -> Scan:
-        """What the file that will be at `path` imports. Nothing, if there will be none that we can read."""
-        real = view.real(path)
-        if real is None or not real.endswith('.py'):
-            return Scan()
-        if real not in self._scans:
-            self._scans[real] = self._read(real)
-        return self._scans[real]
+    def scan(self, path: str) -> Scan:
+        """What a file imports. Nothing, if it is no Python source that we can read."""
+        if path not in self._scans:
+            is_source = path.endswith('.py') and os.path.exists(path)
+            self._scans[path] = self._read(path) if is_source else Scan()
+        return self._scans[path]
 
     def _read(self, path: str) -> Scan:
         name = self.name(path)

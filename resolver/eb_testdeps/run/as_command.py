@@ -10,9 +10,9 @@ from eb_testdeps.findings import WARNING, Code, Finding
 from eb_testdeps.run.environment import changed
 from eb_testdeps.settings import Group, Settings
 from eb_testdeps.shell.command import Command
+from eb_testdeps.shell.paths import Edits, expand
 from eb_testdeps.shell.prelude import split_prelude
 from eb_testdeps.shell.reader import read_command
-from eb_testdeps.shell.view import View
 from eb_testdeps.words import joined
 
 
@@ -23,14 +23,14 @@ def pytest_arguments(group: Group, testopts: str, cwd: str) -> str:
     """
     paths = []
     for path in filter(None, group.paths):
-        pattern = os.path.join(cwd, path)
-        matches = [pattern] if '::' in path else View().glob(pattern)
+        pattern = os.path.normpath(os.path.join(cwd, path))
+        matches = [pattern] if '::' in path else expand(path, cwd)
         paths += [path] if matches == [pattern] else [os.path.relpath(match, cwd) for match in matches]
     return ' '.join(filter(None, [shlex.join(paths), testopts.strip(), group.opts.strip()]))
 
 
 def command_of(
-    settings: Settings, cwd: str, env: Mapping[str, str], unset: str = '', view: View | None = None
+    settings: Settings, cwd: str, env: Mapping[str, str], unset: str = '', edits: Edits | None = None
 ) -> Command:
     """The shell string and the groups, read as one command. The arguments are as for `read_command`."""
     text = settings.shell_string or ''
@@ -38,7 +38,7 @@ def command_of(
         prelude = split_prelude(settings.pretestopts)
         calls = [_call_of(group, settings, prelude.prefix, cwd) for group in settings.composed]
         text = joined(' ', text and f'({text}\n) ;', prelude.commands, *calls)
-    command = read_command(text.strip(), cwd, changed(env, settings.env), view, unset)
+    command = read_command(text.strip(), cwd, changed(env, settings.env), edits, unset)
     if moved := [name for name in ('PYTHONPATH', 'EBPYTHONPREFIXES', 'PATH') if name in settings.env]:
         return command.with_doubts([f'test_env changes the import path ({", ".join(moved)})'])
     return command

@@ -31,8 +31,9 @@ from eb_testdeps.run.shortfall import Shortfall
 from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.run.tally import Tally
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group
-from eb_testdeps.verdict.check import Checked, check_live
+from eb_testdeps.verdict.check import Checked, after_real_collection, check_live
 from eb_testdeps.verdict.remedies import Remedies
+from eb_testdeps.verdict.suspects import symptoms
 
 #: For pytest's start, for collecting one file, and for its exit.
 DEFAULT_STARTUP_TIMEOUT = 1800
@@ -112,7 +113,8 @@ class _Step:
         with self._supervisor.in_charge(), installed_plugin(self._ledger.folder, job.profile.backend) as plugin:
             self._console.save(first)
             try:
-                record = self._finish(self._accounted(self._run_tests(start, checked, plugin)))
+                accounted = self._accounted(self._run_tests(start, checked, plugin))
+                record = self._finish(self._with_convictions(accounted, checked))
             except Exception as error:
                 if self._supervisor.shell_status is None or self._settings.composed or isinstance(error, CallersError):
                     raise
@@ -143,6 +145,7 @@ class _Step:
             partial=bool(first.scope or first.tests) or job.choice != Choice(),
             is_repeat=start.is_repeat or first.is_sample or bool(job.choice.named) or job.choice.select_ruled,
             stack_at_exit=not job.report_only,
+            symptoms=self._symptoms(checked),
         )
         limit = os.environ.get('EB_TESTDEPS_STARTUP_TIMEOUT', '')
         startup = float(limit) if limit.isdigit() else max(DEFAULT_STARTUP_TIMEOUT, settings.timeout or 0)
@@ -166,6 +169,26 @@ class _Step:
             return first
         facts: Environment = {**first.environment, 'workers': workers.reasoning, 'worker_count': workers.count}
         return replace(first, environment=facts)
+
+    def _symptoms(self, checked: Checked) -> list[str]:
+        """What the check has left undecided, the command's own collection decides."""
+        job = self._job
+        if checked.supply is None or job.report_only or job.record.failure_ignored or job.runs_what_it_can:
+            return []
+        return symptoms(checked.needs, checked.supply, self._settings.waivers)
+
+    def _with_convictions(self, record: Record, checked: Checked) -> Record:
+        """The record with an error for each package that the real command has shown to be missing."""
+        if self._shortfall:
+            return record
+        files = (test for test in record.having('error') if test.uncollected)
+        texts = {test.file: f'{test.message}\n{test.detail}' for test in files}
+        texts[''] = '\n'.join(finding.message for finding in errors(record.noted(Code.PYTEST_FAILED)))
+        judged = after_real_collection(checked, texts, self._job.catalogue, self._settings.waivers)
+        if not errors(judged.findings):
+            return record
+        others = (finding for finding in record.findings if finding not in checked.findings)
+        return replace(record, findings=(*judged.findings, *others))
 
     def _run_shell_string(self, text: str, plan: Plan, checked: Checked, plugin: Plugin, startup: float) -> None:
         job, command = self._job, self._command

@@ -65,7 +65,7 @@ class Supervisor:
     @property
     def stopping(self) -> bool:
         """Whether no further command is to start."""
-        return bool(self.signal or self.gave_up)
+        return bool(self.signal or self.gave_up) or self.ledger.has_conviction
 
     @contextlib.contextmanager
     def in_charge(self) -> Iterator[None]:

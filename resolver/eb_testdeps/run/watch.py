@@ -69,6 +69,13 @@ class Watch:
         """Whether a pytest process that we know is still at work on this node."""
         return any(map(self._is_alive_here, self._open()))
 
+    def has_ended_call(self) -> bool:
+        """Whether a call that could not collect a file has come to its end, with all its errors written down."""
+        processes = self._ledger.processes_of(self._number)
+        sessions = {process.started.session for process in processes if process.uncollected}
+        ended = {process.name for process in processes if process.last(protocol.Closed)}
+        return bool(sessions) and sessions <= ended
+
     def read(self) -> None:
         """Take in what is new in the ledger."""
         # Who is gone is settled before reading, so that a process's last lines are never missed.

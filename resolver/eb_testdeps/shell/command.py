@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from eb_testdeps.shell import syntax
+from eb_testdeps.shell.paths import Edits
 from eb_testdeps.shell.programs import is_parallel_launcher
 from eb_testdeps.shell.pytest_args import Arguments, parse_arguments
 from eb_testdeps.shell.syntax import UNKNOWN
-from eb_testdeps.shell.view import View
 
 _SEEMS_TO_TEST = re.compile(
     r'(^|[ /])python[\d.]* (-\w+ )*(-\w*m ?\S*(test|trial|nose)|(\S*/)?[^/ ]*test[^/ ]*\.py)|\bnosetests\b'
@@ -26,7 +26,8 @@ class Call:
     cwd: str
     #: The variables that the command has changed; None for one that it has unset.
     env: Mapping[str, str | None] = field(default_factory=dict)
-    view: View = View()
+    #: The files that have been changed by the time it starts.
+    edits: Edits = Edits()
     launcher: tuple[str, ...] = ()
     #: Called as `python -m pytest`, which puts the working directory on the import path.
     as_module: bool = False

@@ -6,8 +6,8 @@ import itertools
 
 from eb_testdeps.shell.command import Call, Command
 from eb_testdeps.shell.mentions import identifiers_in
+from eb_testdeps.shell.programs import EDITORS, FILE_MAKERS
 from eb_testdeps.shell.syntax import Step
-from eb_testdeps.shell.view import FILE_COMMANDS
 
 
 def ends_in_tests(command: Command) -> bool:
@@ -25,7 +25,7 @@ def _only_passes_status_on(step: Step) -> bool:
     if step.program == 'exit':
         return step.before == '||' or '$' in step.text
     if step.before == ';':
-        return step.program in FILE_COMMANDS or step.program.endswith('=$?')
+        return step.program in EDITORS | FILE_MAKERS or step.program.endswith('=$?')
     return step.before == '|'
 
 

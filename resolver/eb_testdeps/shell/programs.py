@@ -21,6 +21,10 @@ _HARMLESS = frozenset(
     'nvidia-smi printenv printf pwd rocm-smi set shopt sleep sort tail test tr trap true umask uname uniq '
     'wait wc which Xvfb'.split()
 )
+#: These change only the files that they name.
+EDITORS = frozenset(['mkdir', 'rm', 'rmdir', 'sed', 'unlink'])
+#: These can make a conftest, a module or a file of settings, and so change what any other file means.
+FILE_MAKERS = frozenset(['cp', 'ln', 'mv', 'tee', 'touch'])
 #: Programs that are run for their exit status, so that what follows && is conditional.
 CONDITIONS = frozenset(['[', '[[', 'test', 'which', 'grep', 'false'])
 _LEAD_A_COMMAND = frozenset('! { do elif else if then until while'.split())

@@ -10,24 +10,34 @@ from collections.abc import Mapping, Sequence
 from eb_testdeps.errors import InputError
 from eb_testdeps.shell import syntax
 from eb_testdeps.shell.command import Call, Command
-from eb_testdeps.shell.programs import CONDITIONS, PytestPlace, find_pytest, is_first_on_path, is_harmless
+from eb_testdeps.shell.paths import ANY_FILE, Edits
+from eb_testdeps.shell.programs import (
+    CONDITIONS,
+    EDITORS,
+    FILE_MAKERS,
+    PytestPlace,
+    find_pytest,
+    is_first_on_path,
+    is_harmless,
+)
 from eb_testdeps.shell.scope import Scope
 from eb_testdeps.shell.syntax import ASSIGNMENT, UNKNOWN, Step
-from eb_testdeps.shell.view import EDIT, FILE_COMMANDS, Change, View, apply_file_command
 
 _BLOCK_STARTS = frozenset(['if', 'for', 'while', 'until', 'case', 'select'])
 _BLOCK_ENDS = frozenset(['fi', 'done', 'esac'])
 _KEYWORDS = _BLOCK_STARTS | _BLOCK_ENDS | {'then', 'else', 'elif', 'do', '!', '{', '}'}
+#: After one of these, a step in the same chain is sure to run.
+_NEVER_FAIL = frozenset([':', 'cd', 'echo', 'popd', 'pushd', 'set', 'true', 'ulimit', 'unset'])
 
 
-def read_command(text: str, cwd: str, env: Mapping[str, str], view: View | None = None, unset: str = '') -> Command:
-    """Read a command that starts in that folder, with those variables, and on that view of the files.
+def read_command(text: str, cwd: str, env: Mapping[str, str], edits: Edits | None = None, unset: str = '') -> Command:
+    """Read a command that starts in that folder, with those variables, and after those edits of the files.
 
     `unset` is what a variable outside `env` holds: nothing on a live system, `UNKNOWN` on paper.
     """
     try:
         steps = syntax.split(text)
-        reader = _Reader(steps, Scope(cwd, env, unset), view or View())
+        reader = _Reader(steps, Scope(cwd, env, unset), edits or Edits())
         for number in range(len(steps)):
             reader.read(number)
     except InputError as error:
@@ -42,10 +52,11 @@ def as_written(text: str) -> Command:
 
 
 class _Reader:
-    def __init__(self, steps: Sequence[Step], scope: Scope, view: View) -> None:
+    def __init__(self, steps: Sequence[Step], scope: Scope, edits: Edits) -> None:
         self.calls: list[Call] = []
         self.opaque: list[str] = []
-        self._steps, self._view = steps, view
+        self._steps = steps
+        self._edits = edits
         #: One for each subshell that is open.
         self._scopes = [scope]
         #: Why the modules alone do not tell what the calls from here on can import.
@@ -56,6 +67,8 @@ class _Reader:
         self._is_guarded = False
         #: `set -a` is in force.
         self._exports_all = False
+        #: The outermost scope as it was before the first program of the present chain that may fail.
+        self._before_chain: Scope | None = None
 
     @property
     def _is_conditional(self) -> bool:
@@ -67,7 +80,21 @@ class _Reader:
         if step.before not in ('&&', '||', '|'):
             self._chain += 1
             self._is_guarded = False
+        if step.before not in ('&&', '|') and self._before_chain:
+            # In `nvidia-smi && export A=1; pytest`, pytest runs whether or not the export has.
+            for open_scope in self._scopes:
+                open_scope.forget_changes_since(self._before_chain)
+            self._before_chain = None
         words = self._without_keywords(list(step.words), scope)
+        earlier = scope.copy()
+        self._follow(number, words, scope)
+        if step.before == '||' or self._open_blocks:
+            scope.forget_changes_since(earlier)
+        for operator, target in step.redirects:
+            if '>' in operator and not operator.endswith('&') and scope.value_of(target) != os.devnull:
+                self._edits = self._edits.adding(ANY_FILE, 'the command first writes a file')
+
+    def _follow(self, number: int, words: list[str], scope: Scope) -> None:
         assignments = []
         while words and ASSIGNMENT.match(words[0]):
             assignments.append(words.pop(0))
@@ -79,15 +106,11 @@ class _Reader:
                 self._export(word, scope)
         else:
             self._run(number, assignments, [part for word in words for part in scope.expand(word)], scope)
-        for operator, target in step.redirects:
-            if '>' in operator and not operator.endswith('&'):
-                change = Change(EDIT, scope.path(scope.value_of(target)), 'the command writes to it')
-                self._view = self._view.after(change)
 
     def _scope_of(self, number: int) -> Scope:
         """The scope in which a step runs. Each part of a pipe has one of its own."""
         depth = self._steps[number].depth
-        del self._scopes[depth + 1 :]
+        del self._scopes[self._steps[number].shared_depth + 1 :]
         while len(self._scopes) <= depth:
             self._scopes.append(self._scopes[-1].copy())
         is_in_pipe = any(step.before == '|' for step in self._steps[number : number + 2])
@@ -119,13 +142,15 @@ class _Reader:
                 scope.export(name, scope.local[name])
 
     def _run(self, number: int, assignments: list[str], argv: list[str], scope: Scope) -> None:
+        if argv and argv[0] not in _NEVER_FAIL and not self._before_chain:
+            self._before_chain = self._scopes[0].copy()
         if place := find_pytest(argv):
             own = scope.copy()
             for word in assignments:
                 own.assign(word, export=True)
             self.calls.append(self._pytest_call(number, argv, place, own))
         elif argv:
-            self._other_program(argv, scope, is_sure=self._steps[number].before != '||' and not self._is_conditional)
+            self._other_program(argv, scope)
 
     def _pytest_call(self, number: int, argv: list[str], place: PytestPlace, scope: Scope) -> Call:
         launcher, start = argv[: place.program], argv[place.program : place.first_argument]
@@ -140,7 +165,7 @@ class _Reader:
             args=tuple(argv[place.first_argument :]),
             cwd=scope.cwd,
             env=scope.exported,
-            view=self._view,
+            edits=self._edits,
             launcher=tuple(launcher),
             as_module=len(start) > 1,
             chain=self._chain,
@@ -151,14 +176,13 @@ class _Reader:
             limits=scope.limits,
         )
 
-    def _other_program(self, argv: list[str], scope: Scope, is_sure: bool) -> None:
-        """`is_sure` says that it runs whatever the earlier steps have found."""
+    def _other_program(self, argv: list[str], scope: Scope) -> None:
         program, arguments = os.path.basename(argv[0]), argv[1:]
         operands = [argument for argument in arguments if not argument.startswith('-')]
         if program in ('cd', 'pushd'):
             if program == 'pushd':
                 scope.folders += (scope.cwd,)
-            scope.change_folder(_destination(arguments, operands, scope, is_sure))
+            scope.change_folder(_destination(arguments, operands, scope))
         elif program == 'popd':
             scope.cwd, scope.folders = (UNKNOWN, *scope.folders)[-1], scope.folders[:-1]
         elif program == 'set' and {'-a', '+a'} & set(arguments):
@@ -167,8 +191,11 @@ class _Reader:
             scope.limits += (shlex.join(argv),)
         elif program == 'unset':
             scope.exported.update(dict.fromkeys(operands))
-        elif program in FILE_COMMANDS:
-            self._change_files(program, arguments, operands, scope)
+        elif program in EDITORS:
+            for operand in operands:
+                self._edits = self._edits.adding(scope.path(operand), f'the command first runs {program}')
+        elif program in FILE_MAKERS:
+            self._edits = self._edits.adding(ANY_FILE, f'the command first runs {program}')
         elif is_harmless(argv):
             self._is_guarded |= program in CONDITIONS
         else:

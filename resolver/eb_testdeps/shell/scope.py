@@ -69,6 +69,19 @@ class Scope:
         self.local.pop(name, None)
         self.exported[name] = value
 
+    def forget_changes_since(self, earlier: Scope) -> None:
+        """Make unknown all that differs from an earlier copy, because the steps in between may not have run."""
+        for name, value in self.exported.items():
+            if name not in earlier.exported or value != earlier.exported[name]:
+                self.exported[name] = UNKNOWN
+        for name, value in self.local.items():
+            if value != earlier.local.get(name):
+                self.local[name] = UNKNOWN
+        if self.cwd != earlier.cwd:
+            self.cwd = UNKNOWN
+        if self.limits != earlier.limits:
+            self.limits = (UNKNOWN,)
+
     def change_folder(self, folder: str) -> None:
         """Carry out `cd`."""
         self.local['OLDPWD'], self.cwd = self.cwd, folder

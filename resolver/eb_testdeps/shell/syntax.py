@@ -39,8 +39,9 @@ class Step:
     words: tuple[str, ...]
     #: Pairs of operator and target.
     redirects: tuple[tuple[str, str], ...]
-    #: How many subshells are around it.
+    #: How many subshells are around it, and how many of those are around the step before it too.
     depth: int
+    shared_depth: int
     #: Where it lies in the text, and where each of its words starts.
     start: int
     end: int
@@ -50,6 +51,11 @@ class Step:
     def program(self) -> str:
         """Its first word; nothing if it is only a redirection."""
         return self.words[0] if self.words else ''
+
+    @property
+    def has_substitution(self) -> bool:
+        """Whether it may run a further command, to use its output."""
+        return bool(re.search(r'`|\$\((?!\()', self.text))
 
     @property
     def text(self) -> str:
@@ -66,6 +72,7 @@ def split(text: str) -> list[Step]:
     positions: list[int] = []
     redirects: list[tuple[str, str]] = []
     before, pending, depth, start = ';', '', 0, 0
+    shared_depth = 0
     for kind, token, position in [*_tokens(text), _Token('operator', ';', len(text))]:
         if kind == 'redirect':
             if re.fullmatch(r'\d*<<-?', token):
@@ -81,10 +88,15 @@ def split(text: str) -> list[Step]:
             positions.append(position)
         else:
             if words or redirects:
-                commands.append(Step(before, tuple(words), tuple(redirects), depth, start, position, tuple(positions)))
+                step = Step(
+                    before, tuple(words), tuple(redirects), depth, shared_depth, start, position, tuple(positions)
+                )
+                commands.append(step)
+                shared_depth = depth
                 words, positions, redirects, before = [], [], [], ';'
             if token in '()':
                 depth = max(0, depth + (1 if token == '(' else -1))
+                shared_depth = min(shared_depth, depth)
                 if depth > MAX_NESTING:
                     raise InputError(f'the command is nested more than {MAX_NESTING} deep')
             elif token != '\n':  # a line break after && or | continues the list

@@ -16,10 +16,11 @@ from eb_testdeps.supply import live
 from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.supply.stdlib import standard_library
 from eb_testdeps.verdict import evidence
-from eb_testdeps.verdict.confirm import confirmed
+from eb_testdeps.verdict.confirm import confirmed, confirmed_by_whole_collection
 from eb_testdeps.verdict.fixes import Catalogue
 from eb_testdeps.verdict.judge import judge
 from eb_testdeps.verdict.reproduce import Stage
+from eb_testdeps.verdict.suspects import convicted
 from eb_testdeps.verdict.waivers import waive
 
 
@@ -79,8 +80,8 @@ def check_live(
     """Against a real Python, where the tests could start now. Only what pytest confirms gives an error.
 
     `pinned` is the software's import name, if the tests will be made to import its build. Unless the project
-    `is_built`, its source stands in for that, and imports that have worked before are not tried again. Without
-    `try_imports`, a package that is there but broken is left for the run to show.
+    `is_built`, its source stands in for that, pytest collects everything, and imports that have worked before are not
+    tried again. Without `try_imports`, a package that is there but broken is left for the run to show.
     """
     env = _probe_environment(suite)
     needs, supply = survey(suite, _look(python, env, listed))
@@ -94,8 +95,19 @@ def check_live(
         built=supply.built(suite.name, pinned, suite.env) if pinned else (),
         unbuilt=() if is_built else [os.path.join(root, folder) for folder in PACKAGE_FOLDERS],
     )
-    needs, supply = confirmed(needs, supply, stage)
+    confirm = confirmed if is_built else confirmed_by_whole_collection
+    needs, supply = confirm(needs, supply, stage)
     return _judged(needs, supply, catalogue, waivers)
+
+
+def after_real_collection(
+    checked: Checked, errors: Mapping[str, str], catalogue: Catalogue, waivers: Mapping[str, str]
+) -> Checked:
+    """The check once more, now that the real command has failed with these errors. They are as for `convicted`."""
+    if checked.supply is None:
+        return checked
+    needs = convicted(checked.needs, checked.supply, errors)
+    return checked if needs == checked.needs else _judged(needs, checked.supply, catalogue, waivers)
 
 
 def survey(suite: Suite, supply: Supply) -> tuple[Needs, Supply]:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
-from typing import NamedTuple
 
+from eb_testdeps.findings import undecided
 from eb_testdeps.needs.imports import GUARDED
 from eb_testdeps.needs.model import CallNeeds, Need, Needs
-from eb_testdeps.supply.model import ImportFailure, Supply
+from eb_testdeps.pytest_output import cause_in
+from eb_testdeps.supply.model import Supply
 from eb_testdeps.verdict.reproduce import Hearing, Stage, collect, obstacle
+from eb_testdeps.verdict.suspects import Suspect, convicted, suspects_among
+from eb_testdeps.words import one_line, some
 
 
 class _Ruling(Enum):
@@ -27,15 +29,41 @@ class _Ruling(Enum):
     UNKNOWN = auto()
 
 
-class _Suspect(NamedTuple):
-    need: Need
-    #: None if it is missing.
-    failure: ImportFailure | None
+def confirmed_by_whole_collection(needs: Needs, supply: Supply, stage: Stage) -> tuple[Needs, Supply]:
+    """For a check that no real run follows. It also finds what reading misses, as an import by a computed name."""
+    calls = (call for call in needs.calls if not obstacle(call) and not call.call.fallback)
+    hearings = {call: collect(call.call, stage, None) for call in calls if not call.call.arguments.only_lists}
+    needs, supply = confirmed(needs, supply, stage, hearings)
+    errors = {}
+    for hearing in hearings.values():
+        errors.update(_errors_of(hearing, stage.root))
+    needs = convicted(needs, supply, errors)
+    suspects = suspects_among(needs, supply).values()
+    unexplained = [file for file, text in errors.items() if not any(each.is_shown_by(text) for each in suspects)]
+    if not unexplained:
+        return needs, supply
+    cause = one_line(cause_in(errors[unexplained[0]]) or 'see what `pytest --collect-only` says', 200)
+    message = (
+        f'pytest cannot collect {some(filter(None, unexplained)) or "anything"}, unless the build changes that: {cause}'
+    )
+    return replace(needs, findings=(*needs.findings, undecided(message))), supply
 
 
-def confirmed(needs: Needs, supply: Supply, stage: Stage) -> tuple[Needs, Supply]:
-    """Both as pytest has found them. Starts no pytest if nothing is suspected."""
-    suspects = _suspects(needs, supply)
+def _errors_of(hearing: Hearing, root: str) -> dict[str, str]:
+    """By file; and under '' why pytest has broken down, if it has."""
+    failed = (file for file in hearing.files if file.outcome == 'failed')
+    errors = {os.path.relpath(file.path, os.path.realpath(root)): file.error for file in failed}
+    status = hearing.finished.status
+    if status not in (0, 2, 5) or (status == 2 and not hearing.files):
+        errors[''] = hearing.finished.errors + hearing.finished.output
+    return errors
+
+
+def confirmed(
+    needs: Needs, supply: Supply, stage: Stage, hearings: Mapping[CallNeeds, Hearing] | None = None
+) -> tuple[Needs, Supply]:
+    """Both as pytest has found them. Starts no pytest if nothing is suspected, or for a call that has its hearing."""
+    suspects = {name: suspect for name, suspect in suspects_among(needs, supply).items() if suspect.need.required}
     rulings: dict[str, list[_Ruling]] = {name: [] for name in suspects}
     doubts: dict[str, str] = {}
     for call in needs.calls:
@@ -44,7 +72,8 @@ def confirmed(needs: Needs, supply: Supply, stage: Stage) -> tuple[Needs, Supply
         if own and (why := obstacle(call)):
             doubts.update(dict.fromkeys((suspect.need.name for suspect in own), why))
         elif own:
-            hearing = collect(call.call, stage, [call.witnesses[suspect.need.name] for suspect in own])
+            witnesses = [call.witnesses[suspect.need.name] for suspect in own]
+            hearing = (hearings or {}).get(call) or collect(call.call, stage, witnesses)
             for suspect in own:
                 rulings[suspect.need.name].append(_ruling(suspect, call, hearing))
     stops = any(name not in doubts and set(own) == {_Ruling.SHOWN} for name, own in rulings.items())
@@ -60,15 +89,6 @@ def confirmed(needs: Needs, supply: Supply, stage: Stage) -> tuple[Needs, Supply
     failures = tuple(failure for failure in supply.failures if failure.module.partition('.')[0] not in cleared)
     supply = replace(supply, importable=supply.importable | supplied, failures=failures)
     return replace(needs, imports=tuple(imports)), supply
-
-
-def _suspects(needs: Needs, supply: Supply) -> dict[str, _Suspect]:
-    found = {}
-    for need in (need for need in needs.imports if need.required):
-        failure = next((failure for failure in supply.failures if failure.module in need.modules), None)
-        if failure or not supply.meets(need):
-            found[need.name] = _Suspect(need, failure)
-    return found
 
 
 def _deciding_calls(calls: Sequence[CallNeeds], name: str) -> list[CallNeeds]:
@@ -90,16 +110,13 @@ def _after_rulings(need: Need, rulings: set[_Ruling], stops: bool) -> Need:
     return replace(need, doubt='pytest does not fail by it when it collects')
 
 
-def _ruling(suspect: _Suspect, call: CallNeeds, hearing: Hearing) -> _Ruling:
+def _ruling(suspect: Suspect, call: CallNeeds, hearing: Hearing) -> _Ruling:
     finished = hearing.finished
     if finished.status is None:
         return _Ruling.UNKNOWN
-    errors = [file.error for file in hearing.files if file.outcome == 'failed']
-    has_broken_down = finished.status not in (0, 2, 5) or not hearing.files and finished.status == 2
-    if has_broken_down:
-        errors.append(finished.errors + finished.output)
+    errors = _errors_of(hearing, '/').values()
     crashed = suspect.failure and suspect.failure.signal == finished.status - 128
-    if crashed or any(_shows(suspect, error) for error in errors):
+    if crashed or any(suspect.is_shown_by(error) for error in errors):
         return _Ruling.SHOWN
     witnesses = set(map(os.path.realpath, call.witnesses[suspect.need.name]))
     outcomes = {file.outcome for file in hearing.files if file.path in witnesses}
@@ -108,12 +125,3 @@ def _ruling(suspect: _Suspect, call: CallNeeds, hearing: Hearing) -> _Ruling:
     if errors:
         return _Ruling.MASKED
     return _Ruling.AVOIDED if witnesses and hearing.files else _Ruling.UNKNOWN
-
-
-def _shows(suspect: _Suspect, error: str) -> bool:
-    """Whether an error of pytest's is the one that the suspect would cause."""
-    if suspect.failure:
-        kind, _, message = suspect.failure.error.partition(': ')
-        return (message.strip().partition('\n')[0] or kind) in error
-    absent = rf"""No module named ['"]?{re.escape(suspect.need.name)}(?![\w-])"""
-    return bool(re.search(suspect.need.symptom or absent, error))

@@ -11,13 +11,14 @@ from eb_testdeps.inside.rule_paths import paths_named, with_new_path
 from eb_testdeps.needs.gather import Suite
 from eb_testdeps.settings import Settings
 from eb_testdeps.shell.command import Call
+from eb_testdeps.shell.paths import ANY_FILE
 from eb_testdeps.shell.syntax import UNKNOWN
 
 
 def gone_files(suite: Suite, settings: Settings | None = None) -> list[Finding]:
     """A warning for each. Nothing is said where the command may yet make the file, or looks in an installation."""
     root, calls = suite.root, suite.command.calls
-    if root is None or any(call.doubts or UNKNOWN in call.cwd or call.arguments.has('--pyargs') for call in calls):
+    if root is None or any(map(_looks_elsewhere, calls)):
         return []
     parameters = _of_parameters(settings) if settings and settings.composed else {}
     findings = []
@@ -30,6 +31,10 @@ def gone_files(suite: Suite, settings: Settings | None = None) -> list[Finding]:
                 fix = fix_for_gone_file(source, with_new_path(rule, base, root))
                 findings.append(Finding(Code.STALE_DESELECT, WARNING, message, fix=fix))
     return list(dict.fromkeys(findings))
+
+
+def _looks_elsewhere(call: Call) -> bool:
+    return bool(call.doubts or call.edits.why_edited(ANY_FILE)) or UNKNOWN in call.cwd or call.arguments.has('--pyargs')
 
 
 def _of_parameters(settings: Settings) -> dict[str, str]:
@@ -52,4 +57,4 @@ def _is_gone(rule: str, call: Call, root: str, is_prefix: bool) -> bool:
         return False
     targets = (os.path.join(call.cwd, target.partition('::')[0]) for target in call.arguments.targets)
     bases = [root, call.cwd, *(target for target in targets if is_prefix)]
-    return not any(call.view.exists(os.path.join(base, path)) or paths_named(rule, base, is_prefix) for base in bases)
+    return not any(os.path.exists(os.path.join(base, path)) or paths_named(rule, base, is_prefix) for base in bases)

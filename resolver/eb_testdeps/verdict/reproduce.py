@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
@@ -12,17 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import read_bytes
 from eb_testdeps.inside.protocol import PACKAGE, TRIAL_VARIABLE, Testimony, Trial
 from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.needs.discovery import all_arguments
 from eb_testdeps.needs.model import CallNeeds
-from eb_testdeps.needs.sources import MAX_SOURCE_BYTES
 from eb_testdeps.processes import Completed, run_briefly
 from eb_testdeps.shell.command import Call
+from eb_testdeps.shell.paths import expand
 from eb_testdeps.shell.syntax import UNKNOWN
-from eb_testdeps.shell.view import CREATE, REMOVE, Change
 
 #: As long as a composed run allows for collecting one file.
 TRIAL_TIMEOUT = 1800
@@ -30,8 +26,6 @@ TRIAL_TIMEOUT = 1800
 _TRANSPARENT = frozenset('command env exec ionice nice nohup stdbuf time timeout'.split())
 #: For each of these options, a value that is as good as any other where no test runs.
 _STAND_INS = {'-n': '0', '--numprocesses': '0', '--maxprocesses': '1', '--timeout': '0', '--durations': '0'}
-_READ_BY_PYTHON = re.compile(r'\.(py[cx]?|so|pth|zip|egg(-link)?|ini|cfg|toml)$')
-_STEERS_PYTHON = re.compile(r'(EB)?PYT\w*|LD_\w+|PATH')
 _TAKES_A_PATTERN = ('-k', '-m', '--ignore-glob', '--doctest-glob', '--deselect')
 #: What the `pytest` command does: unlike `python -m pytest`, it leaves the working directory off the import path.
 _AS_COMMAND = 'import sys; sys.path[0] or sys.path.pop(0); import pytest; sys.exit(pytest.main())'
@@ -74,38 +68,14 @@ def _obstacles(needs: CallNeeds) -> Iterator[str]:
     if any(UNKNOWN in word for word in (*_arguments(call), *call.limits)):
         yield "some of pytest's arguments are known only when the command runs"
     for name, value in call.env.items():
-        if UNKNOWN in (value or '') and (_STEERS_PYTHON.fullmatch(name) or _is_mentioned(name, needs.imported)):
-            yield f'the command computes {name}'
-    for change in call.view.changes:
-        if not _removes_a_test(change) and _may_matter(change, needs.imported):
-            yield f'the command first changes {os.path.basename(change.path).replace(UNKNOWN, "a file")}'
+        if UNKNOWN in (value or ''):
+            yield f'the value of {name} is known only when the command runs'
 
 
 def _launchers(call: Call) -> list[str]:
     """The programs in front of pytest, without their options, numbers and variables."""
     words = (word for word in call.launcher if not re.match(r'-|\d', word) and '=' not in word)
     return [os.path.basename(word) for word in words if word not in call.env]
-
-
-def _is_mentioned(word: str, files: Sequence[str]) -> bool:
-    for path in files:
-        with contextlib.suppress(InputError):
-            if re.search(rb'(?<!\w)%s(?!\w)' % re.escape(os.fsencode(word)), read_bytes(path, MAX_SOURCE_BYTES)):
-                return True
-    return False
-
-
-def _removes_a_test(change: Change) -> bool:
-    """`--ignore` does the same."""
-    return change.kind == REMOVE and bool(re.search(r'/(test_\w*|\w*_test)\.py$', change.path))
-
-
-def _may_matter(change: Change, imported: Sequence[str]) -> bool:
-    """Whether collection may read what the command changes: code, settings, or a file that the tests' code names."""
-    moves_a_folder = change.kind != CREATE and (os.path.isdir(change.path) or os.path.isdir(change.source))
-    if moves_a_folder or _READ_BY_PYTHON.search(change.path):
-        return True
-    return change.path != os.devnull and _is_mentioned(os.path.basename(change.path), imported)
 
 
 def _arguments(call: Call) -> Iterator[str]:
@@ -119,9 +89,8 @@ def _arguments(call: Call) -> Iterator[str]:
         elif word.startswith('-') or before in _TAKES_A_PATTERN:
             yield word
         else:
-            pattern = os.path.join(call.cwd, word)
-            matches = call.view.glob(pattern)
-            yield from [word] if matches == [pattern] else matches
+            matches = expand(word, call.cwd)
+            yield from [word] if matches == [os.path.normpath(os.path.join(call.cwd, word))] else matches
 
 
 def _program(call: Call, stage: Stage, env: Mapping[str, str]) -> list[str]:
@@ -132,14 +101,14 @@ def _program(call: Call, stage: Stage, env: Mapping[str, str]) -> list[str]:
     return [found] if found else [stage.python, '-c', _AS_COMMAND]
 
 
-def collect(call: Call, stage: Stage, witnesses: Sequence[Sequence[str]]) -> Hearing:
-    """Let pytest collect until it has heard the `witnesses`. It leaves no cache and no report behind."""
+def collect(call: Call, stage: Stage, witnesses: Sequence[Sequence[str]] | None) -> Hearing:
+    """Let pytest collect until it has heard the `witnesses`, or else everything. It leaves no cache and no report."""
     given = {**stage.env, **call.env}
-    env = {name: value for name, value in given.items() if value is not None and UNKNOWN not in value}
+    env = {name: value for name, value in given.items() if value is not None}
     options = all_arguments(call, stage.env)
     with importable_copy() as folder:
         question, answers = folder / 'trial.json', folder / 'answers.jsonl'
-        files = [list(map(os.path.realpath, group)) for group in witnesses if group]
+        files = None if witnesses is None else [list(map(os.path.realpath, group)) for group in witnesses if group]
         question.write_text(json.dumps(vars(Trial(os.path.realpath(stage.root), files, stage.built, str(answers)))))
         answers.touch()
         env['PYTHONPATH'] = ':'.join(filter(None, [env.get('PYTHONPATH'), *stage.unbuilt, str(folder)]))
@@ -148,7 +117,6 @@ def collect(call: Call, stage: Stage, witnesses: Sequence[Sequence[str]]) -> Hea
             *_program(call, stage, env),
             *('-p', f'{PACKAGE}.trial', '--collect-only'),
             *([] if 'no:cacheprovider' in options.values('-p') else ['-o', f'cache_dir={folder}/cache']),
-            *(f'--ignore={change.path}' for change in call.view.changes if _removes_a_test(change)),
             *_arguments(call),
         ]
         # With a command after it, pytest does not take the place of bash, whose session would refuse it a new group.

@@ -28,5 +28,10 @@ def waive(findings: Iterable[Finding], waivers: Mapping[str, str], complete: boo
     return ranked(kept)
 
 
+def is_waived(package: str, waivers: Mapping[str, str]) -> bool:
+    """Whether a finding about that distribution or import name would be."""
+    return any(_covers(name, package) for name in waivers)
+
+
 def _covers(waived: str, package: str) -> bool:
     return canonical(waived) in spellings(package) or canonical(package) in spellings(waived)
