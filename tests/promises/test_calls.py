@@ -447,3 +447,11 @@ def test_1(data): pass
 def test_2(folder): pass
 """
     assert run({'tests/test_a.py': ONCE + suite}, test_paths=['tests'], test_retries=1, test_workers=1).is_green
+
+
+def test_a_pass_on_retry_is_called_so_with_what_was_different(run):
+    suite = 'import os\ndef test_leak(): os.environ["DIRTY"] = "1"\ndef test_victim(): assert not os.getenv("DIRTY")\n'
+    text = record_text(run({'tests/test_a.py': suite}, runtest='pytest tests || pytest tests --last-failed'))
+    assert text.startswith('toy tests passed: 1 passed, 1 passed on retry\n')
+    assert 'it failed after 1 other test in its process, and passed alone' in text
+    assert 'flaky' not in text

@@ -81,6 +81,15 @@ class PytestCall:
         return [test for test, missing in due.items() if missing > 0]
 
     @cached_property
+    def tests_before(self) -> dict[str, int]:
+        """For each test, how many its process had run before it."""
+        counts = {}
+        for process in self.session.processes:
+            ids = [*(attempt.id for attempt in process.attempts), *filter(None, [process.running])]
+            counts.update({test: place for place, test in enumerate(ids)})
+        return counts
+
+    @cached_property
     def has_failures(self) -> bool:
         """Whether a test or a file of it has failed."""
         return any(attempt.outcome in FAILURES for attempt in (*self.attempts(), *self.uncollected()))

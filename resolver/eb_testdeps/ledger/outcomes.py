@@ -16,7 +16,7 @@ from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.model import Attempt
 from eb_testdeps.ledger.ranks import Blame
 from eb_testdeps.record.model import FAILURES, TestResult
-from eb_testdeps.words import one_line
+from eb_testdeps.words import count, one_line
 
 _PASSES = ('passed', 'flaky', 'xpassed')
 #: Across ranks, the first of these that any rank has.
@@ -74,6 +74,8 @@ class _RankOutcomes:
         self._debts: dict[str, list[_Debt]] = {}
         #: The first failure of each test that has passed since.
         self._undone: dict[str, Attempt] = {}
+        #: For those, what was different when they passed.
+        self._retries: dict[str, str] = {}
         self._repeats: Counter[str] = Counter()
         #: The rule that has left a test out of a call; empty where it was only postponed.
         self._left_out: dict[str, str] = {}
@@ -157,6 +159,7 @@ class _RankOutcomes:
             self._debts[test] = others
             if first:
                 self._undone.setdefault(test, first)
+                self._retries[test] = _difference(test, retried[-1].call, call)
         else:  # a skip shows that the test was reached, but not that its failure is gone
             self._debts[test] = [*others, *(debt for debt in retried if debt.first)]
 
@@ -187,7 +190,8 @@ class _RankOutcomes:
         if blocker and not self._debts.get(blocker) and attempt and attempt.outcome not in _PASSES:
             return TestResult(test, 'not-run', self._group, message=why_blocked(blocker), shared=True)
         if attempt and attempt.outcome in _PASSES and test in self._undone:
-            return self._from_attempt(self._undone[test]._replace(outcome='flaky', seconds=attempt.seconds))
+            result = self._from_attempt(self._undone[test]._replace(outcome='flaky', seconds=attempt.seconds))
+            return replace(result, retry=self._retries.get(test, ''))
         if attempt:
             return self._from_attempt(attempt)
         if rule := self._left_out.get(test):
@@ -209,6 +213,14 @@ class _RankOutcomes:
             stderr=attempt.stderr,
             attempts=repeats + 1 if repeats else 0,
         )
+
+
+def _difference(test: str, failed: PytestCall, passed: PytestCall) -> str:
+    then, now = failed.tests_before.get(test, 0), passed.tests_before.get(test, 0)
+    if now >= then:
+        return ''
+    how = f'after only {now:,}' if now else 'alone'
+    return f'it failed after {count(then, "other test")} in its process, and passed {how}'
 
 
 def _all_of(collected: protocol.Collected) -> Iterator[str]:

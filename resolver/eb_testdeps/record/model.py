@@ -55,6 +55,8 @@ class TestResult:
     shared: bool = False
     #: The packages for want of which it has not run.
     lacks: tuple[str, ...] = ()
+    #: Of a test that has passed on retry: how that differed from the try that failed.
+    retry: str = ''
 
     @property
     def file(self) -> str:

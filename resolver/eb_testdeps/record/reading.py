@@ -43,6 +43,7 @@ _TEST = Fields(
         'ranks': MapOf(str),
         'uncollected': bool,
         'shared': bool,
+        'retry': str,
         'lacks': _STRINGS,
         'hints': _STRINGS,
     },

@@ -7,6 +7,7 @@ from typing import Any
 from eb_testdeps.record.comparison import UNKNOWN, Column, Comparison
 from eb_testdeps.record.model import CANCELLED, OUTCOMES, TestResult
 from eb_testdeps.report import markup
+from eb_testdeps.report.summary import outcome_word
 from eb_testdeps.words import count, joined, one_line
 
 _TESTS_SHOWN = 10
@@ -91,7 +92,7 @@ def _table(comparison: Comparison) -> list[list[str | int]]:
     counts = [column.record.counts for column in comparison.columns]
     for outcome in OUTCOMES:
         if any(each.get(outcome) for each in counts):
-            rows.append([outcome, *(each.get(outcome, UNKNOWN) for each in counts)])
+            rows.append([outcome_word(outcome), *(each.get(outcome, UNKNOWN) for each in counts)])
     for topic, differing in comparison.differences.items():
         for name, values in differing.items():
             rows.append([_PREFIXES[topic] + name, *map(_shown_value, values)])

@@ -11,7 +11,7 @@ from eb_testdeps.record.model import FAILURES, Record, TestResult
 from eb_testdeps.record.skips import sorted_skips
 from eb_testdeps.report.markup import COMMENT_LIMIT, Section, block, code, folded, prose, table, table_section
 from eb_testdeps.report.provenance import provenance
-from eb_testdeps.report.summary import rule_rows, verdict_line
+from eb_testdeps.report.summary import outcome_word, rule_rows, verdict_line
 from eb_testdeps.report.triage import triage_section
 from eb_testdeps.settings import REPORT
 from eb_testdeps.words import joined
@@ -56,7 +56,7 @@ def _top(record: Record) -> str:
     if sentences := provenance(record):
         lines += [' '.join(sentences), '']
     if counts := {outcome: number for outcome, number in record.counts.items() if number}:
-        lines += [table(list(counts), [counts.values()]), '']
+        lines += [table(list(map(outcome_word, counts)), [counts.values()]), '']
     return '\n'.join(lines) + '\n'
 
 
@@ -68,7 +68,9 @@ def _sections(record: Record) -> list[Section]:
         Section(f'Failing tests ({len(failed):,})', [_failure(cause) for cause in by_cause(failed)]),
         triage_section(record),
         table_section(
-            f'Flaky tests ({len(flaky):,})', ['test', 'first failure'], [[test.label, test.message] for test in flaky]
+            f'Passed on retry ({len(flaky):,})',
+            ['test', 'first failure', 'what differed'],
+            [[test.label, test.message, test.retry] for test in flaky],
         ),
         Section(f'Tests that never ran ({len(unrun):,})', [_unrun(test) for test in unrun]),
         table_section(f'Rules ({len(rules):,})', ['matched', 'rule', 'reason'], rules),

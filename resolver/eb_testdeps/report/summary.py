@@ -25,9 +25,14 @@ class RuleRow(NamedTuple):
     reason: str
 
 
+def outcome_word(outcome: str) -> str:
+    """What a reader is told for an outcome. That a test passes on retry does not show that it fails by chance."""
+    return 'passed on retry' if outcome == 'flaky' else outcome
+
+
 def counts_text(record: Record) -> str:
     """As in '120 passed, 2 skipped'."""
-    return ', '.join(f'{number:,} {outcome}' for outcome, number in record.counts.items() if number)
+    return ', '.join(f'{number:,} {outcome_word(outcome)}' for outcome, number in record.counts.items() if number)
 
 
 def tally(findings: Sequence[Finding]) -> str:

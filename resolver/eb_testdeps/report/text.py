@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from eb_testdeps.findings import ERROR, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.record.causes import Cause, by_cause, frames_of
-from eb_testdeps.record.model import FAILURES, Record
+from eb_testdeps.record.model import FAILURES, Record, TestResult
 from eb_testdeps.record.skips import Skips, sorted_skips
 from eb_testdeps.report.summary import counts_text, how_found, rule_rows, setting_lines, verdict_line
 from eb_testdeps.words import count, joined, one_line, printable, some
@@ -73,7 +73,7 @@ def _sections(record: Record) -> dict[str, list[Entry]]:
         'also:': [finding_lines(finding)[:3] for finding in errors(others)],
         'failures, by cause:': [_failure(cause) for cause in by_cause(record.having(*FAILURES))],
         'triage has found:': [[f'{each.kind}: {each.id}', f'  {each.evidence}'] for each in record.triage],
-        'flaky, with their first failure:': [[f'{test.label}: {test.message}'] for test in record.having('flaky')],
+        'passed on retry, after this failure:': [_retried(test) for test in record.having('flaky')],
         'not run, for want of:': [_lack(finding, record) for finding in record.noted(Code.LACKING)],
         'left out or set aside:': [
             [joined(' - ', f'{row.effect}: {row.rule}', row.reason)] for row in rule_rows(record)
@@ -81,6 +81,11 @@ def _sections(record: Record) -> dict[str, list[Entry]]:
         'skipped, for want of:': [[_skip_line(each)] for each in skips],
         'findings:': _lesser_findings([finding for finding in others if finding.severity != ERROR], record),
     }
+
+
+def _retried(test: TestResult) -> Entry:
+    first = f'{test.label}: {test.message}'
+    return [first, f'  {test.retry}'] if test.retry else [first]
 
 
 def _lack(finding: Finding, record: Record) -> Entry:
