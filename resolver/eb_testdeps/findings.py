@@ -110,7 +110,7 @@ class Code(str, Enum):
     BROAD_DESELECT = 'broad-deselect', (WARNING,), Trait.SHOWS_FIX
     FLAKY_COLLECTION = 'flaky-collection', (WARNING,)
     NOT_A_RETRY = 'not-a-retry', (NOTE,)
-    PASSED_ALONE = 'passed-alone', (NOTE,)
+    PASSED_ALONE = 'passed-alone', (NOTE,), Trait.FROM_OUTCOMES
     NOT_LOADED = 'not-loaded', (WARNING,), Trait.SHOWS_FIX
     EDIT_NOT_BUILT = 'edit-not-built', (WARNING,), Trait.SHOWS_FIX
     NOT_RESUMED = 'not-resumed', (NOTE,)

@@ -28,19 +28,17 @@ def library(version):
 def resume(run, tmp_path, path_with_pytest):
     """A function that runs the suite with `test_b` failing, and resumes that. Returns the record, and what ran."""
 
-    def resume(parameters, files=None, later_files=None, later_env=None, later_parameters=None):
+    def resume(parameters, files=None, later_files=None, later_env=None, later_parameters=None, rounds=2):
         trace = tmp_path / 'trace'
         env = {'PYTHONPATH': f'{tmp_path}/site:{path_with_pytest()}', 'TRACE': str(trace)}
         first = run({'tests/test_a.py': TESTS, **(files or {})}, env={**env, 'THEN': 'fail'}, **parameters)
         assert not first.is_green
         trace.write_text('')
         env.update(later_env or {})
-        record = run(
-            later_files or {},
-            env=env,
-            job={'resume': partial(resumed, first)},
-            **{**parameters, **(later_parameters or {})},
-        )
+        parameters = {**parameters, **(later_parameters or {})}
+        record = run(later_files or {}, env=env, job={'resume': partial(resumed, first)}, **parameters)
+        if rounds > 1 and needs_second_round(record):
+            record = run({}, env=env, job={'resume': partial(resumed, record)}, **parameters)
         return record, trace.read_text().split()
 
     return resume
@@ -51,24 +49,54 @@ def test_a_set_up_that_fails_now_is_named_before_the_old_failure(resume):
     assert record.main_error.message.startswith('pretestopts failed')
 
 
-@pytest.mark.parametrize('parameters', [PATHS, {'runtest': 'pytest tests || pytest tests --last-failed'}])
-def test_only_the_failure_runs_again(resume, parameters):
+@pytest.mark.parametrize(
+    'parameters', [{**PATHS, 'test_retries': 1}, {'runtest': 'pytest tests || pytest tests --last-failed'}]
+)
+def test_only_the_failure_runs_again_if_the_recipe_retries(resume, parameters):
     record, ran = resume(parameters)
     assert (record.verdict, ran) == ('passed', ['b:cpu'])
 
 
-def test_a_failure_that_passes_without_the_other_tests_is_pointed_out(resume):
-    record, _ = resume(PATHS)
-    assert ('passed-alone', None) in codes(record.findings, 'note')
+def test_a_failure_must_pass_again_behind_the_tests_before_it_and_those_after_it_do_not_run(resume):
+    record, ran = resume(PATHS, {'tests/test_z.py': TESTS.replace("'a'", "'z'").partition('def test_b')[0]})
+    assert ran == ['b:cpu', 'a:cpu', 'b:cpu']
+    assert (record.verdict, record.tests[1].outcome) == ('passed', 'flaky')
+    assert "'fail' != 'fail'" in record.tests[1].message
 
 
-def test_a_failure_that_passes_among_all_the_tests_is_not_pointed_out(resume):
-    record, _ = resume(PATHS, later_env={'JAX_ENABLE_X64': '1'})
-    assert ('passed-alone', None) not in codes(record.findings)
+def test_a_failure_that_has_passed_only_alone_is_not_green(resume):
+    record, _ = resume(PATHS, rounds=1)
+    assert record.verdict == 'incomplete'
+
+
+@pytest.mark.parametrize(
+    'leak',
+    [
+        {'tests/test_0.py': 'import os\ndef test_leak(): os.environ["THEN"] = "fail"'},
+        {'tests/test_0.py': 'import os\ndef test_leak(): os.getenv = lambda *_: "fail"'},
+        {'tests/test_z.py': 'import os\nos.environ["THEN"] = "fail"\ndef test_z(): pass'},
+    ],
+    ids=['a variable', 'a module', 'an import'],
+)
+def test_a_test_that_another_breaks_stays_failed(resume, leak):
+    record, _ = resume({**PATHS, 'test_workers': 1}, leak)
+    assert outcomes(record)['test_b'] == 'failed'
+
+
+def test_a_test_that_never_ran_runs_behind_one_that_has_left_a_variable_changed(run):
+    suite = """
+        import os
+        def test_leak(): os.environ['DIRTY'] = '1'
+        def test_ends(): os.getenv('END') and os._exit(0)
+        def test_victim(): assert not os.getenv('DIRTY')
+        """
+    first = run({'tests/test_a.py': suite}, env={'END': '1'}, runtest='pytest tests')
+    record = run({}, job={'resume': partial(resumed, first)}, runtest='pytest tests')
+    assert outcomes(record)['test_victim'] == 'failed'
 
 
 def test_a_failure_that_skips_the_second_time_is_skipped_once_its_whole_file_has_run(resume, run):
-    part, _ = resume(PATHS, later_env={'THEN': 'skip'})
+    part, _ = resume(PATHS, later_env={'THEN': 'skip'}, rounds=1)
     assert needs_second_round(part)
     assert not part.is_green
 
@@ -111,7 +139,7 @@ def test_an_abort_at_exit_is_not_resumed_away(resume):
 @pytest.mark.parametrize(
     ('command', 'expected'),
     [
-        ('pytest tests && B=gpu pytest -v tests', ['b:cpu', 'a:gpu', 'b:gpu']),
+        ('pytest tests && B=gpu pytest -v tests', ['b:cpu', 'a:gpu', 'b:gpu', 'a:cpu', 'b:cpu', 'a:gpu', 'b:gpu']),
         ('pytest tests && B=gpu pytest tests', ['a:cpu', 'b:cpu', 'a:gpu', 'b:gpu']),
         ('for b in cpu gpu; do B=$b pytest tests || exit; done', ['a:cpu', 'b:cpu', 'a:gpu', 'b:gpu']),
     ],

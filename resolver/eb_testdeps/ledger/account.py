@@ -11,11 +11,11 @@ from eb_testdeps.hints import Hint, hints_for
 from eb_testdeps.ledger.blame import Suspects
 from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
 from eb_testdeps.ledger.commands import command_faults
-from eb_testdeps.ledger.continued import continued, passed_alone
+from eb_testdeps.ledger.continued import continued
 from eb_testdeps.ledger.faults import Context, faults_of
 from eb_testdeps.ledger.interrupted import naming_running_tests, running_tests, with_stacks
 from eb_testdeps.ledger.model import Run
-from eb_testdeps.ledger.observed import observed, observer_findings, source_findings
+from eb_testdeps.ledger.observed import observed, observer_findings, source_findings, with_variables_left
 from eb_testdeps.ledger.outcomes import Outcomes, outcomes_of
 from eb_testdeps.ledger.rules import count_rules
 from eb_testdeps.ledger.unseen_calls import unseen_calls
@@ -47,11 +47,12 @@ def account(
     hints = runs[0].hints if runs else ()
     suspects = Suspects(base.findings, outcomes.tests)
     new = list(_with_hints(_awaiting_their_call(outcomes.tests, by_run), hints, suspects, environment))
+    new = list(with_variables_left(new, calls))
     if stop:
         stacks = running_tests(calls)
         new = list(with_stacks(new, stacks))
         stop = stop if stop.code == Code.GAVE_UP else naming_running_tests(stop, stacks)
-    tests = continued(base.tests, new)
+    tests = continued(base.tests, new, base.resumed.get('clears_failures', True))
     context = Context(
         partial=bool(base.scope or base.tests or base.only_deselected or 'only' in base.selection),
         any_passed=any(test.outcome in ('passed', 'flaky') for test in tests),
@@ -65,7 +66,6 @@ def account(
         *observer_findings(calls),
         *of_rules,
         *_of_later_tries(outcomes),
-        *passed_alone(base.tests, new),
     ]
     has_ledger = any(run.sessions or not run.is_shell for run in runs)
     # A run that was stopped may have groups, or later calls, that it never came to.

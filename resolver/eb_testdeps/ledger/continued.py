@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from eb_testdeps.findings import NOTE, Code, Finding
 from eb_testdeps.ledger.calls import covers
 from eb_testdeps.record.model import FAILURES, UNSETTLED, TestResult
-from eb_testdeps.words import some
+
+_PASSED_ALONE = 'it failed, and has passed since, but not yet behind the tests that ran before it'
 
 
-def continued(earlier: Sequence[TestResult], new: Sequence[TestResult]) -> list[TestResult]:
-    """The earlier tests with their new outcomes, and the tests that are new."""
+def continued(earlier: Sequence[TestResult], new: Sequence[TestResult], clears_failures: bool) -> list[TestResult]:
+    """The earlier tests with their new outcomes, and the tests that are new. `clears_failures` is as in `Resumed`."""
     if not earlier:
         return list(new)
     ran = {(test.group, test.id) for test in new}
@@ -22,21 +22,10 @@ def continued(earlier: Sequence[TestResult], new: Sequence[TestResult]) -> list[
     parts = {(test.group, test.file) for key, test in tests.items() if key not in ran and test.outcome != 'deselected'}
     for test in new:
         old = tests.get((test.group, test.id))
-        if old and old.outcome in FAILURES and not old.uncollected:
-            test = _after_failure(old, test, alone=(test.group, test.file) in parts)
+        if old and not old.uncollected and (old.outcome in FAILURES or old.first_failure):
+            test = _after_failure(old, test, clears_failures, alone=(test.group, test.file) in parts)
         tests[test.group, test.id] = test
     return list(tests.values())
-
-
-def passed_alone(earlier: Sequence[TestResult], new: Sequence[TestResult]) -> Iterator[Finding]:
-    """A note on failures that have passed without the tests that ran before them, and that may have caused them."""
-    ran = {(test.group, test.id): test.outcome for test in new}
-    failed = (test for test in earlier if test.outcome in FAILURES)
-    passed = [test.id for test in failed if ran.get((test.group, test.id)) in ('passed', 'flaky')]
-    if passed and any(test.outcome == 'passed' and (test.group, test.id) not in ran for test in earlier):
-        message = f'{some(passed, 2)} failed at first, and passed without the tests that had passed before'
-        fix = 'if one of those may have caused the failure, test again without --resume'
-        yield Finding(Code.PASSED_ALONE, NOTE, message, fix=fix)
 
 
 def _is_gone(test: TestResult, ran: set[tuple[str, str]], files: set[tuple[str, str]]) -> bool:
@@ -48,12 +37,17 @@ def _is_gone(test: TestResult, ran: set[tuple[str, str]], files: set[tuple[str, 
     return test.outcome in UNSETTLED and (test.group, test.file) in files
 
 
-def _after_failure(old: TestResult, new: TestResult, alone: bool) -> TestResult:
-    if new.outcome in ('passed', 'flaky'):
-        return replace(old, outcome='flaky', seconds=new.seconds)
+def _after_failure(old: TestResult, new: TestResult, clears_failures: bool, alone: bool) -> TestResult:
+    failure = old.first_failure or old.message
     if new.outcome == 'not-run':
         return old
-    if new.outcome in ('skipped', 'xfailed') and alone:  # as a test does that depends on another
-        why = f'it failed, and was {new.outcome} without the rest of its file: {new.message}'
+    if new.outcome in ('passed', 'flaky', 'xpassed') and not clears_failures:
+        return replace(old, outcome='not-run', message=_PASSED_ALONE, first_failure=failure, shared=True)
+    if new.outcome in ('passed', 'flaky'):
+        retry = new.retry or 'it failed in an earlier run'
+        passed = replace(old, outcome='flaky', seconds=new.seconds, message=failure, retry=retry)
+        return replace(passed, first_failure='', shared=False, leaves=new.leaves)
+    if new.outcome in ('skipped', 'xfailed') and alone:  # as one does that depends on another
+        why = f'it failed, and was {new.outcome} without the tests before it: {new.message}'
         return TestResult(new.id, 'not-run', new.group, message=why, shared=True)
     return new

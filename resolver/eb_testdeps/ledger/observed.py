@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, undecided
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.model import Process
 from eb_testdeps.record.backends import backend_facts
+from eb_testdeps.record.model import TestResult
 from eb_testdeps.record.parts import Environment, ProcessFacts
 from eb_testdeps.words import count, some
 
@@ -63,6 +65,18 @@ def _varying(each: Sequence[Mapping[str, str]]) -> dict[str, list[str | None]]:
     names = dict.fromkeys(name for variables in each for name in variables)
     values = {name: list(dict.fromkeys(variables.get(name) for variables in each)) for name in names}
     return {name: several for name, several in values.items() if len(several) > 1}
+
+
+def with_variables_left(tests: Iterable[TestResult], calls: Sequence[PytestCall]) -> Iterator[TestResult]:
+    """The tests, each with the variables that it has left changed."""
+    left = {}
+    for call in calls:
+        for process in call.session.processes:
+            left.update({(call.run.group, event.id): event.variables for event in process.all(protocol.LeftBehind)})
+    for test in tests:
+        if variables := left.get((test.group, test.id)):
+            test = replace(test, leaves=tuple(variables))
+        yield test
 
 
 def observer_findings(calls: Sequence[PytestCall]) -> Iterator[Finding]:

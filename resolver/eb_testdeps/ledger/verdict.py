@@ -14,7 +14,7 @@ from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, INCOMPLETE, PA
 from eb_testdeps.settings import OWN
 from eb_testdeps.shell.flow import what_discards_status
 from eb_testdeps.shell.reader import as_written
-from eb_testdeps.words import count, one_line
+from eb_testdeps.words import count, one_line, some
 
 
 def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None) -> Record:
@@ -25,7 +25,7 @@ def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None)
     consequences = [] if has_ended_in_setup else with_trait(given, Trait.CONSEQUENCE)
     lacking = record.noted(Code.LACKING)
     causes = [finding for finding in given if finding not in (*consequences, *lacking)]
-    of_outcomes = [*_of_failures(record, fix_for), *_of_unrun_tests(record), *unknown_ids(record)]
+    of_outcomes = [*_of_failures(record, fix_for), *_of_unrun_tests(record), *unknown_ids(record), *_of_leaks(record)]
     findings = ranked([*causes, *of_outcomes, *consequences, *lacking])
     # An unclear end matters only if nothing else is wrong, as when max_failed_tests has tolerated the failures.
     if any(finding.code != Code.UNCLEAR_END for finding in errors(findings)):
@@ -140,6 +140,18 @@ def _of_unrun_tests(record: Record) -> Iterator[Finding]:
         if record.shell_run and record.has_our_parameters:
             fix = 'use test_paths, which runs the rest after a crash or a failure'
         yield Finding(Code.NOT_RUN, ERROR, f'{message}: {why}' if why else message, fix=fix)
+
+
+def _of_leaks(record: Record) -> Iterator[Finding]:
+    """In a merged run, no test has run behind those of another shard."""
+    shards = {run['shard'] for run in record.runs if 'shard' in run}
+    leaking = [test for test in record.tests if test.leaves] if len(shards) > 1 else []
+    if leaking:
+        variables = some(dict.fromkeys(name for test in leaking for name in test.leaves))
+        message = (
+            f"{some((test.id for test in leaking), 2)} left {variables} changed, which other shards' tests never saw"
+        )
+        yield Finding(Code.PASSED_ALONE, NOTE, message, fix='to see whether that breaks one, test without shards')
 
 
 def _of_too_few_passes(record: Record) -> Iterator[Finding]:

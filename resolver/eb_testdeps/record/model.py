@@ -57,6 +57,10 @@ class TestResult:
     lacks: tuple[str, ...] = ()
     #: Of a test that has passed on retry: how that differed from the try that failed.
     retry: str = ''
+    #: Of a test that has failed, and has since passed only without the tests before it: that failure's message.
+    first_failure: str = ''
+    #: The environment variables that it has left changed for the tests after it.
+    leaves: tuple[str, ...] = ()
 
     @property
     def file(self) -> str:

@@ -39,6 +39,8 @@ class Resumed(TypedDict, total=False):
     host: str
     #: How many outcomes were taken over.
     kept: int
+    #: A failure that passes now is cleared: the tests before it run too, or the recipe retries failures itself.
+    clears_failures: bool
 
 
 class GpuFacts(TypedDict, total=False):

@@ -14,7 +14,7 @@ from eb_testdeps.record.store import holds_shards, store
 from eb_testdeps.retest.later import remember_run
 from eb_testdeps.retest.narrowing import narrowed
 from eb_testdeps.retest.request import Retest
-from eb_testdeps.retest.resume import needs_second_round
+from eb_testdeps.retest.resume import changed_file, needs_second_round
 from eb_testdeps.run.circumstances import stamp_of
 from eb_testdeps.run.job import Console
 from eb_testdeps.run.progress import Progress
@@ -30,7 +30,7 @@ def run_here(retest: Retest, say: Callable[[str], None]) -> Record:
     remember_run(retest.subject.root, retest.output)
     record = _run_once(retest, retest.earlier, say)
     if needs_second_round(record) and record.verdict != CANCELLED:
-        say('tests that had failed were skipped this time, so their whole files run')
+        say('some tests that had failed do not fail by themselves, so they run again behind the tests before them')
         record = _run_once(retest, record, say)
     return record
 
@@ -41,9 +41,10 @@ def _run_once(retest: Retest, earlier: Record | None, say: Callable[[str], None]
     with scratch_for(retest) as scratch:
         job = narrowed(retest.subject.job(retest.first, scratch), retest.request, earlier)
         stamp = stamp_of(job)
-        if retest.unless_same and retest.unless_same.stamp == stamp:
-            retest.unless_same.save(output / FILE_NAME)
-            return retest.unless_same
+        same = retest.unless_same
+        if same and same.stamp == stamp and not changed_file(same, job.env):
+            same.save(output / FILE_NAME)
+            return same
         if retest.tmpdir:
             job = replace(job, env={**job.env, 'TMPDIR': retest.tmpdir})
         ledger = tempfile.mkdtemp(prefix='ledger-', dir=output)

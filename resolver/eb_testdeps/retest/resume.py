@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import cast
@@ -12,10 +13,11 @@ from eb_testdeps.ledger.blocked import blocker_of, function_of, why_blocked
 from eb_testdeps.record.backends import described_gpus
 from eb_testdeps.record.model import FAILURES, UNSETTLED, Record, RuleResult, TestResult
 from eb_testdeps.record.parts import Environment, Resumed
-from eb_testdeps.run.job import Resumption
+from eb_testdeps.run.job import Job, Resumption
 from eb_testdeps.settings import Settings
 from eb_testdeps.shell.flow import has_distinct_calls
 from eb_testdeps.shell.reader import as_written
+from eb_testdeps.supply.modules import LoadedModules, first_changed_since, installed_at
 from eb_testdeps.words import some
 
 _DIGESTS = {
@@ -38,16 +40,17 @@ def _has_run_all(record: Record) -> bool:
 
 
 def needs_second_round(record: Record) -> bool:
-    """Whether a resumed run has left tests that must run again, with their whole files."""
+    """Whether a resumed run has left tests that must run again, with their whole files and all before them."""
     return any(test.shared for test in record.having('not-run'))
 
 
-def resumed(earlier: Record, first: Record, settings: Settings, within: Mapping[str, Choice]) -> Resumption:
+def resumed(earlier: Record, first: Record, job: Job, within: Mapping[str, Choice]) -> Resumption:
     """What a run takes over from an `earlier` one. With that bound, this is a job's `resume`.
 
     `first` is this run's record before its tests, and `within` the part of each group that it is to cover.
     """
-    reason = next(_reasons_to_start_anew(first, earlier, settings), None)
+    settings = job.settings
+    reason = next(_reasons_to_start_anew(first, earlier, settings, job.env), None)
     if reason or not earlier.tests and not earlier.collected:
         notes = [Finding(Code.NOT_RESUMED, NOTE, f'all tests run again, because {reason}')] if reason else []
         return Resumption(replace(first, findings=(*notes, *first.findings)), dict(within))
@@ -55,11 +58,15 @@ def resumed(earlier: Record, first: Record, settings: Settings, within: Mapping[
     dropped = {rule.rule for rule in earlier.rules if rule.source == 'deselected_tests'} - rules
     tests = [_unrun(test) if test.rule in dropped and test.outcome == 'deselected' else test for test in earlier.tests]
     tests = list(_with_blocked_due(tests))
-    kept = [test for test in tests if test.outcome not in UNSETTLED]
+    again = _to_run_again(tests, earlier)
+    kept = [test for test in tests if (test.group, test.id) not in again]
+    is_whole = any(test.shared for test in tests) or all(test.outcome == 'deselected' for test in kept)
+    facts = Resumed(started=earlier.started, host=earlier.environment.get('host', ''), kept=len(kept))
+    facts['clears_failures'] = is_whole or _retries_failures(settings)
     record = replace(
         first,
         environment=_with_observed(first.environment, earlier.environment),
-        resumed=Resumed(started=earlier.started, host=earlier.environment.get('host', ''), kept=len(kept)),
+        resumed=facts,
         tests=tuple(tests),
         rules=_with_matches(first, earlier),
         counted=True,
@@ -72,7 +79,10 @@ def resumed(earlier: Record, first: Record, settings: Settings, within: Mapping[
     for group, choice in within.items():
         if not group and settings.shell_string:
             choice = replace(choice, exclude_in=None if earlier.collected else earlier.collected_calls)
-        choices[group] = _remaining([test for test in tests if test.group == group], earlier.collected, choice)
+        done = [test for test in kept if test.group == group]
+        files = {test.file for test in tests if test.group == group and (group, test.id) in again}
+        # Importing a file may be what breaks a test, so all are collected when the tests before it run again.
+        choices[group] = _remaining(done, None if is_whole and files else files, earlier.collected, choice)
     return Resumption(record, choices, is_repeat=bool(tests) and _has_run_all(earlier))
 
 
@@ -93,25 +103,47 @@ def _unrun(test: TestResult) -> TestResult:
 
 
 def _with_blocked_due(tests: Sequence[TestResult]) -> Iterator[TestResult]:
-    """A test that was skipped because of a failure runs again when that does, with its whole file."""
+    """A test that was skipped because of a failure runs again when that does."""
     failed = {function_of(test.id): test.id for test in tests if test.outcome in FAILURES and not test.uncollected}
     for test in tests:
         blocker = blocker_of(test.id, test.outcome, test.message, failed)
         yield replace(test, outcome='not-run', message=why_blocked(blocker), shared=True) if blocker else test
 
 
-def _remaining(tests: Sequence[TestResult], collected: bool, within: Choice) -> Choice | None:
-    """What failed or never ran. Unless all was `collected`, that includes unknown tests."""
-    whole = {test.file for test in tests if test.shared}
-    done = [test for test in tests if test.outcome not in UNSETTLED and test.file not in whole]
+def _retries_failures(settings: Settings) -> bool:
+    """Whether a fresh run would also let a failed test pass by itself."""
+    if settings.shell_string:
+        calls = as_written(settings.shell_string).calls
+        return any(call.fallback and call.arguments.has('--last-failed') for call in calls)
+    return settings.retries > 0
+
+
+def _to_run_again(tests: Sequence[TestResult], earlier: Record) -> set[tuple[str, str]]:
+    """The groups and ids of what has failed or never ran, and of the tests that may decide how those go."""
+    unsettled = [place for place, test in enumerate(tests) if test.outcome in UNSETTLED]
+    before = tests[: max(unsettled, default=0)]
+    again = [tests[place] for place in unsettled]
+    again += [test for test in before if test.leaves]
+    if whole_files := {test.file for test in tests if test.shared}:
+        last_due = max(place for place in unsettled if tests[place].shared or tests[place].outcome in FAILURES)
+        again += [test for test in tests[:last_due] if test.outcome != 'deselected']
+        again += [test for test in tests if test.file in whole_files]
+    if not earlier.finished or earlier.having('not-run'):  # such a file may yet have been due with all GPUs
+        again += [test for test in tests if test.uncollected and len(earlier.environment.get('gpus', ())) > 1]
+    return {(test.group, test.id) for test in again}
+
+
+def _remaining(done: Sequence[TestResult], files: set[str] | None, collected: bool, within: Choice) -> Choice | None:
+    """The rest of these files, or of all if there is None. Unless all was `collected`, that includes unknown tests."""
     if not collected:  # a call that never started may be there to run what another deselects
         return replace(within, exclude=[test.id for test in done if test.outcome != 'deselected'])
-    files = {test.file for test in tests if test.outcome in UNSETTLED}
+    if files is None:
+        return replace(within, exclude=[test.id for test in done])
     exclude = [test.id for test in done if test.file in files]
     return replace(within, exclude=exclude, only_files=sorted(files)) if files else None
 
 
-def _reasons_to_start_anew(first: Record, earlier: Record, settings: Settings) -> Iterator[str]:
+def _reasons_to_start_anew(first: Record, earlier: Record, settings: Settings, env: Mapping[str, str]) -> Iterator[str]:
     if not earlier.tests:
         return
     if error := error_beyond_tests(earlier):
@@ -123,6 +155,23 @@ def _reasons_to_start_anew(first: Record, earlier: Record, settings: Settings) -
     if settings.shell_string and not has_distinct_calls(as_written(settings.shell_string)):
         yield 'this command is no fixed row of distinct pytest calls, so a pass cannot be traced to its call'
     yield from _changes(first, earlier)
+    if path := changed_file(earlier, env):
+        yield f'{path} has changed since'
+
+
+def changed_file(earlier: Record, env: Mapping[str, str]) -> str | None:
+    """A file of a loaded module that is newer than the run, as after an edit by hand; None if there is none."""
+    try:
+        started = datetime.datetime.fromisoformat(earlier.started).timestamp()
+    except ValueError:
+        return None
+    for module, root in LoadedModules(env).roots().items():
+        # A build's tests run before their own module is installed.
+        is_built_later = earlier.is_own_module(module) and not earlier.stamp
+        since = max(started, installed_at(root)) if is_built_later else started
+        if root and (path := first_changed_since(root, since)):
+            return path
+    return None
 
 
 def _changes(first: Record, earlier: Record) -> Iterator[str]:

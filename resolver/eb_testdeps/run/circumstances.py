@@ -42,7 +42,7 @@ def record_at_start(job: Job, hardware: Hardware, checked: Checked, variables: M
     }
     return replace(
         job.record,
-        started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec='seconds'),
+        started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec='milliseconds'),
         max_failed_tests=job.settings.max_failed,
         min_passed_tests=job.settings.min_passed,
         environment=environment,

@@ -34,7 +34,7 @@ class Resumption:
     is_repeat: bool = False
 
 
-def from_scratch(first: Record, settings: Settings, within: Mapping[str, Choice]) -> Resumption:
+def from_scratch(first: Record, job: Job, within: Mapping[str, Choice]) -> Resumption:
     """Take over nothing, and run the whole part of each group."""
     return Resumption(first, within)
 
@@ -61,7 +61,7 @@ class Job:
     #: The part of each group to run.
     choice: Choice = Choice()
     #: Called after the check, when all is known that an earlier pass would depend on.
-    resume: Callable[[Record, Settings, Mapping[str, Choice]], Resumption] = from_scratch
+    resume: Callable[[Record, Job, Mapping[str, Choice]], Resumption] = from_scratch
     #: An installed module is under test, so even a shell string must import that.
     installed: bool = False
     secrets: Secrets = Secrets()

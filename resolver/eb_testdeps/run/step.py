@@ -108,7 +108,7 @@ class _Step:
         groups = [group.name for group in self._settings.composed]
         if self._settings.shell_string:
             groups.insert(0, '')
-        start = job.resume(first, self._settings, dict.fromkeys(groups, job.choice))
+        start = job.resume(first, job, dict.fromkeys(groups, job.choice))
         first = start.record
         with self._supervisor.in_charge(), installed_plugin(self._ledger.folder, job.profile.backend) as plugin:
             self._console.save(first)

@@ -25,6 +25,28 @@ def installation_id(root: str) -> str:
     return content_stamp(repr((os.path.realpath(root), logs)).encode())[:12]
 
 
+def installed_at(root: str) -> float:
+    """When EasyBuild has last touched an installation, which it ends by writing its own folder there."""
+    return max((path.lstat().st_ctime for path in Path(root).glob('easybuild/*')), default=0.0)
+
+
+def first_changed_since(root: str, time: float) -> str | None:
+    """A file or folder of an installation that has changed since then. Any import may write Python's caches."""
+    for folder, subfolders, files in os.walk(root):
+        subfolders[:] = [name for name in subfolders if name != '__pycache__']
+        for path in (folder, *(os.path.join(folder, name) for name in files)):
+            with contextlib.suppress(OSError):
+                if os.lstat(path).st_ctime > time and not _has_only_got_a_cache(path):
+                    return path
+    return None
+
+
+def _has_only_got_a_cache(path: str) -> bool:
+    """A folder changes when the first import makes its `__pycache__`, just before the first file in that."""
+    caches = [cache.stat().st_mtime for cache in Path(path).glob('__pycache__/*')]
+    return any(abs(written - os.lstat(path).st_ctime) < 1 for written in caches)
+
+
 class LoadedModules:
     """The modules that are loaded in an environment."""
 
@@ -50,11 +72,8 @@ class LoadedModules:
         return {name: installation_id(root) for name, root in self.roots().items() if root}
 
     def file_stamps(self) -> list[str]:
-        """These change with the module files, and when a package is added to an installation or taken from it."""
-        roots = filter(None, self.roots().values())
-        entries = (entry for root in roots for entry in sorted(Path(root).glob('lib*/python*/site-packages/*')))
-        packages = (str(entry) for entry in entries if entry.name != '__pycache__')  # any import may write that
-        return [*map(file_stamp, self._env.get('_LMFILES_', '').split(':')), *packages]
+        """These change with the module files."""
+        return [file_stamp(path) for path in self._env.get('_LMFILES_', '').split(':')]
 
     def owner(self, location: str) -> str | None:
         """The module that put a folder on the import path."""

@@ -147,7 +147,7 @@ def _choice(test: TestResult, setup: Setup) -> Choice:
 
 def _only_in(group: str) -> Callable[..., Resumption]:
     """A job's `resume` that leaves the other groups out."""
-    return lambda first, settings, within: Resumption(
+    return lambda first, job, within: Resumption(
         first, {**dict.fromkeys(within), group: within.get(group)}, is_repeat=True
     )
 
