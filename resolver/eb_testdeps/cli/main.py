@@ -82,6 +82,13 @@ def _spare_the_garbage_collector() -> None:
     atexit.register(gc.freeze)
 
 
+def _reason(error: Exception) -> str:
+    """If a copy fails, it is the second of its files that has no room or no permission."""
+    if isinstance(error, OSError) and error.filename:
+        return f'{error.filename2 or error.filename}: {error.strerror}'
+    return str(error)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     _spare_the_garbage_collector()
@@ -97,8 +104,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (InputError, OSError) as error:
-        reason = f'{error.filename}: {error.strerror}' if isinstance(error, OSError) and error.filename else error
-        print(printable(f'eb-testdeps: {reason}'), file=sys.stderr)
+        print(printable(f'eb-testdeps: {_reason(error)}'), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import functools
 import os
 import shlex
@@ -20,6 +21,7 @@ from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.stack import Wish, entries_for
 from eb_testdeps.eb.subjects import fetch_if_missing, find_subject
 from eb_testdeps.errors import InputError
+from eb_testdeps.record.store import locked
 from eb_testdeps.retest import slurm
 from eb_testdeps.retest.on_slurm import Submission
 from eb_testdeps.retest.stack.on_slurm import jobs_folder, submit_stack
@@ -41,10 +43,18 @@ def run_many(options: argparse.Namespace, site: Site, submission: Submission) ->
     fresh = Path(f'testdeps-stack-{time.strftime("%Y%m%d-%H%M%S")}-{os.getpid()}')
     output = (options.output or earlier or fresh).resolve()
     plan = _plan(options, site, earlier)
-    entries = plan.entries
     is_task = options.shard and not _chooses(options) and not options.output
-    if not is_task:  # for a task of a job array, whoever has submitted it has done this
-        _prepare(plan, output, earlier, options, site)
+    with contextlib.ExitStack() as stack:
+        if not is_task:  # for a task of a job array, whoever has submitted it has done this
+            _refuse_output_in_installation(output, site)
+            stack.enter_context(locked(output))
+            _prepare(plan, output, earlier, options, site)
+        return _run_or_submit(plan.entries, output, options, site, submission)
+
+
+def _run_or_submit(
+    entries: Sequence[Entry], output: Path, options: argparse.Namespace, site: Site, submission: Submission
+) -> int:
     try:
         if options.slurm:
             tasks = submit_stack(output, len(entries), _task_arguments(options, output), submission, common.say)
@@ -91,9 +101,12 @@ def _plan(options: argparse.Namespace, site: Site, earlier: Path | None) -> Plan
     return plan
 
 
-def _prepare(plan: Plan, output: Path, earlier: Path | None, options: argparse.Namespace, site: Site) -> None:
+def _refuse_output_in_installation(output: Path, site: Site) -> None:
     if any(module.root and output.is_relative_to(os.path.realpath(module.root)) for module in site.modules):
         raise InputError(f'{output}: the output must lie outside the installations')
+
+
+def _prepare(plan: Plan, output: Path, earlier: Path | None, options: argparse.Namespace, site: Site) -> None:
     if earlier:
         slurm.refuse_while_active(jobs_folder(earlier))
     lay_out(output, plan, earlier)

@@ -32,13 +32,13 @@ from eb_testdeps.cli.runs import locate_run
 from eb_testdeps.eb import config
 from eb_testdeps.eb.installed import Installed
 from eb_testdeps.eb.site import Site
-from eb_testdeps.eb.subjects import fetch_if_missing, find_subject
+from eb_testdeps.eb.subjects import fetch_if_missing, find_subject, requests_for_iterations
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.store import holds_shards
 from eb_testdeps.retest import slurm
-from eb_testdeps.retest.here import run_here
+from eb_testdeps.retest.here import run_iterations
 from eb_testdeps.retest.on_slurm import Submission, submit_shards
 from eb_testdeps.retest.request import Request, Retest, Shard, prepare
 from eb_testdeps.retest.runs import open_run
@@ -107,10 +107,15 @@ def run(options: argparse.Namespace) -> int:
         return run_many(options, site, submission)
     if options.fetch:
         fetch_if_missing(options.module, site, easybuild_options)
-    retest = prepare(_request(options, env), functools.partial(_find_and_tell, site=site))
+    first, *others = requests_for_iterations(_request(options, env), site)
+    if others and (options.slurm or options.shard):
+        raise InputError(f'{options.module} has multi_deps; choose one version for the shards with --with')
+    find = functools.partial(_find_and_tell, site=site)
+    retest = prepare(first, find)
     if options.slurm:
         return _run_on_slurm(retest, submission, options)
-    status = print_record(run_here(retest, common.say), options.format)
+    further = [prepare(replace(request, output=retest.output), find) for request in others]
+    status = print_record(run_iterations([retest, *further], common.say), options.format)
     common.say(f'record: {retest.output / FILE_NAME}')
     return status
 

@@ -25,9 +25,10 @@ from eb_testdeps.findings import errors
 from eb_testdeps.hints import missing_module
 from eb_testdeps.record.diagnosis import ENVIRONMENT, REAL, UNKNOWN
 from eb_testdeps.record.model import FAILURES, FILE_NAME, Record
+from eb_testdeps.record.store import store
 from eb_testdeps.report.text import headline
 from eb_testdeps.report.triage import triage_markdown, triage_text
-from eb_testdeps.retest.here import make_output
+from eb_testdeps.retest.here import output_folder
 from eb_testdeps.retest.request import prepare, repeating
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.retest.triage.session import Triage, failures_of, run_triage
@@ -64,8 +65,8 @@ def run(options: argparse.Namespace) -> int:
     else:
         common.say('\n'.join(headline(record)))
         if output:
-            make_output(output)
-            record.save(output / FILE_NAME)
+            with output_folder(output):
+                store(record, output / FILE_NAME)
     print(_DRAWINGS[options.format](record).rstrip('\n'))
     if not record.is_green and _update_may_help(record):
         common.say_next(options, 'update', _easyconfig_of(record), str(output or place))

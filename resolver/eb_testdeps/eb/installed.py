@@ -17,6 +17,7 @@ from eb_testdeps.eb.config import module_tool
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.jobs import make_job
 from eb_testdeps.eb.kept import KeptBuild
+from eb_testdeps.eb.multi_deps import variant_of
 from eb_testdeps.eb.own_commands import own_settings
 from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.sources import prepare
@@ -64,6 +65,8 @@ class Installed:
     has_other_tests: bool = False
     #: Further modules for the tests. They are loaded like build dependencies.
     helpers: tuple[str, ...] = ()
+    #: Of a module with `multi_deps`: the iteration of its build whose dependencies are loaded.
+    iteration: int = 0
 
     @property
     def root(self) -> str | None:
@@ -106,7 +109,14 @@ class Installed:
             swapped_modules=self.swaps,
             easyblock=self.target.easyblock_name,
             step=self.target.step,
+            iteration=self.iteration,
+            variant=self._variant(),
         )
+
+    def _variant(self) -> str:
+        multi_deps = self.easyconfig.parameters.get('multi_deps') or {}
+        swapped = set(map(without_version, self.swaps))
+        return variant_of({name: listed for name, listed in multi_deps.items() if name not in swapped}, self.iteration)
 
     def _build_id(self) -> str:
         if self.kept is None:
@@ -175,7 +185,12 @@ class Installed:
         return dict(env)
 
     def _build_dependencies(self) -> list[str]:
-        return [*map(self.module_of, self.easyconfig.parsed.builddependencies()), *self.helpers]
+        parsed = self.easyconfig.parsed
+        if self.easyconfig.parameters.get('multi_deps'):
+            dependencies = parsed['builddependencies'][self.iteration]
+        else:
+            dependencies = parsed.builddependencies()
+        return [*map(self.module_of, dependencies), *self.helpers]
 
     def module_of(self, dependency: Mapping[str, Any]) -> str:
         """What `module load` calls a dependency. The user of a hierarchy need not have EasyBuild set up for it."""

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from easybuild.tools.build_log import print_warning
 from easybuild.tools.config import build_option, log_path
 
+from eb_testdeps.eb.multi_deps import variant_of
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import write_atomically
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.record.reading import read_record
-from eb_testdeps.record.store import store
+from eb_testdeps.record.store import locked, store
 from eb_testdeps.report.markdown import record_markdown
 from eb_testdeps.report.markup import COMMENT_LIMIT
 
@@ -26,7 +28,9 @@ _published: list[Record] = []
 def first_record(owner: Any, name: str, version: str, mode: str) -> Record:
     """A record that names a build. `owner` is the easyblock of the whole build."""
     easyconfig, ignored = os.path.basename(owner.cfg.path or ''), bool(build_option('ignore_test_failure'))
-    return Record(name, str(version), owner.full_mod_name, easyconfig, mode, failure_ignored=ignored)
+    record = Record(name, str(version), owner.full_mod_name, easyconfig, mode, failure_ignored=ignored)
+    iteration = getattr(owner, 'iter_idx', 0)
+    return replace(record, iteration=iteration, variant=variant_of(owner.cfg.get_ref('multi_deps'), iteration))
 
 
 def log_folder(owner: Any) -> Path:
@@ -48,7 +52,11 @@ def _store(owner: Any, record: Record, path: Path) -> Path:
 def save_record(owner: Any, record: Record, name: str) -> Path:
     """Store a record beside the log, and in EB_TESTDEPS_REPORT_DIR. Returns the first of those paths."""
     if folder := os.environ.get('EB_TESTDEPS_REPORT_DIR'):
-        _store(owner, record, Path(owner.orig_workdir, folder, name))
+        path = Path(owner.orig_workdir, folder, name)
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):  # storing will say what is wrong with the folder
+                stack.enter_context(locked(path.parent, waits=True))  # builds may end at the same time
+            _store(owner, record, path)
     return _store(owner, record, log_folder(owner) / name)
 
 

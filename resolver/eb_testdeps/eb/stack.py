@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from eb_testdeps.audit.model import Filter
+from eb_testdeps.eb.multi_deps import iterations_to_test
 from eb_testdeps.eb.site import Site
 from eb_testdeps.errors import InputError
 from eb_testdeps.names import without_version
@@ -49,7 +50,13 @@ def entries_for(wish: Wish, site: Site, say: Callable[[str], None]) -> list[Entr
     if not chosen:
         which = f'depends on {" or ".join(wish.dependents_of)}' if wish.dependents_of else 'is installed'
         raise InputError(f'no module with Python packages {which}, or none matches the other options')
-    return [Entry(module.name, name, _swaps_for(module, wish.swaps)) for module in chosen for name in packages[module]]
+    entries = []
+    for module in chosen:
+        swaps = _swaps_for(module, wish.swaps)
+        easyconfig = site.easyconfigs.get(module)
+        for iteration in iterations_to_test(easyconfig.parameters.get('multi_deps') if easyconfig else None, swaps):
+            entries += [Entry(module.name, name, swaps, iteration=iteration) for name in packages[module]]
+    return entries
 
 
 def _refuse_if_unknown(pattern: str, site: Site) -> None:

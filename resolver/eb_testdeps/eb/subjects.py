@@ -12,6 +12,7 @@ from eb_testdeps.eb.edited import new_dependencies, unbuilt_edits
 from eb_testdeps.eb.found import WithoutCommand
 from eb_testdeps.eb.installed import Installed, cores_to_use
 from eb_testdeps.eb.kept import KeptBuild, kept_builds, where_builds_were_sought
+from eb_testdeps.eb.multi_deps import iterations_to_test
 from eb_testdeps.eb.own_commands import installed_suite
 from eb_testdeps.eb.robot import locate_easyconfig
 from eb_testdeps.eb.site import Site
@@ -19,8 +20,9 @@ from eb_testdeps.eb.sources import fetch_sources, is_wheel, source_name
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError, about
 from eb_testdeps.names import canonical, without_version
-from eb_testdeps.record.model import Record
+from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.record.parts import Selection
+from eb_testdeps.record.reading import read_record
 from eb_testdeps.retest.request import Request
 from eb_testdeps.settings import Settings
 from eb_testdeps.supply.site import SiteModule
@@ -64,11 +66,23 @@ def find_subject(request: Request, earlier: Record | None, site: Site) -> Instal
         has_other_tests='paths' in selection and (is_foreign or not installed_suite(found.target)),
         foreign=is_foreign,
         swaps=tuple(swaps.values()),
+        iteration=earlier.iteration if earlier else request.iteration,
         unbuilt_edits=unbuilt_edits(found.easyconfig, found.built_from),
     )
     if not (extension or is_foreign or 'paths' in selection):
         _refuse_arbitrary_choice(found)
     return found if found.target.has_command else WithoutCommand(**vars(found), asked=_asked(request, earlier))
+
+
+def requests_for_iterations(request: Request, site: Site) -> list[Request]:
+    """One for each version of a module's `multi_deps`; for any other module, just that request."""
+    if request.resume:
+        return [request]
+    found = find_subject(request, None, site)
+    if found.kept:
+        return [replace(request, iteration=read_record(found.kept.folder / FILE_NAME).iteration)]
+    iterations = iterations_to_test(found.easyconfig.parameters.get('multi_deps'), found.swaps)
+    return [replace(request, iteration=iteration) for iteration in iterations]
 
 
 def _refuse_arbitrary_choice(found: Installed) -> None:

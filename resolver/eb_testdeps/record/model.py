@@ -12,6 +12,7 @@ from eb_testdeps import __version__
 from eb_testdeps.files import write_atomically
 from eb_testdeps.findings import Code, Finding, errors
 from eb_testdeps.inside.spread import SAMPLE_RULE
+from eb_testdeps.names import canonical
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.parts import CommandResult, Environment, FoundPackage, Resumed, Scope, Selection
 from eb_testdeps.settings import OURS
@@ -159,6 +160,9 @@ class Record:
     accepted: bool = False
     #: From `eb-testdeps test`: the same for two runs only if nothing that the verdict depends on has changed.
     stamp: str = ''
+    #: Of a build in several iterations: which one, counted from 0; and its modules of `multi_deps`.
+    iteration: int = 0
+    variant: str = ''
     #: Of a shard: a digest of the ids in each file, named as a test's `label` is. Shards must agree on these.
     file_digests: Mapping[str, str] = field(default_factory=dict)
 
@@ -214,6 +218,15 @@ class Record:
         if 'paths' in self.selection or 'testopts' in self.selection:
             parts.append('with other paths or options than the easyconfig has')
         return ', '.join(parts)
+
+    @property
+    def identity(self) -> tuple[str, str, int, str]:
+        """The same for runs of which the later replaces the earlier: the module, package, iteration and selection."""
+        chosen = {key: value for key, value in self.selection.items() if key != 'extension'}
+        if 'shard' in self.scope:
+            chosen['shard'] = self.scope['shard'], self.scope['of']
+        selection = json.dumps(chosen, sort_keys=True) if chosen else ''
+        return self.module, canonical(self.name), self.iteration, selection
 
     @property
     def is_sample(self) -> bool:

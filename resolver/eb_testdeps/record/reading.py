@@ -82,6 +82,8 @@ _RECORD = Fields(
         'easyblock': str,
         'step': str,
         'stamp': str,
+        'iteration': int,
+        'variant': str,
         'file_digests': MapOf(str),
         'paths': _STRINGS,
         'swapped_modules': _STRINGS,

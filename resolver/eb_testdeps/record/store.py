@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from eb_testdeps.errors import InputError
+from eb_testdeps.inside.protocol import digest_of
+from eb_testdeps.names import canonical
 from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.record.reading import read_record
 
-#: The records of a bundle's further extensions, and those that another module's record has displaced.
+#: The records of a bundle's further extensions, and those that the record of another run has displaced.
 QUALIFIED_NAMES = 'testdeps-report-*.json'
 #: The list of packages in the output of `test --all`.
 PLAN_NAME = 'testdeps-plan.json'
@@ -24,13 +28,37 @@ def qualified(name: str, *qualifiers: str) -> str:
 
 
 def store(record: Record, path: Path) -> None:
-    """Save a record. One of another module in that place is not overwritten, but takes that module's name."""
+    """Save a record. One in that place with another `identity` is not overwritten, but gets a name of its own."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(InputError, OSError):
-        other = read_record(path).module
-        if other != record.module:
-            os.replace(path, path.with_name(qualified(path.name, other)))
+        other = read_record(path)
+        if other.identity != record.identity:
+            os.replace(path, _place_aside(other, path))
     record.save(path)
+    _place_aside(record, path).unlink(missing_ok=True)
+
+
+def _place_aside(record: Record, path: Path) -> Path:
+    module, package, iteration, selection = record.identity
+    is_plain = not iteration and not selection and package in map(canonical, module.split('/'))
+    return path.with_name(qualified(path.name, module or package, '' if is_plain else digest_of(record.identity)[:8]))
+
+
+@contextlib.contextmanager
+def locked(folder: Path, waits: bool = False) -> Iterator[None]:
+    """Be the only run that writes to a folder. Raises InputError if another does, unless this one `waits`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
+        except BlockingIOError as error:
+            raise InputError(f'{folder}: another run is writing to it; wait, or choose another --output') from error
+        except OSError:  # a file system without locks
+            pass
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def shard_folder(output: Path, number: int) -> Path:

@@ -56,7 +56,8 @@ def verdict_line(record: Record) -> str:
         had_one = any(each['backend'] != 'cpu' for each in record.environment.get('processes', ()))
         how = 'partly tested' if had_one else 'tested'
         line += f' ({_PLATFORMS.get(record.environment["gpu_build"], "GPU")} build, {how} without a GPU)'
-    swapped = f'with {", ".join(record.swapped_modules)}' if record.swapped_modules else ''
+    modules = joined(', ', record.variant, *record.swapped_modules)
+    swapped = f'with {modules}' if modules else ''
     unfinished = 'on a failed build, which is not installed' if record.failed_build and record.is_green else ''
     accepted = f'accepted by {record.easyblock}' if record.accepted else ''
     if remarks := joined('; ', record.part, swapped, unfinished, accepted):

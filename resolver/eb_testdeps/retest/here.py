@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import CANCELLED, FILE_NAME, Record
-from eb_testdeps.record.store import holds_shards, store
+from eb_testdeps.record.reading import read_record
+from eb_testdeps.record.store import holds_shards, locked, shard_folder, store
 from eb_testdeps.retest.later import remember_run
 from eb_testdeps.retest.narrowing import narrowed
 from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.resume import changed_file, needs_second_round
+from eb_testdeps.retest.runs import with_siblings
 from eb_testdeps.run.circumstances import stamp_of
 from eb_testdeps.run.job import Console
 from eb_testdeps.run.progress import Progress
@@ -24,15 +28,36 @@ from eb_testdeps.shell.mentions import has_parallel_launcher
 from eb_testdeps.shell.reader import as_written
 
 
+def run_iterations(retests: Sequence[Retest], say: Callable[[str], None]) -> Record:
+    """Run each version of a module's `multi_deps` into one folder. Returns the last record, red if any is."""
+    for retest in retests:
+        record = run_here(retest, say)
+        if record.verdict == CANCELLED:
+            break
+    return with_siblings(record, retests[0].output / FILE_NAME) if retests[1:] else record
+
+
 def run_here(retest: Retest, say: Callable[[str], None]) -> Record:
     """Run the tests, and return their record, which also lies in the output folder."""
-    make_output(retest.output)
-    remember_run(retest.subject.root, retest.output)
-    record = _run_once(retest, retest.earlier, say)
-    if needs_second_round(record) and record.verdict != CANCELLED:
-        say('some tests that had failed do not fail by themselves, so they run again behind the tests before them')
-        record = _run_once(retest, record, say)
+    with output_folder(retest.output):
+        _refuse_other_shard(retest)
+        remember_run(retest.subject.root, retest.output)
+        record = _run_once(retest, retest.earlier, say)
+        if needs_second_round(record) and record.verdict != CANCELLED:
+            say('some tests that had failed do not fail by themselves, so they run again behind the tests before them')
+            record = _run_once(retest, record, say)
     return record
+
+
+def _refuse_other_shard(retest: Retest) -> None:
+    """Shards in one folder could not be merged."""
+    shard, other = retest.request.shard, None
+    with contextlib.suppress(InputError):
+        other = read_record(retest.output / FILE_NAME).scope
+    if shard and other and (other['shard'], other['of']) != shard:
+        own = shard_folder(Path('FOLDER'), shard.number)
+        reason = f'it holds shard {other["shard"]}/{other["of"]}'
+        raise InputError(f'{retest.output}: {reason}; give each shard a folder of its own, as in --output {own}')
 
 
 def _run_once(retest: Retest, earlier: Record | None, say: Callable[[str], None]) -> Record:
@@ -53,11 +78,18 @@ def _run_once(retest: Retest, earlier: Record | None, say: Callable[[str], None]
         return run_job(job, console)[0]
 
 
-def make_output(folder: Path) -> None:
-    """Make the folder for a whole run's record."""
+@contextlib.contextmanager
+def output_folder(folder: Path) -> Iterator[None]:
+    """Make the folder for a whole run's record, and keep other runs out of it meanwhile."""
     if holds_shards(folder):
         raise InputError(f'{folder}: it holds shards; choose another --output')
-    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        try:
+            yield
+        except OSError as error:
+            if error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT):  # a write names no file
+                raise InputError(f'{folder}: {error.strerror}') from error
+            raise
 
 
 def scratch_for(retest: Retest) -> tempfile.TemporaryDirectory[str]:

@@ -40,6 +40,8 @@ class Request:
     #: The run to balance the shards by, and the run to resume.
     durations: Path | None = None
     resume: Path | None = None
+    #: Of a module with `multi_deps`.
+    iteration: int = 0
 
     def arguments(self, easybuild_options: Sequence[str] = ()) -> list[str]:
         """Those with which `eb-testdeps` does this from any folder, apart from the output and the shard."""

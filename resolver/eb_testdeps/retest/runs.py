@@ -25,14 +25,17 @@ def open_run(paths: Sequence[Path], merged: bool = True) -> Record:
     """
     named = [(str(file), with_slurm_state(open_record(file), file)) for path in paths for file in records_in(path)]
     record = merge(named) if merged or named[1:] else named[0][1]
-    return _with_siblings(record, Path(named[0][0])) if len(named) == 1 and paths[0].is_dir() else record
+    return with_siblings(record, Path(named[0][0])) if len(named) == 1 and paths[0].is_dir() else record
 
 
-def _with_siblings(record: Record, file: Path) -> Record:
-    """A bundle has a record for each tested extension, and is green only if all are."""
+def with_siblings(record: Record, file: Path) -> Record:
+    """A folder is green only if all its records of a module are: of each extension, iteration and selection."""
     for path in sorted(set(file.parent.glob(QUALIFIED_NAMES)) - {file}):
         other = open_record(path)
-        if other.module == record.module:
+        # A run of everything has the last word on the parts of the same suite.
+        *suite, selection = record.identity
+        is_outdated = not selection and other.identity[:3] == tuple(suite) and other.started < record.started
+        if other.module == record.module and not is_outdated:
             finding = Finding(
                 Code.OTHER_RECORD, NOTE if other.is_green else ERROR, f'{verdict_line(other)} (see {path.name})'
             )

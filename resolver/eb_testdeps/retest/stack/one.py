@@ -33,7 +33,8 @@ class Tester:
     def test(self, entry: Entry, scratch: str) -> int:
         """Leave its record, and return the exit status for its process."""
         place = entry.place_in(self.output)
-        earlier, request = earlier_result(place), Request(entry.module, entry.selection, place, self.workers)
+        earlier = earlier_result(place)
+        request = Request(entry.module, entry.selection, place, self.workers, iteration=entry.iteration)
         try:
             retest = replace(prepare(request, self.find), unless_same=earlier, tmpdir=scratch)
             if earlier and earlier.noted(Code.GAVE_UP):

@@ -24,7 +24,7 @@ from eb_testdeps.shapes import NOTHING, Fields, ListOf, Row, check_shape
 _EARLIER = 'earlier.json'
 _MAX_PLAN_BYTES = 64 * MIB
 _ENTRY = Fields(
-    {'module': str, 'name': str, 'swaps': ListOf(str), 'sample': (float, int, NOTHING)},
+    {'module': str, 'name': str, 'swaps': ListOf(str), 'sample': (float, int, NOTHING), 'iteration': int},
     required=('module', 'name', 'swaps'),
 )
 _PLAN = Fields(
@@ -42,6 +42,8 @@ class Entry:
     swaps: tuple[str, ...] = ()
     #: The fraction of its tests to run; None for all.
     sample: float | None = None
+    #: Of a module with `multi_deps`.
+    iteration: int = 0
 
     @property
     def selection(self) -> Selection:
@@ -55,13 +57,14 @@ class Entry:
 
     def place_in(self, folder: Path) -> Path:
         """The folder of its record. No name can lead out of `folder`."""
-        parts = (urllib.parse.quote(part, safe='+') for part in (*self.module.split('/'), self.name))
+        name = f'{self.name}+{self.iteration}' if self.iteration else self.name
+        parts = (urllib.parse.quote(part, safe='+') for part in (*self.module.split('/'), name))
         return folder.joinpath(*(part.replace('..', '%2E%2E') for part in parts))
 
     def record_with(self, error: Finding) -> Record:
         """Its record, if that error has kept its tests from starting."""
         record = Record(self.name, module=self.module, selection=self.selection, swapped_modules=self.swaps)
-        return judge(replace(record, finished=True, findings=(error,)))
+        return judge(replace(record, iteration=self.iteration, finished=True, findings=(error,)))
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,10 @@ def read_plan(folder: Path) -> Plan:
         raise InputError(f'{file}: it is truncated or not JSON; remove the folder, and test again') from error
     with about(file):
         check_shape(plan, _PLAN, 'it')
-    entries = [Entry(e['module'], e['name'], tuple(e['swaps']), e.get('sample')) for e in plan['packages']]
+    entries = [
+        Entry(e['module'], e['name'], tuple(e['swaps']), e.get('sample'), e.get('iteration', 0))
+        for e in plan['packages']
+    ]
     return Plan(entries, Shard(*plan['shard']) if plan.get('shard') else None)
 
 

@@ -21,8 +21,9 @@ from eb_testdeps.words import some
 
 #: Beside a record, such folders hold its ledgers, and what its tests have written.
 _NO_RUNS = ('ledger-', 'try-', 'source-')
-#: A module's name, and the canonical name of one of its packages.
-_Key = tuple[str, str]
+#: A module's name, the canonical name of one of its packages, and the iteration of its build.
+_Key = tuple[str, str, int]
+_Rank = tuple[bool, bool, float]
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,17 @@ class FoundRun:
     @property
     def key(self) -> _Key:
         """The same for runs of the same package."""
-        return self.record.module or self.record.name, canonical(self.record.name)
+        return self.record.module or self.record.name, canonical(self.record.name), self.record.iteration
 
     @property
-    def rank(self) -> tuple[bool, float]:
-        """Compares higher for a run that speaks for the whole suite, and then for a later one."""
+    def rank(self) -> _Rank:
+        """Compares higher for a run that speaks for the whole suite; then for one of the module as it is; then a later."""
         try:
             time = datetime.datetime.fromisoformat(self.record.started).timestamp()
         except ValueError:  # its tests have not started
             time = self.place.stat().st_mtime
-        return self.record.speaks_for_suite, time
+        is_as_installed = not self.record.swapped_modules and 'source' not in self.record.selection
+        return self.record.speaks_for_suite, is_as_installed, time
 
 
 def runs_below(folder: Path, unreadable: Callable[[str], None]) -> Iterator[FoundRun]:
@@ -72,14 +74,14 @@ def _places(top: Path) -> Iterator[Path]:
 def read_stack(folders: Sequence[Path], earlier: Path | None = None) -> Stack:
     """The latest run of each package in these folders, and what has changed since those in `earlier`."""
     problems = [problem for folder in folders for problem in _missing_shards(folder)]
-    latest: dict[_Key, tuple[tuple[bool, float], PackageRun]] = {}
+    latest: dict[_Key, tuple[_Rank, PackageRun]] = {}
     for run in (run for folder in folders for run in _some_runs(folder, problems)):
         if run.key not in latest or latest[run.key][0] < run.rank:
             latest[run.key] = run.rank, PackageRun.of(run.record, str(run.place))
     runs = {key: run for key, (_, run) in latest.items()}
     if earlier is None:
         return Stack(list(runs.values()), problems)
-    changes: dict[_Key, tuple[tuple[bool, float], Change]] = {}
+    changes: dict[_Key, tuple[_Rank, Change]] = {}
     for old in _some_runs(earlier, problems):  # each is compared at once, since all their tests would fill the memory
         if old.key not in changes or changes[old.key][0] < old.rank:
             changes[old.key] = old.rank, change_between(old.record, runs.get(old.key))

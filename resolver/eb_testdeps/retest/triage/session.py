@@ -15,7 +15,8 @@ from eb_testdeps.record.causes import by_cause
 from eb_testdeps.record.diagnosis import REAL, UNKNOWN, Diagnosis
 from eb_testdeps.record.model import FAILURES, FILE_NAME, Record, TestResult
 from eb_testdeps.record.parts import Selection
-from eb_testdeps.retest.here import make_output, scratch_for
+from eb_testdeps.record.store import store
+from eb_testdeps.retest.here import output_folder, scratch_for
 from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.runs import ledgers_of
 from eb_testdeps.retest.triage.diagnose import Case
@@ -51,7 +52,6 @@ def failures_of(run: Record) -> list[list[TestResult]]:
 def run_triage(triage: Triage, say: Callable[[str], None]) -> Record:
     """The run's record with a diagnosis for each failure. It is saved after each, and Ctrl-C keeps what is known."""
     retest, run, end = triage.retest, triage.run, time.monotonic() + triage.seconds
-    make_output(retest.output)
     causes = failures_of(run)
     most = MAX_OF_COMMON_CAUSE if run.noted(Code.GAVE_UP) else None
     tests = [cause[0] for cause in causes] + [test for cause in causes for test in cause[1:most]]
@@ -63,10 +63,10 @@ def run_triage(triage: Triage, say: Callable[[str], None]) -> Record:
         late = _untried(tests[len(solved) :], 'there was no time to try it')
         alike = _untried(spared, 'it was not tried, as it fails like the others, whose cause has stopped the run')
         record = replace(run, triage=(*solved, *late, *alike))
-        record.save(retest.output / FILE_NAME)
+        store(record, retest.output / FILE_NAME)
         return record
 
-    with scratch_for(retest) as scratch, contextlib.suppress(KeyboardInterrupt):
+    with output_folder(retest.output), scratch_for(retest) as scratch, contextlib.suppress(KeyboardInterrupt):
         lab = Lab(retest, run, scratch, Progress(sys.stderr, say))
         for number, test in enumerate(tests, 1):
             left = end - time.monotonic()
