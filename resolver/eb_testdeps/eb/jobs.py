@@ -43,5 +43,6 @@ def make_job(
         catalogue=easyconfig.catalogue(env.get('EBVERSIONPYTHON')),
         listed=listed,
         installed=installed,
+        must_import=installed and modulename is not False,
         secrets=site_secrets(),
     )

@@ -64,6 +64,8 @@ class Job:
     resume: Callable[[Record, Job, Mapping[str, Choice]], Resumption] = from_scratch
     #: An installed module is under test, so even a shell string must import that.
     installed: bool = False
+    #: Its easyconfig promises that `package` can be imported, so tests that skip without it prove nothing.
+    must_import: bool = False
     secrets: Secrets = Secrets()
     #: The check's result, if the same job has been checked before.
     checked: Checked | None = None

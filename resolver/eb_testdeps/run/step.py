@@ -31,7 +31,7 @@ from eb_testdeps.run.shortfall import Shortfall
 from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.run.tally import Tally
 from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group
-from eb_testdeps.verdict.check import Checked, after_real_collection, check_live
+from eb_testdeps.verdict.check import Checked, after_real_collection, check_live, own_import_findings
 from eb_testdeps.verdict.remedies import Remedies
 from eb_testdeps.verdict.suspects import symptoms
 
@@ -57,9 +57,13 @@ def check_job(job: Job) -> Checked:
     pinned = job.package if imports_build and not job.site_packages else None
     try_imports = not job.runs_what_it_can  # there, a broken package must not stop the files that do without it
     try:
-        return check_live(
+        checked = check_live(
             suite, job.python, job.catalogue, settings.waivers, job.listed, pinned=pinned, try_imports=try_imports
         )
+        if job.must_import and (job.runs_what_it_can or not errors(checked.findings)):
+            broken = own_import_findings(job.package, suite, checked, job.catalogue)
+            checked = replace(checked, findings=(*broken, *checked.findings))
+        return checked
     except Exception as error:  # the check never stops tests that could have run, not even by a fault of its own
         reason = str(error) if isinstance(error, InputError) else repr(error)
         return Checked((undecided(f'the requirements could not be checked, so the run decides: {reason}'),))

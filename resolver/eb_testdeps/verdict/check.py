@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from eb_testdeps.findings import Finding
+from eb_testdeps.findings import ERROR, Code, Finding
 from eb_testdeps.names import canonical
 from eb_testdeps.needs.conditions import Interpreter
 from eb_testdeps.needs.discovery import PACKAGE_FOLDERS
@@ -19,9 +19,11 @@ from eb_testdeps.verdict import evidence
 from eb_testdeps.verdict.confirm import confirmed, confirmed_by_whole_collection
 from eb_testdeps.verdict.fixes import Catalogue
 from eb_testdeps.verdict.judge import judge
+from eb_testdeps.verdict.remedies import Remedies
 from eb_testdeps.verdict.reproduce import Stage
 from eb_testdeps.verdict.suspects import convicted
 from eb_testdeps.verdict.waivers import waive
+from eb_testdeps.words import one_line
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,22 @@ def after_real_collection(
         return checked
     needs = convicted(checked.needs, checked.supply, errors)
     return checked if needs == checked.needs else _judged(needs, checked.supply, catalogue, waivers)
+
+
+def own_import_findings(package: str, suite: Suite, checked: Checked, catalogue: Catalogue) -> list[Finding]:
+    """An error if an installed package cannot be imported. Its tests may all skip for that, and others pass."""
+    supply = checked.supply
+    if supply is None:
+        return []
+    failures = live.try_imports(supply.python or 'python', _probe_environment(suite), [package], ())
+    findings = []
+    for failure in failures:
+        fix = Remedies(catalogue, supply, checked.needs.declared).for_error(failure.error)
+        if not fix or failure.missing == package:
+            fix = 'build the module again'
+        message = f'the module is installed, but import {package} fails: {one_line(failure.error, 300)}'
+        findings.append(Finding(Code.BROKEN_IMPORT, ERROR, message, suite.name, fix=fix))
+    return findings
 
 
 def survey(suite: Suite, supply: Supply) -> tuple[Needs, Supply]:
