@@ -239,6 +239,17 @@ def test_software_that_make_builds_may_be_tested_with_pytest(site):
     assert 'ConfigureMake has accepted the tests of toy, although 1 test failed' in result.err
 
 
+def test_software_that_make_builds_is_told_of_no_command_that_takes_only_python_packages(site):
+    files = {**FAILING, 'Makefile': 'all install:\n\ttrue\n'}
+    parameters = {'skipsteps': ['configure'], 'test_cmd': 'pytest tests', 'sanity_pip_check': None}
+
+    result = site.eb(site.package(files, easyblock='ConfigureMake', **parameters), HOOKS)
+
+    assert 'toy tests FAILED' in result.text
+    assert 'eb-testdeps triage' not in result.text
+    assert 'eb-testdeps test' not in result.text
+
+
 @pytest.mark.parametrize(('options', 'covered'), [([], 1), ([f'--eb={HOOKS}'], 3)])
 def test_doctor_says_which_recipes_are_covered(site, options, covered):
     told = [

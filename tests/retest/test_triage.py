@@ -52,23 +52,36 @@ def test_flaky_real_and_environment_are_told_apart_and_the_output_is_a_run(site)
     kinds = {name: (each['kind'], each.get('variables')) for name, each in found.items()}
     assert kinds == {
         'test_now_and_then': ('flaky', None),
-        'test_once': ('flaky', None),
+        'test_once': ('unknown', None),
         'test_wrong': ('real', None),
         'test_shell': ('environment', ['OMP_PROC_BIND']),
         'test_recipe': ('environment', ['HARMFUL']),
     }
     assert found['test_now_and_then']['evidence'] == 'it failed in 2 of 5 tries'
-    assert 'a guess' in found['test_once']['evidence']
+    assert 'it failed in the run, and in none of' in found['test_once']['evidence']
     shown = execute('bash', '-c', found['test_wrong']['command'], env=site.env, cwd=site.folder)
     assert (shown.status, '1 x failed: assert (1 + 1) == 3' in shown.out) == (1, True), shown.text
     assert site.cli('report', 'out', '--format=json').json['triage'] == list(found.values())
     assert '- **real:** `tests/test_a.py::test_wrong`' in site.cli('report', 'out', '--format=markdown').out
 
 
-def test_a_variable_that_the_command_sets_is_named_as_untried(site):
+def test_a_variable_that_the_command_sets_is_left_out_too(site):
     files = {'tests/test_a.py': 'def test_a(): assert "FAST" not in os.environ\n'}
     failed(site, files, test_paths=None, test_workers=None, runtest='FAST=1 pytest tests')
-    assert 'no try was without FAST' in triage(site)['test_a']['evidence']
+
+    found = triage(site)['test_a']
+
+    assert (found['kind'], found['variables']) == ('environment', ['FAST'])
+
+
+def test_a_command_that_cannot_run_twice_in_one_source_makes_no_failure_flaky(site):
+    files = {'tests/test_a.py': 'def test_a(): assert 0, f"process {os.getpid()} at {time.time()}"\n'}
+    failed(site, files, test_paths=None, test_workers=None, runtest='mv toy toy.src && pytest tests')
+
+    found = triage(site)['test_a']
+
+    assert found['kind'] == 'real'
+    assert 'another message' not in found['evidence']
 
 
 def test_a_polluter_is_found_in_fewer_test_runs_than_came_before_the_failure(site):

@@ -18,7 +18,7 @@ from easybuild.tools.config import build_option
 
 from eb_testdeps import __version__
 from eb_testdeps.eb.console import encodable, say
-from eb_testdeps.eb.easyblocks import step_of
+from eb_testdeps.eb.easyblocks import inherits, step_of
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.finish.checkpoints import Checkpoints
 from eb_testdeps.eb.finish.configuration import Configuration
@@ -124,7 +124,9 @@ class ReportingStep(abc.ABC):
         commands: dict[str, str] = {}
         if ends_build and not record.failure_ignored and not self._is_component:
             record, commands = self._kept(record, env)
-        return record, encodable(record_text(record, str(self._location or ''), commands))
+        # A build that goes on removes that record, and says where the installed one is.
+        goes_on = record.is_green or record.accepted or record.failure_ignored
+        return record, encodable(record_text(record, '' if goes_on else str(self._location or ''), commands))
 
     def _tell(self, record: Record, text: str) -> None:
         say(self._block, text)
@@ -143,6 +145,8 @@ class ReportingStep(abc.ABC):
             self._block.log.warning('eb-testdeps cannot keep this build for further tests: %r', error)
             return record, {}
         self._save(named)
+        if not inherits(type(self._block), 'PythonPackage'):  # `test` and `triage` take only Python packages
+            return named, {}
         return named, _next_commands(named, str(self._location), kept.origin)
 
     def _other_steps(self) -> Iterator[ReportingStep]:

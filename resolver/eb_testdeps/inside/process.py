@@ -99,6 +99,12 @@ def _digest_of_driver(arguments: Sequence[str]) -> str:
     return digest_of([word for word in words if word not in arguments])
 
 
+def unset_variables(plan: Plan) -> None:
+    """Take out those that a try of `triage` is to go without."""
+    for name in plan.choice.unset:
+        os.environ.pop(name, None)
+
+
 def hide_variables() -> dict[str, str]:
     """Take our traces out of the environment, so that the tests which a test starts are left alone. Returns them."""
     os.environ.pop(PARENT_VARIABLE, None)

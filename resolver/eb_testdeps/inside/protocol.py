@@ -148,6 +148,8 @@ class Choice:
     in_order: bool = False
     #: What the user has named, in the form of rules; none for all.
     named: Sequence[str] = ()
+    #: Variables that the tests are to go without, although the command sets them.
+    unset: Sequence[str] = ()
 
 
 class Slot(NamedTuple):

@@ -89,6 +89,7 @@ class Recorder:
         config.pluginmanager.register(self, 'eb-testdeps-recorder')
         config.pluginmanager.register(self._selector, 'eb-testdeps-selector')
         config.add_cleanup(self._close)
+        process.unset_variables(plan)
         if self._is_worker:
             self._hidden = process.hide_variables()
         else:

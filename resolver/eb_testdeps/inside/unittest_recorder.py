@@ -50,6 +50,7 @@ class UnittestRecorder:
         self._write(started)
         self._write(protocol.Began(targets=[], narrowed=False))
         scripts.note_tests(plan)
+        process.unset_variables(plan)
         self._files = FileWatch(plan, started, is_worker=False) if plan.compares_files else None
         self._last_words = LastWords(plan, stem)
         self._hidden = process.hide_variables()

@@ -40,7 +40,7 @@ class FoundRun:
 
     @property
     def rank(self) -> _Rank:
-        """Compares higher for a run that speaks for the whole suite; then for one of the module as it is; then a later."""
+        """Higher for a run of the whole suite, then for one of the module as it is installed, then for a later one."""
         try:
             time = datetime.datetime.fromisoformat(self.record.started).timestamp()
         except ValueError:  # its tests have not started

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.backends import described_gpus
+from eb_testdeps.record.causes import cause_key
 from eb_testdeps.record.diagnosis import (
     DEPENDENCY,
     ENVIRONMENT,
@@ -68,20 +70,22 @@ class Case:
     def _tally(self) -> str:
         return f'it failed in {self._tries.failures} of {count(self._tries.made, "try", "tries")}'
 
-    def _flaky(self) -> Diagnosis:
-        """Tries that were alike have gone different ways. A few more tell how often it fails."""
+    def _unsteady(self) -> Diagnosis:
+        """The tries have gone different ways. A few more tell how often it fails."""
         with contextlib.suppress(OutOfTime):
             self._tries.repeat(ALONE, REPEATS_ALONE)
-        return self._found(FLAKY, self._tally())
+        if self._tries.has_gone_both_ways:
+            return self._found(FLAKY, self._tally())
+        return self._found(UNKNOWN, f'{self._tally()}, and never both passed and failed in tries that were alike')
 
     def _of_failure_alone(self) -> Diagnosis:
         if not self._tries.always(Result.FAILS, ALONE, REPEATS_ALONE):
-            return self._flaky()
+            return self._unsteady()
         evidence = f'alone it failed {REPEATS_ALONE} times in a row'
-        if (message := self._tries.latest.message) != self._test.message:
+        if _gist(message := self._tries.latest.message) != _gist(self._test.message):
             evidence += f', but with another message than in the run ({one_line(message)})'
-        if untried := self._lab.untried_variables:
-            evidence += f'; no try was without {some(untried, 6)}, which the command itself sets'
+        if self._tries.in_used_source() is Result.PASSES:
+            evidence += '; it passes once its own failure has left files in the source, as a retry would find them'
         found = self._by_lost_neighbours() or self._by_variables() or self._by_modules()
         guesses = (f'a guess, which no installed module bears out: {hint}' for hint in self._test.hints[:1])
         return found or self._found(REAL, joined('; ', evidence, *guesses))
@@ -130,18 +134,17 @@ class Case:
 
     def _of_pass_alone(self) -> Diagnosis:
         if not self._tries.always(Result.PASSES, ALONE, REPEATS):
-            return self._flaky()
+            return self._unsteady()
         found = self._in_a_worker() or self._by_order() or self._beside_others()
         if found:
             return found
         if self._tries.failures:
-            return self._flaky()
+            return self._unsteady()
         ways = 'alone and after the same tests' if self._history.earlier else 'alone'
         never = f'it failed in the run, and in none of {self._tries.made} tries, {ways}'
         if difference := next(_differences(self._run, self._lab.latest_record), None):
             return self._found(UNKNOWN, f'{never}; but {difference}')
-        doubt = "a guess, as a variable that only the run's shell had would look the same"
-        return self._found(FLAKY, f'{never}; {doubt}')
+        return self._found(UNKNOWN, f"{never}; it may fail rarely, or by a variable that only the run's shell had")
 
     def _in_a_worker(self) -> Diagnosis | None:
         if self._history.workers > 1 and self._tries.always(Result.FAILS, Setup(is_parallel=True), REPEATS):
@@ -207,6 +210,11 @@ class Case:
                 evidence = f'it never failed in a single process, but in {failures} of {REPEATS + 1} tries with workers'
                 return self._found(PARALLEL, evidence)
         return None
+
+
+def _gist(message: str) -> str:
+    """A message without what differs from run to run: times, process ids and temporary paths."""
+    return cause_key(re.sub(r'/[^\s\'"]+', '/', message))
 
 
 def _differences(run: Record, attempt: Record) -> Iterator[str]:

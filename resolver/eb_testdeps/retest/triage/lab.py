@@ -58,8 +58,6 @@ class Lab:
         #: What the tries get that our own environment lacks; None for what they lack.
         self.replayed = variables.as_in_run(job, run)
         self._job = replace(job, env=changed(job.env, self.replayed))
-        #: The variables that every try has as the command sets them.
-        self.untried_variables = variables.set_by_command(job)
         #: The record of the latest try.
         self.latest_record = job.record
 
@@ -142,7 +140,7 @@ def _choice(test: TestResult, setup: Setup) -> Choice:
     if not test.uncollected:
         tests.append(test.id)
     files = sorted({test.file, *(other.partition('::')[0] for other in setup.others)})
-    return Choice(select=tests, only_files=files, in_order=not setup.is_parallel)
+    return Choice(select=tests, only_files=files, in_order=not setup.is_parallel, unset=setup.without_variables)
 
 
 def _only_in(group: str) -> Callable[..., Resumption]:

@@ -27,7 +27,6 @@ class Tries:
         self.latest = test
         self._test, self._lab = test, lab
         self._results: dict[Setup, list[Result]] = {}
-        self._has_failed_alone = False
 
     @property
     def made(self) -> int:
@@ -38,6 +37,11 @@ class Tries:
     def failures(self) -> int:
         """How many of those have shown the failure."""
         return sum(results.count(Result.FAILS) for results in self._results.values())
+
+    @property
+    def has_gone_both_ways(self) -> bool:
+        """Whether it has both passed and failed in tries that were alike, each in a fresh source."""
+        return any({Result.PASSES, Result.FAILS} <= set(results) for results in self._results.values())
 
     def first(self, setup: Setup) -> Result:
         """How the first try with that setup goes."""
@@ -51,11 +55,8 @@ class Tries:
         """The results of at least that many tries."""
         results = self._results.setdefault(setup, [])
         while len(results) < times:
-            # After a failure alone, the next try finds the source as it would under `test_retries`.
-            is_alone = setup == Setup()
-            self.latest = self._lab.outcome(self._test, setup, is_retry=is_alone and self._has_failed_alone)
+            self.latest = self._lab.outcome(self._test, setup)
             results.append(_judged(self.latest, self._test))
-            self._has_failed_alone = is_alone and results[-1] is Result.FAILS
         return results
 
     def in_used_source(self) -> Result:

@@ -38,16 +38,12 @@ def as_in_run(job: Job, run: Record) -> dict[str, str | None]:
 
 def suspects(job: Job, group: str) -> list[tuple[str, ...]]:
     """Sets of variables to go without: all that the easyconfig does not set; and each that it or its easyblock does."""
-    names = sorted(name for name in _environment(job, group) if name.isidentifier() and not _ESSENTIAL.fullmatch(name))
-    own = {*job.settings.env, *_group(job, group).env, *(export.name for export in job.profile.exports)}
+    assigned = assigned_variables(job.settings.shell_string or job.settings.pretestopts)
+    present = {*_environment(job, group), *assigned}
+    names = sorted(name for name in present if name.isidentifier() and not _ESSENTIAL.fullmatch(name))
+    own = {*assigned, *job.settings.env, *_group(job, group).env, *(export.name for export in job.profile.exports)}
     others = tuple(name for name in names if name not in own)
     return [each for each in [others, *((name,) for name in names if name in own)] if each]
-
-
-def set_by_command(job: Job) -> list[str]:
-    """Those that no try can go without, because the command itself sets them anew."""
-    assigned = assigned_variables(job.settings.shell_string or job.settings.pretestopts)
-    return sorted(name for name in assigned if not _ESSENTIAL.fullmatch(name))
 
 
 def without(job: Job, names: tuple[str, ...]) -> Job:
