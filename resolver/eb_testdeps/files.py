@@ -86,17 +86,33 @@ def parse_ini(text: str, name: str) -> dict[str, dict[str, str]]:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """Replace a file in one step, keeping its mode; through a link, replace what the link points at."""
+    """Replace a file in one step, keeping its mode and owner; through a link, replace what the link points at."""
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f'.{uuid.uuid4().hex}.tmp')
     try:
         temporary.write_bytes(content if isinstance(content, bytes) else content.encode())
-        with contextlib.suppress(FileNotFoundError):
-            shutil.copymode(target, temporary)
-        os.replace(temporary, target)
+        if _give_permissions(temporary, like=target):
+            os.replace(temporary, target)
+        else:
+            shutil.copyfile(temporary, target)
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def _give_permissions(path: Path, like: Path) -> bool:
+    """Give a new file the mode, owner and group of an old one. False if the old one's content is to be replaced."""
+    try:
+        old = like.stat()
+        new = path.stat()
+        shutil.copymode(like, path)
+        if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+            os.chown(path, old.st_uid, old.st_gid)
+    except FileNotFoundError:
+        return True
+    except PermissionError:  # only root may give a file away
+        return not os.access(like, os.W_OK)
+    return True
 
 
 def names_in(folder: str) -> list[str]:
