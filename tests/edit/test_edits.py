@@ -1,5 +1,6 @@
 """`convert` and `check --fix`."""
 
+import os
 import shutil
 
 import pytest
@@ -42,6 +43,16 @@ DEPENDENCIES = "\n# kept\ndependencies = [('Python', '3.11.3')]\n"
         (
             'pytest t --deselect t/a.py::x --deselect=t/b.py && pytest t/a.py::x',
             {'test_paths': ['t'], 'test_workers': 1, 'deselected_tests': ['t/b.py'], 'isolated_tests': ['t/a.py::x']},
+        ),
+        (
+            'pytest t --deselect t/b.py && pytest t/b.py',
+            {
+                'test_workers': 1,
+                'test_groups': {
+                    'call 1': {'paths': ['t'], 'opts': '--deselect=t/b.py'},
+                    'call 2': {'paths': ['t/b.py']},
+                },
+            },
         ),
         ('pytest t || pytest --lf', {'test_paths': ['t'], 'test_workers': 1, 'test_retries': 1}),
         (
@@ -163,6 +174,29 @@ def test_the_converted_easyconfig_selects_the_same_tests(site):
     before = outcomes(site.record)
     assert site.cli('convert', path, '--write').status == 0 and 'glob:tests/test_a.py::test_sin*' in path.read_text()
     assert site.eb(path).status == 0 and outcomes(site.record) == before and 'runtest' not in path.read_text()
+
+
+def test_tests_that_a_later_call_runs_together_stay_together(site):
+    files = {
+        'tests/test_a.py': 'def test_a(): pass\n',
+        'tests/test_b.py': 'seen = []\ndef test_first(): seen.append(1)\ndef test_second(): assert seen\n',
+    }
+    path = site.package(files, runtest='pytest tests --deselect tests/test_b.py && pytest tests/test_b.py')
+
+    assert site.cli('convert', path, '--write').status == 0
+
+    assert site.eb(path).status == 0
+    assert site.record['counts']['passed'] == 3
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason='only root can give a file away')
+def test_the_easyconfig_keeps_its_owner(tmp_path):
+    path = write(tmp_path, {'toy.eb': HEAD + "runtest = 'pytest t'\n"}) / 'toy.eb'
+    os.chown(path, 1234, 5678)
+
+    assert cli('convert', path, '--write').status == 0
+
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 5678)
 
 
 ADDED = "    ('absl-py', '2.1.0'),  # the tests need absl-py\n"

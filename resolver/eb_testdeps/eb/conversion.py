@@ -139,6 +139,6 @@ def _refuse_other_easyblocks(target: Target, top_level: str | None) -> None:
 def _verify(result: Conversion, before: Easyconfig) -> None:
     """The result must read as an easyconfig, and differ from the original only in what we meant to change."""
     after = Easyconfig.read(before.path, result.document.result())
-    composed = sum(bool(target.settings().paths) for target in after.targets)
+    composed = sum(bool(target.settings().composed) for target in after.targets)
     if apart_from_tests(after.parameters) != apart_from_tests(before.parameters) or composed < result.converted:
         raise InputError(f'{before.path}: cannot be converted without changing other parameters')

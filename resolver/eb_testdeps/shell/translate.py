@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -34,15 +35,20 @@ def translate(runtest: str, pretestopts: str = '', testopts: str = '') -> dict[s
         raise InputError('pretestopts ends in a prefix for a command that is not pytest')
     if commands or main.prefix:
         pretestopts = joined(' ', pretestopts.strip(), *commands, *main.prefix) + ' '
+    deselected = [test for test in main.deselected if test not in later['isolated_tests']]
     translated = {
         'test_paths': main.targets,
         'pretestopts': pretestopts,
         'testopts': ' '.join(main.options),
         'test_env': {**exports, **main.env},
         'test_workers': _workers(main),
-        'deselected_tests': [test for test in main.deselected if test not in later['isolated_tests']],
+        'deselected_tests': deselected,
         **later,
     }
+    if deselected and later['test_groups']:  # deselected_tests would hold for the later calls too
+        own = {'paths': main.targets, 'opts': shlex.join(f'--deselect={test}' for test in deselected)}
+        translated['test_groups'] = {'call 1': own, **later['test_groups']}
+        del translated['test_paths'], translated['deselected_tests']
     return {key: _with_templates(value) for key, value in translated.items() if value or key == 'test_paths'}
 
 
@@ -92,13 +98,18 @@ def _later_calls(steps: Sequence[Step], calls: Mapping[int, Call], main: Invocat
             retries += 1
         elif (other.options, other.prefix) != (main.options, main.prefix) or other.deselected or other.last_failed:
             raise InputError(f'{shown(step)} has other options than the first call')
-        elif other.targets and other.env == main.env and set(other.targets) <= set(main.deselected):
+        elif _runs_one_test(other) and other.env == main.env and other.targets[0] in main.deselected:
             isolated += other.targets
-        elif main.deselected or not other.targets or main.env.keys() - other.env.keys():
+        elif not other.targets or (main.deselected and not main.targets) or main.env.keys() - other.env.keys():
             raise InputError(f'{shown(step)} would take over the rules, paths or variables of the first call')
         else:
             groups[f'call {len(groups) + 2}'] = _as_group(other, main)
     return {'isolated_tests': isolated, 'test_retries': retries, 'test_groups': groups}
+
+
+def _runs_one_test(call: Invocation) -> bool:
+    """Whether a call names a single test function. Several tests in one process may build on one another."""
+    return len(call.targets) == 1 and bool(re.search(r'::[a-z_]\w*(\[.*\])?$', call.targets[0]))
 
 
 def _is_retry(other: Invocation, main: Invocation) -> bool:
