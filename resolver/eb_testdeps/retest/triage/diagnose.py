@@ -10,7 +10,6 @@ from typing import Any
 
 from eb_testdeps.errors import InputError
 from eb_testdeps.record.backends import described_gpus
-from eb_testdeps.record.causes import cause_key
 from eb_testdeps.record.diagnosis import (
     DEPENDENCY,
     ENVIRONMENT,
@@ -214,7 +213,7 @@ class Case:
 
 def _gist(message: str) -> str:
     """A message without what differs from run to run: times, process ids and temporary paths."""
-    return cause_key(re.sub(r'/[^\s\'"]+', '/', message))
+    return re.sub(r'/[^\s\'"]+|0x\w+|\d+([.:]\d+)+|\d{3,}', '', message)
 
 
 def _differences(run: Record, attempt: Record) -> Iterator[str]:
