@@ -2,6 +2,8 @@
 
 import io
 
+import pytest
+
 import support
 from eb_testdeps.run.progress import Activity, Progress
 
@@ -23,9 +25,22 @@ def test_the_times_of_a_later_run_are_its_own():
     progress.update(0, 10, 0)
     now[0] = 400
     progress.begin_run()
-    for now[0], done, total in ((405, 0, 0), (700, 0, 10), (710, 5, 10)):
+    for now[0], done, total in ((405, 0, 0), (700, 0, 10), (704, 2, 10), (710, 5, 10)):
         progress.update(done, total, 0)
     assert lines == ['collecting tests for 5 s', '5 of 10 tests done, 0 failed, about 10 s left']
+
+
+@pytest.mark.parametrize(
+    'moments',
+    [[(0, 0), (1, 1), (400, 50)], [(0, 0), (1, 250), (400, 500)], [(0, 0), (2, 500), (400, 500)]],
+    ids=['too few are done', 'the tests have become slower', 'one test hangs'],
+)
+def test_the_time_left_is_not_told_while_it_cannot_be_trusted(moments):
+    now, lines = [0], []
+    progress = Progress(io.StringIO(), lines.append, clock=lambda: now[0])
+    for now[0], done in moments:
+        progress.update(done, 1000, 0)
+    assert lines == [f'{done} of 1,000 tests done, 0 failed']
 
 
 def test_it_follows_a_real_collection_and_a_real_test(run, tmp_path, monkeypatch):

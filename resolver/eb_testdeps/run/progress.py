@@ -12,6 +12,9 @@ from eb_testdeps.words import duration, joined, one_line
 LINE_SECONDS = 300
 #: A test is named once it has run for this long.
 LONG_TEST_SECONDS = 10
+#: The time left is told once this share of the tests is done, and only while the pace keeps within this factor.
+_SHARE_FOR_ESTIMATE = 0.2
+_STEADY_PACE = 1.5
 
 
 class Activity(NamedTuple):
@@ -39,7 +42,8 @@ class Progress:
     def begin_run(self) -> None:
         """Count the times from now on. The lines keep their pace, however many short runs there are."""
         self._collecting_since = self._clock()
-        self._testing_since: float | None = None
+        #: When each number of finished tests was first seen.
+        self._times: dict[int, float] = {}
 
     def update(self, done: int, total: int, failures: int, longest: Activity | None = None) -> None:
         """Show these counts, if it is time to. `longest` is what has been going on for the longest time."""
@@ -57,14 +61,25 @@ class Progress:
             self._next_line = now + LINE_SECONDS
 
     def _while_testing(self, done: int, total: int, failures: int, longest: Activity | None, now: float) -> str:
-        if self._testing_since is None:
-            self._testing_since = now
+        self._times.setdefault(done, now)
         text = f'{done:,} of {total:,} tests done, {failures:,} failed'
-        if 0 < done < total:
-            text += f', about {duration((now - self._testing_since) / done * (total - done))} left'
+        if total * _SHARE_FOR_ESTIMATE <= done < total and (pace := self._steady_pace(done, now)):
+            text += f', about {duration(pace * (total - done))} left'
         if longest and longest.seconds >= LONG_TEST_SECONDS:
             text += f'; {duration(longest.seconds)} in {_named(longest)}'
         return text
+
+    def _steady_pace(self, done: int, now: float) -> float | None:
+        """The seconds that a test takes, if the earlier and the later half of the finished tests agree on that."""
+        first = min(self._times)
+        middle = min(self._times, key=lambda number: abs(number - (first + done) / 2))
+        if not first < middle < done:
+            return None
+        earlier = (self._times[middle] - self._times[first]) / (middle - first)
+        later = (now - self._times[middle]) / (done - middle)
+        if max(earlier, later) > _STEADY_PACE * min(earlier, later):
+            return None
+        return (now - self._times[first]) / (done - first)
 
     def clear(self) -> None:
         """Take the bar away."""
