@@ -64,6 +64,15 @@ def test_fixes_come_from_the_same_generation_and_never_from_an_application(paper
     }
 
 
+def test_an_extension_that_the_softwares_own_easyconfig_has_is_advised_as_one(paper, tmp_path):
+    parameters = {'easyblock': 'PythonBundle', 'dependencies': STACK, 'exts_list': [('helper', '5'), ('toy', '1.0')]}
+    easyconfig(tmp_path / 'robot', 'toy', toolchain=GCC, **parameters)
+
+    found = paper({'requirements-test.txt': 'helper', 'tests/test_a.py': 'import helper'}).findings
+
+    assert found[0]['fix'] == "add ('helper', '5') to exts_list, before the package that needs it"
+
+
 def test_without_a_fitting_easyconfig_the_fix_says_why_and_how_to_get_one(paper, tmp_path):
     def recipe(name, version, toolchain, python, **parameters):
         values = {'easyblock': 'PythonPackage', 'dependencies': [('Python', python)], **parameters}

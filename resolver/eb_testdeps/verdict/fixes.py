@@ -123,6 +123,8 @@ class Catalogue:
         if module and not providers:
             providers = self._index.providers(module)
         usable = [(recipe, package) for recipe, package in providers if self.is_usable(recipe)]
+        if not usable and not self.loads_by_itself and (extension := self._as_own_extension(providers, specifier)):
+            return Fix(f'add {extension} to exts_list, before the package that needs it')
         related = [(recipe, package) for recipe, package in usable if self._closeness(recipe, package)]
         fitting = [(recipe, package) for recipe, package in related if satisfies(package.version, specifier)]
         if fitting:
@@ -145,6 +147,14 @@ class Catalogue:
             return Fix(dead_end)
         version = version_for(specifier, (package.version for _, package in providers if package.version))
         return Fix(f'{dead_end}. `eb-testdeps check` drafts one', draft=draft(name, version, module, python))
+
+    def _as_own_extension(self, providers: _Providers, specifier: SpecifierSet) -> tuple[str, str] | None:
+        """The name and version, if an easyconfig of the software being built has the package as an extension."""
+        for recipe, package in sorted(providers, key=lambda pair: self._distance(pair[0])):
+            is_own = canonical(recipe.name) == canonical(self.building) and not recipe.is_about(package.name)
+            if is_own and package.version and satisfies(package.version, specifier):
+                return package.name, package.version
+        return None
 
     def _why_not(self, providers: _Providers, usable: _Providers, related: _Providers) -> str:
         """What is wrong with the likeliest provider, as a sentence's end. Each list is a part of the one before."""
