@@ -9,6 +9,7 @@ import pytest
 
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.report.summary import verdict_line
+from eb_testdeps.report.text import record_text
 from support import PASSING, codes, outcomes
 
 DISCOVER = 'python -m unittest discover -s tests'
@@ -330,3 +331,45 @@ def test_only_the_chosen_tests_run_and_in_their_order(run):
     record = run(files, job={'choice': choice}, runtest=DISCOVER)
     assert record.is_green
     assert re.findall('first|third', output_of(record)) == ['third', 'first']
+
+
+#: It takes module by module, as Biopython's runner does.
+OWN_RUNNER = """
+    import sys, unittest
+    result = unittest.TestResult()
+    for name in ('test_sound', 'test_lacks', 'test_offline', 'test_empty'):
+        loader = unittest.TestLoader()
+        try:
+            suite = loader.loadTestsFromName(name)
+        except OSError:
+            continue
+        if not loader.errors or '--strict' in sys.argv:
+            suite.run(result)
+    sys.exit(not result.wasSuccessful())
+    """
+MODULES = {
+    'tests/run_tests.py': OWN_RUNNER,
+    'tests/test_sound.py': case('pass'),
+    'tests/test_lacks.py': 'raise ImportError("Install reportlab if you want to draw.")',
+    'tests/test_offline.py': 'raise OSError("no network")',
+    'tests/test_empty.py': '',
+}
+
+
+def test_the_modules_that_a_projects_runner_passes_over_count_as_skipped(run):
+    record = run(MODULES, runtest='cd tests && python run_tests.py')
+
+    assert record.verdict == 'passed'
+    assert record.noted('no-tests') == []
+    assert {test.id: test.message for test in record.having('skipped')} == {
+        'tests/test_lacks.py': 'ImportError: Install reportlab if you want to draw.',
+        'tests/test_offline.py': 'OSError: no network',
+    }
+    assert '1 x the package reportlab' in record_text(record)
+
+
+def test_a_module_whose_failure_the_runner_reports_is_not_skipped(run):
+    record = run(MODULES, runtest='cd tests && python run_tests.py --strict')
+
+    assert record.verdict == 'failed'
+    assert outcomes(record)['tests/test_lacks.py'] == 'error'

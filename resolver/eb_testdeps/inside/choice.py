@@ -81,6 +81,15 @@ class Part:
             return False
         return self._select is None or test in self._select or _is_among(test.partition('::')[0], self._select)
 
+    def lead_in(self, tests: Sequence[str]) -> set[str]:
+        """Of all collected tests, in their order, those that are to run because a selected one may need them."""
+        leading: set[str] = set()
+        for in_file in by_file(tests).values() if self._choice.lead_in else ():
+            for place, test in enumerate(in_file):
+                if self._is_selected(test):
+                    leading.update(in_file[max(0, place - self._choice.lead_in) : place])
+        return leading
+
     def outside_sample(self, tests: Iterable[str]) -> set[str]:
         """Those that the sample leaves out. `tests` must include those of other shards, and those that are done."""
         fraction, outside = self._choice.sample, set()

@@ -146,6 +146,8 @@ class Choice:
     select_ruled: bool = False
     #: Run the tests in the order of `select`, in one process, and go on after failures.
     in_order: bool = False
+    #: Also run up to this many tests before each one of `select`, from its own file.
+    lead_in: int = 0
     #: What the user has named, in the form of rules; none for all.
     named: Sequence[str] = ()
     #: Variables that the tests are to go without, although the command sets them.
@@ -298,6 +300,8 @@ class Began(Event):
     narrowed: bool
     #: The arguments that pytest took for paths or ids.
     positional: Sequence[str] | None = None
+    #: How many processes are to run the tests at once.
+    workers: int | None = None
 
 
 @dataclass(frozen=True)

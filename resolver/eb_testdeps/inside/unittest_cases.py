@@ -61,11 +61,12 @@ class Cases:
         named = [(self._new_id(case), case) for case in _cases_in(suite)]
         outside = self.part.outside_sample(test for test, case in named if not stands_for_module(case))
         if self.part.leaves_out_tests or outside:
-            named = [(test, case) for test, case in named if self._is_chosen(test, case)]
+            leading = self.part.lead_in([test for test, _ in named])
+            named = [(test, case) for test, case in named if test in leading or self._is_chosen(test, case)]
             self.unsampled += (test for test, _ in named if test in outside)
             named = [(test, case) for test, case in named if test not in outside]
             _prune(suite, {id(case) for _, case in named})
-        if self._plan.choice.in_order and (members := _members(suite)):
+        if self._plan.choice.in_order and not self._plan.choice.lead_in and (members := _members(suite)):
             places = {test: place for place, test in enumerate(self._plan.choice.select or ())}
             named.sort(key=lambda pair: places.get(pair[0], 0))
             members[:] = [case for _, case in named]
@@ -106,12 +107,12 @@ class Cases:
     def _plain_id(self, case: Any) -> str:
         module, method = type(case).__module__, getattr(case, '_testMethodName', 'runTest')
         if stands_for_module(case):
-            return self._file_of(method)
+            return self.file_of(method)
         if method == 'runTest' and not case.id().startswith(_class_path(case)):  # a doctest, or a plain function
             return f'{module}::{case.id()}'
-        return f'{self._file_of(module)}::{type(case).__qualname__.replace(".", "::")}::{method}'
+        return f'{self.file_of(module)}::{type(case).__qualname__.replace(".", "::")}::{method}'
 
-    def _file_of(self, module: str) -> str:
+    def file_of(self, module: str) -> str:
         """A module's file as ids have it; or its dotted name, if it has none."""
         if module not in self._files:
             path = attribute_of(sys.modules.get(module), '__file__') or _on_path(module)

@@ -22,6 +22,8 @@ _SIGNS_OF_UNITTEST = (b'unittest.main(', b'absltest.main(', b'TextTestRunner', b
 _SIGN_OF_PYTEST = b'pytest.main('
 _MAX_SCRIPT_BYTES = 1 << 22
 _recorder: UnittestRecorder | None = None
+#: Why each test module could not be loaded, as long as no runner has taken that up as a test's outcome.
+_unloaded: dict[str, str] = {}
 
 
 class _Waiter:
@@ -50,6 +52,45 @@ def _wrap_entrances(unittest: Any) -> None:
     for name, method in _ENTRANCES:
         if owner := getattr(unittest, name, None):  # a project may have a module of that name
             setattr(owner, method, _recorded(getattr(owner, method)))
+    if loader := getattr(unittest, 'TestLoader', None):
+        loader.loadTestsFromName = _noting_failures(loader.loadTestsFromName)
+
+
+def _noting_failures(load: Any) -> Any:
+    """A project's own runner may load the modules one by one, and pass over those that lack something."""
+    import functools  # which unittest has loaded by now
+
+    @functools.wraps(load)
+    def load_and_note(loader: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+        if _recorder is not None or not _is_outside_tests():
+            return load(loader, name, *args, **kwargs)
+        try:
+            suite = load(loader, name, *args, **kwargs)
+        except Exception as error:
+            _note_unloaded(name, f'{type(error).__name__}: {error}')
+            raise
+        for case in getattr(suite, '_tests', ()):
+            if type(case).__name__ == '_FailedTest':
+                _note_unloaded(name, str(case._exception))
+                case.addCleanup(_unloaded.pop, name, None)
+        return suite
+
+    return load_and_note
+
+
+def _note_unloaded(name: str, reason: str) -> None:
+    import atexit
+
+    atexit.unregister(_record_unloaded)
+    atexit.register(_record_unloaded)
+    _unloaded[name] = reason
+
+
+def _record_unloaded() -> None:
+    """Count those modules as skipped, unless such an error has ended the script."""
+    if _unloaded and not hasattr(sys, 'last_value') and (recorder := _start()):
+        recorder.skip_modules(_unloaded)
+        recorder.close()
 
 
 def _recorded(method: Any) -> Any:

@@ -9,7 +9,7 @@ import threading
 import unittest
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 from . import process, protocol, scripts
 from .changed_files import FileWatch
@@ -17,7 +17,7 @@ from .last_words import LastWords
 from .protocol import PLAN_VARIABLE, UNITTEST, Plan
 from .spread import SAMPLE_RULE
 from .unittest_cases import Cases
-from .unittest_results import Listener, failure
+from .unittest_results import Listener, failure, passed_over
 from .writer import Clock, Guard, Writer
 
 #: From Python 3.12 on, unittest ends with this status if no test has run.
@@ -117,6 +117,16 @@ class UnittestRecorder:
                     self._mark.unlink(missing_ok=True)
                 if getattr(result, 'shouldStop', False):
                     self._stopped = 'at the first failure' if getattr(result, 'failfast', False) else 'as it was asked'
+
+    def skip_modules(self, reasons: Mapping[str, str]) -> None:
+        """Write down the test modules that a runner has passed over, because they could not be loaded."""
+        with self._guard:
+            self._has_seen_suite = True
+            for module, reason in reasons.items():
+                file = self._cases.file_of(module)
+                if self._cases.part.has_file(file):
+                    self._write(protocol.Uncollected(file, *passed_over(reason)))
+            self._write_collected([])
 
     def _observe(self) -> None:
         if seen := self._observer.news():

@@ -37,6 +37,11 @@ def failure(outcome: str, error: Any) -> Result:
     return Result(outcome, first_lines(said), shortened(''.join(traceback.format_exception(kind, value, trace))))
 
 
+def passed_over(reason: str) -> Result:
+    """The result for a module that a runner has left out after this error, which may hold a traceback."""
+    return Result('skipped', first_lines(_after_last_frame(reason) if '\n  File "' in reason else reason))
+
+
 def _after_last_frame(text: str) -> str:
     """The error at the end of a traceback."""
     lines = text.rpartition('\n  File "')[2].splitlines()[1:]

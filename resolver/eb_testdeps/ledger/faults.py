@@ -161,6 +161,8 @@ def _of_empty_call(call: PytestCall, context: Context) -> Finding | None:
     is_retry = parse_arguments(call.session.args).goes_on
     if collected.tests or collected.set_aside or call.has_failures or is_retry:
         return None
+    if call.session.runner == protocol.UNITTEST and _shares_its_process(call):  # a runner that takes module by module
+        return None
     is_last = call.session is run.sessions[-1] or call.session.is_ranked
     is_allowed = run.status == 0 or not is_last
     # Files that skip are counted, so they matter only where the command takes pytest's status 5 for a failure.
@@ -174,6 +176,11 @@ def _of_empty_call(call: PytestCall, context: Context) -> Finding | None:
         fix = 'check its paths, and what it deselects'
     severity = WARNING if is_allowed and context.any_passed else ERROR
     return Finding(Code.NO_TESTS, severity, f'{_shown(call)} ran no test: {why}', fix=fix)
+
+
+def _shares_its_process(call: PytestCall) -> bool:
+    pids = [session.main.started.pid for session in call.run.sessions]
+    return pids.count(call.session.main.started.pid) > 1
 
 
 def _of_end(call: PytestCall) -> Finding | None:

@@ -13,6 +13,7 @@ from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import Record
 
 _NOT_IMPORTED = re.compile(r"(?:could not import|^module) '([A-Za-z_]\w*)")
+_ADVICE = re.compile(r'\b[Ii]nstall (?:the )?(?!it |them |this )([A-Za-z][\w-]*) (?:if|to|in order) ')
 #: Without one of these, a package's name is only a word, as in "makes network requests".
 _LACKS = re.compile(r'(?i)requir|need|import|install|missing|available|found|without|\bno\b|[<>]=? ?\d')
 _DEVICES = re.compile(r'(?i)\b(device|gpu|rank)s?\b|multi.?(gpu|device)|device.count')
@@ -67,6 +68,8 @@ def _package_in(reason: str, missing: dict[str, str]) -> str:
     """The module that could not be imported, or a missing package that is named. `missing` has those by spelling."""
     refused = _NOT_IMPORTED.search(reason)
     module = missing_module(reason) or (refused[1] if refused else '')
+    if not module and (advice := _ADVICE.search(reason)):
+        module = advice[1].lower()
     if not module and not _LACKS.search(reason):
         return ''
     words = (word.lower().replace('_', '-') for word in ([module] if module else re.findall(r'[\w-]+', reason)))
