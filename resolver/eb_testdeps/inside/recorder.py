@@ -165,7 +165,8 @@ class Recorder:
             self._has_begun = True
             open(self._stem + _BEGUN_FILE, 'w').close()
             narrowed = getattr(config.option, 'lf', False) and config.cache.get('cache/lastfailed', None)
-            self._write(protocol.Began(self._selector.targets(), bool(narrowed), list(map(str, config.args))))
+            workers = len(config.option.tx) if self._is_controller else 1
+            self._write(protocol.Began(self._selector.targets(), bool(narrowed), list(map(str, config.args)), workers))
             self._selector.narrow_arguments()
             if not self._is_controller and not self._is_worker:  # a controller's workers need our variables
                 self._hidden = process.hide_variables()

@@ -15,7 +15,7 @@ from eb_testdeps.ledger.continued import continued
 from eb_testdeps.ledger.faults import Context, faults_of
 from eb_testdeps.ledger.interrupted import naming_running_tests, running_tests, with_stacks
 from eb_testdeps.ledger.model import Run
-from eb_testdeps.ledger.observed import observed, observer_findings, source_findings, with_variables_left
+from eb_testdeps.ledger.observed import observed, observer_findings, source_findings, with_variables_left, workers_seen
 from eb_testdeps.ledger.outcomes import Outcomes, outcomes_of
 from eb_testdeps.ledger.rules import count_rules
 from eb_testdeps.ledger.unseen_calls import unseen_calls
@@ -44,6 +44,8 @@ def account(
     calls = [call for own in by_run.values() for call in own]
     outcomes = outcomes_of(calls)
     environment: Environment = {**base.environment, **observed(calls)}
+    if 'worker_count' in environment and (workers := workers_seen(calls)):
+        environment['worker_count'] = workers
     hints = runs[0].hints if runs else ()
     suspects = Suspects(base.findings, outcomes.tests)
     new = list(_with_hints(_awaiting_their_call(outcomes.tests, by_run), hints, suspects, environment))

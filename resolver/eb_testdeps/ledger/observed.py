@@ -33,6 +33,11 @@ def observed(calls: Sequence[PytestCall]) -> Environment:
     return found
 
 
+def workers_seen(calls: Sequence[PytestCall]) -> int | None:
+    """How many workers the first composed call had. Only pytest knows what `-n auto` or `-n $((...))` came to."""
+    return next((call.began.workers for call in calls if call.began and not call.run.is_shell), None)
+
+
 def _processes(calls: Sequence[PytestCall]) -> Iterator[ProcessFacts]:
     """The processes that have started the backend. A test that is retried on the same kind of device counts once."""
     counted: dict[tuple[object, ...], set[str]] = {}

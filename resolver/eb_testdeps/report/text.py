@@ -108,13 +108,18 @@ def _lesser_findings(findings: list[Finding], record: Record) -> list[Entry]:
     moot = with_trait(findings, Trait.FOREBODES) if is_clean else []
     entries = [_brief(finding) for finding in findings if finding not in moot]
     # A conftest may leave out whole files for want of a package, and nothing would count those.
-    if missing := [finding.package or '' for finding in moot if finding.code == Code.MISSING_OPTIONAL]:
+    if missing := [finding.package or '' for finding in moot if _may_hide_tests(finding)]:
         entries.append([f'warning: missing, so tests may have been left out unseen: {some(missing, 12)}'])
-    if moot := [finding for finding in moot if finding.code != Code.MISSING_OPTIONAL]:
+    if moot := [finding for finding in moot if not _may_hide_tests(finding)]:
         packages = some(dict.fromkeys(finding.package for finding in moot if finding.package), 6)
         what = joined(' ', f'{len(moot):,} about requirements', packages and f'({packages})')
         entries.append([f'{what} that no failure or skip points to, in the record'])
     return entries
+
+
+def _may_hide_tests(finding: Finding) -> bool:
+    """Whether a missing package is one that tests import. A plugin such as pytest-cov only changes how they run."""
+    return finding.code == Code.MISSING_OPTIONAL and not (finding.package or '').startswith('pytest-')
 
 
 def _clean(line: str) -> str:

@@ -113,9 +113,11 @@ class Groups:
     ) -> Workers:
         job = self.job
         own = call.arguments.last('-n')
+        if own is not None and own.isdigit():
+            return size_workers(resources, job.profile, int(own), 'as testopts says')
         if own is not None:
-            number = int(own) if own.isdigit() else resources.cores
-            return size_workers(resources, job.profile, number, 'as testopts says')
+            one_for_each_core = size_workers(resources, job.profile, resources.cores)
+            return replace(one_for_each_core, reasoning='as many workers as testopts says, with 1 thread each')
         if why_no_xdist:
             return size_workers(resources, job.profile, 1, why_no_xdist)
         if ranks and group.workers is None:  # the launcher places its ranks itself

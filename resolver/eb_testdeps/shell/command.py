@@ -73,9 +73,11 @@ class Command:
 
     @property
     def paths(self) -> tuple[str, ...]:
-        """The files, folders and packages that its calls name, each once, as far as they are known."""
-        targets = (target.partition('::')[0] for call in self.calls for target in call.arguments.targets)
-        return tuple(dict.fromkeys(target for target in targets if UNKNOWN not in target))
+        """The folders, files, classes and tests that its calls name, as far as they are known. None lies in another."""
+        named = (target for call in self.calls for target in call.arguments.targets)
+        known = dict.fromkeys(target for target in named if UNKNOWN not in target)
+        wholes = tuple(target.rstrip('/') + separator for target in known for separator in ('/', '::'))
+        return tuple(target for target in known if not target.rstrip('/').startswith(wholes))
 
     @property
     def is_script(self) -> bool:

@@ -103,7 +103,7 @@ class _Judge:
                 findings.append(self._missing(subject, need))
         if undeclared:
             names = some(sorted(undeclared, key=str.lower), 8)
-            message = f'absent, but optional and declared nowhere: {names}'
+            message = f'absent, but optional and not among the test requirements: {names}'
             findings.append(Finding(Code.UNDECLARED_OPTIONAL, NOTE, message))
         used = [s.package for s in self._subjects if s.package and (s.asked_for or s.need and s.need.required)]
         extras = {canonical(s.name): {e for d in s.declared for e in d.requirement.extras} for s in self._subjects}

@@ -1,0 +1,32 @@
+"""What a report says about a run is what has happened in it."""
+
+import pytest
+
+from eb_testdeps.report.text import record_text
+from support import PASSING
+
+
+@pytest.mark.parametrize(('option', 'workers'), [('$((2 / 2))', 1), ('$((1 + 2))', 3)])
+def test_the_workers_are_those_that_ran(run, option, workers):
+    record = run(PASSING, test_paths=['tests'], testopts=f'-n {option}', job={'parallel': 2})
+
+    assert record.worker_count == workers
+
+
+@pytest.mark.parametrize(
+    ('runtest', 'paths'),
+    [
+        ('pytest tests/test_a.py::TestOne', ('tests/test_a.py::TestOne',)),
+        ('pytest tests && pytest tests/test_a.py::TestOne', ('tests',)),
+    ],
+)
+def test_a_class_is_not_listed_as_its_whole_file(run, runtest, paths):
+    files = {'tests/test_a.py': 'class TestOne:\n    def test_a(self): pass\ndef test_b(): pass\n'}
+
+    assert run(files, runtest=runtest).paths == paths
+
+
+def test_a_missing_plugin_is_not_said_to_have_hidden_tests(run):
+    record = run({**PASSING, 'requirements-test.txt': 'pytest-cov'}, runtest='pytest tests')
+
+    assert 'left out unseen' not in record_text(record)
