@@ -213,7 +213,8 @@ def test_a_sample_says_so_and_is_the_same_in_shards(toy, tmp_path):
     sample = again(toy, tmp_path / 'one', '--sample=20%')
     assert (sample.status, sample.json['selection']['sample']) == (0, 0.2)
     assert 6 <= sample.json['counts']['passed'] < 25
-    assert toy.cli('report', tmp_path / 'one').out.splitlines()[0].endswith('[a sample of 20 %]')
+    share = 100 * sample.json['counts']['passed'] / 60
+    assert toy.cli('report', tmp_path / 'one').out.splitlines()[0].endswith(f'[a sample of {share:.3g} %]')
     for number in (1, 2):
         options = ['--sample=1/5', f'--shard={number}/2', f'--durations={tmp_path}/one']
         again(toy, tmp_path / f'all/shard-{number}', *options)

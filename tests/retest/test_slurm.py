@@ -105,7 +105,7 @@ def test_a_shard_that_slurm_ends_is_reported_in_slurms_words_and_resumed(toy, cl
 def test_a_sample_reaches_the_shards(toy, tmp_path):
     options = ['--slurm', '--shards=2', '--sample=1/100000', f'--output={tmp_path}']
     result = toy.on_cluster('test', 'toy/1.0', *options)
-    assert result.out.startswith('toy tests passed: 2 passed, 10 deselected [a sample of 0.001 %]'), result.text
+    assert result.out.startswith('toy tests passed: 2 passed, 10 deselected [a sample of 16.7 %]'), result.text
 
 
 def test_a_stack_runs_as_an_array_within_the_sites_limit(toy, cluster, tmp_path):

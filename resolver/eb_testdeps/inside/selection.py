@@ -141,6 +141,7 @@ class Selector:
         tests = [self.id_of(item) for item in items]  # a plugin may have added some
         if self.part.leaves_out_tests:
             self._foreign = {test for test in self._items if not self.part.has_test(test)}
+            self._foreign -= self.part.lead_in(tests)
         ruled = self._apply('deselected_tests', plan.deselect)
         isolated = self._apply('isolated_tests', plan.isolate)
         if plan.choice.select_ruled:
@@ -159,7 +160,7 @@ class Selector:
         gone = {*self._foreign, *later, *isolated}
         if gone:
             items[:] = [item for item, test in zip(items, tests) if test not in gone]
-        if plan.choice.in_order:
+        if plan.choice.in_order and not plan.choice.lead_in:
             places = {test: place for place, test in enumerate(plan.choice.select or ())}
             items.sort(key=lambda item: places.get(self.id_of(item), 0))
 

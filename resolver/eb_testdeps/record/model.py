@@ -210,7 +210,7 @@ class Record:
         if 'shard' in self.scope:
             parts.append(f'shard {self.scope["shard"]}/{self.scope["of"]}')
         if self.is_sample:
-            parts.append(f'a sample of {100 * self.selection["sample"]:.3g} %')
+            parts.append(f'a sample of {100 * self.sampled_share:.3g} %')
         if 'only' in self.selection:
             parts.append('only the named tests')
         if self.only_deselected:
@@ -232,6 +232,13 @@ class Record:
     def is_sample(self) -> bool:
         """Whether it ran only a spread of the tests."""
         return 'sample' in self.selection
+
+    @property
+    def sampled_share(self) -> float:
+        """The share of the tests that a sample has. It exceeds the one asked for, as each file gives at least one."""
+        taken = sum(test.outcome != 'deselected' for test in self.tests)
+        outside = sum(test.is_outside_sample for test in self.tests)
+        return taken / (taken + outside) if taken else self.selection.get('sample', 1.0)
 
     @property
     def speaks_for_suite(self) -> bool:

@@ -6,21 +6,24 @@ import contextlib
 import errno
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from eb_testdeps.errors import InputError
+from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.record.model import CANCELLED, FILE_NAME, Record
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.record.store import holds_shards, locked, shard_folder, store
 from eb_testdeps.retest.later import remember_run
+from eb_testdeps.retest.left_out import suspects, with_needs_met
 from eb_testdeps.retest.narrowing import narrowed
 from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.resume import changed_file, needs_second_round
 from eb_testdeps.retest.runs import with_siblings
 from eb_testdeps.run.circumstances import stamp_of
-from eb_testdeps.run.job import Console
+from eb_testdeps.run.job import Console, running_only
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
 from eb_testdeps.settings import Settings
@@ -46,7 +49,27 @@ def run_here(retest: Retest, say: Callable[[str], None]) -> Record:
         if needs_second_round(record) and record.verdict != CANCELLED:
             say('some tests that had failed do not fail by themselves, so they run again behind the tests before them')
             record = _run_once(retest, record, say)
+        if suspects(record):
+            say('the tests that have failed run again behind the earlier tests of their files, which they may need')
+            record = with_needs_met(record, partial(_try, retest))
+            store(record, retest.output / FILE_NAME)
     return record
+
+
+def _try(retest: Retest, choices: Mapping[str, Choice]) -> Record:
+    """Run some tests of some groups in a fresh copy of the source, and store no record."""
+    with scratch_for(retest) as scratch:
+        job = narrowed(retest.subject.job(retest.first, scratch), retest.request, None)
+        ledger = tempfile.mkdtemp(prefix='try-', dir=retest.output)
+        job = replace(
+            job,
+            record=replace(job.record, ledger=ledger),
+            settings=replace(job.settings, retries=0),
+            env={**job.env, 'TMPDIR': retest.tmpdir} if retest.tmpdir else job.env,
+            choice=Choice(select=()),
+            resume=running_only(choices),
+        )
+        return run_job(job, Console(lambda text: None, Progress(sys.stderr, lambda text: None), lambda record: None))[0]
 
 
 def _refuse_other_shard(retest: Retest) -> None:

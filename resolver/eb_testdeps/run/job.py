@@ -39,6 +39,11 @@ def from_scratch(first: Record, job: Job, within: Mapping[str, Choice]) -> Resum
     return Resumption(first, within)
 
 
+def running_only(choices: Mapping[str, Choice]) -> Callable[..., Resumption]:
+    """A job's `resume` that runs these parts of these groups, and nothing of any other group."""
+    return lambda first, job, within: Resumption(first, {**dict.fromkeys(within), **choices}, is_repeat=True)
+
+
 @dataclass(frozen=True)
 class Job:
     """All that one test step needs to know."""

@@ -7,7 +7,6 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,7 +18,7 @@ from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.triage import variables
 from eb_testdeps.retest.triage.alternatives import Alternative, alternatives
 from eb_testdeps.run.environment import changed
-from eb_testdeps.run.job import Console, Job, Resumption
+from eb_testdeps.run.job import Console, Job, running_only
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import check_job, run_job
 from eb_testdeps.supply.modules import LoadedModules
@@ -122,7 +121,7 @@ class Lab:
             settings=replace(job.settings, deselected=(), isolated=(), retries=0, workers=workers),
             env=changed(job.env, self.replayed),
             choice=choice,
-            resume=_only_in(test.group),
+            resume=running_only({test.group: choice}),
             deadline=self.deadline,
         )
         return variables.without(job, setup.without_variables)
@@ -141,13 +140,6 @@ def _choice(test: TestResult, setup: Setup) -> Choice:
         tests.append(test.id)
     files = sorted({test.file, *(other.partition('::')[0] for other in setup.others)})
     return Choice(select=tests, only_files=files, in_order=not setup.is_parallel, unset=setup.without_variables)
-
-
-def _only_in(group: str) -> Callable[..., Resumption]:
-    """A job's `resume` that leaves the other groups out."""
-    return lambda first, job, within: Resumption(
-        first, {**dict.fromkeys(within), group: within.get(group)}, is_repeat=True
-    )
 
 
 def _result_of(test: TestResult, record: Record) -> TestResult:

@@ -1,0 +1,38 @@
+"""A sample or a shard has no failure that the whole suite lacks, and keeps those that it has."""
+
+import pytest
+
+from eb_testdeps.inside.spread import sample_of
+from support import outcomes
+
+STEPS = 'abcdefgh'
+#: Each test needs the one before it.
+CHAIN = 'done = []\n' + ''.join(
+    f'def test_{name}(): done.append(1); assert len(done) == {number}\n' for number, name in enumerate(STEPS, 1)
+)
+
+
+@pytest.mark.parametrize('parameters', [{'test_paths': ['tests'], 'test_workers': 1}, {'runtest': 'pytest tests'}])
+def test_a_test_that_needs_earlier_ones_passes_behind_them(site, parameters):
+    assert site.eb(site.package({'tests/test_a.py': CHAIN}, **parameters)).status == 0
+    assert sample_of([f'tests/test_a.py::test_{name}' for name in STEPS], 1e-9) != ['tests/test_a.py::test_a']
+
+    sample = site.cli('test', 'toy', '--sample=0.0001', '--output=sample')
+    for number in (1, 2):
+        site.cli('test', 'toy', f'--shard={number}/2', f'--output=all/shard-{number}')
+
+    assert sample.status == 0, sample.text
+    assert 'it needs an earlier test of its file' in sample.out
+    assert site.cli('report', 'all').status == 0
+
+
+def test_a_test_that_another_file_breaks_stays_failed(site):
+    files = {
+        'tests/test_a.py': 'import sys\ndef test_leaks(): sys.dirty = True\n',
+        'tests/test_b.py': 'import sys\ndef test_victim(): assert not hasattr(sys, "dirty")\n',
+    }
+    assert site.eb(site.package(files, runtest='pytest tests', skipsteps=['test'])).status == 0
+
+    result = site.cli('test', 'toy', '--sample=0.5', '--format=json')
+
+    assert outcomes(result.json) == {'test_leaks': 'passed', 'test_victim': 'failed'}
