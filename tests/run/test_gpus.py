@@ -199,6 +199,29 @@ def test_a_test_that_exists_only_with_all_gpus_runs_too(on_gpus):
     assert outcomes(record) == {'test_one': 'passed', 'test_each[0]': 'passed', 'test_each[1]': 'failed'}
 
 
+def test_so_does_one_in_a_file_that_has_no_other_such_test(on_gpus):
+    source = """
+        import jax
+        def test_one(): assert len(jax.local_devices()) == 1
+        if len(jax.local_devices()) > 1:
+            def test_both(): assert False
+        """
+    record = on_gpus({'tests/test_a.py': source}, test_paths=['tests'])
+    assert outcomes(record) == {'test_one': 'passed', 'test_both': 'failed'}
+
+
+def test_a_marked_test_may_have_another_id_with_all_gpus(on_gpus):
+    source = """
+        import jax, pytest
+        @pytest.mark.multiaccelerator
+        @pytest.mark.parametrize('devices', [len(jax.local_devices())])
+        def test_mesh(devices): pass
+        """
+    record = on_gpus({'pytest.ini': MULTI['pytest.ini'], 'tests/test_a.py': source}, test_paths=['tests'])
+    assert outcomes(record) == {'test_mesh[2]': 'passed'}
+    assert record.verdict == 'passed'
+
+
 def test_a_skip_may_ask_for_several_gpus_in_the_singular(on_gpus):
     source = """
         import jax, pytest

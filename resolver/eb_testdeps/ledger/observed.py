@@ -8,7 +8,7 @@ from dataclasses import replace
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, undecided
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
-from eb_testdeps.ledger.model import Process
+from eb_testdeps.ledger.model import Process, Purpose
 from eb_testdeps.record.backends import backend_facts
 from eb_testdeps.record.model import TestResult
 from eb_testdeps.record.parts import Environment, ProcessFacts
@@ -43,6 +43,8 @@ def _processes(calls: Sequence[PytestCall]) -> Iterator[ProcessFacts]:
     counted: dict[tuple[object, ...], set[str]] = {}
     for call in calls:
         for process in call.session.processes:
+            if call.run.purpose is Purpose.ALL_GPUS and not process.attempts:  # it has only looked for further tests
+                continue
             if facts := _backend_of(process, call):
                 kind = call.run.group, facts['backend'], len(facts['devices']), facts.get('on_purpose')
                 known = counted.setdefault(kind, set())

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.blocked import blocker_of, function_of, why_blocked
 from eb_testdeps.ledger.calls import PytestCall
-from eb_testdeps.ledger.model import Attempt
+from eb_testdeps.ledger.model import Attempt, Purpose
 from eb_testdeps.ledger.ranks import Blame
 from eb_testdeps.record.model import FAILURES, TestResult
 from eb_testdeps.words import count, one_line
@@ -80,6 +80,7 @@ class _RankOutcomes:
         #: The rule that has left a test out of a call; empty where it was only postponed.
         self._left_out: dict[str, str] = {}
         self._tried: dict[str, str] = {}
+        self._for_all_gpus: set[str] = set()
         #: For a test whose latest attempt was a skip because of another's failure, that other test.
         self._blockers: dict[str, str | None] = {}
         self._file_debts: dict[str, list[_Debt]] = {}
@@ -97,6 +98,8 @@ class _RankOutcomes:
 
         if call.is_counted:
             self._enter_collection(collected)
+        if call.run.purpose is Purpose.ALL_GPUS and collected.complete:
+            self._forget_renamed(collected)
         self._enter_files(call, is_retried)
         for crash in call.redone:
             self._undone.setdefault(crash.id, crash)
@@ -119,6 +122,16 @@ class _RankOutcomes:
                 self._tests.setdefault(test, None)
                 self._left_out.setdefault(test, rule)
         self._tried.update(collected.tried)
+        self._for_all_gpus.update(collected.multi_gpu)
+
+    def _forget_renamed(self, collected: protocol.Collected) -> None:
+        """A test that was set aside for all GPUs may have other parameters with them, and so other ids."""
+        ids = set(_all_of(collected))
+        functions = {test.partition('[')[0] for test in ids}
+        for test in self._for_all_gpus - ids:
+            if test.partition('[')[0] in functions:
+                del self._tests[test], self._debts[test]
+        self._for_all_gpus.clear()
 
     def _enter_files(self, call: PytestCall, is_retried: Callable[[PytestCall], bool]) -> None:
         uncollected = {attempt.id: attempt for attempt in call.uncollected()}

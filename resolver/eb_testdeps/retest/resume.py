@@ -82,7 +82,8 @@ def resumed(earlier: Record, first: Record, job: Job, within: Mapping[str, Choic
         done = [test for test in kept if test.group == group]
         files = {test.file for test in tests if test.group == group and (group, test.id) in again}
         # Importing a file may be what breaks a test, so all are collected when the tests before it run again.
-        choices[group] = _remaining(done, None if is_whole and files else files, earlier.collected, choice)
+        collects_all = (is_whole and files) or _may_lack_run_with_all_gpus(earlier)
+        choices[group] = _remaining(done, None if collects_all else files, earlier.collected, choice)
     return Resumption(record, choices, is_repeat=bool(tests) and _has_run_all(earlier))
 
 
@@ -128,9 +129,14 @@ def _to_run_again(tests: Sequence[TestResult], earlier: Record) -> set[tuple[str
         last_due = max(place for place in unsettled if tests[place].shared or tests[place].outcome in FAILURES)
         again += [test for test in tests[:last_due] if test.outcome != 'deselected']
         again += [test for test in tests if test.file in whole_files]
-    if not earlier.finished or earlier.having('not-run'):  # such a file may yet have been due with all GPUs
-        again += [test for test in tests if test.uncollected and len(earlier.environment.get('gpus', ())) > 1]
+    if _may_lack_run_with_all_gpus(earlier):
+        again += [test for test in tests if test.uncollected]
     return {(test.group, test.id) for test in again}
+
+
+def _may_lack_run_with_all_gpus(earlier: Record) -> bool:
+    """Then any file may have tests that are not known yet."""
+    return len(earlier.environment.get('gpus', ())) > 1 and not _has_run_all(earlier)
 
 
 def _remaining(done: Sequence[TestResult], files: set[str] | None, collected: bool, within: Choice) -> Choice | None:

@@ -5,7 +5,6 @@ They are the main one, what a crash has left, the isolated tests, the retries, a
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -56,22 +55,27 @@ class GroupRunner:
             self._retry()
             self._run_blocked()
             purpose, choice = Purpose.RESUME, self._rest_after_exitfirst(calls)
-        if (tests := self._needing_all_gpus()) and not self.supervisor.stopping:
-            self._runner_with_all_gpus(tests).run()
+        plan = self.base.plan
+        if (plan.multi_gpu_marks or plan.multi_gpu_skips) and self._has_collected() and not self.supervisor.stopping:
+            self._runner_with_all_gpus().run()
 
-    def _needing_all_gpus(self) -> list[str]:
-        """The tests that were set aside for that, and the files that have skipped as a whole for want of GPUs."""
-        pattern = self.base.plan.multi_gpu_skips
-        tests: list[str] = []
+    def _has_collected(self) -> bool:
+        return any(call.session.collected.complete for call in self._calls)
+
+    def _needing_all_gpus(self) -> set[str]:
+        """The tests that were set aside for that, or have skipped for want of GPUs."""
+        tests: set[str] = set()
         for session in (call.session for call in self._calls):
-            tests += session.collected.multi_gpu
-            tests += (event.id for process in session.processes for event in process.all(NeedsGpus))
-            skipped = (attempt for attempt in session.uncollected() if attempt.outcome == 'skipped')
-            tests += (attempt.id for attempt in skipped if pattern and re.search(pattern, attempt.message))
-        return list(dict.fromkeys(tests))
+            tests.update(session.collected.multi_gpu)
+            tests.update(event.id for process in session.processes for event in process.all(NeedsGpus))
+        return tests
 
-    def _runner_with_all_gpus(self, tests: Sequence[str]) -> GroupRunner:
-        choice = self._with_unknown(tests)
+    def _runner_with_all_gpus(self) -> GroupRunner:
+        """It collects every file again, because a test may exist only with several GPUs."""
+        choice, due = self.base.plan.choice, self._needing_all_gpus()
+        done = [test.id for test in self._tests() if test.id not in due]
+        broken = [test.id for test in self._tests() if test.uncollected and test.outcome in FAILURES]
+        choice = replace(choice, exclude=[*choice.exclude, *done], skip_files=[*choice.skip_files, *broken])
         plan = replace(self.base.plan, choice=choice, multi_gpu_marks=(), multi_gpu_skips=None, is_repeat=True)
         return GroupRunner(
             self.supervisor,
@@ -159,13 +163,6 @@ class GroupRunner:
     def _only(self, tests: Sequence[str]) -> Choice:
         files = sorted({test.partition('::')[0] for test in tests})
         return replace(self.base.plan.choice, select=tests, only_files=files)
-
-    def _with_unknown(self, tests: Sequence[str]) -> Choice:
-        """These tests, and any in their files that no call has collected yet, such as one for each further GPU."""
-        choice, chosen = self._only(tests), set(tests)
-        files = set(choice.only_files or ())
-        others = (test.id for test in self._tests() if test.file in files and test.id not in chosen)
-        return replace(choice, select=None, exclude=[*choice.exclude, *others])
 
     def _launch(self, purpose: Purpose, choice: Choice, workers: int, alone: bool = False) -> list[PytestCall]:
         base, command = self.base, self.base.command
