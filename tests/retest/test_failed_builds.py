@@ -23,7 +23,7 @@ def test_the_command_in_a_red_report_resumes_the_build_until_its_files_are_gone(
     resumed = execute('bash', '-c', f'{next_command(built)} --format=json', env=env, cwd=tmp_path)
 
     assert outcomes(resumed.json) == {'test_stays': 'passed', 'test_mends': 'flaky', 'test_build': 'passed'}
-    assert (tmp_path / 'trace').read_text() == 'x'
+    assert (tmp_path / 'trace').read_text() == 'xx'  # the failure has passed behind the test before it
     assert not list(site.folder.glob('prefix/modules/all/toy/*'))
     shutil.rmtree(site.folder / 'prefix/build')
     assert 'failed build are gone' in execute('bash', '-c', next_command(built), env=env, cwd=tmp_path).err
@@ -38,6 +38,32 @@ def test_a_bundle_keeps_its_earlier_extensions_and_takes_a_module_that_it_lacked
     result = site.cli('test', 'toy/1.0', '--with=absl-py/2.4.0-pypi', f'--output={tmp_path}/out')
 
     assert result.out.startswith('toy tests passed: 1 passed [with absl-py/2.4.0-pypi; on a failed build'), result.text
+
+
+def test_the_fresh_source_has_what_the_build_made_in_its_own_and_nothing_that_the_tests_made(site):
+    suite = """
+        import os
+        def test_built(): open('toy/compiled.so')
+        def test_fresh(): open('left-over', 'x')
+        def test_mends(): assert not os.getenv('BREAK')
+        """
+    path = site.package({'tests/test_a.py': suite}, runtest='pytest tests', buildcmd='touch toy/compiled.so')
+    site.eb(path, env={'BREAK': '1'})
+
+    result = site.cli('test', 'toy/1.0')
+
+    assert result.out.startswith('toy tests passed: 3 passed'), result.text
+
+
+def test_a_second_source_is_unpacked_too(site):
+    sdist(site.sources, 'data', {'table.csv': ''})
+    path = site.package({'tests/test_a.py': 'def test_a(): open("../data-1.0/table.csv")'}, runtest='pytest tests')
+    path.write_text(path.read_text() + "sources.append('data-1.0.tar.gz')\n")
+    assert site.eb(path).status == 0
+
+    result = site.cli('test', 'toy/1.0')
+
+    assert result.status == 0, result.text
 
 
 def test_a_failed_build_is_tested_in_a_fresh_source_and_never_in_place_of_another(site, tmp_path):

@@ -142,6 +142,8 @@ class Installed:
         if not self.source:  # the tests are installed, too
             return self._job(first, scratch, scratch)
         prepared = prepare(self.target, self.source, self.easyconfig.finder, scratch, to_run=True, foreign=self.foreign)
+        if self.kept and self.kept.package == self.target.name and not self.foreign:
+            self.kept.add_built_files(prepared.root)
         return self._job(replace(first, findings=prepared.findings), prepared.root, scratch)
 
     def job_without_source(self, scratch: str) -> Job:

@@ -13,6 +13,7 @@ from typing import Any
 
 from easybuild.tools.config import build_path
 
+from eb_testdeps.eb.built_files import BuiltSource
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import is_within, read_text, write_atomically
 from eb_testdeps.shapes import NOTHING, Fields, ListOf, MapOf, check_shape
@@ -96,6 +97,11 @@ class KeptBuild:
         for part in filter(None, (self.installation, self.test_installation)):
             if not os.path.isdir(part):
                 raise InputError(f'the files of the failed build of {self.module} are gone ({part}); build it again')
+
+    def add_built_files(self, source: str) -> None:
+        """Give a fresh copy of the package's source what the build has made in its own."""
+        if built := BuiltSource.load(self.folder):
+            built.complete(source)
 
     def as_in_build(self, env: Mapping[str, str]) -> dict[str, str]:
         """The modules' environment with the toolchain's variables and the package's temporary installation."""

@@ -17,6 +17,7 @@ from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
 
 from eb_testdeps import __version__
+from eb_testdeps.eb.built_files import BuiltSource
 from eb_testdeps.eb.console import encodable, say
 from eb_testdeps.eb.easyblocks import inherits, step_of
 from eb_testdeps.eb.easyconfig import Easyconfig
@@ -25,6 +26,7 @@ from eb_testdeps.eb.finish.configuration import Configuration
 from eb_testdeps.eb.finish.ingredients import Ingredients
 from eb_testdeps.eb.jobs import make_job
 from eb_testdeps.eb.kept import keep_build
+from eb_testdeps.eb.listing import list_files
 from eb_testdeps.eb.records import first_record, install_record, installed_as, log_folder, publish, save_record
 from eb_testdeps.errors import InputError
 from eb_testdeps.findings import NOTE, Code, Finding, errors, ranked
@@ -61,6 +63,7 @@ class ReportingStep(abc.ABC):
         #: The latest record of each iteration, by its file's name.
         self._stored: dict[str, Record] = {}
         self._location: Path | None = None
+        self._built_source: BuiltSource | None = None
         if block.is_extension and self._mode != OFF:
             Checkpoints.of(self._owner)
 
@@ -88,6 +91,7 @@ class ReportingStep(abc.ABC):
         if has_tests:
             ledger = tempfile.mkdtemp(prefix=f'testdeps-{canonical(block.name)}-', dir=log_folder(self._owner))
             record = replace(record, ledger=ledger, source=os.path.basename(self._source() or ''))
+            self._built_source = BuiltSource(os.getcwd(), list_files(os.getcwd()))
         return make_job(
             record,
             settings,
@@ -138,6 +142,8 @@ class ReportingStep(abc.ABC):
             kept = keep_build(self._block, self._owner, self._source(), env)
             named = replace(record, build=kept.id, failed_build=kept.build_folder)
             named.save(kept.folder / FILE_NAME)
+            if self._built_source:
+                self._built_source.save(kept.folder)
             if self._block.is_extension:
                 Ingredients.of_build(self._owner, self._block, env).save(kept.folder)
             Configuration.of_build(self._owner).save(kept.folder)

@@ -75,10 +75,21 @@ def source_name(target: Target) -> str | None:
         if target.index is None or target.options.get('nosource'):
             return None
         return str(target.value('source_tmpl') or f'{target.name}-{target.version}.tar.gz')
-    while isinstance(source, (list, tuple)):  # a list of sources, or a name with the command that unpacks it
-        source = source[0]
-    name = source.get('filename') if isinstance(source, dict) else source
-    return os.path.basename(name) if name and UNKNOWN not in name else None
+    name, _ = _name_and_command(source[0] if isinstance(source, (list, tuple)) else source)
+    return name if name and UNKNOWN not in name else None
+
+
+def further_source_names(target: Target) -> list[str]:
+    """The file names of a target's sources after the first."""
+    return [name for name, _ in _further_sources(target)]
+
+
+def _further_sources(target: Target) -> list[tuple[str, str | None]]:
+    """Such a source often holds the tests' data. An extension has only one."""
+    sources = target.value('sources')
+    if target.index is not None or not isinstance(sources, list):
+        return []
+    return [_name_and_command(source) for source in sources[1:]]
 
 
 def fetch_sources(options: Sequence[str], env: Mapping[str, str], path: str) -> None:
@@ -103,6 +114,8 @@ def prepare(
     if not os.path.isdir(source):
         is_as_built = to_run and not foreign and source.endswith(tuple(EXTRACT_CMDS))
         top = _extracted(source, scratch) if is_as_built else unpack(source, scratch)
+        if is_as_built:
+            _extract_further_sources(target, finder, scratch)
     elif patches or to_run:
         top = _copied(source, scratch)
     else:
@@ -134,14 +147,31 @@ def _patch_info(spec: Any, finder: Finder) -> dict[str, Any]:
         raise InputError(f'{finder.easyconfig}: {error.msg}') from error
 
 
-def _extracted(archive: str, scratch: str) -> str:
+def _extract_further_sources(target: Target, finder: Finder, scratch: str) -> None:
+    for name, command in _further_sources(target):
+        path = finder.find(name)
+        if path is None:
+            raise InputError(f'{name}: the source is not found; pass --fetch')
+        _extracted(path, scratch, command)
+
+
+def _name_and_command(source: Any) -> tuple[str, str | None]:
+    """An entry of `sources` is a name, a name with the command that unpacks it, or a dictionary."""
+    if isinstance(source, dict):
+        return os.path.basename(source.get('filename') or ''), source.get('extract_cmd')
+    if isinstance(source, (list, tuple)):
+        return os.path.basename(source[0]), source[-1]
+    return os.path.basename(source), None
+
+
+def _extracted(archive: str, scratch: str, command: str | None = None) -> str:
     """Unpack as the build has, with all modes, times and links."""
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as folder:
         link = os.path.join(folder, os.path.basename(archive))  # EasyBuild does not quote the path for its shell
         os.symlink(archive, link)
         try:
             with quietly():
-                return str(extract_file(link, scratch, change_into_dir=False, trace=False))
+                return str(extract_file(link, scratch, cmd=command, change_into_dir=False, trace=False))
         except (EasyBuildError, RunShellCmdError) as error:
             raise InputError(f'{archive}: EasyBuild cannot unpack it') from error
 

@@ -16,7 +16,7 @@ from eb_testdeps.eb.multi_deps import iterations_to_test
 from eb_testdeps.eb.own_commands import installed_suite
 from eb_testdeps.eb.robot import locate_easyconfig
 from eb_testdeps.eb.site import Site
-from eb_testdeps.eb.sources import fetch_sources, is_wheel, source_name
+from eb_testdeps.eb.sources import fetch_sources, further_source_names, is_wheel, source_name
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError, about
 from eb_testdeps.names import canonical, without_version
@@ -117,7 +117,8 @@ def fetch_if_missing(name: str, site: Site, easybuild_options: Sequence[str]) ->
     """Have `eb` download the sources of an easyconfig or a module, unless all that may hold tests are at hand."""
     easyconfigs = [site.easyconfigs[module] for module in site.called(name)[:1] if module in site.easyconfigs]
     for easyconfig in [Easyconfig.read(locate_easyconfig(name))] if name.endswith('.eb') else easyconfigs:
-        sources = filter(None, map(source_name, easyconfig.targets))
+        sources = list(filter(None, map(source_name, easyconfig.targets)))
+        sources += (name for target in easyconfig.targets for name in further_source_names(target))
         if any(not is_wheel(source) and not easyconfig.finder.find(source) for source in sources):
             fetch_sources(easybuild_options, site.env, easyconfig.path)
 

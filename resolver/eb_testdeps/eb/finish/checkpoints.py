@@ -13,8 +13,8 @@ from typing import Any
 from easybuild.tools.hooks import SINGLE_EXTENSION, run_hook
 
 from eb_testdeps.eb.finish.edits import describe_extension
-from eb_testdeps.eb.finish.listing import Listing, list_files, lost_files, remove
 from eb_testdeps.eb.kept import FOLDER
+from eb_testdeps.eb.listing import Listing, list_files, lost_files, remove
 
 
 @dataclass(frozen=True)

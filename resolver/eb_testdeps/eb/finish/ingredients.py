@@ -16,7 +16,7 @@ from easybuild.tools.version import VERSION
 
 from eb_testdeps.eb.finish.checkpoints import Checkpoint, Checkpoints, parts_of
 from eb_testdeps.eb.finish.configuration import hooks_file
-from eb_testdeps.eb.finish.listing import list_files
+from eb_testdeps.eb.listing import list_files
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, read_text, write_atomically
 from eb_testdeps.inside.protocol import digest_of

@@ -25,9 +25,9 @@ from eb_testdeps.eb.finish.ingredients import (
     digests_before_extensions,
     loaded_modules,
 )
-from eb_testdeps.eb.finish.listing import list_files, lost_files, restore
 from eb_testdeps.eb.finish.swaps import KeptPart
 from eb_testdeps.eb.kept import KeptBuild
+from eb_testdeps.eb.listing import list_files, lost_files, restore
 from eb_testdeps.record.model import FILE_NAME
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.supply.modules import installation_id

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 from collections.abc import Collection, Mapping
@@ -18,7 +19,8 @@ def list_files(root: str | Path, only_inside: Collection[str] | None = None) -> 
     for folder, subfolders, files in os.walk(root):
         for name in (*subfolders, *files):
             path = Path(folder, name)
-            found[str(path.relative_to(root))] = _stamp(path)
+            with contextlib.suppress(FileNotFoundError):  # a build tool's server may still be at work
+                found[str(path.relative_to(root))] = _stamp(path)
         if only_inside is not None and folder == str(root):
             subfolders[:] = [name for name in subfolders if name in only_inside]
     return found
