@@ -199,3 +199,13 @@ def test_update_writes_nothing_from_a_run_in_which_nothing_passed(found, tmp_pat
     run(found, tmp_path, 'hollow')
     result = found.cli('update', 'hollow-1.0.eb', tmp_path / 'out')
     assert (result.status, result.out) == (1, '')
+
+
+def test_the_report_says_what_a_found_suite_may_lack(site):
+    suite = 'def test_a(): assert 0\ndef load_tests(loader, tests, pattern): return tests\n'
+    assert site.eb(untested(site, 'toy', {'tests/test_a.py': suite})).status == 0
+
+    said = site.cli('test', 'toy').out
+
+    assert 'pytest does not run what load_tests adds in tests/test_a.py' in said
+    assert 'no easyconfig says how to run these tests' in said

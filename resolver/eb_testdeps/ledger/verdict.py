@@ -85,7 +85,7 @@ def _of_failures(record: Record, fix_for: Callable[[str], str | None]) -> Iterat
     failed, limit = [test for test in failures if not test.uncollected], record.max_failed_tests
     if len(failed) > limit:
         finding = summed_up(Code.TESTS_FAILED, _what_failed(failed, record), failed, _usual_fix(failed, record))
-        yield replace(finding, evidence=_how_hidden(record))
+        yield replace(finding, evidence=(*_how_hidden(record), *_if_found(record)))
     elif failed:
         message = f'{count(len(failed), "failed test")} tolerated by max_failed_tests = {limit}'
         yield Finding(Code.TOLERATED, NOTE, message)
@@ -110,11 +110,17 @@ def _how_hidden(record: Record) -> tuple[str, ...]:
     command = as_written(run.get('command', ''))
     what = next(filter(None, (what_discards_status(command, call) for call in command.calls)), None)
     if what is None:
-        return ()
+        return ('the command has ended with exit status 0, but a test that fails counts all the same',)
     ways = '--deselect, or eb --ignore-test-failure'
     if record.has_our_parameters:
         ways = 'max_failed_tests or deselected_tests, each by processor if need be, or eb --ignore-test-failure'
     return (f'the command hides failures (by {what}), which does not count; to accept some, use {ways}',)
+
+
+def _if_found(record: Record) -> tuple[str, ...]:
+    if not record.noted(Code.SUITE_FOUND):
+        return ()
+    return ('no easyconfig says how to run these tests, so they may lack a variable, a service or their own runner',)
 
 
 def _what_failed(failed: Sequence[TestResult], record: Record) -> str:

@@ -43,6 +43,11 @@ def tests_left_out(root: str, paths: Sequence[str]) -> list[str]:
     return [file for file in dict.fromkeys([*_test_files(root), *_of_other_names(root)]) if file not in collected]
 
 
+def files_with_load_tests(root: str, paths: Sequence[str]) -> list[str]:
+    """The test files that add tests, mostly doctests, by unittest's `load_tests`, which pytest does not call."""
+    return [file for file in _test_files(root, *paths) if b'\ndef load_tests(' in Path(root, file).read_bytes()]
+
+
 def _of_other_names(root: str) -> list[str]:
     """Files with tests that pytest runs only if they are named: by their names, or their folders'."""
     files = _test_files(root, '-o', 'python_files=*.py')

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, replace
 
 from eb_testdeps.findings import NOTE, Code, Finding
-from eb_testdeps.needs.search import packages_with_tests, tests_in_source, tests_left_out
+from eb_testdeps.needs.search import files_with_load_tests, packages_with_tests, tests_in_source, tests_left_out
 from eb_testdeps.run.job import Job
 from eb_testdeps.supply.model import Supply
 from eb_testdeps.words import some
@@ -24,6 +24,7 @@ class FoundSuite:
     is_named: bool = False
     #: Further files of the source that seem to hold tests.
     left_out: tuple[str, ...] = ()
+    with_load_tests: tuple[str, ...] = ()
 
     @property
     def _note(self) -> Finding:
@@ -31,6 +32,8 @@ class FoundSuite:
         message = f'the easyconfig has no test command; tests were found in {where} {some(self.paths, 6)}'
         if self.left_out:
             message += f'; not run, unless --paths names them: {some(self.left_out, 4)}'
+        if self.with_load_tests:
+            message += f'; pytest does not run what load_tests adds in {some(self.with_load_tests, 4)}'
         return Finding(Code.SUITE_FOUND, NOTE, message)
 
     def applied_to(self, job: Job) -> Job:
@@ -61,8 +64,13 @@ def find_suite(job: Job, supply: Supply) -> FoundSuite | None:
     """None if neither the job's folder nor the installed package has tests."""
     packages = supply.built(job.record.name, job.package, job.env)
     if paths := tests_in_source(job.root, packages):
-        return FoundSuite(tuple(paths), left_out=tuple(tests_left_out(job.root, paths)))
+        left_out = tuple(tests_left_out(job.root, paths))
+        return FoundSuite(
+            tuple(paths), left_out=left_out, with_load_tests=tuple(files_with_load_tests(job.root, paths))
+        )
     installed = supply.named(job.record.name) or supply.provider(job.package)
     if installed and installed.location and (names := packages_with_tests(installed.location, packages)):
-        return FoundSuite(tuple(names), installed.location)
+        return FoundSuite(
+            tuple(names), installed.location, with_load_tests=tuple(files_with_load_tests(installed.location, names))
+        )
     return None
