@@ -12,7 +12,7 @@ from eb_testdeps.ledger.blame import Suspects
 from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
 from eb_testdeps.ledger.commands import command_faults
 from eb_testdeps.ledger.continued import continued
-from eb_testdeps.ledger.faults import Context, faults_of
+from eb_testdeps.ledger.faults import Context, calls_that_need_a_test, faults_of
 from eb_testdeps.ledger.interrupted import naming_running_tests, running_tests, with_stacks
 from eb_testdeps.ledger.model import Run
 from eb_testdeps.ledger.observed import observed, observer_findings, source_findings, with_variables_left, workers_seen
@@ -78,6 +78,7 @@ def account(
         collected=base.collected or knows_all,
         collected_calls=_collected_calls(calls) or base.collected_calls,
         file_digests={**_file_digests(calls), **base.file_digests},
+        empty_calls=_empty_calls(base, calls),
         environment=environment,
         runs=tuple(map(_as_result, runs)),
         rules=tuple(rules),
@@ -118,6 +119,13 @@ def _has_collected_each_group(runs: Sequence[Run], calls: Sequence[PytestCall]) 
 
 def _collected_calls(calls: Sequence[PytestCall]) -> tuple[list[str], ...]:
     return tuple(call.session.args for call in calls if call.run.is_shell and call.session.collected.complete)
+
+
+def _empty_calls(base: Record, calls: Sequence[PytestCall]) -> tuple[str, ...]:
+    """A resumed shard leaves out what is done, and so can learn nothing new about them."""
+    if base.tests or not base.scope or base.only_deselected or 'only' in base.selection:
+        return base.empty_calls
+    return tuple(calls_that_need_a_test(calls))
 
 
 def _file_digests(calls: Sequence[PytestCall]) -> dict[str, str]:

@@ -14,7 +14,9 @@ from eb_testdeps.ledger.model import Purpose, Run
 from eb_testdeps.processes import describe_status
 from eb_testdeps.pytest_output import cause_in
 from eb_testdeps.shell.expressions import with_its_quotes
+from eb_testdeps.shell.flow import what_discards_status
 from eb_testdeps.shell.pytest_args import parse_arguments
+from eb_testdeps.shell.reader import as_written
 from eb_testdeps.words import one_line, uncoloured
 
 SEE_OUTPUT = "read the tests' output in the log"
@@ -176,6 +178,21 @@ def _of_empty_call(call: PytestCall, context: Context) -> Finding | None:
         fix = 'check its paths, and what it deselects'
     severity = WARNING if is_allowed and context.any_passed else ERROR
     return Finding(Code.NO_TESTS, severity, f'{_shown(call)} ran no test: {why}', fix=fix)
+
+
+def calls_that_need_a_test(calls: Sequence[PytestCall]) -> Iterator[str]:
+    """Those that had none, and would end the command with pytest's status for that."""
+    for call in calls:
+        collected, run = call.session.collected, call.run
+        if not collected.complete or collected.tests or collected.set_aside or call.uncollected():
+            continue
+        command = as_written(run.command)
+        written = [each for each in command.calls if list(each.args) == call.session.args and not each.fallback]
+        counts_in_shell = run.is_shell and written and not what_discards_status(command, written[0])
+        if run.purpose is Purpose.MAIN:
+            yield f'the group {run.group}' if run.group else 'pytest'
+        elif counts_in_shell and not parse_arguments(call.session.args).goes_on:
+            yield _shown(call)
 
 
 def _shares_its_process(call: PytestCall) -> bool:

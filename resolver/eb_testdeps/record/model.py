@@ -165,6 +165,8 @@ class Record:
     variant: str = ''
     #: Of a shard: a digest of the ids in each file, named as a test's `label` is. Shards must agree on these.
     file_digests: Mapping[str, str] = field(default_factory=dict)
+    #: Of a shard: the calls that had no test in it, although the test step would fail if they had none at all.
+    empty_calls: tuple[str, ...] = ()
 
     @property
     def counts(self) -> dict[str, int]:

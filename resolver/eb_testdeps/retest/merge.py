@@ -44,6 +44,8 @@ def merge(named: Sequence[tuple[str, Record]]) -> Record:
         fix = 'run what is missing, by `eb-testdeps test MODULE --resume` and the folder that holds the shards'
         problems.append(Finding(Code.SHARD_MISSING, ERROR, message, fix=fix))
     problems += _disagreements(shards.values())
+    if not missing:
+        problems += _calls_without_tests(shards.values())
     return judge(_joined(shards, problems, complete=not missing))
 
 
@@ -55,6 +57,13 @@ def _disagreements(shards: Collection[Record]) -> Iterator[Finding]:
         message = f'the shards have collected different tests from {some(files)}, so some may not have run'
         fix = 'use nodes that are alike, give those tests ids that stay the same, or test without shards'
         yield Finding(Code.SHARDS_DIFFER, ERROR, message, fix=fix)
+
+
+def _calls_without_tests(shards: Collection[Record]) -> Iterator[Finding]:
+    """One shard may well get no test of a call, but not all of them."""
+    for call in sorted(set.intersection(*(set(record.empty_calls) for record in shards))):
+        message = f'{call} ran no test in any shard'
+        yield Finding(Code.NO_TESTS, ERROR, message, fix='check its paths, and what it deselects')
 
 
 def _identity(record: Record) -> dict[str, Hashable]:
@@ -102,6 +111,7 @@ def _joined(shards: dict[int, Record], problems: list[Finding], complete: bool) 
         first,
         scope=Scope(),
         file_digests={},
+        empty_calls=(),
         resumed=_joined_resumed(records),
         ledger='',
         finished=True,

@@ -73,6 +73,7 @@ def resumed(earlier: Record, first: Record, job: Job, within: Mapping[str, Choic
         collected=earlier.collected,
         collected_calls=earlier.collected_calls,
         file_digests=earlier.file_digests,
+        empty_calls=earlier.empty_calls,
         findings=(*first.findings, *with_trait(earlier.findings, Trait.ABOUT_PASSES)),
     )
     choices = {}
