@@ -373,3 +373,12 @@ def test_a_module_whose_failure_the_runner_reports_is_not_skipped(run):
 
     assert record.verdict == 'failed'
     assert outcomes(record)['tests/test_lacks.py'] == 'error'
+
+
+def test_a_module_that_is_broken_by_accident_fails_although_its_runner_passes_over_it(run):
+    record = run(
+        {**MODULES, 'tests/test_lacks.py': 'from os import nothing'}, runtest='cd tests && python run_tests.py'
+    )
+
+    assert record.verdict == 'failed'
+    assert outcomes(record)['tests/test_lacks.py'] == 'error'

@@ -149,7 +149,7 @@ def stand_in_for(name, version, software):
 
 
 def main(software, easyconfig):
-    set_up_configuration(args=[], silent=True)
+    set_up_configuration(args=['--ignore-osdeps'], silent=True)
     wanted = StandIn(locate_easyconfig(easyconfig), Path(software))
     for dependency in wanted.dependencies(for_building=True):
         dependency.provide()

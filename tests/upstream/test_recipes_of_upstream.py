@@ -3,7 +3,6 @@
 `make test-upstream` runs them all, and leaves what each build has printed in `$WORK/upstream/reports`.
 """
 
-import json
 import os
 import re
 import shutil
@@ -13,23 +12,22 @@ from pathlib import Path
 
 import pytest
 
+from eb_testdeps import load_record
 from support import ROOT, execute, succeed
 
+pytestmark = pytest.mark.slow
 FLAT, HIERARCHICAL = 'EasyBuildMNS', 'HierarchicalMNS'
 IN_CI = ('overpy-0.7-GCCcore-14.2.0', FLAT)
 RECIPES = [
     ('ASE-3.28.0-gfbf-2026.1', FLAT),
-    ('Biopython-1.83-gfbf-2023a', FLAT),
-    ('Biopython-1.87-gfbf-2026.1', HIERARCHICAL),
     ('emcee-3.1.6-foss-2025a', HIERARCHICAL),
     ('gbasis-0.1.0-foss-2026.1', FLAT),
-    ('molmod-1.4.8-foss-2023b', FLAT),
+    ('laspy-2.6.1-foss-2025a', FLAT),
     ('mpmath-1.3.0-GCCcore-12.3.0', HIERARCHICAL),
     ('mrcfile-1.5.4-gfbf-2025b', HIERARCHICAL),
     ('mrcfile-1.5.4-gfbf-2026.1', FLAT),
     ('pyet-1.3.1-gfbf-2023a', HIERARCHICAL),
     ('pyet-1.3.1-gfbf-2024a', FLAT),
-    ('pytest-9.1.1-GCCcore-14.3.0', FLAT),
     ('tinydft-1.0.0-gfbf-2026.1', FLAT),
     ('tinyff-2.1.0-gfbf-2026.1', HIERARCHICAL),
 ]
@@ -39,6 +37,8 @@ class Bed:
     """An empty prefix with the modules that one easyconfig needs."""
 
     def __init__(self, folder, work, recipe, scheme):
+        if not shutil.which('micromamba') or 'LMOD_CMD' not in os.environ:
+            pytest.skip('needs micromamba and Lmod')
         self.folder, self.recipe = folder, recipe
         self.reports = work / 'upstream/reports'
         top = 'Core' if scheme == HIERARCHICAL else ''
@@ -56,7 +56,7 @@ class Bed:
 
     def build(self, label, *options):
         """Returns how eb has ended, and its log."""
-        # The stand-ins have no libraries to link to, and wheels lack what upstream patches in their metadata.
+        # The stand-ins have no libraries to link to.
         common = ['--rebuild', '--disable-rpath', '--ignore-osdeps', '--parallel=2', '--disable-trace']
         result = execute('eb', f'{self.recipe}.eb', *common, *options, env=self.env, cwd=self.folder)
         self.reports.mkdir(exist_ok=True)
@@ -81,10 +81,7 @@ def counted_by_runner(log):
 @pytest.mark.parametrize(
     ('recipe', 'scheme'), [IN_CI, *(pytest.param(*entry, marks=pytest.mark.upstream) for entry in RECIPES)]
 )
-@pytest.mark.slow
 def test_the_verdict_and_the_counts_are_those_of_stock_easybuild(tmp_path, work, recipe, scheme):
-    if not shutil.which('micromamba') or 'LMOD_CMD' not in os.environ:
-        pytest.skip('needs micromamba and Lmod')
     bed = Bed(tmp_path, work, recipe, scheme)
     stock, stock_log = bed.build('stock')
     expected = counted_by_runner(stock_log)
@@ -92,6 +89,44 @@ def test_the_verdict_and_the_counts_are_those_of_stock_easybuild(tmp_path, work,
     ours, log = bed.build('hooks', '--use-entrypoints')
 
     assert ours.status == stock.status
-    record = json.loads(log.with_name('testdeps-report.json').read_text())
-    assert record['verdict'] == ('passed' if stock.status == 0 else 'failed')
-    assert Counter(test['outcome'] for test in record['tests']) == expected
+    record = load_record(log.parent)
+    assert record.verdict == ('failed' if expected.keys() & {'failed', 'error'} else 'passed')
+    assert Counter(test.outcome for test in record.tests) == expected
+
+
+@pytest.mark.upstream
+@pytest.mark.parametrize(
+    ('recipe', 'scheme'), [('Biopython-1.83-gfbf-2023a', FLAT), ('Biopython-1.87-gfbf-2026.1', HIERARCHICAL)]
+)
+def test_biopythons_runner_says_the_same_of_each_module(tmp_path, work, recipe, scheme):
+    """That runner counts modules, and not tests."""
+    bed = Bed(tmp_path, work, recipe, scheme)
+    _, stock_log = bed.build('stock')
+    said = re.findall(
+        r'^(test_\w+) \.\.\. .*?\b(ok$|FAIL$|ERROR$|failed:$|skipping)',
+        stock_log.read_text(errors='replace'),
+        re.M | re.S,
+    )
+
+    ours, log = bed.build('hooks', '--use-entrypoints')
+
+    record = load_record(log.parent)
+    skipped = {Path(test.id).stem for test in record.having('skipped') if test.uncollected}
+    failed = {Path(test.file).stem for test in record.having('failed', 'error')}
+    assert skipped == {module for module, word in said if word == 'skipping'}
+    assert {name for name in failed if name.startswith('test_')} == {
+        module for module, word in said if word not in ('ok', 'skipping')
+    }
+    assert (ours.status == 0) == record.is_green == (not failed)
+
+
+@pytest.mark.upstream
+def test_tests_in_the_sanity_check_are_left_as_they_are(tmp_path, work):
+    bed = Bed(tmp_path, work, 'pytest-9.1.1-GCCcore-14.3.0', FLAT)
+    stock, stock_log = bed.build('stock')
+    expected = counted_by_runner(stock_log)
+
+    ours, log = bed.build('hooks', '--use-entrypoints')
+
+    assert ours.status == stock.status
+    assert counted_by_runner(log) == expected

@@ -22,7 +22,7 @@ _SIGNS_OF_UNITTEST = (b'unittest.main(', b'absltest.main(', b'TextTestRunner', b
 _SIGN_OF_PYTEST = b'pytest.main('
 _MAX_SCRIPT_BYTES = 1 << 22
 _recorder: UnittestRecorder | None = None
-#: Why each test module could not be loaded, as long as no runner has taken that up as a test's outcome.
+#: The traceback of each test module that could not be loaded, as long as no runner has taken that up as a test's outcome.
 _unloaded: dict[str, str] = {}
 
 
@@ -66,8 +66,10 @@ def _noting_failures(load: Any) -> Any:
             return load(loader, name, *args, **kwargs)
         try:
             suite = load(loader, name, *args, **kwargs)
-        except Exception as error:
-            _note_unloaded(name, f'{type(error).__name__}: {error}')
+        except Exception:
+            import traceback
+
+            _note_unloaded(name, traceback.format_exc())
             raise
         for case in getattr(suite, '_tests', ()):
             if type(case).__name__ == '_FailedTest':
@@ -78,18 +80,18 @@ def _noting_failures(load: Any) -> Any:
     return load_and_note
 
 
-def _note_unloaded(name: str, reason: str) -> None:
+def _note_unloaded(name: str, trace: str) -> None:
     import atexit
 
     atexit.unregister(_record_unloaded)
     atexit.register(_record_unloaded)
-    _unloaded[name] = reason
+    _unloaded[name] = trace
 
 
 def _record_unloaded() -> None:
-    """Count those modules as skipped, unless such an error has ended the script."""
+    """Give those modules an outcome, unless such an error has ended the script."""
     if _unloaded and not hasattr(sys, 'last_value') and (recorder := _start()):
-        recorder.skip_modules(_unloaded)
+        recorder.report_unloaded(_unloaded)
         recorder.close()
 
 

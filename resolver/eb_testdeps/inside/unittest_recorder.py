@@ -118,14 +118,16 @@ class UnittestRecorder:
                 if getattr(result, 'shouldStop', False):
                     self._stopped = 'at the first failure' if getattr(result, 'failfast', False) else 'as it was asked'
 
-    def skip_modules(self, reasons: Mapping[str, str]) -> None:
+    def report_unloaded(self, traces: Mapping[str, str]) -> None:
         """Write down the test modules that a runner has passed over, because they could not be loaded."""
         with self._guard:
             self._has_seen_suite = True
-            for module, reason in reasons.items():
+            for module, trace in traces.items():
                 file = self._cases.file_of(module)
                 if self._cases.part.has_file(file):
-                    self._write(protocol.Uncollected(file, *passed_over(reason)))
+                    result = passed_over(trace)
+                    self._listener.has_failures |= result.outcome == 'error'
+                    self._write(protocol.Uncollected(file, *result))
             self._write_collected([])
 
     def _observe(self) -> None:

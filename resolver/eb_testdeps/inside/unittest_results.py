@@ -37,9 +37,16 @@ def failure(outcome: str, error: Any) -> Result:
     return Result(outcome, first_lines(said), shortened(''.join(traceback.format_exception(kind, value, trace))))
 
 
-def passed_over(reason: str) -> Result:
-    """The result for a module that a runner has left out after this error, which may hold a traceback."""
-    return Result('skipped', first_lines(_after_last_frame(reason) if '\n  File "' in reason else reason))
+def passed_over(trace: str) -> Result:
+    """The result for a module that a runner has left out after this traceback.
+
+    It has skipped if it lacks a whole package, or has given up by a `raise` statement. Anything else is an accident.
+    """
+    message = first_lines(_after_last_frame(trace))
+    statement = ''.join(trace.rpartition('\n  File "')[2].splitlines()[1:2])
+    if statement.lstrip().startswith('raise ') or re.search(r"No module named '\w+'", message):
+        return Result('skipped', message)
+    return Result('error', message, shortened(trace))
 
 
 def _after_last_frame(text: str) -> str:
