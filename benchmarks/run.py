@@ -30,26 +30,29 @@ open(sys.argv[1], 'w').write(str(time.perf_counter() - began))
 
 
 def check(scratch, options):
-    """The targets are for a sound tree of jax's size. Where something is missing, pytest has to confirm the stop."""
+    """The targets are for `--static` on a tree of jax's size. Without that option, pytest collects the suite."""
     root, env = (options.tree, {}) if options.tree else optax(scratch)
     python, paths = options.python or env['EBROOTPYTHON'] + '/bin/python', options.paths or ' '.join(FIVE_MINUTES)
     ours = [*OURS, 'check', root, f'--python={python}', f'--command=python -m pytest {paths}']
     with_deptry = {'PYTHONPATH': peer_folder('deptry')}
 
-    def run(cold):
+    def run(cold, *flags):
         """The index of the easyconfigs is built once for a site, so it stays."""
         for path in (scratch / 'cache').glob('*') if cold else ():
             if not path.name.startswith('easyconfigs-'):
                 path.unlink()
-        return timed(ours, (0,), env={**env, 'EB_TESTDEPS_CACHE_DIR': scratch / 'cache'})
+        return timed([*ours, *flags], (0,), env={**env, 'EB_TESTDEPS_CACHE_DIR': scratch / 'cache'})
 
     collect = [python, '-m', 'pytest', '--collect-only', '-q', *paths.split()]
-    cold, collection = best(3, lambda: run(True), lambda: timed(collect, (0, 1, 2), env=env, cwd=root))
-    show('cold check', cold, 'pytest --collect-only', collection, 'at most 0.2, on jax')
+    whole, cold, collection = best(
+        3, lambda: run(True), lambda: run(True, '--static'), lambda: timed(collect, (0, 1, 2), env=env, cwd=root)
+    )
+    show('cold check', whole, 'pytest --collect-only', collection, 'none')
+    show('cold check --static', cold, 'pytest --collect-only', collection, 'at most 0.2, on jax')
     deptry = [sys.executable, '-m', 'deptry', '.', '--exclude=^$', '--requirements-files', scratch / 'none.txt']
     (scratch / 'none.txt').touch()
-    warm, peer = best(5, lambda: run(False), lambda: timed(deptry, env=with_deptry, cwd=root))
-    show('repeated check', warm, 'deptry', peer, 'at most 1, on jax')
+    warm, peer = best(5, lambda: run(False, '--static'), lambda: timed(deptry, env=with_deptry, cwd=root))
+    show('repeated check --static', warm, 'deptry', peer, 'at most 1, on jax')
 
 
 def collection(scratch, options):
