@@ -12,8 +12,9 @@ For the commands: `config` sets up EasyBuild; then `paper`, `untested`, `provide
 `doctor` and the `audit_` files each do one command's work, with `site` for the installed modules. `subjects` finds what
 `installed` is to test, with `edited` for changed dependencies. `own_commands` says what it runs in place of an
 easyblock's own step, and `found` and `helpers` what it runs where there is no command. `jobs`, `toolkits` and `kept`,
-which is what a failed build leaves, serve both `step` and `installed`. `update` makes its edits through `changing`, and
-the package `finish` completes a failed build.
+which is what a failed build leaves, serve both `step` and `installed`. `built_files` and `listing` tell what such a
+build has made, and `multi_deps` which versions to test. `update` makes its edits through `changing`, and the package
+`finish` completes a failed build.
 """
 
 from easybuild.tools.version import VERSION

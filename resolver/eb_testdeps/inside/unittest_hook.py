@@ -22,7 +22,7 @@ _SIGNS_OF_UNITTEST = (b'unittest.main(', b'absltest.main(', b'TextTestRunner', b
 _SIGN_OF_PYTEST = b'pytest.main('
 _MAX_SCRIPT_BYTES = 1 << 22
 _recorder: UnittestRecorder | None = None
-#: The traceback of each test module that could not be loaded, as long as no runner has taken that up as a test's outcome.
+#: The traceback of each test module that could not be loaded, until a runner reports it as a test's outcome.
 _unloaded: dict[str, str] = {}
 
 
