@@ -36,3 +36,21 @@ def test_a_test_that_another_file_breaks_stays_failed(site):
     result = site.cli('test', 'toy', '--sample=0.5', '--format=json')
 
     assert outcomes(result.json) == {'test_leaks': 'passed', 'test_victim': 'failed'}
+
+
+def test_a_resumed_run_gives_them_to_a_failure_that_is_gone_and_to_a_test_that_never_ran(site):
+    suite = """
+        import os
+        done = []
+        def test_first(): done.append(1)
+        def test_mended():
+            if os.getenv('BREAK'): raise OSError('broken')
+            assert done
+        def test_never_ran(): assert done
+        """
+    assert site.eb(site.package({'tests/test_a.py': suite}, runtest='pytest -x tests')).status == 0
+    assert site.cli('test', 'toy', '--output=first', env={'BREAK': '1'}).status == 1
+
+    result = site.cli('test', 'toy', '--resume=first', '--format=json')
+
+    assert outcomes(result.json) == {'test_first': 'passed', 'test_mended': 'flaky', 'test_never_ran': 'passed'}

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.deaths import Death, deaths, exit_status
@@ -171,12 +172,8 @@ def _was_refused(call: PytestCall) -> bool:
 def _has_same_process(later: Session, earlier: Session) -> bool:
     """The same script, variables, packages and folder, and the software under test from the same place."""
     own, other = later.origin, earlier.origin
-    if (own.driver, own.setting, own.packages, own.folder) != (
-        other.driver,
-        other.setting,
-        other.packages,
-        other.folder,
-    ):
+    traits = attrgetter('driver', 'setting', 'packages', 'folder')
+    if traits(own) != traits(other):
         return False
     seen = (event for session in (later, earlier) for p in session.processes for event in p.all(protocol.Seen))
     return len({event.imported.get('path') for event in seen if event.imported}) <= 1

@@ -37,12 +37,18 @@ def _is_gone(test: TestResult, ran: set[tuple[str, str]], files: set[tuple[str, 
     return test.outcome in UNSETTLED and (test.group, test.file) in files
 
 
+def awaiting_earlier_tests(failed: TestResult) -> TestResult:
+    """A failure that has passed since, and still has to do so behind all the tests that ran before it."""
+    failure = failed.first_failure or failed.message
+    return replace(failed, outcome='not-run', message=_PASSED_ALONE, first_failure=failure, shared=True)
+
+
 def _after_failure(old: TestResult, new: TestResult, clears_failures: bool, alone: bool) -> TestResult:
     failure = old.first_failure or old.message
     if new.outcome == 'not-run':
         return old
     if new.outcome in ('passed', 'flaky', 'xpassed') and not clears_failures:
-        return replace(old, outcome='not-run', message=_PASSED_ALONE, first_failure=failure, shared=True)
+        return awaiting_earlier_tests(old)
     if new.outcome in ('passed', 'flaky'):
         retry = new.retry or 'it failed in an earlier run'
         passed = replace(old, outcome='flaky', seconds=new.seconds, message=failure, retry=retry)

@@ -45,14 +45,19 @@ def run_here(retest: Retest, say: Callable[[str], None]) -> Record:
     with output_folder(retest.output):
         _refuse_other_shard(retest)
         remember_run(retest.subject.root, retest.output)
-        record = _run_once(retest, retest.earlier, say)
+        record = _run_round(retest, retest.earlier, say)
         if needs_second_round(record) and record.verdict != CANCELLED:
             say('some tests that had failed do not fail by themselves, so they run again behind the tests before them')
-            record = _run_once(retest, record, say)
-        if suspects(record):
-            say('the tests that have failed run again behind the earlier tests of their files, which they may need')
-            record = with_needs_met(record, partial(_try, retest))
-            store(record, retest.output / FILE_NAME)
+            record = _run_round(retest, record, say)
+    return record
+
+
+def _run_round(retest: Retest, earlier: Record | None, say: Callable[[str], None]) -> Record:
+    record = _run_once(retest, earlier, say)
+    if record is not retest.unless_same and suspects(record, earlier):
+        say('the tests that have failed run again behind the earlier tests of their files, which they may need')
+        record = with_needs_met(record, earlier, partial(_try, retest))
+        store(record, retest.output / FILE_NAME)
     return record
 
 

@@ -1,41 +1,62 @@
-"""Clear the failures that a sample or a shard has only because it leaves out earlier tests of the same file."""
+"""Clear the failures that a sample, a shard or a resumed run has only because it leaves out tests of the same file."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from eb_testdeps.findings import Code
 from eb_testdeps.inside.protocol import Choice
+from eb_testdeps.ledger.continued import awaiting_earlier_tests
 from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.record.causes import cause_key
 from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, Record, TestResult
 
 #: How many tests before a failing one are tried with it. A file of jax's has thousands.
 LEAD_IN = 100
-_WHY = 'it needs an earlier test of its file, which this part of the suite leaves out'
+_WHY = 'it needs an earlier test of its file, which this run had left out'
 
 #: Runs the chosen tests of each group, in a fresh source.
 Runner = Callable[[Mapping[str, Choice]], Record]
 
 
-def suspects(record: Record) -> list[TestResult]:
-    """The failures that the whole suite may not have."""
-    if record.verdict != FAILED or not (record.is_sample or record.scope):
+def suspects(record: Record, earlier: Record | None) -> list[TestResult]:
+    """The failures that the whole suite may not have. `earlier` is the run that this one resumes."""
+    is_part = record.is_sample or record.scope or record.resumed
+    if record.verdict != FAILED or not is_part or record.noted(Code.GAVE_UP):
         return []
-    return [test for test in record.having('failed', 'error') if not test.uncollected]
+    then = {test.label: test for test in earlier.tests} if earlier else {}
+    failed = (test for test in record.having('failed', 'error') if not test.uncollected)
+    return [test for test in failed if not _is_known(test, then.get(test.label))]
 
 
-def with_needs_met(record: Record, run: Runner) -> Record:
-    """The record in which a test has passed on retry, if it passes behind those tests and fails again without them.
+def _is_known(failure: TestResult, earlier: TestResult | None) -> bool:
+    """Whether it has failed like this before, or has now failed behind all the tests before it."""
+    if earlier is None:
+        return False
+    is_same = earlier.outcome in FAILURES and cause_key(earlier.message) == cause_key(failure.message)
+    return is_same or bool(earlier.first_failure)
+
+
+def with_needs_met(record: Record, earlier: Record | None, run: Runner) -> Record:
+    """The record without the failures of tests that pass behind those tests, and fail again without them.
 
     Passing once proves nothing: a test that another file's test breaks would do that too.
     """
-    failed = suspects(record)
+    failed = suspects(record, earlier)
     behind = run(_choices(failed, LEAD_IN))
     passing = _among(failed, behind.having('passed'))
     if not passing or behind.verdict == CANCELLED:
         return record
     needy = _among(passing, run(_choices(passing, 0)).having(*FAILURES))
-    tests = [replace(test, outcome='flaky', retry=_WHY) if test in needy else test for test in record.tests]
+    old_failures = {test.label: test for test in earlier.having(*FAILURES)} if earlier else {}
+    tests = []
+    for test in record.tests:
+        if test in needy and test.label in old_failures:
+            test = awaiting_earlier_tests(old_failures[test.label])
+        elif test in needy:
+            test = replace(test, outcome='flaky', retry=_WHY)
+        tests.append(test)
     return judge(replace(record, tests=tuple(tests))) if needy else record
 
 

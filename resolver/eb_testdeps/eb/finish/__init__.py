@@ -1,6 +1,6 @@
 """Complete a build that has failed in its tests, so that the result equals that of a clean build.
 
-While a bundle is built, `checkpoints` notes a `listing` of its files in front of each tested extension. When tests
+While a bundle is built, `checkpoints` lists its files in front of each tested extension. When tests
 fail, `configuration` and `ingredients` store what has gone into the build.
 
 `command` starts `eb` with that configuration, and with `hooks`. There, `keeping` goes back to the latest checkpoint
