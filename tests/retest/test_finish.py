@@ -127,7 +127,7 @@ def test_a_change_to_anything_that_went_into_the_kept_part_is_refused_and_loses_
         return result.text.partition('cannot be finished: ')[2]
 
     edit(path, "'start_dir': 'part-1.0'", "'start_dir': 'part-1.0', 'buildopts': '-O0'")
-    assert refusal().startswith('components went into what is installed')
+    assert refusal().startswith('components may go into what is installed')
     edit(path, "('lib', '1.0')", "('lib', '1.0'), ('CUDA', '12.1')")
     assert refusal('--eb=--robot').startswith('CUDA/12.1 is new, and may go into what is installed')
     edit(path, ", ('lib', '1.0')", '')

@@ -30,3 +30,19 @@ def test_a_missing_plugin_is_not_said_to_have_hidden_tests(run):
     record = run({**PASSING, 'requirements-test.txt': 'pytest-cov'}, runtest='pytest tests')
 
     assert 'left out unseen' not in record_text(record)
+
+
+def test_a_deselected_test_that_a_conftest_drops_first_is_not_said_to_run_elsewhere(run):
+    conftest = 'def pytest_collection_modifyitems(items): del items[0]'
+
+    record = run({**PASSING, 'conftest.py': conftest}, runtest='pytest tests --deselect tests/test_a.py::test_one')
+
+    assert 'another call' not in record_text(record)
+
+
+def test_the_word_test_in_a_skip_is_not_the_package_pytest(run):
+    files = {'tests/test_b.py': 'import pytest\ndef test_b(): pytest.skip("test requires a GPU")'}
+
+    record = run({**PASSING, **files, 'requirements-test.txt': 'pytest<7'}, runtest='pytest tests')
+
+    assert '1 x other hardware' in record_text(record)

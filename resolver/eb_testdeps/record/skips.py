@@ -55,6 +55,7 @@ def sorted_skips(record: Record) -> list[Skips]:
     """The record's skips: one entry for each package that they lack, and one for each other want."""
     missing = {f.package: f for f in record.findings if f.package and f.code in _UNMET}
     names = {spelling: package for package in missing for spelling in spellings(package)}
+    names.pop('test', None)  # pytest without its py, as in "test requires a GPU"
     groups: dict[tuple[Want, str], list[Cause]] = {}
     for cause in by_cause(record.having('skipped')):
         package = _package_in(cause.message, names)

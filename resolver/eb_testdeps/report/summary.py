@@ -141,6 +141,8 @@ def rule_rows(record: Record) -> list[RuleRow]:
     for rule in record.rules if record.runs else ():
         name = rule.rule if rule.is_parameter else f'{rule.source} {rule.rule}'
         left_out = 0 if rule.source == 'isolated_tests' else dropped.pop(name, 0)
+        if rule.source == '--deselect' and not left_out:  # a conftest or another option may have come first
+            left_out = sum(test.id.startswith(rule.rule) for test in record.having('deselected'))
         rows.append(RuleRow(_effect(rule, left_out), name, rule.reason))
     return rows + [RuleRow(count(number, 'test'), name, '') for name, number in dropped.items()]
 

@@ -117,7 +117,7 @@ class Keeper:
         if options := Configuration.load(self._kept.folder).changed_options():
             self._refuse(f'eb has other options than its build had ({some(options, 8)})')
         if parameters := differing(parameters_for_building(self._built), parameters_for_building(edited)):
-            self._refuse(f'{some(parameters, 8)} went into what is installed, and the easyconfig has changed that')
+            self._refuse(f'{some(parameters, 8)} may go into what is installed, and the easyconfig has changed that')
 
     def _why_nothing_is_kept(self, edited: Easyconfig) -> str | None:
         if names := differing(tests_before_extensions(self._built), tests_before_extensions(edited)):
