@@ -36,6 +36,21 @@ def test_a_second_shard_is_refused_the_folder_of_the_first(red, tmp_path):
     assert (tmp_path / 'testdeps-report.json').read_text() == first
 
 
+def test_so_is_the_same_shard_of_another_selection(red, tmp_path):
+    red.cli('test', 'toy', '--shard=1/1', f'--output={tmp_path}')
+
+    second = red.cli('test', 'toy', '--shard=1/1', '--only=tests/test_a.py::test_ok', f'--output={tmp_path}')
+
+    assert second.status == 2
+
+
+def test_a_run_beside_the_folders_of_shards_counts_in_a_stack(red, tmp_path):
+    red.cli('test', 'toy', '--shard=1/1', '--only=tests/test_a.py::test_ok', f'--output={tmp_path}/shard-1')
+    red.cli('test', 'toy', f'--output={tmp_path}/whole')
+
+    assert red.cli('stack', tmp_path).status == 1
+
+
 @pytest.mark.parametrize('what', ['toy', '--all'])
 def test_a_run_is_refused_a_folder_that_another_is_writing_to(red, tmp_path, what):
     with locked(tmp_path):

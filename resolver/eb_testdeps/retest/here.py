@@ -14,6 +14,7 @@ from pathlib import Path
 from eb_testdeps.errors import InputError
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.record.model import CANCELLED, FILE_NAME, Record
+from eb_testdeps.record.parts import Scope
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.record.store import holds_shards, locked, shard_folder, store
 from eb_testdeps.retest.later import remember_run
@@ -78,13 +79,16 @@ def _try(retest: Retest, choices: Mapping[str, Choice]) -> Record:
 
 
 def _refuse_other_shard(retest: Retest) -> None:
-    """Shards in one folder could not be merged."""
-    shard, other = retest.request.shard, None
-    with contextlib.suppress(InputError):
-        other = read_record(retest.output / FILE_NAME).scope
-    if shard and other and (other['shard'], other['of']) != shard:
-        own = shard_folder(Path('FOLDER'), shard.number)
-        reason = f'it holds shard {other["shard"]}/{other["of"]}'
+    """A shard that another run has displaced from its folder could not be merged."""
+    try:
+        other = read_record(retest.output / FILE_NAME)
+    except InputError:
+        return
+    shard = retest.request.shard
+    scope = Scope(shard=shard.number, of=shard.total) if shard else Scope()
+    if other.scope and other.identity != replace(retest.first, scope=scope).identity:
+        own = shard_folder(Path('FOLDER'), shard.number if shard else 1)
+        reason = f'it holds shard {other.scope["shard"]}/{other.scope["of"]} of {other.module}'
         raise InputError(f'{retest.output}: {reason}; give each shard a folder of its own, as in --output {own}')
 
 

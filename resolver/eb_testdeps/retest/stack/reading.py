@@ -65,8 +65,8 @@ def _places(top: Path) -> Iterator[Path]:
         yield from (folder / file for file in records)
         if shard_records(folder):
             yield folder
-            subfolders.clear()
-        elif records:
+            subfolders[:] = [each for each in subfolders if not each.startswith('shard-')]
+        if records:
             subfolders[:] = [each for each in subfolders if not each.startswith(_NO_RUNS)]
         subfolders.sort()
 
