@@ -54,3 +54,28 @@ def test_a_resumed_run_gives_them_to_a_failure_that_is_gone_and_to_a_test_that_n
     result = site.cli('test', 'toy', '--resume=first', '--format=json')
 
     assert outcomes(result.json) == {'test_first': 'passed', 'test_mended': 'flaky', 'test_never_ran': 'passed'}
+
+
+def test_failures_that_each_shard_tolerates_are_tried_too(site):
+    path = site.package({'tests/test_a.py': CHAIN}, test_paths=['tests'], test_workers=1, max_failed_tests=5)
+    assert site.eb(path).status == 0
+
+    for number in (1, 2):
+        site.cli('test', 'toy', f'--shard={number}/2', f'--output=all/shard-{number}')
+
+    assert site.cli('report', 'all', '--format=json').json['counts']['failed'] == 0
+
+
+@pytest.mark.parametrize('victim', ['tests/test_a.py', 'tests/test_b.py'])
+def test_a_test_that_never_ran_is_resumed_behind_the_one_that_breaks_it(site, victim):
+    files = {
+        'tests/test_a.py': 'import os, sys\ndef test_leaks(): sys.dirty = 1\ndef test_x(): assert not os.getenv("X")\n',
+        'tests/test_b.py': 'import sys\n',
+    }
+    files[victim] += 'def test_victim(): assert not hasattr(sys, "dirty")\n'
+    assert site.eb(site.package(files, runtest='pytest -x tests'), '--skip-test-step').status == 0
+    site.cli('test', 'toy', '--output=first', env={'X': '1'})
+
+    result = site.cli('test', 'toy', '--resume=first', '--format=json')
+
+    assert outcomes(result.json)['test_victim'] == 'failed'

@@ -21,7 +21,7 @@ from eb_testdeps.retest.later import remember_run
 from eb_testdeps.retest.left_out import suspects, with_needs_met
 from eb_testdeps.retest.narrowing import narrowed
 from eb_testdeps.retest.request import Retest
-from eb_testdeps.retest.resume import changed_file, needs_second_round
+from eb_testdeps.retest.resume import changed_file, for_second_round, needs_second_round
 from eb_testdeps.retest.runs import with_siblings
 from eb_testdeps.run.circumstances import stamp_of
 from eb_testdeps.run.job import Console, running_only
@@ -49,7 +49,7 @@ def run_here(retest: Retest, say: Callable[[str], None]) -> Record:
         record = _run_round(retest, retest.earlier, say)
         if needs_second_round(record) and record.verdict != CANCELLED:
             say('some tests that had failed do not fail by themselves, so they run again behind the tests before them')
-            record = _run_round(retest, record, say)
+            record = _run_round(retest, for_second_round(record, retest.earlier), say)
     return record
 
 

@@ -10,7 +10,7 @@ from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.ledger.continued import awaiting_earlier_tests
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.record.causes import cause_key
-from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, Record, TestResult
+from eb_testdeps.record.model import CANCELLED, FAILURES, Record, TestResult
 
 #: How many tests before a failing one are tried with it. A file of jax's has thousands.
 LEAD_IN = 100
@@ -23,7 +23,7 @@ Runner = Callable[[Mapping[str, Choice]], Record]
 def suspects(record: Record, earlier: Record | None) -> list[TestResult]:
     """The failures that the whole suite may not have. `earlier` is the run that this one resumes."""
     is_part = record.is_sample or record.scope or record.resumed
-    if record.verdict != FAILED or not is_part or record.noted(Code.GAVE_UP):
+    if record.verdict == CANCELLED or not is_part or record.noted(Code.GAVE_UP):
         return []
     then = {test.label: test for test in earlier.tests} if earlier else {}
     failed = (test for test in record.having('failed', 'error') if not test.uncollected)

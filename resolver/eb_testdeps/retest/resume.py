@@ -13,6 +13,7 @@ from eb_testdeps.ledger.blocked import blocker_of, function_of, why_blocked
 from eb_testdeps.record.backends import described_gpus
 from eb_testdeps.record.model import FAILURES, UNSETTLED, Record, RuleResult, TestResult
 from eb_testdeps.record.parts import Environment, Resumed
+from eb_testdeps.retest.left_out import LEAD_IN
 from eb_testdeps.run.job import Job, Resumption
 from eb_testdeps.settings import Settings
 from eb_testdeps.shell.flow import has_distinct_calls
@@ -42,6 +43,17 @@ def _has_run_all(record: Record) -> bool:
 def needs_second_round(record: Record) -> bool:
     """Whether a resumed run has left tests that must run again, with their whole files and all before them."""
     return any(test.shared for test in record.having('not-run'))
+
+
+def for_second_round(record: Record, earlier: Record | None) -> Record:
+    """The record in which the tests that have just run for the first time are due again, behind the others."""
+    fresh = {test.label for test in earlier.having('not-run') if not test.uncollected} if earlier else set()
+    tests = []
+    for test in record.tests:
+        if test.label in fresh and test.outcome == 'passed':
+            test = replace(test, outcome='not-run', message='it has not run behind the tests before it', shared=True)
+        tests.append(test)
+    return replace(record, tests=tuple(tests))
 
 
 def resumed(earlier: Record, first: Record, job: Job, within: Mapping[str, Choice]) -> Resumption:
@@ -126,6 +138,7 @@ def _to_run_again(tests: Sequence[TestResult], earlier: Record) -> set[tuple[str
     before = tests[: max(unsettled, default=0)]
     again = [tests[place] for place in unsettled]
     again += [test for test in before if test.leaves]
+    again += _lead_in_of_unrun(tests)
     if whole_files := {test.file for test in tests if test.shared}:
         last_due = max(place for place in unsettled if tests[place].shared or tests[place].outcome in FAILURES)
         again += [test for test in tests[:last_due] if test.outcome != 'deselected']
@@ -133,6 +146,17 @@ def _to_run_again(tests: Sequence[TestResult], earlier: Record) -> set[tuple[str
     if _may_lack_run_with_all_gpus(earlier):
         again += [test for test in tests if test.uncollected]
     return {(test.group, test.id) for test in again}
+
+
+def _lead_in_of_unrun(tests: Sequence[TestResult]) -> Iterator[TestResult]:
+    """The last tests that have run in each file that was cut off. Its next test may need them, or be broken by them."""
+    cut_off = {(test.group, test.file) for test in tests if test.outcome == 'not-run'}
+    done: dict[tuple[str, str], list[TestResult]] = {}
+    for test in tests:
+        if (test.group, test.file) in cut_off and test.outcome not in ('not-run', 'deselected'):
+            done.setdefault((test.group, test.file), []).append(test)
+    for in_file in done.values():
+        yield from in_file[-LEAD_IN:]
 
 
 def _may_lack_run_with_all_gpus(earlier: Record) -> bool:
