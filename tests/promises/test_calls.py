@@ -435,6 +435,69 @@ def test_the_same_script_again_makes_up_for_its_early_death(run):
     assert run(files, runtest='python tests/test_a.py || python tests/test_a.py').is_green
 
 
+@pytest.mark.parametrize(
+    ('first_line', 'command'),
+    [
+        ('import warnings; warnings.warn("old")', 'python -W error tests/test_a.py; python tests/test_a.py'),
+        ('import b', 'for b in gone os; do echo import $b > tests/b.py; python -B tests/test_a.py; done'),
+    ],
+)
+def test_with_other_flags_or_code_it_does_not(run, first_line, command):
+    record = run({'tests/test_a.py': f'{first_line}\n{UNITTEST_SCRIPT}'}, runtest=command)
+    assert 'ended before its first test' in record.main_error.message
+
+
+@pytest.mark.parametrize('files', [{'tests/test_a.py': 'import gone\nfrom base import main\nmain()'}, {}])
+def test_a_script_that_is_only_named_like_tests_counts_too(run, files):
+    record = run(
+        {**files, 'tests/test_b.py': UNITTEST_SCRIPT}, runtest='python tests/test_a.py; python tests/test_b.py'
+    )
+    assert record.main_error.message.startswith('`python tests/test_a.py` ended before its first test')
+
+
+@pytest.mark.parametrize(
+    'command',
+    [
+        'python -m test_server & pid=$!; python tests/test_b.py; kill $pid',
+        'python tests/test_b.py --help && python tests/test_b.py',
+    ],
+)
+def test_a_helper_that_is_killed_and_a_call_for_help_are_no_failures(run, command):
+    files = {'test_server.py': 'import time; time.sleep(60)', 'tests/test_b.py': UNITTEST_SCRIPT}
+    assert run(files, runtest=command).verdict == 'passed'
+
+
+FORKING_DRIVER = """
+import multiprocessing, pytest, sys
+for sys.backend in ('gpu', 'cpu'):
+    child = multiprocessing.Process(target=pytest.main, args=[['tests']])
+    child.start()
+    child.join()
+"""
+
+
+@pytest.mark.parametrize(
+    ('command', 'body'),
+    [
+        ('(ulimit -n 64; pytest tests); pytest tests', 'assert os.sysconf("SC_OPEN_MAX") > 64'),
+        ('python drive.py', 'assert sys.backend == "cpu"'),
+        (
+            'for b in gpu cpu; do echo $b > conf; pytest tests; done',
+            'text = open("conf").read(); open("conf", "w").write(text); assert "cpu" in text',
+        ),
+    ],
+)
+def test_other_limits_a_drivers_state_and_a_file_that_is_written_back_make_no_retry(run, command, body):
+    files = {'drive.py': FORKING_DRIVER, 'tests/test_a.py': f'import os, sys\ndef test_1(): {body}\n'}
+    assert outcomes(run(files, runtest=command)) == {'test_1': 'failed'}
+
+
+def test_a_word_in_a_docstring_names_no_file(run):
+    test = 'def test_1():\n    """See the log"""\n    assert not once()\n'
+    record = run({'tests/test_a.py': ONCE + test}, runtest='for i in 1 2; do pytest tests && break; date > log; done')
+    assert record.is_green
+
+
 def test_a_fixture_whose_name_stands_in_a_message_is_not_the_one_that_has_failed(run):
     suite = """
 @pytest.fixture(scope='module')

@@ -26,8 +26,9 @@ _CACHES = {'.git', '.hypothesis', '.pytest_cache', '__pycache__'}
 #: Python and pytest find these by themselves, some of them before we can watch.
 _READ_UNASKED = ('.py', '.pth', '.so', '.ini', '.cfg', '.toml')
 _TEST_FILE = re.compile(r'/(test_\w*|\w*_test|conftest)\.py$')
+_DOCSTRING = re.compile(r'^\s*("""|\'\'\').*?\1', re.M | re.S)
 _MAX_DIGESTED_BYTES = 1 << 20
-#: In a listing: a file that the failed call has written itself, and that is therefore not one of its inputs.
+#: In a listing: a file that the failed call has written itself, and that a later call may therefore lack.
 _OWN = 'own'
 
 
@@ -73,23 +74,15 @@ class FileWatch:
             return
         stack = os.stat(os.path.join(self._plan.ledger, session + STACK_FILE))
         if stack.st_size:  # it has crashed, and that is when
-            newer = [path for path, status in self._tree() if _is_file_since(status, stack.st_mtime_ns)]
+            newer = [path for path, status in _tree(self._plan.root) if _is_file_since(status, stack.st_mtime_ns)]
             self._changes[session] = stack.st_mtime_ns, newer
 
     def _differences(self, listing: dict[str, str], ended: int) -> Iterator[str]:
-        for path, status in self._tree():
+        for path, status in _tree(self._plan.root):
             then = listing.pop(path, None)
             if then is None or _differs(path, status, then, ended):
                 yield path
         yield from (path for path, then in listing.items() if then != _OWN)
-
-    def _tree(self) -> Iterator[tuple[str, os.stat_result]]:
-        for folder, subfolders, files in os.walk(self._plan.root):
-            subfolders[:] = [name for name in subfolders if name not in _CACHES]
-            for name in (*subfolders, *files):
-                path = os.path.join(folder, name)
-                with contextlib.suppress(OSError):
-                    yield path, os.lstat(path)
 
     def _note_open(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == 'open' and self._opened is not None:
@@ -132,7 +125,7 @@ class FileWatch:
             return
         step_began = os.stat(os.path.join(self._plan.ledger, START_FILE)).st_ctime_ns
         listing = {}
-        for path, status in self._tree():
+        for path, status in _tree(self._plan.root):
             if status.st_ctime_ns > self._began:
                 listing[path] = _OWN
             elif _is_file_since(status, step_began - 1):  # the command may write it again, with the same content
@@ -142,12 +135,29 @@ class FileWatch:
         self._marker.write_text(json.dumps(listing))
 
 
+def code_changed_since(mark: str, root: str) -> list[str]:
+    """The source's Python and settings files that are newer than that file; none if it does not exist."""
+    if not os.path.exists(mark):
+        return []
+    time = os.stat(mark).st_mtime_ns
+    return sorted(path for path, status in _tree(root) if path.endswith(_READ_UNASKED) and _is_file_since(status, time))
+
+
+def _tree(root: str) -> Iterator[tuple[str, os.stat_result]]:
+    for folder, subfolders, files in os.walk(root):
+        subfolders[:] = [name for name in subfolders if name not in _CACHES]
+        for name in (*subfolders, *files):
+            path = os.path.join(folder, name)
+            with contextlib.suppress(OSError):
+                yield path, os.lstat(path)
+
+
 def _is_file_since(status: os.stat_result, time: int) -> bool:
     return not stat.S_ISDIR(status.st_mode) and status.st_ctime_ns > time
 
 
 def _differs(path: str, status: os.stat_result, listed: str, ended: int) -> bool:
-    if listed == _OWN or not _is_file_since(status, ended):
+    if not _is_file_since(status, ended):
         return False
     return not listed or listed != _digest(path, status)
 
@@ -173,7 +183,7 @@ def _quoted_words(paths: list[str]) -> set[str]:
     for path in paths:
         with contextlib.suppress(OSError):
             if path.endswith('.py'):
-                text = Path(path).read_text(errors='replace')
+                text = _DOCSTRING.sub('', Path(path).read_text(errors='replace'))
                 for _, string in re.findall(r"""(['"])([^'"\n]{1,200})\1""", text):
                     words.update(re.split(r'[\s/]', string))
     return words

@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import os
 import re
+import resource
 import socket
 import sys
 import uuid
@@ -47,7 +48,8 @@ def started(plan: Plan, session: str, now: float, arguments: Sequence[str]) -> S
         setting=digest_of_variables(),
         packages=digest_of_packages(),
         folder=os.getcwd(),
-        driver=_digest_of_driver(arguments),
+        driver=digest_of((_digest_of_driver(arguments), _limits())),
+        is_forked=_command_line(os.getpid()) == _command_line(os.getppid()),
         rank=rank,
         size=size,
     )
@@ -91,12 +93,21 @@ def _digest_of_driver(arguments: Sequence[str]) -> str:
     program = os.path.basename(os.path.dirname(sys.argv[0]) if sys.argv[0].endswith('__main__.py') else sys.argv[0])
     if re.fullmatch(r'py\.?test[-\d.]*', program):
         return ''
+    return digest_of([word for word in _command_line(os.getpid())[1:] if word not in arguments])
+
+
+def _command_line(pid: int) -> list[str]:
     try:
-        with open('/proc/self/cmdline', 'rb') as file:
-            words = os.fsdecode(file.read()).split('\0')[1:]
+        with open(f'/proc/{pid}/cmdline', 'rb') as file:
+            return os.fsdecode(file.read()).split('\0')
     except OSError:
-        return ''
-    return digest_of([word for word in words if word not in arguments])
+        return []
+
+
+def _limits() -> list[object]:
+    """What `taskset` and `ulimit` set. Only the number of cores counts, as a launcher may choose others each time."""
+    kinds = (getattr(resource, f'RLIMIT_{name}') for name in ('AS', 'DATA', 'NOFILE', 'NPROC', 'STACK'))
+    return [len(os.sched_getaffinity(0)), *map(resource.getrlimit, kinds)]
 
 
 def unset_variables(plan: Plan) -> None:

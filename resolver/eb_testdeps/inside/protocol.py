@@ -281,8 +281,10 @@ class Started(Event):
     rank: int | None = None
     size: int = 0
     runner: str = PYTEST
-    #: A digest of the script that has called the runner, with those of its arguments that it has not passed on.
+    #: A digest of how the runner was called: by which script with which further arguments, and under which limits.
     driver: str = ''
+    #: A driver script has made it as a copy of itself, and may have changed anything in it.
+    is_forked: bool = False
 
 
 @dataclass(frozen=True)
@@ -515,7 +517,7 @@ class ScriptStarted(Event):
     run: int
     #: Its path and its arguments.
     words: Sequence[str]
-    #: A digest of its variables.
+    #: A digest of its variables, its Python with its packages, and the code that has changed since it last ran.
     setting: str
     folder: str
     time: float

@@ -13,6 +13,7 @@ import time
 import traceback
 
 from . import process
+from .changed_files import code_changed_since
 from .protocol import (
     PLAN_VARIABLE,
     SCRIPT_FILE,
@@ -22,10 +23,13 @@ from .protocol import (
     ScriptEnded,
     ScriptReachedTests,
     ScriptStarted,
+    digest_of,
     encode,
 )
 from .reports import first_lines
 
+#: An empty file that is as old as a script's first end without tests.
+_DEATH_FILE = '.ended'
 _has_reached_tests = False
 
 
@@ -36,7 +40,9 @@ def watch(words: list[str], runs_unittest: bool) -> None:
         return
     pid = os.getpid()
     stem = _stem(plan, pid)
-    _append(stem, ScriptStarted(plan.run, words, process.digest_of_variables(), os.getcwd(), time.time()))
+    death_mark = os.path.join(plan.ledger, digest_of((plan.run, words)) + _DEATH_FILE)
+    setting = process.digest_of_variables(), process.digest_of_packages(), code_changed_since(death_mark, plan.root)
+    _append(stem, ScriptStarted(plan.run, words, digest_of(setting), os.getcwd(), time.time()))
 
     def at_exit() -> None:
         if os.getpid() != pid or not os.path.exists(stem + SCRIPT_FILE):
@@ -44,6 +50,9 @@ def watch(words: list[str], runs_unittest: bool) -> None:
         error = getattr(sys, 'last_value', None)
         message = first_lines(traceback.format_exception_only(type(error), error)[-1]) if error else ''
         _append(stem, ScriptEnded(message))
+        if not _has_reached_tests:
+            with contextlib.suppress(OSError):
+                open(death_mark, 'x').close()
         if runs_unittest and not error and not _has_reached_tests:
             _write_status_at_exit(stem + STATUS_FILE)
 

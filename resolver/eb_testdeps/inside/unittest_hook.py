@@ -20,6 +20,8 @@ _ENTRANCES = (('TestProgram', '__init__'), ('TextTestRunner', 'run'), ('TestSuit
 #: A script with one of these in its text is there to run tests.
 _SIGNS_OF_UNITTEST = (b'unittest.main(', b'absltest.main(', b'TextTestRunner', b'TestCase)')
 _SIGN_OF_PYTEST = b'pytest.main('
+#: So is a module with one of these words in its name.
+_TEST_WORDS = frozenset([b'runtests', b'selftest', b'test', b'testing', b'tests'])
 _MAX_SCRIPT_BYTES = 1 << 22
 _recorder: UnittestRecorder | None = None
 #: The traceback of each test module that could not be loaded, until a runner reports it as a test's outcome.
@@ -129,8 +131,10 @@ def _watch_if_test_script() -> None:
     if first not in ('-c', '-m') and os.path.isfile(first):
         with open(first, 'rb') as file:
             text = file.read(_MAX_SCRIPT_BYTES)
-    runs_unittest = any(sign in text for sign in _SIGNS_OF_UNITTEST)
-    is_test_module = first == '-m' and b'test' in target and not target.endswith((b'pytest', b'unittest'))
+    name = os.path.basename(first)
+    is_test_file = name.endswith('_test.py') or (name.startswith('test_') and name.endswith('.py'))
+    runs_unittest = is_test_file or any(sign in text for sign in _SIGNS_OF_UNITTEST)
+    is_test_module = first == '-m' and not _TEST_WORDS.isdisjoint(target.replace(b'_', b'.').split(b'.'))
     if runs_unittest or is_test_module or _SIGN_OF_PYTEST in text:
         from .scripts import watch
 

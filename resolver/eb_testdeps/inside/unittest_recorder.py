@@ -74,7 +74,9 @@ class UnittestRecorder:
             with self._guard:
                 if not hasattr(program, 'test'):
                     self._has_problem = True
-                    self._write(protocol.Problem(*failure('error', sys.exc_info())[1:]))
+                    has_shown_help = isinstance(error, SystemExit) and not {'-h', '--help'}.isdisjoint(sys.argv)
+                    problem = protocol.Problem(*failure('error', sys.exc_info())[1:])
+                    self._write(protocol.Listing() if has_shown_help else problem)
             if isinstance(error, SystemExit) and error.code == _NO_TESTS and self._cases.part.leaves_out_tests:
                 error.code = 0  # a shard may get nothing of one call, and must go on
             raise

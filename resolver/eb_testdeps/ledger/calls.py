@@ -112,7 +112,7 @@ class PytestCall:
             return True
         is_same = (own.targets, own.filters, own.distribution) == (other.targets, other.filters, other.distribution)
         # Between its calls, a driver script may have changed anything in its process.
-        is_new_process = self.session.origin.pid != earlier.session.origin.pid
+        is_new_process = self.session.origin.pid != earlier.session.origin.pid and not self.session.origin.is_forked
         return is_same and is_new_process
 
     def files_changed_since(self, earlier: PytestCall) -> list[str]:
@@ -190,9 +190,9 @@ def pytest_calls(run: Run) -> list[PytestCall]:
 
 
 def _only_lists(session: Session) -> bool:
-    if session.runner == protocol.UNITTEST:
-        return False
-    return bool(session.main.last(protocol.Listing)) or parse_arguments(session.args).informational
+    if session.main.last(protocol.Listing):
+        return True
+    return session.runner != protocol.UNITTEST and parse_arguments(session.args).informational
 
 
 def _own_sessions(run: Run) -> list[Session]:

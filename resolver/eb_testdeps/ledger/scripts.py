@@ -9,14 +9,17 @@ from eb_testdeps.findings import WARNING, Finding
 from eb_testdeps.ledger.faults import Context, could_not_start
 from eb_testdeps.ledger.model import Run, Script
 from eb_testdeps.processes import describe_status
+from eb_testdeps.shell.reader import as_written
 from eb_testdeps.words import one_line
 
 
 def script_faults(run: Run, context: Context) -> Iterator[Finding]:
-    """Only the same script, with the same arguments and variables, makes up for one."""
+    """Only the same script, with the same arguments, variables, packages and code, makes up for one."""
+    # A helper in the background, such as a server for the tests, is meant to be killed.
+    has_background = any(step.before == '&' for step in as_written(run.command).steps)
     for place, script in enumerate(run.scripts):
         reason = _why_it_failed(script)
-        if reason is None:
+        if reason is None or (has_background and script.ended is None):
             continue
         finding = could_not_start(shown(script), reason, context, verb='ended before its first test')
         if any(later.has_reached_tests and _is_same(later, script) for later in run.scripts[place + 1 :]):
