@@ -1,5 +1,7 @@
 """What a report says about a run is what has happened in it."""
 
+import os
+
 import pytest
 
 from eb_testdeps.report.text import record_text
@@ -46,3 +48,24 @@ def test_the_word_test_in_a_skip_is_not_the_package_pytest(run):
     record = run({**PASSING, **files, 'requirements-test.txt': 'pytest<7'}, runtest='pytest tests')
 
     assert '1 x other hardware' in record_text(record)
+
+
+@pytest.mark.parametrize(
+    ('place', 'said'),
+    [('def setUpModule(): hang()', 'in hang, called from'), ('hang()', 'during `python tests/test_a.py`')],
+)
+def test_a_hang_before_the_first_test_has_a_name(run, place, said):
+    script = f"""
+        import os, signal, time, unittest
+        def hang():
+            os.kill({os.getpid()}, signal.SIGTERM)
+            time.sleep(60)
+        {place}
+        class T(unittest.TestCase):
+            def test_a(self): pass
+        unittest.main()
+        """
+
+    record = run({'tests/test_a.py': script}, runtest='python tests/test_a.py')
+
+    assert said in record_text(record)

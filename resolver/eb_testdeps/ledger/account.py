@@ -51,7 +51,7 @@ def account(
     new = list(_with_hints(_awaiting_their_call(outcomes.tests, by_run), hints, suspects, environment))
     new = list(with_variables_left(new, calls))
     if stop:
-        stacks = running_tests(calls)
+        stacks = running_tests(runs, calls)
         new = list(with_stacks(new, stacks))
         stop = stop if stop.code == Code.GAVE_UP else naming_running_tests(stop, stacks)
     tests = continued(base.tests, new, base.resumed.get('clears_failures', True))

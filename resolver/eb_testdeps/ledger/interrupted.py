@@ -8,6 +8,8 @@ from dataclasses import replace
 from eb_testdeps.findings import Code, Finding
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.deaths import without_pytest
+from eb_testdeps.ledger.model import Run
+from eb_testdeps.ledger.scripts import shown
 from eb_testdeps.record.causes import frames_of
 from eb_testdeps.record.model import TestResult
 from eb_testdeps.words import joined, some
@@ -16,17 +18,21 @@ _TESTS_SHOWN = 4
 _FRAMES_SHOWN = 3
 
 
-def running_tests(calls: Sequence[PytestCall]) -> dict[str, str]:
-    """The stack of each, by its id; or that of a file that was being collected. A stack may be empty."""
+def running_tests(runs: Sequence[Run], calls: Sequence[PytestCall]) -> dict[str, str]:
+    """The stack of each, by its id; or that of a file that was being collected. A script that is starting has none."""
     stacks = {}
+    for run in runs:
+        if run.was_cut_off:
+            starting = (script for script in run.scripts if not script.has_reached_tests and not script.ended)
+            stacks.update(dict.fromkeys(map(shown, starting), ''))
     for call in calls:
         if not call.run.was_cut_off:
             continue
         dead = {death.process for death in call.deaths}
         for process in call.session.processes:
-            if process.busy_with and not process.ended_in_order and process not in dead:
+            if process.activity and not process.ended_in_order and process not in dead:
                 words = process.last_words
-                stacks[process.busy_with] = without_pytest(words.stack or words.stack_at_sigterm)
+                stacks[process.activity] = without_pytest(words.stack or words.stack_at_sigterm)
     return stacks
 
 

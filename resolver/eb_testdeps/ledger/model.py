@@ -122,6 +122,13 @@ class Process:
         collecting = self.last(protocol.Collecting)
         return self.running or (collecting.file if collecting else None)
 
+    @property
+    def activity(self) -> str | None:
+        """The same; or the command of a unittest process that is between tests, as in `setUpClass`."""
+        if self.busy_with or self.started.runner != protocol.UNITTEST:
+            return self.busy_with
+        return f'`{" ".join(self.started.args)}`'
+
 
 @dataclass(eq=False)
 class Session:

@@ -32,7 +32,7 @@ class Stop:
 def ask_for_stacks(ledger: Ledger, run: int) -> None:
     """Have each process of a command that is busy with a test on this node write down its stack."""
     ledger.refresh(run)
-    busy = (process for process in ledger.processes_of(run) if process.busy_with and not process.ended_in_order)
+    busy = (process for process in ledger.processes_of(run) if process.activity and not process.ended_in_order)
     local = (process for process in busy if process.started.host == socket.gethostname())
     if pids := {process.started.pid for process in local if not process.last(protocol.Died)}:
         reaper.send(pids, protocol.STACK_SIGNAL)
