@@ -221,6 +221,14 @@ class Site:
         result = self.eb(easyconfig(self.recipes, 'lib', version, sources=[source], **parameters))
         assert result.status == 0, result.text
 
+    def built_by_make(self, files, hooks='', **parameters):
+        """The arguments for eb. Left to itself, ConfigureMake would download a config.guess."""
+        files = {**files, 'Makefile': 'all install:\n\ttrue\n'}
+        parameters = {'skipsteps': ['configure', 'sanitycheck'], 'sanity_pip_check': None, **parameters}
+        write(self.folder, {'hooks.py': f'def pre_fetch_hook(self): self.obtain_config_guess = str\n{hooks}'})
+        path = self.package(files, easyblock='ConfigureMake', **parameters)
+        return path, '--use-entrypoints', f'--hooks={self.folder}/hooks.py'
+
     def cuda(self):
         """A stand-in for the toolkit. EasyBuild's sanity check wants a cuobjdump."""
         tool = 'mkdir -p %(installdir)s/bin && ln -s /bin/true %(installdir)s/bin/cuobjdump'

@@ -3,7 +3,7 @@
 import pytest
 
 from samples import NEEDS_ABSL
-from support import codes, sdist, write
+from support import PASSING, codes, sdist, write
 
 SITE_HOOKS = 'from eb_testdeps.eb.hooks import *\n'
 #: EESSI's hooks file has these two.
@@ -92,3 +92,22 @@ def test_a_missing_gpu_and_a_misspelt_parameter_stop_it_too(site, parameters, sa
     path = site.bundle(easyblock='PytestBundle', components=slow_component(site), **parameters)
     result = site.eb(path, env={'CUDA_VISIBLE_DEVICES': '', 'ROCR_VISIBLE_DEVICES': ''})
     assert result.status != 0 and said in result.err and 'installing bundle component' not in result.out
+
+
+def test_it_stops_no_build_whose_tests_a_later_hook_of_the_site_may_change(site, tmp_path):
+    hooks = 'def pre_test_hook(self): self.cfg.update("testopts", "--ignore tests/test_b.py")\n'
+    files = {**PASSING, 'requirements-test.txt': 'absl-py', 'tests/test_b.py': 'import absl'}
+    path = site.package(files, easyblock='PythonPackage', runtest='pytest tests')
+
+    result = site.eb(path, '--use-entrypoints', f'--hooks={write(tmp_path, {"hooks.py": hooks})}/hooks.py')
+
+    assert result.status == 0, result.text
+    assert 'eb-testdeps leaves this to the test step' in result.err
+
+
+def test_a_command_that_a_hook_of_the_site_gives_to_other_software_is_counted(site, tmp_path):
+    hooks = 'def pre_test_hook(self): self.cfg["test_cmd"] = "pytest tests"\n'
+
+    result = site.eb(*site.built_by_make(PASSING, hooks))
+
+    assert 'toy tests passed: 2 passed' in result.out, result.text

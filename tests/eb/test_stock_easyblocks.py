@@ -228,22 +228,13 @@ def test_a_fault_of_ours_leaves_an_own_step_its_result(site):
 
 
 def test_software_that_make_builds_may_be_tested_with_pytest(site):
-    files = {**FAILING, 'Makefile': 'all install:\n\ttrue\n'}
-    parameters = {
-        'skipsteps': ['configure', 'sanitycheck'],
-        'test_cmd': 'pytest tests || true',
-        'sanity_pip_check': None,
-    }
-    result = site.eb(site.package(files, easyblock='ConfigureMake', **parameters), HOOKS)
+    result = site.eb(*site.built_by_make(FAILING, test_cmd='pytest tests || true'))
     assert result.status == 0, result.text
     assert 'ConfigureMake has accepted the tests of toy, although 1 test failed' in result.err
 
 
 def test_software_that_make_builds_is_told_of_no_command_that_takes_only_python_packages(site):
-    files = {**FAILING, 'Makefile': 'all install:\n\ttrue\n'}
-    parameters = {'skipsteps': ['configure'], 'test_cmd': 'pytest tests', 'sanity_pip_check': None}
-
-    result = site.eb(site.package(files, easyblock='ConfigureMake', **parameters), HOOKS)
+    result = site.eb(*site.built_by_make(FAILING, test_cmd='pytest tests'))
 
     assert 'toy tests FAILED' in result.text
     assert 'eb-testdeps triage' not in result.text

@@ -39,6 +39,12 @@ def adopt_build(owner: Any) -> None:
     owner.install_all_extensions = adopt_and_install
 
 
+def adopt_late(owner: Any) -> None:
+    """Right before the test step, since a site's hook may only now have given the software a pytest command."""
+    if owner in _seen:
+        _adopt(owner, installed_by='post_processing_step')
+
+
 def _adopt(block: Any, installed_by: str, bundle: Any = None) -> None:
     """`installed_by` is the method after which its records go into the installation."""
     kind = step_of(type(block))

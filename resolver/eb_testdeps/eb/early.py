@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from dataclasses import replace
 from functools import partial
@@ -10,15 +11,18 @@ from typing import Any
 
 from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
+from easybuild.tools.hooks import load_hooks
 
 from eb_testdeps.eb.console import encodable, say
 from eb_testdeps.eb.easyconfig import Easyconfig
+from eb_testdeps.eb.finish.configuration import hooks_file
 from eb_testdeps.eb.records import first_record, publish, save_record
 from eb_testdeps.eb.reporting import mode
 from eb_testdeps.eb.sources import prepare
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.eb.toolkits import without_foreign_toolkits
 from eb_testdeps.errors import InputError
+from eb_testdeps.files import read_text
 from eb_testdeps.findings import Finding, errors
 from eb_testdeps.needs.archive import holds_module
 from eb_testdeps.needs.gather import Suite
@@ -33,6 +37,8 @@ from eb_testdeps.words import count
 
 _NO_TESTS = ('skip_test_step', 'extended_dry_run', 'module_only', 'sanity_check_only', 'skip')
 _STOPS_BEFORE_TESTS = ('prepare', 'configure', 'build')
+_LATER_HOOK = re.compile(r'(pre|post)_(configure|build|test|install|extensions|single_extension|run_shell_cmd)_hook')
+_OF_TESTS = re.compile(r'testopts|runtest|test_(paths|env|groups)|skipsteps|PYTHONPATH|PYTEST_ADDOPTS')
 #: The easyblock and the hooks may each ask for the check. A bundle's components share its log.
 _checked: set[tuple[str, int]] = set()
 
@@ -132,6 +138,10 @@ def _report(block: Any, target: Target, findings: list[Finding]) -> None:
         remarks = count(len(findings), 'warning or note', 'warnings or notes')
         say(block, f'eb-testdeps: nothing known so far stops the tests of {target.name} ({remarks})')
         return
+    if mode() == ENFORCE and _may_be_changed_by_hooks(block):
+        message = f"{errors(findings)[0].message}; but the site's hooks may yet change the tests of {target.name}"
+        print_warning('eb-testdeps leaves this to the test step: %s', encodable(message), log=block.log)
+        return
     record = first_record(block, target.name, target.version, mode())
     record = replace(record, easyblock=target.easyblock_name, step=target.step)
     record = replace(record, findings=tuple(findings), verdict=FAILED, finished=True)
@@ -140,6 +150,13 @@ def _report(block: Any, target: Target, findings: list[Finding]) -> None:
         say(block, text)
         publish(block, record, text)
     _stop(block, '\n'.join(headline(record)))
+
+
+def _may_be_changed_by_hooks(block: Any) -> bool:
+    """Whether the site has a hook that is still to run before the tests, and its file speaks of their parameters."""
+    path = hooks_file(block)
+    has_later_hook = any(_LATER_HOOK.fullmatch(name) for name in load_hooks(build_option('hooks')))
+    return bool(path and has_later_hook and _OF_TESTS.search(read_text(path)))
 
 
 def _stop(block: Any, message: str) -> None:

@@ -6,12 +6,13 @@ this file also makes each easyblock call `post_prepare_hook` itself, behind the 
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from easybuild.framework.easyblock import EasyBlock
-from easybuild.tools.hooks import PREPARE_STEP
+from easybuild.tools.hooks import PREPARE_STEP, TEST_STEP
 
-from eb_testdeps.eb.adoption import adopt_build
+from eb_testdeps.eb.adoption import adopt_build, adopt_late
 from eb_testdeps.eb.early import check_early
 from eb_testdeps.eb.records import add_to_test_report
 
@@ -34,7 +35,14 @@ def end_hook(*args: Any, **kwargs: Any) -> None:
     add_to_test_report()
 
 
+def _after_adoption(find_method: Any, block: Any) -> Any:
+    adopt_late(block)
+    return find_method(block)
+
+
 def _run_step(self: Any, step: str, step_methods: Any) -> None:
+    if step == TEST_STEP:  # EasyBuild looks each method up only after the site's hook
+        step_methods = [functools.partial(_after_adoption, method) for method in step_methods]
     _stock_run_step(self, step, step_methods)
     if step == PREPARE_STEP:
         post_prepare_hook(self)
