@@ -314,6 +314,26 @@ def test_a_source_fails_whenever_pytest_cannot_collect_it_for_want_of_a_package(
     assert (result.status, codes(result.findings, 'error')) == (1, [('missing-required', 'absent')])
 
 
+@pytest.mark.parametrize(
+    ('files', 'said'),
+    [
+        ({'test_a.py': 'raise ImportError("numpy is required")'}, 'numpy is required'),
+        ({'test_a.py': 'try: import np\nexcept ImportError: np = None\nnp.arange(3)'}, "no attribute 'arange'"),
+        (
+            {
+                'pytest.ini': '[pytest]\naddopts = --strict-markers',
+                'test_a.py': 'import pytest\n@pytest.mark.asyncio\ndef test_a(): pass',
+            },
+            'pytest-asyncio',
+        ),
+    ],
+)
+def test_so_it_does_if_the_error_names_no_missing_module(tmp_path, bare_python, path_with_pytest, files, said):
+    result = cli('check', write(tmp_path, files), f'--python={bare_python}', env={'PYTHONPATH': path_with_pytest()})
+    assert result.status == 1
+    assert said in result.out
+
+
 def test_a_source_that_only_lacks_its_build_is_no_error(tmp_path, bare_python, path_with_pytest):
     folder = write(tmp_path, {'tests/test_a.py': 'import toy', 'toy/__init__.py': 'from . import compiled'})
     result = cli('check', folder, f'--python={bare_python}', env={'PYTHONPATH': path_with_pytest()})

@@ -97,8 +97,11 @@ def check_live(
         built=supply.built(suite.name, pinned, suite.env) if pinned else (),
         unbuilt=() if is_built else [os.path.join(root, folder) for folder in PACKAGE_FOLDERS],
     )
-    confirm = confirmed if is_built else confirmed_by_whole_collection
-    needs, supply = confirm(needs, supply, stage)
+    if is_built:
+        needs, supply = confirmed(needs, supply, stage)
+    else:
+        fix_for = Remedies(catalogue, supply, needs.declared).for_error
+        needs, supply = confirmed_by_whole_collection(needs, supply, stage, fix_for)
     return _judged(needs, supply, catalogue, waivers)
 
 

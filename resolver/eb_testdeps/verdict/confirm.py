@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from typing import Optional
 
-from eb_testdeps.findings import undecided
+from eb_testdeps.findings import ERROR, Code, Finding, undecided
+from eb_testdeps.names import canonical
 from eb_testdeps.needs.imports import GUARDED
 from eb_testdeps.needs.model import CallNeeds, Need, Needs
 from eb_testdeps.pytest_output import cause_in
@@ -15,6 +18,9 @@ from eb_testdeps.supply.model import Supply
 from eb_testdeps.verdict.reproduce import Hearing, Stage, collect, obstacle
 from eb_testdeps.verdict.suspects import Suspect, convicted, suspects_among
 from eb_testdeps.words import one_line, some
+
+#: Gives the fix for an error's text, if it knows one.
+FixFor = Callable[[str], Optional[str]]
 
 
 class _Ruling(Enum):
@@ -29,7 +35,7 @@ class _Ruling(Enum):
     UNKNOWN = auto()
 
 
-def confirmed_by_whole_collection(needs: Needs, supply: Supply, stage: Stage) -> tuple[Needs, Supply]:
+def confirmed_by_whole_collection(needs: Needs, supply: Supply, stage: Stage, fix_for: FixFor) -> tuple[Needs, Supply]:
     """For a check that no real run follows. It also finds what reading misses, as an import by a computed name."""
     calls = (call for call in needs.calls if not obstacle(call) and not call.call.fallback)
     hearings = {call: collect(call.call, stage, None) for call in calls if not call.call.arguments.only_lists}
@@ -39,14 +45,29 @@ def confirmed_by_whole_collection(needs: Needs, supply: Supply, stage: Stage) ->
         errors.update(_errors_of(hearing, stage.root))
     needs = convicted(needs, supply, errors)
     suspects = suspects_among(needs, supply).values()
-    unexplained = [file for file, text in errors.items() if not any(each.is_shown_by(text) for each in suspects)]
-    if not unexplained:
-        return needs, supply
-    cause = one_line(cause_in(errors[unexplained[0]]) or 'see what `pytest --collect-only` says', 200)
-    message = (
-        f'pytest cannot collect {some(filter(None, unexplained)) or "anything"}, unless the build changes that: {cause}'
-    )
-    return replace(needs, findings=(*needs.findings, undecided(message))), supply
+    unexplained = {file: text for file, text in errors.items() if not any(each.is_shown_by(text) for each in suspects)}
+    return replace(needs, findings=(*needs.findings, *_of_other_errors(unexplained, needs.own, fix_for))), supply
+
+
+def _of_other_errors(errors: Mapping[str, str], own: Collection[str], fix_for: FixFor) -> Iterator[Finding]:
+    """A project can miss a package in any words. So each is an error, unless a build might mend it."""
+    causes = {file: cause_in(text) or text.strip().rpartition('\n')[2] for file, text in errors.items()}
+    certain = [file for file, cause in causes.items() if not _may_need_build(cause, own)]
+    files = certain or list(causes)
+    if not files:
+        return
+    what = f'pytest cannot collect {some(filter(None, files)) or "anything"}'
+    cause = one_line(causes[files[0]], 200)
+    if certain:
+        fix = fix_for(errors[files[0]]) or 'see what `pytest --collect-only` says'
+        yield Finding(Code.COLLECTION_FAILED, ERROR, f'{what}: {cause}', fix=fix)
+    else:
+        yield undecided(f'{what}, unless the build changes that: {cause}')
+
+
+def _may_need_build(cause: str, own: Collection[str]) -> bool:
+    names_project = any(canonical(word) in own for word in re.findall(r'[\w-]+', cause))
+    return names_project or "No module named '_" in cause or cause.startswith('FileNotFoundError')
 
 
 def _errors_of(hearing: Hearing, root: str) -> dict[str, str]:
