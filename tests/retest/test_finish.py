@@ -150,6 +150,14 @@ def test_a_change_to_anything_that_went_into_the_kept_part_is_refused_and_loses_
     assert not (site.installed('toy') / 'stray').exists()
 
 
+def test_a_variable_of_the_shell_that_a_component_reads_must_be_as_it_was(site):
+    path = red_build(site, part={'preinstallopts': 'echo $TOYFLAG && '})
+
+    result = site.cli('finish', path, env={'TOYFLAG': '1'})
+
+    assert 'the variable TOYFLAG went into what is installed' in ' '.join(result.text.split())
+
+
 def test_a_swapped_module_is_refused_if_a_component_has_used_it(site):
     for version in ('1.0', '2.0'):
         site.library(version)

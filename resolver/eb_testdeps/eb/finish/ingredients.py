@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +15,10 @@ from easybuild.tools.environment import ORIG_OS_ENVIRON
 from easybuild.tools.filetools import compute_checksum
 from easybuild.tools.version import VERSION
 
+from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.finish.checkpoints import Checkpoint, Checkpoints, parts_of
 from eb_testdeps.eb.finish.configuration import hooks_file
+from eb_testdeps.eb.finish.edits import parameters_for_building
 from eb_testdeps.eb.listing import list_files
 from eb_testdeps.errors import InputError
 from eb_testdeps.files import MIB, read_text, write_atomically
@@ -24,6 +27,8 @@ from eb_testdeps.supply.modules import LoadedModules, installation_id
 from eb_testdeps.words import some
 
 _FILE_NAME = 'ingredients.json'
+#: Variables that EasyBuild or the job sets anew, and secrets.
+_NOT_COMPARED = re.compile(r'^(EB|SLURM_|PBS_|PWD$|TMP)|PATH$|AUTH|KEY|PASS|SECRET|TOKEN')
 _OUR_EASYBLOCKS = ('PytestPackage', 'PytestBundle')
 
 
@@ -143,14 +148,21 @@ def digests_before_extensions(owner: Any) -> dict[str, str]:
         files.update(_easyblock_files(part))
     if hooks := hooks_file(owner):
         files['the hooks file'] = hooks
-    return {**_checksums(files), 'the version of EasyBuild': str(VERSION)}
+    recipe = repr(parameters_for_building(Easyconfig.read(os.path.join(owner.orig_workdir, owner.cfg.path))))
+    return {**_checksums(files), **_shell_variables_in(recipe), 'the version of EasyBuild': str(VERSION)}
 
 
 def digest_of_extension(extension: Any, description: str) -> str:
     """Of all that goes into an extension. `description` has its parameters."""
     files = _files_of(extension, [extension.src] if extension.src else [])
     files.update(_easyblock_files(extension))
-    return digest_of((description, sorted(_checksums(files).items())))
+    return digest_of((description, sorted(_checksums(files).items()), _shell_variables_in(description)))
+
+
+def _shell_variables_in(commands: str) -> dict[str, str]:
+    """A digest for each variable that these commands name, of the value that it had in the user's shell."""
+    names = sorted(name for name in re.findall(r'\$\{?([A-Za-z_]\w*)', commands) if not _NOT_COMPARED.search(name))
+    return {f'the variable {name}': digest_of(ORIG_OS_ENVIRON.get(name)) for name in names}
 
 
 def _files_of(block: Any, sources: Sequence[str]) -> dict[str, str]:
