@@ -58,7 +58,7 @@ def test_only_the_failure_runs_again_if_the_recipe_retries(resume, parameters):
 
 
 def test_a_failure_must_pass_again_behind_the_tests_before_it_and_those_after_it_do_not_run(resume):
-    record, ran = resume(PATHS, {'tests/test_z.py': TESTS.replace("'a'", "'z'").partition('def test_b')[0]})
+    record, ran = resume(PATHS, {'tests/test_z.py': TESTS.replace("('a')", "('z')").partition('def test_b')[0]})
     assert ran == ['b:cpu', 'a:cpu', 'b:cpu']
     assert (record.verdict, record.tests[1].outcome) == ('passed', 'flaky')
     assert "'fail' != 'fail'" in record.tests[1].message

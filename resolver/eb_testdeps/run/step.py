@@ -187,7 +187,8 @@ class _Step:
             return record
         files = (test for test in record.having('error') if test.uncollected)
         texts = {test.file: f'{test.message}\n{test.detail}' for test in files}
-        texts[''] = '\n'.join(finding.message for finding in errors(record.noted(Code.PYTEST_FAILED)))
+        if self._command.calls:  # the death of a script has a finding that says more
+            texts[''] = '\n'.join(finding.message for finding in errors(record.noted(Code.PYTEST_FAILED)))
         judged = after_real_collection(checked, texts, self._job.catalogue, self._settings.waivers)
         if not errors(judged.findings):
             return record

@@ -9,6 +9,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import Optional
 
+from eb_testdeps.files import names_in
 from eb_testdeps.findings import ERROR, Code, Finding, undecided
 from eb_testdeps.names import canonical
 from eb_testdeps.needs.imports import GUARDED
@@ -46,7 +47,9 @@ def confirmed_by_whole_collection(needs: Needs, supply: Supply, stage: Stage, fi
     needs = convicted(needs, supply, errors)
     suspects = suspects_among(needs, supply).values()
     unexplained = {file: text for file, text in errors.items() if not any(each.is_shown_by(text) for each in suspects)}
-    return replace(needs, findings=(*needs.findings, *_of_other_errors(unexplained, needs.own, fix_for))), supply
+    at_top = (name.partition('.')[0] for folder in stage.unbuilt for name in names_in(folder))
+    own = {*needs.own, *map(canonical, at_top)}
+    return replace(needs, findings=(*needs.findings, *_of_other_errors(unexplained, own, fix_for))), supply
 
 
 def _of_other_errors(errors: Mapping[str, str], own: Collection[str], fix_for: FixFor) -> Iterator[Finding]:
@@ -66,7 +69,8 @@ def _of_other_errors(errors: Mapping[str, str], own: Collection[str], fix_for: F
 
 
 def _may_need_build(cause: str, own: Collection[str]) -> bool:
-    names_project = any(canonical(word) in own for word in re.findall(r'[\w-]+', cause))
+    """As for "cannot import name 'x' from 'toy'", and "No package metadata was found for toy"."""
+    names_project = any(canonical(word) in own for word in re.findall(r"(?:'|for )([\w-]+)", cause))
     return names_project or "No module named '_" in cause or cause.startswith('FileNotFoundError')
 
 

@@ -66,7 +66,7 @@ def convicted(needs: Needs, supply: Supply, errors: Mapping[str, str]) -> Needs:
         is_own = canonical(name) in needs.own or name.startswith('_')  # as a compiled module that the build makes
         if name not in imports and not is_own and not supply.can_import(name):
             first = next(file for file, text in errors.items() if name in NO_MODULE.findall(text))
-            imports[name] = Need(name, required=False, first=first or "the tests' start", how=REQUIRED)
+            imports[name] = Need(name, required=False, first=first or "pytest's start", how=REQUIRED)
     for name, suspect in suspects_among(replace(needs, imports=tuple(imports.values())), supply).items():
         files = [file for file, text in errors.items() if suspect.is_shown_by(text)]
         if not files:
