@@ -6,11 +6,10 @@ this file also makes each easyblock call `post_prepare_hook` itself, behind the 
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from easybuild.framework.easyblock import EasyBlock
-from easybuild.tools.hooks import PREPARE_STEP, TEST_STEP
+from easybuild.tools.hooks import PREPARE_STEP
 
 from eb_testdeps.eb.adoption import adopt_build, adopt_late
 from eb_testdeps.eb.early import check_early
@@ -35,18 +34,18 @@ def end_hook(*args: Any, **kwargs: Any) -> None:
     add_to_test_report()
 
 
-def _after_adoption(find_method: Any, block: Any) -> Any:
-    adopt_late(block)
-    return find_method(block)
-
-
 def _run_step(self: Any, step: str, step_methods: Any) -> None:
-    if step == TEST_STEP:  # EasyBuild looks each method up only after the site's hook
-        step_methods = [functools.partial(_after_adoption, method) for method in step_methods]
     _stock_run_step(self, step, step_methods)
     if step == PREPARE_STEP:
         post_prepare_hook(self)
 
 
+def _test_step(self: Any) -> None:
+    adopt_late(self)
+    _stock_test_step(self)
+
+
 _stock_run_step = EasyBlock.run_step
+_stock_test_step = EasyBlock._test_step
 EasyBlock.run_step = _run_step
+EasyBlock._test_step = _test_step
