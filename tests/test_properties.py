@@ -97,7 +97,7 @@ def test_any_command_is_read_or_refused(chances, tmp_path):
         command = read_command(text, str(tmp_path), {})
         assert all(finding.severity == 'warning' for finding in command_defects(command))
         with contextlib.suppress(InputError):
-            assert 'test_paths' in translate(text)
+            assert translate(text).keys() & {'test_paths', 'test_groups'}
 
 
 def test_damaged_project_files_hide_no_other_finding(chances, tmp_path):

@@ -23,10 +23,11 @@ ABSL_COMPONENT = (
 SPY = {'tests/test_a.py': 'import json, os\ndef test_a(): json.dump(dict(os.environ), open(os.environ["SPY"], "w"))\n'}
 
 
-def test_missing_absl_stops_an_unmodified_easyconfig_before_the_command_starts(site, tmp_path):
-    command = f'export JAX_ENABLE_X64=true;touch {tmp_path}/started && pytest -vv tests'
+def test_missing_absl_stops_an_unmodified_easyconfig_before_the_command_starts(site):
+    command = 'export JAX_ENABLE_X64=true;pytest -vv tests'
     result = site.eb(site.bundle(NEEDS_ABSL, options={'runtest': command}))
-    assert result.status != 0 and not (tmp_path / 'started').exists()
+    assert result.status != 0
+    assert site.record['runs'] == []
     assert (
         '== eb-testdeps 0.1.0 is active for jax (EB_jax, mode enforce)\n'
         '== jax tests cannot run: absl-py is missing (import absl), needed by 1 of 2 test files\n'

@@ -164,7 +164,7 @@ CASES = {
         True,
         {'runtest': 'pytest -n 2 --reruns 2 tests'},
         {'tests/test_a.py': ONCE + 'def test_1(): pass\ndef test_crash():\n    if once(): os.abort()\n'},
-        says='1 passed, 1 flaky',
+        says='1 passed, 1 passed on retry',
         packages=('pytest-rerunfailures==14.0',),
     ),
     'a conftest starts pytest again': Case(
@@ -205,7 +205,7 @@ CASES = {
             'pytest.ini': '[pytest]\naddopts = -x\n',
             'tests/test_a.py': ONCE + 'def test_1(): assert not once()\ndef test_2(): pass\n',
         },
-        says='1 passed, 1 flaky',
+        says='1 passed, 1 passed on retry',
     ),
     'pytest leaves right after the last test': Case(
         True,

@@ -119,10 +119,11 @@ def test_tests_from_another_source_even_inside_the_package(toy, tmp_path):
     assert result.status == 0 and outcomes(result.json) == {'test_own': 'passed'}, result.text
 
 
-def test_resume_runs_only_what_failed(toy, tmp_path):
+def test_resume_runs_what_failed_and_then_the_tests_before_it(toy, tmp_path):
     assert again(toy, tmp_path / 'first', BREAK='c3').status == 1
     result = again(toy, tmp_path / 'second', '--resume', tmp_path / 'first', TRACE=tmp_path / 'trace')
-    assert (tmp_path / 'trace').read_text() == 'import c\nrun c3\n'
+    ran = [line.split()[1] for line in (tmp_path / 'trace').read_text().splitlines() if line.startswith('run')]
+    assert ran == ['c3', *(f'{file}{number}' for file in 'abc' for number in range(10))]
     assert (
         result.status == 0
         and outcomes(result.json) == {**toy.built, 'test_c[3]': 'flaky'}

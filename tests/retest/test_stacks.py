@@ -81,13 +81,13 @@ def test_each_kind_of_trouble_is_one_line_and_nothing_is_left_behind(many, tmp_p
     lines = result.out.splitlines()
     assert [line.split()[:2] for line in lines[:5]] == [
         ['untested', 'lib/1.0:'],
+        ['cancelled', 'waits/1.0:'],
         ['failed', 'box/1.0:'],
         ['bad', 'tests'],
         ['failed', 'unloadable/1.0:'],
-        ['failed', 'waits/1.0:'],
     ]
-    assert 'it cannot be loaded' in lines[3]
-    assert 'time limit of 18 s' in lines[4]
+    assert 'it cannot be loaded' in lines[4]
+    assert 'time limit of 18 s' in lines[1]
     pid, scratch = hold.read_text().split()
     assert not reaper.is_alive(int(pid))
     assert not os.path.exists(scratch)

@@ -251,7 +251,7 @@ def test_progress_is_an_occasional_line_in_a_batch_log_and_a_bar_on_a_terminal()
     for now[0] in range(400):
         progress.update(now[0], 1000, 2)
     assert lines == [
-        '30 of 1,000 tests done, 2 failed, about 16 min left',
+        '30 of 1,000 tests done, 2 failed',
         '330 of 1,000 tests done, 2 failed, about 11 min left',
     ]
     terminal = type('Terminal', (io.StringIO,), {'isatty': lambda self: True})()

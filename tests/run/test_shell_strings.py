@@ -175,15 +175,12 @@ def test_a_command_that_is_not_pytest_is_judged_by_its_status(run, command, verd
     assert record.verdict == verdict and 'exit status' in record_text(record).splitlines()[0]
 
 
-def test_collection_errors_are_grouped_by_cause_where_the_check_cannot_decide(run):
+def test_the_real_collection_names_the_package_where_the_check_cannot_decide(run):
     files = {f'tests/test_{number}.py': 'import absl\n' for number in range(30)}
     record = run(files, runtest='export PYTHONPATH=$PYTHONPATH:/nowhere; pytest tests')
-    first, second = record_text(record).splitlines()[:2]
-    assert (
-        first
-        == "toy tests FAILED: 30 files could not be collected, all with: ModuleNotFoundError: No module named 'absl'"
-    )
-    assert second == '  fix: add a module that provides absl to builddependencies'
+    first, _, fix = record_text(record).splitlines()[:3]
+    assert first == 'toy tests cannot run: absl is missing (import absl), needed by 30 of 30 test files'
+    assert fix == '  fix: add a module that provides absl to builddependencies'
 
 
 def test_stale_and_broad_options_are_flagged(run):

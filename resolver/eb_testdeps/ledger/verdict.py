@@ -143,7 +143,7 @@ def _of_unrun_tests(record: Record) -> Iterator[Finding]:
         message = f'{len(unrun):,} of {count(_total(record), "test")} never ran'
         why = by_cause(unrun)[0].tests[0].message
         fix = 'mend that, and test again'
-        if record.shell_run and record.has_our_parameters and record.having(*FAILURES):
+        if record.shell_run and record.has_our_parameters and not with_trait(record.findings, Trait.CUT_SHORT):
             fix = 'use test_paths, which runs the rest after a crash or a failure'
         yield Finding(Code.NOT_RUN, ERROR, f'{message}: {why}' if why else message, fix=fix)
 

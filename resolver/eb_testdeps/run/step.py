@@ -183,12 +183,11 @@ class _Step:
 
     def _with_convictions(self, record: Record, checked: Checked) -> Record:
         """The record with an error for each package that the real command has shown to be missing."""
-        if self._shortfall:
+        if self._shortfall or not (self._command.calls or self._ledger.has_conviction):
             return record
         files = (test for test in record.having('error') if test.uncollected)
         texts = {test.file: f'{test.message}\n{test.detail}' for test in files}
-        if self._command.calls:  # the death of a script has a finding that says more
-            texts[''] = '\n'.join(finding.message for finding in errors(record.noted(Code.PYTEST_FAILED)))
+        texts[''] = '\n'.join(finding.message for finding in errors(record.noted(Code.PYTEST_FAILED)))
         judged = after_real_collection(checked, texts, self._job.catalogue, self._settings.waivers)
         if not errors(judged.findings):
             return record

@@ -43,8 +43,8 @@ def first_changed_since(root: str, time: float) -> str | None:
 
 def _has_only_got_a_cache(path: str) -> bool:
     """A folder changes when the first import makes its `__pycache__`, just before the first file in that."""
-    caches = [cache.stat().st_mtime for cache in Path(path).glob('__pycache__/*')]
-    return any(abs(written - os.lstat(path).st_ctime) < 1 for written in caches)
+    caches = [*Path(path).glob('__pycache__'), *Path(path).glob('__pycache__/*')]
+    return any(abs(cache.stat().st_mtime - os.lstat(path).st_ctime) < 1 for cache in caches)
 
 
 class LoadedModules:

@@ -130,6 +130,8 @@ class _Judge:
         return [', '.join(parts), *comments] if parts else []
 
     def _needed_by(self, need: Need) -> str:
+        if need.how and len(need.files) > len(self._needs.test_files):  # reading has not found them
+            return f'needed by {count(len(need.files), "test file")}'
         if need.how and need.files:
             return f'needed by {len(need.files):,} of {count(len(self._needs.test_files), "test file")}'
         return f'needed by {need.first}'
