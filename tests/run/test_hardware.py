@@ -248,11 +248,12 @@ def test_out_of_memory_is_said_when_the_counter_rises(run, tmp_path, monkeypatch
 def test_progress_is_an_occasional_line_in_a_batch_log_and_a_bar_on_a_terminal():
     lines, now = [], [0]
     progress = Progress(io.StringIO(), lines.append, clock=lambda: now[0])
-    for now[0] in range(400):
+    for now[0] in range(700):
         progress.update(now[0], 1000, 2)
     assert lines == [
         '30 of 1,000 tests done, 2 failed',
-        '330 of 1,000 tests done, 2 failed, about 11 min left',
+        '330 of 1,000 tests done, 2 failed',
+        '630 of 1,000 tests done, 2 failed, about 6 min left',
     ]
     terminal = type('Terminal', (io.StringIO,), {'isatty': lambda self: True})()
     Progress(terminal, lines.append).update(5, 10, 0)

@@ -23,7 +23,6 @@ RECIPES = [
     ('emcee-3.1.6-foss-2025a', HIERARCHICAL),
     ('gbasis-0.1.0-foss-2026.1', FLAT),
     ('laspy-2.6.1-foss-2025a', FLAT),
-    ('mpmath-1.3.0-GCCcore-12.3.0', HIERARCHICAL),
     ('mrcfile-1.5.4-gfbf-2025b', HIERARCHICAL),
     ('mrcfile-1.5.4-gfbf-2026.1', FLAT),
     ('pyet-1.3.1-gfbf-2023a', HIERARCHICAL),
@@ -91,7 +90,21 @@ def test_the_verdict_and_the_counts_are_those_of_stock_easybuild(tmp_path, work,
     assert ours.status == stock.status
     record = load_record(log.parent)
     assert record.verdict == ('failed' if expected.keys() & {'failed', 'error'} else 'passed')
-    assert Counter(test.outcome for test in record.tests) == expected
+    counts = Counter(test.outcome for test in record.tests)
+    if 'deselected' not in expected:  # with workers, pytest does not say
+        del counts['deselected']
+    assert counts == expected
+
+
+@pytest.mark.upstream
+def test_a_runner_that_is_not_built_on_pytest_or_unittest_is_said_to_be_uncounted(tmp_path, work):
+    bed = Bed(tmp_path, work, 'mpmath-1.3.0-GCCcore-12.3.0', HIERARCHICAL)
+    stock, _ = bed.build('stock')
+
+    ours, _ = bed.build('hooks', '--use-entrypoints')
+
+    assert ours.status == stock.status
+    assert 'mpmath tests passed: by exit status alone; they are not counted' in ours.out
 
 
 @pytest.mark.upstream

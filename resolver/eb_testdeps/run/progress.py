@@ -13,7 +13,7 @@ LINE_SECONDS = 300
 #: A test is named once it has run for this long.
 LONG_TEST_SECONDS = 10
 #: The time left is told once this share of the tests is done, and only while the pace keeps within this factor.
-_SHARE_FOR_ESTIMATE = 0.2
+_SHARE_FOR_ESTIMATE = 0.5
 _STEADY_PACE = 1.5
 
 
