@@ -6,6 +6,7 @@ import pytest
 
 import support
 from eb_testdeps.run.progress import Activity, Progress
+from eb_testdeps.run.tally import Tally
 
 
 def test_a_long_test_is_named_and_a_short_one_is_not():
@@ -41,6 +42,19 @@ def test_the_time_left_is_not_told_while_it_cannot_be_trusted(moments):
     for now[0], done in moments:
         progress.update(done, 1000, 0)
     assert lines == [f'{done} of 1,000 tests done, 0 failed']
+
+
+def test_no_total_is_told_once_a_later_suite_has_added_to_it():
+    tally, lines = Tally(), []
+    tally.expect('', ['a.py::one'])
+    tally.count('', 'a.py::one', 'passed')
+    tally.expect('', ['b.py::two'])
+    times = iter([0, 0, 400])
+
+    Progress(io.StringIO(), lines.append, clock=lambda: next(times)).update(tally.done, None, 0)
+
+    assert tally.has_grown
+    assert lines == ['1 test done, 0 failed']
 
 
 def test_it_follows_a_real_collection_and_a_real_test(run, tmp_path, monkeypatch):

@@ -69,3 +69,9 @@ def test_a_hang_before_the_first_test_has_a_name(run, place, said):
     record = run({'tests/test_a.py': script}, runtest='python tests/test_a.py')
 
     assert said in record_text(record)
+
+
+def test_a_run_of_unittest_names_no_version_of_pytest(run):
+    files = {'test_a.py': 'import unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n'}
+
+    assert 'pytest' not in run(files, runtest='python -m unittest').environment

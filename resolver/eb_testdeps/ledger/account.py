@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from eb_testdeps.findings import NOTE, WARNING, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.hints import Hint, hints_for
+from eb_testdeps.inside.protocol import UNITTEST
 from eb_testdeps.ledger.blame import Suspects
 from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
 from eb_testdeps.ledger.commands import command_faults
@@ -62,6 +63,8 @@ def account(
         fix_for=fix_for,
     )
     faults = list(_faults(by_run, calls, context))
+    if calls and all(call.session.runner == UNITTEST for call in calls):
+        environment.pop('pytest', None)
     rules, of_rules = count_rules(base.rules, calls)
     others = [
         *source_findings(calls),

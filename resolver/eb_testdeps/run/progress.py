@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TextIO
 
 from eb_testdeps.progress import FIRST_LINE_SECONDS, Bar
-from eb_testdeps.words import duration, joined, one_line
+from eb_testdeps.words import count, duration, joined, one_line
 
 LINE_SECONDS = 300
 #: A test is named once it has run for this long.
@@ -45,25 +45,29 @@ class Progress:
         #: When each number of finished tests was first seen.
         self._times: dict[int, float] = {}
 
-    def update(self, done: int, total: int, failures: int, longest: Activity | None = None) -> None:
-        """Show these counts, if it is time to. `longest` is what has been going on for the longest time."""
+    def update(self, done: int, total: int | None, failures: int, longest: Activity | None = None) -> None:
+        """Show these counts, if it is time to. `total` is None if it cannot be known, and 0 before any test is.
+
+        `longest` is what has been going on for the longest time.
+        """
         now = self._clock()
-        if total:
+        if total != 0:
             text = self._while_testing(done, total, failures, longest, now)
         else:
             text = joined(', at ', f'collecting tests for {duration(now - self._collecting_since)}', _named(longest))
         if self._bar and self._label:
             self._label(text)
         elif self._bar:
-            self._bar.draw(done, total, text)
+            self._bar.draw(done, total or 0, text)
         elif now >= self._next_line:
             self._say(text)
             self._next_line = now + LINE_SECONDS
 
-    def _while_testing(self, done: int, total: int, failures: int, longest: Activity | None, now: float) -> str:
+    def _while_testing(self, done: int, total: int | None, failures: int, longest: Activity | None, now: float) -> str:
         self._times.setdefault(done, now)
-        text = f'{done:,} of {total:,} tests done, {failures:,} failed'
-        if total * _SHARE_FOR_ESTIMATE <= done < total and (pace := self._steady_pace(done, now)):
+        tests = count(done, 'test') if total is None else f'{done:,} of {total:,} tests'
+        text = f'{tests} done, {failures:,} failed'
+        if total and total * _SHARE_FOR_ESTIMATE <= done < total and (pace := self._steady_pace(done, now)):
             text += f', about {duration(pace * (total - done))} left'
         if longest and longest.seconds >= LONG_TEST_SECONDS:
             text += f'; {duration(longest.seconds)} in {_named(longest)}'

@@ -164,7 +164,8 @@ class Supervisor:
             if stop := watch.end_hangs():
                 return stop
             tally = self._tally
-            self._console.progress.update(tally.done, tally.total, tally.failures, watch.longest_activity())
+            total = None if tally.has_grown else tally.total
+            self._console.progress.update(tally.done, total, tally.failures, watch.longest_activity())
 
     def _goes_on_in_background(self, launch: Launch, shell: Shell, watch: Watch) -> bool:
         """Stock EasyBuild waits for all that holds the command's output open. We wait only for tests."""

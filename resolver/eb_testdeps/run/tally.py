@@ -23,6 +23,8 @@ class Tally:
         self.hopeless = ''
         #: The message that nearly all tests have failed with, if that is why.
         self.cause = ''
+        #: Tests have come to be known after others had run, so there may be yet more.
+        self.has_grown = False
         self._expected: set[tuple[str, str]] = set()
         self._by_file: Counter[str] = Counter()
         self._has_failed: dict[tuple[str, str], bool] = {}
@@ -42,6 +44,7 @@ class Tally:
     def expect(self, group: str, tests: Iterable[str]) -> None:
         """Add collected tests."""
         new = {(group, test) for test in tests} - self._expected
+        self.has_grown |= bool(new and self.done)
         self._expected |= new
         self._by_file.update(test.partition('::')[0] for _, test in new)
 
