@@ -28,7 +28,7 @@ def test_the_times_of_a_later_run_are_its_own():
     progress.begin_run()
     for now[0], done, total in ((405, 0, 0), (700, 0, 10), (704, 2, 10), (710, 5, 10)):
         progress.update(done, total, 0)
-    assert lines == ['collecting tests for 5 s', '5 of 10 tests done, 0 failed, about 10 s left']
+    assert lines == ['the test command has run for 5 s', '5 of 10 tests done, 0 failed, about 10 s left']
 
 
 @pytest.mark.parametrize(

@@ -334,6 +334,14 @@ def test_so_it_does_if_the_error_names_no_missing_module(tmp_path, bare_python, 
     assert said in result.out
 
 
+def test_a_python_that_replaces_its_path_leaves_the_collection_undecided(tmp_path, bare_python, path_with_pytest):
+    wrapper = f'#!/bin/sh\nPYTHONPATH={path_with_pytest()} exec {bare_python} "$@"\n'
+    folder = write(tmp_path, {'bin/python': wrapper, 'tests/test_a.py': ''})
+    result = cli('check', folder, f'--python={folder}/bin/python')
+    assert result.status == 0
+    assert 'this Python ignores PYTHONPATH' in result.out
+
+
 def test_a_source_that_only_lacks_its_build_is_no_error(tmp_path, bare_python, path_with_pytest):
     folder = write(tmp_path, {'tests/test_a.py': 'import toy', 'toy/__init__.py': 'from . import compiled'})
     result = cli('check', folder, f'--python={bare_python}', env={'PYTHONPATH': path_with_pytest()})

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from eb_testdeps.findings import NOTE, WARNING, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.hints import Hint, hints_for
-from eb_testdeps.inside.protocol import UNITTEST
+from eb_testdeps.inside.protocol import PYTEST
 from eb_testdeps.ledger.blame import Suspects
 from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
 from eb_testdeps.ledger.commands import command_faults
@@ -23,6 +23,7 @@ from eb_testdeps.ledger.unseen_calls import unseen_calls
 from eb_testdeps.record.causes import cause_key
 from eb_testdeps.record.model import FAILURES, Record, TestResult
 from eb_testdeps.record.parts import CommandResult, Environment
+from eb_testdeps.shell.mentions import has_pytest
 from eb_testdeps.words import some
 
 #: Of the tests that share a cause, this many keep their traceback.
@@ -63,7 +64,7 @@ def account(
         fix_for=fix_for,
     )
     faults = list(_faults(by_run, calls, context))
-    if calls and all(call.session.runner == UNITTEST for call in calls):
+    if runs and not base.tests and all(run.is_shell for run in runs) and not _may_have_run_pytest(runs):
         environment.pop('pytest', None)
     rules, of_rules = count_rules(base.rules, calls)
     others = [
@@ -122,6 +123,10 @@ def _has_collected_each_group(runs: Sequence[Run], calls: Sequence[PytestCall]) 
 
 def _collected_calls(calls: Sequence[PytestCall]) -> tuple[list[str], ...]:
     return tuple(call.session.args for call in calls if call.run.is_shell and call.session.collected.complete)
+
+
+def _may_have_run_pytest(runs: Sequence[Run]) -> bool:
+    return any(has_pytest(run.command) or PYTEST in (session.runner for session in run.sessions) for run in runs)
 
 
 def _empty_calls(base: Record, calls: Sequence[PytestCall]) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TextIO
 
 from eb_testdeps.progress import FIRST_LINE_SECONDS, Bar
-from eb_testdeps.words import count, duration, joined, one_line
+from eb_testdeps.words import count, duration, one_line
 
 LINE_SECONDS = 300
 #: A test is named once it has run for this long.
@@ -53,8 +53,10 @@ class Progress:
         now = self._clock()
         if total != 0:
             text = self._while_testing(done, total, failures, longest, now)
+        elif longest:
+            text = f'collecting tests for {duration(now - self._collecting_since)}, at {_named(longest)}'
         else:
-            text = joined(', at ', f'collecting tests for {duration(now - self._collecting_since)}', _named(longest))
+            text = f'the test command has run for {duration(now - self._collecting_since)}'
         if self._bar and self._label:
             self._label(text)
         elif self._bar:
@@ -91,5 +93,5 @@ class Progress:
             self._bar.clear()
 
 
-def _named(activity: Activity | None) -> str:
-    return one_line(activity.name, 120) if activity else ''
+def _named(activity: Activity) -> str:
+    return one_line(activity.name, 120)

@@ -199,7 +199,7 @@ class _Reader:
         elif is_harmless(argv):
             self._is_guarded |= program in CONDITIONS
         else:
-            named = arguments[:2] if arguments[:1] == ['-m'] else operands[:1]
+            named = arguments[:2] if arguments[:1] in (['-m'], ['-c']) else operands[:1]
             name = ' '.join([program, *named]).replace(UNKNOWN, '...').partition('\n')[0][:60]
             if 'install' in arguments or 'develop' in arguments:
                 self._doubts.append(f'the command installs packages ({name})')

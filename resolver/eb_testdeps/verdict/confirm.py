@@ -11,6 +11,8 @@ from typing import Optional
 
 from eb_testdeps.files import names_in
 from eb_testdeps.findings import ERROR, Code, Finding, undecided
+from eb_testdeps.hints import NO_MODULE
+from eb_testdeps.inside.protocol import PACKAGE
 from eb_testdeps.names import canonical
 from eb_testdeps.needs.imports import GUARDED
 from eb_testdeps.needs.model import CallNeeds, Need, Needs
@@ -44,6 +46,9 @@ def confirmed_by_whole_collection(needs: Needs, supply: Supply, stage: Stage, fi
     errors = {}
     for hearing in hearings.values():
         errors.update(_errors_of(hearing, stage.root))
+    if PACKAGE in NO_MODULE.findall(errors.get('', '')):
+        message = 'this Python ignores PYTHONPATH, so pytest cannot be asked whether it can collect the tests'
+        return replace(needs, findings=(*needs.findings, undecided(message))), supply
     needs = convicted(needs, supply, errors)
     suspects = suspects_among(needs, supply).values()
     unexplained = {file: text for file, text in errors.items() if not any(each.is_shown_by(text) for each in suspects)}
