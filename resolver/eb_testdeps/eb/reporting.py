@@ -21,7 +21,7 @@ from eb_testdeps.eb.built_files import BuiltSource
 from eb_testdeps.eb.console import encodable, say
 from eb_testdeps.eb.easyblocks import inherits, step_of
 from eb_testdeps.eb.easyconfig import Easyconfig
-from eb_testdeps.eb.finish.checkpoints import Checkpoints
+from eb_testdeps.eb.finish.checkpoints import Checkpoints, parts_of
 from eb_testdeps.eb.finish.configuration import Configuration
 from eb_testdeps.eb.finish.ingredients import Ingredients
 from eb_testdeps.eb.jobs import make_job
@@ -156,8 +156,7 @@ class ReportingStep(abc.ABC):
         return named, _next_commands(named, str(self._location), kept.origin)
 
     def _other_steps(self) -> Iterator[ReportingStep]:
-        owner = self._owner
-        blocks = [owner, *(component for _, component in getattr(owner, 'comp_instances', ())), *owner.ext_instances]
+        blocks = parts_of(self._owner, len(self._owner.ext_instances))
         return (step for block in blocks if (step := getattr(block, 'testdeps', self)) is not self)
 
     def _file_name(self) -> str:

@@ -85,7 +85,7 @@ _RECORD = Fields(
         'iteration': int,
         'variant': str,
         'file_digests': MapOf(str),
-        'empty_calls': ListOf(str),
+        'empty_calls': _STRINGS,
         'paths': _STRINGS,
         'swapped_modules': _STRINGS,
         'resumed': Fields({'started': str, 'host': str, 'kept': int, 'clears_failures': bool}),

@@ -55,9 +55,9 @@ def run_here(retest: Retest, say: Callable[[str], None]) -> Record:
 
 def _run_round(retest: Retest, earlier: Record | None, say: Callable[[str], None]) -> Record:
     record = _run_once(retest, earlier, say)
-    if record is not retest.unless_same and suspects(record, earlier):
+    if record is not retest.unless_same and (failed := suspects(record, earlier)):
         say('the tests that have failed run again behind the earlier tests of their files, which they may need')
-        record = with_needs_met(record, earlier, partial(_try, retest))
+        record = with_needs_met(record, failed, earlier, partial(_try, retest))
         store(record, retest.output / FILE_NAME)
     return record
 

@@ -38,12 +38,11 @@ def _is_known(failure: TestResult, earlier: TestResult | None) -> bool:
     return is_same or bool(earlier.first_failure)
 
 
-def with_needs_met(record: Record, earlier: Record | None, run: Runner) -> Record:
+def with_needs_met(record: Record, failed: list[TestResult], earlier: Record | None, run: Runner) -> Record:
     """The record without the failures of tests that pass behind those tests, and fail again without them.
 
-    Passing once proves nothing: a test that another file's test breaks would do that too.
+    `failed` are its `suspects`. Passing once proves nothing: a test that another file's test breaks would do that too.
     """
-    failed = suspects(record, earlier)
     behind = run(_choices(failed, LEAD_IN))
     passing = _among(failed, behind.having('passed'))
     if not passing or behind.verdict == CANCELLED:

@@ -72,9 +72,11 @@ class GroupRunner:
 
     def _runner_with_all_gpus(self) -> GroupRunner:
         """It collects every file again, because a test may exist only with several GPUs."""
-        choice, due = self.base.plan.choice, self._needing_all_gpus()
-        done = [test.id for test in self._tests() if test.id not in due]
-        broken = [test.id for test in self._tests() if test.uncollected and test.outcome in FAILURES]
+        tests = self._tests()
+        due = self._needing_all_gpus()
+        done = [test.id for test in tests if test.id not in due]
+        broken = [test.id for test in tests if test.uncollected and test.outcome in FAILURES]
+        choice = self.base.plan.choice
         choice = replace(choice, exclude=[*choice.exclude, *done], skip_files=[*choice.skip_files, *broken])
         plan = replace(self.base.plan, choice=choice, multi_gpu_marks=(), multi_gpu_skips=None, is_repeat=True)
         return GroupRunner(
