@@ -105,6 +105,7 @@ def test_a_repeated_run_tests_only_what_has_changed(many, tmp_path):
         result, ran = traced(many, tmp_path, f'--resume={tmp_path}/second')
     finally:
         log.unlink()
+        many.cli('test', '--resume=first')  # other tests need a run that is newer than this change
     assert (verdicts(result), ran) == (DEPENDENTS, ['test_above', 'test_picky'])
 
 
