@@ -2,8 +2,8 @@
 
 import pytest
 
-from eb_testdeps.inside.spread import sample_of
-from support import outcomes
+from eb_testdeps.inside.spread import sample_of, shard_of
+from support import execute, outcomes
 
 STEPS = 'abcdefgh'
 #: Each test needs the one before it.
@@ -79,3 +79,23 @@ def test_a_test_that_never_ran_is_resumed_behind_the_one_that_breaks_it(site, vi
     result = site.cli('test', 'toy', '--resume=first', '--format=json')
 
     assert outcomes(result.json)['test_victim'] == 'failed'
+
+
+def test_a_signal_during_such_a_try_cancels_the_run(site):
+    suite = """
+        import os, signal, time
+        done = []
+        def test_a():
+            done.append(1)
+            os.kill(int(open(os.environ['PID_FILE']).read()), signal.SIGTERM)
+            time.sleep(60)
+        def test_b(): assert done
+        """
+    assert site.eb(site.package({'tests/test_a.py': suite}, runtest='pytest tests'), '--skip-test-step').status == 0
+    shard = shard_of('tests/test_a.py::test_b', 8)
+    assert shard_of('tests/test_a.py::test_a', 8) != shard
+    command = f'echo $$ > $PID_FILE; exec eb-testdeps test toy --shard={shard}/8 --format=json'
+
+    result = execute('bash', '-c', command, env={**site.env, 'PID_FILE': site.folder / 'pid'}, cwd=site.folder)
+
+    assert result.json['verdict'] == 'cancelled'

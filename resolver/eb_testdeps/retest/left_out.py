@@ -44,10 +44,15 @@ def with_needs_met(record: Record, failed: list[TestResult], earlier: Record | N
     `failed` are its `suspects`. Passing once proves nothing: a test that another file's test breaks would do that too.
     """
     behind = run(_choices(failed, LEAD_IN))
+    if behind.verdict == CANCELLED:
+        return _cancelled_like(record, behind)
     passing = _among(failed, behind.having('passed'))
-    if not passing or behind.verdict == CANCELLED:
+    if not passing:
         return record
-    needy = _among(passing, run(_choices(passing, 0)).having(*FAILURES))
+    alone = run(_choices(passing, 0))
+    if alone.verdict == CANCELLED:
+        return _cancelled_like(record, alone)
+    needy = _among(passing, alone.having(*FAILURES))
     old_failures = {test.label: test for test in earlier.having(*FAILURES)} if earlier else {}
     tests = []
     for test in record.tests:
@@ -57,6 +62,11 @@ def with_needs_met(record: Record, failed: list[TestResult], earlier: Record | N
             test = replace(test, outcome='flaky', retry=_WHY)
         tests.append(test)
     return judge(replace(record, tests=tuple(tests))) if needy else record
+
+
+def _cancelled_like(record: Record, cancelled_try: Record) -> Record:
+    findings = (*cancelled_try.noted(Code.CANCELLED), *record.findings)
+    return judge(replace(record, findings=findings))
 
 
 def _choices(tests: list[TestResult], lead_in: int) -> dict[str, Choice]:
