@@ -83,6 +83,11 @@ def test_a_test_that_another_breaks_stays_failed(resume, leak):
     assert outcomes(record)['test_b'] == 'failed'
 
 
+def test_a_green_run_says_what_resuming_cannot_show(resume):
+    record, _ = resume({**PATHS, 'test_retries': 1})
+    assert 'note: a test that breaks one of another file cannot show here' in record_text(record)
+
+
 def test_a_test_that_never_ran_runs_behind_one_that_has_left_a_variable_changed(run):
     suite = """
         import os

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from eb_testdeps.findings import Code
 from eb_testdeps.inside.spread import shard_of
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.retest.merge import merge
@@ -126,3 +127,15 @@ def test_durations_do_not_part_numbered_steps():
     steps = [TestResult(f'a.py::test_0{number}_step', 'passed', seconds=1) for number in range(9)]
     split = even_split({}, 3, steps)
     assert len({shard for test in steps for shard in split.shards_of(test)}) == 1
+
+
+def test_a_green_merge_says_what_shards_cannot_show(shards):
+    leak = 'import os\ndef test_leak(): os.environ["DIRTY"] = "1"\n'
+    record = merged(shards({'tests/test_a.py': MANY + leak}, 2))
+    (note,) = record.noted(Code.PASSED_ALONE)
+    assert note.message.endswith('another shard cannot show here; tests/test_a.py::test_leak left DIRTY changed')
+
+
+def test_a_failure_in_a_shard_is_said_to_lack_the_other_tests(shards):
+    record = merged(shards({'tests/test_a.py': MANY + 'def test_bad(): assert 0\n'}, 2))
+    assert 'needs one of another file' in record.main_error.evidence[0]

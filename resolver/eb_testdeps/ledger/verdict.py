@@ -25,7 +25,7 @@ def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None)
     consequences = [] if has_ended_in_setup else with_trait(given, Trait.CONSEQUENCE)
     lacking = record.noted(Code.LACKING)
     causes = [finding for finding in given if finding not in (*consequences, *lacking)]
-    of_outcomes = [*_of_failures(record, fix_for), *_of_unrun_tests(record), *unknown_ids(record), *_of_leaks(record)]
+    of_outcomes = [*_of_failures(record, fix_for), *_of_unrun_tests(record), *unknown_ids(record)]
     findings = ranked([*causes, *of_outcomes, *consequences, *lacking])
     # An unclear end matters only if nothing else is wrong, as when max_failed_tests has tolerated the failures.
     if any(finding.code != Code.UNCLEAR_END for finding in errors(findings)):
@@ -34,6 +34,8 @@ def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None)
         return replace(record, findings=tuple(findings), verdict=UNTESTED)
     if not errors(findings):
         findings += _of_too_few_passes(record)
+    if not errors(findings):
+        findings += _of_separate_runs(record)
     if record.only_deselected and not record.scope:
         findings = [*rules_that_can_go(record), *findings]
     elif record.collected and not record.part:
@@ -85,7 +87,7 @@ def _of_failures(record: Record, fix_for: Callable[[str], str | None]) -> Iterat
     failed, limit = [test for test in failures if not test.uncollected], record.max_failed_tests
     if len(failed) > limit:
         finding = summed_up(Code.TESTS_FAILED, _what_failed(failed, record), failed, _usual_fix(failed, record))
-        yield replace(finding, evidence=(*_how_hidden(record), *_if_found(record)))
+        yield replace(finding, evidence=(*_how_hidden(record), *_if_found(record), *_if_apart(record)))
     elif failed:
         message = f'{count(len(failed), "failed test")} tolerated by max_failed_tests = {limit}'
         yield Finding(Code.TOLERATED, NOTE, message)
@@ -123,6 +125,12 @@ def _if_found(record: Record) -> tuple[str, ...]:
     return ('no easyconfig says how to run these tests, so they may lack a variable, a service or their own runner',)
 
 
+def _if_apart(record: Record) -> tuple[str, ...]:
+    if record.is_sample or record.scope or _shard_count(record) > 1:
+        return ('a test that needs one of another file, or one far before it, fails in a shard or a sample too',)
+    return ()
+
+
 def _what_failed(failed: Sequence[TestResult], record: Record) -> str:
     kinds = {test.outcome for test in failed}
     if kinds == {'crashed'}:
@@ -148,16 +156,22 @@ def _of_unrun_tests(record: Record) -> Iterator[Finding]:
         yield Finding(Code.NOT_RUN, ERROR, f'{message}: {why}' if why else message, fix=fix)
 
 
-def _of_leaks(record: Record) -> Iterator[Finding]:
-    """In a merged run, no test has run behind those of another shard."""
-    shards = {run['shard'] for run in record.runs if 'shard' in run}
-    leaking = [test for test in record.tests if test.leaves] if len(shards) > 1 else []
-    if leaking:
-        variables = some(dict.fromkeys(name for test in leaking for name in test.leaves))
-        message = (
-            f"{some((test.id for test in leaking), 2)} left {variables} changed, which other shards' tests never saw"
-        )
-        yield Finding(Code.PASSED_ALONE, NOTE, message, fix='to see whether that breaks one, test without shards')
+def _shard_count(record: Record) -> int:
+    """How many shards a merged record holds."""
+    return len({run['shard'] for run in record.runs if 'shard' in run})
+
+
+def _of_separate_runs(record: Record) -> Iterator[Finding]:
+    """A note if the tests have run apart, so that one may break another in a whole run and not here."""
+    if _shard_count(record) > 1:
+        message = 'a test that breaks one of another shard cannot show here'
+        if leaking := [test for test in record.tests if test.leaves]:
+            variables = dict.fromkeys(name for test in leaking for name in test.leaves)
+            message += f'; {some((test.id for test in leaking), 2)} left {some(variables)} changed'
+        yield Finding(Code.PASSED_ALONE, NOTE, message, fix='to rule that out, test without shards')
+    elif record.resumed.get('kept') and record.runs:
+        message = 'a test that breaks one of another file cannot show here if only one of them has run again'
+        yield Finding(Code.PASSED_ALONE, NOTE, message, fix='to rule that out, test without --resume')
 
 
 def _of_too_few_passes(record: Record) -> Iterator[Finding]:
