@@ -334,6 +334,26 @@ def test_so_it_does_if_the_error_names_no_missing_module(tmp_path, bare_python, 
     assert said in result.out
 
 
+@pytest.mark.parametrize(
+    ('command', 'source', 'status'),
+    [
+        ('N=$(nproc) pytest', 'import absent', 1),
+        ('export N=$(nproc) && pytest -n $N', 'import absent', 1),
+        ('xvfb-run pytest', '__import__("ab" + "sent")', 1),
+        ('N=$(nproc) pytest', 'import os\nos.environ["N"]', 0),
+        ('PYTHONPATH=$(ls -d vendor) pytest', 'import absent', 0),
+        ('rm tests/test_a.py && pytest', 'import absent', 0),
+    ],
+)
+def test_a_launcher_or_a_computed_variable_hides_no_missing_package(
+    tmp_path, bare_python, path_with_pytest, command, source, status
+):
+    folder = write(tmp_path, {'tests/test_a.py': source, 'tests/test_b.py': ''})
+    options = [f'--python={bare_python}', f'--command={command}']
+    result = cli('check', folder, *options, env={'PYTHONPATH': path_with_pytest()})
+    assert result.status == status, result.text
+
+
 def test_a_python_that_replaces_its_path_leaves_the_collection_undecided(tmp_path, bare_python, path_with_pytest):
     wrapper = f'#!/bin/sh\nPYTHONPATH={path_with_pytest()} exec {bare_python} "$@"\n'
     folder = write(tmp_path, {'bin/python': wrapper, 'tests/test_a.py': ''})

@@ -18,7 +18,7 @@ from eb_testdeps.needs.imports import GUARDED
 from eb_testdeps.needs.model import CallNeeds, Need, Needs
 from eb_testdeps.pytest_output import cause_in
 from eb_testdeps.supply.model import Supply
-from eb_testdeps.verdict.reproduce import Hearing, Stage, collect, obstacle
+from eb_testdeps.verdict.reproduce import Hearing, Stage, collect, nearest_repeatable, obstacle
 from eb_testdeps.verdict.suspects import Suspect, convicted, suspects_among
 from eb_testdeps.words import one_line, some
 
@@ -40,12 +40,14 @@ class _Ruling(Enum):
 
 def confirmed_by_whole_collection(needs: Needs, supply: Supply, stage: Stage, fix_for: FixFor) -> tuple[Needs, Supply]:
     """For a check that no real run follows. It also finds what reading misses, as an import by a computed name."""
-    calls = (call for call in needs.calls if not obstacle(call) and not call.call.fallback)
-    hearings = {call: collect(call.call, stage, None) for call in calls if not call.call.arguments.only_lists}
+    calls = [call for call in needs.calls if not call.call.fallback and not call.call.arguments.only_lists]
+    hearings = {call: collect(call.call, stage, None) for call in calls if not obstacle(call)}
     needs, supply = confirmed(needs, supply, stage, hearings)
     errors = {}
     for hearing in hearings.values():
         errors.update(_errors_of(hearing, stage.root))
+    for call in filter(obstacle, calls):
+        errors.update(_missing_modules(call, stage))
     if PACKAGE in NO_MODULE.findall(errors.get('', '')):
         message = 'this Python ignores PYTHONPATH, so pytest cannot be asked whether it can collect the tests'
         return replace(needs, findings=(*needs.findings, undecided(message))), supply
@@ -55,6 +57,15 @@ def confirmed_by_whole_collection(needs: Needs, supply: Supply, stage: Stage, fi
     at_top = (name.partition('.')[0] for folder in stage.unbuilt for name in names_in(folder))
     own = {*needs.own, *map(canonical, at_top)}
     return replace(needs, findings=(*needs.findings, *_of_other_errors(unexplained, own, fix_for))), supply
+
+
+def _missing_modules(call: CallNeeds, stage: Stage) -> dict[str, str]:
+    """For a call that cannot be repeated exactly. Any other error may come from the launcher or variable it lacks."""
+    nearest = nearest_repeatable(call)
+    if nearest is None:
+        return {}
+    errors = _errors_of(collect(nearest, stage, None), stage.root)
+    return {file: text for file, text in errors.items() if NO_MODULE.search(text)}
 
 
 def _of_other_errors(errors: Mapping[str, str], own: Collection[str], fix_for: FixFor) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from eb_testdeps.inside.protocol import PACKAGE, TRIAL_VARIABLE, Testimony, Trial
@@ -70,6 +70,20 @@ def _obstacles(needs: CallNeeds) -> Iterator[str]:
     for name, value in call.env.items():
         if UNKNOWN in (value or ''):
             yield f'the value of {name} is known only when the command runs'
+
+
+def nearest_repeatable(needs: CallNeeds) -> Call | None:
+    """The call without its launcher and the variables that the command computes; None if more stands in the way."""
+    call = needs.call
+    if call.doubts or call.edits.entries or call.conditional or needs.goes_on_after_errors:
+        return None
+    known = {name: value for name, value in call.env.items() if UNKNOWN not in (value or '')}
+    if 'PYTEST_ADDOPTS' in call.env.keys() - known.keys():
+        return None
+    plain = replace(call, launcher=(), env=known)
+    if obstacle(CallNeeds(plain, needs.witnesses, doubts=())):
+        return None
+    return plain
 
 
 def _launchers(call: Call) -> list[str]:
