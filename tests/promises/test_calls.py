@@ -518,3 +518,21 @@ def test_a_pass_on_retry_is_called_so_with_what_was_different(run):
     assert text.startswith('toy tests passed: 1 passed, 1 passed on retry\n')
     assert 'it failed after 1 other test in its process, and passed alone' in text
     assert 'flaky' not in text
+
+
+@pytest.mark.parametrize(
+    'command',
+    [
+        'for b in gpu cpu; do echo $b | pytest -s tests; done',
+        'for b in gpu cpu; do pytest --capture=no tests < $b.txt; done',
+        'for b in gpu cpu; do echo $b | python -m unittest tests/test_a.py; done',
+    ],
+)
+def test_a_call_that_reads_another_input_is_no_retry(run, command):
+    test = 'import unittest\nclass T(unittest.TestCase):\n    def test_a(self): assert input() == "cpu"\n'
+    record = run({'tests/test_a.py': test, 'gpu.txt': 'gpu', 'cpu.txt': 'cpu'}, runtest=command)
+    assert outcomes(record) == {'test_a': 'failed'}
+
+
+def test_an_input_that_no_test_can_read_makes_no_other_call(run):
+    assert run(FLAKY, runtest='for try in 1 2; do yes | pytest tests && break; done').is_green

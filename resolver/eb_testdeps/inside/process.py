@@ -52,6 +52,7 @@ def started(plan: Plan, session: str, now: float, arguments: Sequence[str]) -> S
         is_forked=_command_line(os.getpid()) == _command_line(os.getppid()),
         rank=rank,
         size=size,
+        stdin=_stdin() if rank is None else '',  # a launcher makes a new pipe each time
     )
 
 
@@ -102,6 +103,13 @@ def _command_line(pid: int) -> list[str]:
             return os.fsdecode(file.read()).split('\0')
     except OSError:
         return []
+
+
+def _stdin() -> str:
+    try:
+        return os.readlink('/proc/self/fd/0')
+    except OSError:
+        return ''
 
 
 def _limits() -> list[object]:

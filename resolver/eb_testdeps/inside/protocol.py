@@ -285,6 +285,8 @@ class Started(Event):
     driver: str = ''
     #: A driver script has made it as a copy of itself, and may have changed anything in it.
     is_forked: bool = False
+    #: Which file or pipe is its standard input.
+    stdin: str = ''
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ class PytestCall:
         is_same = (own.targets, own.filters, own.distribution) == (other.targets, other.filters, other.distribution)
         # Between its calls, a driver script may have changed anything in its process.
         is_new_process = self.session.origin.pid != earlier.session.origin.pid and not self.session.origin.is_forked
-        return is_same and is_new_process
+        return is_same and is_new_process and not _may_read_other_input(self.session, earlier.session)
 
     def files_changed_since(self, earlier: PytestCall) -> list[str]:
         """The names of files that this call has read, and that were changed after that one had ended."""
@@ -177,6 +177,13 @@ def _has_same_process(later: Session, earlier: Session) -> bool:
         return False
     seen = (event for session in (later, earlier) for p in session.processes for event in p.all(protocol.Seen))
     return len({event.imported.get('path') for event in seen if event.imported}) <= 1
+
+
+def _may_read_other_input(later: Session, earlier: Session) -> bool:
+    """While pytest captures output, it also keeps the tests from reading standard input."""
+    arguments = parse_arguments(later.args)
+    can_read = later.runner == protocol.UNITTEST or arguments.has('-s') or 'no' in arguments.values('--capture')
+    return can_read and later.origin.stdin != earlier.origin.stdin
 
 
 def pytest_calls(run: Run) -> list[PytestCall]:
