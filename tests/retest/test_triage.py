@@ -272,3 +272,9 @@ def test_crashes_files_that_cannot_be_collected_and_groups_are_tried_as_they_ran
 @pytest.mark.parametrize('run', ['nowhere', 'toy/9.9'])
 def test_a_run_that_is_not_there_is_named(site, run):
     assert site.cli('triage', run).err == f'eb-testdeps: {run}: no such file, folder, module or failed build\n'
+
+
+def test_a_package_that_the_tests_cannot_import_gets_the_fix_of_the_run(site):
+    failed(site, {'tests/test_a.py': 'def test_a(): import toy\n'}, test_paths=None, runtest='cd tests && pytest')
+
+    assert 'fix: set testinstall = True' in site.cli('triage', 'toy/1.0').out

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
+from eb_testdeps.hints import missing_module
 from eb_testdeps.record.diagnosis import DEPENDENCY, ENVIRONMENT, FLAKY, ORDER, PARALLEL, REAL, UNKNOWN, Diagnosis
 from eb_testdeps.record.model import Record
 from eb_testdeps.report.markup import COMMENT_LIMIT, Section, code, folded, prose
@@ -40,6 +41,8 @@ def fix_for(diagnosis: Diagnosis) -> str:
 
 def _fix_in(record: Record, diagnosis: Diagnosis) -> str:
     """The fix in the terms of the record's easyblock. `update` can give ours to a recipe that calls pytest."""
+    if diagnosis.kind == REAL and (fix := _fix_for_missing_module(record, diagnosis)):
+        return fix
     if record.has_our_parameters or diagnosis.kind in (DEPENDENCY, UNKNOWN):
         return fix_for(diagnosis)
     if diagnosis.kind == ENVIRONMENT:
@@ -49,6 +52,13 @@ def _fix_in(record: Record, diagnosis: Diagnosis) -> str:
     if diagnosis.kind == REAL or diagnosis.needs:
         return fix_for(diagnosis)
     return f'let `eb-testdeps update` have it {"retried" if diagnosis.kind == FLAKY else "run apart"}'
+
+
+def _fix_for_missing_module(record: Record, diagnosis: Diagnosis) -> str | None:
+    """The run has worked that out already, as it knew the package's name and the site's easyconfigs."""
+    tests = [test for test in record.tests if (test.group, test.id) == (diagnosis.group, diagnosis.id)]
+    causes = [one_line(test.message) for test in tests if missing_module(test.message)]
+    return next((finding.fix for finding in record.findings if finding.cause in causes), None)
 
 
 def triage_text(record: Record) -> str:
