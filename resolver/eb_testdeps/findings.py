@@ -113,6 +113,7 @@ class Code(str, Enum):
     PASSED_ALONE = 'passed-alone', (NOTE,), Trait.FROM_OUTCOMES
     NOT_LOADED = 'not-loaded', (WARNING,), Trait.SHOWS_FIX
     EDIT_NOT_BUILT = 'edit-not-built', (WARNING,), Trait.SHOWS_FIX
+    BUILD_NOT_REPEATED = 'build-not-repeated', (NOTE,)
     NOT_RESUMED = 'not-resumed', (NOTE,)
     NOT_BUILT = 'not-built', (ERROR, WARNING), Trait.ABOUT_PASSES
     FROM_SOURCE = 'from-source', (NOTE,), Trait.ABOUT_PASSES

@@ -299,3 +299,11 @@ def test_an_edited_runtime_dependency_is_honoured_or_refused(toy, tmp_path, othe
     assert test_with([PYTHON, ('absl-py', '9')]).json['swapped_modules'] == ['absl-py/9']
     assert (tmp_path / 'imported').exists()
     assert 'it no longer depends on Python, but the installed module does' in test_with([]).err
+
+
+def test_the_report_says_that_a_build_command_is_not_repeated(site):
+    files = {'tests/test_a.py': 'def test_a(): open("made")'}
+    path = site.package(files, runtest='pytest tests', buildcmd='touch made', preinstallopts='export A=1 && ')
+    assert site.eb(path).status == 0
+
+    assert 'without running buildcmd in it' in site.cli('test', 'toy').out

@@ -23,7 +23,7 @@ from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.sources import prepare
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.errors import InputError, about
-from eb_testdeps.findings import WARNING, Code, Finding
+from eb_testdeps.findings import NOTE, WARNING, Code, Finding
 from eb_testdeps.names import without_version
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job
@@ -144,7 +144,15 @@ class Installed:
         prepared = prepare(self.target, self.source, self.easyconfig.finder, scratch, to_run=True, foreign=self.foreign)
         if self.kept and self.kept.package == self.target.name and not self.foreign:
             self.kept.add_built_files(prepared.root)
-        return self._job(replace(first, findings=prepared.findings), prepared.root, scratch)
+        findings = (*prepared.findings, *self._not_repeated(prepared.root))
+        return self._job(replace(first, findings=findings), prepared.root, scratch)
+
+    def _not_repeated(self, root: str) -> Iterator[Finding]:
+        if self.kept or self.foreign:
+            return
+        if keys := self.target.commands_that_may_edit(root):
+            message = f'the source is unpacked and patched anew, without running {" and ".join(keys)} in it'
+            yield Finding(Code.BUILD_NOT_REPEATED, NOTE, message)
 
     def job_without_source(self, scratch: str) -> Job:
         """A job in an empty folder, to see what the tests would get."""

@@ -92,14 +92,27 @@ class Target:
             {key: self.options.get(key) if key in UNTEMPLATED else self.value(key, root) for key in keys}
         )
 
+    def commands_that_may_edit(self, root: str) -> list[str]:
+        """The names of its build commands that may change the source in `root`."""
+        keys = []
+        for key in filter(self.options.get, BUILD_COMMANDS):
+            command = read_command(self._followed_by_pytest(key, root), root, {})
+            if command.opaque or any(call.edits.entries for call in command.calls):
+                keys.append(key)
+        return keys
+
+    def _followed_by_pytest(self, key: str, root: str | None) -> str:
+        """A build command, in the form in which `read_command` tells what it does to the files of a later pytest."""
+        separator = ';' if key == 'buildcmd' else ''  # the others end in one
+        return f'{self.value(key, root)}{separator} pytest'
+
     def suite(self, root: str | None, edits: Edits | None = None, env: Mapping[str, str] | None = None) -> Suite:
         """Its tests, for the check. `root` is None without the source, and `env` is None on paper."""
         cwd, known, unset = root or '/', env or {}, UNKNOWN if env is None else ''
         edits, doubts = edits or Edits(), []
         is_installed_first = self.options.get('testinstall') or self.options.get('test_paths') is not None
         for key in filter(self.options.get, BUILD_COMMANDS):
-            separator = ';' if key == 'buildcmd' else ''  # the others end in one
-            step = read_command(f'{self.value(key, root)}{separator} pytest', cwd, known, edits, unset)
+            step = read_command(self._followed_by_pytest(key, root), cwd, known, edits, unset)
             if step.calls:
                 edits = step.calls[-1].edits
             if step.opaque and root and (is_installed_first or key != 'preinstallopts'):
