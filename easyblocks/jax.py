@@ -16,7 +16,7 @@ try:
     from easybuild.easyblocks.generic.pytestpackage import PytestPackage
 
     from eb_testdeps import GIB, Export, Profile, gpu_platform
-    from eb_testdeps.jax.profile import for_jax
+    from eb_testdeps.eb.for_easyblocks import for_jax
 except ImportError as error:
     # EasyBuild answers an ImportError by using PythonPackage without a word, which is right only if we are off.
     if os.environ.get('EB_TESTDEPS_MODE') == 'off':

@@ -17,9 +17,7 @@ if os.path.isdir(os.path.join(_CHECKOUT, 'eb_testdeps')) and _CHECKOUT not in sy
 
 try:
     from eb_testdeps import Profile, gpu_platform
-    from eb_testdeps.eb.early import check_early
-    from eb_testdeps.eb.parameters import with_our_options
-    from eb_testdeps.eb.step import TestStep, mode
+    from eb_testdeps.eb.for_easyblocks import TestStep, check_early, mode, with_our_options
 except Exception as error:
     # EasyBuild answers an ImportError by using PythonPackage without a word, which is right only if we are off.
     if os.environ.get('EB_TESTDEPS_MODE') == 'off':

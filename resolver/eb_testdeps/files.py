@@ -24,6 +24,7 @@ else:
     import tomli as tomllib
 
 MIB = 1 << 20
+GIB = 1 << 30
 MAX_SETTINGS_BYTES = 2 * MIB
 
 

@@ -21,27 +21,23 @@ _EXPORT = Fields({'name': str, 'value': str, 'rivals': ListOf(str)})
 
 
 def profile_of(easyblock: Any, env: Mapping[str, str], packages: Sequence[str]) -> Profile:
-    """The profile from an easyblock or its class, given the loaded modules and the packages built with it."""
+    """The profile from an easyblock's class, given the loaded modules and the packages built with it."""
     if not hasattr(easyblock, 'test_profile'):
         return completed(Profile(gpu_platform(env)))
-    lineage = (easyblock if isinstance(easyblock, type) else type(easyblock)).__mro__
     profile = easyblock.test_profile(env, packages)
-    with about(f'the test_profile of {lineage[0].__name__}'):
+    with about(f'the test_profile of {easyblock.__name__}'):
         check_shape(vars(profile), _PROFILE, '')
         check_shape([vars(export) for export in profile.exports], ListOf(_EXPORT), 'exports')
-    return completed(profile, is_jax=any(cls.__name__ == 'EB_jax' for cls in lineage))
+    return completed(profile)
 
 
-def completed(profile: Profile, is_jax: bool = False) -> Profile:
-    """Add what we know of jax to a profile that has no backend of its own.
-
-    That includes jax's own profile, if it comes from one of the copies of earlier easyblocks that EasyBuild keeps.
-    """
+def completed(profile: Profile) -> Profile:
+    """Add what we know of jax to a profile that has no backend of its own."""
     if profile.backend is not None:
         return profile
-    return for_jax(profile) if is_jax or profile.verify_jax_backend else beside_jax(profile)
+    return for_jax(profile) if profile.verify_jax_backend else beside_jax(profile)
 
 
 def profile_named(software: str) -> Profile:
     """The profile of software that is known only by its name, as in a log or an audit."""
-    return completed(Profile(), is_jax=software == 'jax')
+    return for_jax(Profile()) if software == 'jax' else beside_jax(Profile())

@@ -1,8 +1,7 @@
-"""What the first release, commit 8c0d58b, has stored and shipped. Only paths and host names are changed.
+"""What the first release, commit 8c0d58b, has stored. Only paths and host names are changed.
 
 `killed-run/` is a record with its ledger, copied while a test was running. `shards/` has the two shards of a suite of
-three files of 105 bytes. `baseline.json` is from an audit of upstream's jax easyconfigs. `easyblocks/` are copies, as
-EasyBuild keeps them in each installation.
+three files of 105 bytes. `baseline.json` is from an audit of upstream's jax easyconfigs.
 """
 
 import json
@@ -15,13 +14,11 @@ from eb_testdeps.record.reading import read_record
 from eb_testdeps.report.text import record_text
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.retest.shards import split_suite
-from samples import NEEDS_ABSL
 from support import ROOT, UPSTREAM, cli, codes, outcomes
 
 HERE = Path(__file__).parent
 KILLED_RUN = HERE / 'killed-run'
 SCHEMA = json.loads((ROOT / 'resolver/eb_testdeps/record/schema.json').read_text())
-EASYBLOCKS = f'--include-easyblocks={HERE}/easyblocks/jax.py,{HERE}/easyblocks/generic/*.py'
 
 
 def test_a_record_of_schema_1_opens():
@@ -76,22 +73,3 @@ def test_its_baseline_accepts_all_that_it_did():
     options = ['audit', UPSTREAM / 'j/jax', f'--robot-paths={UPSTREAM}', '--sourcepath=/nonexistent', '--format=json']
     assert len(cli(*options).findings) == 36
     assert cli(*options, f'--baseline={HERE}/baseline.json').findings == []
-
-
-def test_its_easyblocks_stop_a_build_that_lacks_a_requirement(site):
-    result = site.eb(site.bundle(NEEDS_ABSL, options={'runtest': 'pytest tests'}, easyblock='PytestBundle'), EASYBLOCKS)
-    assert 'jax tests cannot run: absl-py is missing' in result.text
-    assert result.status != 0
-
-
-def test_its_jax_easyblock_has_its_exports_and_all_of_jaxs_hints(site):
-    files = {'tests/test_a.py': 'def test_a(): raise RuntimeError("can\'t start new thread")'}
-    path = site.bundle(files, options={'test_paths': ['tests'], 'max_failed_tests': 1, 'min_passed_tests': 0})
-    path.write_text(path.read_text() + "dependencies.append(('CUDA', '12.1'))\n")
-    result = site.eb(site.cuda(), path, EASYBLOCKS)
-    assert result.status == 0, result.text
-    kept = site.installed('jax') / 'easybuild/reprod/easyblocks/jax.py'
-    assert kept.read_text() == (HERE / 'easyblocks/jax.py').read_text()
-    record = load_record(site.installed('jax'))
-    assert record.variables['XLA_PYTHON_CLIENT_ALLOCATOR'] == 'platform'
-    assert record.tests[0].hints[0].startswith('XLA starts threads')

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from eb_testdeps.files import GIB
 from eb_testdeps.report.text import record_text
 from eb_testdeps.run.environment import with_exports
-from eb_testdeps.run.machine import GIB
 from eb_testdeps.run.machine import gpus as gpus_module
 from eb_testdeps.run.machine.gpus import Gpu, find_gpus
 from eb_testdeps.run.machine.limits import Machine

@@ -96,7 +96,7 @@ class ReportingStep(abc.ABC):
             record,
             settings,
             easyconfig=easyconfig,
-            easyblock=block,
+            easyblock=type(block),
             modulename=getattr(block, 'options', {}).get('modulename'),
             listed=self._listed(easyconfig),
             python=getattr(block, 'python_cmd', None) or 'python',
@@ -200,7 +200,7 @@ class ReportingStep(abc.ABC):
             return []
         folders = glob.glob(f'{glob.escape(block.installdir)}/lib*/python*/site-packages')
         installed = next(iter(importlib.metadata.distributions(name=block.name, path=folders)), None)
-        fix = profile_of(block, os.environ, ()).version_fix
+        fix = profile_of(type(block), os.environ, ()).version_fix
         return version_findings(block.name, block.version, installed.version if installed else None, fix)
 
 

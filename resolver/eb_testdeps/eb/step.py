@@ -13,7 +13,7 @@ from easybuild.tools.build_log import EasyBuildError, print_warning
 
 from eb_testdeps.eb.console import console_of, encodable, say
 from eb_testdeps.eb.parameters import values_of
-from eb_testdeps.eb.reporting import ReportingStep, mode
+from eb_testdeps.eb.reporting import ReportingStep
 from eb_testdeps.eb.testinstall import install_for_tests
 from eb_testdeps.errors import InputError
 from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
@@ -23,8 +23,6 @@ from eb_testdeps.run.as_command import command_of
 from eb_testdeps.run.job import CallersError
 from eb_testdeps.run.step import run_job
 from eb_testdeps.settings import ENFORCE, OURS, REPORT, Settings
-
-__all__ = ['TestStep', 'mode']
 
 
 class TestStep(ReportingStep):

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from eb_testdeps.files import GIB
 from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.run.as_command import command_of
 from eb_testdeps.run.environment import changed, selecting
 from eb_testdeps.run.groups import resources_of
 from eb_testdeps.run.job import Job
-from eb_testdeps.run.machine import GIB
 from eb_testdeps.run.machine.gpus import Gpu, driver_version
 from eb_testdeps.run.machine.hardware import Hardware, plan_hardware
 from eb_testdeps.run.machine.workers import size_workers

@@ -3,6 +3,3 @@
 `gpus` and `limits` find the job's GPUs, cores and memory. `hardware` decides whether the tests run on a GPU, and
 `workers` how many run at once.
 """
-
-#: Easyblocks import this name from here.
-GIB = 1 << 30

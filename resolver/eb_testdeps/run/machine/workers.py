@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from eb_testdeps.run.machine import GIB
+from eb_testdeps.files import GIB
 from eb_testdeps.run.machine.gpus import Gpu
 from eb_testdeps.run.profile import Profile
 from eb_testdeps.words import count
