@@ -10,11 +10,11 @@ from pathlib import Path
 
 from measure import FIVE_MINUTES, Cost, best, easyconfig, optax, pack, show, side_by_side, timed, with_modules
 
+from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Console, Job
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
-from eb_testdeps.settings import Settings
 
 WITH_TESTS = """builddependencies = [('pytest', '8.4.2', '-pypi')]
 runtest = 'pytest -q tests'

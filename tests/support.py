@@ -16,11 +16,11 @@ from pathlib import Path
 
 import pytest
 
-from eb_testdeps.parameters import PARAMETERS, read_settings
-from eb_testdeps.profiles import completed
+from eb_testdeps.jax.profile import with_jax_knowledge
+from eb_testdeps.model.parameters import PARAMETERS, read_settings
+from eb_testdeps.model.profile import Profile
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Console, Job
-from eb_testdeps.run.profile import Profile
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
 
@@ -98,7 +98,9 @@ def run_suite(folder, files, python, env, profile=None, record=None, job=None, *
     pytest_command(folder, python)
     first = Record('toy', ledger=tempfile.mkdtemp(dir=folder), **(record or {}))
     settings = read_settings(parameters, python)
-    job = Job(first, settings, python, str(root), env, 'toy', profile=completed(profile or Profile()), **(job or {}))
+    job = Job(
+        first, settings, python, str(root), env, 'toy', profile=with_jax_knowledge(profile or Profile()), **(job or {})
+    )
     console = Console(
         print, Progress(io.StringIO(), print), lambda record: record.save(folder / 'testdeps-report.json')
     )

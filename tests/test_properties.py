@@ -14,7 +14,6 @@ import pytest
 
 from eb_testdeps.audit.defects import command_defects
 from eb_testdeps.edit.literals import python_lines
-from eb_testdeps.errors import InputError
 from eb_testdeps.explain.diagnosis import explain
 from eb_testdeps.explain.lines import log_lines
 from eb_testdeps.explain.scan import scan_log
@@ -31,6 +30,7 @@ from eb_testdeps.retest.triage.search import culprits
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.translate import translate
 from eb_testdeps.supply.paper import on_paper
+from eb_testdeps.support.errors import InputError
 from eb_testdeps.verdict.fixes import Catalogue
 from eb_testdeps.verdict.judge import judge
 from support import ROOT, write

@@ -3,9 +3,9 @@ import platform
 import archspec.cpu
 import pytest
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.parameters import read_settings, refuse_misspelt
-from eb_testdeps.settings import site_mode
+from eb_testdeps.model.parameters import read_settings, refuse_misspelt
+from eb_testdeps.model.settings import site_mode
+from eb_testdeps.support.errors import InputError
 
 
 @pytest.mark.parametrize(

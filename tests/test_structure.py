@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from eb_testdeps.cli.main import COMMANDS
-from eb_testdeps.findings import SEVERITIES, Code, Finding, Trait
-from eb_testdeps.parameters import PARAMETERS
+from eb_testdeps.model.findings import SEVERITIES, Code, Finding, Trait
+from eb_testdeps.model.parameters import PARAMETERS
 from support import ROOT, cli, execute
 
 LIBRARY = ROOT / 'resolver/eb_testdeps'

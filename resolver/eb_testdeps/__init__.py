@@ -13,12 +13,12 @@ __version__ = '0.1.0'
 if sys.hexversion < 0x03090000:
     raise RuntimeError('eb-testdeps needs Python 3.9 or newer to run EasyBuild; set EB_PYTHON to one')
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import GIB
-from eb_testdeps.findings import Code, Finding
-from eb_testdeps.hints import Hint
+from eb_testdeps.model.findings import Code, Finding
+from eb_testdeps.model.hints import Hint
+from eb_testdeps.model.profile import Backend, Export, Probed, Profile, gpu_platform
 from eb_testdeps.record.model import Record, RuleResult, TestResult
-from eb_testdeps.run.profile import Backend, Export, Probed, Profile, gpu_platform
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import GIB
 
 __all__ = [
     'GIB',

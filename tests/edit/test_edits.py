@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.shell.translate import translate
+from eb_testdeps.support.errors import InputError
 from support import UPSTREAM, cli, codes, execute, outcomes, sdist, write
 
 HEAD = """easyblock = 'PythonPackage'

@@ -5,10 +5,10 @@ import textwrap
 import pytest
 
 from eb_testdeps.edit.machines import Machine, limited
-from eb_testdeps.findings import Finding
+from eb_testdeps.model.findings import Finding
+from eb_testdeps.model.settings import Rule
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.model import Record, RuleResult, TestResult
-from eb_testdeps.settings import Rule
 from support import UPSTREAM, cli, codes
 
 HEAD = """easyblock = 'PytestPackage'

@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.needs import archive
+from eb_testdeps.support.errors import InputError
 
 
 def tar(path, members):

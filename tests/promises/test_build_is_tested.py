@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
+from eb_testdeps.model.profile import Profile
 from eb_testdeps.report.text import record_text
-from eb_testdeps.run.profile import Profile
 from support import codes
 
 MODES = ['prepend', 'append', 'importlib']

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 from markdown_it import MarkdownIt
 
-from eb_testdeps.findings import Finding
+from eb_testdeps.model.findings import Finding
 from eb_testdeps.record.comparison import compare
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.reading import read_record

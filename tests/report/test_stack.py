@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
-from eb_testdeps.findings import Finding
 from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.model.findings import Finding
 from eb_testdeps.record.model import FILE_NAME, Record, TestResult
 from eb_testdeps.record.package_run import PackageRun
 from eb_testdeps.record.stack import Stack

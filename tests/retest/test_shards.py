@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import pytest
 
-from eb_testdeps.findings import Code
 from eb_testdeps.inside.spread import shard_of
+from eb_testdeps.model.findings import Code
+from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.retest.merge import merge
 from eb_testdeps.retest.narrowing import narrowed
 from eb_testdeps.retest.request import Request, Shard
 from eb_testdeps.retest.shards import even_split
 from eb_testdeps.run.job import Job
-from eb_testdeps.settings import Settings
 from support import codes, outcomes, write
 
 MANY = 'import pytest\n@pytest.mark.parametrize("n", range(40))\ndef test_n(n): pass\n'

@@ -5,15 +5,15 @@ import json
 
 import pytest
 
-from eb_testdeps.files import GIB
+from eb_testdeps.model.profile import Export, Profile
 from eb_testdeps.report.text import record_text
 from eb_testdeps.run.environment import with_exports
 from eb_testdeps.run.machine import gpus as gpus_module
 from eb_testdeps.run.machine.gpus import Gpu, find_gpus
 from eb_testdeps.run.machine.limits import Machine
 from eb_testdeps.run.machine.workers import Resources, size_workers
-from eb_testdeps.run.profile import Export, Profile
 from eb_testdeps.run.progress import Progress
+from eb_testdeps.support.files import GIB
 from support import codes, write
 
 NVIDIA_SMI = """#!/bin/sh

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import MIB, read_text, write_atomically
-from eb_testdeps.findings import Finding
-from eb_testdeps.shapes import NOTHING, Fields, ListOf, check_shape
+from eb_testdeps.model.findings import Finding
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import MIB, read_text, write_atomically
+from eb_testdeps.support.shapes import NOTHING, Fields, ListOf, check_shape
 
 #: What a finding is known by. Its wording and the versions in it may change without making it a new one.
 _IDENTITY = ('easyconfig', 'code', 'severity', 'package')

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.processes import run_briefly
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.processes import run_briefly
 
 _GIT_TIMEOUT = 300
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from eb_testdeps.findings import WARNING, Code, Finding
+from eb_testdeps.model.findings import WARNING, Code, Finding
 from eb_testdeps.shell.command import Call, Command
 from eb_testdeps.shell.flow import operators_between, what_discards_status
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
-from eb_testdeps.findings import Finding
+from eb_testdeps.model.findings import Finding
 
 
 class State(Enum):

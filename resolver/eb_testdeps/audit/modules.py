@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import is_within
-from eb_testdeps.findings import ERROR, WARNING, Code, Finding, undecided
-from eb_testdeps.profiles import profile_named
+from eb_testdeps.jax.profile import profile_named
+from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
 from eb_testdeps.supply import live, loading
 from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.supply.site import SiteModule
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import is_within
 from eb_testdeps.verdict.shadows import shadow_findings
 from eb_testdeps.verdict.transitive import with_requirements
 from eb_testdeps.verdict.version import version_findings

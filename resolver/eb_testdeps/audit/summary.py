@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from eb_testdeps.audit.model import Audit, EasyconfigState, ModuleState
-from eb_testdeps.findings import ERROR, SEVERITIES, Code, Finding, Trait
+from eb_testdeps.model.findings import ERROR, SEVERITIES, Code, Finding, Trait
 from eb_testdeps.report.markup import COMMENT_LIMIT, Section, code, folded
 from eb_testdeps.report.summary import tally
-from eb_testdeps.words import count, joined, one_line, printable, some
+from eb_testdeps.support.text import count, joined, one_line, printable, some
 
 #: Within a severity: first what hides failures, then what stops tests, then the rest by how many it affects.
 _FIRST = tuple(kind for kind in Code if kind.has(Trait.URGENT))

@@ -22,9 +22,9 @@ from eb_testdeps.eb import config
 from eb_testdeps.eb.audit_site import audit_site
 from eb_testdeps.eb.audit_tree import audit_tree
 from eb_testdeps.eb.sources import fetch_sources
-from eb_testdeps.errors import InputError
-from eb_testdeps.findings import ERROR, NOTE, SEVERITIES, is_at_least, ranked
+from eb_testdeps.model.findings import ERROR, NOTE, SEVERITIES, is_at_least, ranked
 from eb_testdeps.supply.loading import LOAD_TIMEOUT
+from eb_testdeps.support.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from eb_testdeps.findings import Finding, errors
+from eb_testdeps.model.findings import Finding, errors
 
 FORMATS = ('text', 'json', 'markdown')
 

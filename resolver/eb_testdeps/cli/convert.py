@@ -11,7 +11,7 @@ import argparse
 
 from eb_testdeps.cli import common, edits
 from eb_testdeps.eb import config, conversion, robot
-from eb_testdeps.findings import errors
+from eb_testdeps.model.findings import errors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

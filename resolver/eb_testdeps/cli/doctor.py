@@ -14,7 +14,7 @@ import argparse
 import os
 
 from eb_testdeps.cli import common
-from eb_testdeps.findings import ERROR, Code, Finding, ranked
+from eb_testdeps.model.findings import ERROR, Code, Finding, ranked
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

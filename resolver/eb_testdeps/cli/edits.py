@@ -8,12 +8,12 @@ from pathlib import Path
 
 from eb_testdeps.cli import common
 from eb_testdeps.edit.document import Document
-from eb_testdeps.files import write_atomically
-from eb_testdeps.findings import Finding
+from eb_testdeps.model.findings import Finding
 from eb_testdeps.report.markdown import findings_markdown
 from eb_testdeps.report.markup import block
 from eb_testdeps.report.text import findings_text
-from eb_testdeps.words import joined
+from eb_testdeps.support.files import write_atomically
+from eb_testdeps.support.text import joined
 
 
 def finish(document: Document, findings: Sequence[Finding], options: argparse.Namespace) -> None:

@@ -18,8 +18,8 @@ from eb_testdeps.explain.diagnosis import explain
 from eb_testdeps.explain.drawing import explanation_json, explanation_markdown, explanation_text
 from eb_testdeps.explain.lines import log_lines
 from eb_testdeps.explain.scan import scan_log
-from eb_testdeps.findings import errors
-from eb_testdeps.profiles import profile_named
+from eb_testdeps.jax.profile import profile_named
+from eb_testdeps.model.findings import errors
 from eb_testdeps.verdict.fixes import Catalogue
 
 

@@ -18,7 +18,7 @@ from typing import NoReturn
 from eb_testdeps.cli import common
 from eb_testdeps.eb import config, robot
 from eb_testdeps.eb.finish.command import call_to_finish
-from eb_testdeps.errors import InputError
+from eb_testdeps.support.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

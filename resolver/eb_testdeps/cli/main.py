@@ -13,8 +13,8 @@ import sys
 from collections.abc import Sequence
 
 from eb_testdeps import __version__
-from eb_testdeps.errors import InputError
-from eb_testdeps.words import printable
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import printable
 
 #: Each command is a module of this package, whose docstring is its help. Only the chosen one is imported.
 _BY_JOB = {

@@ -20,7 +20,6 @@ from eb_testdeps.eb.robot import robot_index
 from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.stack import Wish, entries_for
 from eb_testdeps.eb.subjects import fetch_if_missing, find_subject
-from eb_testdeps.errors import InputError
 from eb_testdeps.record.store import locked
 from eb_testdeps.retest import slurm
 from eb_testdeps.retest.on_slurm import Submission
@@ -29,6 +28,7 @@ from eb_testdeps.retest.stack.one import Tester
 from eb_testdeps.retest.stack.plan import Entry, Plan, lay_out, read_plan
 from eb_testdeps.retest.stack.pool import default_jobs, run_pool
 from eb_testdeps.retest.stack.reading import read_stack
+from eb_testdeps.support.errors import InputError
 
 DEFAULT_MINUTES = 60
 _FOR_ONE_MODULE = ('source', 'extension', 'paths', 'testopts', 'only', 'only_deselected', 'durations')

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
+from eb_testdeps.support.errors import InputError
 
 
 def locate_run(text: str, env: Mapping[str, str]) -> Path:

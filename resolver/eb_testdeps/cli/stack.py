@@ -15,11 +15,11 @@ import os
 from pathlib import Path
 
 from eb_testdeps.cli import common
-from eb_testdeps.errors import InputError
 from eb_testdeps.record.stack import Stack
 from eb_testdeps.report.html import stack_html
 from eb_testdeps.report.stack import stack_json, stack_markdown, stack_text
 from eb_testdeps.retest.stack.reading import read_stack
+from eb_testdeps.support.errors import InputError
 
 _DRAWINGS = {'text': stack_text, 'markdown': stack_markdown, 'html': stack_html}
 FORMATS = (*_DRAWINGS, 'json')

@@ -33,7 +33,6 @@ from eb_testdeps.eb import config
 from eb_testdeps.eb.installed import Installed
 from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.subjects import fetch_if_missing, find_subject, requests_for_iterations
-from eb_testdeps.errors import InputError
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.store import holds_shards
@@ -42,7 +41,8 @@ from eb_testdeps.retest.here import run_iterations
 from eb_testdeps.retest.on_slurm import Submission, submit_shards
 from eb_testdeps.retest.request import Request, Retest, Shard, prepare
 from eb_testdeps.retest.runs import open_run
-from eb_testdeps.words import some
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import some
 
 #: The options that go to sbatch under the same name.
 _OF_SBATCH = ('partition', 'gpus', 'time')

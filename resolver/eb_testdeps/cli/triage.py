@@ -21,8 +21,8 @@ from eb_testdeps.eb import config
 from eb_testdeps.eb.kept import KeptBuild
 from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.subjects import find_subject
-from eb_testdeps.findings import errors
-from eb_testdeps.hints import missing_module
+from eb_testdeps.model.findings import errors
+from eb_testdeps.model.hints import missing_module
 from eb_testdeps.record.diagnosis import ENVIRONMENT, REAL, UNKNOWN
 from eb_testdeps.record.model import FAILURES, FILE_NAME, Record
 from eb_testdeps.record.store import store

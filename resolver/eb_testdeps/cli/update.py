@@ -19,9 +19,9 @@ from eb_testdeps.cli.runs import locate_run
 from eb_testdeps.eb import config, robot
 from eb_testdeps.eb.kept import KeptBuild
 from eb_testdeps.eb.update import update_easyconfig
-from eb_testdeps.errors import InputError
-from eb_testdeps.findings import errors
+from eb_testdeps.model.findings import errors
 from eb_testdeps.retest.runs import open_run
+from eb_testdeps.support.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -19,7 +19,7 @@ build has made, and `multi_deps` which versions to test. `update` makes its edit
 
 from easybuild.tools.version import VERSION
 
-from eb_testdeps.errors import InputError
+from eb_testdeps.support.errors import InputError
 
 if str(VERSION).partition('.')[0] != '5':
     raise InputError(f'EasyBuild {VERSION} is not supported; eb-testdeps needs EasyBuild 5')

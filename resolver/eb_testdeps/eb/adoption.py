@@ -12,7 +12,7 @@ from eb_testdeps.eb.own_step import OwnStep
 from eb_testdeps.eb.parameters import PARTS_OF_MAKE_COMMAND
 from eb_testdeps.eb.reporting import mode
 from eb_testdeps.eb.step import TestStep
-from eb_testdeps.settings import GENERIC, OFF, OURS
+from eb_testdeps.model.settings import GENERIC, OFF, OURS
 from eb_testdeps.shell.mentions import has_pytest, has_unittest
 
 #: Hooks fire for each component and each iteration, too.

@@ -14,11 +14,11 @@ from eb_testdeps.audit.model import Audit, Filter
 from eb_testdeps.eb.audit_file import Audited, against_dependencies, audit_file
 from eb_testdeps.eb.lookups import QuickLookup
 from eb_testdeps.eb.robot import robot_index, robot_path
-from eb_testdeps.errors import InputError
-from eb_testdeps.findings import ranked
-from eb_testdeps.parallel import in_parallel
-from eb_testdeps.progress import Counting
+from eb_testdeps.model.findings import ranked
 from eb_testdeps.supply.index import easyconfigs_below
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.processes import in_parallel
+from eb_testdeps.support.progress import Counting
 
 _lookup_in = functools.cache(QuickLookup)
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eb_testdeps.eb.listing import Listing, list_files, lost_files
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import MIB, read_text, write_atomically
-from eb_testdeps.shapes import Fields, MapOf, check_shape
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import MIB, read_text, write_atomically
+from eb_testdeps.support.shapes import Fields, MapOf, check_shape
 
 _FILE = 'source-files.json'
 _SHAPE = Fields({'root': str, 'files': MapOf(str)}, required=('root', 'files'))

@@ -12,8 +12,8 @@ from easybuild.tools.modules import modules_tool
 
 from eb_testdeps.eb.reading import quietly
 from eb_testdeps.eb.robot import locate_easyconfig, read_recipe, robot_index
-from eb_testdeps.errors import InputError
 from eb_testdeps.supply.recipe import Recipe
+from eb_testdeps.support.errors import InputError
 from eb_testdeps.verdict.fixes import Catalogue
 
 

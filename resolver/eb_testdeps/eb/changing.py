@@ -29,10 +29,10 @@ from eb_testdeps.edit.items import Items
 from eb_testdeps.edit.parameters import Parameters
 from eb_testdeps.edit.places import extension_options, give_options
 from eb_testdeps.edit.rule_lessons import rules_in
-from eb_testdeps.errors import InputError
-from eb_testdeps.findings import Finding
-from eb_testdeps.settings import Rule, Settings
+from eb_testdeps.model.findings import Finding
+from eb_testdeps.model.settings import Rule, Settings
 from eb_testdeps.supply.recipe import flat_dependencies, name_version_options
+from eb_testdeps.support.errors import InputError
 
 _COMPUTED = 'the easyconfig computes that, or uses it elsewhere too'
 

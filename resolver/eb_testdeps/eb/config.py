@@ -17,8 +17,8 @@ from easybuild.tools.config import build_option, install_path
 from easybuild.tools.modules import modules_tool
 from easybuild.tools.options import set_up_configuration
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.words import one_line
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import one_line
 
 # We build nothing, so EasyBuild's care about root is not ours; and its log and warnings are not our output.
 _OPTIONS = (

@@ -14,10 +14,10 @@ from easybuild.tools.config import build_option
 from easybuild.tools.output import PROGRESS_BAR_EASYCONFIG, show_progress_bars, update_progress_bar
 
 from eb_testdeps.eb.shell_hooks import ShellHooks
-from eb_testdeps.files import MIB, tail
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Console
 from eb_testdeps.run.progress import Progress
+from eb_testdeps.support.files import MIB, tail
 
 #: More of a command's output than this stays in the ledger's folder alone.
 MAX_LOGGED_BYTES = 64 * MIB

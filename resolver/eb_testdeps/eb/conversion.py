@@ -16,14 +16,14 @@ from eb_testdeps.edit.coverage import coverage_notes
 from eb_testdeps.edit.deselects import as_rules
 from eb_testdeps.edit.document import Document
 from eb_testdeps.edit.places import extension_options
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import read_bytes
-from eb_testdeps.findings import ERROR, NOTE, Code, Finding, ranked
-from eb_testdeps.parameters import PARAMETERS
-from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT
-from eb_testdeps.shapes import check_shape
+from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, ranked
+from eb_testdeps.model.parameters import PARAMETERS
+from eb_testdeps.model.settings import DEFAULT_TEST_TIMEOUT
 from eb_testdeps.shell.mentions import identifiers_in
 from eb_testdeps.shell.translate import translate
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import read_bytes
+from eb_testdeps.support.shapes import check_shape
 
 _OURS = {'PythonPackage': 'PytestPackage', 'PythonBundle': 'PytestBundle'}
 _WHAT_CHANGES = (

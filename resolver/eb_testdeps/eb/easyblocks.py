@@ -1,4 +1,4 @@
-"""What kind of easyblock an easyconfig gets."""
+"""Which easyblock an easyconfig gets, what kind of test step that has, and its profile."""
 
 from __future__ import annotations
 
@@ -6,13 +6,27 @@ import contextlib
 import functools
 import inspect
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from easybuild.framework.easyconfig.easyconfig import get_easyblock_class
 from easybuild.tools.build_log import EasyBuildError
 
-from eb_testdeps.settings import GENERIC, OURS, OWN
+from eb_testdeps.jax.profile import with_jax_knowledge
+from eb_testdeps.model.profile import Profile, gpu_platform
+from eb_testdeps.model.settings import GENERIC, OURS, OWN
 from eb_testdeps.supply.recipe import Kind
+from eb_testdeps.support.errors import about
+from eb_testdeps.support.shapes import Fields, ListOf, check_shape
+
+#: A site's easyblock may well lack a comma, or give a number for a variable.
+_PROFILE = Fields(
+    {
+        **dict.fromkeys(('source_only_modules', 'recorded_variables', 'multi_gpu_marks'), ListOf(str)),
+        **dict.fromkeys(('exports', 'hints'), ListOf(object)),
+    }
+)
+_EXPORT = Fields({'name': str, 'value': str, 'rivals': ListOf(str)})
 
 
 def easyblock_class(easyblock: str | None, name: str) -> Any:
@@ -62,3 +76,14 @@ def has_own_tests(easyblock: Any) -> bool:
     with contextlib.suppress(OSError, TypeError):
         source = ''.join(map(inspect.getsource, classes))
     return bool(re.search(r"def test_step|self\.testcmd =|\['runtest'\] =", source))
+
+
+def profile_of(easyblock: Any, env: Mapping[str, str], packages: Sequence[str]) -> Profile:
+    """The profile from an easyblock's class, given the loaded modules and the packages built with it."""
+    if not hasattr(easyblock, 'test_profile'):
+        return with_jax_knowledge(Profile(gpu_platform(env)))
+    profile = easyblock.test_profile(env, packages)
+    with about(f'the test_profile of {easyblock.__name__}'):
+        check_shape(vars(profile), _PROFILE, '')
+        check_shape([vars(export) for export in profile.exports], ListOf(_EXPORT), 'exports')
+    return with_jax_knowledge(profile)

@@ -16,12 +16,12 @@ from eb_testdeps.eb.robot import robot_index
 from eb_testdeps.eb.shape import check_parameters
 from eb_testdeps.eb.sources import Finder, prepare, source_name
 from eb_testdeps.eb.targets import Target, extension_targets, software_target
-from eb_testdeps.errors import InputError
-from eb_testdeps.findings import Finding, undecided
-from eb_testdeps.names import canonical
-from eb_testdeps.parameters import PARAMETERS, refuse_misspelt
+from eb_testdeps.model.findings import Finding, undecided
+from eb_testdeps.model.names import canonical
+from eb_testdeps.model.parameters import PARAMETERS, refuse_misspelt
 from eb_testdeps.supply.paper import Closure, on_paper
 from eb_testdeps.supply.recipe import Kind, Recipe, dependency_entries, summarise, template_values
+from eb_testdeps.support.errors import InputError
 from eb_testdeps.verdict.check import check_on_paper
 from eb_testdeps.verdict.fixes import Catalogue
 from eb_testdeps.verdict.gone_files import gone_files

@@ -8,10 +8,10 @@ from typing import Any
 
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.parameters import STOCK_PARAMETERS
-from eb_testdeps.errors import InputError
-from eb_testdeps.parameters import PARAMETERS
+from eb_testdeps.model.parameters import PARAMETERS
 from eb_testdeps.supply.recipe import name_version_options
-from eb_testdeps.words import some
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import some
 
 _IDENTITY = ('name', 'version', 'versionsuffix', 'toolchain', 'short_mod_name')
 #: Parameters that `test` honours by itself, or that change nothing for a test.

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 from eb_testdeps.eb.helpers import Helper, choose_helpers
 from eb_testdeps.eb.installed import Installed
 from eb_testdeps.eb.sources import is_wheel, source_name
-from eb_testdeps.errors import InputError, about
-from eb_testdeps.findings import NOTE, Code, Finding
+from eb_testdeps.model.findings import NOTE, Code, Finding
+from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.retest.found import FoundSuite, find_suite
 from eb_testdeps.run.job import Job
-from eb_testdeps.settings import Settings
 from eb_testdeps.supply import live, loading
 from eb_testdeps.supply.model import Supply
 from eb_testdeps.supply.modules import LoadedModules
+from eb_testdeps.support.errors import InputError, about
 from eb_testdeps.verdict.check import survey
 from eb_testdeps.verdict.wanted import wanted_by
 

@@ -22,18 +22,18 @@ from eb_testdeps.eb.own_commands import own_settings
 from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.sources import prepare
 from eb_testdeps.eb.targets import Target
-from eb_testdeps.errors import InputError, about
-from eb_testdeps.findings import NOTE, WARNING, Code, Finding
-from eb_testdeps.names import without_version
+from eb_testdeps.model.findings import NOTE, WARNING, Code, Finding
+from eb_testdeps.model.names import without_version
+from eb_testdeps.model.settings import OWN, Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job
-from eb_testdeps.settings import OWN, Settings
 from eb_testdeps.supply import loading
 from eb_testdeps.supply.model import TEST_INSTALLATION
 from eb_testdeps.supply.modules import LoadedModules
 from eb_testdeps.supply.recipe import Recipe, stated_modulename
 from eb_testdeps.supply.site import SiteModule
-from eb_testdeps.words import some
+from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.support.text import some
 
 #: PythonPackage's own choice.
 _DEFAULT_STACK_KIB = 8192

@@ -14,12 +14,12 @@ from typing import Any
 from easybuild.tools.config import build_path
 
 from eb_testdeps.eb.built_files import BuiltSource
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import is_within, read_text, write_atomically
-from eb_testdeps.shapes import NOTHING, Fields, ListOf, MapOf, check_shape
 from eb_testdeps.supply.model import TEST_INSTALLATION
 from eb_testdeps.supply.site import SiteModule, path_openers
-from eb_testdeps.words import joined
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import is_within, read_text, write_atomically
+from eb_testdeps.support.shapes import NOTHING, Fields, ListOf, MapOf, check_shape
+from eb_testdeps.support.text import joined
 
 #: In the build folder. It holds the description, the record, the easyconfig with its patches, and a module file.
 FOLDER = '.eb-testdeps'

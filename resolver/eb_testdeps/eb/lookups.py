@@ -18,10 +18,10 @@ from easybuild.tools.toolchain.toolchain import is_system_toolchain
 from eb_testdeps.eb.catalogue import toolchains_below
 from eb_testdeps.eb.easyconfig import Easyconfig, Gap
 from eb_testdeps.eb.reading import quietly
-from eb_testdeps.errors import InputError
 from eb_testdeps.supply.index import easyconfigs_below
 from eb_testdeps.supply.recipe import dependency_entries, fill, template_values
-from eb_testdeps.words import one_line
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import one_line
 
 _SYSTEM = ('system', 'system')
 

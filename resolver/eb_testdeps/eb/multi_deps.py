@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from eb_testdeps.names import without_version
+from eb_testdeps.model.names import without_version
 
 #: As in an easyconfig: each dependency's versions, one for each iteration.
 MultiDeps = Mapping[str, Sequence[str]]

@@ -18,10 +18,10 @@ from eb_testdeps.eb.easyblocks import inherits
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.shell_hooks import ShellCommand, around_commands
 from eb_testdeps.eb.targets import Target
-from eb_testdeps.errors import InputError
-from eb_testdeps.settings import Settings
+from eb_testdeps.model.settings import Settings
 from eb_testdeps.shell.mentions import starts_python
-from eb_testdeps.words import joined, one_line
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import joined, one_line
 
 #: These easyblocks test through tools that need the build's folder. The same tests are installed with the package.
 _SUITES_IN_PACKAGES = {'EB_numpy': 'numpy', 'EB_scipy': 'scipy'}

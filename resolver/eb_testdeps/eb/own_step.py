@@ -20,13 +20,13 @@ from eb_testdeps.eb.console import encodable
 from eb_testdeps.eb.easyblocks import has_own_tests
 from eb_testdeps.eb.reporting import ReportingStep
 from eb_testdeps.eb.shell_hooks import around_commands
-from eb_testdeps.findings import ERROR, Code, Finding
 from eb_testdeps.ledger.faults import SEE_OUTPUT
+from eb_testdeps.model.findings import ERROR, Code, Finding
+from eb_testdeps.model.settings import REPORT, Settings
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.run.onlooker import Onlooker
-from eb_testdeps.settings import REPORT, Settings
 from eb_testdeps.supply.model import TEST_INSTALLATION
-from eb_testdeps.words import count, joined, one_line
+from eb_testdeps.support.text import count, joined, one_line
 
 _IN_INSTALLATION = re.compile(r'(?P<packages>(?P<prefix>.+)/lib\w*/python[\d.]+/site-packages)/.*')
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from easybuild.framework.easyconfig import CUSTOM
 
-from eb_testdeps.parameters import PARAMETERS
+from eb_testdeps.model.parameters import PARAMETERS
 
 STOCK_PARAMETERS = ('runtest', 'pretestopts', 'testopts')
 #: What ConfigureMake and its kin join into their test command, in that order.

@@ -21,9 +21,9 @@ from easybuild.framework.easyconfig.parser import ALTERNATIVE_EASYCONFIG_PARAMET
 from easybuild.tools.build_log import EasyBuildError
 
 from eb_testdeps.eb.shape import check_parameters
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import read_bytes
-from eb_testdeps.words import one_line
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import read_bytes
+from eb_testdeps.support.text import one_line
 
 #: An easyconfig is a Python program, and so may never end.
 MAX_SECONDS = 5

@@ -12,13 +12,13 @@ from easybuild.tools.build_log import print_warning
 from easybuild.tools.config import build_option, log_path
 
 from eb_testdeps.eb.multi_deps import variant_of
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import write_atomically
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.record.store import locked, store
 from eb_testdeps.report.markdown import record_markdown
 from eb_testdeps.report.markup import COMMENT_LIMIT
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import write_atomically
 
 _HEADING = '#### Tests (eb-testdeps)'
 #: The finished records of this `eb` process.

@@ -19,7 +19,7 @@ from easybuild.tools.config import build_option
 from eb_testdeps import __version__
 from eb_testdeps.eb.built_files import BuiltSource
 from eb_testdeps.eb.console import encodable, say
-from eb_testdeps.eb.easyblocks import inherits, step_of
+from eb_testdeps.eb.easyblocks import inherits, profile_of, step_of
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.finish.checkpoints import Checkpoints, parts_of
 from eb_testdeps.eb.finish.configuration import Configuration
@@ -28,16 +28,15 @@ from eb_testdeps.eb.jobs import make_job
 from eb_testdeps.eb.kept import keep_build
 from eb_testdeps.eb.listing import list_files
 from eb_testdeps.eb.records import first_record, install_record, installed_as, log_folder, publish, save_record
-from eb_testdeps.errors import InputError
-from eb_testdeps.findings import NOTE, Code, Finding, errors, ranked
-from eb_testdeps.names import canonical
-from eb_testdeps.profiles import profile_of
+from eb_testdeps.model.findings import NOTE, Code, Finding, errors, ranked
+from eb_testdeps.model.names import canonical
+from eb_testdeps.model.settings import OFF, OURS, OWN, Settings, site_mode
 from eb_testdeps.record.model import FAILURES, FILE_NAME, UNTESTED, Record
 from eb_testdeps.record.store import qualified
 from eb_testdeps.report.text import record_text
 from eb_testdeps.run.job import Job
-from eb_testdeps.settings import OFF, OURS, OWN, Settings, site_mode
 from eb_testdeps.supply.model import Package
+from eb_testdeps.support.errors import InputError
 from eb_testdeps.verdict.version import version_findings
 
 

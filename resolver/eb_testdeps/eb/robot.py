@@ -11,10 +11,10 @@ from easybuild.tools.config import build_option
 
 from eb_testdeps.eb.easyblocks import kind_of
 from eb_testdeps.eb.reading import read_parameters
-from eb_testdeps.errors import InputError
-from eb_testdeps.progress import Counting
 from eb_testdeps.supply.index import Index, easyconfigs_below, load_index
 from eb_testdeps.supply.recipe import Recipe, summarise
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.progress import Counting
 
 _index: Index | None = None
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from eb_testdeps.errors import about
-from eb_testdeps.shapes import NOTHING, Fields, ListOf, MapOf, Row, check_shape
 from eb_testdeps.supply.recipe import flat_dependencies
+from eb_testdeps.support.errors import about
+from eb_testdeps.support.shapes import NOTHING, Fields, ListOf, MapOf, Row, check_shape
 
 _TEXT = (str, NOTHING)
 _TOOLCHAIN = Fields({'name': str, 'version': str}, required=('name', 'version'))

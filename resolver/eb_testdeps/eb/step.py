@@ -15,14 +15,14 @@ from eb_testdeps.eb.console import console_of, encodable, say
 from eb_testdeps.eb.parameters import values_of
 from eb_testdeps.eb.reporting import ReportingStep
 from eb_testdeps.eb.testinstall import install_for_tests
-from eb_testdeps.errors import InputError
-from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
+from eb_testdeps.model.parameters import PARAMETERS, read_settings, refuse_misspelt
+from eb_testdeps.model.settings import ENFORCE, OURS, REPORT, Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.report.text import headline
 from eb_testdeps.run.as_command import command_of
 from eb_testdeps.run.job import CallersError
 from eb_testdeps.run.step import run_job
-from eb_testdeps.settings import ENFORCE, OURS, REPORT, Settings
+from eb_testdeps.support.errors import InputError
 
 
 class TestStep(ReportingStep):

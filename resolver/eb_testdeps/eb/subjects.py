@@ -18,15 +18,15 @@ from eb_testdeps.eb.robot import locate_easyconfig
 from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.sources import fetch_sources, further_source_names, is_wheel, source_name
 from eb_testdeps.eb.targets import Target
-from eb_testdeps.errors import InputError, about
-from eb_testdeps.names import canonical, without_version
+from eb_testdeps.model.names import canonical, without_version
+from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.retest.request import Request
-from eb_testdeps.settings import Settings
 from eb_testdeps.supply.site import SiteModule
-from eb_testdeps.words import did_you_mean, joined, some
+from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.support.text import did_you_mean, joined, some
 
 
 def find_module(name: str, site: Site, extension: str | None = None) -> Installed:

@@ -11,11 +11,11 @@ from easybuild.framework.easyconfig.templates import template_constant_dict
 
 from eb_testdeps.eb.easyblocks import easyblock_class, has_own_tests, inherits, step_of
 from eb_testdeps.eb.parameters import STOCK_PARAMETERS, UNTEMPLATED
-from eb_testdeps.names import canonical
+from eb_testdeps.model.names import canonical
+from eb_testdeps.model.parameters import PARAMETERS, read_settings, refuse_misspelt
+from eb_testdeps.model.settings import Settings
 from eb_testdeps.needs.gather import Suite
-from eb_testdeps.parameters import PARAMETERS, read_settings, refuse_misspelt
 from eb_testdeps.run.as_command import command_of
-from eb_testdeps.settings import Settings
 from eb_testdeps.shell.paths import Edits
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.syntax import UNKNOWN

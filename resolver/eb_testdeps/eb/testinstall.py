@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from eb_testdeps.files import read_environment
+from eb_testdeps.support.files import read_environment
 
 
 def install_for_tests(block: Any, stock_step: Callable[[], Any]) -> dict[str, str]:

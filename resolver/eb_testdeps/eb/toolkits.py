@@ -9,7 +9,7 @@ from easybuild.tools.modules import get_software_root_env_var_name
 
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.lookups import ExactLookup
-from eb_testdeps.run.profile import gpu_platform
+from eb_testdeps.model.profile import gpu_platform
 
 
 def without_foreign_toolkits(env: Mapping[str, str], easyconfig: Easyconfig) -> Mapping[str, str]:

@@ -13,14 +13,14 @@ from eb_testdeps.edit.document import Document
 from eb_testdeps.edit.failures import failures_in
 from eb_testdeps.edit.first_tests import first_tests
 from eb_testdeps.edit.lessons import Facts, Lessons
-from eb_testdeps.errors import InputError, about
-from eb_testdeps.files import read_bytes
-from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, ranked
 from eb_testdeps.inside.rule_paths import matcher
-from eb_testdeps.names import canonical, without_version
+from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, ranked
+from eb_testdeps.model.names import canonical, without_version
 from eb_testdeps.record.model import Record
+from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.support.files import read_bytes
+from eb_testdeps.support.text import count, did_you_mean, some
 from eb_testdeps.verdict.fixes import Catalogue
-from eb_testdeps.words import count, did_you_mean, some
 
 
 def update_easyconfig(

@@ -6,9 +6,9 @@ import ast
 from dataclasses import dataclass
 from typing import Union
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.settings import Rule
-from eb_testdeps.words import joined, one_line, some
+from eb_testdeps.model.settings import Rule
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import joined, one_line, some
 
 DESELECTED, ISOLATED = 'deselected_tests', 'isolated_tests'
 #: In the order in which EasyBuild loads them.

@@ -11,7 +11,7 @@ from eb_testdeps.edit.document import Document, assigned, last_line
 from eb_testdeps.edit.literals import WIDTH, python_lines
 from eb_testdeps.edit.places import Setting, feeding, names_in, settings_in, unused_after
 from eb_testdeps.edit.reasons import reason_lines
-from eb_testdeps.errors import InputError
+from eb_testdeps.support.errors import InputError
 
 _OPTIONS = ('pretestopts', 'testopts')
 

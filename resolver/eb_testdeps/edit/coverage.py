@@ -6,11 +6,11 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import read_text
 from eb_testdeps.needs.discovery import all_arguments
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.pytest_args import Arguments
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import read_text
 
 _SETTINGS_FILES = ('.coveragerc', '.coveragerc.toml', 'setup.cfg', 'tox.ini', 'pyproject.toml')
 _THRESHOLD = re.compile(r'^\s*fail_under\s*[=:]\s*["\']?0*\.?0*[1-9]', re.M | re.I)

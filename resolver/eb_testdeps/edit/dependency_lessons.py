@@ -8,9 +8,9 @@ from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.edit.changes import BUILD, RUNTIME, Dependency, LoadLater
 from eb_testdeps.edit.failures import Failure
-from eb_testdeps.findings import ERROR, Finding
-from eb_testdeps.hints import missing_module
-from eb_testdeps.names import canonical, without_version
+from eb_testdeps.model.findings import ERROR, Finding
+from eb_testdeps.model.hints import missing_module
+from eb_testdeps.model.names import canonical, without_version
 from eb_testdeps.record.diagnosis import DEPENDENCY
 from eb_testdeps.record.model import Record
 from eb_testdeps.verdict.fixes import Catalogue

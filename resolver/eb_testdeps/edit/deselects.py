@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from eb_testdeps.files import MIB, read_text
+from eb_testdeps.support.files import MIB, read_text
 
 _UNSURE = (
     '--deselect also drops tests whose id merely starts with its value; those will now run (--source looks for them)'

@@ -9,7 +9,7 @@ import re
 import tokenize
 import warnings
 
-from eb_testdeps.errors import InputError
+from eb_testdeps.support.errors import InputError
 
 
 class Document:

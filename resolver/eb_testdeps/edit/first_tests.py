@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterator, Sequence
 
 from eb_testdeps.edit.changes import BUILD, DESELECTED, AddTests, Change, Dependency, SetRule
-from eb_testdeps.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.inside.rule_paths import matcher
+from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding
+from eb_testdeps.model.settings import Rule
 from eb_testdeps.record.model import Record
 from eb_testdeps.report.summary import verdict_line
-from eb_testdeps.settings import Rule
-from eb_testdeps.words import joined
+from eb_testdeps.support.text import joined
 
 
 def first_tests(runs: Sequence[Record]) -> tuple[list[Change], list[Finding]]:

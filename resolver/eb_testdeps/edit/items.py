@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from eb_testdeps.edit.document import Document, last_line
-from eb_testdeps.errors import InputError
+from eb_testdeps.support.errors import InputError
 
 #: What may stand between a value and its comma: the brackets around the value, with spaces and comments before them.
 _CLOSING = re.compile(r'(?:(?:\s|#[^\n]*\n)*\))*')

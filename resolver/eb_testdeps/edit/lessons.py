@@ -10,14 +10,14 @@ from eb_testdeps.edit import dependency_lessons, rule_lessons
 from eb_testdeps.edit.changes import DESELECTED, ISOLATED, Change, Dependency, Retries
 from eb_testdeps.edit.failures import SOUND, Failure, failures_in
 from eb_testdeps.edit.rule_lessons import Wish, is_ruled
-from eb_testdeps.findings import ERROR, NOTE, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.inside.rule_paths import matcher
+from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, Trait, errors, with_trait
+from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.diagnosis import FLAKY, ORDER, PARALLEL, Diagnosis, what_they_leave
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.report.triage import fix_for
-from eb_testdeps.settings import Settings
+from eb_testdeps.support.text import count, some
 from eb_testdeps.verdict.fixes import Catalogue
-from eb_testdeps.words import count, some
 
 #: Retries are to bring the chance that a flaky test fails each time below this, within these bounds.
 _RISK, _MIN_RETRIES, _MAX_RETRIES = 0.01, 2, 5

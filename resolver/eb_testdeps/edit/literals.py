@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from eb_testdeps.words import printable
+from eb_testdeps.support.text import printable
 
 WIDTH = 120
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from eb_testdeps.model.settings import Rule
 from eb_testdeps.record.model import Record
-from eb_testdeps.settings import Rule
 
 
 @dataclass(frozen=True)

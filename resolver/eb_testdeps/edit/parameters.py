@@ -10,9 +10,9 @@ from eb_testdeps.edit.document import Document, last_line
 from eb_testdeps.edit.items import Items
 from eb_testdeps.edit.literals import commented, entry_lines, python_lines
 from eb_testdeps.edit.places import extension_options
-from eb_testdeps.errors import InputError
-from eb_testdeps.parameters import PARAMETERS
-from eb_testdeps.settings import Rule
+from eb_testdeps.model.parameters import PARAMETERS
+from eb_testdeps.model.settings import Rule
+from eb_testdeps.support.errors import InputError
 
 
 class Parameters:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from eb_testdeps.edit.document import Document, assigned, last_line
-from eb_testdeps.errors import InputError
+from eb_testdeps.support.errors import InputError
 
 _MACHINE_CONSTANTS = ('ARCH', 'OS_', 'SYS_PYTHON', 'HOME', 'KNOWN_ARCH')
 

@@ -10,8 +10,8 @@ from eb_testdeps.edit.failures import SOUND, Failure, sound_machines
 from eb_testdeps.edit.machines import Machine, covers, limited, machine_of, widened
 from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.ledger.rules import unmatched_rules
+from eb_testdeps.model.settings import Rule, Settings
 from eb_testdeps.record.model import FAILURES, Record
-from eb_testdeps.settings import Rule, Settings
 
 
 @dataclass(frozen=True)

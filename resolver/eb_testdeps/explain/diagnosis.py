@@ -12,14 +12,14 @@ from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark, RunnerOutput
 from eb_testdeps.explain.failures import failures_finding, plugin_fix
 from eb_testdeps.explain.recipe import CommandSummary, summary_of
 from eb_testdeps.explain.without_tests import findings_without_tests
-from eb_testdeps.findings import ERROR, NOTE, Code, Finding
-from eb_testdeps.hints import Hint, hints_for, missing_module
-from eb_testdeps.processes import describe_status, signal_name
+from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding
+from eb_testdeps.model.hints import Hint, hints_for, missing_module
 from eb_testdeps.shell.flow import prints_directly
 from eb_testdeps.shell.mentions import words_in
 from eb_testdeps.shell.reader import as_written
+from eb_testdeps.support.processes import describe_status, signal_name
+from eb_testdeps.support.text import count, joined, some
 from eb_testdeps.verdict.fixes import Catalogue
-from eb_testdeps.words import count, joined, some
 
 _RAN = ('passed', 'failed', 'skipped', 'xfailed', 'xpassed', 'error')
 _CONVERT = 'let `eb-testdeps convert` rewrite the recipe, so that the rest runs after a crash or a failure'

@@ -10,7 +10,7 @@ from eb_testdeps.explain.recipe import CommandSummary
 from eb_testdeps.report.markdown import findings_markdown
 from eb_testdeps.report.markup import code
 from eb_testdeps.report.text import finding_lines
-from eb_testdeps.words import count, joined, one_line
+from eb_testdeps.support.text import count, joined, one_line
 
 _LISTED = 10
 

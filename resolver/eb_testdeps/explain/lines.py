@@ -14,10 +14,10 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.explain.crash import FATAL
-from eb_testdeps.files import MIB
-from eb_testdeps.words import uncoloured
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import MIB
+from eb_testdeps.support.text import uncoloured
 
 #: The rest of a longer line is passed over.
 MAX_LINE_CHARS = 200_000

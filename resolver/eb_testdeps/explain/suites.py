@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 
 from eb_testdeps.explain.build_errors import POSTSCRIPT
-from eb_testdeps.findings import ERROR, Code, Finding
-from eb_testdeps.pytest_output import cause_in
-from eb_testdeps.words import count, joined
+from eb_testdeps.model.findings import ERROR, Code, Finding
+from eb_testdeps.model.hints import cause_in
+from eb_testdeps.support.text import count, joined
 
 MAX_SUITES = 2000
 _SHOWN = 50

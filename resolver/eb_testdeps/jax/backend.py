@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from eb_testdeps.findings import ERROR, WARNING, Code, Finding, undecided
-from eb_testdeps.processes import run_briefly
-from eb_testdeps.run.profile import Backend, Probed, Profile
-from eb_testdeps.words import joined, one_line
+from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
+from eb_testdeps.model.profile import Backend, Probed, Profile
+from eb_testdeps.support.processes import run_briefly
+from eb_testdeps.support.text import joined, one_line
 
 PROBE_TIMEOUT = 300
 _DEFAULT_SHARE = 0.75

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from eb_testdeps.hints import NO_MORE_GPU_MEMORY, NO_MORE_THREADS, Hint
+from eb_testdeps.model.hints import NO_MORE_GPU_MEMORY, NO_MORE_THREADS, Hint
 
 VARIABLES = (r'(JAX|XLA|PJRT|TF_(CPP|GPU|FORCE|XLA))_\w+',)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from eb_testdeps.jax import knowledge
 from eb_testdeps.jax.backend import JaxBackend
-from eb_testdeps.run.profile import Profile
+from eb_testdeps.model.profile import Profile
 
 
 def for_jax(profile: Profile) -> Profile:
@@ -31,3 +31,15 @@ def beside_jax(profile: Profile) -> Profile:
         hints=(*profile.hints, *knowledge.SURE_HINTS),
         recorded_variables=(*profile.recorded_variables, *knowledge.VARIABLES),
     )
+
+
+def with_jax_knowledge(profile: Profile) -> Profile:
+    """Add what we know of jax to a profile that has no backend of its own."""
+    if profile.backend is not None:
+        return profile
+    return for_jax(profile) if profile.verify_jax_backend else beside_jax(profile)
+
+
+def profile_named(software: str) -> Profile:
+    """The profile of software that is known only by its name, as in a log or an audit."""
+    return for_jax(Profile()) if software == 'jax' else beside_jax(Profile())

@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from eb_testdeps.findings import NOTE, WARNING, Code, Finding, Trait, errors, with_trait
-from eb_testdeps.hints import Hint, hints_for
 from eb_testdeps.inside.protocol import PYTEST
 from eb_testdeps.ledger.blame import Suspects
 from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
@@ -20,11 +18,13 @@ from eb_testdeps.ledger.observed import observed, observer_findings, source_find
 from eb_testdeps.ledger.outcomes import Outcomes, outcomes_of
 from eb_testdeps.ledger.rules import count_rules
 from eb_testdeps.ledger.unseen_calls import unseen_calls
+from eb_testdeps.model.findings import NOTE, WARNING, Code, Finding, Trait, errors, with_trait
+from eb_testdeps.model.hints import Hint, hints_for
 from eb_testdeps.record.causes import cause_key
 from eb_testdeps.record.model import FAILURES, Record, TestResult
 from eb_testdeps.record.parts import CommandResult, Environment
 from eb_testdeps.shell.mentions import has_pytest
-from eb_testdeps.words import some
+from eb_testdeps.support.text import some
 
 #: Of the tests that share a cause, this many keep their traceback.
 DETAILS_PER_CAUSE = 20

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from eb_testdeps.findings import Code, Finding
+from eb_testdeps.model.findings import Code, Finding
 from eb_testdeps.record.model import FAILURES, TestResult
 
 _FRAME = re.compile(r'^(\S+\.pyx?):\d+:|^ *File "(.*?)", line \d+', re.M)

@@ -5,21 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, errors
 from eb_testdeps.inside.protocol import PYTEST, Listing
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.faults import NO_TESTS, SEE_OUTPUT, Context, could_not_start, explains, last_lines
 from eb_testdeps.ledger.model import Purpose, Run
 from eb_testdeps.ledger.scripts import script_faults, scripts_without_tests, shown
 from eb_testdeps.ledger.unseen_calls import retry_may_jump_over, unseen_calls
-from eb_testdeps.processes import describe_status
-from eb_testdeps.pytest_output import cause_in, plugin_error_in
+from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, errors
+from eb_testdeps.model.hints import cause_in, plugin_error_in
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.flow import ends_in_tests
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.supply.stdlib import version_tuple
-from eb_testdeps.words import one_line
+from eb_testdeps.support.processes import describe_status
+from eb_testdeps.support.text import one_line
 
 #: An option or a variable that may keep pytest from finding our plugin.
 _HIDES_PLUGIN = re.compile('plugin|PYTHONPATH|PYTEST_ADDOPTS', re.I)

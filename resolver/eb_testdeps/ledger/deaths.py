@@ -6,12 +6,12 @@ import re
 import signal
 from dataclasses import dataclass
 
-from eb_testdeps.hints import lack_of_memory
 from eb_testdeps.inside.protocol import Died, Finished, Requeued, TimedOut, WorkerDown
 from eb_testdeps.ledger.model import Attempt, Process, Run, Session
-from eb_testdeps.processes import describe_status, signal_name
+from eb_testdeps.model.hints import lack_of_memory
 from eb_testdeps.shell.reader import as_written
-from eb_testdeps.words import one_line
+from eb_testdeps.support.processes import describe_status, signal_name
+from eb_testdeps.support.text import one_line
 
 #: What faulthandler and bash call the signals.
 _SIGNALS = {

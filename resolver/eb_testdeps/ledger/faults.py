@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from eb_testdeps.findings import ERROR, WARNING, Code, Finding
-from eb_testdeps.hints import hints_for
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.deaths import Death
 from eb_testdeps.ledger.model import Purpose, Run
-from eb_testdeps.processes import describe_status
-from eb_testdeps.pytest_output import cause_in
+from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding
+from eb_testdeps.model.hints import cause_in, hints_for
 from eb_testdeps.shell.expressions import with_its_quotes
 from eb_testdeps.shell.flow import what_discards_status
 from eb_testdeps.shell.pytest_args import parse_arguments
 from eb_testdeps.shell.reader import as_written
-from eb_testdeps.words import one_line, uncoloured
+from eb_testdeps.support.processes import describe_status
+from eb_testdeps.support.text import one_line, uncoloured
 
 SEE_OUTPUT = "read the tests' output in the log"
 #: pytest's exit statuses.

@@ -13,11 +13,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from eb_testdeps.files import tail
-from eb_testdeps.hints import Hint
 from eb_testdeps.inside import protocol
 from eb_testdeps.inside.protocol import Event
 from eb_testdeps.ledger.model import LastWords, Output, Process, Purpose, Run, Script, Session
+from eb_testdeps.model.hints import Hint
+from eb_testdeps.support.files import tail
 
 _SUPERVISORS_FILE = 'supervisor.log'
 #: Enough for the traceback of a pytest that could not start.

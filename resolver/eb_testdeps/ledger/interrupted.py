@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from eb_testdeps.findings import Code, Finding
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.deaths import without_pytest
 from eb_testdeps.ledger.model import Run
 from eb_testdeps.ledger.scripts import shown
+from eb_testdeps.model.findings import Code, Finding
 from eb_testdeps.record.causes import frames_of
 from eb_testdeps.record.model import TestResult
-from eb_testdeps.words import joined, some
+from eb_testdeps.support.text import joined, some
 
 _TESTS_SHOWN = 4
 _FRAMES_SHOWN = 3

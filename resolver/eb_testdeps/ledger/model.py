@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple, TypeVar
 
-from eb_testdeps.hints import Hint
 from eb_testdeps.inside import protocol
 from eb_testdeps.inside.protocol import Event, TestEnded, TestStarted
+from eb_testdeps.model.hints import Hint
 
 E = TypeVar('E', bound=Event)
 #: The names by which this release and earlier ones have passed the plugin to pytest.

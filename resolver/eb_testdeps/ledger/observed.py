@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, undecided
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.model import Process, Purpose
+from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, undecided
 from eb_testdeps.record.backends import backend_facts
 from eb_testdeps.record.model import TestResult
 from eb_testdeps.record.parts import Environment, ProcessFacts
-from eb_testdeps.words import count, some
+from eb_testdeps.support.text import count, some
 
 
 def observed(calls: Sequence[PytestCall]) -> Environment:

@@ -16,7 +16,7 @@ from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.model import Attempt, Purpose
 from eb_testdeps.ledger.ranks import Blame
 from eb_testdeps.record.model import FAILURES, TestResult
-from eb_testdeps.words import count, one_line
+from eb_testdeps.support.text import count, one_line
 
 _PASSES = ('passed', 'flaky', 'xpassed')
 #: Across ranks, the first of these that any rank has.

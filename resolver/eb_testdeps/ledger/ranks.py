@@ -10,7 +10,7 @@ from typing import NamedTuple
 from eb_testdeps.ledger.deaths import Death
 from eb_testdeps.ledger.model import Run
 from eb_testdeps.record.model import FAILURES
-from eb_testdeps.words import some
+from eb_testdeps.support.text import some
 
 
 @dataclass(frozen=True)

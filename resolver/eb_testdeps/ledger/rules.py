@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding
-from eb_testdeps.hints import fix_for_gone_file
 from eb_testdeps.inside.protocol import RuleMatch
 from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.ledger.calls import PytestCall
+from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding
+from eb_testdeps.model.hints import fix_for_gone_file
 from eb_testdeps.record.model import Record, RuleResult
-from eb_testdeps.words import closest, count, some
+from eb_testdeps.support.text import closest, count, some
 
 
 def count_rules(rules: Sequence[RuleResult], calls: Iterable[PytestCall]) -> tuple[list[RuleResult], list[Finding]]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from eb_testdeps.findings import WARNING, Finding
 from eb_testdeps.ledger.faults import Context, could_not_start
 from eb_testdeps.ledger.model import Run, Script
-from eb_testdeps.processes import describe_status
+from eb_testdeps.model.findings import WARNING, Finding
 from eb_testdeps.shell.reader import as_written
-from eb_testdeps.words import one_line
+from eb_testdeps.support.processes import describe_status
+from eb_testdeps.support.text import one_line
 
 
 def script_faults(run: Run, context: Context) -> Iterator[Finding]:

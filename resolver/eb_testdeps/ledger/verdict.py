@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from eb_testdeps.findings import ERROR, NOTE, Code, Finding, Trait, errors, ranked, with_trait
 from eb_testdeps.ledger.faults import SEE_OUTPUT
 from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.ledger.rules import rules_that_can_go, stale_rules, unknown_ids
+from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, Trait, errors, ranked, with_trait
+from eb_testdeps.model.settings import OWN
 from eb_testdeps.record.causes import by_cause
 from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, INCOMPLETE, PASSED, UNTESTED, Record, TestResult
-from eb_testdeps.settings import OWN
 from eb_testdeps.shell.flow import what_discards_status
 from eb_testdeps.shell.reader import as_written
-from eb_testdeps.words import count, one_line, some
+from eb_testdeps.support.text import count, one_line, some
 
 
 def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None) -> Record:

@@ -16,9 +16,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, NamedTuple
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import is_within
-from eb_testdeps.words import one_line
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import is_within
+from eb_testdeps.support.text import one_line
 
 MAX_UNPACKED_BYTES = 2 << 30
 MAX_MEMBERS = 200_000

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from eb_testdeps.findings import NOTE, Code, Finding
-from eb_testdeps.names import canonical
+from eb_testdeps.model.findings import NOTE, Code, Finding
+from eb_testdeps.model.names import canonical
 from eb_testdeps.needs.model import Declared
 
 

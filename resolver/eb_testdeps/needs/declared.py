@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 
-from eb_testdeps.findings import Finding, bad_input
-from eb_testdeps.names import canonical
+from eb_testdeps.model.findings import Finding, bad_input
+from eb_testdeps.model.names import canonical
 from eb_testdeps.needs.model import Declared
 from eb_testdeps.needs.project import read_project
 from eb_testdeps.needs.project_file import Line
 from eb_testdeps.needs.requirements_file import MAX_INCLUDE_DEPTH, THIS_PROJECT, RequirementsReader
-from eb_testdeps.words import did_you_mean
+from eb_testdeps.support.text import did_you_mean
 
 #: Lists for development count only if there is none for the tests.
 _PURPOSES = (('test', 'tests', 'testing'), ('dev',))

@@ -9,14 +9,14 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import is_within, names_in
 from eb_testdeps.needs.pytest_config import Config, ancestors, find_config
 from eb_testdeps.needs.sources import Sources
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.paths import expand
 from eb_testdeps.shell.pytest_args import Arguments, parse_arguments
 from eb_testdeps.shell.syntax import UNKNOWN
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import is_within, names_in
 
 _NORECURSE = ('*.egg', '.*', '_darcs', 'build', 'CVS', 'dist', 'node_modules', 'venv', '{arch}')
 #: Where projects keep their packages, below the source folder.

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import parse_ini, parse_toml, python_source, read_bytes, read_text
-from eb_testdeps.names import canonical
+from eb_testdeps.model.names import canonical
 from eb_testdeps.needs.imports import scan_source
 from eb_testdeps.needs.project_file import table_at
 from eb_testdeps.needs.setup_py import setup_arguments
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import parse_ini, parse_toml, python_source, read_bytes, read_text
 
 _LEADING_NAME = re.compile(r'(?:^|;)\s*([\w.-]+)', re.MULTILINE)
 

@@ -8,9 +8,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.findings import Finding, bad_input, undecided
-from eb_testdeps.names import canonical, may_import_as
+from eb_testdeps.model.findings import Finding, bad_input, undecided
+from eb_testdeps.model.names import canonical, may_import_as
 from eb_testdeps.needs.conditions import Interpreter
 from eb_testdeps.needs.declared import read_declared
 from eb_testdeps.needs.discovery import PACKAGE_FOLDERS, Collection, discover
@@ -25,6 +24,7 @@ from eb_testdeps.needs.sources import Sources
 from eb_testdeps.shell.command import Call, Command
 from eb_testdeps.shell.pytest_args import parse_arguments
 from eb_testdeps.shell.syntax import UNKNOWN
+from eb_testdeps.support.errors import InputError
 
 #: A folder without settings and without tests.
 _NOWHERE = '/nonexistent'

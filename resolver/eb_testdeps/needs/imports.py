@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.needs.conditions import LACKS
 from eb_testdeps.needs.outline import Statement, outline
+from eb_testdeps.support.errors import InputError
 
 # How a module is imported. Findings quote these words.
 REQUIRED = 'required'

@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 
-from eb_testdeps.files import names_in
+from eb_testdeps.support.files import names_in
 
 _COMPILED = ('.pyx', '.so', '.pyi', '.c', '.cc', '.cpp', '.f', '.f90', '.i', '.in')
 #: Far beyond any source archive; it keeps a check of `/` by mistake short.

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.findings import Finding
+from eb_testdeps.model.findings import Finding
 from eb_testdeps.shell.command import Call
-from eb_testdeps.words import joined, one_line
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import joined, one_line
 
 MAX_REQUIREMENT_CHARS = 4096
 #: For all that a project's tests declare, and for one list in a packaging file.

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from eb_testdeps.errors import InputError
+from eb_testdeps.support.errors import InputError
 
 #: Python itself stops at this depth.
 MAX_INDENTATION_LEVELS = 100

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from eb_testdeps.names import canonical
+from eb_testdeps.model.names import canonical
 from eb_testdeps.needs.known_plugins import KNOWN_PLUGINS, Feature
 from eb_testdeps.needs.pytest_config import Config
 from eb_testdeps.shell.pytest_args import Arguments

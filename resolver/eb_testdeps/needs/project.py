@@ -8,16 +8,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import parse_ini, parse_toml, python_source, read_bytes, read_text
-from eb_testdeps.findings import bad_input
-from eb_testdeps.names import canonical
+from eb_testdeps.model.findings import bad_input
+from eb_testdeps.model.names import canonical
 from eb_testdeps.needs.markers import by_extra
 from eb_testdeps.needs.project_file import Line, Project, ProjectFile, includes, table_at
 from eb_testdeps.needs.setup_py import setup_arguments
 from eb_testdeps.needs.tox import read_tox_ini, read_tox_table
 from eb_testdeps.shell.syntax import UNKNOWN
-from eb_testdeps.words import joined
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import parse_ini, parse_toml, python_source, read_bytes, read_text
+from eb_testdeps.support.text import joined
 
 
 def read_project(root: str) -> Project:

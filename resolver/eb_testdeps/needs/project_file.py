@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.findings import Finding
-from eb_testdeps.names import canonical
+from eb_testdeps.model.findings import Finding
+from eb_testdeps.model.names import canonical
 from eb_testdeps.needs.model import MAX_REQUIREMENTS
+from eb_testdeps.support.errors import InputError
 
 #: A comment is looked for this near to its line's end. A whole list may stand in one line.
 _COMMENT_CHARS = 1000

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import parse_ini, parse_toml, read_text
 from eb_testdeps.shell.pytest_args import Arguments
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import parse_ini, parse_toml, read_text
 
 _NAMES = ('pytest.toml', '.pytest.toml', 'pytest.ini', '.pytest.ini', 'pyproject.toml', 'tox.ini', 'setup.cfg')
 

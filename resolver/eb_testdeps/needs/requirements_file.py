@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Iterator
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import read_text
-from eb_testdeps.findings import Finding, bad_input
+from eb_testdeps.model.findings import Finding, bad_input
 from eb_testdeps.needs.model import MAX_REQUIREMENT_CHARS, MAX_REQUIREMENTS, Declared, parse_requirement
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import read_text
 
 MAX_INCLUDE_DEPTH = 32
 #: Of all requirements together, without their hashes and comments.

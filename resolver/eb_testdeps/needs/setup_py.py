@@ -6,8 +6,8 @@ import ast
 import warnings
 from typing import Any
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.shell.syntax import UNKNOWN
+from eb_testdeps.support.errors import InputError
 
 _MAX_ITEMS = 10_000
 

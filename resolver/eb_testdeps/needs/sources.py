@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
-from eb_testdeps.cache import Cache, content_stamp
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import MIB, python_source, read_bytes
-from eb_testdeps.findings import Finding, bad_input
+from eb_testdeps.model.findings import Finding, bad_input
 from eb_testdeps.needs import imports, outline
 from eb_testdeps.needs.imports import Scan, scan_source
+from eb_testdeps.support.cache import Cache, content_stamp
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import MIB, python_source, read_bytes
 
 MAX_SOURCE_BYTES = 4 * MIB
 

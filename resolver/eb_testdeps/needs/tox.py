@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from eb_testdeps.files import parse_ini
-from eb_testdeps.names import canonical
+from eb_testdeps.model.names import canonical
 from eb_testdeps.needs.project_file import Line, Project, ProjectFile, table_at
 from eb_testdeps.needs.requirements_file import THIS_PROJECT
+from eb_testdeps.support.files import parse_ini
 
 #: What limits a line to some of tox's environments.
 _FACTORS = re.compile(r'([\w{},!. -]+):\s')

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from eb_testdeps.words import some
+from eb_testdeps.support.text import some
 
 FLAKY, ORDER, PARALLEL, ENVIRONMENT, DEPENDENCY, REAL, UNKNOWN = KINDS = (
     'flaky',

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from eb_testdeps import __version__
-from eb_testdeps.files import write_atomically
-from eb_testdeps.findings import Code, Finding, errors
 from eb_testdeps.inside.spread import SAMPLE_RULE
-from eb_testdeps.names import canonical
+from eb_testdeps.model.findings import Code, Finding, errors
+from eb_testdeps.model.names import canonical
+from eb_testdeps.model.settings import OURS
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.parts import CommandResult, Environment, FoundPackage, Resumed, Scope, Selection
-from eb_testdeps.settings import OURS
+from eb_testdeps.support.files import write_atomically
 
 SCHEMA = 1
 FILE_NAME = 'testdeps-report.json'

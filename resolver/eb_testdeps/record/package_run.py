@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from eb_testdeps.findings import Code, Finding, Trait
-from eb_testdeps.names import without_version
+from eb_testdeps.model.findings import Code, Finding, Trait
+from eb_testdeps.model.names import without_version
 from eb_testdeps.record.backends import described_gpus
 from eb_testdeps.record.causes import by_cause
 from eb_testdeps.record.model import FAILED, FAILURES, INCOMPLETE, PASSED, Record

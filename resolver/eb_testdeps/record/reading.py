@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import MIB, read_text
-from eb_testdeps.findings import SEVERITIES, Finding
+from eb_testdeps.model.findings import SEVERITIES, Finding
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.model import FAILURES, MAX_SHARDS, OUTCOMES, SCHEMA, VERDICTS, Record, RuleResult, TestResult
-from eb_testdeps.shapes import NOTHING, Fields, ListOf, MapOf, check_shape
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import MIB, read_text
+from eb_testdeps.support.shapes import NOTHING, Fields, ListOf, MapOf, check_shape
 
 MAX_RECORD_BYTES = 1024 * MIB
 

@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 from enum import Enum
 
-from eb_testdeps.findings import Code, Finding
-from eb_testdeps.hints import missing_module
-from eb_testdeps.names import spellings
+from eb_testdeps.model.findings import Code, Finding
+from eb_testdeps.model.hints import missing_module
+from eb_testdeps.model.names import spellings
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import Record
 

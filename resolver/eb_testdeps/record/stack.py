@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from eb_testdeps.findings import Code, Finding
-from eb_testdeps.names import canonical
+from eb_testdeps.model.findings import Code, Finding
+from eb_testdeps.model.names import canonical
 from eb_testdeps.record.causes import cause_key
 from eb_testdeps.record.model import CANCELLED, FAILED, INCOMPLETE, PASSED, UNTESTED
 from eb_testdeps.record.package_run import Change, PackageRun

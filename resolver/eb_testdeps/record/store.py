@@ -9,11 +9,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.inside.protocol import digest_of
-from eb_testdeps.names import canonical
+from eb_testdeps.model.names import canonical
 from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.record.reading import read_record
+from eb_testdeps.support.errors import InputError
 
 #: The records of a bundle's further extensions, and those that the record of another run has displaced.
 QUALIFIED_NAMES = 'testdeps-report-*.json'

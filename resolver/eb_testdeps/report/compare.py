@@ -8,7 +8,7 @@ from eb_testdeps.record.comparison import UNKNOWN, Column, Comparison
 from eb_testdeps.record.model import CANCELLED, OUTCOMES, TestResult
 from eb_testdeps.report import markup
 from eb_testdeps.report.summary import outcome_word
-from eb_testdeps.words import count, joined, one_line
+from eb_testdeps.support.text import count, joined, one_line
 
 _TESTS_SHOWN = 10
 _FAILURES_SHOWN = 50

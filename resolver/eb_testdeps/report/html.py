@@ -12,7 +12,7 @@ from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.record.stack import Stack
 from eb_testdeps.report.stack import other_changes, stack_json, tally_line
 from eb_testdeps.report.summary import rule_rows, setting_lines, verdict_line, why_deselected
-from eb_testdeps.words import joined, printable
+from eb_testdeps.support.text import joined, printable
 
 
 def record_html(record: Record) -> str:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from eb_testdeps.findings import Trait, errors
+from eb_testdeps.model.findings import Trait, errors
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.report.summary import verdict_line, why_deselected
-from eb_testdeps.words import joined, printable
+from eb_testdeps.support.text import joined, printable
 
 #: `flakyFailure` is Maven Surefire's element, which Jenkins and others know.
 _ELEMENTS = {

@@ -5,7 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable
 
-from eb_testdeps.findings import Finding
+from eb_testdeps.model.findings import Finding
+from eb_testdeps.model.settings import REPORT
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import FAILURES, Record, TestResult
 from eb_testdeps.record.skips import sorted_skips
@@ -13,8 +14,7 @@ from eb_testdeps.report.markup import COMMENT_LIMIT, Section, block, code, folde
 from eb_testdeps.report.provenance import provenance
 from eb_testdeps.report.summary import outcome_word, rule_rows, verdict_line
 from eb_testdeps.report.triage import triage_section
-from eb_testdeps.settings import REPORT
-from eb_testdeps.words import joined
+from eb_testdeps.support.text import joined
 
 _TESTS_PER_CAUSE = 20
 

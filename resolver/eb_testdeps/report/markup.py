@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from eb_testdeps.words import joined, one_line, printable
+from eb_testdeps.support.text import joined, one_line, printable
 
 #: GitHub refuses a comment of more than 65,536 characters.
 COMMENT_LIMIT = 65_000

@@ -8,7 +8,7 @@ from eb_testdeps.record.backends import described_gpus
 from eb_testdeps.record.model import Record
 from eb_testdeps.report.markup import prose
 from eb_testdeps.report.summary import what_tests_saw
-from eb_testdeps.words import count, duration, joined, some
+from eb_testdeps.support.text import count, duration, joined, some
 
 _PATHS_SHOWN = 8
 

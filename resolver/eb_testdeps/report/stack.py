@@ -11,7 +11,7 @@ from eb_testdeps.record.package_run import Change, PackageRun
 from eb_testdeps.record.stack import MissingPackage, ModuleResult, Stack
 from eb_testdeps.report.markup import COMMENT_LIMIT, Section, code, folded, prose, table_section
 from eb_testdeps.report.summary import verdict_line
-from eb_testdeps.words import count, joined, one_line, some
+from eb_testdeps.support.text import count, joined, one_line, some
 
 _WIDTH = 300
 _NAMES_SHOWN = 6

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 
-from eb_testdeps.findings import ERROR, Code, Finding, Trait, errors, with_trait
+from eb_testdeps.model.findings import ERROR, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.record.causes import Cause, by_cause, frames_of
 from eb_testdeps.record.model import FAILURES, Record, TestResult
 from eb_testdeps.record.skips import Skips, sorted_skips
 from eb_testdeps.report.summary import counts_text, how_found, rule_rows, setting_lines, verdict_line
-from eb_testdeps.words import count, joined, one_line, printable, some
+from eb_testdeps.support.text import count, joined, one_line, printable, some
 
 MAX_LINES = 40
 _WIDTH = 400

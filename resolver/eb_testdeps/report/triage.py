@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from eb_testdeps.hints import missing_module
+from eb_testdeps.model.hints import missing_module
+from eb_testdeps.model.settings import OWN
 from eb_testdeps.record.diagnosis import DEPENDENCY, ENVIRONMENT, FLAKY, ORDER, PARALLEL, REAL, UNKNOWN, Diagnosis
 from eb_testdeps.record.model import Record
 from eb_testdeps.report.markup import COMMENT_LIMIT, Section, code, folded, prose
-from eb_testdeps.settings import OWN
 from eb_testdeps.shell.reader import as_written
-from eb_testdeps.words import count, joined, one_line, printable, some
+from eb_testdeps.support.text import count, joined, one_line, printable, some
 
 _TESTS_SHOWN = 5
 

@@ -11,8 +11,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.inside.protocol import Choice
+from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import CANCELLED, FILE_NAME, Record
 from eb_testdeps.record.parts import Scope
 from eb_testdeps.record.reading import read_record
@@ -27,9 +27,9 @@ from eb_testdeps.run.circumstances import stamp_of
 from eb_testdeps.run.job import Console, running_only
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
-from eb_testdeps.settings import Settings
 from eb_testdeps.shell.mentions import has_parallel_launcher
 from eb_testdeps.shell.reader import as_written
+from eb_testdeps.support.errors import InputError
 
 
 def run_iterations(retests: Sequence[Retest], say: Callable[[str], None]) -> Record:

@@ -9,8 +9,8 @@ import contextlib
 import os
 from pathlib import Path
 
-from eb_testdeps.cache import cache_folder, content_stamp
 from eb_testdeps.supply.modules import installation_id
+from eb_testdeps.support.cache import cache_folder, content_stamp
 
 
 def remember_run(root: str | None, output: Path) -> None:

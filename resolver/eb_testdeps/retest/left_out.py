@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from eb_testdeps.findings import Code
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.ledger.continued import awaiting_earlier_tests
 from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.model.findings import Code
 from eb_testdeps.record.causes import cause_key
 from eb_testdeps.record.model import CANCELLED, FAILURES, Record, TestResult
 

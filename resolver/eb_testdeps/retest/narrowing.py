@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from eb_testdeps.errors import InputError, about
-from eb_testdeps.parameters import read_settings
+from eb_testdeps.model.parameters import read_settings
+from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.parts import Scope
 from eb_testdeps.record.reading import read_record
@@ -20,9 +20,9 @@ from eb_testdeps.retest.runs import open_run
 from eb_testdeps.retest.shards import Split, even_split, split_suite
 from eb_testdeps.retest.suite_files import SuiteFiles
 from eb_testdeps.run.job import Job
-from eb_testdeps.settings import Settings
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.shell.translate import translate
+from eb_testdeps.support.errors import InputError, about
 
 
 def narrowed(job: Job, request: Request, earlier: Record | None) -> Job:

@@ -9,8 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eb_testdeps.errors import InputError, about
-from eb_testdeps.files import read_text, write_atomically
 from eb_testdeps.record.model import FILE_NAME, INCOMPLETE, UNSETTLED, Record
 from eb_testdeps.record.store import shard_folder, shard_records
 from eb_testdeps.retest import slurm
@@ -18,8 +16,10 @@ from eb_testdeps.retest.later import remember_run
 from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.resume import error_beyond_tests
 from eb_testdeps.retest.runs import open_run
-from eb_testdeps.shapes import ListOf, MapOf, check_shape
-from eb_testdeps.words import joined
+from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.support.files import read_text, write_atomically
+from eb_testdeps.support.shapes import ListOf, MapOf, check_shape
+from eb_testdeps.support.text import joined
 
 #: A copy of the record that the split was balanced by, so that a resumed shard gets the same split.
 _DURATIONS = 'durations.json'

@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from eb_testdeps.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.record.model import FAILED, Record
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.record.store import QUALIFIED_NAMES, records_in

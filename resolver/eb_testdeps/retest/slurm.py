@@ -14,13 +14,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import read_text, tail, write_atomically
-from eb_testdeps.findings import ERROR, Code, Finding, Trait, with_trait
 from eb_testdeps.ledger.verdict import judge
-from eb_testdeps.processes import run_briefly
+from eb_testdeps.model.findings import ERROR, Code, Finding, Trait, with_trait
 from eb_testdeps.record.model import Record
 from eb_testdeps.record.store import shard_folder
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import read_text, tail, write_atomically
+from eb_testdeps.support.processes import run_briefly
 
 #: In a shard's folder: its job, and the last state that we have seen it in.
 JOB_FILE = 'slurm-job.json'

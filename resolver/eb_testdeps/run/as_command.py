@@ -6,14 +6,14 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping
 
-from eb_testdeps.findings import WARNING, Code, Finding
+from eb_testdeps.model.findings import WARNING, Code, Finding
+from eb_testdeps.model.settings import Group, Settings
 from eb_testdeps.run.environment import changed
-from eb_testdeps.settings import Group, Settings
 from eb_testdeps.shell.command import Command
 from eb_testdeps.shell.paths import Edits, expand
 from eb_testdeps.shell.prelude import split_prelude
 from eb_testdeps.shell.reader import read_command
-from eb_testdeps.words import joined
+from eb_testdeps.support.text import joined
 
 
 def pytest_arguments(group: Group, testopts: str, cwd: str) -> str:

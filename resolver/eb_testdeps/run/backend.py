@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from eb_testdeps.findings import Code, Finding
+from eb_testdeps.model.findings import Code, Finding
+from eb_testdeps.model.profile import Backend
 from eb_testdeps.record.backends import fallen_back
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.environment import changed, selecting
 from eb_testdeps.run.job import Job
 from eb_testdeps.run.machine.hardware import Hardware
-from eb_testdeps.run.profile import Backend
 from eb_testdeps.shell.command import Command
-from eb_testdeps.words import count
+from eb_testdeps.support.text import count
 
 
 def verify_backend(job: Job, hardware: Hardware, command: Command, env: Mapping[str, str]) -> list[Finding]:

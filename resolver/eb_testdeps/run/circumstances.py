@@ -10,15 +10,15 @@ import socket
 from collections.abc import Mapping
 from dataclasses import replace
 
-from eb_testdeps.cpu import microarchitecture
 from eb_testdeps.inside.protocol import Variables, digest_of
+from eb_testdeps.model.cpu import microarchitecture
+from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record, RuleResult
 from eb_testdeps.record.parts import Environment, FoundPackage, GpuFacts
 from eb_testdeps.run.environment import RECORDED
 from eb_testdeps.run.job import Job
 from eb_testdeps.run.machine.gpus import driver_version
 from eb_testdeps.run.machine.hardware import Hardware, plan_hardware
-from eb_testdeps.settings import Settings
 from eb_testdeps.shell.mentions import assigned_variables
 from eb_testdeps.supply.model import Supply
 from eb_testdeps.supply.modules import LoadedModules

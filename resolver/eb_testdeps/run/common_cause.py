@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from eb_testdeps.ledger.model import Attempt
 from eb_testdeps.record.causes import cause_key
-from eb_testdeps.words import count, one_line
+from eb_testdeps.support.text import count, one_line
 
 MIN_FAILURES = 50
 _NEARLY_ALL = 0.9

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from eb_testdeps.findings import WARNING, Code, Finding
+from eb_testdeps.model.findings import WARNING, Code, Finding
+from eb_testdeps.model.profile import Export, Profile
 from eb_testdeps.run.machine.gpus import AMD, HIP, NVIDIA, Gpu, Gpus, valid_tokens
-from eb_testdeps.run.profile import Export, Profile
 from eb_testdeps.shell.mentions import assigned_variables, has_parallel_launcher, identifiers_in
 from eb_testdeps.shell.syntax import UNKNOWN
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from eb_testdeps.files import GIB
-from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding
+from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding
+from eb_testdeps.model.profile import Probed
+from eb_testdeps.model.settings import Group
 from eb_testdeps.run.as_command import command_of
 from eb_testdeps.run.environment import changed, selecting
 from eb_testdeps.run.groups import resources_of
@@ -15,9 +16,8 @@ from eb_testdeps.run.job import Job
 from eb_testdeps.run.machine.gpus import Gpu, driver_version
 from eb_testdeps.run.machine.hardware import Hardware, plan_hardware
 from eb_testdeps.run.machine.workers import size_workers
-from eb_testdeps.run.profile import Probed
-from eb_testdeps.settings import Group
-from eb_testdeps.words import count, joined, one_line, some
+from eb_testdeps.support.files import GIB
+from eb_testdeps.support.text import count, joined, one_line, some
 
 
 def prove_gpus(job: Job) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from eb_testdeps.inside.protocol import Choice
+from eb_testdeps.model.settings import Group
 from eb_testdeps.needs.discovery import all_arguments
 from eb_testdeps.run.as_command import pytest_arguments
 from eb_testdeps.run.composed import GroupRunner
@@ -20,7 +21,6 @@ from eb_testdeps.run.machine.workers import Resources, Workers, size_workers
 from eb_testdeps.run.plugin import Plugin, ignores_entry_points
 from eb_testdeps.run.prelude import run_prelude
 from eb_testdeps.run.supervisor import Supervisor
-from eb_testdeps.settings import Group
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.prelude import Prelude, split_prelude
 from eb_testdeps.shell.pytest_args import Arguments

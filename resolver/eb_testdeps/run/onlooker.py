@@ -11,14 +11,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.findings import Code, Finding, errors
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.calls import pytest_calls
 from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.model import Purpose, Run
 from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.model.findings import Code, Finding, errors
 from eb_testdeps.record.model import Record
 from eb_testdeps.run import environment, reaper
 from eb_testdeps.run.circumstances import record_at_start
@@ -30,6 +29,7 @@ from eb_testdeps.shell.mentions import has_parallel_launcher
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.supply.live import probe_packages
 from eb_testdeps.supply.model import Supply
+from eb_testdeps.support.errors import InputError
 from eb_testdeps.verdict.check import Checked
 from eb_testdeps.verdict.remedies import Remedies
 

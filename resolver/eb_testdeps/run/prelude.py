@@ -6,13 +6,13 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from eb_testdeps.files import read_environment
 from eb_testdeps.inside.protocol import PLAN_VARIABLE
 from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.run.job import Launch
 from eb_testdeps.run.reaper import MARK
 from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.shell.prelude import Prelude
+from eb_testdeps.support.files import read_environment
 
 
 def run_prelude(supervisor: Supervisor, prelude: Prelude, launch: Launch, scratch: Path) -> Launch | None:

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, TextIO
 
-from eb_testdeps.progress import FIRST_LINE_SECONDS, Bar
-from eb_testdeps.words import count, duration, one_line
+from eb_testdeps.support.progress import FIRST_LINE_SECONDS, Bar
+from eb_testdeps.support.text import count, duration, one_line
 
 LINE_SECONDS = 300
 #: A test is named once it has run for this long.

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
-from eb_testdeps.processes import waiter_for
+from eb_testdeps.support.processes import waiter_for
 
 
 def bash() -> str:

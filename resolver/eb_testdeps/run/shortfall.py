@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from eb_testdeps.findings import ERROR, NOTE, Code, Finding, errors
-from eb_testdeps.hints import missing_module
 from eb_testdeps.inside.choice import Part
-from eb_testdeps.names import canonical, may_import_as
+from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, errors
+from eb_testdeps.model.hints import missing_module
+from eb_testdeps.model.names import canonical, may_import_as
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.run.job import Job
 from eb_testdeps.supply import live

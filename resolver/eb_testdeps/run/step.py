@@ -7,16 +7,15 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.findings import ERROR, Code, Finding, errors, ranked, undecided
-from eb_testdeps.hints import missing_module
 from eb_testdeps.inside.protocol import Build, Choice, Plan
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.faults import own_fault
 from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.ledger.verdict import judge
-from eb_testdeps.processes import describe_status, signal_name
+from eb_testdeps.model.findings import ERROR, Code, Finding, errors, ranked, undecided
+from eb_testdeps.model.hints import missing_module
+from eb_testdeps.model.settings import DEFAULT_TEST_TIMEOUT, Group
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.record.parts import CommandResult, Environment
 from eb_testdeps.run.as_command import idle_settings
@@ -30,7 +29,8 @@ from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.run.shortfall import Shortfall
 from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.run.tally import Tally
-from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.processes import describe_status, signal_name
 from eb_testdeps.verdict.check import Checked, after_real_collection, check_live, own_import_findings
 from eb_testdeps.verdict.remedies import Remedies
 from eb_testdeps.verdict.suspects import symptoms

@@ -15,14 +15,14 @@ from types import FrameType
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.model import Purpose
-from eb_testdeps.processes import signal_name
+from eb_testdeps.model.profile import Profile
 from eb_testdeps.run import reaper
 from eb_testdeps.run.job import Console, Launch
-from eb_testdeps.run.profile import Profile
 from eb_testdeps.run.shell import Shell
 from eb_testdeps.run.tally import Tally
 from eb_testdeps.run.watch import POLL_SECONDS, Stop, Watch, ask_for_stacks
 from eb_testdeps.shell.reader import as_written
+from eb_testdeps.support.processes import signal_name
 
 GRACE_SECONDS = 3
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)

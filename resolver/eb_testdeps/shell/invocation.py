@@ -6,12 +6,12 @@ import re
 from collections import deque
 from dataclasses import dataclass, field
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.pytest_args import parse_arguments
 from eb_testdeps.shell.syntax import ASSIGNMENT, UNKNOWN, Step, value_of
 from eb_testdeps.shell.templates import masked, unmasked
-from eb_testdeps.words import one_line
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import one_line
 
 
 @dataclass

@@ -9,10 +9,10 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.shell import syntax
 from eb_testdeps.shell.programs import find_python, is_parallel_launcher, is_pytest
 from eb_testdeps.shell.syntax import ASSIGNMENT, UNKNOWN
+from eb_testdeps.support.errors import InputError
 
 #: Quotes within quotes are followed this far.
 _MAX_DEPTH = 4

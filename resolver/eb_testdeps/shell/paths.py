@@ -7,8 +7,8 @@ import glob
 import os
 from dataclasses import dataclass
 
-from eb_testdeps.files import is_within
 from eb_testdeps.shell.syntax import UNKNOWN
+from eb_testdeps.support.files import is_within
 
 #: Stands for every file.
 ANY_FILE = UNKNOWN

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.shell import syntax
 from eb_testdeps.shell.syntax import ASSIGNMENT, Step
+from eb_testdeps.support.errors import InputError
 
 
 @dataclass(frozen=True)

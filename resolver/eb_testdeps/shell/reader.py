@@ -7,7 +7,6 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.shell import syntax
 from eb_testdeps.shell.command import Call, Command
 from eb_testdeps.shell.paths import ANY_FILE, Edits
@@ -22,6 +21,7 @@ from eb_testdeps.shell.programs import (
 )
 from eb_testdeps.shell.scope import Scope
 from eb_testdeps.shell.syntax import ASSIGNMENT, UNKNOWN, Step
+from eb_testdeps.support.errors import InputError
 
 _BLOCK_STARTS = frozenset(['if', 'for', 'while', 'until', 'case', 'select'])
 _BLOCK_ENDS = frozenset(['fi', 'done', 'esac'])

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from eb_testdeps.errors import InputError
+from eb_testdeps.support.errors import InputError
 
 #: Stands for text that only running the command would tell, such as the output of `$(nproc)`.
 UNKNOWN = '\ue000'

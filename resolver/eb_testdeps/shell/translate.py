@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.shell import syntax
 from eb_testdeps.shell.command import Call, Command
 from eb_testdeps.shell.invocation import Invocation, invocation_of, literal, shown
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.shell.syntax import ASSIGNMENT, Step
 from eb_testdeps.shell.templates import masked, unmasked
-from eb_testdeps.words import joined
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import joined
 
 
 def translate(runtest: str, pretestopts: str = '', testopts: str = '') -> dict[str, Any]:

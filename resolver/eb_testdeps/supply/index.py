@@ -8,13 +8,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from eb_testdeps.cache import Cache, file_stamp
-from eb_testdeps.errors import InputError, as_own_fault
-from eb_testdeps.names import canonical, spellings
-from eb_testdeps.parallel import OnProgress, in_parallel, in_turn
+from eb_testdeps.model.names import canonical, spellings
 from eb_testdeps.supply import recipe as recipe_module
 from eb_testdeps.supply.model import Package
 from eb_testdeps.supply.recipe import Recipe
+from eb_testdeps.support.cache import Cache, file_stamp
+from eb_testdeps.support.errors import InputError, as_own_fault
+from eb_testdeps.support.processes import OnProgress, in_parallel, in_turn
 
 
 def easyconfigs_below(folder: str) -> Iterator[str]:

@@ -10,13 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from eb_testdeps.cache import Cache, content_stamp, file_stamp
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import is_within
 from eb_testdeps.inside_files import copy_script
-from eb_testdeps.processes import Completed, run_briefly
 from eb_testdeps.supply.model import ImportFailure, Package, Supply
 from eb_testdeps.supply.modules import LoadedModules
+from eb_testdeps.support.cache import Cache, content_stamp, file_stamp
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import is_within
+from eb_testdeps.support.processes import Completed, run_briefly
 
 #: Importing a large package from a cold network file system takes minutes.
 PROBE_TIMEOUT = 300

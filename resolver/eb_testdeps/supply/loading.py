@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from eb_testdeps.errors import LoadError
-from eb_testdeps.files import read_environment
-from eb_testdeps.names import without_version
-from eb_testdeps.processes import describe_status, run_briefly
+from eb_testdeps.model.names import without_version
 from eb_testdeps.supply.site import SiteModule
-from eb_testdeps.words import one_line
+from eb_testdeps.support.errors import LoadError
+from eb_testdeps.support.files import read_environment
+from eb_testdeps.support.processes import describe_status, run_briefly
+from eb_testdeps.support.text import one_line
 
 LOAD_TIMEOUT = 120
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from eb_testdeps.files import is_within
-from eb_testdeps.names import canonical, may_import_as
+from eb_testdeps.model.names import canonical, may_import_as
 from eb_testdeps.needs.model import Need
 from eb_testdeps.supply.stdlib import version_tuple
+from eb_testdeps.support.files import is_within
 
 #: The variable in which PythonPackage names its temporary installation for the tests.
 TEST_INSTALLATION = 'EB_PYTHONPACKAGE_TEST_INSTALLDIR'

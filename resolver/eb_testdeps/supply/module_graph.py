@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from eb_testdeps.names import without_version
+from eb_testdeps.model.names import without_version
 from eb_testdeps.supply.site import SiteModule
 
 

@@ -8,10 +8,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from eb_testdeps.cache import content_stamp, file_stamp
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import is_within, read_text
 from eb_testdeps.supply.model import Package
+from eb_testdeps.support.cache import content_stamp, file_stamp
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import is_within, read_text
 
 
 def variable_name(software: str) -> str:

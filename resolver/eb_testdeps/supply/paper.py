@@ -6,8 +6,8 @@ import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from eb_testdeps.findings import Finding, undecided
-from eb_testdeps.names import canonical, spellings
+from eb_testdeps.model.findings import Finding, undecided
+from eb_testdeps.model.names import canonical, spellings
 from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.supply.stdlib import markers_for, standard_library, version_tuple

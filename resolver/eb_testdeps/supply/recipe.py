@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Optional
 
-from eb_testdeps.names import canonical, spellings
+from eb_testdeps.model.names import canonical, spellings
 from eb_testdeps.supply.model import Package
 
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import is_within, read_text
-from eb_testdeps.names import without_version
+from eb_testdeps.model.names import without_version
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import is_within, read_text
 
 _ROOT = re.compile(r'^(?:local root = "(.*)"|set root "?([^"\n]*)"?)$', re.M)
 _EXTENDS = re.compile(r"""^\s*(?:prepend_path\("MODULEPATH", "(.*)"\)|module use "?([^"\n]*)"?)$""", re.M)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 
-from eb_testdeps.names import version_numbers
+from eb_testdeps.model.names import version_numbers
 
 _ALWAYS = (
     'abc antigravity argparse array ast asyncio atexit base64 bdb binascii bisect builtins bz2 cProfile calendar '

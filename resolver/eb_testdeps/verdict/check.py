@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from eb_testdeps.findings import ERROR, Code, Finding
-from eb_testdeps.names import canonical
+from eb_testdeps.model.findings import ERROR, Code, Finding
+from eb_testdeps.model.names import canonical
 from eb_testdeps.needs.conditions import Interpreter
 from eb_testdeps.needs.discovery import PACKAGE_FOLDERS
 from eb_testdeps.needs.gather import Suite, gather_needs
@@ -15,6 +15,7 @@ from eb_testdeps.needs.model import Needs
 from eb_testdeps.supply import live
 from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.supply.stdlib import standard_library
+from eb_testdeps.support.text import one_line
 from eb_testdeps.verdict import evidence
 from eb_testdeps.verdict.confirm import confirmed, confirmed_by_whole_collection
 from eb_testdeps.verdict.fixes import Catalogue
@@ -23,7 +24,6 @@ from eb_testdeps.verdict.remedies import Remedies
 from eb_testdeps.verdict.reproduce import Stage
 from eb_testdeps.verdict.suspects import convicted
 from eb_testdeps.verdict.waivers import waive
-from eb_testdeps.words import one_line
 
 
 @dataclass(frozen=True)

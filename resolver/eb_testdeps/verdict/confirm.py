@@ -9,18 +9,17 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import Optional
 
-from eb_testdeps.files import names_in
-from eb_testdeps.findings import ERROR, Code, Finding, undecided
-from eb_testdeps.hints import NO_MODULE
 from eb_testdeps.inside.protocol import PACKAGE
-from eb_testdeps.names import canonical
+from eb_testdeps.model.findings import ERROR, Code, Finding, undecided
+from eb_testdeps.model.hints import NO_MODULE, cause_in
+from eb_testdeps.model.names import canonical
 from eb_testdeps.needs.imports import GUARDED
 from eb_testdeps.needs.model import CallNeeds, Need, Needs
-from eb_testdeps.pytest_output import cause_in
 from eb_testdeps.supply.model import Supply
+from eb_testdeps.support.files import names_in
+from eb_testdeps.support.text import one_line, some
 from eb_testdeps.verdict.reproduce import Hearing, Stage, collect, nearest_repeatable, obstacle
 from eb_testdeps.verdict.suspects import Suspect, convicted, suspects_among
-from eb_testdeps.words import one_line, some
 
 #: Gives the fix for an error's text, if it knows one.
 FixFor = Callable[[str], Optional[str]]

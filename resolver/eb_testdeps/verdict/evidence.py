@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from eb_testdeps.names import may_import_as
+from eb_testdeps.model.names import may_import_as
 from eb_testdeps.needs.model import Need, Needs
 from eb_testdeps.supply.model import ImportFailure, Supply
 from eb_testdeps.supply.stdlib import was_ever_standard

@@ -12,13 +12,13 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from eb_testdeps.findings import Finding
-from eb_testdeps.names import canonical, version_numbers
+from eb_testdeps.model.findings import Finding
+from eb_testdeps.model.names import canonical, version_numbers
 from eb_testdeps.supply.index import Index
 from eb_testdeps.supply.model import Package
 from eb_testdeps.supply.recipe import Recipe
+from eb_testdeps.support.text import some
 from eb_testdeps.verdict.new_easyconfig import SYSTEM, draft, nearest_to_port, port_command, version_for
-from eb_testdeps.words import some
 
 _Providers = Sequence[tuple[Recipe, Package]]
 #: How a fix names each parameter.

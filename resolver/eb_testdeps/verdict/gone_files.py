@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from eb_testdeps.findings import WARNING, Code, Finding
-from eb_testdeps.hints import fix_for_gone_file
 from eb_testdeps.inside.rule_paths import paths_named, with_new_path
+from eb_testdeps.model.findings import WARNING, Code, Finding
+from eb_testdeps.model.hints import fix_for_gone_file
+from eb_testdeps.model.settings import Settings
 from eb_testdeps.needs.gather import Suite
-from eb_testdeps.settings import Settings
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.paths import ANY_FILE
 from eb_testdeps.shell.syntax import UNKNOWN

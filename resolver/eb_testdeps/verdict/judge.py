@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.findings import ERROR, NOTE, WARNING, Code, Finding, ranked, undecided
-from eb_testdeps.names import canonical, may_import_as
+from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, ranked, undecided
+from eb_testdeps.model.names import canonical, may_import_as
 from eb_testdeps.needs.imports import REQUIRED
 from eb_testdeps.needs.model import Declared, Need, Needs, range_of
 from eb_testdeps.supply.model import ImportFailure, Package, Supply
 from eb_testdeps.supply.stdlib import removed_in
+from eb_testdeps.support.text import count, joined, one_line, some
 from eb_testdeps.verdict.fixes import Catalogue, Fix, satisfies
 from eb_testdeps.verdict.shadows import fix_by_order, hidden_companions, shadow_findings
 from eb_testdeps.verdict.transitive import Unmet, applies, requirement_findings, with_requirements
-from eb_testdeps.words import count, joined, one_line, some
 
 
 @dataclass

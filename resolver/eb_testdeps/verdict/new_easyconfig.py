@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.names import version_numbers
+from eb_testdeps.model.names import version_numbers
 from eb_testdeps.supply.recipe import Recipe
 
 SYSTEM = ('system', 'system')

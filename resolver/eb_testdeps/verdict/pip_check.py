@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from eb_testdeps.findings import ERROR, WARNING, Code, Finding, undecided
-from eb_testdeps.names import canonical
+from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
+from eb_testdeps.model.names import canonical
 from eb_testdeps.needs.model import Declared
 from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.verdict.fixes import Catalogue, satisfies

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.hints import missing_module
-from eb_testdeps.names import canonical
+from eb_testdeps.model.hints import missing_module
+from eb_testdeps.model.names import canonical
 from eb_testdeps.needs.known_plugins import KNOWN_PLUGINS, Feature
 from eb_testdeps.needs.model import Declared
 from eb_testdeps.supply.model import Package, Supply

@@ -15,10 +15,10 @@ from eb_testdeps.inside.protocol import PACKAGE, TRIAL_VARIABLE, Testimony, Tria
 from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.needs.discovery import all_arguments
 from eb_testdeps.needs.model import CallNeeds
-from eb_testdeps.processes import Completed, run_briefly
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.paths import expand
 from eb_testdeps.shell.syntax import UNKNOWN
+from eb_testdeps.support.processes import Completed, run_briefly
 
 #: As long as a composed run allows for collecting one file.
 TRIAL_TIMEOUT = 1800

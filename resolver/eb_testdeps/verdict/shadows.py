@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.findings import WARNING, Code, Finding
-from eb_testdeps.names import canonical
+from eb_testdeps.model.findings import WARNING, Code, Finding
+from eb_testdeps.model.names import canonical
 from eb_testdeps.supply.model import Package, Supply
+from eb_testdeps.support.text import some
 from eb_testdeps.verdict.fixes import Fix, is_older, satisfies
-from eb_testdeps.words import some
 
 
 def shadow_findings(packages: Iterable[Package], supply: Supply) -> Iterator[Finding]:

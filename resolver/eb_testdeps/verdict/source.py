@@ -9,11 +9,11 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.findings import Finding, ranked
+from eb_testdeps.model.findings import Finding, ranked
 from eb_testdeps.needs.archive import unpack
 from eb_testdeps.needs.gather import Suite, default_command
 from eb_testdeps.shell.reader import read_command
+from eb_testdeps.support.errors import InputError
 from eb_testdeps.verdict.check import check_ahead, check_live
 from eb_testdeps.verdict.fixes import Catalogue
 from eb_testdeps.verdict.gone_files import gone_files

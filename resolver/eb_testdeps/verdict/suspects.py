@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from eb_testdeps.hints import NO_MODULE
-from eb_testdeps.names import canonical
+from eb_testdeps.model.hints import NO_MODULE
+from eb_testdeps.model.names import canonical
 from eb_testdeps.needs.imports import CONDITIONAL, REQUIRED
 from eb_testdeps.needs.model import Need, Needs
 from eb_testdeps.supply.model import ImportFailure, Supply

@@ -9,12 +9,12 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.findings import WARNING, Code, Finding
-from eb_testdeps.names import canonical
+from eb_testdeps.model.findings import WARNING, Code, Finding
+from eb_testdeps.model.names import canonical
 from eb_testdeps.supply.model import Package, Supply
+from eb_testdeps.support.text import some
 from eb_testdeps.verdict.fixes import Catalogue, satisfies
 from eb_testdeps.verdict.shadows import fix_by_order
-from eb_testdeps.words import some
 
 
 def applies(requirement: Requirement, markers: Mapping[str, str], extras: Collection[str] = ()) -> bool:

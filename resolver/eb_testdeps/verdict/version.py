@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from packaging.version import InvalidVersion, Version
 
-from eb_testdeps.findings import WARNING, Code, Finding
+from eb_testdeps.model.findings import WARNING, Code, Finding
 
 
 def version_findings(name: str, stated: str | None, installed: str | None, fix: str | None) -> list[Finding]:

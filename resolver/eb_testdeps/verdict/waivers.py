@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from eb_testdeps.findings import NOTE, WARNING, Code, Finding, ranked
-from eb_testdeps.names import canonical, spellings
+from eb_testdeps.model.findings import NOTE, WARNING, Code, Finding, ranked
+from eb_testdeps.model.names import canonical, spellings
 
 
 def waive(findings: Iterable[Finding], waivers: Mapping[str, str], complete: bool = True) -> list[Finding]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.names import canonical, may_import_as
+from eb_testdeps.model.names import canonical, may_import_as
 from eb_testdeps.needs.model import Need, Needs, range_of
 from eb_testdeps.supply.model import Package, Supply
 from eb_testdeps.supply.stdlib import was_ever_standard

@@ -18,10 +18,10 @@ from eb_testdeps.eb.finish import configuration
 from eb_testdeps.eb.finish.configuration import OVERRIDDEN, Configuration, current_options, name_of
 from eb_testdeps.eb.finish.ingredients import Ingredients
 from eb_testdeps.eb.kept import KeptBuild, kept_builds, where_builds_were_sought
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import is_within
-from eb_testdeps.settings import ENFORCE
-from eb_testdeps.words import joined
+from eb_testdeps.model.settings import ENFORCE
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import is_within
+from eb_testdeps.support.text import joined
 
 #: It tells our hooks file the build folder, and the site's hooks file.
 FINISH_VARIABLE = 'EB_TESTDEPS_FINISH'

@@ -15,9 +15,9 @@ from easybuild.tools.config import BuildOptions, build_option
 from easybuild.tools.environment import ORIG_OS_ENVIRON
 from easybuild.tools.utilities import shell_quote
 
-from eb_testdeps.errors import InputError, about
-from eb_testdeps.files import read_text
-from eb_testdeps.shapes import Fields, ListOf, MapOf, check_shape
+from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.support.files import read_text
+from eb_testdeps.support.shapes import Fields, ListOf, MapOf, check_shape
 
 FILE_NAME = 'configuration.json'
 #: With one of these, the tests would not run here and now, or would not decide.

@@ -8,7 +8,7 @@ from typing import Any
 from eb_testdeps.eb.easyblocks import has_own_tests, inherits
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.parameters import STOCK_PARAMETERS
-from eb_testdeps.parameters import PARAMETERS
+from eb_testdeps.model.parameters import PARAMETERS
 from eb_testdeps.supply.recipe import Kind, name_version_options
 
 _OF_TESTS = (*STOCK_PARAMETERS, 'test_cmd', 'testinstall', *PARAMETERS)

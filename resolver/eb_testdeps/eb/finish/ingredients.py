@@ -20,11 +20,11 @@ from eb_testdeps.eb.finish.checkpoints import Checkpoint, Checkpoints, parts_of
 from eb_testdeps.eb.finish.configuration import hooks_file
 from eb_testdeps.eb.finish.edits import parameters_for_building
 from eb_testdeps.eb.listing import list_files
-from eb_testdeps.errors import InputError
-from eb_testdeps.files import MIB, read_text, write_atomically
 from eb_testdeps.inside.protocol import digest_of
 from eb_testdeps.supply.modules import LoadedModules, installation_id
-from eb_testdeps.words import some
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import MIB, read_text, write_atomically
+from eb_testdeps.support.text import some
 
 _FILE_NAME = 'ingredients.json'
 #: Variables that EasyBuild or the job sets anew, and secrets.

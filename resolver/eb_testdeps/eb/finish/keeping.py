@@ -31,7 +31,7 @@ from eb_testdeps.eb.listing import list_files, lost_files, restore
 from eb_testdeps.record.model import FILE_NAME
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.supply.modules import installation_id
-from eb_testdeps.words import one_line, some
+from eb_testdeps.support.text import one_line, some
 
 _STEPS_BEFORE_EXTENSIONS = (
     hooks.EXTRACT_STEP,

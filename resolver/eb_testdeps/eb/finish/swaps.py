@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from eb_testdeps.names import canonical, without_version
+from eb_testdeps.model.names import canonical, without_version
 from eb_testdeps.needs.for_building import build_needs
 from eb_testdeps.record.model import Record
 from eb_testdeps.supply.modules import variable_name

@@ -10,7 +10,7 @@ from eb_testdeps.record.model import MAX_SHARDS
 from eb_testdeps.record.store import shard_folder
 from eb_testdeps.retest import slurm
 from eb_testdeps.retest.on_slurm import Submission
-from eb_testdeps.words import count
+from eb_testdeps.support.text import count
 
 
 def jobs_folder(output: Path) -> Path:

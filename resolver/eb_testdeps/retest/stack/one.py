@@ -9,14 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eb_testdeps.errors import InputError, LoadError, as_own_fault
-from eb_testdeps.findings import ERROR, Code, Finding, Trait, with_trait
 from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.model.findings import ERROR, Code, Finding, Trait, with_trait
 from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.retest.here import run_here
 from eb_testdeps.retest.request import Request, Subject, prepare
 from eb_testdeps.retest.runs import open_record
 from eb_testdeps.retest.stack.plan import Entry, earlier_result, forget_earlier, has_ended
+from eb_testdeps.support.errors import InputError, LoadError, as_own_fault
 
 #: The exit status of a package's process if nothing had changed, so that its earlier result stands.
 UNCHANGED = 3

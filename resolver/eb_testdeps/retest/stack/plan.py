@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eb_testdeps.errors import InputError, about
-from eb_testdeps.files import MIB, read_text, write_atomically
-from eb_testdeps.findings import ERROR, Code, Finding, Trait, with_trait
 from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.model.findings import ERROR, Code, Finding, Trait, with_trait
 from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.record.store import PLAN_NAME
 from eb_testdeps.retest.request import Shard
-from eb_testdeps.shapes import NOTHING, Fields, ListOf, Row, check_shape
+from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.support.files import MIB, read_text, write_atomically
+from eb_testdeps.support.shapes import NOTHING, Fields, ListOf, Row, check_shape
 
 #: In a package's place: the result that is kept if nothing has changed. Until that is known, it does not count.
 _EARLIER = 'earlier.json'

@@ -17,15 +17,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from eb_testdeps.findings import ERROR, Code, Finding
-from eb_testdeps.processes import describe_status
+from eb_testdeps.model.findings import ERROR, Code, Finding
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.retest.stack.one import UNCHANGED, Tester
 from eb_testdeps.retest.stack.plan import Entry
 from eb_testdeps.run import reaper
 from eb_testdeps.run.machine.gpus import driver_version
 from eb_testdeps.run.machine.limits import Machine
-from eb_testdeps.words import duration, one_line
+from eb_testdeps.support.processes import describe_status
+from eb_testdeps.support.text import duration, one_line
 
 #: What a process has printed, beside its record.
 LOG_NAME = 'test.log'

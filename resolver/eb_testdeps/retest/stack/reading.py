@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.names import canonical
+from eb_testdeps.model.names import canonical
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
 from eb_testdeps.record.package_run import Change, PackageRun, change_between
 from eb_testdeps.record.stack import Stack
 from eb_testdeps.record.store import PLAN_NAME, QUALIFIED_NAMES, shard_records
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.retest.stack.plan import read_plan
-from eb_testdeps.words import some
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import some
 
 #: Beside a record, such folders hold its ledgers, and what its tests have written.
 _NO_RUNS = ('ledger-', 'try-', 'source-')

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eb_testdeps.errors import InputError
 from eb_testdeps.record.backends import described_gpus
 from eb_testdeps.record.diagnosis import (
     DEPENDENCY,
@@ -26,7 +25,8 @@ from eb_testdeps.retest.triage.history import History, collected_before, runnabl
 from eb_testdeps.retest.triage.lab import Lab, OutOfTime, Setup
 from eb_testdeps.retest.triage.search import Suspects, bisected, culprits
 from eb_testdeps.retest.triage.tries import Result, Tries
-from eb_testdeps.words import count, joined, one_line, some
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import count, joined, one_line, some
 
 ALONE = Setup()
 #: A contrast holds once each side of it has gone the same way this often.

@@ -10,8 +10,8 @@ import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from eb_testdeps.findings import Code, errors
 from eb_testdeps.inside.protocol import Choice
+from eb_testdeps.model.findings import Code, errors
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.retest.narrowing import narrowed
 from eb_testdeps.retest.request import Retest

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eb_testdeps.findings import Code
+from eb_testdeps.model.findings import Code
 from eb_testdeps.record.causes import by_cause
 from eb_testdeps.record.diagnosis import REAL, UNKNOWN, Diagnosis
 from eb_testdeps.record.model import FAILURES, FILE_NAME, Record, TestResult
@@ -23,7 +23,7 @@ from eb_testdeps.retest.triage.diagnose import Case
 from eb_testdeps.retest.triage.history import history_of
 from eb_testdeps.retest.triage.lab import Lab
 from eb_testdeps.run.progress import Progress
-from eb_testdeps.words import one_line
+from eb_testdeps.support.text import one_line
 
 #: Of a run that has stopped early, because nearly all its tests fail alike, this many of each cause are tried.
 MAX_OF_COMMON_CAUSE = 3

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from eb_testdeps.inside.protocol import Variables
+from eb_testdeps.model.settings import Group
 from eb_testdeps.record.model import Record
 from eb_testdeps.run import environment
 from eb_testdeps.run.as_command import command_of
 from eb_testdeps.run.circumstances import OF_THE_JOB
 from eb_testdeps.run.job import Job
-from eb_testdeps.settings import Group
 from eb_testdeps.shell.mentions import assigned_variables
 
 #: Without these a try would find other software, write to other places, or reach GPUs that are not the job's.

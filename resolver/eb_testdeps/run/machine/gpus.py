@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eb_testdeps.files import GIB
-from eb_testdeps.processes import run_briefly
+from eb_testdeps.support.files import GIB
+from eb_testdeps.support.processes import run_briefly
 
 NVIDIA, AMD = 'CUDA_VISIBLE_DEVICES', 'ROCR_VISIBLE_DEVICES'
 #: HIP picks among what AMD's variable leaves, by this one; or without it, by NVIDIA's.

@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from eb_testdeps.findings import ERROR, Code, Finding, undecided
+from eb_testdeps.model.findings import ERROR, Code, Finding, undecided
+from eb_testdeps.model.profile import Profile
+from eb_testdeps.model.settings import Settings
 from eb_testdeps.run.environment import foreign_gpus
 from eb_testdeps.run.machine.gpus import AMD, NVIDIA, Gpus, find_gpus
-from eb_testdeps.run.profile import Profile
-from eb_testdeps.settings import Settings
 from eb_testdeps.shell.command import Command
 from eb_testdeps.shell.mentions import assigned_variables
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from eb_testdeps.files import GIB
+from eb_testdeps.model.profile import Profile
 from eb_testdeps.run.machine.gpus import Gpu
-from eb_testdeps.run.profile import Profile
-from eb_testdeps.words import count
+from eb_testdeps.support.files import GIB
+from eb_testdeps.support.text import count
 
 #: Some libraries size their thread pools by CPU affinity. Below this many cores that is harmless, and pinning costs.
 MIN_PINNED_CORES = 8

@@ -6,8 +6,8 @@ import contextlib
 import platform
 from typing import Any
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.words import did_you_mean
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import did_you_mean
 
 #: The other spelling of each architecture.
 _FAMILIES = {'amd64': 'x86_64', 'arm64': 'aarch64', 'power': 'ppc64le', 'risc-v-64': 'riscv64'}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from eb_testdeps import __version__
-from eb_testdeps.files import write_atomically
+from eb_testdeps.support.files import write_atomically
 
 #: Builds unpack into ever new folders, so caches that nobody has written for this long are removed.
 MAX_AGE_SECONDS = 30 * 24 * 3600

@@ -1,4 +1,7 @@
-"""Guesses at known causes of a failure. They stand beside the original error, and never in its place."""
+"""Guesses at known causes of a failure. They stand beside the original error, and never in its place.
+
+The cause in what a pytest has printed when it could not start.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,8 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+from eb_testdeps.support.text import uncoloured
 
 NO_MORE_THREADS = r"pthread_create\(?\)? failed|[Tt]hread creation .*failed|can't start new thread"
 NO_MORE_GPU_MEMORY = r'CUDA_ERROR_OUT_OF_MEMORY'
@@ -78,3 +83,21 @@ def fix_for_gone_file(source: str, rewritten: str) -> str:
         return 'remove it'
     spelling = shlex.quote(f'{source}={rewritten}') if source.startswith('--') else repr(rewritten)
     return f'its file seems to have moved, so write {spelling}'
+
+
+_CAUSE = re.compile(
+    r'^(?:\S+: error: (.+)|ERROR: (?!usage)(.+)|(?:E +)?((?:\w+\.)*\w*(?:Error|Exception|Warning)\b.*))', re.M
+)
+_LOADS_PLUGINS = re.compile(r'in (load_setuptools_entrypoints|consider_pluginarg|import_plugin)$', re.M)
+
+
+def cause_in(output: str) -> str | None:
+    """The last line that states an error, or None."""
+    causes = _CAUSE.findall(uncoloured(output))
+    return ''.join(causes[-1]).strip() if causes else None
+
+
+def plugin_error_in(output: str) -> str | None:
+    """The error of a plugin that pytest could not load, or None."""
+    loading = _LOADS_PLUGINS.search(uncoloured(output))
+    return cause_in(loading.string[loading.end() :]) if loading else None

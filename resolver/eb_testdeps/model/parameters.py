@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from eb_testdeps.cpu import cpu_name, is_family, is_this_cpu
-from eb_testdeps.errors import InputError
-from eb_testdeps.settings import DEFAULT_TEST_TIMEOUT, Group, Rule, Settings
+from eb_testdeps.model.cpu import cpu_name, is_family, is_this_cpu
+from eb_testdeps.model.settings import DEFAULT_TEST_TIMEOUT, Group, Rule, Settings
 from eb_testdeps.shell.mentions import operators_in
-from eb_testdeps.words import closest, did_you_mean, one_line
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import closest, did_you_mean, one_line
 
 #: What `test_paths = []` becomes: no path is passed, so pytest goes by its `testpaths` or the working directory.
 PYTESTS_CHOICE = ('',)

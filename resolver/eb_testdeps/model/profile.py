@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from eb_testdeps.files import GIB
-from eb_testdeps.findings import Finding
-from eb_testdeps.hints import Hint
+from eb_testdeps.model.findings import Finding
+from eb_testdeps.model.hints import Hint
+from eb_testdeps.support.files import GIB
 
 #: "GPU" alone is left out: thousands of jax's tests skip as "not supported on GPU".
 _WANTS_GPUS = r'(?i)\b(devices|gpus)\b|(multi|\b(\d|one|single|second|another)).?(gpu|device)|device.count'

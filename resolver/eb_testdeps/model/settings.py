@@ -6,9 +6,9 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from eb_testdeps.cpu import is_this_cpu
-from eb_testdeps.errors import InputError
-from eb_testdeps.words import did_you_mean
+from eb_testdeps.model.cpu import is_this_cpu
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import did_you_mean
 
 ENFORCE, REPORT, OFF = MODES = ('enforce', 'report', 'off')
 #: The kinds of test step: that of our easyblocks; PythonPackage's, which the hooks take over; and an easyblock's own.

@@ -15,8 +15,8 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from eb_testdeps.errors import InputError
-from eb_testdeps.words import one_line
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.text import one_line
 
 if sys.version_info >= (3, 11):
     import tomllib
