@@ -5,13 +5,13 @@ from collections import defaultdict
 from pathlib import Path
 
 from eb_testdeps.audit.model import EasyconfigState
+from eb_testdeps.check.supply.easyconfigs import on_paper
+from eb_testdeps.check.supply.stdlib import version_tuple
 from eb_testdeps.eb import config
 from eb_testdeps.eb.audit_file import audit_file
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.lookups import QuickLookup
 from eb_testdeps.shell.reader import as_written
-from eb_testdeps.supply.paper import on_paper
-from eb_testdeps.supply.stdlib import version_tuple
 
 COLLECTION = Path(sys.prefix, 'easybuild/easyconfigs')
 WITHOUT_TEST_STEP = (EasyconfigState.NOT_PYTHON, EasyconfigState.UNTESTED, EasyconfigState.UNREADABLE)

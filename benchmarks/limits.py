@@ -4,10 +4,10 @@ import sys
 
 from measure import OURS, show, timed
 
-from eb_testdeps.needs.imports import MAX_IMPORTS, MAX_PACKAGES
-from eb_testdeps.needs.model import MAX_REQUIREMENTS
-from eb_testdeps.needs.outline import MAX_STATEMENTS
-from eb_testdeps.needs.sources import MAX_SOURCE_BYTES
+from eb_testdeps.check.needs.imports.outline import MAX_STATEMENTS
+from eb_testdeps.check.needs.imports.scan import MAX_IMPORTS, MAX_PACKAGES
+from eb_testdeps.check.needs.imports.sources import MAX_SOURCE_BYTES
+from eb_testdeps.check.needs.model import MAX_REQUIREMENTS
 
 TESTS = 'tests/test_large.py'
 CASES = {

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from eb_testdeps.needs.archive import unpack
+from eb_testdeps.check.needs.archive import unpack
 
 ROOT = Path(__file__).resolve().parent.parent
 WORK = Path(os.environ.get('WORK', ROOT / '.work'))

@@ -13,12 +13,15 @@ from pathlib import Path
 import pytest
 
 from eb_testdeps.audit.defects import command_defects
+from eb_testdeps.check.compare import judge
+from eb_testdeps.check.fixes import Catalogue
+from eb_testdeps.check.needs.gather import Suite, gather_needs
+from eb_testdeps.check.needs.imports.scan import scan_source
+from eb_testdeps.check.supply.easyconfigs import on_paper
 from eb_testdeps.edit.literals import python_lines
 from eb_testdeps.explain.diagnosis import explain
 from eb_testdeps.explain.lines import log_lines
 from eb_testdeps.explain.scan import scan_log
-from eb_testdeps.needs.gather import Suite, gather_needs
-from eb_testdeps.needs.imports import scan_source
 from eb_testdeps.record.comparison import compare
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.report.compare import comparison_text
@@ -29,10 +32,7 @@ from eb_testdeps.report.text import record_text
 from eb_testdeps.retest.triage.search import culprits
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.translate import translate
-from eb_testdeps.supply.paper import on_paper
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.verdict.fixes import Catalogue
-from eb_testdeps.verdict.judge import judge
 from support import ROOT, write
 
 ROUNDS = int(os.environ.get('FUZZ_ROUNDS', 300))

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from eb_testdeps.supply.site import site_modules
+from eb_testdeps.check.supply.site import site_modules
 from samples import GPU_JAX, TWO_GPUS
 from support import PASSING, PYTHON, ROOT, Site, codes, execute, outcomes, sdist, write
 

@@ -8,8 +8,8 @@ import tarfile
 
 import pytest
 
-from eb_testdeps.needs.gather import Suite, gather_needs
-from eb_testdeps.needs.imports import scan_source
+from eb_testdeps.check.needs.gather import Suite, gather_needs
+from eb_testdeps.check.needs.imports.scan import scan_source
 from eb_testdeps.shell.reader import read_command
 from support import execute, write
 

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from eb_testdeps.needs import archive
+from eb_testdeps.check.needs import archive
 from eb_testdeps.support.errors import InputError
 
 

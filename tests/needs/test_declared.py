@@ -1,9 +1,9 @@
 import pytest
 from packaging.requirements import Requirement
 
-from eb_testdeps.needs.declared import read_declared
-from eb_testdeps.needs.project import read_project
-from eb_testdeps.verdict.transitive import applies
+from eb_testdeps.check.needs.declared.lookup import read_declared
+from eb_testdeps.check.needs.declared.project import read_project
+from eb_testdeps.check.transitive import applies
 from support import write
 
 PYPROJECT = """

@@ -2,7 +2,7 @@
 
 import pytest
 
-from eb_testdeps.needs.for_building import build_needs
+from eb_testdeps.check.needs.declared.for_building import build_needs
 from support import write
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from eb_testdeps.needs.search import tests_in_source as search
-from eb_testdeps.needs.search import tests_left_out as left_out
+from eb_testdeps.check.needs.search import tests_in_source as search
+from eb_testdeps.check.needs.search import tests_left_out as left_out
 from support import write
 
 TEST = 'class T(unittest.TestCase):\n    def test_a(self): pass\n'

@@ -2,7 +2,7 @@
 
 import pytest
 
-from eb_testdeps.needs.gather import Suite, gather_needs
+from eb_testdeps.check.needs.gather import Suite, gather_needs
 from eb_testdeps.shell.reader import read_command
 from support import write
 

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
+from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.explain.diagnosis import explain
 from eb_testdeps.explain.drawing import explanation_text
 from eb_testdeps.explain.lines import log_lines
 from eb_testdeps.explain.scan import scan_log
-from eb_testdeps.verdict.fixes import Catalogue
 from support import cli, our_parameters_in, write
 
 CRASHED = '== 2024-05-06 07:08:09,010 build_log.py:171 ERROR EasyBuild crashed with an error (at a/b.py:1 in c): '

@@ -3,12 +3,11 @@
 import pytest
 from packaging.specifiers import SpecifierSet
 
+from eb_testdeps.check.supply.recipe import Recipe
+from eb_testdeps.check.supply.site import ModuleGraph, SiteModule, site_modules
+from eb_testdeps.check.worth_loading import Wanted
 from eb_testdeps.eb.helpers import choose_helpers
 from eb_testdeps.eb.site import Provider
-from eb_testdeps.supply.module_graph import ModuleGraph
-from eb_testdeps.supply.recipe import Recipe
-from eb_testdeps.supply.site import SiteModule, site_modules
-from eb_testdeps.verdict.wanted import Wanted
 from support import write
 
 LOADED = ['Python/3.11', 'lib/1', 'toy/1']

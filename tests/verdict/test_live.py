@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from eb_testdeps.needs.gather import Suite
+from eb_testdeps.check.checks import check_live
+from eb_testdeps.check.fixes import Catalogue
+from eb_testdeps.check.needs.gather import Suite
 from eb_testdeps.report.text import findings_text
 from eb_testdeps.shell.reader import read_command
-from eb_testdeps.verdict.check import check_live
-from eb_testdeps.verdict.fixes import Catalogue
 from support import cli, codes, write
 
 

@@ -6,16 +6,16 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from eb_testdeps.check.pip_check import version_findings
+from eb_testdeps.check.shadowing import shadow_findings
+from eb_testdeps.check.supply import live, modules
+from eb_testdeps.check.supply.model import Package, Supply
+from eb_testdeps.check.supply.site import SiteModule
+from eb_testdeps.check.transitive import with_requirements
 from eb_testdeps.jax.profile import profile_named
 from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
-from eb_testdeps.supply import live, loading
-from eb_testdeps.supply.model import Package, Supply
-from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import is_within
-from eb_testdeps.verdict.shadows import shadow_findings
-from eb_testdeps.verdict.transitive import with_requirements
-from eb_testdeps.verdict.version import version_findings
 
 _KEPT = ('HOME', 'USER', 'LANG', 'LC_', 'LMOD_', 'MODULES', 'MODULEPATH', 'TMPDIR')
 
@@ -33,7 +33,7 @@ def audit_module(
 ) -> list[Finding]:
     """Load a module, and see whether its Python has the packages that it has `promised`, and all that they require."""
     try:
-        loaded = loading.load(tool, module, env, timeout=timeout)
+        loaded = modules.load(tool, module, env, timeout=timeout)
     except InputError as error:
         return [Finding(Code.LOAD_FAILED, ERROR, str(error), fix='repair or remove the module')]
     if 'EBROOTPYTHON' not in loaded or not module.root:

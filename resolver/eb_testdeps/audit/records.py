@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eb_testdeps.audit.model import ModuleState
+from eb_testdeps.check.supply.modules import installation_id
+from eb_testdeps.check.supply.site import SiteModule
 from eb_testdeps.model.findings import WARNING, Code, Finding, Trait, bad_input, with_trait
 from eb_testdeps.model.names import canonical
 from eb_testdeps.record.model import FAILED, PASSED, UNTESTED, Record
@@ -16,8 +18,6 @@ from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.retest.later import remembered_runs
 from eb_testdeps.retest.runs import open_record
 from eb_testdeps.retest.stack.reading import runs_below
-from eb_testdeps.supply.modules import installation_id
-from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.support.errors import InputError
 
 _TEST_IT = 'run `eb-testdeps test` on it'

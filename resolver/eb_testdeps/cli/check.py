@@ -16,16 +16,16 @@ import argparse
 import os
 from collections.abc import Sequence
 
+from eb_testdeps.check.fixes import Catalogue
+from eb_testdeps.check.source import SourceCheck, check_source
+from eb_testdeps.check.supply.index import Index
+from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.cli import common, edits
 from eb_testdeps.edit.dependencies import add_fixes
 from eb_testdeps.edit.document import Document
 from eb_testdeps.model.findings import errors
-from eb_testdeps.supply.index import Index
-from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import read_bytes
-from eb_testdeps.verdict.fixes import Catalogue
-from eb_testdeps.verdict.source import SourceCheck, check_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

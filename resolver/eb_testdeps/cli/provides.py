@@ -12,14 +12,14 @@ import os
 import re
 from typing import Any
 
+from eb_testdeps.check.needs.model import parse_requirement
+from eb_testdeps.check.supply.model import Package
+from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.cli import common
 from eb_testdeps.eb import config, robot
 from eb_testdeps.eb.providers import providers_of
 from eb_testdeps.model.names import canonical
-from eb_testdeps.needs.model import parse_requirement
 from eb_testdeps.report.markup import table
-from eb_testdeps.supply.model import Package
-from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import count, did_you_mean, one_line
 

@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 
 from eb_testdeps.audit.defects import command_defects
 from eb_testdeps.audit.model import EasyconfigState
+from eb_testdeps.check.shadowing import shadow_findings
+from eb_testdeps.check.supply.easyconfigs import on_paper
+from eb_testdeps.check.supply.recipe import Kind
 from eb_testdeps.eb.easyconfig import Easyconfig, Lookup
 from eb_testdeps.eb.parameters import PARTS_OF_MAKE_COMMAND
 from eb_testdeps.eb.targets import Target
@@ -14,10 +17,7 @@ from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
 from eb_testdeps.run.as_command import idle_settings
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.shell.templates import with_templates_unknown
-from eb_testdeps.supply.paper import on_paper
-from eb_testdeps.supply.recipe import Kind
 from eb_testdeps.support.errors import InputError, about, as_own_fault
-from eb_testdeps.verdict.shadows import shadow_findings
 
 
 @dataclass(frozen=True)

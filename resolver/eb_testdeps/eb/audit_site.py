@@ -12,11 +12,11 @@ from pathlib import Path
 from eb_testdeps.audit.model import Audit, Filter
 from eb_testdeps.audit.modules import audit_module, clean_environment
 from eb_testdeps.audit.records import how_tested, later_runs
+from eb_testdeps.check.supply.recipe import Recipe
+from eb_testdeps.check.supply.site import SiteModule, site_modules
 from eb_testdeps.eb.config import module_folders, module_tool
 from eb_testdeps.eb.robot import read_recipe
 from eb_testdeps.model.findings import Finding, bad_input
-from eb_testdeps.supply.recipe import Recipe
-from eb_testdeps.supply.site import SiteModule, site_modules
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.progress import Counting
 

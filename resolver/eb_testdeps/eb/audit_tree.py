@@ -11,11 +11,11 @@ from dataclasses import replace
 
 from eb_testdeps.audit.changed import changed_since
 from eb_testdeps.audit.model import Audit, Filter
+from eb_testdeps.check.supply.index import easyconfigs_below
 from eb_testdeps.eb.audit_file import Audited, against_dependencies, audit_file
 from eb_testdeps.eb.lookups import QuickLookup
 from eb_testdeps.eb.robot import robot_index, robot_path
 from eb_testdeps.model.findings import ranked
-from eb_testdeps.supply.index import easyconfigs_below
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.processes import in_parallel
 from eb_testdeps.support.progress import Counting

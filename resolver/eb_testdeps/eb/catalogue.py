@@ -10,11 +10,11 @@ from easybuild.framework.easyconfig.easyconfig import ActiveMNS, get_toolchain_h
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.modules import modules_tool
 
+from eb_testdeps.check.fixes import Catalogue
+from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.eb.reading import quietly
 from eb_testdeps.eb.robot import locate_easyconfig, read_recipe, robot_index
-from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.verdict.fixes import Catalogue
 
 
 @functools.cache

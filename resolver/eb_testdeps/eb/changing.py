@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from eb_testdeps.check.supply.recipe import flat_dependencies, name_version_options
 from eb_testdeps.eb.conversion import convert_targets, use_our_easyblocks
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.edited import apart_from_tests
@@ -31,7 +32,6 @@ from eb_testdeps.edit.places import extension_options, give_options
 from eb_testdeps.edit.rule_lessons import rules_in
 from eb_testdeps.model.findings import Finding
 from eb_testdeps.model.settings import Rule, Settings
-from eb_testdeps.supply.recipe import flat_dependencies, name_version_options
 from eb_testdeps.support.errors import InputError
 
 _COMPUTED = 'the easyconfig computes that, or uses it elsewhere too'

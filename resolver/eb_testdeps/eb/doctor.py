@@ -15,13 +15,13 @@ from easybuild.tools.config import build_option, get_modules_tool
 from easybuild.tools.hooks import load_hooks
 from easybuild.tools.version import VERSION
 
+from eb_testdeps.check.supply.stdlib import version_tuple
 from eb_testdeps.eb.config import has_modules_tool
 from eb_testdeps.eb.site import Site
 from eb_testdeps.eb.subjects import find_module
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.model.settings import ENFORCE, site_mode
 from eb_testdeps.run.gpu_proof import prove_gpus
-from eb_testdeps.supply.stdlib import version_tuple
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import read_text
 from eb_testdeps.support.processes import run_briefly

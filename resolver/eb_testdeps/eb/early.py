@@ -13,6 +13,10 @@ from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
 from easybuild.tools.hooks import load_hooks
 
+from eb_testdeps.check.checks import Checked, check_ahead
+from eb_testdeps.check.needs.archive import holds_module
+from eb_testdeps.check.needs.gather import Suite
+from eb_testdeps.check.supply.model import Package
 from eb_testdeps.eb.console import encodable, say
 from eb_testdeps.eb.easyblocks import profile_of
 from eb_testdeps.eb.easyconfig import Easyconfig
@@ -24,16 +28,12 @@ from eb_testdeps.eb.targets import Target
 from eb_testdeps.eb.toolkits import without_foreign_toolkits
 from eb_testdeps.model.findings import Finding, errors
 from eb_testdeps.model.settings import ENFORCE, OFF
-from eb_testdeps.needs.archive import holds_module
-from eb_testdeps.needs.gather import Suite
 from eb_testdeps.record.model import FAILED, FILE_NAME
 from eb_testdeps.report.text import headline, record_text
 from eb_testdeps.run.machine.hardware import plan_hardware
-from eb_testdeps.supply.model import Package
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import read_text
 from eb_testdeps.support.text import count
-from eb_testdeps.verdict.check import Checked, check_ahead
 
 _NO_TESTS = ('skip_test_step', 'extended_dry_run', 'module_only', 'sanity_check_only', 'skip')
 _STOPS_BEFORE_TESTS = ('prepare', 'configure', 'build')

@@ -12,10 +12,10 @@ from typing import Any
 from easybuild.framework.easyconfig.easyconfig import get_easyblock_class
 from easybuild.tools.build_log import EasyBuildError
 
+from eb_testdeps.check.supply.recipe import Kind
 from eb_testdeps.jax.profile import with_jax_knowledge
 from eb_testdeps.model.profile import Profile, gpu_platform
 from eb_testdeps.model.settings import GENERIC, OURS, OWN
-from eb_testdeps.supply.recipe import Kind
 from eb_testdeps.support.errors import about
 from eb_testdeps.support.shapes import Fields, ListOf, check_shape
 

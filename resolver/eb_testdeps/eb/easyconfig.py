@@ -9,6 +9,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
 
+from eb_testdeps.check.checks import check_on_paper
+from eb_testdeps.check.fixes import Catalogue
+from eb_testdeps.check.missing_paths import gone_files
+from eb_testdeps.check.supply.easyconfigs import Closure, on_paper
+from eb_testdeps.check.supply.recipe import Kind, Recipe, dependency_entries, summarise, template_values
 from eb_testdeps.eb.catalogue import is_installed, toolchains_below
 from eb_testdeps.eb.easyblocks import easyblock_class, inherits, kind_of
 from eb_testdeps.eb.reading import parameters_of, parse_with_easybuild, read_parameters
@@ -19,12 +24,7 @@ from eb_testdeps.eb.targets import Target, extension_targets, software_target
 from eb_testdeps.model.findings import Finding, undecided
 from eb_testdeps.model.names import canonical
 from eb_testdeps.model.parameters import PARAMETERS, refuse_misspelt
-from eb_testdeps.supply.paper import Closure, on_paper
-from eb_testdeps.supply.recipe import Kind, Recipe, dependency_entries, summarise, template_values
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.verdict.check import check_on_paper
-from eb_testdeps.verdict.fixes import Catalogue
-from eb_testdeps.verdict.gone_files import gone_files
 
 
 @dataclass(frozen=True)

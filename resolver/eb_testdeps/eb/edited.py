@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from eb_testdeps.check.supply.recipe import name_version_options
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.parameters import STOCK_PARAMETERS
 from eb_testdeps.model.parameters import PARAMETERS
-from eb_testdeps.supply.recipe import name_version_options
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import some
 

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from eb_testdeps.check.checks import survey
+from eb_testdeps.check.supply import live, modules
+from eb_testdeps.check.supply.model import Supply
+from eb_testdeps.check.supply.modules import LoadedModules
+from eb_testdeps.check.worth_loading import wanted_by
 from eb_testdeps.eb.helpers import Helper, choose_helpers
 from eb_testdeps.eb.installed import Installed
 from eb_testdeps.eb.sources import is_wheel, source_name
@@ -12,12 +17,7 @@ from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.retest.found import FoundSuite, find_suite
 from eb_testdeps.run.job import Job
-from eb_testdeps.supply import live, loading
-from eb_testdeps.supply.model import Supply
-from eb_testdeps.supply.modules import LoadedModules
 from eb_testdeps.support.errors import InputError, about
-from eb_testdeps.verdict.check import survey
-from eb_testdeps.verdict.wanted import wanted_by
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class WithoutCommand(Installed):
         if helpers := self._helpers_for(suite.applied_to(job), supply):
             names = tuple(name for helper in helpers for name in helper.provider.module.chain)
             job = Installed._job(replace(self, helpers=names), record, root, scratch)
-        notes = [helper.finding for helper in helpers if loading.is_loaded(helper.provider.module.chain[-1], job.env)]
+        notes = [helper.finding for helper in helpers if modules.is_loaded(helper.provider.module.chain[-1], job.env)]
         return suite.applied_to(replace(job, record=replace(job.record, findings=(*job.record.findings, *notes))))
 
     def _helpers_for(self, job: Job, supply: Supply) -> list[Helper]:

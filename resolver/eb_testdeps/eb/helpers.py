@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from eb_testdeps.check.fixes import closeness, satisfies
+from eb_testdeps.check.supply.site import SiteModule
+from eb_testdeps.check.worth_loading import Wanted
 from eb_testdeps.eb.site import Provider, Site
 from eb_testdeps.model.findings import NOTE, Code, Finding
 from eb_testdeps.model.names import version_numbers, without_version
-from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.support.text import some
-from eb_testdeps.verdict.fixes import closeness, satisfies
-from eb_testdeps.verdict.wanted import Wanted
 
 
 @dataclass

@@ -13,6 +13,11 @@ from typing import Any
 
 from easybuild.tools.config import build_option
 
+from eb_testdeps.check.supply import modules
+from eb_testdeps.check.supply.model import TEST_INSTALLATION
+from eb_testdeps.check.supply.modules import LoadedModules
+from eb_testdeps.check.supply.recipe import Recipe, stated_modulename
+from eb_testdeps.check.supply.site import SiteModule
 from eb_testdeps.eb.config import module_tool
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.jobs import make_job
@@ -27,11 +32,6 @@ from eb_testdeps.model.names import without_version
 from eb_testdeps.model.settings import OWN, Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job
-from eb_testdeps.supply import loading
-from eb_testdeps.supply.model import TEST_INSTALLATION
-from eb_testdeps.supply.modules import LoadedModules
-from eb_testdeps.supply.recipe import Recipe, stated_modulename
-from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.support.errors import InputError, about
 from eb_testdeps.support.text import some
 
@@ -90,7 +90,7 @@ class Installed:
 
     def runtime_modules(self) -> list[str]:
         """The modules that its users get."""
-        return LoadedModules(loading.load(module_tool(), self.module, self.env)).names
+        return LoadedModules(modules.load(module_tool(), self.module, self.env)).names
 
     def other_modules(self) -> list[tuple[str, Recipe]]:
         """The site's installed modules, each as `module load` calls it, and with its recipe."""
@@ -225,7 +225,7 @@ class Installed:
         base = {name: value for name, value in self.env.items() if not name.startswith('PYTHON')}
         base.pop('VIRTUAL_ENV', None)
         with about(self.module.name):
-            loaded = loading.load(module_tool(), self.module, base, self._build_dependencies(), self.swaps)
+            loaded = modules.load(module_tool(), self.module, base, self._build_dependencies(), self.swaps)
             if 'EBROOTPYTHON' not in loaded:
                 raise InputError('it loads no Python module')
         return {**loaded, 'PYTHONNOUSERSITE': '1', 'PYTHONDONTWRITEBYTECODE': '1'}  # the installation must not change
@@ -233,7 +233,7 @@ class Installed:
 
 def _is_there(name: str, env: Mapping[str, str], swaps: Sequence[str]) -> bool:
     """Whether a module is loaded, or has given way to another on purpose."""
-    return loading.is_loaded(name, env) or without_version(name) in map(without_version, swaps)
+    return modules.is_loaded(name, env) or without_version(name) in map(without_version, swaps)
 
 
 def _stand_in_for(root: str, scratch: str) -> str:

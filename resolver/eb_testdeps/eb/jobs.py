@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from eb_testdeps.check.supply.model import Package
 from eb_testdeps.eb.easyblocks import profile_of
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.secrets import site_secrets
@@ -13,7 +14,6 @@ from eb_testdeps.model.names import import_name
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job
-from eb_testdeps.supply.model import Package
 
 
 def make_job(

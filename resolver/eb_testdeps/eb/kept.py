@@ -13,9 +13,9 @@ from typing import Any
 
 from easybuild.tools.config import build_path
 
+from eb_testdeps.check.supply.model import TEST_INSTALLATION
+from eb_testdeps.check.supply.site import SiteModule, path_openers
 from eb_testdeps.eb.built_files import BuiltSource
-from eb_testdeps.supply.model import TEST_INSTALLATION
-from eb_testdeps.supply.site import SiteModule, path_openers
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import is_within, read_text, write_atomically
 from eb_testdeps.support.shapes import NOTHING, Fields, ListOf, MapOf, check_shape

@@ -15,11 +15,11 @@ from easybuild.tools.module_naming_scheme.utilities import det_full_ec_version
 from easybuild.tools.systemtools import pick_dep_version
 from easybuild.tools.toolchain.toolchain import is_system_toolchain
 
+from eb_testdeps.check.supply.index import easyconfigs_below
+from eb_testdeps.check.supply.recipe import dependency_entries, fill, template_values
 from eb_testdeps.eb.catalogue import toolchains_below
 from eb_testdeps.eb.easyconfig import Easyconfig, Gap
 from eb_testdeps.eb.reading import quietly
-from eb_testdeps.supply.index import easyconfigs_below
-from eb_testdeps.supply.recipe import dependency_entries, fill, template_values
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import one_line
 

@@ -16,6 +16,7 @@ from unittest import mock
 from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.run import RunShellCmdError
 
+from eb_testdeps.check.supply.model import TEST_INSTALLATION
 from eb_testdeps.eb.console import encodable
 from eb_testdeps.eb.easyblocks import has_own_tests
 from eb_testdeps.eb.reporting import ReportingStep
@@ -25,7 +26,6 @@ from eb_testdeps.model.findings import ERROR, Code, Finding
 from eb_testdeps.model.settings import REPORT, Settings
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.run.onlooker import Onlooker
-from eb_testdeps.supply.model import TEST_INSTALLATION
 from eb_testdeps.support.text import count, joined, one_line
 
 _IN_INSTALLATION = re.compile(r'(?P<packages>(?P<prefix>.+)/lib\w*/python[\d.]+/site-packages)/.*')

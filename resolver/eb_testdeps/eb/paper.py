@@ -8,15 +8,15 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 
+from eb_testdeps.check.needs.declared.changes import changed_requirements
+from eb_testdeps.check.needs.declared.lookup import read_declared
+from eb_testdeps.check.needs.model import Declared
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.lookups import ExactLookup
 from eb_testdeps.eb.sources import prepare
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.eb.untested import UntestedCheck
 from eb_testdeps.model.findings import NOTE, Code, Finding, ranked
-from eb_testdeps.needs.changes import changed_requirements
-from eb_testdeps.needs.declared import read_declared
-from eb_testdeps.needs.model import Declared
 from eb_testdeps.run.as_command import idle_settings
 from eb_testdeps.support.errors import InputError, about
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from packaging.requirements import Requirement
 
+from eb_testdeps.check.fixes import closeness, satisfies
+from eb_testdeps.check.supply.index import Index
+from eb_testdeps.check.supply.model import Package
+from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.eb.catalogue import toolchains_below
-from eb_testdeps.supply.index import Index
-from eb_testdeps.supply.model import Package
-from eb_testdeps.supply.recipe import Recipe
-from eb_testdeps.verdict.fixes import closeness, satisfies
 
 
 def providers_of(wanted: Requirement, index: Index, toolchain: tuple[str, str] | None) -> list[tuple[Recipe, Package]]:

@@ -17,6 +17,8 @@ from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
 
 from eb_testdeps import __version__
+from eb_testdeps.check.pip_check import version_findings
+from eb_testdeps.check.supply.model import Package
 from eb_testdeps.eb.built_files import BuiltSource
 from eb_testdeps.eb.console import encodable, say
 from eb_testdeps.eb.easyblocks import inherits, profile_of, step_of
@@ -35,9 +37,7 @@ from eb_testdeps.record.model import FAILURES, FILE_NAME, UNTESTED, Record
 from eb_testdeps.record.store import qualified
 from eb_testdeps.report.text import record_text
 from eb_testdeps.run.job import Job
-from eb_testdeps.supply.model import Package
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.verdict.version import version_findings
 
 
 def mode() -> str:

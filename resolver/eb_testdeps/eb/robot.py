@@ -9,10 +9,10 @@ import sys
 from easybuild.easyblocks import VERSION as EASYBLOCKS_VERSION
 from easybuild.tools.config import build_option
 
+from eb_testdeps.check.supply.index import Index, easyconfigs_below, load_index
+from eb_testdeps.check.supply.recipe import Recipe, summarise
 from eb_testdeps.eb.easyblocks import kind_of
 from eb_testdeps.eb.reading import read_parameters
-from eb_testdeps.supply.index import Index, easyconfigs_below, load_index
-from eb_testdeps.supply.recipe import Recipe, summarise
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.progress import Counting
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from eb_testdeps.supply.recipe import flat_dependencies
+from eb_testdeps.check.supply.recipe import flat_dependencies
 from eb_testdeps.support.errors import about
 from eb_testdeps.support.shapes import NOTHING, Fields, ListOf, MapOf, Row, check_shape
 

@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 from easybuild.tools.toolchain.utilities import search_toolchain
 
+from eb_testdeps.check.supply.index import Index
+from eb_testdeps.check.supply.model import Package
+from eb_testdeps.check.supply.recipe import Recipe
+from eb_testdeps.check.supply.site import ModuleGraph, SiteModule, site_modules
 from eb_testdeps.eb.config import module_folders
 from eb_testdeps.eb.easyconfig import Easyconfig
-from eb_testdeps.supply.index import Index
-from eb_testdeps.supply.model import Package
-from eb_testdeps.supply.module_graph import ModuleGraph
-from eb_testdeps.supply.recipe import Recipe
-from eb_testdeps.supply.site import SiteModule, site_modules
 from eb_testdeps.support.errors import InputError
 
 

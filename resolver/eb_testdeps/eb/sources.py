@@ -24,11 +24,11 @@ from easybuild.tools.filetools import (
 )
 from easybuild.tools.run import RunShellCmdError
 
+from eb_testdeps.check.needs.archive import unpack
 from eb_testdeps.eb.reading import quietly
 from eb_testdeps.eb.robot import robot_path
 from eb_testdeps.eb.targets import Target
 from eb_testdeps.model.findings import WARNING, Code, Finding
-from eb_testdeps.needs.archive import unpack
 from eb_testdeps.shell.paths import Edits
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.support.errors import InputError

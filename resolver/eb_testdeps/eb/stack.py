@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from eb_testdeps.audit.model import Filter
+from eb_testdeps.check.supply.site import SiteModule
 from eb_testdeps.eb.multi_deps import iterations_to_test
 from eb_testdeps.eb.site import Site
 from eb_testdeps.model.names import without_version
 from eb_testdeps.retest.stack.plan import Entry
-from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import count, did_you_mean
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from eb_testdeps.check.supply.site import SiteModule
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.edited import new_dependencies, unbuilt_edits
 from eb_testdeps.eb.found import WithoutCommand
@@ -24,7 +25,6 @@ from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.reading import read_record
 from eb_testdeps.retest.request import Request
-from eb_testdeps.supply.site import SiteModule
 from eb_testdeps.support.errors import InputError, about
 from eb_testdeps.support.text import did_you_mean, joined, some
 

@@ -9,19 +9,19 @@ from typing import Any
 from easybuild.framework.easyconfig.default import DEFAULT_CONFIG
 from easybuild.framework.easyconfig.templates import template_constant_dict
 
+from eb_testdeps.check.needs.gather import Suite
+from eb_testdeps.check.supply.model import Package
+from eb_testdeps.check.supply.recipe import Recipe, fill, name_version_options
 from eb_testdeps.eb.easyblocks import easyblock_class, has_own_tests, inherits, step_of
 from eb_testdeps.eb.parameters import STOCK_PARAMETERS, UNTEMPLATED
 from eb_testdeps.model.names import canonical
 from eb_testdeps.model.parameters import PARAMETERS, read_settings, refuse_misspelt
 from eb_testdeps.model.settings import Settings
-from eb_testdeps.needs.gather import Suite
 from eb_testdeps.run.as_command import command_of
 from eb_testdeps.shell.paths import Edits
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.shell.templates import with_templates_unknown
-from eb_testdeps.supply.model import Package
-from eb_testdeps.supply.recipe import Recipe, fill, name_version_options
 
 #: These may add, remove or edit test files.
 BUILD_COMMANDS = ('preconfigopts', 'prebuildopts', 'buildcmd', 'preinstallopts')

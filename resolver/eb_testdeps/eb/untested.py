@@ -8,21 +8,21 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 
+from eb_testdeps.check.checks import check_on_paper
+from eb_testdeps.check.needs.declared.lookup import read_declared
+from eb_testdeps.check.needs.model import Declared
+from eb_testdeps.check.needs.search import tests_in_source
+from eb_testdeps.check.pip_check import own_requirements
+from eb_testdeps.check.supply.easyconfigs import on_paper
+from eb_testdeps.check.supply.recipe import stated_modulename
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.lookups import ExactLookup
 from eb_testdeps.eb.sources import Prepared, prepare, source_name
 from eb_testdeps.eb.targets import BUILD_COMMANDS, Target
 from eb_testdeps.model.findings import NOTE, Code, Finding, undecided
 from eb_testdeps.model.names import canonical, import_name
-from eb_testdeps.needs.declared import read_declared
-from eb_testdeps.needs.model import Declared
-from eb_testdeps.needs.search import tests_in_source
-from eb_testdeps.supply.paper import on_paper
-from eb_testdeps.supply.recipe import stated_modulename
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import count, some
-from eb_testdeps.verdict.check import check_on_paper
-from eb_testdeps.verdict.pip_check import own_requirements
 
 _ABSENCES = (Code.MISSING_REQUIRED, Code.MISSING_OPTIONAL, Code.UNDECIDED)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.eb.changing import Editor
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.site import Site
@@ -20,7 +21,6 @@ from eb_testdeps.record.model import Record
 from eb_testdeps.support.errors import InputError, about
 from eb_testdeps.support.files import read_bytes
 from eb_testdeps.support.text import count, did_you_mean, some
-from eb_testdeps.verdict.fixes import Catalogue
 
 
 def update_easyconfig(

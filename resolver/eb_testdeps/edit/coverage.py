@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from eb_testdeps.needs.discovery import all_arguments
+from eb_testdeps.check.needs.discovery import all_arguments
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.pytest_args import Arguments
 from eb_testdeps.support.errors import InputError

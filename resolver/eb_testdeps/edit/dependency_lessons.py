@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from packaging.specifiers import SpecifierSet
 
+from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.edit.changes import BUILD, RUNTIME, Dependency, LoadLater
 from eb_testdeps.edit.failures import Failure
 from eb_testdeps.model.findings import ERROR, Finding
@@ -13,7 +14,6 @@ from eb_testdeps.model.hints import missing_module
 from eb_testdeps.model.names import canonical, without_version
 from eb_testdeps.record.diagnosis import DEPENDENCY
 from eb_testdeps.record.model import Record
-from eb_testdeps.verdict.fixes import Catalogue
 
 
 def for_failure(failure: Failure, catalogue: Catalogue, direct: Mapping[str, str]) -> Dependency | LoadLater | None:

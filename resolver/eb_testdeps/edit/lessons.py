@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.edit import dependency_lessons, rule_lessons
 from eb_testdeps.edit.changes import DESELECTED, ISOLATED, Change, Dependency, Retries
 from eb_testdeps.edit.failures import SOUND, Failure, failures_in
@@ -17,7 +18,6 @@ from eb_testdeps.record.diagnosis import FLAKY, ORDER, PARALLEL, Diagnosis, what
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.report.triage import fix_for
 from eb_testdeps.support.text import count, some
-from eb_testdeps.verdict.fixes import Catalogue
 
 #: Retries are to bring the chance that a flaky test fails each time below this, within these bounds.
 _RISK, _MIN_RETRIES, _MAX_RETRIES = 0.01, 2, 5

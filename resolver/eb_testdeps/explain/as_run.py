@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.explain.diagnosis import explain
 from eb_testdeps.explain.facts import Facts, RunnerOutput
 from eb_testdeps.explain.lines import log_lines
@@ -14,7 +15,6 @@ from eb_testdeps.model.findings import Code, errors
 from eb_testdeps.record.comparison import LoggedRun
 from eb_testdeps.record.model import FAILED, PASSED, TestResult
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.verdict.fixes import Catalogue
 
 
 def is_log(path: Path) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 
+from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.explain.crash import Crash
 from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark, RunnerOutput
 from eb_testdeps.explain.failures import failures_finding, plugin_fix
@@ -19,7 +20,6 @@ from eb_testdeps.shell.mentions import words_in
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.support.processes import describe_status, signal_name
 from eb_testdeps.support.text import count, joined, some
-from eb_testdeps.verdict.fixes import Catalogue
 
 _RAN = ('passed', 'failed', 'skipped', 'xfailed', 'xpassed', 'error')
 _CONVERT = 'let `eb-testdeps convert` rewrite the recipe, so that the rest runs after a crash or a failure'

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 
 from packaging.specifiers import SpecifierSet
 
+from eb_testdeps.check.error_fixes import Remedies, unknown_to_pytest
+from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.explain.facts import RunnerOutput
 from eb_testdeps.model.findings import ERROR, Code, Finding
 from eb_testdeps.model.hints import missing_module
 from eb_testdeps.support.text import count, some
-from eb_testdeps.verdict.fixes import Catalogue
-from eb_testdeps.verdict.remedies import Remedies, unknown_to_pytest
 
 _CAUSES_SHOWN = 5
 _FIX = 'mend the cause, or deselect the tests with a reason'

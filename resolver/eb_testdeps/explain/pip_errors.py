@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.model.findings import ERROR, Code, Finding
 from eb_testdeps.support.text import some
-from eb_testdeps.verdict.fixes import Catalogue
 
 _SHOWN = 10
 _MISSING = re.compile(r'\S+ \S+ requires (?P<wanted>.+), which is not installed\.?')

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
+from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.explain.build_errors import BuildError
 from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark
 from eb_testdeps.explain.pip_errors import pip_findings
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, undecided
-from eb_testdeps.verdict.fixes import Catalogue
 
 _WHOLE_LOG = "pass EasyBuild's whole log, which has the tests' output"
 _STEP = re.compile(r'failed in (\w+) step|^(Sanity) check failed')

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from eb_testdeps.check.supply.stdlib import version_tuple
 from eb_testdeps.inside.protocol import PYTEST, Listing
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.faults import NO_TESTS, SEE_OUTPUT, Context, could_not_start, explains, last_lines
@@ -17,7 +18,6 @@ from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.flow import ends_in_tests
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.shell.syntax import UNKNOWN
-from eb_testdeps.supply.stdlib import version_tuple
 from eb_testdeps.support.processes import describe_status
 from eb_testdeps.support.text import one_line
 

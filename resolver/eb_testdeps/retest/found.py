@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 
+from eb_testdeps.check.needs.search import files_with_load_tests, packages_with_tests, tests_in_source, tests_left_out
+from eb_testdeps.check.supply.model import Supply
 from eb_testdeps.model.findings import NOTE, Code, Finding
-from eb_testdeps.needs.search import files_with_load_tests, packages_with_tests, tests_in_source, tests_left_out
 from eb_testdeps.run.job import Job
-from eb_testdeps.supply.model import Supply
 from eb_testdeps.support.text import some
 
 

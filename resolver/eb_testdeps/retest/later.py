@@ -9,7 +9,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from eb_testdeps.supply.modules import installation_id
+from eb_testdeps.check.supply.modules import installation_id
 from eb_testdeps.support.cache import cache_folder, content_stamp
 
 

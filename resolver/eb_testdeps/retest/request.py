@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.store import holds_shards, shard_folder
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.run.job import Job
-from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.support.errors import InputError
 
 

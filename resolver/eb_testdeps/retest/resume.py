@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
+from eb_testdeps.check.supply.modules import LoadedModules, first_changed_since, installed_at
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.ledger.blocked import blocker_of, function_of, why_blocked
 from eb_testdeps.model.findings import NOTE, Code, Finding, Trait, errors, with_trait
@@ -18,7 +19,6 @@ from eb_testdeps.retest.left_out import LEAD_IN
 from eb_testdeps.run.job import Job, Resumption
 from eb_testdeps.shell.flow import has_distinct_calls
 from eb_testdeps.shell.reader import as_written
-from eb_testdeps.supply.modules import LoadedModules, first_changed_since, installed_at
 from eb_testdeps.support.text import some
 
 _DIGESTS = {

@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from eb_testdeps.needs.discovery import all_arguments
-from eb_testdeps.needs.gather import gather_needs
+from eb_testdeps.check.needs.discovery import all_arguments
+from eb_testdeps.check.needs.gather import gather_needs
 from eb_testdeps.run.job import Job
 
 #: The marks of pytest-dependency, pytest-depends, pytest-order, pytest-ordering, xdist, and pytest's own recipe.

@@ -10,6 +10,9 @@ import socket
 from collections.abc import Mapping
 from dataclasses import replace
 
+from eb_testdeps.check.checks import Checked
+from eb_testdeps.check.supply.model import Supply
+from eb_testdeps.check.supply.modules import LoadedModules
 from eb_testdeps.inside.protocol import Variables, digest_of
 from eb_testdeps.model.cpu import microarchitecture
 from eb_testdeps.model.settings import Settings
@@ -20,9 +23,6 @@ from eb_testdeps.run.job import Job
 from eb_testdeps.run.machine.gpus import driver_version
 from eb_testdeps.run.machine.hardware import Hardware, plan_hardware
 from eb_testdeps.shell.mentions import assigned_variables
-from eb_testdeps.supply.model import Supply
-from eb_testdeps.supply.modules import LoadedModules
-from eb_testdeps.verdict.check import Checked
 
 #: Recorded variables that follow from the job, or that we set ourselves, and that leave the tests what they are.
 OF_THE_JOB = re.compile(r'\w+_(VISIBLE_DEVICES|NUM_THREADS)')

@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from eb_testdeps.check.needs.discovery import all_arguments
+from eb_testdeps.check.supply.model import Supply
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.model.settings import Group
-from eb_testdeps.needs.discovery import all_arguments
 from eb_testdeps.run.as_command import pytest_arguments
 from eb_testdeps.run.composed import GroupRunner
 from eb_testdeps.run.environment import changed
@@ -25,7 +26,6 @@ from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.prelude import Prelude, split_prelude
 from eb_testdeps.shell.pytest_args import Arguments
 from eb_testdeps.shell.reader import read_command
-from eb_testdeps.supply.model import Supply
 
 
 @dataclass

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from eb_testdeps.check.checks import Checked
+from eb_testdeps.check.fixes import Catalogue
+from eb_testdeps.check.needs.gather import Suite
+from eb_testdeps.check.supply.model import Package
 from eb_testdeps.inside.protocol import Choice, Plan, Secrets
 from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.model.profile import Profile
 from eb_testdeps.model.settings import REPORT, Group, Settings
-from eb_testdeps.needs.gather import Suite
 from eb_testdeps.record.model import Record
 from eb_testdeps.run import environment
 from eb_testdeps.run.as_command import command_of
 from eb_testdeps.run.progress import Progress
-from eb_testdeps.supply.model import Package
-from eb_testdeps.verdict.check import Checked
-from eb_testdeps.verdict.fixes import Catalogue
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from eb_testdeps.check.checks import Checked
+from eb_testdeps.check.error_fixes import Remedies
+from eb_testdeps.check.supply.live import probe_packages
+from eb_testdeps.check.supply.model import Supply
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.calls import pytest_calls
@@ -27,11 +31,7 @@ from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.run.watch import ask_for_stacks
 from eb_testdeps.shell.mentions import has_parallel_launcher
 from eb_testdeps.shell.reader import as_written
-from eb_testdeps.supply.live import probe_packages
-from eb_testdeps.supply.model import Supply
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.verdict.check import Checked
-from eb_testdeps.verdict.remedies import Remedies
 
 #: The number in the ledger of whatever starts without our being told.
 _UNTOLD = 1

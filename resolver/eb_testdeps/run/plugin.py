@@ -10,11 +10,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from eb_testdeps.check.needs.discovery import all_arguments
+from eb_testdeps.check.supply.model import Supply
 from eb_testdeps.inside.finder import BUILD_VARIABLE
 from eb_testdeps.inside.protocol import OBSERVER, PACKAGE, PLUGIN, START_FILE, Build, without_our_entries
 from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.model.profile import Backend
-from eb_testdeps.needs.discovery import all_arguments
 from eb_testdeps.run.environment import changed
 from eb_testdeps.run.shell import bash
 from eb_testdeps.shell.command import Call
@@ -22,7 +23,6 @@ from eb_testdeps.shell.mentions import extends_import_path
 from eb_testdeps.shell.pytest_args import Arguments
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.shielded import with_ways_in
-from eb_testdeps.supply.model import Supply
 from eb_testdeps.support.text import joined
 
 #: A folder of its own, because it must come first on the path, and stays there while the tests run.

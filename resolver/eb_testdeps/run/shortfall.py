@@ -11,17 +11,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from eb_testdeps.check.checks import Checked
+from eb_testdeps.check.error_fixes import Remedies
+from eb_testdeps.check.supply import live
+from eb_testdeps.check.supply.stdlib import standard_library, was_ever_standard
+from eb_testdeps.check.transitive import with_requirements
 from eb_testdeps.inside.choice import Part
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, errors
 from eb_testdeps.model.hints import missing_module
 from eb_testdeps.model.names import canonical, may_import_as
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.run.job import Job
-from eb_testdeps.supply import live
-from eb_testdeps.supply.stdlib import standard_library, was_ever_standard
-from eb_testdeps.verdict.check import Checked
-from eb_testdeps.verdict.remedies import Remedies
-from eb_testdeps.verdict.transitive import with_requirements
 
 #: What the check may have said of a package that turns out to be lacking.
 _ABSENCES = (Code.LACKING, Code.MISSING_OPTIONAL, Code.UNDECIDED)

@@ -7,6 +7,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from eb_testdeps.check.checks import Checked, after_real_collection, check_live, own_import_findings
+from eb_testdeps.check.confirm import symptoms
+from eb_testdeps.check.error_fixes import Remedies
 from eb_testdeps.inside.protocol import Build, Choice, Plan
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.faults import own_fault
@@ -31,9 +34,6 @@ from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.run.tally import Tally
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.processes import describe_status, signal_name
-from eb_testdeps.verdict.check import Checked, after_real_collection, check_live, own_import_findings
-from eb_testdeps.verdict.remedies import Remedies
-from eb_testdeps.verdict.suspects import symptoms
 
 #: For pytest's start, for collecting one file, and for its exit.
 DEFAULT_STARTUP_TIMEOUT = 1800

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from eb_testdeps.check.supply.recipe import Kind, name_version_options
 from eb_testdeps.eb.easyblocks import has_own_tests, inherits
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.parameters import STOCK_PARAMETERS
 from eb_testdeps.model.parameters import PARAMETERS
-from eb_testdeps.supply.recipe import Kind, name_version_options
 
 _OF_TESTS = (*STOCK_PARAMETERS, 'test_cmd', 'testinstall', *PARAMETERS)
 #: These check the result, or only say where to get files, whose content is compared by itself.

@@ -15,13 +15,13 @@ from easybuild.tools.environment import ORIG_OS_ENVIRON
 from easybuild.tools.filetools import compute_checksum
 from easybuild.tools.version import VERSION
 
+from eb_testdeps.check.supply.modules import LoadedModules, installation_id
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.finish.checkpoints import Checkpoint, Checkpoints, parts_of
 from eb_testdeps.eb.finish.configuration import hooks_file
 from eb_testdeps.eb.finish.edits import parameters_for_building
 from eb_testdeps.eb.listing import list_files
 from eb_testdeps.inside.protocol import digest_of
-from eb_testdeps.supply.modules import LoadedModules, installation_id
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import MIB, read_text, write_atomically
 from eb_testdeps.support.text import some

@@ -12,6 +12,7 @@ from easybuild.tools import hooks
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import log_path
 
+from eb_testdeps.check.supply.modules import installation_id
 from eb_testdeps.eb.console import encodable, say
 from eb_testdeps.eb.easyconfig import Easyconfig
 from eb_testdeps.eb.finish.checkpoints import Checkpoint, Checkpoints, before_each_extension, parts_of
@@ -30,7 +31,6 @@ from eb_testdeps.eb.kept import KeptBuild
 from eb_testdeps.eb.listing import list_files, lost_files, restore
 from eb_testdeps.record.model import FILE_NAME
 from eb_testdeps.record.reading import read_record
-from eb_testdeps.supply.modules import installation_id
 from eb_testdeps.support.text import one_line, some
 
 _STEPS_BEFORE_EXTENSIONS = (

@@ -10,10 +10,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from eb_testdeps.check.needs.declared.for_building import build_needs
+from eb_testdeps.check.supply.modules import variable_name
 from eb_testdeps.model.names import canonical, without_version
-from eb_testdeps.needs.for_building import build_needs
 from eb_testdeps.record.model import Record
-from eb_testdeps.supply.modules import variable_name
 
 _COMPILED = re.compile(r'.*\.(so(\.\d+)*|a|h|hpp|mod)')
 #: A package is built with these even if it names none.

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from eb_testdeps.check.checks import Checked
+from eb_testdeps.check.fixes import closeness, satisfies
+from eb_testdeps.check.supply.model import Package
+from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.model.hints import missing_module
 from eb_testdeps.model.names import canonical, without_version
 from eb_testdeps.record.model import TestResult
-from eb_testdeps.supply.model import Package
-from eb_testdeps.supply.recipe import Recipe
 from eb_testdeps.support.text import some
-from eb_testdeps.verdict.check import Checked
-from eb_testdeps.verdict.fixes import closeness, satisfies
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,9 @@ import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from eb_testdeps.check.checks import Checked
+from eb_testdeps.check.supply.modules import LoadedModules
+from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.model.findings import Code, errors
 from eb_testdeps.record.model import Record, TestResult
@@ -21,9 +24,6 @@ from eb_testdeps.run.environment import changed
 from eb_testdeps.run.job import Console, Job, running_only
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import check_job, run_job
-from eb_testdeps.supply.modules import LoadedModules
-from eb_testdeps.supply.recipe import Recipe
-from eb_testdeps.verdict.check import Checked
 
 
 @dataclass(frozen=True)

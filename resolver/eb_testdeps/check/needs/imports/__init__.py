@@ -1,0 +1,1 @@
+"""The imports of a source tree, found by reading it."""
