@@ -8,9 +8,9 @@ from eb_testdeps.audit.model import EasyconfigState
 from eb_testdeps.check.supply.easyconfigs import on_paper
 from eb_testdeps.check.supply.stdlib import version_tuple
 from eb_testdeps.eb import config
-from eb_testdeps.eb.audit_file import audit_file
-from eb_testdeps.eb.easyconfig import Easyconfig
-from eb_testdeps.eb.lookups import QuickLookup
+from eb_testdeps.eb.commands.audit_easyconfig import audit_file
+from eb_testdeps.eb.easyconfig.lookups import QuickLookup
+from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.shell.reader import as_written
 
 COLLECTION = Path(sys.prefix, 'easybuild/easyconfigs')

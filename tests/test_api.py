@@ -7,7 +7,7 @@ from dataclasses import fields
 import pytest
 
 import eb_testdeps
-from eb_testdeps.eb.easyblocks import profile_of
+from eb_testdeps.eb.easyconfig.easyblocks import profile_of
 from support import PASSING, ROOT, execute, write
 
 PAGE = (ROOT / 'docs/api.md').read_text()

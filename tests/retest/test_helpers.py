@@ -6,8 +6,8 @@ from packaging.specifiers import SpecifierSet
 from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.check.supply.site import ModuleGraph, SiteModule, site_modules
 from eb_testdeps.check.worth_loading import Wanted
-from eb_testdeps.eb.helpers import choose_helpers
-from eb_testdeps.eb.site import Provider
+from eb_testdeps.eb.easyconfig.site import Provider
+from eb_testdeps.eb.installed.test_dependencies import choose_helpers
 from support import write
 
 LOADED = ['Python/3.11', 'lib/1', 'toy/1']

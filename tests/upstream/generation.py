@@ -22,9 +22,9 @@ from easybuild.tools.filetools import convert_name
 from easybuild.tools.module_naming_scheme.utilities import det_full_ec_version
 from easybuild.tools.options import set_up_configuration
 
-from eb_testdeps.eb.easyconfig import Easyconfig
-from eb_testdeps.eb.robot import locate_easyconfig
-from eb_testdeps.eb.sources import source_name
+from eb_testdeps.eb.easyconfig.model import Easyconfig
+from eb_testdeps.eb.easyconfig.robot import locate_easyconfig
+from eb_testdeps.eb.easyconfig.sources import source_name
 from support import once
 
 #: Software that brings a Python package although its easyblock does not say so, or under another name.

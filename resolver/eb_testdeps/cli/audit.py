@@ -20,9 +20,9 @@ from eb_testdeps.audit.summary import audit_json, audit_markdown, audit_text
 from eb_testdeps.check.supply.modules import LOAD_TIMEOUT
 from eb_testdeps.cli import common
 from eb_testdeps.eb import config
-from eb_testdeps.eb.audit_site import audit_site
-from eb_testdeps.eb.audit_tree import audit_tree
-from eb_testdeps.eb.sources import fetch_sources
+from eb_testdeps.eb.commands.audit_modules import audit_site
+from eb_testdeps.eb.commands.audit_tree import audit_tree
+from eb_testdeps.eb.easyconfig.sources import fetch_sources
 from eb_testdeps.model.findings import ERROR, NOTE, SEVERITIES, is_at_least, ranked
 from eb_testdeps.support.errors import InputError
 

@@ -70,11 +70,13 @@ def _refuse(options: argparse.Namespace, names: Sequence[str], purpose: str) -> 
 
 
 def _check_easyconfig(options: argparse.Namespace) -> int:
-    from eb_testdeps.eb import config, paper, robot
+    from eb_testdeps.eb import config
+    from eb_testdeps.eb.commands import check_easyconfig
+    from eb_testdeps.eb.easyconfig import robot
 
     config.configure(common.easybuild_options(options), modules=True)
     path = robot.locate_easyconfig(options.target)
-    findings = paper.check_easyconfig(path, options.source)
+    findings = check_easyconfig.check_easyconfig(path, options.source)
     if not options.fix:
         return common.print_findings(findings, options.format)
     document = Document(path, read_bytes(path))
@@ -88,13 +90,14 @@ def _lazy_catalogue(options: argparse.Namespace) -> Catalogue:
     """EasyBuild takes longer to start than the whole check, so it starts only if a fix is needed."""
 
     def load() -> Index:
-        from eb_testdeps.eb import config, robot
+        from eb_testdeps.eb import config
+        from eb_testdeps.eb.easyconfig import robot
 
         config.configure(common.easybuild_options(options))
         return robot.robot_index()
 
     def is_installed(recipe: Recipe) -> bool:
-        from eb_testdeps.eb import catalogue
+        from eb_testdeps.eb.easyconfig import catalogue
 
         return catalogue.is_installed(recipe)
 

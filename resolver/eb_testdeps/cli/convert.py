@@ -10,7 +10,9 @@ from __future__ import annotations
 import argparse
 
 from eb_testdeps.cli import common, edits
-from eb_testdeps.eb import config, conversion, robot
+from eb_testdeps.eb import config
+from eb_testdeps.eb.commands import convert
+from eb_testdeps.eb.easyconfig import robot
 from eb_testdeps.model.findings import errors
 
 
@@ -28,6 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Print the diff, and return the exit status."""
     config.configure(common.easybuild_options(options))
-    result = conversion.convert_easyconfig(robot.locate_easyconfig(options.easyconfig), options.source)
+    result = convert.convert_easyconfig(robot.locate_easyconfig(options.easyconfig), options.source)
     edits.finish(result.document, result.findings, options)
     return 1 if errors(result.findings) else 0

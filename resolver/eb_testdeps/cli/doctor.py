@@ -28,7 +28,8 @@ def run(options: argparse.Namespace) -> int:
     """Print the findings, and return the exit status."""
     env, passed = dict(os.environ), common.easybuild_options(options)
     try:
-        from eb_testdeps.eb import config, doctor
+        from eb_testdeps.eb import config
+        from eb_testdeps.eb.commands import doctor
     except ImportError as error:
         fix = 'pip install --force-reinstall easybuild-framework easybuild-easyblocks, in version 5'
         findings = [Finding(Code.EASYBUILD, ERROR, f'EasyBuild 5 cannot be imported: {error}', fix=fix)]

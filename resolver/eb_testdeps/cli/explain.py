@@ -49,7 +49,8 @@ def run(options: argparse.Namespace) -> int:
 
 def _catalogue(easyconfig: str, options: argparse.Namespace) -> Catalogue:
     """EasyBuild is slow to start, so it starts only if a fix is needed."""
-    from eb_testdeps.eb import catalogue, config
+    from eb_testdeps.eb import config
+    from eb_testdeps.eb.easyconfig import catalogue
 
     config.configure(common.easybuild_options(options), modules=True)
     return catalogue.catalogue_for_name(easyconfig)

@@ -16,7 +16,8 @@ import shutil
 from typing import NoReturn
 
 from eb_testdeps.cli import common
-from eb_testdeps.eb import config, robot
+from eb_testdeps.eb import config
+from eb_testdeps.eb.easyconfig import robot
 from eb_testdeps.eb.finish.command import call_to_finish
 from eb_testdeps.support.errors import InputError
 

@@ -15,11 +15,11 @@ from pathlib import Path
 from eb_testdeps.audit.model import Filter
 from eb_testdeps.cli import common
 from eb_testdeps.cli.stack import FORMATS, print_stack
-from eb_testdeps.eb.installed import cores_to_use
-from eb_testdeps.eb.robot import robot_index
-from eb_testdeps.eb.site import Site
-from eb_testdeps.eb.stack import Wish, entries_for
-from eb_testdeps.eb.subjects import fetch_if_missing, find_subject
+from eb_testdeps.eb.easyconfig.robot import robot_index
+from eb_testdeps.eb.easyconfig.site import Site
+from eb_testdeps.eb.installed.find import fetch_if_missing, find_subject
+from eb_testdeps.eb.installed.package import cores_to_use
+from eb_testdeps.eb.installed.stack import Wish, entries_for
 from eb_testdeps.record.store import locked
 from eb_testdeps.retest import slurm
 from eb_testdeps.retest.on_slurm import Submission

@@ -16,8 +16,9 @@ from eb_testdeps.check.needs.model import parse_requirement
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.cli import common
-from eb_testdeps.eb import config, robot
-from eb_testdeps.eb.providers import providers_of
+from eb_testdeps.eb import config
+from eb_testdeps.eb.commands.provides import providers_of
+from eb_testdeps.eb.easyconfig import robot
 from eb_testdeps.model.names import canonical
 from eb_testdeps.report.markup import table
 from eb_testdeps.support.errors import InputError

@@ -12,8 +12,8 @@ from eb_testdeps.support.errors import InputError
 
 def locate_run(text: str, env: Mapping[str, str]) -> Path:
     """A path as it is; or else the place of that module's record. EasyBuild must have been set up."""
-    from eb_testdeps.eb.site import Site
-    from eb_testdeps.eb.subjects import run_of_module
+    from eb_testdeps.eb.easyconfig.site import Site
+    from eb_testdeps.eb.installed.find import run_of_module
 
     found = Path(text) if os.path.lexists(text) else run_of_module(text, Site(env))
     if found is None:

@@ -30,9 +30,9 @@ from eb_testdeps.cli.many import DEFAULT_MINUTES, run_many
 from eb_testdeps.cli.report import DRAWINGS, print_record
 from eb_testdeps.cli.runs import locate_run
 from eb_testdeps.eb import config
-from eb_testdeps.eb.installed import Installed
-from eb_testdeps.eb.site import Site
-from eb_testdeps.eb.subjects import fetch_if_missing, find_subject, requests_for_iterations
+from eb_testdeps.eb.easyconfig.site import Site
+from eb_testdeps.eb.installed.find import fetch_if_missing, find_subject, requests_for_iterations
+from eb_testdeps.eb.installed.package import Installed
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.store import holds_shards

@@ -18,9 +18,9 @@ from pathlib import Path
 from eb_testdeps.cli import common
 from eb_testdeps.cli.runs import locate_run
 from eb_testdeps.eb import config
-from eb_testdeps.eb.kept import KeptBuild
-from eb_testdeps.eb.site import Site
-from eb_testdeps.eb.subjects import find_subject
+from eb_testdeps.eb.build.failed.store import KeptBuild
+from eb_testdeps.eb.easyconfig.site import Site
+from eb_testdeps.eb.installed.find import find_subject
 from eb_testdeps.model.findings import errors
 from eb_testdeps.model.hints import missing_module
 from eb_testdeps.record.diagnosis import ENVIRONMENT, REAL, UNKNOWN

@@ -16,9 +16,10 @@ from collections.abc import Sequence
 
 from eb_testdeps.cli import common, edits
 from eb_testdeps.cli.runs import locate_run
-from eb_testdeps.eb import config, robot
-from eb_testdeps.eb.kept import KeptBuild
-from eb_testdeps.eb.update import update_easyconfig
+from eb_testdeps.eb import config
+from eb_testdeps.eb.build.failed.store import KeptBuild
+from eb_testdeps.eb.commands.update import update_easyconfig
+from eb_testdeps.eb.easyconfig import robot
 from eb_testdeps.model.findings import errors
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.support.errors import InputError

@@ -11,9 +11,9 @@ from typing import Any
 from easybuild.framework.easyblock import EasyBlock
 from easybuild.tools.hooks import PREPARE_STEP
 
-from eb_testdeps.eb.adoption import adopt_build, adopt_late
-from eb_testdeps.eb.early import check_early
-from eb_testdeps.eb.records import add_to_test_report
+from eb_testdeps.eb.build.early_check import check_early
+from eb_testdeps.eb.build.records import add_to_test_report
+from eb_testdeps.eb.build.stock_easyblocks import adopt_build, adopt_late
 
 __all__ = ['end_hook', 'post_prepare_hook', 'pre_configure_hook']
 

@@ -13,11 +13,11 @@ from typing import Any
 from easybuild.tools.config import build_option
 from easybuild.tools.options import EasyBuildOptions
 
-from eb_testdeps.eb.easyconfig import Easyconfig
-from eb_testdeps.eb.finish import configuration
-from eb_testdeps.eb.finish.configuration import OVERRIDDEN, Configuration, current_options, name_of
-from eb_testdeps.eb.finish.ingredients import Ingredients
-from eb_testdeps.eb.kept import KeptBuild, kept_builds, where_builds_were_sought
+from eb_testdeps.eb.build.failed import configuration
+from eb_testdeps.eb.build.failed.configuration import OVERRIDDEN, Configuration, current_options, name_of
+from eb_testdeps.eb.build.failed.ingredients import Ingredients
+from eb_testdeps.eb.build.failed.store import KeptBuild, kept_builds, where_builds_were_sought
+from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.model.settings import ENFORCE
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import is_within

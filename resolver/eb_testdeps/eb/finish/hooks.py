@@ -11,10 +11,10 @@ from easybuild.framework.easyblock import EasyBlock
 from easybuild.tools.config import update_build_option
 from easybuild.tools.hooks import INSTALL_STEP, POSTITER_STEP, load_hooks
 
+from eb_testdeps.eb.build.failed.store import KeptBuild
 from eb_testdeps.eb.finish.command import FINISH_VARIABLE
-from eb_testdeps.eb.finish.keeping import Keeper
 from eb_testdeps.eb.finish.proof import require_green_record
-from eb_testdeps.eb.kept import KeptBuild
+from eb_testdeps.eb.finish.reuse import Keeper
 
 _BUILD_FOLDER, _SITES_FILE = json.loads(os.environ.pop(FINISH_VARIABLE))
 # From here on `eb` uses the site's file, and so keeps that one with the installation.

@@ -6,9 +6,9 @@ from typing import Any
 
 from easybuild.tools.build_log import EasyBuildError
 
-from eb_testdeps.eb.console import encodable
-from eb_testdeps.eb.finish.checkpoints import parts_of
-from eb_testdeps.eb.finish.edits import has_tests
+from eb_testdeps.eb.build.console import encodable
+from eb_testdeps.eb.build.failed.checkpoints import parts_of
+from eb_testdeps.eb.build.failed.parts import has_tests
 from eb_testdeps.report.summary import verdict_line
 
 

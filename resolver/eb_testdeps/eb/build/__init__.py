@@ -1,0 +1,1 @@
+"""What happens inside `eb`: the early check, the test steps, and their records."""

@@ -1,0 +1,1 @@
+"""Reading easyconfigs, the robot path, and the modules that a site has installed."""

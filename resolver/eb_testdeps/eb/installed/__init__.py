@@ -1,0 +1,1 @@
+"""Installed modules and failed builds, as something to test."""
