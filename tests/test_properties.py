@@ -18,12 +18,12 @@ from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.check.needs.gather import Suite, gather_needs
 from eb_testdeps.check.needs.imports.scan import scan_source
 from eb_testdeps.check.supply.easyconfigs import on_paper
-from eb_testdeps.edit.literals import python_lines
+from eb_testdeps.edit.items import python_lines
 from eb_testdeps.explain.diagnosis import explain
 from eb_testdeps.explain.lines import log_lines
 from eb_testdeps.explain.scan import scan_log
 from eb_testdeps.record.comparison import compare
-from eb_testdeps.record.reading import read_record
+from eb_testdeps.record.store import read_record
 from eb_testdeps.report.compare import comparison_text
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.junit import record_junit

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from eb_testdeps.edit.machines import Machine, limited
+from eb_testdeps.edit.failures import Machine, limited
 from eb_testdeps.model.findings import Finding
 from eb_testdeps.model.settings import Rule
 from eb_testdeps.record.diagnosis import Diagnosis

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pytest
 
 from eb_testdeps.record.model import FAILURES
-from eb_testdeps.record.reading import read_record
+from eb_testdeps.record.store import read_record
 from eb_testdeps.report.text import record_text
 from promises.suites import PLUGINS, generate
 from support import our_parameters_in, pytest_command, run_suite, write

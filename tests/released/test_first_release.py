@@ -10,7 +10,7 @@ from pathlib import Path
 import jsonschema
 
 from eb_testdeps import load_record
-from eb_testdeps.record.reading import read_record
+from eb_testdeps.record.store import read_record
 from eb_testdeps.report.text import record_text
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.retest.shards import split_suite

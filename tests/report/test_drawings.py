@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from eb_testdeps.model.findings import Finding
 from eb_testdeps.record.comparison import compare
 from eb_testdeps.record.model import Record, TestResult
-from eb_testdeps.record.reading import read_record
+from eb_testdeps.record.store import read_record
 from eb_testdeps.report.compare import comparison_markdown, comparison_text
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.markdown import record_markdown

@@ -8,8 +8,8 @@ import pytest
 
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.explain.diagnosis import explain
-from eb_testdeps.explain.drawing import explanation_text
 from eb_testdeps.explain.lines import log_lines
+from eb_testdeps.explain.render import explanation_text
 from eb_testdeps.explain.scan import scan_log
 from support import cli, our_parameters_in, write
 

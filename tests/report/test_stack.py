@@ -8,8 +8,7 @@ from markdown_it import MarkdownIt
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.model.findings import Finding
 from eb_testdeps.record.model import FILE_NAME, Record, TestResult
-from eb_testdeps.record.package_run import PackageRun
-from eb_testdeps.record.stack import Stack
+from eb_testdeps.record.stack import PackageRun, Stack
 from eb_testdeps.record.store import store
 from eb_testdeps.report.html import stack_html
 from eb_testdeps.report.stack import stack_markdown, stack_text

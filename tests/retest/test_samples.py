@@ -8,7 +8,7 @@ import pytest
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.inside.spread import sample_of
 from eb_testdeps.record.model import Record, TestResult
-from eb_testdeps.record.package_run import PackageRun, change_between
+from eb_testdeps.record.stack import PackageRun, change_between
 from eb_testdeps.retest.resume import resumed
 from eb_testdeps.retest.stack.reading import read_stack
 from support import ONCE

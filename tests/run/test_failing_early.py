@@ -7,7 +7,7 @@ import pytest
 from eb_testdeps.ledger.model import Attempt
 from eb_testdeps.report.text import record_text
 from eb_testdeps.retest.resume import resumed
-from eb_testdeps.run.common_cause import CommonCause
+from eb_testdeps.run.tally import CommonCause
 from support import codes
 
 FAILING = """

@@ -13,9 +13,9 @@ from eb_testdeps.check.supply.site import SiteModule
 from eb_testdeps.model.findings import WARNING, Code, Finding, Trait, bad_input, with_trait
 from eb_testdeps.model.names import canonical
 from eb_testdeps.record.model import FAILED, PASSED, UNTESTED, Record
-from eb_testdeps.record.package_run import PackageRun
+from eb_testdeps.record.stack import PackageRun
 from eb_testdeps.report.summary import verdict_line
-from eb_testdeps.retest.later import remembered_runs
+from eb_testdeps.retest.later_runs import remembered_runs
 from eb_testdeps.retest.runs import open_record
 from eb_testdeps.retest.stack.reading import runs_below
 from eb_testdeps.support.errors import InputError

@@ -20,7 +20,7 @@ from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.check.source import SourceCheck, check_source
 from eb_testdeps.check.supply.index import Index
 from eb_testdeps.check.supply.recipe import Recipe
-from eb_testdeps.cli import common, edits
+from eb_testdeps.cli import common
 from eb_testdeps.edit.dependencies import add_fixes
 from eb_testdeps.edit.document import Document
 from eb_testdeps.model.findings import errors
@@ -82,7 +82,7 @@ def _check_easyconfig(options: argparse.Namespace) -> int:
     document = Document(path, read_bytes(path))
     mended = add_fixes(document, findings, options.optional)
     left = [finding for finding in errors(findings) if finding not in mended or not options.write]
-    edits.finish(document, left, options)
+    common.finish(document, left, options)
     return 1 if left else 0
 
 

@@ -1,16 +1,31 @@
-"""What several commands share: options, and the printing of findings."""
+"""What several commands share: options, and the printing of findings.
+
+What a RUN on the command line stands for.
+
+What `convert`, `update` and `check --fix` share: print a diff, and write only when asked.
+"""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import math
+import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from eb_testdeps.edit.document import Document
 from eb_testdeps.model.findings import Finding, errors
+from eb_testdeps.report.markdown import findings_markdown
+from eb_testdeps.report.markup import block
+from eb_testdeps.report.text import findings_text
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import write_atomically
+from eb_testdeps.support.text import joined
 
 FORMATS = ('text', 'json', 'markdown')
 
@@ -80,3 +95,43 @@ def print_findings(findings: Sequence[Finding], format: str) -> int:
     else:
         print('\n'.join(filter(None, [findings_text(findings), tally(findings)])))
     return 1 if errors(findings) else 0
+
+
+def locate_run(text: str, env: Mapping[str, str]) -> Path:
+    """A path as it is; or else the place of that module's record. EasyBuild must have been set up."""
+    from eb_testdeps.eb.easyconfig.site import Site
+    from eb_testdeps.eb.installed.find import run_of_module
+
+    found = Path(text) if os.path.lexists(text) else run_of_module(text, Site(env))
+    if found is None:
+        raise InputError(f'{text}: no such file, folder, module or failed build')
+    return found
+
+
+def locate_runs(texts: list[str]) -> list[Path]:
+    """The same for a command that has no other use for EasyBuild, which is slow to start and need not be there."""
+    if all(map(os.path.lexists, texts)):
+        return list(map(Path, texts))
+    env = dict(os.environ)
+    with contextlib.suppress(ImportError):
+        from eb_testdeps.eb import config
+
+        config.configure(reading_only=True)
+        return [locate_run(text, env) for text in texts]
+    return list(map(Path, texts))
+
+
+def finish(document: Document, findings: Sequence[Finding], options: argparse.Namespace) -> None:
+    """Write the edits if --write is given, and print them. As text, only the diff goes to standard output."""
+    diff = document.diff()
+    written = bool(diff and options.write)
+    if written:
+        write_atomically(Path(document.path), document.result())
+    if options.format == 'json':
+        print_json(findings=[finding.to_json() for finding in findings], diff=diff, written=written)
+    elif options.format == 'markdown':
+        print(joined('\n\n', diff and block(diff), findings_markdown(findings)))
+    else:
+        print(diff, end='', flush=True)
+        state = 'pass --write to change the file' if diff else 'nothing to change'
+        say(joined('\n', findings_text(findings), f'wrote {document.path}' if written else state))

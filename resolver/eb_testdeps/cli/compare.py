@@ -14,7 +14,7 @@ import argparse
 from pathlib import Path
 
 from eb_testdeps.cli import common
-from eb_testdeps.cli.runs import locate_runs
+from eb_testdeps.cli.common import locate_runs
 from eb_testdeps.explain.as_run import is_log, run_of_log
 from eb_testdeps.record.comparison import compare
 from eb_testdeps.record.model import Record

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import argparse
 
-from eb_testdeps.cli import common, edits
+from eb_testdeps.cli import common
 from eb_testdeps.eb import config
 from eb_testdeps.eb.commands import convert
 from eb_testdeps.eb.easyconfig import robot
@@ -31,5 +31,5 @@ def run(options: argparse.Namespace) -> int:
     """Print the diff, and return the exit status."""
     config.configure(common.easybuild_options(options))
     result = convert.convert_easyconfig(robot.locate_easyconfig(options.easyconfig), options.source)
-    edits.finish(result.document, result.findings, options)
+    common.finish(result.document, result.findings, options)
     return 1 if errors(result.findings) else 0

@@ -16,8 +16,8 @@ import sys
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.cli import common
 from eb_testdeps.explain.diagnosis import explain
-from eb_testdeps.explain.drawing import explanation_json, explanation_markdown, explanation_text
 from eb_testdeps.explain.lines import log_lines
+from eb_testdeps.explain.render import explanation_json, explanation_markdown, explanation_text
 from eb_testdeps.explain.scan import scan_log
 from eb_testdeps.jax.profile import profile_named
 from eb_testdeps.model.findings import errors

@@ -23,10 +23,9 @@ from eb_testdeps.eb.installed.stack import Wish, entries_for
 from eb_testdeps.record.store import locked
 from eb_testdeps.retest import slurm
 from eb_testdeps.retest.on_slurm import Submission
+from eb_testdeps.retest.stack.local import Tester, default_jobs, run_pool
 from eb_testdeps.retest.stack.on_slurm import jobs_folder, submit_stack
-from eb_testdeps.retest.stack.one import Tester
 from eb_testdeps.retest.stack.plan import Entry, Plan, lay_out, read_plan
-from eb_testdeps.retest.stack.pool import default_jobs, run_pool
 from eb_testdeps.retest.stack.reading import read_stack
 from eb_testdeps.support.errors import InputError
 

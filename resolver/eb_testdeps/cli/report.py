@@ -14,7 +14,7 @@ import argparse
 from collections.abc import Callable
 
 from eb_testdeps.cli import common
-from eb_testdeps.cli.runs import locate_runs
+from eb_testdeps.cli.common import locate_runs
 from eb_testdeps.record.model import Record
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.junit import record_junit

@@ -26,9 +26,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from eb_testdeps.cli import common
+from eb_testdeps.cli.common import locate_run
 from eb_testdeps.cli.many import DEFAULT_MINUTES, run_many
 from eb_testdeps.cli.report import DRAWINGS, print_record
-from eb_testdeps.cli.runs import locate_run
 from eb_testdeps.eb import config
 from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.eb.installed.find import fetch_if_missing, find_subject, requests_for_iterations
@@ -37,7 +37,7 @@ from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.store import holds_shards
 from eb_testdeps.retest import slurm
-from eb_testdeps.retest.here import run_iterations
+from eb_testdeps.retest.local import run_iterations
 from eb_testdeps.retest.on_slurm import Submission, submit_shards
 from eb_testdeps.retest.request import Request, Retest, Shard, prepare
 from eb_testdeps.retest.runs import open_run

@@ -16,7 +16,7 @@ import os
 from pathlib import Path
 
 from eb_testdeps.cli import common
-from eb_testdeps.cli.runs import locate_run
+from eb_testdeps.cli.common import locate_run
 from eb_testdeps.eb import config
 from eb_testdeps.eb.build.failed.store import KeptBuild
 from eb_testdeps.eb.easyconfig.site import Site
@@ -28,7 +28,7 @@ from eb_testdeps.record.model import FAILURES, FILE_NAME, Record
 from eb_testdeps.record.store import store
 from eb_testdeps.report.text import headline
 from eb_testdeps.report.triage import triage_markdown, triage_text
-from eb_testdeps.retest.here import output_folder
+from eb_testdeps.retest.local import output_folder
 from eb_testdeps.retest.request import prepare, repeating
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.retest.triage.session import Triage, failures_of, run_triage

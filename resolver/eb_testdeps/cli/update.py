@@ -14,8 +14,8 @@ import argparse
 import os
 from collections.abc import Sequence
 
-from eb_testdeps.cli import common, edits
-from eb_testdeps.cli.runs import locate_run
+from eb_testdeps.cli import common
+from eb_testdeps.cli.common import locate_run
 from eb_testdeps.eb import config
 from eb_testdeps.eb.build.failed.store import KeptBuild
 from eb_testdeps.eb.commands.update import update_easyconfig
@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
     path = robot.locate_easyconfig(options.easyconfig)
     runs = {text: open_run([locate_run(text, env)], merged=False) for text in options.places}
     document, findings = update_easyconfig(path, runs, deselects, env)
-    edits.finish(document, findings, options)
+    common.finish(document, findings, options)
     if errors(findings):
         return 1
     is_on_disk = options.write or not document.diff()

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from eb_testdeps.edit.changes import BUILD, LISTS, Dependency
 from eb_testdeps.edit.document import Document, last_line
-from eb_testdeps.edit.items import Item, Items
-from eb_testdeps.edit.literals import WIDTH, commented
+from eb_testdeps.edit.items import WIDTH, Item, Items, commented
 from eb_testdeps.model.findings import ERROR, Code, Finding
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import one_line

@@ -7,8 +7,7 @@ from typing import Any
 
 from eb_testdeps.edit.changes import SetRule, StaleRule
 from eb_testdeps.edit.document import Document, last_line
-from eb_testdeps.edit.items import Items
-from eb_testdeps.edit.literals import commented, entry_lines, python_lines
+from eb_testdeps.edit.items import Items, commented, entry_lines, python_lines
 from eb_testdeps.edit.places import extension_options
 from eb_testdeps.model.parameters import PARAMETERS
 from eb_testdeps.model.settings import Rule

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.check.fixes import Catalogue
+from eb_testdeps.explain.command_summary import CommandSummary, summary_of
 from eb_testdeps.explain.crash import Crash
 from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark, RunnerOutput
 from eb_testdeps.explain.failures import failures_finding, plugin_fix
-from eb_testdeps.explain.recipe import CommandSummary, summary_of
 from eb_testdeps.explain.without_tests import findings_without_tests
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.model.hints import Hint, hints_for, missing_module

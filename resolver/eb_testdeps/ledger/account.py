@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from eb_testdeps.inside.protocol import PYTEST
-from eb_testdeps.ledger.blame import Suspects
 from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
 from eb_testdeps.ledger.commands import command_faults
-from eb_testdeps.ledger.continued import continued
 from eb_testdeps.ledger.faults import Context, calls_that_need_a_test, faults_of
 from eb_testdeps.ledger.interrupted import naming_running_tests, running_tests, with_stacks
 from eb_testdeps.ledger.model import Run
 from eb_testdeps.ledger.observed import observed, observer_findings, source_findings, with_variables_left, workers_seen
 from eb_testdeps.ledger.outcomes import Outcomes, outcomes_of
+from eb_testdeps.ledger.resumed import continued
 from eb_testdeps.ledger.rules import count_rules
 from eb_testdeps.ledger.unseen_calls import unseen_calls
+from eb_testdeps.ledger.wrong_versions import Suspects
 from eb_testdeps.model.findings import NOTE, WARNING, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.model.hints import Hint, hints_for
 from eb_testdeps.record.causes import cause_key

@@ -9,9 +9,8 @@ from functools import cached_property
 from operator import attrgetter
 
 from eb_testdeps.inside import protocol
-from eb_testdeps.ledger.deaths import Death, deaths, exit_status
+from eb_testdeps.ledger.deaths import Blame, Death, blame, deaths, exit_status
 from eb_testdeps.ledger.model import Attempt, Run, Session
-from eb_testdeps.ledger.ranks import Blame, blame
 from eb_testdeps.ledger.unseen_calls import fallbacks_of
 from eb_testdeps.record.model import FAILURES
 from eb_testdeps.shell.command import Call

@@ -11,9 +11,8 @@ from eb_testdeps.ledger.deaths import Death
 from eb_testdeps.ledger.model import Purpose, Run
 from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding
 from eb_testdeps.model.hints import cause_in, hints_for
-from eb_testdeps.shell.expressions import with_its_quotes
 from eb_testdeps.shell.flow import what_discards_status
-from eb_testdeps.shell.pytest_args import parse_arguments
+from eb_testdeps.shell.pytest_args import parse_arguments, with_its_quotes
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.support.processes import describe_status
 from eb_testdeps.support.text import one_line, uncoloured

@@ -9,9 +9,8 @@ from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.model import Process, Purpose
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, undecided
-from eb_testdeps.record.backends import backend_facts
 from eb_testdeps.record.model import TestResult
-from eb_testdeps.record.parts import Environment, ProcessFacts
+from eb_testdeps.record.parts import Environment, ProcessFacts, backend_facts
 from eb_testdeps.support.text import count, some
 
 

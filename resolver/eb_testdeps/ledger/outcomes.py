@@ -1,22 +1,45 @@
 """From the pytest calls to exactly one outcome for each test.
 
 What a call leaves failed or unrun stays open. Only a retry of that call closes it: a pass anywhere else does not.
+
+Tests that were skipped because another had failed, as under pytest-dependency or pytest's `incremental` recipe.
+
+If a retry undoes that failure, they are still to run. All that shows this is the failed test's name in their reason.
 """
 
 from __future__ import annotations
 
 import functools
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from eb_testdeps.inside import protocol
-from eb_testdeps.ledger.blocked import blocker_of, function_of, why_blocked
 from eb_testdeps.ledger.calls import PytestCall
+from eb_testdeps.ledger.deaths import Blame
 from eb_testdeps.ledger.model import Attempt, Purpose
-from eb_testdeps.ledger.ranks import Blame
 from eb_testdeps.record.model import FAILURES, TestResult
 from eb_testdeps.support.text import count, one_line
+
+
+def function_of(test: str) -> str:
+    """The name of a test's function."""
+    return test.partition('[')[0].rpartition('::')[2]
+
+
+def blocker_of(test: str, outcome: str, reason: str, failed: Mapping[str, str]) -> str | None:
+    """The failed test that has kept this one from running, or None. `failed` has their ids by their functions."""
+    if not failed or outcome not in ('skipped', 'xfailed'):
+        return None
+    named = (word for word in re.findall(r'\w+', reason) if word != function_of(test))
+    return next((failed[word] for word in named if word in failed), None)
+
+
+def why_blocked(blocker: str) -> str:
+    """The reason why such a test counts as not run."""
+    return f'they were skipped only because {blocker} had failed at first'
+
 
 _PASSES = ('passed', 'flaky', 'xpassed')
 #: Across ranks, the first of these that any rank has.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from eb_testdeps.record.backends import described_gpus
 from eb_testdeps.record.model import Record
+from eb_testdeps.record.parts import described_gpus
 from eb_testdeps.report.markup import prose
 from eb_testdeps.report.summary import what_tests_saw
 from eb_testdeps.support.text import count, duration, joined, some

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eb_testdeps.record.model import PASSED
-from eb_testdeps.record.package_run import Change, PackageRun
-from eb_testdeps.record.stack import MissingPackage, ModuleResult, Stack
+from eb_testdeps.record.stack import Change, MissingPackage, ModuleResult, PackageRun, Stack
 from eb_testdeps.report.markup import COMMENT_LIMIT, Section, code, folded, prose, table_section
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.support.text import count, joined, one_line, some

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from eb_testdeps.model.findings import SEVERITIES, Code, Finding, Trait
-from eb_testdeps.record.backends import described_gpus
 from eb_testdeps.record.model import CANCELLED, FAILED, INCOMPLETE, PASSED, UNTESTED, Record, RuleResult, TestResult
+from eb_testdeps.record.parts import described_gpus
 from eb_testdeps.support.text import count, duration, joined
 
 #: What a verdict's line says of the tests, between "NAME tests" and the colon. `explain` finds our lines by these.

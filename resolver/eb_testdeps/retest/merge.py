@@ -8,9 +8,8 @@ from dataclasses import replace
 
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.model.findings import ERROR, Code, Finding, Trait
-from eb_testdeps.record.backends import backend_facts
 from eb_testdeps.record.model import FAILURES, Record, RuleResult, TestResult
-from eb_testdeps.record.parts import CommandResult, Environment, Resumed, Scope
+from eb_testdeps.record.parts import CommandResult, Environment, Resumed, Scope, backend_facts
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import some
 

@@ -12,13 +12,11 @@ from eb_testdeps.model.parameters import read_settings
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.parts import Scope
-from eb_testdeps.record.reading import read_record
-from eb_testdeps.record.store import records_in
+from eb_testdeps.record.store import read_record, records_in
 from eb_testdeps.retest.request import Request
 from eb_testdeps.retest.resume import resumed
 from eb_testdeps.retest.runs import open_run
-from eb_testdeps.retest.shards import Split, even_split, split_suite
-from eb_testdeps.retest.suite_files import SuiteFiles
+from eb_testdeps.retest.shards import Split, SuiteFiles, even_split, split_suite
 from eb_testdeps.run.job import Job
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.shell.translate import translate

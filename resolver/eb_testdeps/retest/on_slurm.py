@@ -12,7 +12,7 @@ from pathlib import Path
 from eb_testdeps.record.model import FILE_NAME, INCOMPLETE, UNSETTLED, Record
 from eb_testdeps.record.store import shard_folder, shard_records
 from eb_testdeps.retest import slurm
-from eb_testdeps.retest.later import remember_run
+from eb_testdeps.retest.later_runs import remember_run
 from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.resume import error_beyond_tests
 from eb_testdeps.retest.runs import open_run

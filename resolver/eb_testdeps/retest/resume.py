@@ -9,13 +9,12 @@ from typing import cast
 
 from eb_testdeps.check.supply.modules import LoadedModules, first_changed_since, installed_at
 from eb_testdeps.inside.protocol import Choice
-from eb_testdeps.ledger.blocked import blocker_of, function_of, why_blocked
+from eb_testdeps.ledger.outcomes import blocker_of, function_of, why_blocked
 from eb_testdeps.model.findings import NOTE, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.model.settings import Settings
-from eb_testdeps.record.backends import described_gpus
 from eb_testdeps.record.model import FAILURES, UNSETTLED, Record, RuleResult, TestResult
-from eb_testdeps.record.parts import Environment, Resumed
-from eb_testdeps.retest.left_out import LEAD_IN
+from eb_testdeps.record.parts import Environment, Resumed, described_gpus
+from eb_testdeps.retest.lead_in import LEAD_IN
 from eb_testdeps.run.job import Job, Resumption
 from eb_testdeps.shell.flow import has_distinct_calls
 from eb_testdeps.shell.reader import as_written

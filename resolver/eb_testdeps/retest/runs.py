@@ -7,12 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from eb_testdeps.ledger.account import account
-from eb_testdeps.ledger.files import Ledger
+from eb_testdeps.ledger.reading import Ledger
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.record.model import FAILED, Record
-from eb_testdeps.record.reading import read_record
-from eb_testdeps.record.store import QUALIFIED_NAMES, records_in
+from eb_testdeps.record.store import QUALIFIED_NAMES, read_record, records_in
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.retest.merge import merge
 from eb_testdeps.retest.slurm import with_slurm_state

@@ -3,19 +3,28 @@
 Where durations are known, each file's tests fall into buckets by a hash of their id. The buckets of those files are
 laid end to end and cut into stretches of equal weight, so that N shards share at most N - 1 of them. The tests of any
 other file are dealt out over all shards, since nothing but a run tells which files are slow.
+
+A suite's files as far as they are known without collecting it, and those whose tests depend on one another.
 """
 
 from __future__ import annotations
 
 import hashlib
 import json
+import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 
+from eb_testdeps.check.needs.discovery import all_arguments
+from eb_testdeps.check.needs.gather import gather_needs
 from eb_testdeps.inside.protocol import Choice, Hand, Share, bucket_of
 from eb_testdeps.inside.spread import is_step, shard_of
 from eb_testdeps.record.model import TestResult
+from eb_testdeps.run.job import Job
 
 BUCKETS = 1024
 #: What pytest itself spends on a test, and the record's durations leave out.
@@ -104,3 +113,37 @@ def _weights(sizes: Mapping[str, int], earlier: Iterable[TestResult]) -> dict[st
     per_byte = seconds / (sum(size for file, size in sizes.items() if file in measured) or 1) or 1.0
     guessed = {file: [max(size, 1) * per_byte / BUCKETS] * BUCKETS for file, size in sizes.items()}
     return {**guessed, **measured}
+
+
+#: The marks of pytest-dependency, pytest-depends, pytest-order, pytest-ordering, xdist, and pytest's own recipe.
+_TIES_TESTS = re.compile(rb'\bmark\.(dependency|depends|order|run|xdist_group|incremental)\b')
+
+
+class SuiteFiles:
+    """They are named as in the ids of tests."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = replace(job, settings=replace(job.settings, deselected=()))
+        self._root = job.site_packages or job.root
+
+    @cached_property
+    def _paths(self) -> dict[str, Path]:
+        files = (file for file in gather_needs(self._job.suite).test_files if not os.path.isabs(file))
+        return {file: path for file in files if (path := Path(self._root, file)).is_file()}
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        """The bytes of each."""
+        return {file: path.stat().st_size for file, path in self._paths.items()}
+
+    @cached_property
+    def tied(self) -> list[str]:
+        """Those with a mark that ties a test to others."""
+        return [file for file, path in self._paths.items() if _TIES_TESTS.search(path.read_bytes())]
+
+    @property
+    def for_one_process(self) -> list[str]:
+        """Those that are tied; or all, if the suite tells xdist to keep a file's or a class's tests together."""
+        suite = self._job.suite
+        modes = {all_arguments(call, suite.env).last('--dist') for call in suite.command.calls}
+        return list(self._paths) if modes & {'loadfile', 'loadscope'} else self.tied

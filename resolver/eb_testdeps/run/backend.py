@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from eb_testdeps.model.findings import Code, Finding
 from eb_testdeps.model.profile import Backend
-from eb_testdeps.record.backends import fallen_back
 from eb_testdeps.record.model import Record
+from eb_testdeps.record.parts import fallen_back
 from eb_testdeps.run.environment import changed, selecting
 from eb_testdeps.run.job import Job
 from eb_testdeps.run.machine.hardware import Hardware

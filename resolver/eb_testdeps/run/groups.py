@@ -1,4 +1,7 @@
-"""Set up each composed group: its environment, its command and its workers."""
+"""Set up each composed group: its environment, its command and its workers.
+
+Run the commands of `pretestopts` once, in front of all composed runs.
+"""
 
 from __future__ import annotations
 
@@ -10,22 +13,36 @@ from pathlib import Path
 
 from eb_testdeps.check.needs.discovery import all_arguments
 from eb_testdeps.check.supply.model import Supply
-from eb_testdeps.inside.protocol import Choice
+from eb_testdeps.inside.protocol import PLAN_VARIABLE, Choice
+from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.model.settings import Group
 from eb_testdeps.run.as_command import pytest_arguments
-from eb_testdeps.run.composed import GroupRunner
 from eb_testdeps.run.environment import changed
+from eb_testdeps.run.group_runner import GroupRunner
 from eb_testdeps.run.job import Job, Launch
 from eb_testdeps.run.machine.hardware import Hardware
 from eb_testdeps.run.machine.limits import Machine
 from eb_testdeps.run.machine.workers import Resources, Workers, size_workers
 from eb_testdeps.run.plugin import Plugin, ignores_entry_points
-from eb_testdeps.run.prelude import run_prelude
+from eb_testdeps.run.reaper import MARK
 from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.prelude import Prelude, split_prelude
 from eb_testdeps.shell.pytest_args import Arguments
 from eb_testdeps.shell.reader import read_command
+from eb_testdeps.support.files import read_environment
+
+
+def run_prelude(supervisor: Supervisor, prelude: Prelude, launch: Launch, scratch: Path) -> Launch | None:
+    """The launch, with the folder and variables that the prelude's commands leave. None if they fail."""
+    dump = scratch / 'environment'
+    command = f'set -a; {prelude.commands} env -0 >{shlex.quote(str(dump))}'
+    supervisor.run(replace(launch, command=command, purpose=Purpose.SETUP))
+    if not dump.exists():
+        return None
+    env = read_environment(dump)
+    own = {name: value for name, value in env.items() if name not in (MARK, PLAN_VARIABLE)}
+    return replace(launch, cwd=env.get('PWD', launch.cwd), env=own)
 
 
 @dataclass

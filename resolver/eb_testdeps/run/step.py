@@ -13,8 +13,8 @@ from eb_testdeps.check.error_fixes import Remedies
 from eb_testdeps.inside.protocol import Build, Choice, Plan
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.faults import own_fault
-from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.model import Purpose
+from eb_testdeps.ledger.reading import Ledger
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.model.findings import ERROR, Code, Finding, errors, ranked, undecided
 from eb_testdeps.model.hints import missing_module
@@ -23,15 +23,14 @@ from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.record.parts import CommandResult, Environment
 from eb_testdeps.run.as_command import idle_settings
 from eb_testdeps.run.backend import backend_findings, verify_backend
-from eb_testdeps.run.circumstances import record_at_start, recorded_variables
-from eb_testdeps.run.common_cause import CommonCause
+from eb_testdeps.run.first_record import record_at_start, recorded_variables
 from eb_testdeps.run.groups import Groups
 from eb_testdeps.run.job import CallersError, Console, Job, Launch, Resumption, from_scratch
 from eb_testdeps.run.machine.hardware import plan_hardware
+from eb_testdeps.run.missing_packages import Shortfall
 from eb_testdeps.run.plugin import Plugin, installed_plugin
-from eb_testdeps.run.shortfall import Shortfall
 from eb_testdeps.run.supervisor import Supervisor
-from eb_testdeps.run.tally import Tally
+from eb_testdeps.run.tally import CommonCause, Tally
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.processes import describe_status, signal_name
 

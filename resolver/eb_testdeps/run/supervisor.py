@@ -13,8 +13,8 @@ from dataclasses import replace
 from types import FrameType
 
 from eb_testdeps.inside import protocol
-from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.model import Purpose
+from eb_testdeps.ledger.reading import Ledger
 from eb_testdeps.model.profile import Profile
 from eb_testdeps.run import reaper
 from eb_testdeps.run.job import Console, Launch

@@ -8,8 +8,8 @@ import time
 from dataclasses import dataclass
 
 from eb_testdeps.inside import protocol
-from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.model import Process, Purpose
+from eb_testdeps.ledger.reading import Ledger
 from eb_testdeps.run import reaper
 from eb_testdeps.run.job import Launch
 from eb_testdeps.run.machine.limits import Machine

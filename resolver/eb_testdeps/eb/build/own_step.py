@@ -25,7 +25,7 @@ from eb_testdeps.ledger.faults import SEE_OUTPUT
 from eb_testdeps.model.findings import ERROR, Code, Finding
 from eb_testdeps.model.settings import REPORT, Settings
 from eb_testdeps.record.model import FAILURES, Record
-from eb_testdeps.run.onlooker import Onlooker
+from eb_testdeps.run.external_commands import Onlooker
 from eb_testdeps.support.text import count, joined, one_line
 
 _IN_INSTALLATION = re.compile(r'(?P<packages>(?P<prefix>.+)/lib\w*/python[\d.]+/site-packages)/.*')

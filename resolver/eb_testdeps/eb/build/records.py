@@ -13,7 +13,7 @@ from easybuild.tools.config import build_option, log_path
 
 from eb_testdeps.eb.easyconfig.multi_deps import variant_of
 from eb_testdeps.record.model import UNTESTED, Record
-from eb_testdeps.record.reading import read_record
+from eb_testdeps.record.store import read_record
 from eb_testdeps.record.store import locked, store
 from eb_testdeps.report.markdown import record_markdown
 from eb_testdeps.report.markup import COMMENT_LIMIT

@@ -16,7 +16,7 @@ from eb_testdeps.eb.easyconfig.targets import Target
 from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
 from eb_testdeps.run.as_command import idle_settings
 from eb_testdeps.shell.reader import as_written
-from eb_testdeps.shell.templates import with_templates_unknown
+from eb_testdeps.shell.syntax import with_templates_unknown
 from eb_testdeps.support.errors import InputError, about, as_own_fault
 
 

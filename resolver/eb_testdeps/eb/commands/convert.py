@@ -12,8 +12,7 @@ from eb_testdeps.eb.easyconfig.parameters import STOCK_PARAMETERS
 from eb_testdeps.eb.easyconfig.sources import prepare
 from eb_testdeps.eb.easyconfig.targets import Target
 from eb_testdeps.edit import convert
-from eb_testdeps.edit.coverage import coverage_notes
-from eb_testdeps.edit.deselects import as_rules
+from eb_testdeps.edit.convert import as_rules, coverage_notes
 from eb_testdeps.edit.document import Document
 from eb_testdeps.edit.places import extension_options
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, ranked

@@ -21,7 +21,7 @@ from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.eb.installed.find import find_module
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.model.settings import ENFORCE, site_mode
-from eb_testdeps.run.gpu_proof import prove_gpus
+from eb_testdeps.run.gpu_doctor import prove_gpus
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import read_text
 from eb_testdeps.support.processes import run_briefly

@@ -29,7 +29,7 @@ from eb_testdeps.edit.document import Document
 from eb_testdeps.edit.items import Items
 from eb_testdeps.edit.parameters import Parameters
 from eb_testdeps.edit.places import extension_options, give_options
-from eb_testdeps.edit.rule_lessons import rules_in
+from eb_testdeps.edit.rule_proposals import rules_in
 from eb_testdeps.model.findings import Finding
 from eb_testdeps.model.settings import Rule, Settings
 from eb_testdeps.support.errors import InputError

@@ -12,8 +12,7 @@ from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.edit.changes import DESELECTED, ISOLATED, Change, Dependency, Retries, SetRule, StaleRule
 from eb_testdeps.edit.document import Document
 from eb_testdeps.edit.failures import failures_in
-from eb_testdeps.edit.first_tests import first_tests
-from eb_testdeps.edit.lessons import Facts, Lessons
+from eb_testdeps.edit.proposals import Facts, Lessons, first_tests
 from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, ranked
 from eb_testdeps.model.names import canonical, without_version

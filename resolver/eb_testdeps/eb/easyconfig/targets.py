@@ -20,8 +20,7 @@ from eb_testdeps.model.settings import Settings
 from eb_testdeps.run.as_command import command_of
 from eb_testdeps.shell.paths import Edits
 from eb_testdeps.shell.reader import read_command
-from eb_testdeps.shell.syntax import UNKNOWN
-from eb_testdeps.shell.templates import with_templates_unknown
+from eb_testdeps.shell.syntax import UNKNOWN, with_templates_unknown
 
 #: These may add, remove or edit test files.
 BUILD_COMMANDS = ('preconfigopts', 'prebuildopts', 'buildcmd', 'preinstallopts')

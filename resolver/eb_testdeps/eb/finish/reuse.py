@@ -39,7 +39,7 @@ from eb_testdeps.eb.build.failed.store import KeptBuild
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.model.names import canonical, without_version
 from eb_testdeps.record.model import FILE_NAME, Record
-from eb_testdeps.record.reading import read_record
+from eb_testdeps.record.store import read_record
 from eb_testdeps.support.text import one_line, some
 
 _COMPILED = re.compile(r'.*\.(so(\.\d+)*|a|h|hpp|mod)')

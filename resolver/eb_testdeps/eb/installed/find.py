@@ -23,7 +23,7 @@ from eb_testdeps.model.names import canonical, without_version
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.record.parts import Selection
-from eb_testdeps.record.reading import read_record
+from eb_testdeps.record.store import read_record
 from eb_testdeps.retest.request import Request
 from eb_testdeps.support.errors import InputError, about
 from eb_testdeps.support.text import did_you_mean, joined, some

@@ -15,7 +15,7 @@ from eb_testdeps.eb.installed.test_dependencies import Helper, choose_helpers
 from eb_testdeps.model.findings import NOTE, Code, Finding
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record
-from eb_testdeps.retest.found import FoundSuite, find_suite
+from eb_testdeps.retest.found_suite import FoundSuite, find_suite
 from eb_testdeps.run.job import Job
 from eb_testdeps.support.errors import InputError, about
 

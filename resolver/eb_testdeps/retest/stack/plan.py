@@ -13,8 +13,7 @@ from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.model.findings import ERROR, Code, Finding, Trait, with_trait
 from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.record.parts import Selection
-from eb_testdeps.record.reading import read_record
-from eb_testdeps.record.store import PLAN_NAME
+from eb_testdeps.record.store import PLAN_NAME, read_record
 from eb_testdeps.retest.request import Shard
 from eb_testdeps.support.errors import InputError, about
 from eb_testdeps.support.files import MIB, read_text, write_atomically

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from eb_testdeps.model.names import canonical
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
-from eb_testdeps.record.package_run import Change, PackageRun, change_between
-from eb_testdeps.record.stack import Stack
+from eb_testdeps.record.stack import Change, PackageRun, Stack, change_between
 from eb_testdeps.record.store import PLAN_NAME, QUALIFIED_NAMES, shard_records
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.retest.stack.plan import read_plan

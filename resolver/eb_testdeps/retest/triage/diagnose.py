@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eb_testdeps.record.backends import described_gpus
 from eb_testdeps.record.diagnosis import (
     DEPENDENCY,
     ENVIRONMENT,
@@ -21,10 +20,10 @@ from eb_testdeps.record.diagnosis import (
     what_they_leave,
 )
 from eb_testdeps.record.model import Record, TestResult
+from eb_testdeps.record.parts import described_gpus
 from eb_testdeps.retest.triage.history import History, collected_before, runnable
-from eb_testdeps.retest.triage.lab import Lab, OutOfTime, Setup
 from eb_testdeps.retest.triage.search import Suspects, bisected, culprits
-from eb_testdeps.retest.triage.tries import Result, Tries
+from eb_testdeps.retest.triage.tries import Lab, OutOfTime, Result, Setup, Tries
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import count, joined, one_line, some
 

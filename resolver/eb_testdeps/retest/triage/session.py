@@ -16,12 +16,12 @@ from eb_testdeps.record.diagnosis import REAL, UNKNOWN, Diagnosis
 from eb_testdeps.record.model import FAILURES, FILE_NAME, Record, TestResult
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.store import store
-from eb_testdeps.retest.here import output_folder, scratch_for
+from eb_testdeps.retest.local import output_folder, scratch_for
 from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.runs import ledgers_of
 from eb_testdeps.retest.triage.diagnose import Case
 from eb_testdeps.retest.triage.history import history_of
-from eb_testdeps.retest.triage.lab import Lab
+from eb_testdeps.retest.triage.tries import Lab
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.support.text import one_line
 

@@ -11,7 +11,7 @@ from eb_testdeps.model.settings import Group
 from eb_testdeps.record.model import Record
 from eb_testdeps.run import environment
 from eb_testdeps.run.as_command import command_of
-from eb_testdeps.run.circumstances import OF_THE_JOB
+from eb_testdeps.run.first_record import OF_THE_JOB
 from eb_testdeps.run.job import Job
 from eb_testdeps.shell.mentions import assigned_variables
 

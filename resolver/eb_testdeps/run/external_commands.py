@@ -18,13 +18,13 @@ from eb_testdeps.check.supply.model import Supply
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.calls import pytest_calls
-from eb_testdeps.ledger.files import Ledger
 from eb_testdeps.ledger.model import Purpose, Run
+from eb_testdeps.ledger.reading import Ledger
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.model.findings import Code, Finding, errors
 from eb_testdeps.record.model import Record
 from eb_testdeps.run import environment, reaper
-from eb_testdeps.run.circumstances import record_at_start
+from eb_testdeps.run.first_record import record_at_start
 from eb_testdeps.run.job import Job
 from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.run.plugin import Plugin, installed_plugin

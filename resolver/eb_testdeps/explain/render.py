@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from eb_testdeps.explain.command_summary import CommandSummary
 from eb_testdeps.explain.diagnosis import Explanation
-from eb_testdeps.explain.recipe import CommandSummary
 from eb_testdeps.report.markdown import findings_markdown
 from eb_testdeps.report.markup import code
 from eb_testdeps.report.text import finding_lines

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from eb_testdeps.inside.protocol import Choice
-from eb_testdeps.ledger.continued import awaiting_earlier_tests
+from eb_testdeps.ledger.resumed import awaiting_earlier_tests
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.model.findings import Code
 from eb_testdeps.record.causes import cause_key

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from eb_testdeps.edit.changes import DESELECTED, ISOLATED, SetRule, StaleRule
-from eb_testdeps.edit.failures import SOUND, Failure, sound_machines
-from eb_testdeps.edit.machines import Machine, covers, limited, machine_of, widened
+from eb_testdeps.edit.failures import SOUND, Failure, Machine, covers, limited, machine_of, sound_machines, widened
 from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.ledger.rules import unmatched_rules
 from eb_testdeps.model.settings import Rule, Settings

@@ -15,15 +15,14 @@ from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import CANCELLED, FILE_NAME, Record
 from eb_testdeps.record.parts import Scope
-from eb_testdeps.record.reading import read_record
-from eb_testdeps.record.store import holds_shards, locked, shard_folder, store
-from eb_testdeps.retest.later import remember_run
-from eb_testdeps.retest.left_out import suspects, with_needs_met
+from eb_testdeps.record.store import holds_shards, locked, read_record, shard_folder, store
+from eb_testdeps.retest.later_runs import remember_run
+from eb_testdeps.retest.lead_in import suspects, with_needs_met
 from eb_testdeps.retest.narrowing import narrowed
 from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.resume import changed_file, for_second_round, needs_second_round
 from eb_testdeps.retest.runs import with_siblings
-from eb_testdeps.run.circumstances import stamp_of
+from eb_testdeps.run.first_record import stamp_of
 from eb_testdeps.run.job import Console, running_only
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
