@@ -54,6 +54,22 @@ def bare_python(work):
 
 
 @pytest.fixture(scope='session')
+def easybuild_python(work):
+    """The same, but it follows $EBPYTHONPREFIXES, as one that EasyBuild has built does."""
+    folder = work / 'with-prefixes'
+    packages = 'lib/python{}.{}/site-packages'.format(*sys.version_info)
+    prefixes = 'os.getenv("EBPYTHONPREFIXES", "").split(":")'
+    line = f'import os; [__import__("site").addsitedir(p + "/{packages}") for p in {prefixes} if p]\n'
+
+    def make():
+        succeed(sys.executable, '-m', 'venv', '--without-pip', folder)
+        (folder / packages / 'prefixes.pth').write_text(line)
+
+    once(folder, make)
+    return str(folder / 'bin/python')
+
+
+@pytest.fixture(scope='session')
 def program(work):
     """A function that finds a program on this machine, or gets it from conda-forge."""
 
@@ -149,9 +165,9 @@ def site(tmp_path, stack):
 def run(tmp_path, bare_python, path_with_pytest):
     """A function that runs a suite through the whole test step, without EasyBuild."""
 
-    def run(files, major=8, env=None, folder=tmp_path, **parameters):
+    def run(files, major=8, env=None, folder=tmp_path, python=bare_python, **parameters):
         path = path_with_pytest(major)
-        variables = {'PATH': f'{folder}/bin:{os.path.dirname(bare_python)}:/usr/bin:/bin', 'PYTHONPATH': path}
-        return run_suite(folder, files, bare_python, {**variables, **(env or {})}, **parameters)
+        variables = {'PATH': f'{folder}/bin:{os.path.dirname(python)}:/usr/bin:/bin', 'PYTHONPATH': path}
+        return run_suite(folder, files, python, {**variables, **(env or {})}, **parameters)
 
     return run

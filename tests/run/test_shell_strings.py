@@ -158,8 +158,9 @@ def test_a_pytest_that_a_test_starts_is_not_counted(run):
 
 
 @pytest.mark.parametrize('call', ['pytest tests', 'timeout 60 python -m pytest -n 1 tests'])
-def test_a_command_that_replaces_the_import_path_is_counted(run, path_with_pytest, call):
-    assert run(PASSING, runtest=f'PYTHONPATH={path_with_pytest()} {call}').counts['passed'] == 2
+def test_a_command_that_replaces_the_import_path_is_counted(run, easybuild_python, path_with_pytest, call):
+    record = run(PASSING, python=easybuild_python, runtest=f'PYTHONPATH={path_with_pytest()} {call}')
+    assert record.counts['passed'] == 2
 
 
 def test_a_command_that_drops_the_plugin_still_runs_and_says_so(run, path_with_pytest):

@@ -84,20 +84,30 @@ def test_each_outcome_is_the_runners_own(run, python, version):
         """python -I -c 'import unittest; unittest.main(None, argv=["", "discover", "-s", "tests"])'""",
     ],
 )
-def test_the_ids_are_pytests_however_it_is_called(run, command):
+def test_the_ids_are_pytests_however_it_is_called(run, easybuild_python, command):
     source = case('pass', 'pass', after='if __name__ == "__main__": unittest.main()')
-    record = run({'tests/test_u.py': source}, runtest=command)
+    record = run({'tests/test_u.py': source}, python=easybuild_python, runtest=command)
     assert verdict_line(record) == 'toy tests passed: 2 passed'
     assert [test.id for test in record.tests] == ['tests/test_u.py::T::test_0', 'tests/test_u.py::T::test_1']
-    assert record.runs[0]['command'] == command
+
+
+@pytest.mark.parametrize('start', ['python -I', 'PYTHONPATH=tests python'])
+def test_a_python_that_neither_variable_reaches_is_said_to_be_uncounted(run, start):
+    record = run({'tests/test_u.py': case('pass')}, runtest=f'{start} -m unittest discover -s tests')
+    assert verdict_line(record) == 'toy tests passed: by exit status alone; they are not counted'
 
 
 @pytest.mark.parametrize('start', ['python', 'python -I', 'PYTHONPATH=elsewhere python', 'PYTHONPATH= python'])
-def test_the_tests_get_the_path_and_the_variables_of_the_bare_shell(run, tmp_path, bare_python, start):
+def test_the_tests_get_the_path_and_the_variables_of_the_bare_shell(run, tmp_path, easybuild_python, start):
     seen = '[p for p in sys.path if "plugin-" not in p], os.getenv("PYTHONPATH") or "", os.getenv("EBPYTHONPREFIXES")'
     command, source = f'{start} -m unittest discover -s tests', tmp_path / 'source'
-    env = {'PATH': f'{Path(bare_python).parent}:/usr/bin:/bin', 'PYTHONPATH': '/given'}
-    run({'tests/test_u.py': case(f'print({seen}, file=open("seen", "w"))')}, env=env, runtest=command)
+    env = {'PATH': f'{Path(easybuild_python).parent}:/usr/bin:/bin', 'PYTHONPATH': '/given'}
+    run(
+        {'tests/test_u.py': case(f'print({seen}, file=open("seen", "w"))')},
+        env=env,
+        python=easybuild_python,
+        runtest=command,
+    )
     watched = (source / 'seen').read_text()
     subprocess.run(['bash', '-c', command], cwd=source, env=env, check=True)
     assert watched == (source / 'seen').read_text()
@@ -254,12 +264,6 @@ def test_so_is_a_test_file_that_never_starts_unittest(run):
     files = {'test_a.py': case('pass', after='unittest.main()'), 'test_b.py': case('self.fail()')}
     record = run(files, runtest='python test_a.py && python test_b.py')
     assert verdict_line(record) == 'toy tests passed: 1 passed; a part of the command is not counted'
-
-
-def test_a_script_under_i_has_the_attributes_that_python_gives_it(run, tmp_path, bare_python):
-    source = 'print(__file__, type(__loader__), __package__, __spec__, sorted(set(dir()) - {"__annotations__"}))'
-    record = run({'show.py': source}, runtest='python -I show.py')
-    assert output_of(record) == subprocess.getoutput(f'cd {tmp_path}/source && {bare_python} -I show.py') + '\n'
 
 
 def test_what_a_suite_chooses_not_to_start_is_deselected(run):

@@ -98,8 +98,8 @@ class Onlooker:
             except Exception as error:
                 self._fault = self._fault or error
 
-    def before(self, command: str, cwd: str) -> str:
-        """Prepare the environment, and return the text that bash is to get."""
+    def before(self, command: str, cwd: str) -> None:
+        """Prepare the environment for a command that is about to start."""
         with self._guarded():
             if not self._latest.running:
                 self._latest = _Commands(self._latest.number + 1, time.monotonic())
@@ -108,9 +108,6 @@ class Onlooker:
                 self._note_start(self._latest.number, command)
                 self._lead_to(self._latest.number, command, cwd)
             self._latest.running += 1
-            if self._plugin and self._supply:
-                return self._plugin.with_ways_in(command)
-        return command
 
     def after(self, status: int, output: str) -> None:
         """Write down how a command has ended."""

@@ -134,8 +134,6 @@ class Launch:
     startup_timeout: float | None = None
     #: See `Hardware.cpu_settings`.
     cpu_settings: Sequence[str] = ()
-    #: Gives the text that bash gets. The log and the record have the command as it is written.
-    as_started: Callable[[str], str] = str
 
 
 class CallersError(Exception):

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -17,28 +15,19 @@ from eb_testdeps.inside.protocol import OBSERVER, PACKAGE, PLUGIN, START_FILE, B
 from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.model.profile import Backend
 from eb_testdeps.run.environment import changed
-from eb_testdeps.run.shell import bash
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.mentions import extends_import_path
 from eb_testdeps.shell.pytest_args import Arguments
 from eb_testdeps.shell.reader import read_command
-from eb_testdeps.shell.shielded import with_ways_in
 from eb_testdeps.support.text import joined
 
 #: A folder of its own, because it must come first on the path, and stays there while the tests run.
 _SITE = 'site'
-_ON_PATH_FILE = 'on-path'
 _STARTER = f"""import os, sys
 if __name__ == '__main__':
     sys.path.append(os.path.dirname(__file__))
     from {PACKAGE}.start_pytest import main
     sys.exit(main())
-"""
-#: Puts our folder at the end of the import path again, and becomes the program that its arguments name.
-_ON_PATH = """#!{bash}
-folder={folder}
-[[ :$PYTHONPATH: == *:"$folder":* ]] || export PYTHONPATH=${{PYTHONPATH:+$PYTHONPATH:}}$folder
-exec "$@"
 """
 
 
@@ -88,13 +77,6 @@ class Plugin:
         rests = without_our_entries(env, str(self.folder))
         return changed(env, {name: rest or None for name, rest in rests.items()})
 
-    def with_ways_in(self, text: str) -> str:
-        """A shell string in which even a Python with -I, or with another PYTHONPATH, finds us."""
-        script = self.folder / _ON_PATH_FILE
-        if not os.access(script, os.X_OK):  # its file system may be mounted with noexec
-            return text
-        return with_ways_in(text, on_path=str(script), isolated=str(self.folder / PACKAGE / 'isolated.py'))
-
     def _as_prefix(self, env: Mapping[str, str], python_version: str) -> dict[str, str]:
         """A Python that EasyBuild has built reads $EBPYTHONPREFIXES, even under -I or with another $PYTHONPATH."""
         packages = self.folder / f'lib/python{python_version}/site-packages'
@@ -118,8 +100,6 @@ def installed_plugin(ledger: Path, backend: Backend | None) -> Iterator[Plugin]:
         shutil.copyfile(folder / PACKAGE / 'finder.py', folder / _SITE / 'eb_testdeps_finder.py')
         if backend:
             shutil.copyfile(backend.observer, folder / PACKAGE / f'{OBSERVER}.py')
-        (folder / _ON_PATH_FILE).write_text(_ON_PATH.format(bash=bash(), folder=shlex.quote(str(folder))))
-        (folder / _ON_PATH_FILE).chmod(0o755)
         plugin = Plugin(folder)
         plugin.starter.write_text(_STARTER)
         yield plugin

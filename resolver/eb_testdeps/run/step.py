@@ -205,7 +205,7 @@ class _Step:
         launch = Launch(text, job.root, self._env, plan, Purpose.SHELL, cpu_settings=self._hardware.cpu_settings)
         if checked.supply:  # the plugin needs what the probe needs: Python 3.8
             env = plugin.for_shell_string(self._env, text, job.root, checked.supply)
-            launch = replace(launch, env=env, as_started=plugin.with_ways_in)
+            launch = replace(launch, env=env)
         if self._settings.timeout and not job.report_only:
             launch = replace(launch, timeout=self._settings.timeout, startup_timeout=startup)
         self._supervisor.run(launch)

@@ -101,7 +101,7 @@ class Supervisor:
         if not is_setup:
             env[protocol.PLAN_VARIABLE] = self.ledger.write_plan(plan, str(number))
         began = time.monotonic()
-        shell = Shell(launch.as_started(launch.command), launch.cwd, env, self.ledger.output_file(number))
+        shell = Shell(launch.command, launch.cwd, env, self.ledger.output_file(number))
         try:
             stop = self._see_through(launch, shell, mark) or Stop('')
             self.ledger.refresh(number)

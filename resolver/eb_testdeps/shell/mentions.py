@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 
 from eb_testdeps.shell import syntax
-from eb_testdeps.shell.programs import find_python, is_parallel_launcher, is_pytest
+from eb_testdeps.shell.programs import is_parallel_launcher, is_pytest, is_python_call
 from eb_testdeps.shell.syntax import ASSIGNMENT, UNKNOWN
 from eb_testdeps.support.errors import InputError
 
@@ -73,7 +73,7 @@ def has_unittest(text: str) -> bool:
 
 def starts_python(text: str) -> bool:
     """Whether it starts Python or pytest, for another purpose than to install something."""
-    return any(find_python(words) is not None and 'install' not in words for words in _all_steps(text))
+    return any(is_python_call(words) and 'install' not in words for words in _all_steps(text))
 
 
 def _before_pytest(words: list[str]) -> Iterator[str]:

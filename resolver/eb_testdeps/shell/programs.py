@@ -73,18 +73,18 @@ def find_pytest(argv: Sequence[str]) -> PytestPlace | None:
     return None
 
 
-def find_python(argv: Sequence[str]) -> int | None:
-    """Where a step starts Python or pytest, perhaps behind keywords, variables and a launcher; None if it does not."""
+def is_python_call(argv: Sequence[str]) -> bool:
+    """Whether a step starts Python or pytest, perhaps behind keywords, variables and a launcher."""
     has_launcher = False
-    for place, word in enumerate(argv):
+    for word in argv:
         if ASSIGNMENT.match(word):
             continue
         if is_pytest(word) or _PYTHON.fullmatch(os.path.basename(word)):
-            return place
+            return True
         has_launcher = has_launcher or _may_be_launcher(word)
         if word in ('command', 'coverage') or not (has_launcher or word in _LEAD_A_COMMAND):
-            return None
-    return None
+            return False
+    return False
 
 
 def _may_be_launcher(word: str) -> bool:

@@ -45,10 +45,9 @@ class Step:
     #: How many subshells are around it, and how many of those are around the step before it too.
     depth: int
     shared_depth: int
-    #: Where it lies in the text, and where each of its words starts.
+    #: Where it lies in the text.
     start: int
     end: int
-    positions: tuple[int, ...] = ()
 
     @property
     def program(self) -> str:
@@ -72,7 +71,6 @@ def split(text: str) -> list[Step]:
         raise InputError(f'the command is longer than {MAX_COMMAND_CHARS:,} characters')
     commands: list[Step] = []
     words: list[str] = []
-    positions: list[int] = []
     redirects: list[tuple[str, str]] = []
     before, pending, depth, start = ';', '', 0, 0
     shared_depth = 0
@@ -88,15 +86,12 @@ def split(text: str) -> list[Step]:
             if not words:
                 start = position
             words.append(token)
-            positions.append(position)
         else:
             if words or redirects:
-                step = Step(
-                    before, tuple(words), tuple(redirects), depth, shared_depth, start, position, tuple(positions)
-                )
+                step = Step(before, tuple(words), tuple(redirects), depth, shared_depth, start, position)
                 commands.append(step)
                 shared_depth = depth
-                words, positions, redirects, before = [], [], [], ';'
+                words, redirects, before = [], [], ';'
             if token in '()':
                 depth = max(0, depth + (1 if token == '(' else -1))
                 shared_depth = min(shared_depth, depth)

@@ -63,10 +63,10 @@ class ShellCommand(NamedTuple):
 
 
 @contextlib.contextmanager
-def around_commands(before: Callable[[ShellCommand], str], after: Callable[[int, str], None]) -> Iterator[None]:
+def around_commands(before: Callable[[ShellCommand], None], after: Callable[[int, str], None]) -> Iterator[None]:
     """For a time, be told of each command that EasyBuild runs. The site's hooks still run, outside of ours.
 
-    `before` returns the text that is to run. `after` gets its exit status and its output.
+    `after` gets the command's exit status and its output.
     """
     hooks = load_hooks(build_option('hooks'))
     site = dict(hooks)
@@ -75,8 +75,8 @@ def around_commands(before: Callable[[ShellCommand], str], after: Callable[[int,
         command = run_hook(RUN_SHELL_CMD, site, pre_step_hook=True, args=[command], kwargs=keywords) or command
         folder = str(keywords.get('work_dir') or os.getcwd())
         text = command if isinstance(command, str) else shlex.join(map(str, command))
-        changed = before(ShellCommand(text, folder, may_fail=not keywords.get('fail_on_error', True)))
-        return changed if isinstance(command, str) else command
+        before(ShellCommand(text, folder, may_fail=not keywords.get('fail_on_error', True)))
+        return command
 
     def post_hook(command: str | list[str], **keywords: Any) -> None:
         after(keywords['exit_code'], keywords['output'] + (keywords.get('stderr') or ''))

@@ -97,10 +97,9 @@ def _asked(block: Any) -> Settings:
     """What its test step would give to PythonPackage's; or else the commands by which it would start Python itself."""
     commands: list[ShellCommand] = []
 
-    def note(command: ShellCommand) -> str:
+    def note(command: ShellCommand) -> None:
         if starts_python(command.text):
             commands.append(command)
-        return command.text
 
     try:
         with (
