@@ -220,7 +220,7 @@ def test_an_own_step_that_only_a_build_can_run_is_tested_by_its_runtest(site):
 
 
 def test_a_fault_of_ours_leaves_an_own_step_its_result(site):
-    broken = 'import eb_testdeps.run.onlooker\neb_testdeps.run.onlooker.record_at_start = None'
+    broken = 'import eb_testdeps.run.external_commands\neb_testdeps.run.external_commands.record_at_start = None'
     hooks = f'--hooks={write(site.folder, {"hooks.py": broken})}/hooks.py'
     result = with_own_step(site, "run_shell_cmd('pytest tests')", PASSING, hooks)
     assert result.status == 0

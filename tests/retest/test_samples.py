@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
+from eb_testdeps.inside.choice import sample_of
 from eb_testdeps.inside.protocol import Choice
-from eb_testdeps.inside.spread import sample_of
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.stack import PackageRun, change_between
 from eb_testdeps.retest.resume import resumed

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from eb_testdeps.inside.spread import shard_of
+from eb_testdeps.inside.choice import shard_of
 from eb_testdeps.model.findings import Code
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record, TestResult

@@ -2,7 +2,7 @@
 
 import pytest
 
-from eb_testdeps.inside.spread import sample_of, shard_of
+from eb_testdeps.inside.choice import sample_of, shard_of
 from support import execute, outcomes
 
 STEPS = 'abcdefgh'

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from eb_testdeps.check.needs.discovery import all_arguments
 from eb_testdeps.check.needs.model import CallNeeds
+from eb_testdeps.inside.copying import importable_copy
 from eb_testdeps.inside.protocol import PACKAGE, TRIAL_VARIABLE, Testimony, Trial
-from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.paths import expand
 from eb_testdeps.shell.syntax import UNKNOWN
@@ -129,7 +129,7 @@ def collect(call: Call, stage: Stage, witnesses: Sequence[Sequence[str]] | None)
         env.update({TRIAL_VARIABLE: str(question), 'PYTHONDONTWRITEBYTECODE': '1', 'PYTHONNOUSERSITE': '1'})
         argv = [
             *_program(call, stage, env),
-            *('-p', f'{PACKAGE}.trial', '--collect-only'),
+            *('-p', f'{PACKAGE}.pytest_plugin.collect_only', '--collect-only'),
             *([] if 'no:cacheprovider' in options.values('-p') else ['-o', f'cache_dir={folder}/cache']),
             *_arguments(call),
         ]

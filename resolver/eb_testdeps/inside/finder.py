@@ -48,7 +48,7 @@ class BuildFinder:
 
     def install(self) -> None:
         """Take effect, in place of any other of this kind."""
-        sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if type(finder).__name__ != 'BuildFinder')]
+        sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if not isinstance(finder, BuildFinder))]
 
     def is_source(self, path: str) -> bool:
         """Whether a file or folder lies in the source tree."""
@@ -153,7 +153,6 @@ class BuildFinder:
 
 
 def install_from_environment() -> None:
-    """What `site_hook` calls."""
-    if BUILD_VARIABLE in os.environ:
-        root, packages, source_only = os.environ[BUILD_VARIABLE].rsplit('\n', 2)
-        BuildFinder(root, packages.split(), source_only.split()).install()
+    """Install the finder that `BUILD_VARIABLE` describes."""
+    root, packages, source_only = os.environ[BUILD_VARIABLE].rsplit('\n', 2)
+    BuildFinder(root, packages.split(), source_only.split()).install()

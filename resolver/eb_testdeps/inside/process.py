@@ -13,6 +13,7 @@ import uuid
 from types import ModuleType
 from typing import Any, Callable, Sequence
 
+from .finder import BUILD_VARIABLE
 from .protocol import OBSERVER, PARENT_VARIABLE, Plan, Seen, Started, digest_of, without_our_entries
 
 #: The folder on the import path that holds this package.
@@ -128,6 +129,8 @@ def hide_variables() -> dict[str, str]:
     """Take our traces out of the environment, so that the tests which a test starts are left alone. Returns them."""
     os.environ.pop(PARENT_VARIABLE, None)
     rests = without_our_entries(os.environ, PLUGIN_FOLDER)
+    if BUILD_VARIABLE in os.environ:  # a Python that a test starts must import the build too
+        rests.pop('PYTHONPATH', None)
     hidden = {name: os.environ.pop(name) for name in rests}
     os.environ.update({name: rest for name, rest in rests.items() if rest is not None})
     return hidden

@@ -16,7 +16,7 @@ from typing import Any, Mapping, NamedTuple, Sequence
 
 #: The name of this package in the tests' Python, and of the plugin in it.
 PACKAGE = 'eb_testdeps_inside'
-PLUGIN = f'{PACKAGE}.plugin'
+PLUGIN = f'{PACKAGE}.pytest_plugin.entry'
 #: The module that a profile's `Backend.observer` becomes.
 OBSERVER = 'profile_observer'
 #: Holds the path of the plan. Without it the plugin does nothing.

@@ -13,7 +13,7 @@ from eb_testdeps.model.hints import Hint
 
 E = TypeVar('E', bound=Event)
 #: The names by which this release and earlier ones have passed the plugin to pytest.
-_PLUGIN_NAMES = (protocol.PLUGIN, 'eb_testdeps_plugin')
+_PLUGIN_NAMES = (protocol.PLUGIN, 'eb_testdeps_inside.plugin', 'eb_testdeps_plugin')
 
 
 class Purpose(str, Enum):

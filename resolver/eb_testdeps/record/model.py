@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from eb_testdeps import __version__
-from eb_testdeps.inside.spread import SAMPLE_RULE
+from eb_testdeps.inside.choice import SAMPLE_RULE
 from eb_testdeps.model.findings import Code, Finding, errors
 from eb_testdeps.model.names import canonical
 from eb_testdeps.model.settings import OURS

@@ -21,8 +21,8 @@ from pathlib import Path
 
 from eb_testdeps.check.needs.discovery import all_arguments
 from eb_testdeps.check.needs.gather import gather_needs
+from eb_testdeps.inside.choice import is_step, shard_of
 from eb_testdeps.inside.protocol import Choice, Hand, Share, bucket_of
-from eb_testdeps.inside.spread import is_step, shard_of
 from eb_testdeps.record.model import TestResult
 from eb_testdeps.run.job import Job
 

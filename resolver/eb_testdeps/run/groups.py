@@ -13,7 +13,7 @@ from pathlib import Path
 
 from eb_testdeps.check.needs.discovery import all_arguments
 from eb_testdeps.check.supply.model import Supply
-from eb_testdeps.inside.protocol import PLAN_VARIABLE, Choice
+from eb_testdeps.inside.protocol import PLAN_VARIABLE, Build, Choice
 from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.model.settings import Group
 from eb_testdeps.run.as_command import pytest_arguments
@@ -79,9 +79,8 @@ class Groups:
         return first
 
     def _runner(self, group: Group, launch: Launch, prelude: Prelude) -> GroupRunner:
-        job, gpus, env = self.job, self.hardware.gpus, self.plugin.on_path(launch.env)
-        if launch.plan.build:
-            env = self.plugin.importing_build(env, launch.plan.root, launch.plan.build)
+        job, gpus = self.job, self.hardware.gpus
+        env = self.plugin.for_group(launch.env, launch.plan.root, launch.plan.build or Build(()))
         arguments = pytest_arguments(group, job.settings.testopts, launch.cwd)
         calls = read_command(f'{prelude.prefix} pytest {arguments}', launch.cwd, env).calls
         call = calls[0] if calls else Call((), launch.cwd)

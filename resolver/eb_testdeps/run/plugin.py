@@ -1,4 +1,8 @@
-"""How our plugin gets into the tests' pytest, and our hook into their unittest."""
+"""How our plugin gets into the tests' pytest, and our hook into their unittest.
+
+One folder holds a copy of `inside/`, a `pytest11` entry point for it, and its `sitecustomize`. PYTHONPATH leads to that
+folder. For a command that replaces PYTHONPATH or uses `python -I`, so does EBPYTHONPREFIXES.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +14,9 @@ from pathlib import Path
 
 from eb_testdeps.check.needs.discovery import all_arguments
 from eb_testdeps.check.supply.model import Supply
+from eb_testdeps.inside.copying import importable_copy
 from eb_testdeps.inside.finder import BUILD_VARIABLE
 from eb_testdeps.inside.protocol import OBSERVER, PACKAGE, PLUGIN, START_FILE, Build, without_our_entries
-from eb_testdeps.inside_files import importable_copy
 from eb_testdeps.model.profile import Backend
 from eb_testdeps.run.environment import changed
 from eb_testdeps.shell.command import Call
@@ -21,12 +25,10 @@ from eb_testdeps.shell.pytest_args import Arguments
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.support.text import joined
 
-#: A folder of its own, because it must come first on the path, and stays there while the tests run.
-_SITE = 'site'
 _STARTER = f"""import os, sys
 if __name__ == '__main__':
     sys.path.append(os.path.dirname(__file__))
-    from {PACKAGE}.start_pytest import main
+    from {PACKAGE}.pytest_plugin.start import main
     sys.exit(main())
 """
 
@@ -46,19 +48,19 @@ class Plugin:
         """The script that starts a composed pytest call."""
         return self.folder / 'eb_testdeps_pytest.py'
 
-    def on_path(self, env: Mapping[str, str]) -> dict[str, str]:
-        """The environment with our folder at the end of the import path."""
-        return {**env, 'PYTHONPATH': joined(':', env.get('PYTHONPATH'), str(self.folder))}
+    def for_group(self, env: Mapping[str, str], root: str, build: Build) -> dict[str, str]:
+        """The environment of a composed call. Every Python imports the build, even one that a test starts.
 
-    def importing_build(self, env: Mapping[str, str], root: str, build: Build) -> dict[str, str]:
-        """The environment in which every Python imports the build, even one that a test starts in the source."""
-        path = joined(':', str(self.folder / _SITE), env.get('PYTHONPATH'))
+        Our folder comes first, so that no other `sitecustomize` takes the place of ours.
+        """
+        path = joined(':', str(self.folder), env.get('PYTHONPATH'))
         description = '\n'.join([root, ' '.join(build.packages), ' '.join(build.source_only)])
         return {**env, 'PYTHONPATH': path, BUILD_VARIABLE: description}
 
     def for_shell_string(self, env: Mapping[str, str], text: str, cwd: str, supply: Supply) -> dict[str, str]:
         """The environment in which a shell string's calls of pytest and unittest are counted."""
-        result = self._as_prefix(self.on_path(env), supply.markers['python_version'])
+        result = self._as_prefix(env, supply.markers['python_version'])
+        result['PYTHONPATH'] = joined(':', env.get('PYTHONPATH'), str(self.folder))
         command = read_command(text, cwd, result)
         paths = [call.env.get('PYTHONPATH', result['PYTHONPATH']) or '' for call in command.calls]
         keeps_folder = all(str(self.folder) in path for path in paths)
@@ -81,7 +83,7 @@ class Plugin:
         """A Python that EasyBuild has built reads $EBPYTHONPREFIXES, even under -I or with another $PYTHONPATH."""
         packages = self.folder / f'lib/python{python_version}/site-packages'
         packages.mkdir(parents=True, exist_ok=True)
-        (packages / f'{PACKAGE}.pth').write_text(f'../../..\nimport {PACKAGE}.unittest_hook\n')
+        (packages / f'{PACKAGE}.pth').write_text(f'../../..\nimport {PACKAGE}.unittest_hook.entry\n')
         return {**env, 'EBPYTHONPREFIXES': joined(':', env.get('EBPYTHONPREFIXES'), str(self.folder))}
 
 
@@ -94,10 +96,7 @@ def installed_plugin(ledger: Path, backend: Backend | None) -> Iterator[Plugin]:
         metadata.mkdir()
         (metadata / 'METADATA').write_text(f'Metadata-Version: 2.1\nName: {PACKAGE}\nVersion: 1\n')
         (metadata / 'entry_points.txt').write_text(f'[pytest11]\n{PLUGIN} = {PLUGIN}\n')
-        shutil.copyfile(folder / PACKAGE / 'start_hook.py', folder / 'sitecustomize.py')
-        (folder / _SITE).mkdir()
-        shutil.copyfile(folder / PACKAGE / 'site_hook.py', folder / _SITE / 'sitecustomize.py')
-        shutil.copyfile(folder / PACKAGE / 'finder.py', folder / _SITE / 'eb_testdeps_finder.py')
+        shutil.copyfile(folder / PACKAGE / 'sitecustomize.py', folder / 'sitecustomize.py')
         if backend:
             shutil.copyfile(backend.observer, folder / PACKAGE / f'{OBSERVER}.py')
         plugin = Plugin(folder)

@@ -12,7 +12,7 @@ from typing import Any
 
 from eb_testdeps.check.supply.model import ImportFailure, Package, Supply
 from eb_testdeps.check.supply.modules import LoadedModules
-from eb_testdeps.inside_files import copy_script
+from eb_testdeps.inside.copying import copy_script
 from eb_testdeps.support.cache import Cache, content_stamp, file_stamp
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import is_within

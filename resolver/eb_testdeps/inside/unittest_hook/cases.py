@@ -9,9 +9,9 @@ import unittest
 from collections import Counter
 from typing import Any, Iterator
 
-from .choice import Part, name_of_file
-from .process import attribute_of
-from .protocol import Plan
+from ..choice import Part, name_of_file
+from ..process import attribute_of
+from ..protocol import Plan
 
 #: What unittest calls the stand-in for a class's or a module's fixture that has failed or skipped.
 _FIXTURE = re.compile(r'(\w+) \((.*)\)')

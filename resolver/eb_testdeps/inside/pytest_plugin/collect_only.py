@@ -8,9 +8,9 @@ from typing import Any, Generator
 
 import pytest
 
+from ..protocol import TRIAL_VARIABLE, Build, Testimony, Trial
+from ..reports import collection_error
 from .build import BuildImports
-from .protocol import TRIAL_VARIABLE, Build, Testimony, Trial
-from .reports import collection_error
 
 #: Options that would write reports or start workers, with the values that turn them off.
 _TURNED_OFF: dict[str, Any] = {

@@ -11,8 +11,8 @@ from typing import Any
 
 import pytest
 
-from .protocol import CONVICTED_FILE, Plan
-from .reports import collection_error
+from ..protocol import CONVICTED_FILE, Plan
+from ..reports import collection_error
 
 
 class Conviction:

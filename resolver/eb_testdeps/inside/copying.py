@@ -1,4 +1,4 @@
-"""Put the files of `inside/` where the module's Python can run them, and nothing else of ours."""
+"""Put the files of this package where the module's Python can run them, and nothing else of ours."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from eb_testdeps.inside.protocol import PACKAGE
+from .protocol import PACKAGE
 
-_INSIDE = Path(__file__).with_name('inside')
+_INSIDE = Path(__file__).parent
 
 
 def copy_script(name: str, folder: Path) -> Path:
@@ -26,9 +26,10 @@ def importable_copy(*preferred: Path) -> Iterator[Path]:
     # PYTHONPATH has no way to name a folder with a colon in its path.
     folder = Path(tempfile.mkdtemp(prefix='plugin-', dir=next((place for place in places if ':' not in place), '/tmp')))
     try:
-        (folder / PACKAGE).mkdir()
-        for path in _INSIDE.glob('*.py'):
-            shutil.copyfile(path, folder / PACKAGE / path.name)
+        for path in _INSIDE.rglob('*.py'):
+            copy = folder / PACKAGE / path.relative_to(_INSIDE)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
         yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from .protocol import Finished
+from ..protocol import Finished
 
 
 class OtherCauses:

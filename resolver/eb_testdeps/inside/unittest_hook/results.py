@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from threading import RLock, get_ident
 from typing import Any, Callable, Iterator
 
-from . import protocol
-from .process import VariableWatch
-from .reports import Result, first_lines, shortened
-from .unittest_cases import Cases, stands_for_module
-from .writer import Clock, Guard, Writer
+from .. import protocol
+from ..process import VariableWatch
+from ..reports import Result, first_lines, shortened
+from ..writer import Clock, Guard, Writer
+from .cases import Cases, stands_for_module
 
 _PASSED = Result('passed')
 _FAILURES = ('failed', 'error')

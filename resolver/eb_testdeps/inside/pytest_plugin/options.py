@@ -8,8 +8,8 @@ from typing import Iterator, Mapping
 
 import pytest
 
-from .protocol import RuleMatch
-from .rule_paths import is_beside, matcher, paths_named, with_new_path
+from ..protocol import RuleMatch
+from ..rule_paths import is_beside, matcher, paths_named, with_new_path
 
 
 def without_match(source: str, rule: str, base: str, root: str, items: Mapping[str, pytest.Item]) -> RuleMatch:

@@ -13,7 +13,7 @@ TYPE_CHECKING = False  # importing typing would slow down each start
 if TYPE_CHECKING:
     from typing import Any
 
-    from .unittest_recorder import UnittestRecorder
+    from .recorder import UnittestRecorder
 
 #: The classes and methods by which unittest is entered, from the outermost.
 _ENTRANCES = (('TestProgram', '__init__'), ('TextTestRunner', 'run'), ('TestSuite', 'run'))
@@ -136,7 +136,7 @@ def _watch_if_test_script() -> None:
     runs_unittest = is_test_file or any(sign in text for sign in _SIGNS_OF_UNITTEST)
     is_test_module = first == '-m' and not _TEST_WORDS.isdisjoint(target.replace(b'_', b'.').split(b'.'))
     if runs_unittest or is_test_module or _SIGN_OF_PYTEST in text:
-        from .scripts import watch
+        from ..scripts import watch
 
         watch([first, os.fsdecode(target), *arguments] if first in ('-c', '-m') else sys.argv, runs_unittest)
 
@@ -146,7 +146,7 @@ def _start() -> UnittestRecorder | None:
     if not _is_outside_tests():
         return None
     try:
-        from .unittest_recorder import start_recording
+        from .recorder import start_recording
 
         return start_recording()
     except Exception as error:

@@ -11,14 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence
 
-from . import process, protocol, scripts
-from .changed_files import FileWatch
-from .last_words import LastWords
-from .protocol import PLAN_VARIABLE, UNITTEST, Plan
-from .spread import SAMPLE_RULE
-from .unittest_cases import Cases
-from .unittest_results import Listener, failure, passed_over
-from .writer import Clock, Guard, Writer
+from .. import process, protocol, scripts
+from ..changed_files import FileWatch
+from ..choice import SAMPLE_RULE
+from ..crash_capture import LastWords
+from ..protocol import PLAN_VARIABLE, UNITTEST, Plan
+from ..writer import Clock, Guard, Writer
+from .cases import Cases
+from .results import Listener, failure, passed_over
 
 #: From Python 3.12 on, unittest ends with this status if no test has run.
 _NO_TESTS = 5

@@ -9,12 +9,11 @@ from typing import Any, Generator, Sequence
 
 import pytest
 
-from .choice import Part, by_file, name_of_file
+from ..choice import SAMPLE_RULE, Part, by_file, name_of_file
+from ..protocol import Collected, Plan, RuleMatch, digest_of
+from ..rule_paths import matcher
+from ..writer import Guard
 from .options import Options, without_match
-from .protocol import Collected, Plan, RuleMatch, digest_of
-from .rule_paths import matcher
-from .spread import SAMPLE_RULE
-from .writer import Guard
 
 _MECHANISMS = {'deselect_by_keyword': '-k', 'deselect_by_mark': '-m'}
 #: These leave a test out for this call only, so it still has to run in another.

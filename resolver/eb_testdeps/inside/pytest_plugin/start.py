@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from .process import rank_and_size
-from .protocol import PLAN_VARIABLE, PLUGIN, Plan
+from ..process import rank_and_size
+from ..protocol import PLAN_VARIABLE, PLUGIN, Plan
 
 
 def main() -> int:

@@ -10,9 +10,9 @@ import re
 import sys
 from typing import Any, Iterator
 
-from .finder import BuildFinder, is_test_name
-from .process import attribute_of
-from .protocol import Build, FromSource
+from ..finder import BuildFinder, is_test_name
+from ..process import attribute_of
+from ..protocol import Build, FromSource
 
 
 class BuildImports:

@@ -10,16 +10,17 @@ from typing import Any, Generator
 
 import pytest
 
-from . import process, protocol, scripts, workers
+from .. import process, protocol, scripts
+from ..changed_files import FileWatch
+from ..crash_capture import LastWords
+from ..protocol import PARENT_VARIABLE, PLAN_VARIABLE, Plan
+from ..reports import RERUN_OUTCOMES, Result, after_report, explain, shortened, was_raised_in
+from ..writer import Clock, Guard, Writer
+from . import workers
 from .build import BuildImports
-from .changed_files import FileWatch
-from .conviction import Conviction
 from .exit_status import OtherCauses, after_cleanup
-from .last_words import LastWords
-from .protocol import PARENT_VARIABLE, PLAN_VARIABLE, Plan
-from .reports import RERUN_OUTCOMES, Result, after_report, explain, shortened, was_raised_in
+from .missing_packages import Conviction
 from .selection import Selector
-from .writer import Clock, Guard, Writer
 
 Wrapper = Generator[None, Any, None]
 #: With one of these options, pytest runs no test.

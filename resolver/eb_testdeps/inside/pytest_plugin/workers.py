@@ -6,7 +6,7 @@ import json
 import os
 from typing import Any
 
-from .protocol import PARENT_VARIABLE, PLAN_VARIABLE, Plan, Slot, WorkerDown
+from ..protocol import PARENT_VARIABLE, PLAN_VARIABLE, Plan, Slot, WorkerDown
 
 #: xdist gives each worker its name in this variable.
 WORKER_VARIABLE = 'PYTEST_XDIST_WORKER'
