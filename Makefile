@@ -3,7 +3,7 @@ WORK ?= $(CURDIR)/.work
 PYTHON ?= python3
 export WORK PYTHON
 
-.PHONY: demo test test-long test-upstream lint benchmark setup clean
+.PHONY: demo docs test test-long test-upstream lint benchmark setup clean
 
 demo: setup
 	@scripts/with-tools scripts/demo
@@ -21,6 +21,9 @@ lint: setup
 	@scripts/with-tools ruff check
 	@scripts/with-tools ruff format --check
 	@scripts/with-tools mypy
+
+docs: setup
+	@scripts/with-tools python scripts/write_schema.py >resolver/eb_testdeps/record/schema.json
 
 benchmark: setup
 	@scripts/with-tools python benchmarks/run.py $(ARGS)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -19,7 +20,7 @@ from eb_testdeps.report.markdown import record_markdown
 from eb_testdeps.report.markup import prose
 from eb_testdeps.report.text import record_text
 from report.browser import in_browser
-from support import ROOT, cli
+from support import ROOT, cli, succeed
 
 SCHEMA = json.loads((ROOT / 'resolver/eb_testdeps/record/schema.json').read_text())
 NASTY = '</script><img src=x onerror="document.title=1"> @admin | \\| `` *b* ]]> \x1b[31m\x00\u202e\udcff'
@@ -55,6 +56,11 @@ def large(count=60_000):
         for n in range(count)
     ]
     return Record('big', verdict='failed', finished=True, tests=tuple(tests))
+
+
+def test_the_schema_is_that_of_the_records_types():
+    printed = succeed(sys.executable, ROOT / 'scripts/write_schema.py', env={'PYTHONPATH': ROOT / 'resolver'})
+    assert printed.json == SCHEMA, 'run `make docs`'
 
 
 def test_the_record_follows_its_schema_and_reads_back_whole(record, tmp_path):

@@ -48,7 +48,7 @@ def run_many(options: argparse.Namespace, site: Site, submission: Submission) ->
             _refuse_output_in_installation(output, site)
             stack.enter_context(locked(output))
             _prepare(plan, output, earlier, options, site)
-        return _run_or_submit(plan.entries, output, options, site, submission)
+        return _run_or_submit(plan.packages, output, options, site, submission)
 
 
 def _run_or_submit(
@@ -96,7 +96,7 @@ def _plan(options: argparse.Namespace, site: Site, earlier: Path | None) -> Plan
         entries = entries_for(Wish(options.dependents or (), wanted, options.modules or ()), site, common.say)
         plan = Plan([replace(entry, sample=options.sample) for entry in entries])
     if shard := options.shard:
-        return Plan(plan.entries[shard.number - 1 :: shard.total], shard)
+        return Plan(plan.packages[shard.number - 1 :: shard.total], shard)
     return plan
 
 
@@ -109,7 +109,7 @@ def _prepare(plan: Plan, output: Path, earlier: Path | None, options: argparse.N
     if earlier:
         slurm.refuse_while_active(jobs_folder(earlier))
     lay_out(output, plan, earlier)
-    for module in dict.fromkeys(entry.module for entry in plan.entries) if options.fetch else ():
+    for module in dict.fromkeys(entry.module for entry in plan.packages) if options.fetch else ():
         fetch_if_missing(module, site, common.easybuild_options(options))
 
 

@@ -57,7 +57,7 @@ def _backend_of(process: Process, call: PytestCall) -> ProcessFacts | None:
     seen = next((event.backend for event in events if event.backend), None)
     if seen is None:
         return None
-    facts = ProcessFacts(run=call.run.number, backend=seen['platform'], devices=seen['devices'])
+    facts = ProcessFacts(run=call.run.number, backend=seen['platform'], devices=seen['devices'], tests=0)
     if seen['errors']:
         facts['errors'] = seen['errors']
     settings = {f'{name}={value}' for event in events for name, value in (event.variables or {}).items()}

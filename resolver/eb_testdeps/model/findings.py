@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, Flag, auto
-from typing import Any
+from typing import Annotated, Any, Optional
+
+from eb_testdeps.support.typed_json import NOT_STORED, OneOf, keys_of
 
 #: From the gravest. Only an error blocks.
 ERROR, WARNING, NOTE = SEVERITIES = ('error', 'warning', 'note')
@@ -191,39 +193,36 @@ class Code(str, Enum):
         return trait in self.traits
 
 
-_NOT_IN_JSON = ('files', 'modules', 'comment', 'stock_fix')
-
-
 @dataclass(frozen=True)
 class Finding:
     """One statement about an easyconfig, a module or a run."""
 
     code: Code
-    severity: str
+    severity: Annotated[str, OneOf(SEVERITIES)]
     message: str
     #: The distribution's name, else the import name.
-    package: str | None = None
+    package: Optional[str] = None
     #: In an audit of installed modules, the module.
-    easyconfig: str | None = None
+    easyconfig: Optional[str] = None
     evidence: tuple[str, ...] = ()
-    fix: str | None = None
+    fix: Optional[str] = None
     #: The dependency that the fix names, as Python source.
-    entry: str | None = None
-    #: The test files that use the package. Not part of the JSON.
-    files: frozenset[str] = frozenset()
+    entry: Optional[str] = None
+    #: The test files that use the package.
+    files: frozenset[str] = field(default=frozenset(), metadata=NOT_STORED)
     #: The easyconfig parameter to which `entry` belongs.
-    parameter: str | None = None
+    parameter: Optional[str] = None
     #: For failed tests, the error that most of them share, and that the fix is for.
-    cause: str | None = None
+    cause: Optional[str] = None
     #: The text of a new easyconfig for the package, if none will do.
-    draft: str | None = None
-    #: For a version that is out of range: its import names, and the comment on its pin. Not part of the JSON.
-    modules: tuple[str, ...] = ()
-    comment: str = ''
+    draft: Optional[str] = None
+    #: For a version that is out of range: its import names, and the comment on its pin.
+    modules: tuple[str, ...] = field(default=(), metadata=NOT_STORED)
+    comment: str = field(default='', metadata=NOT_STORED)
     #: If the fix is another order of two modules: the one to load first, and the one to load after it.
     order: tuple[str, ...] = ()
-    #: If `fix` names one of our parameters: the fix for an easyblock that lacks them. Not part of the JSON.
-    stock_fix: str | None = None
+    #: If `fix` names one of our parameters: the fix for an easyblock that lacks them.
+    stock_fix: Optional[str] = field(default=None, metadata=NOT_STORED)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, 'code', Code(self.code))  # it may be given as a string
@@ -234,7 +233,7 @@ class Finding:
 
     def to_json(self) -> dict[str, Any]:
         """The finding as records and commands print it."""
-        data = {key: value for key, value in vars(self).items() if value and key not in _NOT_IN_JSON}
+        data = {key: value for key, value in vars(self).items() if value and key in keys_of(Finding)}
         data['code'] = self.code.value
         return {key: list(value) if isinstance(value, tuple) else value for key, value in data.items()}
 

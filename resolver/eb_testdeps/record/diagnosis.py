@@ -23,6 +23,7 @@ class Diagnosis:
     """Why one test fails."""
 
     id: str
+    #: `flaky`, `order`, `parallel`, `environment`, `dependency`, `real` or `unknown`.
     kind: str
     #: What was tried and seen, as a sentence.
     evidence: str = ''

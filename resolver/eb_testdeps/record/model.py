@@ -1,4 +1,8 @@
-"""The record of a run: `testdeps-report.json`. `schema.json` describes it."""
+"""The record of a run, `testdeps-report.json`.
+
+The fields of these types are the keys of that file. Its reader follows their annotations, and `make docs` writes
+`schema.json` from those and from the `#:` comments.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated, Optional
 
 from eb_testdeps import __version__
 from eb_testdeps.inside.choice import SAMPLE_RULE
@@ -16,6 +21,7 @@ from eb_testdeps.model.settings import OURS
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.parts import CommandResult, Environment, FoundPackage, Resumed, Scope, Selection
 from eb_testdeps.support.files import write_atomically
+from eb_testdeps.support.typed_json import OneOf
 
 SCHEMA = 1
 FILE_NAME = 'testdeps-report.json'
@@ -25,6 +31,7 @@ FAILURES = frozenset(['failed', 'error', 'crashed', 'timeout'])
 #: What a resumed run has to run again.
 UNSETTLED = FAILURES | {'not-run'}
 PASSED, FAILED, INCOMPLETE, CANCELLED, UNTESTED = VERDICTS = ('passed', 'failed', 'incomplete', 'cancelled', 'untested')
+Outcome = Annotated[str, OneOf(OUTCOMES)]
 
 
 @dataclass(frozen=True)
@@ -33,21 +40,26 @@ class TestResult:
 
     __test__ = False
 
+    #: pytest's id, with its path relative to the source folder.
     id: str
-    outcome: str
+    outcome: Outcome
+    #: Its entry in `test_groups`.
     group: str = ''
     seconds: float = 0.0
     #: The cause of a failure, or the reason for a skip. A flaky test keeps its first failure.
     message: str = ''
+    #: The traceback, for the first 20 tests of a cause.
     detail: str = ''
+    #: Of a test that has crashed or hung: the signal, the Python stack, and the last of its standard error.
     signal: str = ''
     stack: str = ''
     stderr: str = ''
-    #: What deselected it.
+    #: What deselected it; or would have, in a run of only the deselected tests.
     rule: str = ''
+    #: How often it has run, if more than once.
     attempts: int = 0
     #: The outcome on each rank.
-    ranks: dict[str, str] | None = None
+    ranks: Optional[dict[str, str]] = None
     #: It is a file or class that gave no tests.
     uncollected: bool = False
     #: Guesses at the cause.
@@ -88,7 +100,7 @@ class RuleResult:
     rule: str
     reason: str = ''
     #: None if the rule is not for this machine, or nothing was collected.
-    matches: int | None = None
+    matches: Optional[int] = None
     #: Of a rule without a match: its file is there, but not among the run's tests.
     outside: bool = False
     #: Of a rule whose file is gone: the same for another file of that name.
@@ -113,8 +125,9 @@ class Record:
     software_version: str = ''
     module: str = ''
     easyconfig: str = ''
+    #: `enforce` or `report`.
     mode: str = 'enforce'
-    verdict: str = INCOMPLETE
+    verdict: Annotated[str, OneOf(VERDICTS)] = INCOMPLETE
     #: False while the tests run, and for ever if we were killed.
     finished: bool = False
     #: Whether a ledger stands behind the verdict, and not just an exit status.
@@ -123,12 +136,14 @@ class Record:
     collected: bool = False
     #: The arguments of each pytest call of a shell string whose tests are all known.
     collected_calls: tuple[list[str], ...] = ()
+    #: `eb` had --ignore-test-failure.
     failure_ignored: bool = False
     max_failed_tests: int = 0
     min_passed_tests: int = 1
+    #: ISO 8601, in UTC; empty if no test was due.
     started: str = ''
     seconds: float = 0.0
-    #: The folder with the ledger and pytest's output.
+    #: The folder with the ledger and pytest's output, while it exists.
     ledger: str = ''
     #: From `eb-testdeps test` or a failed build: identifies the installation and the source.
     build: str = ''
@@ -143,18 +158,23 @@ class Record:
     scope: Scope = field(default_factory=lambda: Scope())
     selection: Selection = field(default_factory=lambda: Selection())
     environment: Environment = field(default_factory=lambda: Environment())
+    #: The requirements that were found.
     packages: tuple[FoundPackage, ...] = ()
+    #: The commands that were started.
     runs: tuple[CommandResult, ...] = ()
     rules: tuple[RuleResult, ...] = ()
     findings: tuple[Finding, ...] = ()
+    #: In each test, a key with an empty value is left out.
     tests: tuple[TestResult, ...] = ()
+    #: Of easybuild-testdeps.
     version: str = __version__
     #: From `eb-testdeps test`: the easyconfig's path, if one was named in place of the module.
     easyconfig_path: str = ''
     #: From `eb-testdeps triage`: why each failure fails.
     triage: tuple[Diagnosis, ...] = ()
-    #: The easyblock's class, and the kind of its test step.
+    #: The class of the tested package's easyblock.
     easyblock: str = ''
+    #: Its test step: `ours`, `generic` for that of PythonPackage, or `own`.
     step: str = OURS
     #: An easyblock with its own test step has let the build go on, although the verdict here is not green.
     accepted: bool = False

@@ -1,13 +1,10 @@
-"""The types of a record's nested objects. They stay dictionaries, so that keys of later releases are kept.
-
-Where the processes of a run have computed, taken together.
-"""
+"""The types of a record's nested objects. They stay dictionaries, so that keys of later releases are kept."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TypedDict
+from typing import Optional, TypedDict
 
 
 class Scope(TypedDict, total=False):
@@ -53,16 +50,20 @@ class GpuFacts(TypedDict, total=False):
     id: str
     name: str
     #: In bytes.
-    memory: int | None
+    memory: Optional[int]
 
 
-class ProcessFacts(TypedDict, total=False):
-    """Where one pytest process has computed."""
-
-    #: The number of its command in the record's `runs`, and how many tests it was the first of its kind to run.
-    run: int
+class _RequiredProcessFacts(TypedDict):
+    #: How many tests it was the first of its kind to run.
     tests: int
     backend: str
+
+
+class ProcessFacts(_RequiredProcessFacts, total=False):
+    """Where one pytest process has computed."""
+
+    #: The number of its command in the record's `runs`.
+    run: int
     devices: Sequence[str]
     #: Why other backends have not started.
     errors: Mapping[str, str]
@@ -88,6 +89,7 @@ class Environment(TypedDict, total=False):
     gpu_build: str
     on_gpu: bool
     gpus: Sequence[GpuFacts]
+    #: The version of the GPU's kernel module.
     driver: str
     #: Why there are no GPUs.
     gpu_note: str
@@ -96,9 +98,9 @@ class Environment(TypedDict, total=False):
     worker_count: int
     #: As the first process saw them; and all the values of those that differed between processes.
     variables: Mapping[str, str]
-    varying_variables: Mapping[str, Sequence[str | None]]
+    varying_variables: Mapping[str, Sequence[Optional[str]]]
     #: The version and path of the software under test, as the tests imported it.
-    imported: Mapping[str, str | None]
+    imported: Mapping[str, Optional[str]]
     #: Where the tests computed, if the profile has a backend and a test started it.
     backend: str
     devices: Sequence[str]
@@ -111,10 +113,10 @@ class FoundPackage(TypedDict, total=False):
     """A requirement that was there."""
 
     name: str
-    version: str | None
+    version: Optional[str]
     #: The module that brings it.
-    module: str | None
-    location: str | None
+    module: Optional[str]
+    location: Optional[str]
 
 
 class CommandResult(TypedDict, total=False):
@@ -123,10 +125,10 @@ class CommandResult(TypedDict, total=False):
     number: int
     group: str
     command: str
-    #: One of `ledger.model.Purpose`.
+    #: `shell`, `setup`, `main`, `resume`, `isolated`, `retry` or `all-gpus`.
     purpose: str
     #: Negative for a signal, and None if nobody saw it end.
-    status: int | None
+    status: Optional[int]
     seconds: float
     #: Why we have ended it.
     stopped: str

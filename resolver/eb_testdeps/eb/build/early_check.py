@@ -20,7 +20,7 @@ from eb_testdeps.check.supply.model import Package
 from eb_testdeps.eb.build.console import encodable, say
 from eb_testdeps.eb.easyconfig.easyblocks import profile_of
 from eb_testdeps.eb.easyconfig.model import Easyconfig
-from eb_testdeps.eb.build.failed.configuration import hooks_file
+from eb_testdeps.eb.build.site_hooks import hooks_file
 from eb_testdeps.eb.build.records import first_record, publish, save_record
 from eb_testdeps.eb.build.base_step import mode
 from eb_testdeps.eb.easyconfig.sources import prepare

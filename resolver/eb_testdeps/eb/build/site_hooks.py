@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
+from eb_testdeps.support.replacing import replaced_attribute, replaced_items
 
 from easybuild.tools.config import build_option
 from easybuild.tools.hooks import RUN_SHELL_CMD, find_hook, load_hooks, run_hook
@@ -82,5 +82,14 @@ def around_commands(before: Callable[[ShellCommand], None], after: Callable[[int
         after(keywords['exit_code'], keywords['output'] + (keywords.get('stderr') or ''))
         run_hook(RUN_SHELL_CMD, site, post_step_hook=True, args=[command], kwargs=keywords)
 
-    with mock.patch.dict(hooks, {f'pre_{RUN_SHELL_CMD}_hook': pre_hook, f'post_{RUN_SHELL_CMD}_hook': post_hook}):
+    ours = {f'pre_{RUN_SHELL_CMD}_hook': pre_hook, f'post_{RUN_SHELL_CMD}_hook': post_hook}
+    with replaced_items(hooks, {**site, **ours}):
         yield
+
+
+def hooks_file(owner: Any) -> str | None:
+    """The path of the site's hooks file, from any folder. `owner` is the whole build's easyblock."""
+    path = build_option('hooks')
+    if not path:
+        return None
+    return str(os.path.join(owner.orig_workdir, path))

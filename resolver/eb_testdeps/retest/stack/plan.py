@@ -8,6 +8,7 @@ import urllib.parse
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Optional
 
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.model.findings import ERROR, Code, Finding, Trait, with_trait
@@ -15,20 +16,13 @@ from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.store import PLAN_NAME, read_record
 from eb_testdeps.retest.request import Shard
-from eb_testdeps.support.errors import InputError, about
-from eb_testdeps.support.files import MIB, read_text, write_atomically
-from eb_testdeps.support.shapes import NOTHING, Fields, ListOf, Row, check_shape
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import MIB, write_atomically
+from eb_testdeps.support.typed_json import load_json
 
 #: In a package's place: the result that is kept if nothing has changed. Until that is known, it does not count.
 _EARLIER = 'earlier.json'
 _MAX_PLAN_BYTES = 64 * MIB
-_ENTRY = Fields(
-    {'module': str, 'name': str, 'swaps': ListOf(str), 'sample': (float, int, NOTHING), 'iteration': int},
-    required=('module', 'name', 'swaps'),
-)
-_PLAN = Fields(
-    {'schema': int, 'shard': (Row((int, int), needed=2), NOTHING), 'packages': ListOf(_ENTRY)}, required=('packages',)
-)
 
 
 @dataclass(frozen=True)
@@ -40,7 +34,7 @@ class Entry:
     #: The modules of --with that are for its generation.
     swaps: tuple[str, ...] = ()
     #: The fraction of its tests to run; None for all.
-    sample: float | None = None
+    sample: Optional[float] = None
     #: Of a module with `multi_deps`.
     iteration: int = 0
 
@@ -70,13 +64,13 @@ class Entry:
 class Plan:
     """What a folder is to hold."""
 
-    entries: Sequence[Entry]
+    packages: Sequence[Entry]
     #: If other folders hold the other packages of the same run.
-    shard: Shard | None = None
+    shard: Optional[Shard] = None
 
     def dumps(self) -> str:
         """As `read_plan` reads it."""
-        return json.dumps({'schema': 1, 'shard': self.shard, 'packages': list(map(vars, self.entries))}, indent=1)
+        return json.dumps({'schema': 1, 'shard': self.shard, 'packages': list(map(vars, self.packages))}, indent=1)
 
 
 def lay_out(output: Path, plan: Plan, earlier: Path | None) -> None:
@@ -87,7 +81,7 @@ def lay_out(output: Path, plan: Plan, earlier: Path | None) -> None:
     output.mkdir(parents=True, exist_ok=True)
     write_atomically(output / PLAN_NAME, plan.dumps())
     waiting = Finding(Code.UNFINISHED, ERROR, 'its turn has not come', fix='wait, or go on with `test --resume`')
-    for entry in plan.entries:
+    for entry in plan.packages:
         place = entry.place_in(output)
         place.mkdir(parents=True, exist_ok=True)
         if earlier and (result := _result_in(entry.place_in(earlier))):
@@ -101,17 +95,7 @@ def read_plan(folder: Path) -> Plan:
     if not file.exists():
         reason = 'it is not the output of `test --all` or `test --dependents`'
         raise InputError(f"{folder}: {reason}; to resume one module's run, name the module too")
-    try:
-        plan = json.loads(read_text(file, _MAX_PLAN_BYTES))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f'{file}: it is truncated or not JSON; remove the folder, and test again') from error
-    with about(file):
-        check_shape(plan, _PLAN, 'it')
-    entries = [
-        Entry(e['module'], e['name'], tuple(e['swaps']), e.get('sample'), e.get('iteration', 0))
-        for e in plan['packages']
-    ]
-    return Plan(entries, Shard(*plan['shard']) if plan.get('shard') else None)
+    return load_json(Plan, file, 'remove the folder, and test again', _MAX_PLAN_BYTES)
 
 
 def earlier_result(place: Path) -> Record | None:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Annotated, Optional
+from dataclasses import field
+from eb_testdeps.support.typed_json import NOT_STORED, OneOf, from_json, keys_of, load_json
+
 import ast
 import json
 import os
@@ -35,7 +39,6 @@ _HARMLESS = re.compile(
 )
 #: What the build has read from the user's shell, besides EasyBuild's options.
 _VARIABLES = ('MODULEPATH', 'EB_TESTDEPS_REPORT_DIR', 'EB_TESTDEPS_STARTUP_TIMEOUT')
-_FIELDS = {'options': ListOf(str), 'folder': str, 'variables': MapOf(str)}
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,7 @@ class Configuration:
     @classmethod
     def load(cls, folder: Path) -> Configuration:
         """From a failed build's folder."""
-        path = folder / FILE_NAME
-        try:
-            data = json.loads(read_text(path))
-        except (ValueError, RecursionError) as error:
-            raise InputError(f'{path}: it is truncated or not JSON; build again') from error
-        with about(path):
-            check_shape(data, Fields(_FIELDS, required=tuple(_FIELDS)), 'it')
-        return cls(**{name: data[name] for name in _FIELDS})
+        return load_json(cls, folder / FILE_NAME, 'build again')
 
     def save(self, folder: Path) -> None:
         """Only for the user to read, since an option may hold a password for downloads."""
@@ -124,9 +120,3 @@ def _values(options: Iterable[str]) -> set[tuple[str, str]]:
         value = option.partition('=')[2] or option
         pairs.update((name_of(option), item) for item in re.split('[,|]', value))
     return pairs
-
-
-def hooks_file(owner: Any) -> str | None:
-    """The path of the site's hooks file, from any folder."""
-    path = build_option('hooks')
-    return os.path.join(owner.orig_workdir, path) if path else None

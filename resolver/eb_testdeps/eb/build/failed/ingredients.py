@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Annotated, Optional
+from dataclasses import field
+from eb_testdeps.support.typed_json import NOT_STORED, OneOf, from_json, keys_of, load_json
+
 import inspect
 import json
 import os
@@ -18,7 +22,7 @@ from easybuild.tools.version import VERSION
 from eb_testdeps.check.supply.modules import LoadedModules, installation_id
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.build.failed.checkpoints import Checkpoint, Checkpoints, parts_of
-from eb_testdeps.eb.build.failed.configuration import hooks_file
+from eb_testdeps.eb.build.site_hooks import hooks_file
 from eb_testdeps.eb.build.failed.parts import parameters_for_building
 from eb_testdeps.eb.build.failed.listing import list_files
 from eb_testdeps.inside.protocol import digest_of
@@ -36,7 +40,7 @@ _OUR_EASYBLOCKS = ('PytestPackage', 'PytestBundle')
 class PartState:
     """What the easyblock of an installed part has found out, and needs for its sanity check."""
 
-    start_dir: str | None
+    start_dir: Optional[str]
     #: PythonPackage searches this for dependencies that pip has downloaded.
     install_output: str
 
@@ -105,14 +109,7 @@ class Ingredients:
     @classmethod
     def load(cls, folder: Path) -> Ingredients:
         """From a failed build's folder."""
-        path = folder / _FILE_NAME
-        try:
-            data = json.loads(read_text(path, 1024 * MIB))
-            data['checkpoints'] = [Checkpoint(**checkpoint) for checkpoint in data['checkpoints']]
-            data['states'] = [PartState(**state) for state in data['states']]
-            return cls(**data)
-        except (KeyError, TypeError, ValueError, RecursionError) as error:
-            raise InputError(f'{path}: it is damaged; build again') from error
+        return load_json(cls, folder / _FILE_NAME, 'build again', 1024 * MIB)
 
     def save(self, folder: Path) -> None:
         """Into a failed build's folder."""

@@ -4,6 +4,10 @@ The files that a build has made inside its source tree, such as extensions that 
 """
 
 from __future__ import annotations
+
+from typing import Annotated, Optional
+from dataclasses import field
+from eb_testdeps.support.typed_json import NOT_STORED, OneOf, from_json, keys_of, load_json
 import json
 import os
 import shutil
@@ -24,7 +28,6 @@ from eb_testdeps.support.files import MIB, read_text, write_atomically
 from eb_testdeps.support.shapes import Fields, MapOf, check_shape
 
 _FILE = 'source-files.json'
-_SOURCE_SHAPE = Fields({'root': str, 'files': MapOf(str)}, required=('root', 'files'))
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,7 @@ class BuiltSource:
         path = folder / _FILE
         if not path.exists():
             return None
-        try:
-            data = json.loads(read_text(path, 256 * MIB))
-            check_shape(data, _SOURCE_SHAPE, 'it')
-        except (InputError, ValueError, RecursionError) as error:
-            raise InputError(f'{path}: it is damaged; build again') from error
-        return cls(data['root'], data['files'])
+        return load_json(cls, path, 'build again', 256 * MIB)
 
     def complete(self, fresh: str) -> None:
         """Give a fresh copy of the source the files that it lacks, as far as the tests have left them unchanged."""
@@ -68,15 +66,6 @@ class BuiltSource:
 #: In the build folder. It holds the description, the record, the easyconfig with its patches, and a module file.
 FOLDER = '.eb-testdeps'
 _DESCRIPTION = 'build.json'
-_SHAPE = Fields(
-    {
-        **dict.fromkeys('id module short_name package easyconfig origin build_folder module_path'.split(), str),
-        **dict.fromkeys(('source', 'installation', 'test_installation'), (str, NOTHING)),
-        'search_paths': MapOf(ListOf(str)),
-        'openers': ListOf(str),
-        'variables': MapOf(str),
-    }
-)
 
 
 @dataclass(frozen=True)
@@ -95,11 +84,11 @@ class KeptBuild:
     origin: str
     build_folder: str
     #: The package's source archive.
-    source: str | None
+    source: Optional[str]
     #: With the components and the earlier extensions. Software that is no bundle has installed nothing yet.
-    installation: str | None
+    installation: Optional[str]
     #: The package's temporary installation, and its folders in each search path.
-    test_installation: str | None
+    test_installation: Optional[str]
     search_paths: Mapping[str, Sequence[str]]
     #: The loaded modules that have changed the module path, in their order.
     openers: Sequence[str]
@@ -113,12 +102,7 @@ class KeptBuild:
         path = Path(build_folder, FOLDER, _DESCRIPTION)
         if not path.is_file():
             return None
-        try:
-            data = json.loads(read_text(path))
-            check_shape(data, _SHAPE, 'it')
-            return cls(**data)
-        except (InputError, TypeError, ValueError, RecursionError) as error:
-            raise InputError(f'{path}: it is damaged; build again') from error
+        return load_json(cls, path, 'build again')
 
     @property
     def folder(self) -> Path:
