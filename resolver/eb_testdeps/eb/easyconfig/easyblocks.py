@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import inspect
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -68,14 +65,10 @@ def step_of(easyblock: Any) -> str:
     return GENERIC if is_generic and not has_own_tests(easyblock) else OWN
 
 
-@functools.cache
 def has_own_tests(easyblock: Any) -> bool:
-    """Whether a software-specific easyblock has a test step or a test command of its own. Only its source tells."""
-    classes = [cls for cls in getattr(easyblock, '__mro__', ()) if cls.__name__.startswith('EB_')]
-    source = ''
-    with contextlib.suppress(OSError, TypeError):
-        source = ''.join(map(inspect.getsource, classes))
-    return bool(re.search(r"def test_step|self\.testcmd =|\['runtest'\] =", source))
+    """Whether an easyblock for one piece of software defines a test step, which then needs no `runtest`."""
+    classes = getattr(easyblock, '__mro__', ())
+    return any(cls.__name__.startswith('EB_') and 'test_step' in vars(cls) for cls in classes)
 
 
 def profile_of(easyblock: Any, env: Mapping[str, str], packages: Sequence[str]) -> Profile:

@@ -8,7 +8,6 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
-from unittest import mock
 
 from easybuild.easyblocks.generic.pythonpackage import PythonPackage
 from easybuild.framework.easyblock import get_easyblock_instance
@@ -21,6 +20,7 @@ from eb_testdeps.eb.easyconfig.targets import Target
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.shell.mentions import starts_python
 from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.replacing import replaced_attribute, replaced_items
 from eb_testdeps.support.text import joined, one_line
 
 #: These easyblocks test through tools that need the build's folder. The same tests are installed with the package.
@@ -66,7 +66,7 @@ def _dry_run(root: str, env: Mapping[str, str]) -> Iterator[None]:
         for name in options:
             update_build_option(name, True)
         os.chdir(root)
-        with mock.patch.dict(os.environ, env, clear=True):
+        with replaced_items(os.environ, env):
             yield
     finally:
         os.chdir(folder)
@@ -101,9 +101,12 @@ def _asked(block: Any) -> Settings:
         if starts_python(command.text):
             commands.append(command)
 
+    def end_step(*arguments: Any, **keywords: Any) -> None:
+        raise _Answered
+
     try:
         with (
-            mock.patch.object(PythonPackage, 'test_step', side_effect=_Answered),
+            replaced_attribute(PythonPackage, 'test_step', end_step),
             around_commands(note, lambda *_: None),
         ):
             block.test_step()
