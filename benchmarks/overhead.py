@@ -12,7 +12,7 @@ from measure import FIVE_MINUTES, Cost, best, easyconfig, optax, pack, show, sid
 
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record
-from eb_testdeps.run.job import Console, Job
+from eb_testdeps.run.job import Console, Job, Runtime, Software
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
 
@@ -24,7 +24,8 @@ runtest = 'pytest -q tests'
 def _under_ledger(root, env, command):
     """The whole test step, without EasyBuild."""
     with tempfile.TemporaryDirectory() as folder:
-        job = Job(Record('x', ledger=folder), Settings(command), env['EBROOTPYTHON'] + '/bin/python', root, env, 'x')
+        runtime = Runtime(env['EBROOTPYTHON'] + '/bin/python', env)
+        job = Job(Record('x', ledger=folder), Software('x'), runtime, Settings(command), root)
         console = Console(print, Progress(io.StringIO(), str), lambda record: record.save(Path(folder, 'record.json')))
         record, _ = run_job(job, console)
         assert record.is_green, record.findings

@@ -20,7 +20,7 @@ from eb_testdeps.jax.profile import with_jax_knowledge
 from eb_testdeps.model.parameters import PARAMETERS, read_settings
 from eb_testdeps.model.profile import Profile
 from eb_testdeps.record.model import Record
-from eb_testdeps.run.job import Console, Job
+from eb_testdeps.run.job import Console, Job, RunOptions, Runtime, Software
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
 
@@ -92,19 +92,21 @@ def pytest_command(folder, python):
     write(folder, {'bin/pytest': f'#!{python}\nimport sys, pytest\nsys.exit(pytest.main())\n'})
 
 
-def run_suite(folder, files, python, env, profile=None, record=None, job=None, **parameters):
-    """`record` and `job` have further fields for those."""
+def run_suite(folder, files, python, env, profile=None, record=None, runtime=None, options=None, **parameters):
+    """`record`, `runtime` and `options` have further fields for the job's record, its runtime and its RunOptions."""
     root = write(folder / 'source', files)
     pytest_command(folder, python)
-    first = Record('toy', ledger=tempfile.mkdtemp(dir=folder), **(record or {}))
-    settings = read_settings(parameters, python)
     job = Job(
-        first, settings, python, str(root), env, 'toy', profile=with_jax_knowledge(profile or Profile()), **(job or {})
+        Record('toy', ledger=tempfile.mkdtemp(dir=folder), **(record or {})),
+        Software('toy', with_jax_knowledge(profile or Profile())),
+        Runtime(python, env, **(runtime or {})),
+        read_settings(parameters, python),
+        str(root),
     )
     console = Console(
         print, Progress(io.StringIO(), print), lambda record: record.save(folder / 'testdeps-report.json')
     )
-    return run_job(job, console)[0]
+    return run_job(job, console, RunOptions(**(options or {})))[0]
 
 
 @dataclass

@@ -189,7 +189,7 @@ def test_the_rest_is_collected_after_an_error_that_a_retry_undoes(run):
 def test_a_project_may_turn_xdist_off(run, option):
     source = 'import os\ndef test_a(): assert "PYTEST_XDIST_WORKER" not in os.environ'
     files = {'tests/test_a.py': source, 'pytest.ini': f'[pytest]\naddopts = {option}'}
-    record = run(files, job={'parallel': 2}, test_paths=['tests'])
+    record = run(files, runtime={'parallel': 2}, test_paths=['tests'])
     assert record.is_green
     assert record.environment['workers'].startswith('1 worker ')
 
@@ -250,7 +250,7 @@ def test_named_tests_need_not_reach_it_either(run, packages, path_with_pytest):
     files = {'tests/test_a.py': 'def test_a(): pass\ndef test_b():\n' + '    covered = True\n' * 50}
     env = {'PYTHONPATH': f'{path_with_pytest()}:{packages("pytest-cov==5.0.0", "coverage==7.6.1")}'}
     only = {'choice': Choice(named=['tests/test_a.py::test_a'])}
-    record = run(files, env=env, job=only, test_paths=['tests'], testopts='--cov=tests --cov-fail-under=85')
+    record = run(files, env=env, options=only, test_paths=['tests'], testopts='--cov=tests --cov-fail-under=85')
     assert record.is_green, record_text(record)
 
 
@@ -315,7 +315,7 @@ def test_a_test_that_a_flaky_failure_has_blocked_is_still_due(run, env, paramete
 def test_it_is_due_in_a_resumed_run_too(run):
     first = run(INCREMENTAL, test_paths=['tests'])
     assert outcomes(first) == {'test_x': 'failed', 'test_y': 'xfailed'}
-    record = run({}, test_paths=['tests'], job={'resume': partial(resumed, first)})
+    record = run({}, test_paths=['tests'], options={'resume': partial(resumed, first)})
     assert outcomes(record) == {'test_x': 'flaky', 'test_y': 'failed'}
 
 

@@ -123,6 +123,6 @@ def test_no_secret_is_written_and_none_is_read_back(run, tmp_path):
     source = 'import os, shutil\ndef test_a(): shutil.copy("../testdeps-report.json", "../killed.json")'
     env = {'JAX_TOKEN': 'hush', 'JAX_OTHER': 'ghp_hush', 'JAX_PLAIN': 'shown'}
     secrets = Secrets(names=['TOKEN'], values=['ghp_'])
-    run({'tests/test_a.py': source}, env=env, job={'secrets': secrets}, runtest='pytest tests')
+    run({'tests/test_a.py': source}, env=env, runtime={'secrets': secrets}, runtest='pytest tests')
     assert not [path for path in tmp_path.rglob('*') if path.is_file() and b'hush' in path.read_bytes()]
     assert open_record(tmp_path / 'killed.json').environment['variables'] == {'JAX_PLAIN': 'shown'}

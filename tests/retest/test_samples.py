@@ -19,10 +19,10 @@ IDS = [f'tests/test_a.py::test_n[{number}]' for number in range(200)]
 
 @pytest.fixture
 def sample(run):
-    def sample(files, fraction, job=None, whole_files=(), **parameters):
-        fields = {'choice': Choice(sample=fraction, whole_files=whole_files), **(job or {})}
+    def sample(files, fraction, options=None, whole_files=(), **parameters):
+        fields = {'choice': Choice(sample=fraction, whole_files=whole_files), **(options or {})}
         paths = {} if 'runtest' in parameters else {'test_paths': ['tests']}
-        return run(files, record={'selection': {'sample': fraction}}, job=fields, **paths, **parameters)
+        return run(files, record={'selection': {'sample': fraction}}, options=fields, **paths, **parameters)
 
     return sample
 
@@ -62,7 +62,7 @@ def test_all_calls_keep_to_it(sample, body, parameters):
 
 def test_a_resumed_sample_takes_no_further_test(sample):
     first = sample({'tests/test_a.py': MANY.format('assert not once()')}, 1e-9)
-    second = sample({}, 1e-9, job={'resume': partial(resumed, first)})
+    second = sample({}, 1e-9, options={'resume': partial(resumed, first)})
     assert (first.verdict, second.verdict, ran(second)) == ('failed', 'passed', ran(first))
 
 

@@ -11,10 +11,10 @@ from eb_testdeps.model.findings import Code
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.retest.merge import merge
-from eb_testdeps.retest.narrowing import narrowed
+from eb_testdeps.retest.narrowing import requested_part
 from eb_testdeps.retest.request import Request, Shard
 from eb_testdeps.retest.shards import even_split
-from eb_testdeps.run.job import Job
+from eb_testdeps.run.job import Job, Runtime, Software
 from support import codes, outcomes, write
 
 MANY = 'import pytest\n@pytest.mark.parametrize("n", range(40))\ndef test_n(n): pass\n'
@@ -32,9 +32,10 @@ def shards(run, tmp_path):
         records = []
         for number, env in zip(range(1, total + 1), [*envs, *[{}] * total]):
             folder = tmp_path / f'node{number}'
-            job = Job(Record('toy'), Settings(paths=('tests',)), '', str(write(folder / 'source', files)), {}, 'toy')
-            job = narrowed(job, Request('toy', shard=Shard(number, total)), None)
-            fields = {'record': {'scope': job.record.scope}, 'job': {'choice': job.choice}}
+            root = str(write(folder / 'source', files))
+            job = Job(Record('toy'), Software('toy'), Runtime('', {}), Settings(paths=('tests',)), root)
+            part = requested_part(job, Request('toy', shard=Shard(number, total)), None)
+            fields = {'record': {'scope': part.scope}, 'options': {'choice': part.choice}}
             records.append(run(files, env=env, folder=folder, **fields, **(parameters or {'test_paths': ['tests']})))
         return records
 

@@ -157,7 +157,7 @@ def test_workers_for_one_gpu_of_40_gib(tmp_path, env, workers):
 
 
 def resuming(record):
-    return {'job': {'resume': partial(resumed, record)}, 'test_paths': ['tests']}
+    return {'options': {'resume': partial(resumed, record)}, 'test_paths': ['tests']}
 
 
 def test_a_resumed_run_with_more_gpus_takes_over_no_skip(on_gpus):

@@ -10,7 +10,7 @@ from support import PASSING
 
 @pytest.mark.parametrize(('option', 'workers'), [('$((2 / 2))', 1), ('$((1 + 2))', 3)])
 def test_the_workers_are_those_that_ran(run, option, workers):
-    record = run(PASSING, test_paths=['tests'], testopts=f'-n {option}', job={'parallel': 2})
+    record = run(PASSING, test_paths=['tests'], testopts=f'-n {option}', runtime={'parallel': 2})
 
     assert record.worker_count == workers
 

@@ -332,7 +332,7 @@ def test_only_the_chosen_tests_run_and_in_their_order(run):
         'tests/test_v.py': 'import absent',
     }
     choice = Choice(select=chosen, only_files=['tests/test_u.py'], in_order=True)
-    record = run(files, job={'choice': choice}, runtest=DISCOVER)
+    record = run(files, options={'choice': choice}, runtest=DISCOVER)
     assert record.is_green
     assert re.findall('first|third', output_of(record)) == ['third', 'first']
 

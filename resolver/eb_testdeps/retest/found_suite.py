@@ -38,8 +38,9 @@ class FoundSuite:
 
     def applied_to(self, job: Job) -> Job:
         """The job that runs them. Nothing says that found tests can run side by side, so they get one worker."""
-        settings, catalogue = replace(job.settings, paths=self.paths), replace(job.catalogue, loads_by_itself=True)
-        job = replace(job, settings=settings, catalogue=catalogue, runs_what_it_can=True)
+        settings = replace(job.settings, paths=self.paths)
+        runtime = replace(job.runtime, catalogue=replace(job.runtime.catalogue, loads_by_itself=True))
+        job = replace(job, settings=settings, runtime=runtime, runs_what_it_can=True)
         if self.is_named:
             return job
         record = replace(job.record, findings=(self._note, *job.record.findings))
@@ -62,13 +63,13 @@ def _in_installation(job: Job, site_packages: str) -> Job:
 
 def find_suite(job: Job, supply: Supply) -> FoundSuite | None:
     """None if neither the job's folder nor the installed package has tests."""
-    packages = supply.built(job.record.name, job.package, job.env)
+    packages = supply.built(job.record.name, job.software.import_name, job.runtime.env)
     if paths := tests_in_source(job.root, packages):
         left_out = tuple(tests_left_out(job.root, paths))
         return FoundSuite(
             tuple(paths), left_out=left_out, with_load_tests=tuple(files_with_load_tests(job.root, paths))
         )
-    installed = supply.named(job.record.name) or supply.provider(job.package)
+    installed = supply.named(job.record.name) or supply.provider(job.software.import_name)
     if installed and installed.location and (names := packages_with_tests(installed.location, packages)):
         return FoundSuite(
             tuple(names), installed.location, with_load_tests=tuple(files_with_load_tests(installed.location, names))

@@ -18,12 +18,12 @@ from eb_testdeps.record.parts import Scope
 from eb_testdeps.record.store import holds_shards, locked, read_record, shard_folder, store
 from eb_testdeps.retest.later_runs import remember_run
 from eb_testdeps.retest.lead_in import suspects, with_needs_met
-from eb_testdeps.retest.narrowing import narrowed
+from eb_testdeps.retest.narrowing import requested_job, requested_part
 from eb_testdeps.retest.request import Retest
-from eb_testdeps.retest.resume import changed_file, for_second_round, needs_second_round
+from eb_testdeps.retest.resume import changed_file, for_second_round, needs_second_round, resumed
 from eb_testdeps.retest.runs import with_siblings
 from eb_testdeps.run.first_record import stamp_of
-from eb_testdeps.run.job import Console, running_only
+from eb_testdeps.run.job import Console, Job, RunOptions
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
 from eb_testdeps.shell.mentions import has_parallel_launcher
@@ -64,17 +64,17 @@ def _run_round(retest: Retest, earlier: Record | None, say: Callable[[str], None
 def _try(retest: Retest, choices: Mapping[str, Choice]) -> Record:
     """Run some tests of some groups in a fresh copy of the source, and store no record."""
     with scratch_for(retest) as scratch:
-        job = narrowed(retest.subject.job(retest.first, scratch), retest.request, None)
+        job = _with_tmpdir(retest, requested_job(retest.subject.job(retest.first, scratch), retest.request))
         ledger = tempfile.mkdtemp(prefix='try-', dir=retest.output)
-        job = replace(
-            job,
-            record=replace(job.record, ledger=ledger),
-            settings=replace(job.settings, retries=0),
-            env={**job.env, 'TMPDIR': retest.tmpdir} if retest.tmpdir else job.env,
-            choice=Choice(select=()),
-            resume=running_only(choices),
-        )
-        return run_job(job, Console(lambda text: None, Progress(sys.stderr, lambda text: None), lambda record: None))[0]
+        job = replace(job, record=replace(job.record, ledger=ledger), settings=replace(job.settings, retries=0))
+        console = Console(lambda text: None, Progress(sys.stderr, lambda text: None), lambda record: None)
+        return run_job(job, console, RunOptions(Choice(select=()), rerun=choices))[0]
+
+
+def _with_tmpdir(retest: Retest, job: Job) -> Job:
+    if retest.tmpdir:
+        return job.with_variables({'TMPDIR': retest.tmpdir})
+    return job
 
 
 def _refuse_other_shard(retest: Retest) -> None:
@@ -95,18 +95,19 @@ def _run_once(retest: Retest, earlier: Record | None, say: Callable[[str], None]
     """In a fresh copy of the source."""
     output = retest.output
     with scratch_for(retest) as scratch:
-        job = narrowed(retest.subject.job(retest.first, scratch), retest.request, earlier)
+        job = requested_job(retest.subject.job(retest.first, scratch), retest.request)
+        part = requested_part(job, retest.request, earlier)
         stamp = stamp_of(job)
         same = retest.unless_same
-        if same and same.stamp == stamp and not changed_file(same, job.env):
+        if same and same.stamp == stamp and not changed_file(same, job.runtime.env):
             same.save(output / FILE_NAME)
             return same
-        if retest.tmpdir:
-            job = replace(job, env={**job.env, 'TMPDIR': retest.tmpdir})
         ledger = tempfile.mkdtemp(prefix='ledger-', dir=output)
-        job = replace(job, record=replace(job.record, ledger=ledger, stamp=stamp), runs_all=retest.runs_all)
+        job = replace(job, record=replace(job.record, ledger=ledger, stamp=stamp, scope=part.scope))
+        resume = partial(resumed, part.earlier) if part.earlier else None
+        options = RunOptions(part.choice, resume, runs_all=retest.runs_all)
         console = Console(say, Progress(sys.stderr, say), lambda record: store(record, output / FILE_NAME))
-        return run_job(job, console)[0]
+        return run_job(_with_tmpdir(retest, job), console, options)[0]
 
 
 @contextlib.contextmanager

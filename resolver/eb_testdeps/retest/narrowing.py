@@ -1,20 +1,19 @@
-"""Change a job as a request says: to other tests, to a shard, or to what an earlier run has left."""
+"""What a request asks of a job: other paths or options, a shard, a sample, or named tests."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.model.parameters import read_settings
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.parts import Scope
 from eb_testdeps.record.store import read_record, records_in
 from eb_testdeps.retest.request import Request
-from eb_testdeps.retest.resume import resumed
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.retest.shards import Split, SuiteFiles, even_split, split_suite
 from eb_testdeps.run.job import Job
@@ -23,28 +22,55 @@ from eb_testdeps.shell.translate import translate
 from eb_testdeps.support.errors import InputError, about
 
 
-def narrowed(job: Job, request: Request, earlier: Record | None) -> Job:
-    """The job for a request. `earlier` is the run to resume."""
+@dataclass(frozen=True)
+class RequestedPart:
+    """The part of a job's tests that a request asks for."""
+
+    choice: Choice
+    #: Empty unless it is a shard.
+    scope: Scope
+    #: The run to resume, with only the tests of this shard.
+    earlier: Record | None
+
+
+def requested_job(job: Job, request: Request) -> Job:
+    """The job with the paths, options and workers that a request names."""
     with about(job.record.easyconfig):
-        job = replace(job, settings=_requested(job, request))
+        return replace(job, settings=_requested(job, request))
+
+
+def requested_part(job: Job, request: Request, earlier: Record | None) -> RequestedPart:
+    """`job` is the requested job, and `earlier` the run to resume."""
     suite_files = SuiteFiles(job)
-    if shard := request.shard:
-        split = _split(suite_files, request, shard.total)
-        scope = Scope(shard=shard.number, of=shard.total, split=split.digest)
-        job = replace(job, record=replace(job.record, scope=scope), choice=split.choice(shard.number))
-    job = replace(job, choice=replace(job.choice, select_ruled=job.record.only_deselected))
-    if fraction := request.selection.get('sample'):
-        job = replace(job, choice=replace(job.choice, sample=fraction, whole_files=suite_files.tied))
-    if tests := request.selection.get('only'):
-        files = job.choice.only_files if shard else _files_of(tests)
-        job = replace(job, choice=replace(job.choice, named=tests, only_files=files))
-    if earlier is None:
-        return job
-    if earlier.tests and earlier.scope not in ({}, job.record.scope):
+    shard = request.shard
+    if shard is None:
+        _refuse_other_split(earlier, Scope())
+        return RequestedPart(_selected(Choice(), job, request, suite_files), Scope(), earlier)
+
+    split = _split(suite_files, request, shard.total)
+    scope = Scope(shard=shard.number, of=shard.total, split=split.digest)
+    _refuse_other_split(earlier, scope)
+    if earlier:
+        in_shard = [test for test in earlier.tests if shard.number in split.shards_of(test)]
+        earlier = replace(earlier, tests=tuple(in_shard))
+    return RequestedPart(_selected(split.choice(shard.number), job, request, suite_files), scope, earlier)
+
+
+def _refuse_other_split(earlier: Record | None, scope: Scope) -> None:
+    if earlier and earlier.tests and earlier.scope not in ({}, scope):
         raise InputError(f'that run was split in another way ({earlier.part}); pass the same --durations')
-    if shard:
-        earlier = replace(earlier, tests=tuple(test for test in earlier.tests if shard.number in split.shards_of(test)))
-    return replace(job, resume=partial(resumed, earlier))
+
+
+def _selected(choice: Choice, job: Job, request: Request, suite_files: SuiteFiles) -> Choice:
+    """A choice, narrowed by --only-deselected, --sample and --only."""
+    choice = replace(choice, select_ruled=job.record.only_deselected)
+    if fraction := request.selection.get('sample'):
+        choice = replace(choice, sample=fraction, whole_files=suite_files.tied)
+    if tests := request.selection.get('only'):
+        choice = replace(choice, named=tests)
+        if request.shard is None:
+            choice = replace(choice, only_files=_files_of(tests))
+    return choice
 
 
 def _files_of(rules: Sequence[str]) -> list[str] | None:

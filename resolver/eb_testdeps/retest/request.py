@@ -113,7 +113,7 @@ class Retest:
     unless_same: Record | None = None
     #: The folder for the tests' temporary files, if they are not to use the caller's.
     tmpdir: str | None = None
-    #: As for a job.
+    #: As in `RunOptions`.
     runs_all: bool = False
 
 

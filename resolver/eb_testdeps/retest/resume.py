@@ -56,12 +56,12 @@ def for_second_round(record: Record, earlier: Record | None) -> Record:
 
 
 def resumed(earlier: Record, first: Record, job: Job, within: Mapping[str, Choice]) -> Resumption:
-    """What a run takes over from an `earlier` one. With that bound, this is a job's `resume`.
+    """What a run takes over from an `earlier` one. With that bound, this is `RunOptions.resume`.
 
     `first` is this run's record before its tests, and `within` the part of each group that it is to cover.
     """
     settings = job.settings
-    reason = next(_reasons_to_start_anew(first, earlier, settings, job.env), None)
+    reason = next(_reasons_to_start_anew(first, earlier, settings, job.runtime.env), None)
     if reason or not earlier.tests and not earlier.collected:
         notes = [Finding(Code.NOT_RESUMED, NOTE, f'all tests run again, because {reason}')] if reason else []
         return Resumption(replace(first, findings=(*notes, *first.findings)), dict(within))

@@ -25,8 +25,8 @@ def verify_backend(job: Job, hardware: Hardware, command: Command, env: Mapping[
         return []
     first_gpu = selecting(gpus, gpus.devices[0]) if hardware.assigns_gpus else {}
     env = changed({**env, **first_gpu}, calls[0].env)
-    flags = {export.name: job.env.get(export.name) for export in job.profile.exports if export.is_flag}
-    return backend.verify(job.python, env, changed(env, flags), job.root)
+    flags = {export.name: job.runtime.env.get(export.name) for export in job.software.profile.exports if export.is_flag}
+    return backend.verify(job.runtime.python, env, changed(env, flags), job.root)
 
 
 def backend_findings(job: Job, hardware: Hardware, record: Record) -> list[Finding]:
@@ -46,5 +46,5 @@ def backend_findings(job: Job, hardware: Hardware, record: Record) -> list[Findi
 
 def _insisting(job: Job) -> Backend | None:
     """The profile's backend, if it is an error for that to compute on the CPU."""
-    backend = job.profile.backend
-    return backend if backend and backend.insists_on_gpu(job.profile) else None
+    backend = job.software.profile.backend
+    return backend if backend and backend.insists_on_gpu(job.software.profile) else None

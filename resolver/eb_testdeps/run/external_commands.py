@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -23,12 +22,12 @@ from eb_testdeps.ledger.reading import Ledger
 from eb_testdeps.ledger.verdict import judge
 from eb_testdeps.model.findings import Code, Finding, errors
 from eb_testdeps.record.model import Record
-from eb_testdeps.run import environment, reaper
+from eb_testdeps.run import environment
 from eb_testdeps.run.first_record import record_at_start
 from eb_testdeps.run.job import Job
 from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.run.plugin import Plugin, installed_plugin
-from eb_testdeps.run.watch import ask_for_stacks
+from eb_testdeps.run.watch import Watch
 from eb_testdeps.shell.mentions import has_parallel_launcher
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.support.errors import InputError
@@ -41,14 +40,13 @@ _UNTOLD = 1
 class _Commands:
     """Commands that run at the same time. They have one environment, and so are one run in the ledger."""
 
-    number: int
-    began: float
+    watch: Watch
     running: int = 0
     status: int = 0
     outputs: list[str] = field(default_factory=list)
 
 
-class Onlooker:
+class ExternalCommands:
     """Is told before and after each command, which gets this process's environment or a copy of that.
 
     `begin` gets the unfinished record, in front of the first command. No fault of ours leaves `before` or `after`:
@@ -58,15 +56,18 @@ class Onlooker:
     def __init__(self, job: Job, begin: Callable[[Record], None]) -> None:
         self._job, self._begin = job, begin
         self._ledger = Ledger(Path(job.record.ledger))
-        self._variables = protocol.Variables('|'.join(environment.RECORDED), job.secrets)
+        self._variables = protocol.Variables('|'.join(environment.RECORDED), job.runtime.secrets)
         self._supply: Supply | None = None
         with contextlib.suppress(InputError):  # the plugin needs what the probe needs: Python 3.8
-            self._supply = probe_packages(job.python, job.env, ())
-        hardware = plan_hardware(job.settings, job.profile, as_written(''), job.env)
-        self._first = record_at_start(job, hardware, Checked((), supply=self._supply), self._variables.pick(job.env))
+            self._supply = probe_packages(job.runtime.python, job.runtime.env, ())
+        hardware = plan_hardware(job.settings, job.software.profile, as_written(''), job.runtime.env)
+        self._first = record_at_start(
+            job, hardware, Checked((), supply=self._supply), self._variables.pick(job.runtime.env)
+        )
         self._plugin: Plugin | None = None
         self._began = time.monotonic()
-        self._latest = _Commands(_UNTOLD, self._began)
+        self._untold = self._start_watch(_UNTOLD, '')
+        self._latest = _Commands(self._untold)
         self._lock = threading.Lock()
         self._fault: Exception | None = None
 
@@ -74,15 +75,14 @@ class Onlooker:
     def has_seen_something(self) -> bool:
         """Whether a command, or any test, has started."""
         self._ledger.refresh(_UNTOLD)
-        return self._latest.number > _UNTOLD or bool(self._ledger.processes_of(_UNTOLD))
+        return self._latest.watch is not self._untold or bool(self._untold.processes)
 
     @contextlib.contextmanager
     def present(self) -> Iterator[None]:
         """Have the environment lead to us for a time. A step that runs nothing leaves nothing."""
-        with installed_plugin(self._ledger.folder, self._job.profile.backend) as plugin:
+        with installed_plugin(self._ledger.folder, self._job.software.profile.backend) as plugin:
             self._plugin = plugin
             try:
-                self._note_start(_UNTOLD, '')
                 self._lead_to(_UNTOLD, '', self._job.root)
                 yield
             finally:
@@ -102,11 +102,11 @@ class Onlooker:
         """Prepare the environment for a command that is about to start."""
         with self._guarded():
             if not self._latest.running:
-                self._latest = _Commands(self._latest.number + 1, time.monotonic())
-                if self._latest.number == _UNTOLD + 1:
+                number = self._latest.watch.number + 1
+                self._latest = _Commands(self._start_watch(number, command))
+                if number == _UNTOLD + 1:
                     self._begin(self._first)
-                self._note_start(self._latest.number, command)
-                self._lead_to(self._latest.number, command, cwd)
+                self._lead_to(number, command, cwd)
             self._latest.running += 1
 
     def after(self, status: int, output: str) -> None:
@@ -116,13 +116,14 @@ class Onlooker:
             latest.running, latest.status = latest.running - 1, latest.status or status
             latest.outputs.append(output)
             if not latest.running:
-                self._ledger.output_file(latest.number).write_text(''.join(latest.outputs), 'utf-8', 'replace')
-                self._note_end(latest)
+                self._ledger.output_file(latest.watch.number).write_text(''.join(latest.outputs), 'utf-8', 'replace')
+                _note_end(latest.watch, latest.status)
                 self._lead_to(_UNTOLD, '', self._job.root)
 
-    def _note_start(self, number: int, command: str) -> None:
-        hints = [vars(hint) for hint in self._job.profile.hints]
-        self._ledger.note(protocol.RunStarted(number, '', command, Purpose.SHELL.value, hints, has_own_backend=False))
+    def _start_watch(self, number: int, command: str) -> Watch:
+        hints = [vars(hint) for hint in self._job.software.profile.hints]
+        started = protocol.RunStarted(number, '', command, Purpose.SHELL.value, hints, has_own_backend=False)
+        return Watch(self._ledger, started)
 
     def _lead_to(self, number: int, command: str, cwd: str) -> None:
         """The plan is always in the same place, so that an earlier copy of the environment leads to it too."""
@@ -131,9 +132,9 @@ class Onlooker:
             return
         plan = protocol.Plan(
             os.path.realpath(job.root),
-            job.package,
+            job.software.import_name,
             self._variables,
-            has_observer=job.profile.backend is not None,
+            has_observer=job.software.profile.backend is not None,
             ranks=has_parallel_launcher(command),
             compares_files=True,
             run=number,
@@ -142,25 +143,16 @@ class Onlooker:
         env = plugin.for_shell_string(plugin.without_us(os.environ), command, cwd, self._supply)
         _set_variables({**env, protocol.PLAN_VARIABLE: self._ledger.write_plan(plan, 'latest')})
 
-    def _note_end(self, commands: _Commands) -> None:
-        ledger = self._ledger
-        ledger.refresh(commands.number)
-        for process in ledger.processes_of(commands.number):
-            is_alive = process.started.host == socket.gethostname() and reaper.is_alive(process.started.pid)
-            if not process.ended_in_order and not process.cut and not is_alive:
-                ledger.note(protocol.Died(process.name, time.time(), out_of_memory=False))
-        ledger.note(protocol.RunEnded(commands.number, commands.status, time.monotonic() - commands.began, stopped=''))
-
     def record(self, objection: Finding | None) -> Record:
         """The judged record. `objection` says why the step has failed in the eyes of whoever ran it."""
         if self._fault:
             raise self._fault
         if self._latest.running:  # eb has been interrupted
-            ask_for_stacks(self._ledger, self._latest.number)
-        self._note_end(_Commands(_UNTOLD, self._began))
+            self._latest.watch.ask_for_stacks()
+        _note_end(self._untold, 0)
         self._ledger.refresh()
         runs = self._ledger.runs()
-        fix_for = Remedies(self._job.catalogue, self._supply).for_error
+        fix_for = Remedies(self._job.runtime.catalogue, self._supply).for_error
         stop = objection if objection and objection.code == Code.CANCELLED else None
         # If no test was seen, the last command is the likeliest to have run some.
         record = account(self._first, list(filter(_is_of_tests, runs)) or runs[-1:], stop, fix_for)
@@ -169,6 +161,12 @@ class Onlooker:
         if objection is None or objection.code != Code.EASYBLOCK_FAILED and errors(record.findings):
             return record
         return judge(replace(record, findings=(*record.findings, objection)), fix_for)
+
+
+def _note_end(watch: Watch, status: int) -> None:
+    watch.read()
+    watch.note_deaths(command_has_ended=True)
+    watch.note_end(status)
 
 
 def _set_variables(env: Mapping[str, str]) -> None:

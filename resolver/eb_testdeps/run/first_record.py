@@ -53,9 +53,12 @@ def record_at_start(job: Job, hardware: Hardware, checked: Checked, variables: M
 
 def stamp_of(job: Job) -> str:
     """A digest of all that a job's verdict depends on, as far as that is known before anything is imported."""
-    modules, record, variables = LoadedModules(job.env), job.record, recorded_variables(job).pick(job.suite.env)
+    modules, record, variables = LoadedModules(job.runtime.env), job.record, recorded_variables(job).pick(job.suite.env)
     machine = platform.machine(), microarchitecture(), driver_version()
-    gpus = sorted(gpu.name for gpu in plan_hardware(job.settings, job.profile, job.suite.command, job.env).gpus.devices)
+    gpus = sorted(
+        gpu.name
+        for gpu in plan_hardware(job.settings, job.software.profile, job.suite.command, job.runtime.env).gpus.devices
+    )
     tests = record.version, record.build, record.selection, replace(job.settings, workers=None), _chosen(variables)
     text = repr((tests, modules.names, modules.builds(), modules.file_stamps(), machine, gpus))
     return digest_of(text.replace(os.path.dirname(job.root), ''))
@@ -70,8 +73,8 @@ def recorded_variables(job: Job) -> Variables:
     settings = job.settings
     own = {*settings.env, *(name for group in settings.groups for name in group.env)}
     own |= assigned_variables(job.suite.command.text) - {'PATH', 'PYTHONPATH'}
-    names = [*RECORDED, *job.profile.recorded_variables, *job.profile.cpu_only, *sorted(own)]
-    return Variables('|'.join(names), job.secrets)
+    names = [*RECORDED, *job.software.profile.recorded_variables, *job.software.profile.cpu_only, *sorted(own)]
+    return Variables('|'.join(names), job.runtime.secrets)
 
 
 def _machine(job: Job, hardware: Hardware) -> Environment:
@@ -79,8 +82,8 @@ def _machine(job: Job, hardware: Hardware) -> Environment:
     facts = Environment(host=socket.gethostname(), arch=platform.machine(), on_gpu=hardware.on_gpu, gpus=gpus)
     if cpu := microarchitecture():
         facts['cpu'] = cpu
-    if job.profile.platform:
-        facts['gpu_build'] = job.profile.platform
+    if job.software.profile.platform:
+        facts['gpu_build'] = job.software.profile.platform
     if driver := driver_version():
         facts['driver'] = driver
     if hardware.gpus.reason:
@@ -89,7 +92,7 @@ def _machine(job: Job, hardware: Hardware) -> Environment:
 
 
 def _software(job: Job, supply: Supply | None) -> Environment:
-    modules = LoadedModules(job.env)
+    modules = LoadedModules(job.runtime.env)
     facts = Environment(modules=modules.names, builds=modules.builds())
     if supply:
         facts['python'] = supply.markers['python_full_version']

@@ -22,12 +22,12 @@ from eb_testdeps.support.text import count, joined, one_line, some
 
 def prove_gpus(job: Job) -> Iterator[Finding]:
     """The GPUs, the exports, the plan for the workers, and what the backend gets in each of them."""
-    if not job.profile.platform:
+    if not job.software.profile.platform:
         message = f'{job.record.module} is no GPU build: its easyconfig depends on neither CUDA nor ROCm'
         yield Finding(Code.GPU, ERROR, message, fix='name the module of a GPU build')
         return
-    command = command_of(job.settings, job.root, job.env)
-    hardware = plan_hardware(job.settings, job.profile, command, job.env)
+    command = command_of(job.settings, job.root, job.runtime.env)
+    hardware = plan_hardware(job.settings, job.software.profile, command, job.runtime.env)
     yield from hardware.findings
     if not hardware.gpus.devices:
         message = f'this job has no GPU: {hardware.gpus.reason}'
@@ -36,13 +36,13 @@ def prove_gpus(job: Job) -> Iterator[Finding]:
     found = joined(', with the driver ', f'this job has {count(len(hardware.gpus.devices), "GPU")}', driver_version())
     yield Finding(Code.GPU, NOTE, found, evidence=tuple(map(_described, hardware.gpus.devices)))
     env = changed(job.environment(Group('', ())), command.first_env)
-    exports = [f'{name}={value}' for name, value in env.items() if job.env.get(name) != value]
+    exports = [f'{name}={value}' for name, value in env.items() if job.runtime.env.get(name) != value]
     yield Finding(Code.GPU, NOTE, f'the tests get {count(len(exports), "export")}', evidence=tuple(exports))
-    for name, value in {**job.profile.cpu_only, **job.profile.cpu_synonyms}.items():
+    for name, value in {**job.software.profile.cpu_only, **job.software.profile.cpu_synonyms}.items():
         if env.get(name) == value:
             yield Finding(Code.GPU, WARNING, f'{name}={value} sends the tests to the CPU', fix='unset it')
     workers = size_workers(
-        resources_of(job, hardware, env), job.profile, job.settings.workers, job.settings.why_workers
+        resources_of(job, hardware, env), job.software.profile, job.settings.workers, job.settings.why_workers
     )
     how = 'the tests would get' if job.settings.composed else 'with test_paths, the tests would get'
     yield Finding(Code.GPU, NOTE, f'{how} {workers.reasoning}')
@@ -55,11 +55,11 @@ def _described(gpu: Gpu) -> str:
 
 
 def _probes(job: Job, hardware: Hardware, env: Mapping[str, str], workers: int) -> Iterator[Finding]:
-    gpus, backend = hardware.gpus, job.profile.backend
+    gpus, backend = hardware.gpus, job.software.profile.backend
 
     def probe(*chosen: Gpu) -> Probed | None:
         own = selecting(gpus, *chosen) if hardware.assigns_gpus else {}
-        return backend.probe(job.python, {**env, **own}, job.root) if backend else None
+        return backend.probe(job.runtime.python, {**env, **own}, job.root) if backend else None
 
     # All at once, as the workers start: only that shows whether they fit onto their GPUs together.
     assigned = [gpus.devices[worker % len(gpus.devices)] for worker in range(workers)]

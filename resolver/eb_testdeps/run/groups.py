@@ -90,12 +90,16 @@ class Groups:
         )
         if assigns_gpus and not gpus.devices:
             env[gpus.variable] = ''
-        start = [prelude.limits + prelude.prefix, group.launcher, shlex.join([job.python, str(self.plugin.starter)])]
+        start = [
+            prelude.limits + prelude.prefix,
+            group.launcher,
+            shlex.join([job.runtime.python, str(self.plugin.starter)]),
+        ]
         command = f'{" ".join(filter(None, start))} {arguments}'
         options = all_arguments(call, env, self.supply.pytest_major if self.supply else None)
         why_no_xdist = self._why_no_xdist(call, options, env)
         resources = resources_of(job, self.hardware, changed(env, call.env))
-        on_gpu, profile = bool(resources.gpus), job.profile
+        on_gpu, profile = bool(resources.gpus), job.software.profile
         plan = replace(
             launch.plan,
             ranks=ranks,
@@ -130,29 +134,29 @@ class Groups:
         job = self.job
         own = call.arguments.last('-n')
         if own is not None and own.isdigit():
-            return size_workers(resources, job.profile, int(own), 'as testopts says')
+            return size_workers(resources, job.software.profile, int(own), 'as testopts says')
         if own is not None:
-            one_for_each_core = size_workers(resources, job.profile, resources.cores)
+            one_for_each_core = size_workers(resources, job.software.profile, resources.cores)
             return replace(one_for_each_core, reasoning='as many workers as testopts says, with 1 thread each')
         if why_no_xdist:
-            return size_workers(resources, job.profile, 1, why_no_xdist)
+            return size_workers(resources, job.software.profile, 1, why_no_xdist)
         if ranks and group.workers is None:  # the launcher places its ranks itself
             alone = replace(resources, parallel=1, cpus=[0])
-            return size_workers(alone, job.profile, 1, 'on each rank of the launcher')
+            return size_workers(alone, job.software.profile, 1, 'on each rank of the launcher')
         if group.workers is not None:
-            return size_workers(resources, job.profile, group.workers, 'as test_groups says')
+            return size_workers(resources, job.software.profile, group.workers, 'as test_groups says')
         wanted = job.settings.workers
         if wanted is None and (options.last('-n') == '0' or options.last('--dist') == 'no'):
-            return size_workers(resources, job.profile, 1, "as the project's settings say")
-        return size_workers(resources, job.profile, wanted, job.settings.why_workers)
+            return size_workers(resources, job.software.profile, 1, "as the project's settings say")
+        return size_workers(resources, job.software.profile, wanted, job.settings.why_workers)
 
 
 def resources_of(job: Job, hardware: Hardware, env: Mapping[str, str]) -> Resources:
     """What the job's workers have to share, if they get that environment."""
-    machine, backend = Machine(), job.profile.backend
-    memory, source = machine.memory(job.env)
+    machine, backend = Machine(), job.software.profile.backend
+    memory, source = machine.memory(job.runtime.env)
     return Resources(
-        parallel=job.parallel,
+        parallel=job.runtime.parallel,
         cpus=machine.cpus(),
         memory=memory,
         memory_source=source,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -34,54 +34,78 @@ class Resumption:
     is_repeat: bool = False
 
 
-def from_scratch(first: Record, job: Job, within: Mapping[str, Choice]) -> Resumption:
-    """Take over nothing, and run the whole part of each group."""
-    return Resumption(first, within)
+@dataclass(frozen=True)
+class Software:
+    """The package whose tests these are."""
 
-
-def running_only(choices: Mapping[str, Choice]) -> Callable[..., Resumption]:
-    """A job's `resume` that runs these parts of these groups, and nothing of any other group."""
-    return lambda first, job, within: Resumption(first, {**dict.fromkeys(within), **choices}, is_repeat=True)
+    import_name: str
+    profile: Profile = field(default_factory=Profile)
+    #: An installed module is under test, so even a shell string must import that.
+    is_installed: bool = False
+    #: Its easyconfig promises that it can be imported, so tests that skip without it prove nothing.
+    must_import: bool = False
 
 
 @dataclass(frozen=True)
-class Job:
-    """All that one test step needs to know."""
+class Runtime:
+    """What the site gives the tests: a Python with its modules loaded, and cores."""
 
-    #: What is known before the run: the names, the mode, and the folder for the ledger.
-    record: Record
-    settings: Settings
     python: str
-    #: The source folder, where the tests start.
-    root: str
     env: Mapping[str, str]
-    #: The software's import name.
-    package: str
     #: How many cores EasyBuild may use.
     parallel: int = 1
-    profile: Profile = field(default_factory=Profile)
-    catalogue: Catalogue = field(default_factory=Catalogue)
-    #: What the easyconfig says is there by now.
+    #: The packages that the easyconfig says are there by now.
     listed: Sequence[Package] = ()
+    #: The easyconfigs that a fix may name.
+    catalogue: Catalogue = field(default_factory=Catalogue)
+    secrets: Secrets = Secrets()
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How one run of a job differs from the run in a build, which has all the defaults."""
+
     #: The part of each group to run.
     choice: Choice = Choice()
-    #: Called after the check, when all is known that an earlier pass would depend on.
-    resume: Callable[[Record, Job, Mapping[str, Choice]], Resumption] = from_scratch
-    #: An installed module is under test, so even a shell string must import that.
-    installed: bool = False
-    #: Its easyconfig promises that `package` can be imported, so tests that skip without it prove nothing.
-    must_import: bool = False
-    secrets: Secrets = Secrets()
+    #: Takes over from an earlier run. It is called after the check, when all is known that a pass depends on.
+    resume: Callable[[Record, Job, Mapping[str, Choice]], Resumption] | None = None
+    #: Run these parts of these groups again, and nothing of any other group.
+    rerun: Mapping[str, Choice] | None = None
     #: The check's result, if the same job has been checked before.
     checked: Checked | None = None
     #: When to stop the tests, by `time.monotonic`.
     deadline: float = math.inf
-    #: No easyconfig has promised these tests anything. So those that lack a package are left out, and stop no others.
-    runs_what_it_can: bool = False
-    #: The folder that holds the tests, if they are installed and not in `root`.
-    site_packages: str | None = None
     #: Go on although nearly all tests fail for one cause.
     runs_all: bool = False
+
+    @property
+    def expects_failures(self) -> bool:
+        """Whether the tests were picked because they have failed, or by name."""
+        if self.resume or self.rerun is not None:
+            return True
+        return self.choice.select is not None or bool(self.choice.named) or self.choice.select_ruled
+
+
+@dataclass(frozen=True)
+class Job:
+    """One package's tests: whose they are, where they lie, and how the easyconfig runs them."""
+
+    #: What is known before the run: the names, the mode, and the folder for the ledger.
+    record: Record
+    software: Software
+    runtime: Runtime
+    settings: Settings
+    #: The source folder, where the tests start.
+    root: str
+    #: The folder that holds the tests, if they are installed and not in `root`.
+    site_packages: str | None = None
+    #: No easyconfig has promised these tests anything. So those that lack a package are left out, and stop no others.
+    runs_what_it_can: bool = False
+
+    def with_variables(self, changes: Mapping[str, str | None]) -> Job:
+        """The same job in a changed environment. None unsets a variable."""
+        runtime = replace(self.runtime, env=environment.changed(self.runtime.env, changes))
+        return replace(self, runtime=runtime)
 
     @property
     def report_only(self) -> bool:
@@ -91,7 +115,7 @@ class Job:
     @cached_property
     def suite(self) -> Suite:
         """Its tests, as the check reads them: with the environment of the shell string, or else of the main group."""
-        settings, command = self.settings, command_of(self.settings, self.root, self.env)
+        settings, command = self.settings, command_of(self.settings, self.root, self.runtime.env)
         env = self.environment(None if settings.shell_string else Group('', ()), command.is_script)
         return Suite(self.record.name, self.site_packages or self.root, command, env, settings.requirements)
 
@@ -100,7 +124,7 @@ class Job:
 
         A script that we cannot see into keeps the scheduler's variables, as a launcher does.
         """
-        settings, env = self.settings, dict(self.env)
+        settings, env = self.settings, dict(self.runtime.env)
         if self.report_only and group is None:
             return env
         if group is None:
@@ -109,14 +133,14 @@ class Job:
         else:
             text, command = settings.pretestopts, f'{settings.pretestopts} pytest {settings.testopts} {group.opts}'
             own = {**settings.env, **group.env}
-        if group or self.installed:
+        if group or self.software.is_installed:
             # Ids that come from a set must be the same in each worker, retry, shard and resumed run.
             env.setdefault('PYTHONHASHSEED', '0')
         if not is_script and not (group and group.launcher):
             env = environment.without_scheduler(env, command)
         if settings.gpu == 'off':
-            env.update(environment.hiding_gpus(self.profile))
-        return environment.with_exports(env, () if self.report_only else self.profile.exports, own, text)
+            env.update(environment.hiding_gpus(self.software.profile))
+        return environment.with_exports(env, () if self.report_only else self.software.profile.exports, own, text)
 
 
 @dataclass(frozen=True)

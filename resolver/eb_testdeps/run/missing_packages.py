@@ -17,6 +17,7 @@ from eb_testdeps.check.supply import live
 from eb_testdeps.check.supply.stdlib import standard_library, was_ever_standard
 from eb_testdeps.check.transitive import with_requirements
 from eb_testdeps.inside.choice import Part
+from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, errors
 from eb_testdeps.model.hints import missing_module
 from eb_testdeps.model.names import canonical, may_import_as
@@ -30,9 +31,10 @@ _ABSENCES = (Code.LACKING, Code.MISSING_OPTIONAL, Code.UNDECIDED)
 class Shortfall:
     """What one job lacks. Its `job` and `checked` take the place of those that were given."""
 
-    def __init__(self, job: Job, checked: Checked) -> None:
+    def __init__(self, job: Job, checked: Checked, choice: Choice) -> None:
+        self._choice = choice
         self.job, self._supply, self._needs = job, checked.supply, checked.needs
-        self._remedies = Remedies(job.catalogue, checked.supply, checked.needs.declared)
+        self._remedies = Remedies(job.runtime.catalogue, checked.supply, checked.needs.declared)
         missing = [each for each in checked.findings if each.code == Code.MISSING_REQUIRED and self._is_excused(each)]
         #: What is said of each package that is lacking.
         self._findings = {each.package or '': _lacking(each) for each in missing}
@@ -63,9 +65,9 @@ class Shortfall:
         job, supply = self.job, self._supply
         if supply is None:
             return []
-        own = supply.named(job.record.name) or supply.provider(job.package)
+        own = supply.named(job.record.name) or supply.provider(job.software.import_name)
         _, unmet = with_requirements(filter(None, [own]), {}, supply)
-        failures = live.try_imports(job.python, job.suite.env, [job.package], ())
+        failures = live.try_imports(job.runtime.python, job.suite.env, [job.software.import_name], ())
         return [
             *(entry.name for entry in unmet if not entry.found),
             *(failure.missing for failure in failures if failure.missing),
@@ -103,7 +105,7 @@ class Shortfall:
 
     def accounted(self, record: Record) -> Record:
         """The record in which all that lacks a package has not run, with a finding for each such package."""
-        part = Part(self.job.choice, ())
+        part = Part(self._choice, ())
         left_out = [TestResult(file, 'error', uncollected=True) for file in self._left_out if part.has_file(file)]
         tests = {(test.group, test.id): self._excused(test) for test in record.tests}
         tests.update({('', test.id): _not_run(test, self._blocked[test.id]) for test in left_out})
@@ -146,7 +148,7 @@ class Shortfall:
     def _name_of(self, module: str) -> str:
         known = (*self._findings, *(entry.requirement.name for entry in self._needs.declared))
         name = next((name for name in known if may_import_as(name, module)), None)
-        return name or self.job.catalogue.distribution_of(module) or module
+        return name or self.job.runtime.catalogue.distribution_of(module) or module
 
 
 def _as_prefix(path: str) -> str:

@@ -25,7 +25,7 @@ from eb_testdeps.run.as_command import idle_settings
 from eb_testdeps.run.backend import backend_findings, verify_backend
 from eb_testdeps.run.first_record import record_at_start, recorded_variables
 from eb_testdeps.run.groups import Groups
-from eb_testdeps.run.job import CallersError, Console, Job, Launch, Resumption, from_scratch
+from eb_testdeps.run.job import CallersError, Console, Job, Launch, Resumption, RunOptions
 from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.run.missing_packages import Shortfall
 from eb_testdeps.run.plugin import Plugin, installed_plugin
@@ -38,7 +38,7 @@ from eb_testdeps.support.processes import describe_status, signal_name
 DEFAULT_STARTUP_TIMEOUT = 1800
 
 
-def run_job(job: Job, console: Console) -> tuple[Record, int | None]:
+def run_job(job: Job, console: Console, options: RunOptions | None = None) -> tuple[Record, int | None]:
     """Run a test step. Returns its record; and the signal that cancelled it, which the caller must pass on."""
     if not job.settings.has_tests:
         findings = (*job.record.findings, *idle_settings(job.settings))
@@ -46,21 +46,27 @@ def run_job(job: Job, console: Console) -> tuple[Record, int | None]:
         console.save(record)
         return record, None
     console.progress.begin_run()
-    return _Step(job, console).run()
+    return _Step(job, console, options or RunOptions()).run()
 
 
 def check_job(job: Job) -> Checked:
     """What a job's tests need, against what its Python has."""
     settings, suite = job.settings, job.suite
-    imports_build = job.installed or not settings.shell_string
-    pinned = job.package if imports_build and not job.site_packages else None
+    imports_build = job.software.is_installed or not settings.shell_string
+    pinned = job.software.import_name if imports_build and not job.site_packages else None
     try_imports = not job.runs_what_it_can  # there, a broken package must not stop the files that do without it
     try:
         checked = check_live(
-            suite, job.python, job.catalogue, settings.waivers, job.listed, pinned=pinned, try_imports=try_imports
+            suite,
+            job.runtime.python,
+            job.runtime.catalogue,
+            settings.waivers,
+            job.runtime.listed,
+            pinned=pinned,
+            try_imports=try_imports,
         )
-        if job.must_import and (job.runs_what_it_can or not errors(checked.findings)):
-            broken = own_import_findings(job.package, suite, checked, job.catalogue)
+        if job.software.must_import and (job.runs_what_it_can or not errors(checked.findings)):
+            broken = own_import_findings(job.software.import_name, suite, checked, job.runtime.catalogue)
             checked = replace(checked, findings=(*broken, *checked.findings))
         return checked
     except Exception as error:  # the check never stops tests that could have run, not even by a fault of its own
@@ -68,36 +74,39 @@ def check_job(job: Job) -> Checked:
         return Checked((undecided(f'the requirements could not be checked, so the run decides: {reason}'),))
 
 
-def _may_fail_early(job: Job) -> bool:
+def _may_fail_early(job: Job, options: RunOptions) -> bool:
     """Not where the user has asked for all results, or for tests that are known to fail."""
-    wants_all = job.runs_all or job.report_only or job.record.failure_ignored
-    is_chosen = job.choice.select is not None or bool(job.choice.named) or job.choice.select_ruled
-    expects_failures = job.resume is not from_scratch or is_chosen
-    return not wants_all and not expects_failures
+    wants_all = options.runs_all or job.report_only or job.record.failure_ignored
+    return not wants_all and not options.expects_failures
 
 
 class _Step:
-    def __init__(self, job: Job, console: Console) -> None:
+    def __init__(self, job: Job, console: Console, options: RunOptions) -> None:
         settings = job.settings
+        self._options = options
         self._job, self._console, self._settings = job, console, settings
         self._began = time.monotonic()
         self._ledger = Ledger(Path(job.record.ledger))
         is_stock = job.report_only and not settings.composed
-        self._tally = Tally(CommonCause(settings.max_failed, self._is_excused) if _may_fail_early(job) else None)
-        self._supervisor = Supervisor(self._ledger, console, job.profile, is_stock, job.deadline, self._tally)
+        self._tally = Tally(
+            CommonCause(settings.max_failed, self._is_excused) if _may_fail_early(job, options) else None
+        )
+        self._supervisor = Supervisor(
+            self._ledger, console, job.software.profile, is_stock, options.deadline, self._tally
+        )
         suite = job.suite
         self._command, self._env = suite.command, dict(suite.env)
-        self._hardware = plan_hardware(settings, job.profile, self._command, job.env)
+        self._hardware = plan_hardware(settings, job.software.profile, self._command, job.runtime.env)
         self._variables = recorded_variables(job)
-        self._remedies = Remedies(job.catalogue)
+        self._remedies = Remedies(job.runtime.catalogue)
         self._shortfall: Shortfall | None = None
 
     def run(self) -> tuple[Record, int | None]:
         job = self._job
-        checked = job.checked or check_job(job)
-        self._remedies = Remedies(job.catalogue, checked.supply, checked.needs.declared)
+        checked = self._options.checked or check_job(job)
+        self._remedies = Remedies(job.runtime.catalogue, checked.supply, checked.needs.declared)
         if job.runs_what_it_can:
-            self._shortfall = Shortfall(job, checked)
+            self._shortfall = Shortfall(job, checked, self._options.choice)
             checked, job = self._shortfall.checked, self._shortfall.job
             self._job, self._settings, self._command = job, job.settings, job.suite.command
         findings = [*self._hardware.findings, *checked.findings, *idle_settings(self._settings)]
@@ -108,12 +117,12 @@ class _Step:
         first = replace(first, paths=self._command.paths, findings=tuple(ranked([*findings, *job.record.findings])))
         if errors(findings) and not go_on:
             return self._finish(replace(first, ledger='')), None
-        groups = [group.name for group in self._settings.composed]
-        if self._settings.shell_string:
-            groups.insert(0, '')
-        start = job.resume(first, job, dict.fromkeys(groups, job.choice))
+        start = self._starting_point(first)
         first = start.record
-        with self._supervisor.in_charge(), installed_plugin(self._ledger.folder, job.profile.backend) as plugin:
+        with (
+            self._supervisor.in_charge(),
+            installed_plugin(self._ledger.folder, job.software.profile.backend) as plugin,
+        ):
             self._console.save(first)
             try:
                 accounted = self._accounted(self._run_tests(start, checked, plugin))
@@ -123,6 +132,18 @@ class _Step:
                     raise
                 record = self._finish(self._by_exit_status(first, self._supervisor.shell_status, error))
         return record, self._supervisor.signal
+
+    def _starting_point(self, first: Record) -> Resumption:
+        options = self._options
+        groups = [group.name for group in self._settings.composed]
+        if self._settings.shell_string:
+            groups.insert(0, '')
+        if options.rerun is not None:
+            return Resumption(first, {**dict.fromkeys(groups), **options.rerun}, is_repeat=True)
+        choices = dict.fromkeys(groups, options.choice)
+        if options.resume:
+            return options.resume(first, self._job, choices)
+        return Resumption(first, choices)
 
     def _is_excused(self, message: str) -> bool:
         return self._shortfall is not None and self._shortfall.excuses(message)
@@ -138,15 +159,22 @@ class _Step:
     def _run_tests(self, start: Resumption, checked: Checked, plugin: Plugin) -> Record:
         """Run the shell string and the groups. Returns the starting record, with how many workers a group had."""
         job, settings, first, choices = self._job, self._settings, start.record, start.choices
-        built = checked.supply.built(job.record.name, job.package, job.env) if checked.supply else [job.package]
+        built = (
+            checked.supply.built(job.record.name, job.software.import_name, job.runtime.env)
+            if checked.supply
+            else [job.software.import_name]
+        )
         plan = Plan(
             os.path.realpath(job.root),
-            job.package,
+            job.software.import_name,
             self._variables,
-            has_observer=job.profile.backend is not None,
-            build=Build(built, (*settings.source_only, *job.profile.source_only_modules)),
-            partial=bool(first.scope or first.tests) or job.choice != Choice(),
-            is_repeat=start.is_repeat or first.is_sample or bool(job.choice.named) or job.choice.select_ruled,
+            has_observer=job.software.profile.backend is not None,
+            build=Build(built, (*settings.source_only, *job.software.profile.source_only_modules)),
+            partial=bool(first.scope or first.tests) or self._options.choice != Choice(),
+            is_repeat=start.is_repeat
+            or first.is_sample
+            or bool(self._options.choice.named)
+            or self._options.choice.select_ruled,
             stack_at_exit=not job.report_only,
             symptoms=self._symptoms(checked),
         )
@@ -187,7 +215,7 @@ class _Step:
         files = (test for test in record.having('error') if test.uncollected)
         texts = {test.file: f'{test.message}\n{test.detail}' for test in files}
         texts[''] = '\n'.join(finding.message for finding in errors(record.noted(Code.PYTEST_FAILED)))
-        judged = after_real_collection(checked, texts, self._job.catalogue, self._settings.waivers)
+        judged = after_real_collection(checked, texts, self._job.runtime.catalogue, self._settings.waivers)
         if not errors(judged.findings):
             return record
         others = (finding for finding in record.findings if finding not in checked.findings)
@@ -197,7 +225,7 @@ class _Step:
         job, command = self._job, self._command
         plan = replace(
             plan,
-            build=plan.build if job.installed else None,
+            build=plan.build if job.software.is_installed else None,
             compares_files=True,
             ranks=bool(command.opaque) or any(call.parallel for call in command.calls),
             keep_going=bool(errors(checked.findings)) and not job.report_only,
@@ -211,7 +239,7 @@ class _Step:
         self._supervisor.run(launch)
 
     def _fix_for(self, error: str) -> str | None:
-        if missing_module(error) == self._job.package:
+        if missing_module(error) == self._job.software.import_name:
             if self._job.record.has_our_parameters:
                 return 'set testinstall = True, or use test_paths, so that the tests find the package'
             return 'set testinstall = True so that the tests find the package'

@@ -20,7 +20,8 @@ from eb_testdeps.run import reaper
 from eb_testdeps.run.job import Console, Launch
 from eb_testdeps.run.shell import Shell
 from eb_testdeps.run.tally import Tally
-from eb_testdeps.run.watch import POLL_SECONDS, Stop, Watch, ask_for_stacks
+from eb_testdeps.run.timeouts import Timeouts
+from eb_testdeps.run.watch import POLL_SECONDS, Stop, Watch
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.support.processes import signal_name
 
@@ -33,7 +34,7 @@ _SIGNALLED = (*(-number for number in _SIGNALS), *(128 + number for number in _S
 class Supervisor:
     """Starts each command, and watches it to its end.
 
-    With `report_only`, it ends nothing that stock EasyBuild would let run. `deadline` is as for a job.
+    With `report_only`, it ends nothing that stock EasyBuild would let run. `deadline` is as in `RunOptions`.
     """
 
     def __init__(
@@ -95,24 +96,21 @@ class Supervisor:
         number, is_setup, folder = self._runs, launch.purpose is Purpose.SETUP, self.ledger.folder
         plan = replace(launch.plan, run=number, ledger=str(folder))
         launch = replace(launch, command=self._console.before(launch.command), plan=plan)
-        self._note_start(number, launch)
+        watch = self._start_watch(number, launch)
         mark = self._mark and f'{self._mark}-{0 if is_setup else number}'
         env = {**launch.env, reaper.MARK: mark} if mark else dict(launch.env)
         if not is_setup:
             env[protocol.PLAN_VARIABLE] = self.ledger.write_plan(plan, str(number))
-        began = time.monotonic()
         shell = Shell(launch.command, launch.cwd, env, self.ledger.output_file(number))
         try:
-            stop = self._see_through(launch, shell, mark) or Stop('')
-            self.ledger.refresh(number)
-            seconds = time.monotonic() - began
-            self.ledger.note(protocol.RunEnded(number, shell.status, seconds, stop.reason, stop.stalled))
+            stop = self._see_through(launch, shell, watch, mark)
+            watch.note_end(shell.status, stop)
         finally:
             self._console.progress.clear()
             self._console.after(launch.command, shell.status, sorted(folder.glob(f'{number}[.-]*output')))
         return number
 
-    def _note_start(self, number: int, launch: Launch) -> None:
+    def _start_watch(self, number: int, launch: Launch) -> Watch:
         backend = self._profile.backend
         started = protocol.RunStarted(
             number=number,
@@ -123,14 +121,14 @@ class Supervisor:
             has_own_backend=backend is not None and backend.is_own,
             cpu_settings=launch.cpu_settings,
         )
-        self.ledger.note(started)
+        return Watch(self.ledger, started)
 
-    def _see_through(self, launch: Launch, shell: Shell, mark: str | None) -> Stop | None:
+    def _see_through(self, launch: Launch, shell: Shell, watch: Watch, mark: str | None) -> Stop | None:
         """Returns why we have stopped the command, if we have."""
         stop = None
         try:
             with reaper.watchdog(shell.pid, mark):
-                stop = self._watch(launch, shell, Watch(self.ledger, self._tally, launch, shell, mark))
+                stop = self._poll(launch, shell, watch, Timeouts(launch, watch, shell, mark, self._tally))
         except Exception:
             # A fault of ours must not cost a shell string its result.
             while launch.purpose is Purpose.SHELL and not self.signal and not shell.wait(POLL_SECONDS):
@@ -144,28 +142,39 @@ class Supervisor:
             shell.wait_for_output(POLL_SECONDS if launch.purpose is Purpose.SETUP else GRACE_SECONDS)
         return stop
 
-    def _watch(self, launch: Launch, shell: Shell, watch: Watch) -> Stop | None:
+    def _poll(self, launch: Launch, shell: Shell, watch: Watch, timeouts: Timeouts) -> Stop | None:
         while True:
             has_ended = shell.wait(POLL_SECONDS) and not self._goes_on_in_background(launch, shell, watch)
             if has_ended and shell.status in _SIGNALLED:
                 time.sleep(POLL_SECONDS * 2)  # a scheduler signals all processes, and perhaps us last
-            watch.read()
+            self._count_new_tests(launch, watch)
             if self.signal:
-                ask_for_stacks(self.ledger, launch.plan.run)
+                watch.ask_for_stacks()
                 return Stop(signal_name(self.signal))
-            watch.note_deaths(has_ended)
+            for process in watch.note_deaths(has_ended):
+                if process.busy_with:
+                    self._tally.count(launch.group, process.busy_with, 'crashed')
             if self.ledger.has_conviction and (has_ended or watch.has_ended_call()):
                 return Stop('a package that the tests import is missing')
             if has_ended:
                 return None
             if self.gave_up:
-                ask_for_stacks(self.ledger, launch.plan.run)
+                watch.ask_for_stacks()
                 return Stop(self.gave_up)
-            if stop := watch.end_hangs():
+            if stop := timeouts.enforce():
                 return stop
             tally = self._tally
             total = None if tally.has_grown else tally.total
             self._console.progress.update(tally.done, total, tally.failures, watch.longest_activity())
+
+    def _count_new_tests(self, launch: Launch, watch: Watch) -> None:
+        are_first_tries = launch.purpose in (Purpose.MAIN, Purpose.RESUME)
+        for process, collected, attempts in watch.read():
+            self._tally.expect(launch.group, collected)
+            for attempt in attempts:
+                self._tally.count(launch.group, attempt.id, attempt.outcome)
+            if are_first_tries and not process.started.rank:
+                self._tally.weigh_causes(attempts)
 
     def _goes_on_in_background(self, launch: Launch, shell: Shell, watch: Watch) -> bool:
         """Stock EasyBuild waits for all that holds the command's output open. We wait only for tests."""

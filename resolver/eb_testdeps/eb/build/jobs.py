@@ -14,7 +14,7 @@ from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.model.names import import_name
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record
-from eb_testdeps.run.job import Job
+from eb_testdeps.run.job import Job, Runtime, Software
 import re
 from easybuild.tools import testing
 from easybuild.tools.config import build_option
@@ -66,18 +66,13 @@ def make_job(
     installed: bool = False,
 ) -> Job:
     """The job for one package of an easyconfig. `easyblock` and `modulename` are that package's; `Job` has the rest."""
-    return Job(
-        record=record,
-        settings=settings,
-        python=python,
-        root=root,
-        env=env,
-        package=import_name(record.name, modulename),
-        parallel=parallel,
-        profile=profile_of(easyblock, without_foreign_toolkits(env, easyconfig), [package.name for package in listed]),
-        catalogue=easyconfig.catalogue(env.get('EBVERSIONPYTHON')),
-        listed=listed,
-        installed=installed,
+    profile = profile_of(easyblock, without_foreign_toolkits(env, easyconfig), [package.name for package in listed])
+    software = Software(
+        import_name(record.name, modulename),
+        profile,
+        is_installed=installed,
         must_import=installed and modulename is not False,
-        secrets=site_secrets(),
     )
+    catalogue = easyconfig.catalogue(env.get('EBVERSIONPYTHON'))
+    runtime = Runtime(python, env, parallel, listed, catalogue, site_secrets())
+    return Job(record, software, runtime, settings, root)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from types import FrameType
 from typing import Any
-from unittest import mock
+from eb_testdeps.support.replacing import replaced_attribute, replaced_items
 
 from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.run import RunShellCmdError
@@ -25,7 +25,7 @@ from eb_testdeps.ledger.faults import SEE_OUTPUT
 from eb_testdeps.model.findings import ERROR, Code, Finding
 from eb_testdeps.model.settings import REPORT, Settings
 from eb_testdeps.record.model import FAILURES, Record
-from eb_testdeps.run.external_commands import Onlooker
+from eb_testdeps.run.external_commands import ExternalCommands
 from eb_testdeps.support.text import count, joined, one_line
 
 _IN_INSTALLATION = re.compile(r'(?P<packages>(?P<prefix>.+)/lib\w*/python[\d.]+/site-packages)/.*')
@@ -52,17 +52,17 @@ class OwnStep(ReportingStep):
         """Let the easyblock's `test_step` run, and report on whatever tests it has started."""
         with contextlib.ExitStack() as stack:
             try:
-                onlooker = Onlooker(self._job(Settings(), dict(os.environ), has_tests=True), self._begin)
-                stack.enter_context(onlooker.present())
+                commands = ExternalCommands(self._job(Settings(), dict(os.environ), has_tests=True), self._begin)
+                stack.enter_context(commands.present())
                 stack.enter_context(
-                    around_commands(lambda command: onlooker.before(command.text, command.folder), onlooker.after)
+                    around_commands(lambda command: commands.before(command.text, command.folder), commands.after)
                 )
                 stack.enter_context(self._noting_failures())
-                stack.enter_context(self._reporting_at_sigterm(onlooker))
+                stack.enter_context(self._reporting_at_sigterm(commands))
             except Exception as error:
                 self._cannot_count(error)
             else:
-                stack.callback(self._report, onlooker)
+                stack.callback(self._report, commands)
             try:
                 return own_step()
             except BaseException as error:
@@ -82,11 +82,11 @@ class OwnStep(ReportingStep):
             self._failure = failure
             report(failure)
 
-        with mock.patch.object(self._block, 'report_test_failure', note):
+        with replaced_attribute(self._block, 'report_test_failure', note):
             yield
 
     @contextlib.contextmanager
-    def _reporting_at_sigterm(self, onlooker: Onlooker) -> Iterator[None]:
+    def _reporting_at_sigterm(self, commands: ExternalCommands) -> Iterator[None]:
         """On its way out, EasyBuild waits for the running command. If that hangs, a later report would never come."""
         self._has_reported = False
         easybuilds_handler = signal.getsignal(signal.SIGTERM)
@@ -94,7 +94,7 @@ class OwnStep(ReportingStep):
         def report_and_pass_on(number: int, frame: FrameType | None) -> None:
             signal.signal(number, easybuilds_handler)
             self._failure = SystemExit(number)
-            self._report(onlooker)
+            self._report(commands)
             signal.raise_signal(number)
 
         if easybuilds_handler != signal.SIG_IGN:
@@ -109,12 +109,12 @@ class OwnStep(ReportingStep):
         log.info('%s', traceback.format_exc())
         print_warning('eb-testdeps cannot count the tests that %s runs: %s', name, encodable(repr(error)), log=log)
 
-    def _report(self, onlooker: Onlooker) -> None:
+    def _report(self, commands: ExternalCommands) -> None:
         try:
-            if self._has_reported or not onlooker.has_seen_something:
+            if self._has_reported or not commands.has_seen_something:
                 return
             self._has_reported = True
-            record = onlooker.record(self._objection())
+            record = commands.record(self._objection())
             record = replace(record, accepted=self._failure is None and not record.is_green)
             self._save(record)
             ends_build = isinstance(self._failure, Exception)

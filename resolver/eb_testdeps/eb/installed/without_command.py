@@ -30,21 +30,23 @@ class WithoutCommand(Installed):
     def _job(self, record: Record, root: str, scratch: str) -> Job:
         job = super()._job(record, root, scratch)
         with about(self.module.name):
-            supply = live.probe_packages(job.python, job.env, ())
+            supply = live.probe_packages(job.runtime.python, job.runtime.env, ())
             suite = FoundSuite(self.asked.paths, is_named=True) if self.asked.paths else find_suite(job, supply)
         if suite is None:
             return replace(job, record=replace(record, findings=(*record.findings, self._why_untested())))
         if helpers := self._helpers_for(suite.applied_to(job), supply):
             names = tuple(name for helper in helpers for name in helper.provider.module.chain)
             job = Installed._job(replace(self, helpers=names), record, root, scratch)
-        notes = [helper.finding for helper in helpers if modules.is_loaded(helper.provider.module.chain[-1], job.env)]
+        notes = [
+            helper.finding for helper in helpers if modules.is_loaded(helper.provider.module.chain[-1], job.runtime.env)
+        ]
         return suite.applied_to(replace(job, record=replace(job.record, findings=(*job.record.findings, *notes))))
 
     def _helpers_for(self, job: Job, supply: Supply) -> list[Helper]:
         options = f'{job.settings.testopts} {self.asked.testopts}'
         settings = replace(job.settings, testopts=options, workers=self.asked.workers or job.settings.workers)
         wanted = wanted_by(*survey(replace(job, settings=settings).suite, supply))
-        return choose_helpers(wanted, self.site, self.module, LoadedModules(job.env).names, self.swaps)
+        return choose_helpers(wanted, self.site, self.module, LoadedModules(job.runtime.env).names, self.swaps)
 
     def _why_untested(self) -> Finding:
         """Raises InputError if that is not known, since the source is not at hand."""

@@ -20,12 +20,11 @@ from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.model.findings import Code, errors
 from eb_testdeps.record.model import FAILURES, Record, TestResult
-from eb_testdeps.retest.narrowing import narrowed
+from eb_testdeps.retest.narrowing import requested_job
 from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.triage import variables
 from eb_testdeps.retest.triage.alternatives import Alternative, alternatives
-from eb_testdeps.run.environment import changed
-from eb_testdeps.run.job import Console, Job, running_only
+from eb_testdeps.run.job import Console, Job, RunOptions
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import check_job, run_job
 
@@ -60,7 +59,7 @@ class Lab:
         job = self._latest = self._unpacked(None)
         #: What the tries get that our own environment lacks; None for what they lack.
         self.replayed = variables.as_in_run(job, run)
-        self._job = replace(job, env=changed(job.env, self.replayed))
+        self._job = job.with_variables(self.replayed)
         #: The record of the latest try.
         self.latest_record = job.record
 
@@ -70,12 +69,12 @@ class Lab:
 
     def alternatives(self, test: TestResult) -> list[Alternative]:
         """The installed modules that are worth a try."""
-        return alternatives(test, self._checked[None], self._usable_modules, LoadedModules(self._job.env).names)
+        return alternatives(test, self._checked[None], self._usable_modules, LoadedModules(self._job.runtime.env).names)
 
     @cached_property
     def _usable_modules(self) -> list[tuple[str, Recipe]]:
         installed = self._retest.subject.other_modules()
-        return [(module, recipe) for module, recipe in installed if self._job.catalogue.is_usable(recipe)]
+        return [(module, recipe) for module, recipe in installed if self._job.runtime.catalogue.is_usable(recipe)]
 
     def parameter_for(self, alternative: Alternative) -> str:
         """The list of dependencies in which it would win. EasyBuild loads the build dependencies first."""
@@ -91,7 +90,10 @@ class Lab:
         if not is_retry:
             self._latest = self._unpacked(setup.module)
         console = Console(lambda text: None, self._progress, lambda record: None)
-        self.latest_record, signal = run_job(self._job_for(test, setup), console)
+        choice = _choice(test, setup)
+        checked = self._checked[self._latest_module]
+        options = RunOptions(choice, rerun={test.group: choice}, checked=checked, deadline=self.deadline)
+        self.latest_record, signal = run_job(self._job_for(setup), console, options)
         if signal:
             raise KeyboardInterrupt
         result = _result_of(test, self.latest_record)
@@ -109,13 +111,14 @@ class Lab:
         shutil.rmtree(self._source, ignore_errors=True)
         os.makedirs(self._source, exist_ok=True)
         subject = retest.subject.with_module(module) if module else retest.subject
-        job = narrowed(subject.job(retest.first, self._source), retest.request, None)
+        job = requested_job(subject.job(retest.first, self._source), retest.request)
         if module not in self._checked:
             self._checked[module] = _without_stops(check_job(job), job)
-        return replace(job, checked=self._checked[module])
+        self._latest_module = module
+        return job
 
-    def _job_for(self, test: TestResult, setup: Setup) -> Job:
-        job, choice = self._latest, _choice(test, setup)
+    def _job_for(self, setup: Setup) -> Job:
+        job = self._latest.with_variables(self.replayed)
         workers = self._run.worker_count or job.settings.workers
         self._count += 1
         ledger = tempfile.mkdtemp(prefix=f'try-{self._count:03}-', dir=self._retest.output)
@@ -123,10 +126,6 @@ class Lab:
             job,
             record=replace(job.record, ledger=ledger),
             settings=replace(job.settings, deselected=(), isolated=(), retries=0, workers=workers),
-            env=changed(job.env, self.replayed),
-            choice=choice,
-            resume=running_only({test.group: choice}),
-            deadline=self.deadline,
         )
         return variables.without(job, setup.without_variables)
 

@@ -26,9 +26,11 @@ def as_in_run(job: Job, run: Record) -> dict[str, str | None]:
     """The changes that give the job's tests the variables that the run has recorded; None removes one."""
     if 'variables' not in run.environment:
         return {}
-    recorded = Variables('|'.join([*environment.RECORDED, *job.profile.recorded_variables]), job.secrets)
+    recorded = Variables(
+        '|'.join([*environment.RECORDED, *job.software.profile.recorded_variables]), job.runtime.secrets
+    )
     then, now = recorded.pick(run.variables), recorded.pick(_environment(job, ''))
-    anew = assigned_variables(command_of(job.settings, job.root, job.env).text) | set(job.settings.env)
+    anew = assigned_variables(command_of(job.settings, job.root, job.runtime.env).text) | set(job.settings.env)
     anew.update(name for group in job.settings.groups for name in group.env)
     names = sorted({*then, *now} - anew)
     return {
@@ -41,7 +43,12 @@ def suspects(job: Job, group: str) -> list[tuple[str, ...]]:
     assigned = assigned_variables(job.settings.shell_string or job.settings.pretestopts)
     present = {*_environment(job, group), *assigned}
     names = sorted(name for name in present if name.isidentifier() and not _ESSENTIAL.fullmatch(name))
-    own = {*assigned, *job.settings.env, *_group(job, group).env, *(export.name for export in job.profile.exports)}
+    own = {
+        *assigned,
+        *job.settings.env,
+        *_group(job, group).env,
+        *(export.name for export in job.software.profile.exports),
+    }
     others = tuple(name for name in names if name not in own)
     return [each for each in [others, *((name,) for name in names if name in own)] if each]
 
