@@ -6,6 +6,7 @@ import io
 import json
 import os
 import random
+import re
 import shlex
 import sysconfig
 from pathlib import Path
@@ -110,17 +111,50 @@ def test_damaged_project_files_hide_no_other_finding(chances, tmp_path):
         assert 'pytest' in {finding.package for finding in findings}
 
 
+def imported_modules(nodes):
+    """Each module that these statements import, with its line."""
+    modules = set()
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            modules.update((node.lineno, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            modules.add((node.lineno, '.' * node.level + (node.module or '')))
+    return modules
+
+
+def is_never_run(node):
+    return isinstance(node, ast.If) and ast.unparse(node.test) in ("__name__ == '__main__'", 'TYPE_CHECKING', 'False')
+
+
+def nodes_that_may_run(node):
+    """All below a node, when its file is imported or its functions are called."""
+    children = node.orelse if is_never_run(node) else ast.iter_child_nodes(node)
+    for child in children:
+        yield child
+        yield from nodes_that_may_run(child)
+
+
+def statements_that_must_succeed(body):
+    """Those without which a module cannot be imported."""
+    for node in body:
+        yield node
+        lets_errors_out = isinstance(node, ast.Try) and all(isinstance(h.body[-1], ast.Raise) for h in node.handlers)
+        if lets_errors_out or isinstance(node, ast.ClassDef):
+            yield from statements_that_must_succeed(node.body)
+
+
 def test_the_import_scanner_agrees_with_pythons_parser():
     files = sorted(Path(sysconfig.get_path('stdlib')).glob('[a-s]*/*.py'))
-    for path in random.Random(0).sample(
-        [path for path in files if 'site-packages' not in str(path)], min(ROUNDS, 500) // 3
-    ):
+    files = [path for path in files if 'site-packages' not in str(path)]
+    for path in random.Random(0).sample(files, min(ROUNDS, 500) // 3):
         text = path.read_text(errors='replace')
+        if re.search(r'\b(__import__|import_module)\(', text):  # the scanner finds more there than statements
+            continue
         tree = ast.parse(text)
-        found = {(statement.line, statement.how == 'required') for statement in scan_source(text).imports}
-        assert found >= {(node.lineno, True) for node in tree.body if isinstance(node, (ast.Import, ast.ImportFrom))}, (
-            path
-        )
+        imports = scan_source(text).imports
+        assert {(found.line, found.module) for found in imports} == imported_modules(nodes_that_may_run(tree)), path
+        required = {(found.line, found.module) for found in imports if found.how == 'required'}
+        assert required == imported_modules(statements_that_must_succeed(tree.body)), path
 
 
 def test_any_log_gets_an_answer(chances):

@@ -15,9 +15,20 @@ from support import ROOT, cli, execute
 LIBRARY = ROOT / 'resolver/eb_testdeps'
 #: Each may import those before it.
 LAYERS = [
-    'inside', 'basics', 'shell', 'parameters', 'needs', 'supply', 'verdict', 'record', 'ledger', 'run', 'report',
-    'retest', 'explain', 'edit', 'jax', 'profiles', 'audit', 'eb', 'cli',
+    'support', 'shell', 'model', 'inside', 'check', 'record', 'ledger', 'run', 'report', 'retest', 'explain', 'edit',
+    'jax', 'audit', 'eb', 'cli',
 ]  # fmt: skip
+EB_LAYERS = [
+    'config',
+    'easyconfig',
+    'build',
+    'installed',
+    'commands',
+    'finish',
+    'hooks',
+    'entrypoints',
+    'for_easyblocks',
+]
 MANUAL = ''.join(path.read_text() for path in [ROOT / 'README.md', *ROOT.glob('docs/*.md')])
 
 
@@ -29,53 +40,71 @@ def imports_of(path):
             yield from (f'{node.module}.{alias.name}' for alias in node.names)
 
 
-def layer_of(name):
-    """Of a file or package at the library's top."""
-    if name in ('__init__', '__main__'):
-        return 'cli'
-    return name if name in LAYERS else 'basics'
+def modules_and_imports():
+    """Each module of the library with each name that it imports, both as lists of their dotted parts."""
+    for path in LIBRARY.glob('*/**/*.py'):
+        module = path.relative_to(LIBRARY.parent).with_suffix('').parts
+        for name in imports_of(path):
+            yield list(module), name.split('.')
 
 
-def imports_by_layer():
-    """Each file's layer, with the dotted parts of each name that it imports."""
-    for path in LIBRARY.rglob('*.py'):
-        own = layer_of(path.relative_to(LIBRARY).with_suffix('').parts[0])
-        yield from ((path.name, own, name.split('.')) for name in imports_of(path))
+def imports_against_the_order(package, layers):
+    depth = len(package)
+    wrong = []
+    for module, name in modules_and_imports():
+        if module[:depth] != package or name[:depth] != package or module[depth] == '__init__':
+            continue
+        if name[depth:] in ([], ['__version__']):
+            continue
+        if layers.index(name[depth]) > layers.index(module[depth]):
+            wrong.append(('.'.join(module), '.'.join(name)))
+    return wrong
 
 
 def test_imports_go_one_way():
-    ours = [
-        (file, own, layer_of(parts[1])) for file, own, parts in imports_by_layer() if parts[:-1][:1] == ['eb_testdeps']
-    ]
-    assert not [(file, own, layer) for file, own, layer in ours if LAYERS.index(layer) > LAYERS.index(own)]
+    assert imports_against_the_order(['eb_testdeps'], LAYERS) == []
+
+
+def test_imports_go_one_way_in_the_part_for_easybuild():
+    assert imports_against_the_order(['eb_testdeps', 'eb'], EB_LAYERS) == []
+
+
+def test_the_easyblocks_import_one_module_besides_the_api():
+    names = {name for path in ROOT.glob('easyblocks/**/*.py') for name in imports_of(path)}
+    modules = {name.rpartition('.')[0] for name in names if name.split('.')[0] == 'eb_testdeps'}
+    assert modules - {'eb_testdeps'} == {'eb_testdeps.eb.for_easyblocks'}
 
 
 def test_no_test_file_imports_another():
+    test_modules = {path.stem for path in ROOT.glob('tests/**/test_*.py')}
     names = {name for path in ROOT.glob('tests/**/*.py') for name in imports_of(path)}
-    assert not [name for name in names if re.search(r'(^|\.)test_\w+\.', name)]
+    assert not [name for name in names if name.split('.')[0] in test_modules]
 
 
 def test_only_one_package_imports_easybuild():
-    assert {own for _, own, parts in imports_by_layer() if parts[0] == 'easybuild'} == {'eb'}
+    assert {module[1] for module, name in modules_and_imports() if name[0] == 'easybuild'} == {'eb'}
 
 
 def test_jax_is_reached_only_through_a_profile():
-    importers = {own for _, own, parts in imports_by_layer() if parts[:2] == ['eb_testdeps', 'jax']}
-    assert importers == {'jax', 'profiles'}
+    outside = [name for module, name in modules_and_imports() if module[1] != 'jax']
+    assert {name[2] for name in outside if name[:2] == ['eb_testdeps', 'jax']} == {'profile'}
 
 
 @pytest.mark.skipif(sys.version_info < (3, 10), reason='needs the list of standard modules')
 def test_what_runs_in_the_modules_python_needs_nothing_of_ours():
-    names = {name for path in LIBRARY.glob('inside/*.py') for name in imports_of(path)}
-    others = {name.partition('.')[0] for name in names}
-    assert others - sys.stdlib_module_names == {'pytest'}
+    imported = {name[0] for module, name in modules_and_imports() if module[1] == 'inside'}
+    assert imported - sys.stdlib_module_names == {'pytest'}
 
 
 @pytest.mark.parametrize('command', COMMANDS)
-def test_each_command_has_examples_and_its_options_are_in_the_manual(command):
-    text = cli(command, '--help').out
-    assert f'eb-testdeps {command}' in text.partition('examples:')[2]
-    assert not [option for option in re.findall(r'^  (--[\w-]+)', text, re.M) if option not in MANUAL]
+def test_each_command_has_examples(command):
+    assert f'eb-testdeps {command}' in cli(command, '--help').out.partition('examples:')[2]
+
+
+@pytest.mark.parametrize('command', COMMANDS)
+def test_each_option_is_in_the_manual(command):
+    options = re.findall(r'^  (--[\w-]+)', cli(command, '--help').out, re.M)
+    assert set(options) - set(re.findall(r'--[\w-]+', MANUAL)) == set()
 
 
 def test_the_help_has_each_command_once_under_its_job():

@@ -44,7 +44,7 @@ PartitionName=main Nodes=n1,n2 Default=YES State=UP
 
 
 class Unavailable(Exception):
-    pass
+    """This machine lacks something that a cluster needs."""
 
 
 def wait_for(condition, seconds=180):
@@ -96,7 +96,7 @@ class Cluster:
             wait_for(lambda: self.run('sinfo', '-N', '-h', '-o', '%t').out.split() == ['idle', 'idle'], 60)
         except TimeoutError:
             logs = ' '.join(log.read_text()[-300:] for log in folder.glob('*.log'))
-            raise Unavailable(f'Slurm did not start: {logs}') from None
+            raise AssertionError(f'Slurm is installed, and did not start: {logs}') from None
 
     def run(self, *argv, env=None, **options):
         return execute(*self.enter, *argv, env={**self.env, **(env or {})}, **options)

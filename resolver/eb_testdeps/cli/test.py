@@ -25,14 +25,16 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from eb_testdeps.cli import common
+from eb_testdeps.audit.model import Filter
+from eb_testdeps.cli import common, stack
 from eb_testdeps.cli.common import locate_run
-from eb_testdeps.cli.many import DEFAULT_MINUTES, run_many
 from eb_testdeps.cli.report import DRAWINGS, print_record
 from eb_testdeps.eb import config
+from eb_testdeps.eb.commands.stack_run import DEFAULT_MINUTES, StackRequest, StackRun
 from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.eb.installed.find import fetch_if_missing, find_subject, requests_for_iterations
 from eb_testdeps.eb.installed.package import Installed
+from eb_testdeps.eb.installed.stack import Wish
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.store import holds_shards
@@ -46,6 +48,7 @@ from eb_testdeps.support.text import some
 
 #: The options that go to sbatch under the same name.
 _OF_SBATCH = ('partition', 'gpus', 'time')
+_FOR_ONE_MODULE = ('source', 'extension', 'paths', 'testopts', 'only', 'only_deselected', 'durations')
 _FOR_MANY_MODULES = ('all', 'dependents', 'name', 'toolchain', 'jobs', 'time_limit')
 
 
@@ -104,7 +107,7 @@ def run(options: argparse.Namespace) -> int:
     config.configure_with_modules(easybuild_options)
     site, submission = Site(env), Submission(options.shards, _sbatch_options(options), easybuild_options, env)
     if not options.module:
-        return run_many(options, site, submission)
+        return _run_many(StackRun(_stack_request(options), site, submission, common.say), options)
     if options.fetch:
         fetch_if_missing(options.module, site, easybuild_options)
     first, *others = requests_for_iterations(_request(options, env), site)
@@ -150,6 +153,55 @@ def _run_on_slurm(retest: Retest, submission: Submission, options: argparse.Name
         common.say('the shards go on; scancel ends them')
         raise
     return print_record(open_run([retest.output]), options.format)
+
+
+def _run_many(stack_run: StackRun, options: argparse.Namespace) -> int:
+    with stack_run.prepared():
+        try:
+            if not options.slurm:
+                stack_run.run_here()
+            elif options.no_wait:
+                stack_run.submit()
+                common.say(f'see how far they are with: eb-testdeps stack {shlex.quote(str(stack_run.output))}')
+                return 0
+            else:
+                slurm.follow(stack_run.submit(), common.say)
+        except KeyboardInterrupt:
+            if options.slurm:
+                common.say('the tasks go on; scancel ends them')
+            else:
+                common.say_next(options, 'test', '--resume', str(stack_run.output))
+            raise
+        status = 0
+        if stack_run.plan.packages:
+            status = stack.print_stack(stack_run.results(), options.format)
+    common.say(f'records: {stack_run.output}')
+    return status
+
+
+def _stack_request(options: argparse.Namespace) -> StackRequest:
+    for name in _FOR_ONE_MODULE:
+        if getattr(options, name) not in (None, False):
+            raise InputError(f'{common.option_name(name)} is for one module')
+    if options.format not in stack.FORMATS:
+        raise InputError(f'--format {options.format} is for one module')
+    modules = None
+    if options.all or options.dependents:
+        names = Filter(options.name or (), options.toolchain or ())
+        modules = Wish(options.dependents or (), names, options.modules or ())
+    elif options.name or options.toolchain or options.modules or options.sample:
+        raise InputError('--resume alone keeps the choice of tests; to change that, add --all or --dependents')
+    return StackRequest(
+        modules,
+        output=options.output,
+        resume=Path(options.resume) if options.resume else None,
+        sample=options.sample,
+        shard=options.shard,
+        workers=options.workers,
+        jobs=options.jobs,
+        minutes=options.time_limit,
+        fetch=options.fetch,
+    )
 
 
 def _request(options: argparse.Namespace, env: dict[str, str]) -> Request:
