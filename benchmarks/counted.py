@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from eb_testdeps.audit.model import EasyconfigState
-from eb_testdeps.check.supply.easyconfigs import on_paper
+from eb_testdeps.check.supply.easyconfigs import supply_from_easyconfigs
 from eb_testdeps.check.supply.stdlib import version_tuple
 from eb_testdeps.eb import config
 from eb_testdeps.eb.commands.audit_easyconfig import audit_file
@@ -43,7 +43,7 @@ def _kind(target, closure):
     runner, kind = _runner(target)
     if runner is None:
         return OTHER
-    pytest = on_paper(closure.recipes, target.promised).named('pytest')
+    pytest = supply_from_easyconfigs(closure.recipes, target.promised).named('pytest')
     is_old_pytest = runner == 'pytest' and pytest and version_tuple(pytest.version or '7') < (7,)
     return TOO_OLD if is_old_pytest or version_tuple(closure.python or '3.8') < (3, 8) else kind
 

@@ -14,11 +14,11 @@ from pathlib import Path
 import pytest
 
 from eb_testdeps.audit.defects import command_defects
-from eb_testdeps.check.compare import judge
+from eb_testdeps.check.compare import compare_needs
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.check.needs.gather import Suite, gather_needs
 from eb_testdeps.check.needs.imports.scan import scan_source
-from eb_testdeps.check.supply.easyconfigs import on_paper
+from eb_testdeps.check.supply.easyconfigs import supply_from_easyconfigs
 from eb_testdeps.edit.items import python_lines
 from eb_testdeps.explain.diagnosis import explain
 from eb_testdeps.explain.lines import log_lines
@@ -105,8 +105,10 @@ def test_damaged_project_files_hide_no_other_finding(chances, tmp_path):
     for number, chance in enumerate(chances):
         name = chance.choice(list(SETTINGS))
         root = str(write(tmp_path / str(number % 50), {**SETTINGS, name: mutated(chance, SETTINGS[name]).encode()}))
-        findings = judge(
-            gather_needs(Suite('x', root, read_command('pytest', root, {}), {})), on_paper([]), Catalogue()
+        findings = compare_needs(
+            gather_needs(Suite('x', root, read_command('pytest', root, {}), {})),
+            supply_from_easyconfigs([]),
+            Catalogue(),
         ).findings
         assert 'pytest' in {finding.package for finding in findings}
 

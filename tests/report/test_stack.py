@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
-from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.ledger.verdict import with_verdict
 from eb_testdeps.model.findings import Finding
 from eb_testdeps.record.model import FILE_NAME, Record, TestResult
 from eb_testdeps.record.stack import PackageRun, Stack
@@ -27,7 +27,7 @@ def run(name, passed='a', failed='', message='assert 0', lacks=(), findings=(), 
     tests += [TestResult('u.py', 'not-run', uncollected=True, lacks=tuple(lacks))] if lacks else []
     findings = (*findings, *(Finding('lacking', 'error', f'{each} is missing', each) for each in lacks))
     known = {'module': f'{name}/1', 'finished': True, 'counted': True, 'started': '2026-01-01T00:00:00+00:00', **fields}
-    return judge(Record(name, tests=tuple(tests), findings=findings, **known))
+    return with_verdict(Record(name, tests=tuple(tests), findings=findings, **known))
 
 
 def folder(path, *records):

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from eb_testdeps.check import evidence
 from eb_testdeps.check.collect import Stage
-from eb_testdeps.check.compare import judge
+from eb_testdeps.check.compare import compare_needs
 from eb_testdeps.check.confirm import confirmed, confirmed_by_whole_collection, convicted
-from eb_testdeps.check.error_fixes import Remedies
+from eb_testdeps.check.error_fixes import ErrorFixes
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.check.needs.discovery import PACKAGE_FOLDERS
 from eb_testdeps.check.needs.gather import Suite, gather_needs
@@ -37,13 +37,13 @@ class Checked:
     supply: Supply | None = None
 
 
-def check_on_paper(suite: Suite, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> Checked:
+def check_from_easyconfigs(suite: Suite, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> Checked:
     """Against what easyconfigs promise. Only positive evidence gives an error."""
     needs = _gather(suite, supply, lambda name, is_declared: evidence.is_known(name, is_declared, catalogue))
     return _judged(evidence.with_doubts(needs, supply, catalogue), supply, catalogue, waivers)
 
 
-def check_ahead(
+def check_before_build(
     suite: Suite,
     python: str,
     catalogue: Catalogue,
@@ -99,7 +99,7 @@ def check_live(
     if is_built:
         needs, supply = confirmed(needs, supply, stage)
     else:
-        fix_for = Remedies(catalogue, supply, needs.declared).for_error
+        fix_for = ErrorFixes(catalogue, supply, needs.declared).for_error
         needs, supply = confirmed_by_whole_collection(needs, supply, stage, fix_for)
     return _judged(needs, supply, catalogue, waivers)
 
@@ -122,7 +122,7 @@ def own_import_findings(package: str, suite: Suite, checked: Checked, catalogue:
     failures = live.try_imports(supply.python or 'python', _probe_environment(suite), [package], ())
     findings = []
     for failure in failures:
-        fix = Remedies(catalogue, supply, checked.needs.declared).for_error(failure.error)
+        fix = ErrorFixes(catalogue, supply, checked.needs.declared).for_error(failure.error)
         if not fix or failure.missing == package:
             fix = 'build the module again'
         message = f'the module is installed, but import {package} fails: {one_line(failure.error, 300)}'
@@ -183,5 +183,5 @@ def _with_imports_tried(supply: Supply, env: Mapping[str, str], needs: Needs, re
 
 
 def _judged(needs: Needs, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> Checked:
-    judgement = judge(needs, supply, catalogue)
+    judgement = compare_needs(needs, supply, catalogue)
     return Checked(tuple(waive(judgement.findings, waivers, needs.complete)), judgement.packages, needs, supply)

@@ -14,7 +14,7 @@ from pathlib import Path
 from eb_testdeps.check.needs.discovery import all_arguments
 from eb_testdeps.check.needs.model import CallNeeds
 from eb_testdeps.inside.copying import importable_copy
-from eb_testdeps.inside.protocol import PACKAGE, TRIAL_VARIABLE, Testimony, Trial
+from eb_testdeps.inside.protocol import PACKAGE, TRIAL_VARIABLE, CollectRequest, FileResult
 from eb_testdeps.shell.command import Call
 from eb_testdeps.shell.paths import expand
 from eb_testdeps.shell.syntax import UNKNOWN
@@ -46,11 +46,11 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Hearing:
+class CollectResult:
     """What pytest has said."""
 
     finished: Completed
-    files: Sequence[Testimony]
+    files: Sequence[FileResult]
 
 
 def obstacle(needs: CallNeeds) -> str | None:
@@ -115,7 +115,7 @@ def _program(call: Call, stage: Stage, env: Mapping[str, str]) -> list[str]:
     return [found] if found else [stage.python, '-c', _AS_COMMAND]
 
 
-def collect(call: Call, stage: Stage, witnesses: Sequence[Sequence[str]] | None) -> Hearing:
+def collect(call: Call, stage: Stage, witnesses: Sequence[Sequence[str]] | None) -> CollectResult:
     """Let pytest collect until it has heard the `witnesses`, or else everything. It leaves no cache and no report."""
     given = {**stage.env, **call.env}
     env = {name: value for name, value in given.items() if value is not None}
@@ -123,7 +123,9 @@ def collect(call: Call, stage: Stage, witnesses: Sequence[Sequence[str]] | None)
     with importable_copy() as folder:
         question, answers = folder / 'trial.json', folder / 'answers.jsonl'
         files = None if witnesses is None else [list(map(os.path.realpath, group)) for group in witnesses if group]
-        question.write_text(json.dumps(vars(Trial(os.path.realpath(stage.root), files, stage.built, str(answers)))))
+        question.write_text(
+            json.dumps(vars(CollectRequest(os.path.realpath(stage.root), files, stage.built, str(answers))))
+        )
         answers.touch()
         env['PYTHONPATH'] = ':'.join(filter(None, [env.get('PYTHONPATH'), *stage.unbuilt, str(folder)]))
         env.update({TRIAL_VARIABLE: str(question), 'PYTHONDONTWRITEBYTECODE': '1', 'PYTHONNOUSERSITE': '1'})
@@ -136,8 +138,8 @@ def collect(call: Call, stage: Stage, witnesses: Sequence[Sequence[str]] | None)
         # With a command after it, pytest does not take the place of bash, whose session would refuse it a new group.
         script = '; '.join([*call.limits, shlex.join(argv), 'exit'])
         finished = run_briefly([shutil.which('bash') or '/bin/bash', '-c', script], env, TRIAL_TIMEOUT, call.cwd)
-        return Hearing(finished, _testimonies(answers))
+        return CollectResult(finished, _testimonies(answers))
 
 
-def _testimonies(answers: Path) -> list[Testimony]:
-    return [Testimony(*json.loads(line)) for line in answers.read_text().split('\n')[:-1]]
+def _testimonies(answers: Path) -> list[FileResult]:
+    return [FileResult(*json.loads(line)) for line in answers.read_text().split('\n')[:-1]]

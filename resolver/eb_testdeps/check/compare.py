@@ -43,15 +43,15 @@ class _Subject:
 
 
 @dataclass(frozen=True)
-class Judgement:
-    """The result of `judge`."""
+class NeedsComparison:
+    """The result of `compare_needs`."""
 
     findings: tuple[Finding, ...]
     #: The packages that the tests use or the project declares, as they were found.
     packages: tuple[Package, ...]
 
 
-def judge(needs: Needs, supply: Supply, catalogue: Catalogue) -> Judgement:
+def compare_needs(needs: Needs, supply: Supply, catalogue: Catalogue) -> NeedsComparison:
     """A finding for each package that is missing, broken, hidden or out of range."""
     return _Judge(needs, supply, catalogue).judgement()
 
@@ -90,7 +90,7 @@ class _Judge:
     def _is(subject: _Subject, need: Need) -> bool:
         return may_import_as(subject.name, need.name) or bool(subject.package and subject.package.brings(need.name))
 
-    def judgement(self) -> Judgement:
+    def judgement(self) -> NeedsComparison:
         findings = list(self._needs.findings)
         undeclared = []
         for subject in self._subjects:
@@ -112,7 +112,7 @@ class _Judge:
         findings += requirement_findings(unmet, findings, self._supply, self._catalogue)
         findings += shadow_findings([*closure, *hidden_companions(used, self._supply)], self._supply)
         packages = dict.fromkeys(subject.package for subject in self._subjects if subject.package)
-        return Judgement(tuple(ranked(findings)), tuple(packages))
+        return NeedsComparison(tuple(ranked(findings)), tuple(packages))
 
     def _is_missing(self, subject: _Subject) -> bool:
         need, supply = subject.need, self._supply

@@ -12,7 +12,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple, Optional
 
-from eb_testdeps.check.collect import Hearing, Stage, collect, nearest_repeatable, obstacle
+from eb_testdeps.check.collect import CollectResult, Stage, collect, nearest_repeatable, obstacle
 from eb_testdeps.check.needs.imports.scan import CONDITIONAL, GUARDED, REQUIRED
 from eb_testdeps.check.needs.model import CallNeeds, Need, Needs
 from eb_testdeps.check.supply.model import ImportFailure, Supply
@@ -156,7 +156,7 @@ def _may_need_build(cause: str, own: Collection[str]) -> bool:
     return names_project or "No module named '_" in cause or cause.startswith('FileNotFoundError')
 
 
-def _errors_of(hearing: Hearing, root: str) -> dict[str, str]:
+def _errors_of(hearing: CollectResult, root: str) -> dict[str, str]:
     """By file; and under '' why pytest has broken down, if it has."""
     failed = (file for file in hearing.files if file.outcome == 'failed')
     errors = {os.path.relpath(file.path, os.path.realpath(root)): file.error for file in failed}
@@ -167,7 +167,7 @@ def _errors_of(hearing: Hearing, root: str) -> dict[str, str]:
 
 
 def confirmed(
-    needs: Needs, supply: Supply, stage: Stage, hearings: Mapping[CallNeeds, Hearing] | None = None
+    needs: Needs, supply: Supply, stage: Stage, hearings: Mapping[CallNeeds, CollectResult] | None = None
 ) -> tuple[Needs, Supply]:
     """Both as pytest has found them. Starts no pytest if nothing is suspected, or for a call that has its hearing."""
     suspects = {name: suspect for name, suspect in suspects_among(needs, supply).items() if suspect.need.required}
@@ -217,7 +217,7 @@ def _after_rulings(need: Need, rulings: set[_Ruling], stops: bool) -> Need:
     return replace(need, doubt='pytest does not fail by it when it collects')
 
 
-def _ruling(suspect: Suspect, call: CallNeeds, hearing: Hearing) -> _Ruling:
+def _ruling(suspect: Suspect, call: CallNeeds, hearing: CollectResult) -> _Ruling:
     finished = hearing.finished
     if finished.status is None:
         return _Ruling.UNKNOWN

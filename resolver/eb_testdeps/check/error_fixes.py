@@ -28,7 +28,7 @@ _OPTION = re.compile(r'(?<=\s)(--[\w-]+|-[A-Za-z])')
 
 
 @dataclass(frozen=True)
-class Remedies:
+class ErrorFixes:
     """What a fix depends on. For a log, only the easyconfigs are known."""
 
     catalogue: Catalogue

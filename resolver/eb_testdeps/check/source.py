@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from eb_testdeps.check.checks import check_ahead, check_live
+from eb_testdeps.check.checks import check_before_build, check_live
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.check.missing_paths import gone_files
 from eb_testdeps.check.needs.archive import unpack
@@ -40,7 +40,7 @@ def check_source(request: SourceCheck, catalogue: Catalogue, env: Mapping[str, s
         command = read_command(request.command or default_command(root), root, env)
         suite = Suite('', root, command, env, request.requirements)
         if request.static:
-            checked = check_ahead(suite, python, catalogue, {}, try_imports=False)
+            checked = check_before_build(suite, python, catalogue, {}, try_imports=False)
         else:
             checked = check_live(suite, python, catalogue, {}, is_built=False)
         return ranked([*checked.findings, *gone_files(suite)])

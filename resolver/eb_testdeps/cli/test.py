@@ -33,8 +33,8 @@ from eb_testdeps.eb import config
 from eb_testdeps.eb.commands.stack_run import DEFAULT_MINUTES, StackRequest, StackRun
 from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.eb.installed.find import fetch_if_missing, find_subject, requests_for_iterations
-from eb_testdeps.eb.installed.package import Installed
-from eb_testdeps.eb.installed.stack import Wish
+from eb_testdeps.eb.installed.package import InstalledPackage
+from eb_testdeps.eb.installed.stack import ModuleChoice
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.store import holds_shards
@@ -123,7 +123,7 @@ def run(options: argparse.Namespace) -> int:
     return status
 
 
-def _find_and_tell(request: Request, earlier: Record | None, site: Site) -> Installed:
+def _find_and_tell(request: Request, earlier: Record | None, site: Site) -> InstalledPackage:
     found = find_subject(request, earlier, site)
     others = [target.name for target in found.easyconfig.targets if target.name != found.target.name]
     if others and 'extension' not in request.selection and not earlier:
@@ -188,7 +188,7 @@ def _stack_request(options: argparse.Namespace) -> StackRequest:
     modules = None
     if options.all or options.dependents:
         names = Filter(options.name or (), options.toolchain or ())
-        modules = Wish(options.dependents or (), names, options.modules or ())
+        modules = ModuleChoice(options.dependents or (), names, options.modules or ())
     elif options.name or options.toolchain or options.modules or options.sample:
         raise InputError('--resume alone keeps the choice of tests; to change that, add --all or --dependents')
     return StackRequest(

@@ -18,7 +18,7 @@ from pathlib import Path
 from eb_testdeps.cli import common
 from eb_testdeps.cli.common import locate_run
 from eb_testdeps.eb import config
-from eb_testdeps.eb.build.failed.store import KeptBuild
+from eb_testdeps.eb.build.failed.store import FailedBuild
 from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.eb.installed.find import find_subject
 from eb_testdeps.model.findings import errors
@@ -82,5 +82,5 @@ def _update_may_help(record: Record) -> bool:
 
 
 def _easyconfig_of(record: Record) -> str:
-    kept = KeptBuild.load(record.failed_build) if record.failed_build else None
+    kept = FailedBuild.load(record.failed_build) if record.failed_build else None
     return record.easyconfig_path or (kept.origin if kept else record.easyconfig)

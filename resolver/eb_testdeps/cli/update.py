@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from eb_testdeps.cli import common
 from eb_testdeps.cli.common import locate_run
 from eb_testdeps.eb import config
-from eb_testdeps.eb.build.failed.store import KeptBuild
+from eb_testdeps.eb.build.failed.store import FailedBuild
 from eb_testdeps.eb.commands.update import update_easyconfig
 from eb_testdeps.eb.easyconfig import robot
 from eb_testdeps.model.findings import errors
@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
     if errors(findings):
         return 1
     is_on_disk = options.write or not document.diff()
-    failed_builds = (KeptBuild.load(run.failed_build) for run in runs.values() if run.failed_build)
+    failed_builds = (FailedBuild.load(run.failed_build) for run in runs.values() if run.failed_build)
     if is_on_disk and (kept := next(filter(None, failed_builds), None)):
         common.say_next(options, 'finish', options.easyconfig, *kept.options_to_find())
     return 0

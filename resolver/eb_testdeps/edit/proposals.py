@@ -29,7 +29,7 @@ from eb_testdeps.edit.changes import (
     SetRule,
 )
 from eb_testdeps.edit.failures import SOUND, Failure, failures_in
-from eb_testdeps.edit.rule_proposals import Wish, is_ruled
+from eb_testdeps.edit.rule_proposals import ProposedRule, is_ruled
 from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.model.hints import missing_module
@@ -103,12 +103,12 @@ class Facts:
     entries: Mapping[str, str] = field(default_factory=dict)
 
 
-class Lessons:
+class Proposals:
     """The `changes` to make, and `findings` on what they do not mend."""
 
     def __init__(self, facts: Facts) -> None:
         self._facts, runs = facts, facts.runs
-        self._wishes: list[Wish] = []
+        self._wishes: list[ProposedRule] = []
         self._retries: list[Retries] = []
         self._of_modules: list[Change] = list(of_swaps(runs, facts.entries))
         swapped = (run for run in runs if run.is_green and facts.entries.keys() & run.selection.get('modules', ()))
@@ -127,7 +127,9 @@ class Lessons:
     def _mend(self, failure: Failure) -> bool:
         """Note what would mend it, and return whether anything does or has."""
         facts, test, diagnosis = self._facts, failure.test, failure.diagnosis
-        wishes = [Wish(DESELECTED, id, why, failure) for id, why in facts.deselects.items() if matcher(id)(test.id)]
+        wishes = [
+            ProposedRule(DESELECTED, id, why, failure) for id, why in facts.deselects.items() if matcher(id)(test.id)
+        ]
         if not wishes and is_ruled(facts.settings.deselected, test.id, failure.machine):
             return True
         if wishes := wishes or list(_isolations(failure)):
@@ -169,7 +171,7 @@ class Lessons:
         return sorted(more, key=lambda each: -each.count)[:1]
 
 
-def _isolations(failure: Failure) -> Iterator[Wish]:
+def _isolations(failure: Failure) -> Iterator[ProposedRule]:
     """Isolated tests run last, each in a new process. None is wished for where the run has shown that not to help."""
     diagnosis, test = failure.diagnosis, failure.test
     if diagnosis is None or test.uncollected:
@@ -184,7 +186,7 @@ def _isolations(failure: Failure) -> Iterator[Wish]:
         reasons = {test.id: f'fails after {some(diagnosis.after)}{effect}'}
     tried = [matcher(rule.rule) for rule in failure.run.rules if rule.source == ISOLATED and rule.matches]
     yield from (
-        Wish(ISOLATED, id, why, failure) for id, why in reasons.items() if not any(names(id) for names in tried)
+        ProposedRule(ISOLATED, id, why, failure) for id, why in reasons.items() if not any(names(id) for names in tried)
     )
 
 

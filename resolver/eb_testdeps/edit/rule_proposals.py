@@ -14,7 +14,7 @@ from eb_testdeps.record.model import FAILURES, Record
 
 
 @dataclass(frozen=True)
-class Wish:
+class ProposedRule:
     """A rule that would mend one failure."""
 
     parameter: str
@@ -33,10 +33,10 @@ def is_ruled(rules: Sequence[Rule], test: str, machine: Machine) -> bool:
     return any(covers(rule, machine) and matcher(rule.id)(test) for rule in rules)
 
 
-def new_rules(wishes: Sequence[Wish], runs: Sequence[Record], settings: Settings) -> Iterator[SetRule]:
+def new_rules(wishes: Sequence[ProposedRule], runs: Sequence[Record], settings: Settings) -> Iterator[SetRule]:
     """One rule for the wishes of each id, limited to their machines if the same tests are sound on others."""
     present = rules_in(settings)
-    by_id: dict[tuple[str, str], list[Wish]] = {}
+    by_id: dict[tuple[str, str], list[ProposedRule]] = {}
     for wish in _for_whole_functions(wishes, runs):
         if not is_ruled(present[wish.parameter], wish.id, wish.failure.machine):
             by_id.setdefault((wish.parameter, wish.id), []).append(wish)
@@ -48,7 +48,7 @@ def new_rules(wishes: Sequence[Wish], runs: Sequence[Record], settings: Settings
         yield SetRule(parameter, widened(old, rule) if old else rule)
 
 
-def _for_whole_functions(wishes: Sequence[Wish], runs: Sequence[Record]) -> Iterator[Wish]:
+def _for_whole_functions(wishes: Sequence[ProposedRule], runs: Sequence[Record]) -> Iterator[ProposedRule]:
     """A test that is to be isolated with all of its parameters gets one rule."""
     isolated = {wish.id for wish in wishes if wish.parameter == ISOLATED}
     tests = (test.id for run in runs for test in run.tests if test.outcome not in ('skipped', 'deselected'))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.explain.diagnosis import explain
-from eb_testdeps.explain.facts import Facts, RunnerOutput
+from eb_testdeps.explain.facts import LogFacts, RunnerOutput
 from eb_testdeps.explain.lines import log_lines
 from eb_testdeps.explain.scan import scan_log
 from eb_testdeps.model.findings import Code, errors
@@ -52,7 +52,7 @@ def _names_all_failures(output: RunnerOutput) -> bool:
     return output.counts is not None and len(output.failed_tests) >= output.failures
 
 
-def _standing_outputs(facts: Facts) -> Iterator[RunnerOutput]:
+def _standing_outputs(facts: LogFacts) -> Iterator[RunnerOutput]:
     """Without the failures that a retry has undone."""
     for command in facts.commands:
         outputs = list(command.outputs)

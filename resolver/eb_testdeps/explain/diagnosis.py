@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.explain.command_summary import CommandSummary, summary_of
 from eb_testdeps.explain.crash import Crash
-from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark, RunnerOutput
+from eb_testdeps.explain.facts import LogFacts, LoggedCommand, Mark, RunnerOutput
 from eb_testdeps.explain.failures import failures_finding, plugin_fix
 from eb_testdeps.explain.without_tests import findings_without_tests
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding
@@ -35,7 +35,7 @@ class Explanation:
     command: CommandSummary
 
 
-def explain(facts: Facts, catalogue: Callable[[], Catalogue], hints: Sequence[Hint] = ()) -> Explanation:
+def explain(facts: LogFacts, catalogue: Callable[[], Catalogue], hints: Sequence[Hint] = ()) -> Explanation:
     """Explain a log. `catalogue` is called only if a fix needs it, and `hints` are those of the software's profile."""
     tests = [command for command in facts.commands if command.is_test]
     suspects = [command for command in tests if _is_suspect(command)]
@@ -58,7 +58,7 @@ def explain(facts: Facts, catalogue: Callable[[], Catalogue], hints: Sequence[Hi
     return Explanation(findings, summary_of(command) if command and not ours else CommandSummary())
 
 
-def _from_outside(facts: Facts) -> Iterator[Finding]:
+def _from_outside(facts: LogFacts) -> Iterator[Finding]:
     """What has ended the whole job."""
     if said := facts.marks.get(Mark.TIME_LIMIT):
         fix = 'ask for more time, or build with --skip-test-step and run `eb-testdeps test --slurm`'
@@ -118,7 +118,7 @@ def _unrun_when_quiet(command: LoggedCommand) -> str | None:
 
 
 def _of_command(
-    command: LoggedCommand, facts: Facts, catalogue: Callable[[], Catalogue], hints: Sequence[Hint]
+    command: LoggedCommand, facts: LogFacts, catalogue: Callable[[], Catalogue], hints: Sequence[Hint]
 ) -> Iterator[Finding]:
     """The one cause of a test command's result."""
     has_succeeded, has_error = Mark.SUCCESS in facts.marks, facts.error is not None

@@ -141,7 +141,7 @@ class OwnVerdict:
 
 
 @dataclass
-class Facts:
+class LogFacts:
     """All that is kept of a log."""
 
     easyconfig: str = ''

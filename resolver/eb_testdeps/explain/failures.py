@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.check.error_fixes import Remedies, unknown_to_pytest
+from eb_testdeps.check.error_fixes import ErrorFixes, unknown_to_pytest
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.explain.facts import RunnerOutput
 from eb_testdeps.model.findings import ERROR, Code, Finding
@@ -57,7 +57,7 @@ def _uncut(causes: Counter[str]) -> Counter[str]:
 
 def plugin_fix(error: str, catalogue: Callable[[], Catalogue]) -> str | None:
     """The plugin that an error asks for, and how to get it. Only such an error waits for the easyconfigs."""
-    return Remedies(catalogue()).for_error(error) if unknown_to_pytest(error) else None
+    return ErrorFixes(catalogue()).for_error(error) if unknown_to_pytest(error) else None
 
 
 def _what(output: RunnerOutput, total: int, in_collection: bool) -> str:

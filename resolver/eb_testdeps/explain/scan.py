@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from eb_testdeps.explain.build_errors import ErrorReader
 from eb_testdeps.explain.crash import FATAL, Crash
-from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark, OwnVerdict, RunnerOutput
+from eb_testdeps.explain.facts import LogFacts, LoggedCommand, Mark, OwnVerdict, RunnerOutput
 from eb_testdeps.explain.unittest_output import UnittestReader, starts_report
 from eb_testdeps.record.model import PASSED
 from eb_testdeps.report.summary import CANNOT_RUN, VERDICT_PHRASES
@@ -60,7 +60,7 @@ _STEP = re.compile(r'INFO Starting (\w+) step$|^==\s+(\w+)(?: [a-z ]+)?\.\.\.$')
 _STEPS_ON_CONSOLE = {'testing': 'test', 'taking': 'extensions'}
 
 
-def scan_log(lines: Iterable[str]) -> Facts:
+def scan_log(lines: Iterable[str]) -> LogFacts:
     """The facts in a log's lines."""
     scanner = _Scanner()
     for line in lines:
@@ -71,7 +71,7 @@ def scan_log(lines: Iterable[str]) -> Facts:
 
 class _Scanner:
     def __init__(self) -> None:
-        self.facts = Facts()
+        self.facts = LogFacts()
         self.facts.commands.append(LoggedCommand())
         #: The error of the traceback that is being read.
         self._cause = ''
@@ -96,7 +96,7 @@ class _Scanner:
             outputs.append(RunnerOutput())
         return outputs[-1]
 
-    def result(self) -> Facts:
+    def result(self) -> LogFacts:
         """The facts, once all lines have been taken."""
         self.close_section()
         self._errors.close()

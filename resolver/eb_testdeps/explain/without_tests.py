@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.explain.build_errors import BuildError
-from eb_testdeps.explain.facts import Facts, LoggedCommand, Mark
+from eb_testdeps.explain.facts import LogFacts, LoggedCommand, Mark
 from eb_testdeps.explain.pip_errors import pip_findings
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, undecided
 
@@ -20,7 +20,7 @@ _SOUNDS_BAD = re.compile(r'(?i)error|\bfail|exception|fatal|\bfault\b')
 
 
 def findings_without_tests(
-    facts: Facts, command: LoggedCommand | None, catalogue: Callable[[], Catalogue]
+    facts: LogFacts, command: LoggedCommand | None, catalogue: Callable[[], Catalogue]
 ) -> list[Finding]:
     """`command` is the last one that has run tests, if any has."""
     marks, error = facts.marks, facts.error
@@ -63,7 +63,7 @@ def _of_error(error: BuildError) -> Finding:
     return _quoting(Code.UNREAD_ERROR, ERROR, what, error.lines, "pass EasyBuild's whole log")
 
 
-def _evidence_of_no_failure(facts: Facts, command: LoggedCommand | None) -> str | None:
+def _evidence_of_no_failure(facts: LogFacts, command: LoggedCommand | None) -> str | None:
     outputs = [output for output in command.outputs if output.counts] if command else []
     if outputs:
         each = (', '.join(f'{n:,} {word}' for word, n in (output.counts or {}).items()) for output in outputs[:5])
@@ -75,7 +75,7 @@ def _evidence_of_no_failure(facts: Facts, command: LoggedCommand | None) -> str 
     return 'the build succeeded, and shows no run of pytest or unittest' if Mark.SUCCESS in facts.marks else None
 
 
-def _of_unknown_text(facts: Facts, catalogue: Callable[[], Catalogue]) -> list[Finding]:
+def _of_unknown_text(facts: LogFacts, catalogue: Callable[[], Catalogue]) -> list[Finding]:
     lines = list(facts.last_lines)
     if facts.is_easybuild and not any(map(_FAILED_TESTS.search, lines)):
         return [undecided('this log ends before the build does, and does not show how any test has ended')]

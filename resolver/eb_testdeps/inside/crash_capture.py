@@ -17,7 +17,7 @@ from .protocol import SIGTERM_FILE, STACK_FILE, STACK_SIGNAL, STDERR_FILE, Plan
 _real_exit = os._exit
 
 
-class LastWords:
+class CrashCapture:
     """`stem` is the path of the process's files, without their endings, and `config` is pytest's."""
 
     def __init__(self, plan: Plan, stem: str, config: Any = None) -> None:

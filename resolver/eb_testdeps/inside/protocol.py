@@ -23,7 +23,7 @@ OBSERVER = 'profile_observer'
 PLAN_VARIABLE = 'EB_TESTDEPS_PLAN'
 #: Holds the name of the pytest process that has started this one.
 PARENT_VARIABLE = 'EB_TESTDEPS_PARENT'
-#: Holds the path of a `Trial`.
+#: Holds the path of a `CollectRequest`.
 TRIAL_VARIABLE = 'EB_TESTDEPS_TRIAL'
 #: Makes a process write its stack. The supervisor sends this before it ends a test.
 STACK_SIGNAL = signal.SIGRTMAX - 1
@@ -231,7 +231,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Trial:
+class CollectRequest:
     """A question of the check: does pytest really fail to collect these files?"""
 
     root: str
@@ -240,11 +240,11 @@ class Trial:
     witnesses: Sequence[Sequence[str]] | None
     #: The top-level packages to import from the installation.
     built: Sequence[str]
-    #: The file for the answers, one `Testimony` a line.
+    #: The file for the answers, one `FileResult` a line.
     answers: str
 
 
-class Testimony(NamedTuple):
+class FileResult(NamedTuple):
     """How the collection of one file or folder has gone in a trial."""
 
     path: str

@@ -56,7 +56,7 @@ class Attempt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LastWords:
+class CrashOutput:
     """What a process has left in its files besides events."""
 
     stack: str = ''
@@ -80,7 +80,7 @@ class Process:
     abandoned: str | None = None
     #: It could not write the rest of its events.
     cut: bool = False
-    last_words: LastWords = LastWords()
+    last_words: CrashOutput = CrashOutput()
     _events: dict[type, list[Event]] = field(default_factory=dict)
 
     def take(self, event: Event | TestStarted | TestEnded) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 from eb_testdeps.inside import protocol
 from eb_testdeps.inside.protocol import Event
-from eb_testdeps.ledger.model import LastWords, Output, Process, Purpose, Run, Script, Session
+from eb_testdeps.ledger.model import CrashOutput, Output, Process, Purpose, Run, Script, Session
 from eb_testdeps.model.hints import Hint
 from eb_testdeps.support.files import tail
 
@@ -53,7 +53,7 @@ class Ledger:
         return (self.folder / protocol.START_FILE).exists()
 
     @property
-    def has_conviction(self) -> bool:
+    def has_missing_package(self) -> bool:
         """Whether a call's collection has confirmed that a package is missing."""
         return (self.folder / protocol.CONVICTED_FILE).exists()
 
@@ -153,7 +153,7 @@ class Ledger:
         processes = sorted(self._processes.values(), key=lambda process: process.started.time)
         sessions = {p.name: Session(p, [], self._origin(p)) for p in processes if p.started.session == p.name}
         for process in processes:
-            if process.last_words == LastWords():
+            if process.last_words == CrashOutput():
                 process.last_words = self._last_words(process)
             sessions.setdefault(process.started.session, Session(process, [], process.started)).processes.append(
                 process
@@ -180,12 +180,12 @@ class Ledger:
             process = self._processes[process.started.parent or '']
         return process.started
 
-    def _last_words(self, process: Process) -> LastWords:
+    def _last_words(self, process: Process) -> CrashOutput:
         stack_file = self.folder / (process.name + protocol.STACK_FILE)
         stack = tail(stack_file, 200_000)
         if process.ended_in_order and not stack:
-            return LastWords()
-        return LastWords(
+            return CrashOutput()
+        return CrashOutput(
             stack,
             stack_at_sigterm=tail(self.folder / (process.name + protocol.SIGTERM_FILE), 200_000),
             stderr=tail(self.folder / (process.name + protocol.STDERR_FILE)).strip(),

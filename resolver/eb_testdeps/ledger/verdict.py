@@ -17,7 +17,7 @@ from eb_testdeps.shell.reader import as_written
 from eb_testdeps.support.text import count, one_line, some
 
 
-def judge(record: Record, fix_for: Callable[[str], str | None] = lambda _: None) -> Record:
+def with_verdict(record: Record, fix_for: Callable[[str], str | None] = lambda _: None) -> Record:
     """The one place that gives a verdict. `fix_for` gives the fix for an error's message, if it knows one."""
     given = [finding for finding in record.findings if not finding.code.has(Trait.FROM_OUTCOMES)]
     # If the set-up has ended a resumed run, its failures are all old ones, and nothing follows from them.

@@ -55,7 +55,7 @@ class PackageRun(Record):
 
 
 @dataclass(frozen=True)
-class Change:
+class PackageChange:
     """One package of the earlier run, against what it is now."""
 
     module: str
@@ -78,9 +78,9 @@ class Change:
         return passes and self.was in (FAILED, INCOMPLETE) and self.is_comparable
 
 
-def change_between(earlier: Record, now: PackageRun | None) -> Change:
+def change_between(earlier: Record, now: PackageRun | None) -> PackageChange:
     """A regression needs tests that had passed. One that was cut off, or never had its turn, is none."""
-    change = Change(earlier.module or earlier.name, earlier.name, earlier.verdict, now)
+    change = PackageChange(earlier.module or earlier.name, earlier.name, earlier.verdict, now)
     if now is None:
         return change
     sound = {name for test in earlier.having('passed', 'flaky') for name in (test.label, test.file)}
@@ -174,7 +174,7 @@ class Stack:
     #: Why records could not be read, and which shards are missing.
     problems: Sequence[str] = ()
     #: None without an earlier run.
-    changes: Sequence[Change] | None = None
+    changes: Sequence[PackageChange] | None = None
 
     @cached_property
     def modules(self) -> list[ModuleResult]:
@@ -236,7 +236,7 @@ class Stack:
         return sorted(packages.values(), key=lambda each: (-len(each.unlocks), -len(each.helps)))
 
     @property
-    def regressions(self) -> list[Change]:
+    def regressions(self) -> list[PackageChange]:
         """By the module's name."""
         return sorted((each for each in self.changes or () if each.is_regression), key=lambda each: each.module.lower())
 

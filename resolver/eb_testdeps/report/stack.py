@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eb_testdeps.record.model import PASSED
-from eb_testdeps.record.stack import Change, MissingPackage, ModuleResult, PackageRun, Stack
+from eb_testdeps.record.stack import MissingPackage, ModuleResult, PackageChange, PackageRun, Stack
 from eb_testdeps.report.markup import COMMENT_LIMIT, Section, code, folded, prose, table_section
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.support.text import count, joined, one_line, some
@@ -104,7 +104,7 @@ def _missing_lines(missing: MissingPackage) -> Iterator[str]:
         yield f'  fix: {missing.finding.fix}'
 
 
-def _regression_lines(change: Change, stack: Stack) -> Iterator[str]:
+def _regression_lines(change: PackageChange, stack: Stack) -> Iterator[str]:
     yield f'{change.module}, which had {_as_it_was(change)}: {_brief(change.now, stack) if change.now else ""}'
     if change.broken_tests:
         yield f'  had passed: {some(change.broken_tests)}'
@@ -112,7 +112,7 @@ def _regression_lines(change: Change, stack: Stack) -> Iterator[str]:
         yield f'  differs: {some(change.differences, _NAMES_SHOWN) or "no module, and no driver"}'
 
 
-def _as_it_was(change: Change) -> str:
+def _as_it_was(change: PackageChange) -> str:
     return 'passed' if change.was == PASSED else 'passed in part'
 
 

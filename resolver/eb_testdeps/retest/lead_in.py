@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.ledger.resumed import awaiting_earlier_tests
-from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.ledger.verdict import with_verdict
 from eb_testdeps.model.findings import Code
 from eb_testdeps.record.causes import cause_key
 from eb_testdeps.record.model import CANCELLED, FAILURES, Record, TestResult
@@ -61,12 +61,12 @@ def with_needs_met(record: Record, failed: list[TestResult], earlier: Record | N
         elif test in needy:
             test = replace(test, outcome='flaky', retry=_WHY)
         tests.append(test)
-    return judge(replace(record, tests=tuple(tests))) if needy else record
+    return with_verdict(replace(record, tests=tuple(tests))) if needy else record
 
 
 def _cancelled_like(record: Record, cancelled_try: Record) -> Record:
     findings = (*cancelled_try.noted(Code.CANCELLED), *record.findings)
-    return judge(replace(record, findings=findings))
+    return with_verdict(replace(record, findings=findings))
 
 
 def _choices(tests: list[TestResult], lead_in: int) -> dict[str, Choice]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.ledger.verdict import with_verdict
 from eb_testdeps.model.findings import ERROR, Code, Finding, Trait
 from eb_testdeps.record.model import FAILURES, Record, RuleResult, TestResult
 from eb_testdeps.record.parts import CommandResult, Environment, Resumed, Scope, backend_facts
@@ -45,7 +45,7 @@ def merge(named: Sequence[tuple[str, Record]]) -> Record:
     problems += _disagreements(shards.values())
     if not missing:
         problems += _calls_without_tests(shards.values())
-    return judge(_joined(shards, problems, complete=not missing))
+    return with_verdict(_joined(shards, problems, complete=not missing))
 
 
 def _disagreements(shards: Collection[Record]) -> Iterator[Finding]:

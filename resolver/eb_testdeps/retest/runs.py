@@ -8,7 +8,7 @@ from pathlib import Path
 
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.reading import Ledger
-from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.ledger.verdict import with_verdict
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.record.model import FAILED, Record
 from eb_testdeps.record.store import QUALIFIED_NAMES, read_record, records_in
@@ -52,12 +52,12 @@ def open_record(path: Path) -> Record:
     stop = Finding(Code.UNFINISHED, ERROR, message, fix='wait for it, or resume with `eb-testdeps test --resume`')
     folder = _ledger_folder(record, path)
     if folder is None:
-        return judge(replace(record, findings=(stop, *record.findings)))
+        return with_verdict(replace(record, findings=(stop, *record.findings)))
     ledger = Ledger.load(folder)
     accounted = account(record, ledger.runs(), stop)
     if not ledger.hides_secrets:
         accounted = _with_variables(accounted, record.variables)
-    return judge(accounted)
+    return with_verdict(accounted)
 
 
 def ledgers_of(path: Path) -> list[Ledger]:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.ledger.verdict import with_verdict
 from eb_testdeps.model.findings import ERROR, Code, Finding, Trait, with_trait
 from eb_testdeps.record.model import Record
 from eb_testdeps.record.store import shard_folder
@@ -176,7 +176,9 @@ def with_slurm_state(record: Record, file: Path) -> Record:
         message = f"Slurm's job {job.id} ended as {job.state}"
     code = Code.CANCELLED if job.state == 'CANCELLED' else Code.SCHEDULER
     others = [finding for finding in record.findings if finding not in cut_short]
-    return judge(replace(record, findings=(Finding(code, ERROR, message, evidence=tuple(evidence), fix=fix), *others)))
+    return with_verdict(
+        replace(record, findings=(Finding(code, ERROR, message, evidence=tuple(evidence), fix=fix), *others))
+    )
 
 
 def _remember(folder: Path, job: ShardJob) -> None:

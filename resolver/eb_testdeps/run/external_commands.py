@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from eb_testdeps.check.checks import Checked
-from eb_testdeps.check.error_fixes import Remedies
+from eb_testdeps.check.error_fixes import ErrorFixes
 from eb_testdeps.check.supply.live import probe_packages
 from eb_testdeps.check.supply.model import Supply
 from eb_testdeps.inside import protocol
@@ -19,7 +19,7 @@ from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.calls import pytest_calls
 from eb_testdeps.ledger.model import Purpose, Run
 from eb_testdeps.ledger.reading import Ledger
-from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.ledger.verdict import with_verdict
 from eb_testdeps.model.findings import Code, Finding, errors
 from eb_testdeps.record.model import Record
 from eb_testdeps.run import environment
@@ -152,15 +152,15 @@ class ExternalCommands:
         _note_end(self._untold, 0)
         self._ledger.refresh()
         runs = self._ledger.runs()
-        fix_for = Remedies(self._job.runtime.catalogue, self._supply).for_error
+        fix_for = ErrorFixes(self._job.runtime.catalogue, self._supply).for_error
         stop = objection if objection and objection.code == Code.CANCELLED else None
         # If no test was seen, the last command is the likeliest to have run some.
         record = account(self._first, list(filter(_is_of_tests, runs)) or runs[-1:], stop, fix_for)
-        record = judge(replace(record, finished=True, seconds=round(time.monotonic() - self._began, 1)), fix_for)
+        record = with_verdict(replace(record, finished=True, seconds=round(time.monotonic() - self._began, 1)), fix_for)
         # A command's failure says nothing new if its tests account for it.
         if objection is None or objection.code != Code.EASYBLOCK_FAILED and errors(record.findings):
             return record
-        return judge(replace(record, findings=(*record.findings, objection)), fix_for)
+        return with_verdict(replace(record, findings=(*record.findings, objection)), fix_for)
 
 
 def _note_end(watch: Watch, status: int) -> None:

@@ -160,7 +160,7 @@ class Launch:
     cpu_settings: Sequence[str] = ()
 
 
-class CallersError(Exception):
+class HookError(Exception):
     """Carries an exception out of a console's function, such as a site's hook, that is no fault of ours."""
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from eb_testdeps.check.checks import Checked
-from eb_testdeps.check.error_fixes import Remedies
+from eb_testdeps.check.error_fixes import ErrorFixes
 from eb_testdeps.check.supply import live
 from eb_testdeps.check.supply.stdlib import standard_library, was_ever_standard
 from eb_testdeps.check.transitive import with_requirements
@@ -28,13 +28,13 @@ from eb_testdeps.run.job import Job
 _ABSENCES = (Code.LACKING, Code.MISSING_OPTIONAL, Code.UNDECIDED)
 
 
-class Shortfall:
+class MissingPackages:
     """What one job lacks. Its `job` and `checked` take the place of those that were given."""
 
     def __init__(self, job: Job, checked: Checked, choice: Choice) -> None:
         self._choice = choice
         self.job, self._supply, self._needs = job, checked.supply, checked.needs
-        self._remedies = Remedies(job.runtime.catalogue, checked.supply, checked.needs.declared)
+        self._remedies = ErrorFixes(job.runtime.catalogue, checked.supply, checked.needs.declared)
         missing = [each for each in checked.findings if each.code == Code.MISSING_REQUIRED and self._is_excused(each)]
         #: What is said of each package that is lacking.
         self._findings = {each.package or '': _lacking(each) for each in missing}

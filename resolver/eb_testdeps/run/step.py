@@ -9,13 +9,13 @@ from pathlib import Path
 
 from eb_testdeps.check.checks import Checked, after_real_collection, check_live, own_import_findings
 from eb_testdeps.check.confirm import symptoms
-from eb_testdeps.check.error_fixes import Remedies
+from eb_testdeps.check.error_fixes import ErrorFixes
 from eb_testdeps.inside.protocol import Build, Choice, Plan
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.faults import own_fault
 from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.ledger.reading import Ledger
-from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.ledger.verdict import with_verdict
 from eb_testdeps.model.findings import ERROR, Code, Finding, errors, ranked, undecided
 from eb_testdeps.model.hints import missing_module
 from eb_testdeps.model.settings import DEFAULT_TEST_TIMEOUT, Group
@@ -25,9 +25,9 @@ from eb_testdeps.run.as_command import idle_settings
 from eb_testdeps.run.backend import backend_findings, verify_backend
 from eb_testdeps.run.first_record import record_at_start, recorded_variables
 from eb_testdeps.run.groups import Groups
-from eb_testdeps.run.job import CallersError, Console, Job, Launch, Resumption, RunOptions
+from eb_testdeps.run.job import Console, HookError, Job, Launch, Resumption, RunOptions
 from eb_testdeps.run.machine.hardware import plan_hardware
-from eb_testdeps.run.missing_packages import Shortfall
+from eb_testdeps.run.missing_packages import MissingPackages
 from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.run.tally import CommonCause, Tally
@@ -98,15 +98,15 @@ class _Step:
         self._command, self._env = suite.command, dict(suite.env)
         self._hardware = plan_hardware(settings, job.software.profile, self._command, job.runtime.env)
         self._variables = recorded_variables(job)
-        self._remedies = Remedies(job.runtime.catalogue)
-        self._shortfall: Shortfall | None = None
+        self._remedies = ErrorFixes(job.runtime.catalogue)
+        self._shortfall: MissingPackages | None = None
 
     def run(self) -> tuple[Record, int | None]:
         job = self._job
         checked = self._options.checked or check_job(job)
-        self._remedies = Remedies(job.runtime.catalogue, checked.supply, checked.needs.declared)
+        self._remedies = ErrorFixes(job.runtime.catalogue, checked.supply, checked.needs.declared)
         if job.runs_what_it_can:
-            self._shortfall = Shortfall(job, checked, self._options.choice)
+            self._shortfall = MissingPackages(job, checked, self._options.choice)
             checked, job = self._shortfall.checked, self._shortfall.job
             self._job, self._settings, self._command = job, job.settings, job.suite.command
         findings = [*self._hardware.findings, *checked.findings, *idle_settings(self._settings)]
@@ -128,7 +128,7 @@ class _Step:
                 accounted = self._accounted(self._run_tests(start, checked, plugin))
                 record = self._finish(self._with_convictions(accounted, checked))
             except Exception as error:
-                if self._supervisor.shell_status is None or self._settings.composed or isinstance(error, CallersError):
+                if self._supervisor.shell_status is None or self._settings.composed or isinstance(error, HookError):
                     raise
                 record = self._finish(self._by_exit_status(first, self._supervisor.shell_status, error))
         return record, self._supervisor.signal
@@ -152,7 +152,7 @@ class _Step:
         if self._shortfall:
             record = self._shortfall.accounted(record)
         seconds = round(time.monotonic() - self._began, 1)
-        record = judge(replace(record, finished=True, seconds=seconds), self._fix_for)
+        record = with_verdict(replace(record, finished=True, seconds=seconds), self._fix_for)
         self._console.save(record)
         return record
 
@@ -210,7 +210,7 @@ class _Step:
 
     def _with_convictions(self, record: Record, checked: Checked) -> Record:
         """The record with an error for each package that the real command has shown to be missing."""
-        if self._shortfall or not (self._command.calls or self._ledger.has_conviction):
+        if self._shortfall or not (self._command.calls or self._ledger.has_missing_package):
             return record
         files = (test for test in record.having('error') if test.uncollected)
         texts = {test.file: f'{test.message}\n{test.detail}' for test in files}

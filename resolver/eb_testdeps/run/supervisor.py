@@ -66,7 +66,7 @@ class Supervisor:
     @property
     def stopping(self) -> bool:
         """Whether no further command is to start."""
-        return bool(self.signal or self.gave_up) or self.ledger.has_conviction
+        return bool(self.signal or self.gave_up) or self.ledger.has_missing_package
 
     @contextlib.contextmanager
     def in_charge(self) -> Iterator[None]:
@@ -154,7 +154,7 @@ class Supervisor:
             for process in watch.note_deaths(has_ended):
                 if process.busy_with:
                     self._tally.count(launch.group, process.busy_with, 'crashed')
-            if self.ledger.has_conviction and (has_ended or watch.has_ended_call()):
+            if self.ledger.has_missing_package and (has_ended or watch.has_ended_call()):
                 return Stop('a package that the tests import is missing')
             if has_ended:
                 return None

@@ -30,7 +30,7 @@ _IMPORT_PATH_VARIABLES = ('PYTHONPATH', 'EBPYTHONPREFIXES', 'PYTHONHOME', 'PATH'
 
 
 @dataclass
-class Scope:
+class ShellState:
     """What a subshell inherits, and forgets when it ends."""
 
     cwd: str
@@ -45,7 +45,7 @@ class Scope:
     #: The `ulimit` commands so far.
     limits: tuple[str, ...] = ()
 
-    def copy(self) -> Scope:
+    def copy(self) -> ShellState:
         """The scope of a subshell."""
         return replace(self, exported=dict(self.exported), local=dict(self.local))
 
@@ -86,7 +86,7 @@ class Scope:
         self.local.pop(name, None)
         self.exported[name] = value
 
-    def forget_changes_since(self, earlier: Scope) -> None:
+    def forget_changes_since(self, earlier: ShellState) -> None:
         """Make unknown all that differs from an earlier copy, because the steps in between may not have run."""
         for name, value in self.exported.items():
             if name not in earlier.exported or value != earlier.exported[name]:
@@ -127,7 +127,7 @@ def read_command(text: str, cwd: str, env: Mapping[str, str], edits: Edits | Non
     """
     try:
         steps = syntax.split(text)
-        reader = _Reader(steps, Scope(cwd, env, unset), edits or Edits())
+        reader = _Reader(steps, ShellState(cwd, env, unset), edits or Edits())
         for number in range(len(steps)):
             reader.read(number)
     except InputError as error:
@@ -142,7 +142,7 @@ def as_written(text: str) -> Command:
 
 
 class _Reader:
-    def __init__(self, steps: Sequence[Step], scope: Scope, edits: Edits) -> None:
+    def __init__(self, steps: Sequence[Step], scope: ShellState, edits: Edits) -> None:
         self.calls: list[Call] = []
         self.opaque: list[str] = []
         self._steps = steps
@@ -158,7 +158,7 @@ class _Reader:
         #: `set -a` is in force.
         self._exports_all = False
         #: The outermost scope as it was before the first program of the present chain that may fail.
-        self._before_chain: Scope | None = None
+        self._before_chain: ShellState | None = None
 
     @property
     def _is_conditional(self) -> bool:
@@ -184,7 +184,7 @@ class _Reader:
             if '>' in operator and not operator.endswith('&') and scope.value_of(target) != os.devnull:
                 self._edits = self._edits.adding(ANY_FILE, 'the command first writes a file')
 
-    def _follow(self, number: int, words: list[str], scope: Scope) -> None:
+    def _follow(self, number: int, words: list[str], scope: ShellState) -> None:
         assignments = []
         while words and ASSIGNMENT.match(words[0]):
             assignments.append(words.pop(0))
@@ -197,7 +197,7 @@ class _Reader:
         else:
             self._run(number, assignments, [part for word in words for part in scope.expand(word)], scope)
 
-    def _scope_of(self, number: int) -> Scope:
+    def _scope_of(self, number: int) -> ShellState:
         """The scope in which a step runs. Each part of a pipe has one of its own."""
         depth = self._steps[number].depth
         del self._scopes[self._steps[number].shared_depth + 1 :]
@@ -206,7 +206,7 @@ class _Reader:
         is_in_pipe = any(step.before == '|' for step in self._steps[number : number + 2])
         return self._scopes[-1].copy() if is_in_pipe else self._scopes[-1]
 
-    def _without_keywords(self, words: list[str], scope: Scope) -> list[str]:
+    def _without_keywords(self, words: list[str], scope: ShellState) -> list[str]:
         while words and words[0] in _KEYWORDS:
             keyword = words.pop(0)
             if keyword in _BLOCK_STARTS:
@@ -218,7 +218,7 @@ class _Reader:
                 return []
         return words
 
-    def _export(self, word: str, scope: Scope) -> None:
+    def _export(self, word: str, scope: ShellState) -> None:
         if ASSIGNMENT.match(word):
             scope.assign(word, export=True)
             return
@@ -231,7 +231,7 @@ class _Reader:
             elif name in scope.local:
                 scope.export(name, scope.local[name])
 
-    def _run(self, number: int, assignments: list[str], argv: list[str], scope: Scope) -> None:
+    def _run(self, number: int, assignments: list[str], argv: list[str], scope: ShellState) -> None:
         if argv and argv[0] not in _NEVER_FAIL and not self._before_chain:
             self._before_chain = self._scopes[0].copy()
         if place := find_pytest(argv):
@@ -242,7 +242,7 @@ class _Reader:
         elif argv:
             self._other_program(argv, scope)
 
-    def _pytest_call(self, number: int, argv: list[str], place: PytestPlace, scope: Scope) -> Call:
+    def _pytest_call(self, number: int, argv: list[str], place: PytestPlace, scope: ShellState) -> Call:
         launcher, start = argv[: place.program], argv[place.program : place.first_argument]
         doubts = [*self._doubts, *_follow_launcher(launcher, scope)]
         if '/' in start[0] and not is_first_on_path(start[0], scope.inherited):
@@ -266,7 +266,7 @@ class _Reader:
             limits=scope.limits,
         )
 
-    def _other_program(self, argv: list[str], scope: Scope) -> None:
+    def _other_program(self, argv: list[str], scope: ShellState) -> None:
         program, arguments = os.path.basename(argv[0]), argv[1:]
         operands = [argument for argument in arguments if not argument.startswith('-')]
         if program in ('cd', 'pushd'):
@@ -298,7 +298,7 @@ class _Reader:
                 self.opaque.append(f'the command runs `{name}`')
 
 
-def _destination(arguments: list[str], operands: list[str], scope: Scope) -> str:
+def _destination(arguments: list[str], operands: list[str], scope: ShellState) -> str:
     """The folder after a `cd`."""
     if operands:
         return scope.path(operands[0])
@@ -307,7 +307,7 @@ def _destination(arguments: list[str], operands: list[str], scope: Scope) -> str
     return UNKNOWN
 
 
-def _follow_launcher(launcher: list[str], scope: Scope) -> list[str]:
+def _follow_launcher(launcher: list[str], scope: ShellState) -> list[str]:
     """Change the variables as a launcher such as `env` does. Returns the doubts about what else it does."""
     doubts = []
     for previous, word in zip(launcher, launcher[1:]):

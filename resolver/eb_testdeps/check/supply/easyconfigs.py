@@ -33,7 +33,9 @@ class Closure:
         return [undecided(f'{gap}, so what it brings is not known') for gap in self.gaps]
 
 
-def on_paper(closure: Sequence[Recipe], promised: Sequence[Package] = (), gaps: Sequence[str] = ()) -> Supply:
+def supply_from_easyconfigs(
+    closure: Sequence[Recipe], promised: Sequence[Package] = (), gaps: Sequence[str] = ()
+) -> Supply:
     """The supply of a build with these dependencies.
 
     `closure` is in the order of loading, so that the last wins. `promised` is what the build itself adds, and `gaps`

@@ -27,7 +27,7 @@ from eb_testdeps.eb.build.failed.checkpoints import Checkpoints, parts_of
 from eb_testdeps.eb.build.failed.configuration import Configuration
 from eb_testdeps.eb.build.failed.ingredients import Ingredients
 from eb_testdeps.eb.build.jobs import make_job
-from eb_testdeps.eb.build.failed.store import keep_build
+from eb_testdeps.eb.build.failed.store import store_failed_build
 from eb_testdeps.eb.build.failed.listing import list_files
 from eb_testdeps.eb.build.records import first_record, install_record, installed_as, log_folder, publish, save_record
 from eb_testdeps.model.findings import NOTE, Code, Finding, errors, ranked
@@ -138,7 +138,7 @@ class ReportingStep(abc.ABC):
     def _kept(self, record: Record, env: dict[str, str]) -> tuple[Record, dict[str, str]]:
         """Make it possible to go on with this build. Returns the record, and the commands for that."""
         try:
-            kept = keep_build(self._block, self._owner, self._source(), env)
+            kept = store_failed_build(self._block, self._owner, self._source(), env)
             named = replace(record, build=kept.id, failed_build=kept.build_folder)
             named.save(kept.folder / FILE_NAME)
             if self._built_source:

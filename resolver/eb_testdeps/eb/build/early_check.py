@@ -13,7 +13,7 @@ from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
 from easybuild.tools.hooks import load_hooks
 
-from eb_testdeps.check.checks import Checked, check_ahead
+from eb_testdeps.check.checks import Checked, check_before_build
 from eb_testdeps.check.needs.archive import holds_module
 from eb_testdeps.check.needs.gather import Suite
 from eb_testdeps.check.supply.model import Package
@@ -105,7 +105,7 @@ def _check(block: Any, easyconfig: Easyconfig, target: Target) -> list[Finding]:
 def _judge(block: Any, easyconfig: Easyconfig, target: Target, suite: Suite) -> list[Finding]:
     dependencies = easyconfig.dependency_versions.items()
     check = partial(
-        check_ahead,
+        check_before_build,
         suite,
         python=getattr(block, 'python_cmd', None) or 'python',
         catalogue=easyconfig.catalogue(os.environ.get('EBVERSIONPYTHON')),

@@ -15,7 +15,7 @@ from easybuild.tools.config import build_option
 from easybuild.tools.hooks import RUN_SHELL_CMD, find_hook, load_hooks, run_hook
 from easybuild.tools.run import RunShellCmdResult
 
-from eb_testdeps.run.job import CallersError
+from eb_testdeps.run.job import HookError
 
 
 class ShellHooks:
@@ -50,7 +50,7 @@ class ShellHooks:
         try:
             return run_hook(RUN_SHELL_CMD, self._hooks, args=[command], kwargs=keywords, **when)
         except Exception as error:
-            raise CallersError from error
+            raise HookError from error
 
 
 class ShellCommand(NamedTuple):

@@ -19,7 +19,7 @@ from eb_testdeps.model.settings import ENFORCE, OURS, REPORT, Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.report.text import headline
 from eb_testdeps.run.as_command import command_of
-from eb_testdeps.run.job import CallersError
+from eb_testdeps.run.job import HookError
 from eb_testdeps.run.step import run_job
 from eb_testdeps.support.errors import InputError
 import shlex
@@ -110,7 +110,7 @@ class TestStep(ReportingStep):
             job = self._job(settings, env, settings.has_tests)
             record, received = run_job(job, console_of(block, self._save, self._statuses.append))
             record, text = self._text_of(record, env, ends_build=not record.is_green and self._mode == ENFORCE)
-        except CallersError as error:
+        except HookError as error:
             raise error.__cause__ or error from None
         except Exception as error:
             block.log.info('%s', traceback.format_exc())

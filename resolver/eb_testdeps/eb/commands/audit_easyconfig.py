@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from eb_testdeps.audit.defects import command_defects
 from eb_testdeps.audit.model import EasyconfigState
 from eb_testdeps.check.shadowing import shadow_findings
-from eb_testdeps.check.supply.easyconfigs import on_paper
+from eb_testdeps.check.supply.easyconfigs import supply_from_easyconfigs
 from eb_testdeps.check.supply.recipe import Kind
 from eb_testdeps.eb.easyconfig.model import Easyconfig, Lookup
 from eb_testdeps.eb.easyconfig.parameters import PARTS_OF_MAKE_COMMAND
@@ -74,7 +74,7 @@ def against_dependencies(audited: Audited, lookup: Lookup) -> Audited:
         with about(audited.path):
             for target in filter(_runs_pytest, easyconfig.targets):
                 findings += [each for each in easyconfig.check(target, closure) if each.code != Code.SHADOWED]
-        supply = on_paper(closure.recipes, easyconfig.recipe.packages)
+        supply = supply_from_easyconfigs(closure.recipes, easyconfig.recipe.packages)
         findings += shadow_findings((same[0] for same in supply.by_name.values()), supply)
     except Exception as error:
         is_told = isinstance(error, InputError) and any(each.code == Code.RUNTEST_IGNORED for each in audited.findings)

@@ -13,13 +13,13 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from eb_testdeps.check.checks import check_on_paper
+from eb_testdeps.check.checks import check_from_easyconfigs
 from eb_testdeps.check.needs.declared.changes import changed_requirements
 from eb_testdeps.check.needs.declared.lookup import read_declared
 from eb_testdeps.check.needs.model import Declared
 from eb_testdeps.check.needs.search import tests_in_source
 from eb_testdeps.check.pip_check import own_requirements
-from eb_testdeps.check.supply.easyconfigs import on_paper
+from eb_testdeps.check.supply.easyconfigs import supply_from_easyconfigs
 from eb_testdeps.check.supply.recipe import stated_modulename
 from eb_testdeps.eb.easyconfig.lookups import ExactLookup
 from eb_testdeps.eb.easyconfig.model import Easyconfig
@@ -75,7 +75,7 @@ class UntestedCheck:
     def _own_requirements(self, target: Target, prepared: Prepared) -> Iterator[Finding]:
         """The sanity check comes after all extensions, and has no build dependency."""
         easyconfig, declarations = self._easyconfig, read_declared(prepared.root, ())
-        supply = on_paper(self._installed.recipes, easyconfig.recipe.packages, self._installed.gaps)
+        supply = supply_from_easyconfigs(self._installed.recipes, easyconfig.recipe.packages, self._installed.gaps)
         # An extension can turn it on for the whole bundle, but not off.
         is_enforced = easyconfig.parameters.get('sanity_pip_check') or target.options.get('sanity_pip_check')
         doubt_about = functools.partial(self._why_not_required, target, prepared)
@@ -100,8 +100,8 @@ class UntestedCheck:
             return
         command = {'runtest': shlex.join(['pytest', *paths]).replace('%', '%%'), 'pretestopts': '', 'testopts': ''}
         suite = replace(target, options={**target.options, **command}).suite(prepared.root, prepared.edits)
-        supply = on_paper(self._in_build.recipes, target.promised, self._in_build.gaps)
-        checked = check_on_paper(suite, supply, self._catalogue, {})
+        supply = supply_from_easyconfigs(self._in_build.recipes, target.promised, self._in_build.gaps)
+        checked = check_from_easyconfigs(suite, supply, self._catalogue, {})
         message = f'its source has {count(len(checked.needs.test_files), "test file")}, in {some(paths, 6)}'
         fix = 'run them with `eb-testdeps test`; `eb-testdeps update` then writes that into the easyconfig'
         yield Finding(Code.SUITE_FOUND, NOTE, message, fix=fix)

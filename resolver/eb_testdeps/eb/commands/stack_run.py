@@ -14,7 +14,7 @@ from eb_testdeps.eb.easyconfig.robot import robot_index
 from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.eb.installed.find import fetch_if_missing, find_subject
 from eb_testdeps.eb.installed.package import cores_to_use
-from eb_testdeps.eb.installed.stack import Wish, entries_for
+from eb_testdeps.eb.installed.stack import ModuleChoice, entries_for
 from eb_testdeps.record.stack import Stack
 from eb_testdeps.record.store import locked
 from eb_testdeps.retest import slurm
@@ -22,7 +22,7 @@ from eb_testdeps.retest.on_slurm import Submission
 from eb_testdeps.retest.request import Shard
 from eb_testdeps.retest.stack.local import Tester, default_jobs, run_pool
 from eb_testdeps.retest.stack.on_slurm import jobs_folder, submit_stack
-from eb_testdeps.retest.stack.plan import Plan, lay_out, read_plan
+from eb_testdeps.retest.stack.plan import StackPlan, lay_out, read_plan
 from eb_testdeps.retest.stack.reading import read_stack
 from eb_testdeps.support.errors import InputError
 
@@ -35,7 +35,7 @@ class StackRequest:
     """The options of `eb-testdeps test` for many modules."""
 
     #: None for the packages of the run to resume.
-    modules: Wish | None
+    modules: ModuleChoice | None
     output: Path | None = None
     resume: Path | None = None
     sample: float | None = None
@@ -63,16 +63,16 @@ class StackRun:
         self.output = (request.output or request.resume or new_folder).resolve()
         self.plan = self._make_plan()
 
-    def _make_plan(self) -> Plan:
+    def _make_plan(self) -> StackPlan:
         request = self._request
-        plan = Plan([])
+        plan = StackPlan([])
         if request.resume:
             plan = read_plan(request.resume)
         if request.modules:
             packages = entries_for(request.modules, self._site, self._say)
-            plan = Plan([replace(package, sample=request.sample) for package in packages])
+            plan = StackPlan([replace(package, sample=request.sample) for package in packages])
         if shard := request.shard:
-            return Plan(plan.packages[shard.number - 1 :: shard.total], shard)
+            return StackPlan(plan.packages[shard.number - 1 :: shard.total], shard)
         return plan
 
     @contextlib.contextmanager

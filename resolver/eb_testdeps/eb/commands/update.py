@@ -12,7 +12,7 @@ from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.edit.changes import DESELECTED, ISOLATED, Change, Dependency, Retries, SetRule, StaleRule
 from eb_testdeps.edit.document import Document
 from eb_testdeps.edit.failures import failures_in
-from eb_testdeps.edit.proposals import Facts, Lessons, first_tests
+from eb_testdeps.edit.proposals import Facts, Proposals, first_tests
 from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, ranked
 from eb_testdeps.model.names import canonical, without_version
@@ -42,7 +42,7 @@ def update_easyconfig(
             if not editor.target.has_command:
                 continue
             settings = editor.target.settings()
-        lessons = Lessons(Facts(own, settings, catalogue, editor.lists(), deselects, entries))
+        lessons = Proposals(Facts(own, settings, catalogue, editor.lists(), deselects, entries))
         findings += [*lessons.findings, *(each for change in lessons.changes for each in _made(change, editor, own))]
     return document, ranked([*findings, *_passed_on(records, entries)])
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
 
-from eb_testdeps.check.checks import check_on_paper
+from eb_testdeps.check.checks import check_from_easyconfigs
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.check.missing_paths import gone_files
-from eb_testdeps.check.supply.easyconfigs import Closure, on_paper
+from eb_testdeps.check.supply.easyconfigs import Closure, supply_from_easyconfigs
 from eb_testdeps.check.supply.recipe import Kind, Recipe, dependency_entries, summarise, template_values
 from eb_testdeps.eb.easyconfig.catalogue import is_installed, toolchains_below
 from eb_testdeps.eb.easyconfig.easyblocks import easyblock_class, inherits, kind_of
@@ -179,7 +179,10 @@ class Easyconfig:
 
     def check(self, target: Target, closure: Closure, source: str | None = None) -> list[Finding]:
         """What one target's tests lack, judging by the easyconfigs alone. `source` takes the place of its own."""
-        supply, catalogue = on_paper(closure.recipes, target.promised, closure.gaps), self.catalogue(closure.python)
+        supply, catalogue = (
+            supply_from_easyconfigs(closure.recipes, target.promised, closure.gaps),
+            self.catalogue(closure.python),
+        )
         waivers, path = target.settings().waivers, source or self.finder.source_of(target)
         reason = 'the source is not in the source path'
         with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
@@ -187,7 +190,7 @@ class Easyconfig:
                 if path:
                     prepared = prepare(target, path, self.finder, scratch)
                     suite = target.suite(prepared.root, prepared.edits)
-                    checked = check_on_paper(suite, supply, catalogue, waivers)
+                    checked = check_from_easyconfigs(suite, supply, catalogue, waivers)
                     return [*checked.findings, *gone_files(suite, target.settings(prepared.root)), *prepared.findings]
             except InputError as error:
                 if source:
@@ -197,4 +200,4 @@ class Easyconfig:
             f"the tests' imports are not checked: {reason}", evidence=filter(None, [source_name(target)])
         )
         unread = replace(unread, fix='run `eb --fetch`, or `eb-testdeps check` with --source')
-        return [unread, *check_on_paper(target.suite(None), supply, catalogue, waivers).findings]
+        return [unread, *check_from_easyconfigs(target.suite(None), supply, catalogue, waivers).findings]

@@ -16,7 +16,7 @@ from easybuild.tools.options import EasyBuildOptions
 from eb_testdeps.eb.build.failed import configuration
 from eb_testdeps.eb.build.failed.configuration import OVERRIDDEN, Configuration, current_options, name_of
 from eb_testdeps.eb.build.failed.ingredients import Ingredients
-from eb_testdeps.eb.build.failed.store import KeptBuild, kept_builds, where_builds_were_sought
+from eb_testdeps.eb.build.failed.store import FailedBuild, failed_builds, where_builds_were_sought
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.model.settings import ENFORCE
 from eb_testdeps.support.errors import InputError
@@ -28,7 +28,7 @@ FINISH_VARIABLE = 'EB_TESTDEPS_FINISH'
 
 
 @dataclass(frozen=True)
-class Call:
+class EbCommand:
     """How to start `eb`, and what to tell the user about it."""
 
     arguments: list[str]
@@ -37,7 +37,7 @@ class Call:
     announcement: str
 
 
-def call_to_finish(path: str, given: Sequence[str], env: Mapping[str, str]) -> Call:
+def call_to_finish(path: str, given: Sequence[str], env: Mapping[str, str]) -> EbCommand:
     """`given` are the user's options for `eb`. Raises InputError if there is no build that can be finished."""
     if build_option('extended_dry_run'):
         raise InputError('finish has no dry run; it checks everything before it changes anything')
@@ -63,7 +63,7 @@ def call_to_finish(path: str, given: Sequence[str], env: Mapping[str, str]) -> C
     announcement = f'finishing {kept.module}, with the options that its build had'
     if kept.installation is None:
         announcement += '; it is tested before any of it is installed, so all of it is built again'
-    return Call(arguments, variables, folder, announcement)
+    return EbCommand(arguments, variables, folder, announcement)
 
 
 def _options(then: Configuration, given: Sequence[str]) -> list[str]:
@@ -90,7 +90,7 @@ def _variables(then: Configuration, env: Mapping[str, str]) -> dict[str, str]:
     return variables
 
 
-def _obstacle(kept: KeptBuild) -> str:
+def _obstacle(kept: FailedBuild) -> str:
     if not (kept.folder / configuration.FILE_NAME).exists():
         return "the release of eb-testdeps that it was built with did not store EasyBuild's whole configuration"
     if kept.installation is None:
@@ -100,7 +100,7 @@ def _obstacle(kept: KeptBuild) -> str:
     return Ingredients.load(kept.folder).obstacle
 
 
-def _latest_build(path: str) -> KeptBuild:
+def _latest_build(path: str) -> FailedBuild:
     easyconfig = Easyconfig.read(path)
     builds = _builds_of(easyconfig)
     if not builds:
@@ -113,11 +113,11 @@ def _latest_build(path: str) -> KeptBuild:
     return kept
 
 
-def _builds_of(easyconfig: Easyconfig) -> list[KeptBuild]:
+def _builds_of(easyconfig: Easyconfig) -> list[FailedBuild]:
     """The module's name would not tell, as it depends on options that only the failed build knows."""
     as_written = []
     tweaked = []
-    for kept in kept_builds():
+    for kept in failed_builds():
         with contextlib.suppress(InputError):  # a damaged build costs only itself
             built = Easyconfig.read(kept.easyconfig)
             if _identity(built) == _identity(easyconfig):

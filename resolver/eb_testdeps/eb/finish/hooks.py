@@ -11,7 +11,7 @@ from easybuild.framework.easyblock import EasyBlock
 from easybuild.tools.config import update_build_option
 from easybuild.tools.hooks import INSTALL_STEP, POSTITER_STEP, load_hooks
 
-from eb_testdeps.eb.build.failed.store import KeptBuild
+from eb_testdeps.eb.build.failed.store import FailedBuild
 from eb_testdeps.eb.finish.command import FINISH_VARIABLE
 from eb_testdeps.eb.finish.proof import require_green_record
 from eb_testdeps.eb.finish.reuse import Keeper
@@ -24,7 +24,7 @@ globals().update(load_hooks(_SITES_FILE))
 
 def _run_all_steps(block: Any, *args: Any, **kwargs: Any) -> Any:
     """With --robot, other software may be built first."""
-    kept = KeptBuild.load(_BUILD_FOLDER)
+    kept = FailedBuild.load(_BUILD_FOLDER)
     if kept is None or block.full_mod_name != kept.module:
         return _stock_run_all_steps(block, *args, **kwargs)
     if kept.installation:
@@ -35,7 +35,7 @@ def _run_all_steps(block: Any, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _guard_installation(block: Any, kept: KeptBuild) -> None:
+def _guard_installation(block: Any, kept: FailedBuild) -> None:
     """Ask for a green record as soon as one is due. EasyBuild asks before each step whether to skip it."""
     is_extension = kept.installation is not None
     guarded_steps = [POSTITER_STEP] if is_extension else [INSTALL_STEP, POSTITER_STEP]

@@ -35,7 +35,7 @@ from eb_testdeps.eb.build.failed.ingredients import (
 )
 from eb_testdeps.eb.build.failed.listing import list_files, lost_files, restore
 from eb_testdeps.eb.build.failed.parts import describe_extension, parameters_for_building, tests_before_extensions
-from eb_testdeps.eb.build.failed.store import KeptBuild
+from eb_testdeps.eb.build.failed.store import FailedBuild
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.model.names import canonical, without_version
 from eb_testdeps.record.model import FILE_NAME, Record
@@ -48,7 +48,7 @@ _ALWAYS_NEEDED = ('pip', 'setuptools', 'wheel')
 
 
 @dataclass(frozen=True)
-class KeptPart:
+class InstalledPart:
     """What is known of how the installed part was built."""
 
     #: The record of the tests that have failed.
@@ -101,7 +101,7 @@ class Keeper:
     the installed files a second time is undone.
     """
 
-    def __init__(self, block: Any, kept: KeptBuild) -> None:
+    def __init__(self, block: Any, kept: FailedBuild) -> None:
         self._block = block
         self._kept = kept
         self._then = Ingredients.load(kept.folder)
@@ -127,7 +127,7 @@ class Keeper:
             self._stock_run_step(step, methods)
         except BaseException:
             # Tests that fail again have kept the build anew. Any other failure must not spoil the next try.
-            if KeptBuild.load(self._kept.build_folder) == self._kept:
+            if FailedBuild.load(self._kept.build_folder) == self._kept:
                 self._put_back()
             raise
 
@@ -257,7 +257,7 @@ class Keeper:
         unpacked = (name for name in self._checkpoints[0].build_folder if '/' not in name)
         sources = [Path(self._kept.build_folder, name) for name in unpacked]
         recipe = repr(parameters_for_building(self._built))
-        part = KeptPart(read_record(self._kept.folder / FILE_NAME), sources, recipe)
+        part = InstalledPart(read_record(self._kept.folder / FILE_NAME), sources, recipe)
         for module, change in changes.items():
             if reason := part.why_needed(module, roots[module], was_loaded=module in self._then.roots):
                 self._refuse(f'{module} {change}, and may go into what is installed: {reason}')

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from eb_testdeps.check.supply.site import SiteModule
-from eb_testdeps.eb.build.failed.store import KeptBuild, kept_builds, where_builds_were_sought
+from eb_testdeps.eb.build.failed.store import FailedBuild, failed_builds, where_builds_were_sought
 from eb_testdeps.eb.easyconfig.differences import new_dependencies, unbuilt_edits
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.multi_deps import iterations_to_test
@@ -17,7 +17,7 @@ from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.eb.easyconfig.sources import fetch_sources, further_source_names, is_wheel, source_name
 from eb_testdeps.eb.easyconfig.targets import Target
 from eb_testdeps.eb.installed.own_commands import installed_suite
-from eb_testdeps.eb.installed.package import Installed, cores_to_use
+from eb_testdeps.eb.installed.package import InstalledPackage, cores_to_use
 from eb_testdeps.eb.installed.without_command import WithoutCommand
 from eb_testdeps.model.names import canonical, without_version
 from eb_testdeps.model.settings import Settings
@@ -29,12 +29,12 @@ from eb_testdeps.support.errors import InputError, about
 from eb_testdeps.support.text import did_you_mean, joined, some
 
 
-def find_module(name: str, site: Site, extension: str | None = None) -> Installed:
+def find_module(name: str, site: Site, extension: str | None = None) -> InstalledPackage:
     """The installed package of an easyconfig or a module, without its source."""
     return _installed(name, _given_easyconfig(name), extension, site)
 
 
-def _installed(name: str, given: Easyconfig | None, extension: str | None, site: Site) -> Installed:
+def _installed(name: str, given: Easyconfig | None, extension: str | None, site: Site) -> InstalledPackage:
     """`given` is the easyconfig that `name` stands for, if it is no module's name."""
     with about(name):
         module = _module_named(given.parsed.full_mod_name if given else name, site)
@@ -42,10 +42,10 @@ def _installed(name: str, given: Easyconfig | None, extension: str | None, site:
         if given is None and path is None:
             raise InputError('its installation holds no easyconfig; name one in place of the module')
     easyconfig = _filled_in(given or Easyconfig.parse(str(path)), module, site)
-    return Installed(module, easyconfig, _target(easyconfig, extension), site, site.env, built_from=path)
+    return InstalledPackage(module, easyconfig, _target(easyconfig, extension), site, site.env, built_from=path)
 
 
-def find_subject(request: Request, earlier: Record | None, site: Site) -> Installed:
+def find_subject(request: Request, earlier: Record | None, site: Site) -> InstalledPackage:
     """What there is to test for the easyconfig or module of a request. `earlier` is the run to resume."""
     name, selection = request.name, request.selection
     easyconfig, extension = _given_easyconfig(name), selection.get('extension')
@@ -85,7 +85,7 @@ def requests_for_iterations(request: Request, site: Site) -> list[Request]:
     return [replace(request, iteration=iteration) for iteration in iterations]
 
 
-def _refuse_arbitrary_choice(found: Installed) -> None:
+def _refuse_arbitrary_choice(found: InstalledPackage) -> None:
     """Of a bundle, one package is tested unasked: that with the bundle's name, or one with a test command."""
     names, target = [each.name for each in found.easyconfig.targets], found.target
     if names[1:] and not target.has_command and canonical(target.name) != canonical(found.easyconfig.name):
@@ -98,7 +98,7 @@ def _asked(request: Request, earlier: Record | None) -> Settings:
     return Settings(paths=tuple(selection.get('paths', ())), testopts=selection.get('testopts', ''), workers=workers)
 
 
-def _source(found: Installed, selection: Selection) -> str:
+def _source(found: InstalledPackage, selection: Selection) -> str:
     """Empty if the tests are installed, or may be."""
     given, target = selection.get('source'), found.target
     if not given and installed_suite(target):
@@ -134,7 +134,9 @@ def run_of_module(name: str, site: Site) -> Path | None:
     return Path(root) if root else None
 
 
-def _failed_build(kept: KeptBuild, name: str, given: Easyconfig | None, extension: str | None, site: Site) -> Installed:
+def _failed_build(
+    kept: FailedBuild, name: str, given: Easyconfig | None, extension: str | None, site: Site
+) -> InstalledPackage:
     kept.refuse_if_gone()
     if not kept.site_module.is_called(given.parsed.short_mod_name if given else name):
         raise InputError(f'{name}: that run tested a failed build of {kept.module}')
@@ -142,26 +144,26 @@ def _failed_build(kept: KeptBuild, name: str, given: Easyconfig | None, extensio
     target = _target(easyconfig, extension or kept.package)
     source = kept.source if target.name == kept.package else None
     env = {**site.env, 'MODULEPATH': joined(':', kept.module_path, site.env.get('MODULEPATH'))}
-    return Installed(
+    return InstalledPackage(
         kept.site_module, easyconfig, target, site, env, source or '', built_from=kept.easyconfig, kept=kept
     )
 
 
-def _kept_build(name: str, given: Easyconfig | None, earlier: Record | None, site: Site) -> KeptBuild | None:
+def _kept_build(name: str, given: Easyconfig | None, earlier: Record | None, site: Site) -> FailedBuild | None:
     """The build that the earlier run has tested; or else a failed one, if no whole installation has that name."""
     if earlier is None:
         return _kept_alone(name, given.parsed.full_mod_name if given else name, site)
     if not earlier.failed_build:
         return None
-    kept = KeptBuild.load(earlier.failed_build)
+    kept = FailedBuild.load(earlier.failed_build)
     if kept is None:
         raise InputError(f'the files of that failed build are gone ({earlier.failed_build}); build it again')
     return kept
 
 
-def _kept_alone(name: str, wanted: str, site: Site) -> KeptBuild | None:
+def _kept_alone(name: str, wanted: str, site: Site) -> FailedBuild | None:
     """`wanted` is the module that `name` stands for."""
-    builds = [kept for kept in kept_builds() if kept.site_module.is_called(wanted)]
+    builds = [kept for kept in failed_builds() if kept.site_module.is_called(wanted)]
     # When a bundle is built again, its old module stays, but its old installation goes.
     if not builds or any(module.easyconfig for module in site.called(wanted)):
         return None

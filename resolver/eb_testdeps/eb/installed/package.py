@@ -18,7 +18,7 @@ from eb_testdeps.check.supply.model import TEST_INSTALLATION
 from eb_testdeps.check.supply.modules import LoadedModules
 from eb_testdeps.check.supply.recipe import Recipe, stated_modulename
 from eb_testdeps.check.supply.site import SiteModule
-from eb_testdeps.eb.build.failed.store import KeptBuild
+from eb_testdeps.eb.build.failed.store import FailedBuild
 from eb_testdeps.eb.build.jobs import make_job
 from eb_testdeps.eb.config import module_tool
 from eb_testdeps.eb.easyconfig.model import Easyconfig
@@ -40,7 +40,7 @@ _DEFAULT_STACK_KIB = 8192
 
 
 @dataclass(frozen=True)
-class Installed:
+class InstalledPackage:
     """One package of an installed module, or of a failed build. This is a `retest.request.Subject`."""
 
     module: SiteModule
@@ -60,7 +60,7 @@ class Installed:
     #: The parameters that were changed since, and that only a new build can honour.
     unbuilt_edits: tuple[str, ...] = ()
     #: What is left of a failed build. Its tests have changed its source, so that is unpacked anew all the same.
-    kept: KeptBuild | None = None
+    kept: FailedBuild | None = None
     #: The tests are named by the user, and are not those that its easyblock would run.
     has_other_tests: bool = False
     #: Further modules for the tests. They are loaded like build dependencies.
@@ -83,7 +83,7 @@ class Installed:
         """Where that easyconfig lies."""
         return self.easyconfig.path
 
-    def with_module(self, name: str) -> Installed:
+    def with_module(self, name: str) -> InstalledPackage:
         """The same, with a module added or swapped in."""
         others = (each for each in self.swaps if without_version(each) != without_version(name))
         return replace(self, swaps=(*others, name))

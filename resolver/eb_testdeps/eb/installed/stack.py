@@ -11,7 +11,7 @@ from eb_testdeps.check.supply.site import SiteModule
 from eb_testdeps.eb.easyconfig.multi_deps import iterations_to_test
 from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.model.names import without_version
-from eb_testdeps.retest.stack.plan import Entry
+from eb_testdeps.retest.stack.plan import PlannedPackage
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import count, did_you_mean
 
@@ -20,7 +20,7 @@ _FOUNDATIONS = ('GCCcore', 'Python')
 
 
 @dataclass(frozen=True)
-class Wish:
+class ModuleChoice:
     """Which modules to test."""
 
     #: Only the modules that load one of these; none for all.
@@ -31,7 +31,7 @@ class Wish:
     swaps: Sequence[str] = ()
 
 
-def entries_for(wish: Wish, site: Site, say: Callable[[str], None]) -> list[Entry]:
+def entries_for(wish: ModuleChoice, site: Site, say: Callable[[str], None]) -> list[PlannedPackage]:
     """The Python packages of those modules. Raises InputError if there is none."""
     modules = site.modules
     for name in wish.filter.names:
@@ -55,7 +55,7 @@ def entries_for(wish: Wish, site: Site, say: Callable[[str], None]) -> list[Entr
         swaps = _swaps_for(module, wish.swaps)
         easyconfig = site.easyconfigs.get(module)
         for iteration in iterations_to_test(easyconfig.parameters.get('multi_deps') if easyconfig else None, swaps):
-            entries += [Entry(module.name, name, swaps, iteration=iteration) for name in packages[module]]
+            entries += [PlannedPackage(module.name, name, swaps, iteration=iteration) for name in packages[module]]
     return entries
 
 

@@ -15,7 +15,7 @@ from eb_testdeps.support.text import some
 
 
 @dataclass
-class Helper:
+class TestDependency:
     """A module that is loaded only for the tests."""
 
     provider: Provider
@@ -32,15 +32,15 @@ class Helper:
 
 def choose_helpers(
     wanted: Iterable[Wanted], site: Site, tested: SiteModule, loaded: Sequence[str], swaps: Collection[str]
-) -> list[Helper]:
+) -> list[TestDependency]:
     """A module for each package that one of the same generation brings. `loaded` is what the tests have anyway."""
     generation = Generation(site, tested, loaded, swaps)
-    helpers: list[Helper] = []
+    helpers: list[TestDependency] = []
     for each in wanted:
         helper = next((one for one in helpers if any(map(each.is_met_by, one.provider.recipe.packages))), None)
         if helper is None and (provider := _best_for(each, site, generation)):
             generation.add(provider.module)
-            helpers.append(helper := Helper(provider, []))
+            helpers.append(helper := TestDependency(provider, []))
         if helper and each.name not in helper.packages:
             helper.packages.append(each.name)
     return helpers

@@ -10,8 +10,8 @@ from eb_testdeps.check.supply.model import Supply
 from eb_testdeps.check.supply.modules import LoadedModules
 from eb_testdeps.check.worth_loading import wanted_by
 from eb_testdeps.eb.easyconfig.sources import is_wheel, source_name
-from eb_testdeps.eb.installed.package import Installed
-from eb_testdeps.eb.installed.test_dependencies import Helper, choose_helpers
+from eb_testdeps.eb.installed.package import InstalledPackage
+from eb_testdeps.eb.installed.test_dependencies import TestDependency, choose_helpers
 from eb_testdeps.model.findings import NOTE, Code, Finding
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record
@@ -21,7 +21,7 @@ from eb_testdeps.support.errors import InputError, about
 
 
 @dataclass(frozen=True)
-class WithoutCommand(Installed):
+class WithoutCommand(InstalledPackage):
     """Its job has the suite that is found, and the installed modules that this needs."""
 
     #: The paths, options and workers that the user has named. They bear on what is needed.
@@ -36,13 +36,13 @@ class WithoutCommand(Installed):
             return replace(job, record=replace(record, findings=(*record.findings, self._why_untested())))
         if helpers := self._helpers_for(suite.applied_to(job), supply):
             names = tuple(name for helper in helpers for name in helper.provider.module.chain)
-            job = Installed._job(replace(self, helpers=names), record, root, scratch)
+            job = InstalledPackage._job(replace(self, helpers=names), record, root, scratch)
         notes = [
             helper.finding for helper in helpers if modules.is_loaded(helper.provider.module.chain[-1], job.runtime.env)
         ]
         return suite.applied_to(replace(job, record=replace(job.record, findings=(*job.record.findings, *notes))))
 
-    def _helpers_for(self, job: Job, supply: Supply) -> list[Helper]:
+    def _helpers_for(self, job: Job, supply: Supply) -> list[TestDependency]:
         options = f'{job.settings.testopts} {self.asked.testopts}'
         settings = replace(job.settings, testopts=options, workers=self.asked.workers or job.settings.workers)
         wanted = wanted_by(*survey(replace(job, settings=settings).suite, supply))

@@ -8,7 +8,7 @@ from typing import Any, Generator
 
 import pytest
 
-from ..protocol import TRIAL_VARIABLE, Build, Testimony, Trial
+from ..protocol import TRIAL_VARIABLE, Build, CollectRequest, FileResult
 from ..reports import collection_error
 from .build import BuildImports
 
@@ -28,7 +28,7 @@ def pytest_load_initial_conftests(early_config: Any) -> Generator[None, Any, Non
     """Set up the trial, unless this is a pytest that a test file has started."""
     if TRIAL_VARIABLE in os.environ:
         with open(os.environ[TRIAL_VARIABLE]) as file:
-            trial = Trial(**json.load(file))
+            trial = CollectRequest(**json.load(file))
         early_config.known_args_namespace.cov_source = []  # pytest-cov starts this early, and writes its data
         build = BuildImports(trial.root, Build(trial.built), early_config) if trial.built else None
         early_config.pluginmanager.register(_Hearing(trial, build))
@@ -38,7 +38,7 @@ def pytest_load_initial_conftests(early_config: Any) -> Generator[None, Any, Non
 class _Hearing:
     """Writes down how each file's collection goes."""
 
-    def __init__(self, trial: Trial, build: BuildImports | None) -> None:
+    def __init__(self, trial: CollectRequest, build: BuildImports | None) -> None:
         self._answers, self._build = trial.answers, build
         #: For each suspect that is still open, the files that have yet to be heard.
         self._open = [set(files) for files in trial.witnesses or ()]
@@ -67,7 +67,7 @@ class _Hearing:
         if report is None or report.passed and not isinstance(collector, pytest.File):
             return
         with open(self._answers, 'a') as file:
-            print(json.dumps(Testimony(path, report.outcome, collection_error(report))), file=file)
+            print(json.dumps(FileResult(path, report.outcome, collection_error(report))), file=file)
         if report.failed:
             self._open = [files for files in self._open if path not in files]
         self._open = [files - {path} for files in self._open if files != {path}]

@@ -12,7 +12,7 @@ import pytest
 
 from .. import process, protocol, scripts
 from ..changed_files import FileWatch
-from ..crash_capture import LastWords
+from ..crash_capture import CrashCapture
 from ..protocol import PARENT_VARIABLE, PLAN_VARIABLE, Plan
 from ..reports import RERUN_OUTCOMES, Result, after_report, explain, shortened, was_raised_in
 from ..writer import Clock, Guard, Writer
@@ -61,7 +61,7 @@ class Recorder:
         self._other_causes = OtherCauses()
         self._variables = process.VariableWatch()
         self._hidden: dict[str, str] = {}
-        self._last_words: LastWords | None = None
+        self._last_words: CrashCapture | None = None
         self._build: BuildImports | None = None
         self._files: FileWatch | None = None
         self._conviction: Conviction | None = None
@@ -171,7 +171,7 @@ class Recorder:
             self._selector.narrow_arguments()
             if not self._is_controller and not self._is_worker:  # a controller's workers need our variables
                 self._hidden = process.hide_variables()
-            self._last_words = LastWords(self._plan, self._stem, config)
+            self._last_words = CrashCapture(self._plan, self._stem, config)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_newgateway(self, gateway: Any) -> None:

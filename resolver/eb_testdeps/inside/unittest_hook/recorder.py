@@ -14,7 +14,7 @@ from typing import Any, Iterator, Mapping, Sequence
 from .. import process, protocol, scripts
 from ..changed_files import FileWatch
 from ..choice import SAMPLE_RULE
-from ..crash_capture import LastWords
+from ..crash_capture import CrashCapture
 from ..protocol import PLAN_VARIABLE, UNITTEST, Plan
 from ..writer import Clock, Guard, Writer
 from .cases import Cases
@@ -52,7 +52,7 @@ class UnittestRecorder:
         scripts.note_tests(plan)
         process.unset_variables(plan)
         self._files = FileWatch(plan, started, is_worker=False) if plan.compares_files else None
-        self._last_words = LastWords(plan, stem)
+        self._last_words = CrashCapture(plan, stem)
         self._hidden = process.hide_variables()
 
     def around(self, entered: Any, arguments: Sequence[Any]) -> contextlib.AbstractContextManager[None]:

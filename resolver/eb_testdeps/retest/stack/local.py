@@ -24,14 +24,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.ledger.verdict import with_verdict
 from eb_testdeps.model.findings import ERROR, Code, Finding, Trait, with_trait
 from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.retest.local import run_here
 from eb_testdeps.retest.request import Request, Subject, prepare
 from eb_testdeps.retest.runs import open_record
-from eb_testdeps.retest.stack.plan import Entry, earlier_result, forget_earlier, has_ended
+from eb_testdeps.retest.stack.plan import PlannedPackage, earlier_result, forget_earlier, has_ended
 from eb_testdeps.run import reaper
 from eb_testdeps.run.machine.gpus import driver_version
 from eb_testdeps.run.machine.limits import Machine
@@ -51,7 +51,7 @@ class Tester:
     find: Callable[[Request, Record | None], Subject]
     workers: int | None = None
 
-    def test(self, entry: Entry, scratch: str) -> int:
+    def test(self, entry: PlannedPackage, scratch: str) -> int:
         """Leave its record, and return the exit status for its process."""
         place = entry.place_in(self.output)
         earlier = earlier_result(place)
@@ -69,7 +69,7 @@ class Tester:
             _tidy(place, record)
         return UNCHANGED if record is earlier else 0
 
-    def record_of(self, entry: Entry, stop: Finding | None) -> Record:
+    def record_of(self, entry: PlannedPackage, stop: Finding | None) -> Record:
         """The record that its process has left. `stop` says why that may have ended early, and is noted if it has."""
         file = entry.place_in(self.output) / FILE_NAME
         record = open_record(file)
@@ -77,12 +77,12 @@ class Tester:
         if stop and cut_short:
             others = (finding for finding in record.findings if finding not in cut_short)
             stop = replace(stop, evidence=cut_short[0].evidence)  # which names the running tests
-            record = judge(replace(record, finished=True, stamp='', findings=(stop, *others)))
+            record = with_verdict(replace(record, finished=True, stamp='', findings=(stop, *others)))
             record.save(file)
         return record
 
 
-def _finding_for(error: Exception, entry: Entry) -> Finding:
+def _finding_for(error: Exception, entry: PlannedPackage) -> Finding:
     if not isinstance(error, (InputError, OSError)):
         return Finding(Code.NOT_TESTED, ERROR, as_own_fault(error))
     message = str(error).removeprefix(f'{entry.module}: ')
@@ -116,7 +116,9 @@ def default_jobs(cores: int, env: Mapping[str, str]) -> int:
     return max(1, min(cores, memory // _BYTES_PER_JOB))
 
 
-def run_pool(entries: Sequence[Entry], tester: Tester, jobs: int, seconds: float, say: Callable[[str], None]) -> None:
+def run_pool(
+    entries: Sequence[PlannedPackage], tester: Tester, jobs: int, seconds: float, say: Callable[[str], None]
+) -> None:
     """Returns when each has its record. A signal ends them all, and then raises KeyboardInterrupt."""
     waiting, free = deque(entries), _shares_of_cores(min(jobs, len(entries)))
     running: list[_Task] = []
@@ -156,7 +158,7 @@ def _ending_on_signals(running: Sequence[_Task]) -> Iterator[None]:
 class _Task:
     """The process of one package."""
 
-    def __init__(self, entry: Entry, tester: Tester, cores: set[int], seconds: float) -> None:
+    def __init__(self, entry: PlannedPackage, tester: Tester, cores: set[int], seconds: float) -> None:
         self._entry, self._tester, self._seconds, self.cores = entry, tester, seconds, cores
         self._deadline = time.monotonic() + seconds
         self._is_late = False

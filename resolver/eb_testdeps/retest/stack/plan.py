@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Optional
 
-from eb_testdeps.ledger.verdict import judge
+from eb_testdeps.ledger.verdict import with_verdict
 from eb_testdeps.model.findings import ERROR, Code, Finding, Trait, with_trait
 from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.record.parts import Selection
@@ -26,7 +26,7 @@ _MAX_PLAN_BYTES = 64 * MIB
 
 
 @dataclass(frozen=True)
-class Entry:
+class PlannedPackage:
     """One Python package of an installed module, as it is to be tested."""
 
     module: str
@@ -57,14 +57,14 @@ class Entry:
     def record_with(self, error: Finding) -> Record:
         """Its record, if that error has kept its tests from starting."""
         record = Record(self.name, module=self.module, selection=self.selection, swapped_modules=self.swaps)
-        return judge(replace(record, iteration=self.iteration, finished=True, findings=(error,)))
+        return with_verdict(replace(record, iteration=self.iteration, finished=True, findings=(error,)))
 
 
 @dataclass(frozen=True)
-class Plan:
+class StackPlan:
     """What a folder is to hold."""
 
-    packages: Sequence[Entry]
+    packages: Sequence[PlannedPackage]
     #: If other folders hold the other packages of the same run.
     shard: Optional[Shard] = None
 
@@ -73,7 +73,7 @@ class Plan:
         return json.dumps({'schema': 1, 'shard': self.shard, 'packages': list(map(vars, self.packages))}, indent=1)
 
 
-def lay_out(output: Path, plan: Plan, earlier: Path | None) -> None:
+def lay_out(output: Path, plan: StackPlan, earlier: Path | None) -> None:
     """Give each package a record that says that it is waiting. `earlier` is the folder of the run to resume."""
     is_in_place = earlier is not None and earlier.resolve() == output.resolve()
     if not is_in_place and output.is_dir() and any(output.iterdir()):
@@ -89,13 +89,13 @@ def lay_out(output: Path, plan: Plan, earlier: Path | None) -> None:
         entry.record_with(waiting).save(place / FILE_NAME)
 
 
-def read_plan(folder: Path) -> Plan:
+def read_plan(folder: Path) -> StackPlan:
     """That of the run in a folder."""
     file = folder / PLAN_NAME
     if not file.exists():
         reason = 'it is not the output of `test --all` or `test --dependents`'
         raise InputError(f"{folder}: {reason}; to resume one module's run, name the module too")
-    return load_json(Plan, file, 'remove the folder, and test again', _MAX_PLAN_BYTES)
+    return load_json(StackPlan, file, 'remove the folder, and test again', _MAX_PLAN_BYTES)
 
 
 def earlier_result(place: Path) -> Record | None:

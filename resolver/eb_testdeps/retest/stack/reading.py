@@ -11,7 +11,7 @@ from pathlib import Path
 
 from eb_testdeps.model.names import canonical
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
-from eb_testdeps.record.stack import Change, PackageRun, Stack, change_between
+from eb_testdeps.record.stack import PackageChange, PackageRun, Stack, change_between
 from eb_testdeps.record.store import PLAN_NAME, QUALIFIED_NAMES, shard_records
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.retest.stack.plan import read_plan
@@ -80,7 +80,7 @@ def read_stack(folders: Sequence[Path], earlier: Path | None = None) -> Stack:
     runs = {key: run for key, (_, run) in latest.items()}
     if earlier is None:
         return Stack(list(runs.values()), problems)
-    changes: dict[_Key, tuple[_Rank, Change]] = {}
+    changes: dict[_Key, tuple[_Rank, PackageChange]] = {}
     for old in _some_runs(earlier, problems):  # each is compared at once, since all their tests would fill the memory
         if old.key not in changes or changes[old.key][0] < old.rank:
             changes[old.key] = old.rank, change_between(old.record, runs.get(old.key))

@@ -16,7 +16,7 @@ from eb_testdeps.support.text import some
 
 
 @dataclass(frozen=True)
-class Change:
+class VersionChange:
     """A package that a module would bring, and the one of that name that the tests have now, if any."""
 
     new: Package
@@ -33,7 +33,7 @@ class Alternative:
     module: str
     recipe: Recipe
     #: Only of the packages that the tests are known to use.
-    changes: tuple[Change, ...]
+    changes: tuple[VersionChange, ...]
     #: It has a version that the project declares, of a package that is now outside that range.
     is_declared: bool
 
@@ -60,17 +60,17 @@ def alternatives(
     return sorted(found.values(), key=likelihood, reverse=True)
 
 
-def _changes(recipe: Recipe, checked: Checked, missing: str | None, is_related: bool) -> Iterator[Change]:
+def _changes(recipe: Recipe, checked: Checked, missing: str | None, is_related: bool) -> Iterator[VersionChange]:
     """Unless its module `is_related` to the loaded ones, an application that merely holds a package does not count."""
     used = {canonical(package.name): package for package in checked.packages}
     for package in recipe.packages:
         old = used.get(canonical(package.name))
         is_wanted = old.version != package.version if old else bool(missing and package.brings(missing))
         if is_wanted and (is_related or closeness(recipe, package)):
-            yield Change(package, old)
+            yield VersionChange(package, old)
 
 
-def _is_forbidden(change: Change, checked: Checked) -> bool:
+def _is_forbidden(change: VersionChange, checked: Checked) -> bool:
     """Whether the project itself requires another version, so that `pip check` would end the build."""
     requirements = (entry.requirement for entry in checked.needs.declared if entry.runtime)
     ranges = [each.specifier for each in requirements if canonical(each.name) == canonical(change.new.name)]
@@ -78,7 +78,7 @@ def _is_forbidden(change: Change, checked: Checked) -> bool:
     return not all(satisfies(change.new.version, each) for each in held)
 
 
-def _mends_range(change: Change, checked: Checked) -> bool:
+def _mends_range(change: VersionChange, checked: Checked) -> bool:
     requirements = (entry.requirement for entry in checked.needs.declared)
     ranges = [each.specifier for each in requirements if canonical(each.name) == canonical(change.new.name)]
     was_outside = change.old is not None and not all(satisfies(change.old.version, each) for each in ranges)

@@ -69,7 +69,7 @@ _DESCRIPTION = 'build.json'
 
 
 @dataclass(frozen=True)
-class KeptBuild:
+class FailedBuild:
     """Where the parts of such a build lie. Of the user's variables it has only the module path, so no secret."""
 
     #: Tells it from a later build in the same folder.
@@ -97,7 +97,7 @@ class KeptBuild:
     variables: Mapping[str, str]
 
     @classmethod
-    def load(cls, build_folder: str | Path) -> KeptBuild | None:
+    def load(cls, build_folder: str | Path) -> FailedBuild | None:
         """What is kept in a build folder; None if nothing is."""
         path = Path(build_folder, FOLDER, _DESCRIPTION)
         if not path.is_file():
@@ -138,7 +138,7 @@ class KeptBuild:
         return {**env, **self.variables, **paths, **where}
 
 
-def kept_builds() -> list[KeptBuild]:
+def failed_builds() -> list[FailedBuild]:
     """All in EasyBuild's build path that can be read."""
     return _search_build_path()[0]
 
@@ -149,19 +149,19 @@ def where_builds_were_sought() -> str:
     return f'{build_path()} ({errors[0]})' if errors else str(build_path())
 
 
-def _search_build_path() -> tuple[list[KeptBuild], list[InputError]]:
+def _search_build_path() -> tuple[list[FailedBuild], list[InputError]]:
     builds = []
     errors = []
     for folder in Path(build_path()).glob(f'*/*/*/{FOLDER}'):  # by name, version and toolchain
         try:
-            if kept := KeptBuild.load(folder.parent):
+            if kept := FailedBuild.load(folder.parent):
                 builds.append(kept)
         except InputError as error:
             errors.append(error)
     return builds, errors
 
 
-def keep_build(block: Any, owner: Any, source: str | None, env: Mapping[str, str]) -> KeptBuild:
+def store_failed_build(block: Any, owner: Any, source: str | None, env: Mapping[str, str]) -> FailedBuild:
     """Describe a build whose tests have failed in `env`. `owner` is the whole build's easyblock."""
     folder, temporary = Path(owner.builddir, FOLDER), env.get(TEST_INSTALLATION)
     shutil.rmtree(folder, ignore_errors=True)
@@ -175,7 +175,7 @@ def keep_build(block: Any, owner: Any, source: str | None, env: Mapping[str, str
     origin = os.path.join(owner.orig_workdir, owner.cfg.path)
     for patch in (patch for part in (owner, *owner.ext_instances) for patch in part.patches):
         shutil.copy(os.path.join(owner.orig_workdir, patch['path']), folder)  # they may lie beside the original
-    kept = KeptBuild(
+    kept = FailedBuild(
         id=uuid.uuid4().hex[:16],
         module=owner.full_mod_name,
         short_name=owner.short_mod_name,
