@@ -34,7 +34,7 @@ def work():
 
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch, work):
-    monkeypatch.setenv('EB_TESTDEPS_CACHE_DIR', str(work / 'cache'))
+    monkeypatch.setenv('EB_TESTDEPS_CACHE_DIR', os.environ.get('EB_TESTDEPS_CACHE_DIR', str(work / 'cache')))
     for name in list(os.environ):
         if name.startswith(('PYTEST_XDIST', 'SLURM_', 'JAX_', 'XLA_')) or name.endswith('_VISIBLE_DEVICES'):
             monkeypatch.delenv(name)
