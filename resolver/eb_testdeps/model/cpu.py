@@ -18,7 +18,8 @@ def cpu_name(text: str, where: str) -> str:
     name = _FAMILIES.get(text.lower(), text.lower())
     if is_family(name):
         return name
-    known = [each for each, target in _archspec(where).TARGETS.items() if is_family(target.family.name)]
+    targets = _archspec(where).TARGETS.values()
+    known = [target.name for target in targets if is_family(target.family.name)]
     if name in known:
         return name
     choices = f'{", ".join(_FAMILIES.values())}, or a microarchitecture such as zen2'
@@ -32,18 +33,20 @@ def is_family(name: str) -> bool:
 
 def is_this_cpu(name: str) -> bool:
     """Whether this machine has that architecture, or just that microarchitecture and no later one."""
-    return bool(name == (platform.machine() if is_family(name) else _archspec(name).host().name))
+    if is_family(name):
+        return name == platform.machine()
+    return bool(name == _archspec(name).host().name)
 
 
 def microarchitecture() -> str | None:
-    """This machine's, or None without archspec."""
+    """This machine's microarchitecture, or None without archspec."""
     with contextlib.suppress(InputError):
         return str(_archspec('').host().name)
     return None
 
 
 def _archspec(where: str) -> Any:
-    """It is imported late, so that an installation by --include-easyblocks works without it."""
+    """archspec is imported late, so that an installation by --include-easyblocks works without it."""
     try:
         import archspec.cpu
     except ImportError as error:

@@ -1,6 +1,6 @@
-"""Guesses at known causes of a failure. They stand beside the original error, and never in its place.
+"""Read the cause of a failure from its text: the line that states the error, and hints at known errors.
 
-The cause in what a pytest has printed when it could not start.
+A hint is a guess. It stands beside the original error, and never in its place.
 """
 
 from __future__ import annotations
@@ -15,6 +15,10 @@ from eb_testdeps.support.text import uncoloured
 NO_MORE_THREADS = r"pthread_create\(?\)? failed|[Tt]hread creation .*failed|can't start new thread"
 NO_MORE_GPU_MEMORY = r'CUDA_ERROR_OUT_OF_MEMORY'
 NO_MODULE = re.compile(r"No module named '?([A-Za-z_]\w*)(?![\w.])")
+_CAUSE = re.compile(
+    r'^(?:\S+: error: (.+)|ERROR: (?!usage)(.+)|(?:E +)?((?:\w+\.)*\w*(?:Error|Exception|Warning)\b.*))', re.M
+)
+_LOADS_PLUGINS = re.compile(r'in (load_setuptools_entrypoints|consider_pluginarg|import_plugin)$', re.M)
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Hint:
     out_of_memory: bool = False
 
     def holds(self, text: str, variables: Mapping[str, str], platform: str | None) -> bool:
-        """Whether it is for a failure with this text, under those variables, and on that GPU platform."""
+        """Whether the hint is for a failure with this text, under those variables, and on that GPU platform."""
         name, _, value = (self.unless or '').partition('=')
         if variables.get(name) == value or self.platform not in (None, platform):
             return False
@@ -52,23 +56,35 @@ _GENERAL = (
 )
 
 
-def with_general(own: Sequence[Hint]) -> list[Hint]:
-    """A profile's hints, and then those for any software. One of its own replaces a general one of the same pattern."""
-    patterns = {hint.pattern for hint in own}
-    return [*own, *(hint for hint in _GENERAL if hint.pattern not in patterns)]
+def with_general(profile_hints: Sequence[Hint]) -> list[Hint]:
+    """A profile's hints, followed by the hints for any software whose patterns the profile does not have."""
+    patterns = {hint.pattern for hint in profile_hints}
+    general = [hint for hint in _GENERAL if hint.pattern not in patterns]
+    return [*profile_hints, *general]
 
 
 def hints_for(
-    text: str, own: Sequence[Hint] = (), variables: Mapping[str, str] | None = None, platform: str | None = None
+    text: str,
+    profile_hints: Sequence[Hint] = (),
+    variables: Mapping[str, str] | None = None,
+    platform: str | None = None,
 ) -> list[str]:
-    """The guesses at one failure, each once. `own` are the profile's hints."""
-    return list(dict.fromkeys(hint.text for hint in with_general(own) if hint.holds(text, variables or {}, platform)))
+    """The guesses at the cause of one failure, each once."""
+    guesses = []
+    for hint in with_general(profile_hints):
+        if hint.text not in guesses and hint.holds(text, variables or {}, platform):
+            guesses.append(hint.text)
+    return guesses
 
 
-def lack_of_memory(stderr: str, own: Sequence[Hint]) -> str | None:
+def lack_of_memory(stderr: str, profile_hints: Sequence[Hint]) -> str | None:
     """What a process has said about running out of memory, or None."""
-    matches = (re.search(hint.pattern, stderr) for hint in with_general(own) if hint.out_of_memory)
-    return next((match[0] for match in matches if match), None)
+    for hint in with_general(profile_hints):
+        if not hint.out_of_memory:
+            continue
+        if match := re.search(hint.pattern, stderr):
+            return match[0]
+    return None
 
 
 def missing_module(message: str) -> str | None:
@@ -78,26 +94,27 @@ def missing_module(message: str) -> str | None:
 
 
 def fix_for_gone_file(source: str, rewritten: str) -> str:
-    """For a rule or option whose file is gone. `rewritten` is the same for a namesake of that file, or empty."""
+    """The fix for a rule or option whose file is gone. `rewritten` names a file of the same name, or is empty."""
     if not rewritten:
         return 'remove it'
-    spelling = shlex.quote(f'{source}={rewritten}') if source.startswith('--') else repr(rewritten)
+    spelling = repr(rewritten)
+    if source.startswith('--'):
+        spelling = shlex.quote(f'{source}={rewritten}')
     return f'its file seems to have moved, so write {spelling}'
-
-
-_CAUSE = re.compile(
-    r'^(?:\S+: error: (.+)|ERROR: (?!usage)(.+)|(?:E +)?((?:\w+\.)*\w*(?:Error|Exception|Warning)\b.*))', re.M
-)
-_LOADS_PLUGINS = re.compile(r'in (load_setuptools_entrypoints|consider_pluginarg|import_plugin)$', re.M)
 
 
 def cause_in(output: str) -> str | None:
     """The last line that states an error, or None."""
     causes = _CAUSE.findall(uncoloured(output))
-    return ''.join(causes[-1]).strip() if causes else None
+    if not causes:
+        return None
+    return ''.join(causes[-1]).strip()
 
 
 def plugin_error_in(output: str) -> str | None:
     """The error of a plugin that pytest could not load, or None."""
-    loading = _LOADS_PLUGINS.search(uncoloured(output))
-    return cause_in(loading.string[loading.end() :]) if loading else None
+    output = uncoloured(output)
+    loading = _LOADS_PLUGINS.search(output)
+    if loading is None:
+        return None
+    return cause_in(output[loading.end() :])

@@ -39,8 +39,9 @@ def canonical(name: str) -> str:
 def spellings(distribution: str) -> frozenset[str]:
     """Canonical names that a distribution may go by: absl-py as absl, PyYAML as yaml."""
     name = canonical(distribution)
-    namespace = [canonical(distribution.partition('.')[0])] if '.' in distribution else []
-    return frozenset([name, _AFFIX.sub('', name), *namespace, *map(canonical, ALIASES.get(name, ()))])
+    namespace = canonical(distribution.partition('.')[0])
+    aliases = [canonical(alias) for alias in ALIASES.get(name, ())]
+    return frozenset([name, _AFFIX.sub('', name), namespace, *aliases])
 
 
 def may_import_as(distribution: str, module: str) -> bool:
@@ -51,7 +52,9 @@ def may_import_as(distribution: str, module: str) -> bool:
 
 def import_name(software: str, modulename: object) -> str:
     """The top-level name that an easyconfig states, or that EasyBuild takes for granted."""
-    return (modulename if isinstance(modulename, str) else software.lower().replace('-', '_')).partition('.')[0]
+    if not isinstance(modulename, str):
+        modulename = software.lower().replace('-', '_')
+    return modulename.partition('.')[0]
 
 
 def without_version(module: str) -> str:

@@ -15,6 +15,7 @@ from eb_testdeps.support.text import closest, did_you_mean, one_line
 #: What `test_paths = []` becomes: no path is passed, so pytest goes by its `testpaths` or the working directory.
 PYTESTS_CHOICE = ('',)
 GPU_CHOICES = ('auto', 'require', 'off')
+#: With the help that `eb -a` prints, and that `make docs` puts into docs/reference.md.
 PARAMETERS = {
     'test_paths': 'List of test files and folders. The easyblock then composes the pytest runs, instead of runtest',
     'test_requirements': 'Requirements files, extras or dependency groups of the tests (default: by convention)',
@@ -37,34 +38,48 @@ _RULE_KEYS = ('reason', 'arch', 'device')
 
 def read_settings(values: Mapping[str, Any], python: str = 'python') -> Settings:
     """Check the values of our parameters and of `runtest`, `pretestopts` and `testopts`, with templates filled in."""
-    get = values.get
-    if get('runtest') is False:
+    if values.get('runtest') is False:
         return Settings()
-    command, paths = _command(get('runtest')), _paths(get('test_paths'))
-    testopts = _text('testopts', get('testopts'))
+    command = _command(values.get('runtest'))
+    if command:
+        command = _formatted(command, python)
+    paths = _paths(values.get('test_paths'))
+    testopts = _text('testopts', values.get('testopts'))
     if paths and operators_in(testopts) & {'|', '|&', '||', '&&', ';'}:
         raise _wrong('with test_paths, testopts', "pytest's options alone, without further commands", testopts)
-    minimum, requirements = _count('min_passed_tests', get('min_passed_tests')), get('test_requirements')
+    min_passed = _count('min_passed_tests', values.get('min_passed_tests'))
+    requirements = None
+    if values.get('test_requirements') is not None:
+        requirements = _strings('test_requirements', values['test_requirements'])
     return Settings(
-        runtest=command and _formatted(command, python),
-        pretestopts=_text('pretestopts', get('pretestopts')),
+        runtest=command,
+        pretestopts=_text('pretestopts', values.get('pretestopts')),
         testopts=testopts,
         paths=paths,
-        requirements=None if requirements is None else _strings('test_requirements', requirements),
-        waivers=_waivers(get('waived_requirements') or {}),
-        deselected=_rules('deselected_tests', get('deselected_tests')),
-        isolated=_rules('isolated_tests', get('isolated_tests')),
-        env=_variables('test_env', get('test_env')),
-        gpu=_gpu(get('test_gpu')),
-        workers=_count('test_workers', get('test_workers')),
-        retries=_count('test_retries', get('test_retries')) or 0,
-        timeout=_timeout(get('test_timeout')),
-        max_failed=_max_failed(get('max_failed_tests')),
-        min_passed=1 if minimum is None else minimum,
-        groups=_groups(get('test_groups'), paths),
-        runtest_was_tuple=isinstance(get('runtest'), tuple),
-        source_only=_modules('source_only_modules', get('source_only_modules')),
+        requirements=requirements,
+        waivers=_waivers(values.get('waived_requirements') or {}),
+        deselected=_rules('deselected_tests', values.get('deselected_tests')),
+        isolated=_rules('isolated_tests', values.get('isolated_tests')),
+        env=_variables('test_env', values.get('test_env')),
+        gpu=_gpu(values.get('test_gpu')),
+        workers=_count('test_workers', values.get('test_workers')),
+        retries=_count('test_retries', values.get('test_retries')) or 0,
+        timeout=_timeout(values.get('test_timeout')),
+        max_failed=_max_failed(values.get('max_failed_tests')),
+        min_passed=1 if min_passed is None else min_passed,
+        groups=_groups(values.get('test_groups'), paths),
+        runtest_was_tuple=isinstance(values.get('runtest'), tuple),
+        source_only=_modules('source_only_modules', values.get('source_only_modules')),
     )
+
+
+def refuse_misspelt(unknown_keys: Iterable[str]) -> None:
+    """EasyBuild drops keys that it does not know, which would turn a typo into tests that never run."""
+    for key in unknown_keys:
+        if key in PARAMETERS:
+            continue
+        if match := closest(key.lower(), [*PARAMETERS, 'runtest'], cutoff=0.8):
+            raise InputError(f'unknown parameter {key!r} (did you mean {match!r}?)')
 
 
 def _command(runtest: Any) -> str | None:
@@ -100,30 +115,27 @@ def _max_failed(value: Any) -> int:
     """A count, or one for each processor. This machine's microarchitecture goes before its architecture."""
     if not isinstance(value, dict):
         return _count('max_failed_tests', value) or 0
-    counts = {key: _count(f'max_failed_tests[{key!r}]', number) or 0 for key, number in value.items()}
+    counts = {}
+    for key, number in value.items():
+        counts[key] = _count(f'max_failed_tests[{key!r}]', number) or 0
     default = counts.pop('default', 0)
     by_cpu = {cpu_name(str(key), 'a key of max_failed_tests'): number for key, number in counts.items()}
-    return next((by_cpu[name] for name in sorted(by_cpu, key=is_family) if is_this_cpu(name)), default)
+    for name in sorted(by_cpu, key=is_family):
+        if is_this_cpu(name):
+            return by_cpu[name]
+    return default
 
 
 def _waivers(value: Any) -> Mapping[str, str]:
-    if not isinstance(value, dict) or not all(
-        isinstance(text, str) and text for pair in value.items() for text in pair
-    ):
-        raise _wrong('waived_requirements', '{name: reason}', value)
-    return value
+    if isinstance(value, dict) and all(isinstance(text, str) and text for text in (*value, *value.values())):
+        return value
+    raise _wrong('waived_requirements', '{name: reason}', value)
 
 
 def _formatted(command: str, python: str) -> str:
     """PythonPackage formats the command once more, so %% means %. A bare % crashes it, and is kept here."""
-    return re.sub(r'%%|%\(python\)s', lambda match: '%' if match[0] == '%%' else python, command).strip()
-
-
-def refuse_misspelt(unknown_keys: Iterable[str]) -> None:
-    """EasyBuild drops keys that it does not know, which would turn a typo into tests that never run."""
-    for key in unknown_keys:
-        if key not in PARAMETERS and (match := closest(key.lower(), [*PARAMETERS, 'runtest'], cutoff=0.8)):
-            raise InputError(f'unknown parameter {key!r} (did you mean {match!r}?)')
+    replacements = {'%%': '%', '%(python)s': python}
+    return re.sub(r'%%|%\(python\)s', lambda match: replacements[match[0]], command).strip()
 
 
 def _wrong(name: str, expected: str, value: Any) -> InputError:
@@ -140,8 +152,11 @@ def _strings(name: str, value: Any) -> tuple[str, ...]:
     if value is None:
         return ()
     items = [value] if isinstance(value, str) else value
-    if not isinstance(items, (list, tuple)) or not all(isinstance(i, str) and i and '\0' not in i for i in items):
+    if not isinstance(items, (list, tuple)):
         raise _wrong(name, 'a list of strings', value)
+    for item in items:
+        if not isinstance(item, str) or not item or '\0' in item:
+            raise _wrong(name, 'a list of strings', value)
     return tuple(items)
 
 
@@ -155,39 +170,47 @@ def _modules(name: str, value: Any) -> tuple[str, ...]:
 
 def _count(name: str, value: Any) -> int | None:
     """A string of digits is fine, because that is what a template such as %(parallel)s gives."""
-    if value is not None and not re.fullmatch('[0-9]+', str(value)):
+    if value is None:
+        return None
+    if not re.fullmatch('[0-9]+', str(value)):
         raise _wrong(name, 'a count', value)
-    return None if value is None else int(value)
+    return int(value)
 
 
 def _variables(name: str, value: Any) -> dict[str, str | None]:
-    if not isinstance(value or {}, dict):
+    if not value:
+        return {}
+    if not isinstance(value, dict):
         raise _wrong(name, '{name: value}', value)
-    for key, item in (value or {}).items():
+    variables = {}
+    for key, item in value.items():
         if not isinstance(key, str) or not re.fullmatch('[A-Za-z_][A-Za-z0-9_]*', key):
             raise _wrong(f'a key of {name}', 'the name of a variable', key)
         if not isinstance(item, (str, int, float, type(None))) or '\0' in str(item):
             raise _wrong(f'{name}[{key!r}]', 'a string, a number or None', item)
-    return {key: None if item is None else str(item) for key, item in (value or {}).items()}
+        variables[key] = None if item is None else str(item)
+    return variables
 
 
-def _known_keys(name: str, entry: Mapping[Any, Any], known: tuple[str, ...]) -> None:
+def _refuse_unknown_keys(name: str, entry: Mapping[Any, Any], known: tuple[str, ...]) -> None:
     for key in entry:
         if key not in known:
             raise InputError(f'{name} has the unknown key {key!r}{did_you_mean(str(key), known)}')
 
 
 def _rules(name: str, value: Any) -> tuple[Rule, ...]:
-    entries: dict[str, Any] = value if isinstance(value, dict) else dict.fromkeys(_strings(name, value), '')
-    tests = _strings(f'the keys of {name}', list(entries))
-    return tuple(_rule(f'{name}[{test!r}]', test, entries[test]) for test in tests)
+    if not isinstance(value, dict):
+        value = dict.fromkeys(_strings(name, value), '')
+    tests = _strings(f'the keys of {name}', list(value))
+    return tuple(_rule(f'{name}[{test!r}]', test, value[test]) for test in tests)
 
 
 def _rule(where: str, test: str, value: Any) -> Rule:
     """`value` is the reason, or a dictionary with that and the machines for which the rule is."""
     entry = value if isinstance(value, dict) else {'reason': value}
-    _known_keys(where, entry, _RULE_KEYS)
-    arches = [cpu_name(arch, f'the arch of {where}') for arch in _strings(f'the arch of {where}', entry.get('arch'))]
+    _refuse_unknown_keys(where, entry, _RULE_KEYS)
+    arch_key = f'the arch of {where}'
+    arches = [cpu_name(arch, arch_key) for arch in _strings(arch_key, entry.get('arch'))]
     if entry.get('device') not in (None, 'cpu', 'gpu'):
         raise _wrong(f'the device of {where}', "'cpu' or 'gpu'", entry['device'])
     reason = _text(f'the reason of {where}', entry.get('reason'))
@@ -216,7 +239,7 @@ def _group(name: Any, value: Any, main_paths: tuple[str, ...]) -> Group:
     entry = {re.sub('^test_?', '', str(key)): setting for key, setting in value.items()}  # test_paths or paths
     name = str(entry.get('name') or name)
     where = f'test_groups[{name!r}]'
-    _known_keys(where, entry, _GROUP_KEYS)
+    _refuse_unknown_keys(where, entry, _GROUP_KEYS)
     paths = _strings(f'the paths of {where}', entry.get('paths')) or main_paths
     if not paths:
         raise InputError(f'{where} needs paths')

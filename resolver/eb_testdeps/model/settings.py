@@ -38,8 +38,10 @@ class Rule:
 
     def applies(self, on_gpu: bool) -> bool:
         """Whether the rule is for this machine."""
-        is_for_cpu = not self.arch or any(map(is_this_cpu, self.arch))
-        return is_for_cpu and self.device in (None, 'gpu' if on_gpu else 'cpu')
+        if self.arch and not any(is_this_cpu(name) for name in self.arch):
+            return False
+        device = 'gpu' if on_gpu else 'cpu'
+        return self.device in (None, device)
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Settings:
-    """The test parameters of one package. docs/parameters.md says what each means."""
+    """The test parameters of one package. `parameters.PARAMETERS` says what each means."""
 
     runtest: str | None = None
     pretestopts: str = ''
@@ -81,8 +83,10 @@ class Settings:
     why_workers: str = 'as test_workers says'
 
     def with_workers(self, number: int | None, why: str) -> Settings:
-        """With that many workers, unless it is None."""
-        return self if number is None else replace(self, workers=number, why_workers=why)
+        """These settings with that many workers, unless the number is None."""
+        if number is None:
+            return self
+        return replace(self, workers=number, why_workers=why)
 
     @property
     def shell_string(self) -> str | None:
@@ -94,7 +98,9 @@ class Settings:
     @property
     def composed(self) -> tuple[Group, ...]:
         """The groups for which we compose the pytest calls, the main one first."""
-        return (Group('', self.paths), *self.groups) if self.paths else self.groups
+        if not self.paths:
+            return self.groups
+        return Group('', self.paths), *self.groups
 
     @property
     def has_tests(self) -> bool:
