@@ -1,1 +1,5 @@
-"""The `eb-testdeps` command. Each subcommand is a file that parses its options, calls the library, and prints."""
+"""The `eb-testdeps` command.
+
+`main` finds the subcommand. Each subcommand is a file with `add_arguments` and `run`, whose docstring is its --help. It
+parses its options, calls the library, prints, and returns the exit status. `common` has what several of them share.
+"""

@@ -1,5 +1,16 @@
 """Audit a tree of easyconfigs, or the installed modules: which are tested, which only seem to be, and what to change.
 
+Without a source, the audit finds a runtest that is ignored, runs no test, retries unsafely, runs twice or drops its
+exit status; a pytest or plugin that no dependency brings; and a package in two versions. With the source in the source
+path, it does all that `check` does. For speed it runs no parse hook, and does not prefer installed modules.
+
+--installed reports unmet requirements, shadowed versions, and packages that Python cannot find, and says how each
+module was tested. A later run of `test` takes the place of the build's record if it is of the same build, without
+--with or --source, and either the whole suite or a sample that has failed. Your own runs are found through links in the
+cache folder.
+
+A finding is new to a baseline if its easyconfig, code, severity or package is.
+
 examples:
   eb-testdeps audit easybuild/easyconfigs --name 'jax*'
   eb-testdeps audit . --since origin/main --baseline audit.json --fail-on warning
@@ -28,7 +39,6 @@ from eb_testdeps.support.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The command's options."""
     parser.add_argument(
         'paths', metavar='PATH', nargs='*', help='easyconfigs, or folders of them (default: the robot path)'
     )
@@ -60,8 +70,9 @@ def run(options: argparse.Namespace) -> int:
         raise InputError('--installed takes no PATH, --since or --fetch')
     if options.runs and not options.installed:
         raise InputError('--runs needs --installed')
-    if absent := [folder for folder in options.runs if not folder.is_dir()]:
-        raise InputError(f'{absent[0]}: no such folder')
+    for folder in options.runs:
+        if not folder.is_dir():
+            raise InputError(f'{folder}: no such folder')
     baseline = Baseline.load(options.baseline) if options.baseline else Baseline()
     audit = _audit(options)
     if not audit.tested and (options.name or options.toolchain) and not options.since:
@@ -70,24 +81,32 @@ def run(options: argparse.Namespace) -> int:
     if options.write_baseline:
         write_baseline(options.write_baseline, findings)
     new = baseline.new_among(findings)
+    accepted = len(findings) - len(new)
     shown = replace(audit, findings=[finding for finding in new if is_at_least(finding, options.severity)])
     if options.format == 'json':
         common.print_json(**audit_json(shown))
     elif options.format == 'markdown':
-        print(audit_markdown(shown, accepted=len(findings) - len(new)))
+        print(audit_markdown(shown, accepted))
     else:
-        print(audit_text(shown, accepted=len(findings) - len(new), everything=options.all))
+        print(audit_text(shown, accepted, everything=options.all))
+    if options.write_baseline:
+        return 0
     is_failing = any(is_at_least(finding, options.fail_on) for finding in new)
-    return 1 if is_failing and not options.write_baseline else 0
+    return 1 if is_failing else 0
 
 
 def _audit(options: argparse.Namespace) -> Audit:
-    env, passed = dict(os.environ), common.easybuild_options(options)
-    wanted = Filter(options.name or (), options.toolchain or ())
+    env = dict(os.environ)
+    easybuild_options = common.easybuild_options(options)
+    names = Filter(options.name or (), options.toolchain or ())
     if options.installed:
-        config.configure_with_modules(passed)
-        shared = [Path(folder)] if (folder := env.get('EB_TESTDEPS_REPORT_DIR')) else []
-        return audit_site(wanted, env, options.load_timeout, [*options.runs, *shared])
-    config.configure(passed, reading_only=True)
-    fetch = functools.partial(fetch_sources, passed, env) if options.fetch else None
-    return audit_tree(options.paths, wanted, options.since, fetch)
+        config.configure_with_modules(easybuild_options)
+        run_folders = list(options.runs)
+        if report_dir := env.get('EB_TESTDEPS_REPORT_DIR'):
+            run_folders.append(Path(report_dir))
+        return audit_site(names, env, options.load_timeout, run_folders)
+    config.configure(easybuild_options, reading_only=True)
+    fetch = None
+    if options.fetch:
+        fetch = functools.partial(fetch_sources, easybuild_options, env)
+    return audit_tree(options.paths, names, options.since, fetch)

@@ -1,8 +1,17 @@
 """Check what a project's tests need.
 
 A source folder or archive is checked against the loaded modules. That imports the packages which the tests need, and
-lets pytest collect the tests if one seems to be missing; --static does neither. An easyconfig is checked against the
-easyconfigs of its dependencies, so nothing need be installed.
+lets pytest collect the whole suite. For a source that you do not trust, --static does neither.
+
+An easyconfig is checked against the easyconfigs of its dependencies, so nothing need be installed. A missing package is
+only `undecided` if a dependency's easyconfig is not found, a dependency may bring the package without listing it, the
+import lies in a file whose patch fails, or the easyblock has its own test command. If the easyconfig runs no tests, its
+packages' own requirements are held against the dependencies, as `pip check` will.
+
+The fix is a dependency of the same toolchain generation, within the declared range. An installed one comes first, then
+a bundle made for this software's tests, the package's own easyconfig, and a general bundle; never an application.
+Failing that, it is `eb --try-toolchain` on an earlier generation's easyconfig (with a later one's, EasyBuild would port
+its Python too), or the draft of a new easyconfig.
 
 examples:
   eb-testdeps check jax-0.4.25-gfbf-2023a.eb --source jax-v0.4.25.tar.gz
@@ -29,19 +38,24 @@ from eb_testdeps.support.files import read_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The command's options."""
     parser.add_argument('target', metavar='SOURCE|EASYCONFIG')
     common.add_format(parser)
-    paper = parser.add_argument_group('for an easyconfig')
-    paper.add_argument('--source', metavar='PATH', help="a folder or archive (default: from EasyBuild's source path)")
-    paper.add_argument('--fix', action='store_true', help='print a diff that adds the entries for the errors')
-    paper.add_argument('--optional', action='store_true', help='with --fix: also those for optional packages')
-    paper.add_argument('--write', action='store_true', help='with --fix: change the file')
-    live = parser.add_argument_group('for a source')
-    live.add_argument('--command', help='the test command (default: pytest, in tests/ if pytest has no testpaths)')
-    live.add_argument('--requirements', metavar='NAME', action='append', help='a file, extra or group to read')
-    live.add_argument('--python', metavar='PATH', help='the interpreter to ask (default: that of the loaded modules)')
-    live.add_argument('--static', action='store_true', help='import no package, and start no pytest')
+    for_easyconfig = parser.add_argument_group('for an easyconfig')
+    for_easyconfig.add_argument(
+        '--source', metavar='PATH', help="a folder or archive (default: from EasyBuild's source path)"
+    )
+    for_easyconfig.add_argument('--fix', action='store_true', help='print a diff that adds the entries for the errors')
+    for_easyconfig.add_argument('--optional', action='store_true', help='with --fix: also those for optional packages')
+    for_easyconfig.add_argument('--write', action='store_true', help='with --fix: change the file')
+    for_source = parser.add_argument_group('for a source')
+    for_source.add_argument(
+        '--command', help='the test command (default: pytest, in tests/ if pytest has no testpaths)'
+    )
+    for_source.add_argument('--requirements', metavar='NAME', action='append', help='a file, extra or group to read')
+    for_source.add_argument(
+        '--python', metavar='PATH', help='the interpreter to ask (default: that of the loaded modules)'
+    )
+    for_source.add_argument('--static', action='store_true', help='import no package, and start no pytest')
     common.add_easybuild_options(parser)
 
 
@@ -80,9 +94,11 @@ def _check_easyconfig(options: argparse.Namespace) -> int:
     if not options.fix:
         return common.print_findings(findings, options.format)
     document = Document(path, read_bytes(path))
-    mended = add_fixes(document, findings, options.optional)
-    left = [finding for finding in errors(findings) if finding not in mended or not options.write]
-    common.finish(document, left, options)
+    fixed = add_fixes(document, findings, options.optional)
+    left = errors(findings)
+    if options.write:
+        left = [finding for finding in left if finding not in fixed]
+    common.write_and_print_diff(document, left, options)
     return 1 if left else 0
 
 
@@ -102,4 +118,6 @@ def _lazy_catalogue(options: argparse.Namespace) -> Catalogue:
         return catalogue.is_installed(recipe)
 
     version = os.environ.get('EBVERSIONPYTHON')
-    return Catalogue(load, python=version, is_installed=is_installed) if version else Catalogue()
+    if not version:
+        return Catalogue()
+    return Catalogue(load, python=version, is_installed=is_installed)

@@ -1,9 +1,4 @@
-"""What several commands share: options, and the printing of findings.
-
-What a RUN on the command line stands for.
-
-What `convert`, `update` and `check --fix` share: print a diff, and write only when asked.
-"""
+"""What several commands share: options, finding a RUN, and printing findings and diffs."""
 
 from __future__ import annotations
 
@@ -16,22 +11,20 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from eb_testdeps.edit.document import Document
 from eb_testdeps.model.findings import Finding, errors
-from eb_testdeps.report.markdown import findings_markdown
-from eb_testdeps.report.markup import block
-from eb_testdeps.report.text import findings_text
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import write_atomically
 from eb_testdeps.support.text import joined
+
+if TYPE_CHECKING:
+    from eb_testdeps.edit.document import Document
 
 FORMATS = ('text', 'json', 'markdown')
 
 
 def add_format(parser: argparse.ArgumentParser, formats: Sequence[str] = FORMATS) -> None:
-    """Add --format."""
     parser.add_argument('--format', choices=formats, default='text', help='of the output (default: text)')
 
 
@@ -44,9 +37,13 @@ def add_easybuild_options(parser: argparse.ArgumentParser) -> None:
 
 
 def easybuild_options(options: argparse.Namespace) -> list[str]:
-    """Those options, as `eb` takes them."""
-    named = {'--robot-paths': options.robot_paths, '--sourcepath': options.sourcepath}
-    return [*(f'{name}={value}' for name, value in named.items() if value is not None), *options.eb]
+    """The options that are passed on to EasyBuild, as `eb` takes them."""
+    arguments = []
+    if options.robot_paths is not None:
+        arguments.append(f'--robot-paths={options.robot_paths}')
+    if options.sourcepath is not None:
+        arguments.append(f'--sourcepath={options.sourcepath}')
+    return [*arguments, *options.eb]
 
 
 def minutes(text: str) -> float:
@@ -93,7 +90,7 @@ def print_findings(findings: Sequence[Finding], format: str) -> int:
     elif format == 'markdown':
         print(f'**{tally(findings)}**\n\n{findings_markdown(findings)}')
     else:
-        print('\n'.join(filter(None, [findings_text(findings), tally(findings)])))
+        print(joined('\n', findings_text(findings), tally(findings)))
     return 1 if errors(findings) else 0
 
 
@@ -102,36 +99,47 @@ def locate_run(text: str, env: Mapping[str, str]) -> Path:
     from eb_testdeps.eb.easyconfig.site import Site
     from eb_testdeps.eb.installed.find import run_of_module
 
-    found = Path(text) if os.path.lexists(text) else run_of_module(text, Site(env))
-    if found is None:
+    if os.path.lexists(text):
+        return Path(text)
+    path = run_of_module(text, Site(env))
+    if path is None:
         raise InputError(f'{text}: no such file, folder, module or failed build')
-    return found
+    return path
 
 
 def locate_runs(texts: list[str]) -> list[Path]:
-    """The same for a command that has no other use for EasyBuild, which is slow to start and need not be there."""
-    if all(map(os.path.lexists, texts)):
-        return list(map(Path, texts))
-    env = dict(os.environ)
-    with contextlib.suppress(ImportError):
-        from eb_testdeps.eb import config
+    """Locate runs, and set up EasyBuild only for a module's name: it is slow to start, and need not be installed."""
+    if not all(os.path.lexists(text) for text in texts):
+        env = dict(os.environ)
+        with contextlib.suppress(ImportError):
+            from eb_testdeps.eb import config
 
-        config.configure(reading_only=True)
-        return [locate_run(text, env) for text in texts]
-    return list(map(Path, texts))
+            config.configure(reading_only=True)
+            return [locate_run(text, env) for text in texts]
+    return [Path(text) for text in texts]
 
 
-def finish(document: Document, findings: Sequence[Finding], options: argparse.Namespace) -> None:
-    """Write the edits if --write is given, and print them. As text, only the diff goes to standard output."""
+def write_and_print_diff(document: Document, findings: Sequence[Finding], options: argparse.Namespace) -> None:
+    """Write an easyconfig's edits if --write is given, and print them. As text, only the diff goes to stdout."""
+    from eb_testdeps.report.markdown import findings_markdown
+    from eb_testdeps.report.markup import block
+    from eb_testdeps.report.text import findings_text
+
     diff = document.diff()
     written = bool(diff and options.write)
     if written:
         write_atomically(Path(document.path), document.result())
+        state = f'wrote {document.path}'
+    elif diff:
+        state = 'pass --write to change the file'
+    else:
+        state = 'nothing to change'
+
     if options.format == 'json':
         print_json(findings=[finding.to_json() for finding in findings], diff=diff, written=written)
     elif options.format == 'markdown':
-        print(joined('\n\n', diff and block(diff), findings_markdown(findings)))
+        diff_block = block(diff) if diff else ''
+        print(joined('\n\n', diff_block, findings_markdown(findings)))
     else:
         print(diff, end='', flush=True)
-        state = 'pass --write to change the file' if diff else 'nothing to change'
-        say(joined('\n', findings_text(findings), f'wrote {document.path}' if written else state))
+        say(joined('\n', findings_text(findings), state))

@@ -1,6 +1,8 @@
 """Set runs side by side: what newly fails, skips or has vanished, and which modules and variables differ.
 
-Each later RUN is compared with the first. RUN is as for `report`; or a log, or a part of one, as for `explain`.
+Each later RUN is compared with the first. RUN is as for `report`; or a log, or a part of one, as for `explain`. A log
+names only what has failed, so with logs the result is a table of the failures: `-` means that a test has not failed in
+that run, and `?` that the log is too short to tell.
 
 examples:
   eb-testdeps compare $EBROOTJAX after-driver-update/
@@ -23,7 +25,6 @@ from eb_testdeps.retest.runs import open_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The command's options."""
     parser.add_argument('first', metavar='RUN')
     parser.add_argument('others', metavar='RUN', nargs='+')
     common.add_format(parser)
@@ -32,13 +33,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Print the comparison. The exit status is 0 if all runs are green."""
     names = [options.first, *options.others]
-    comparison = compare([(str(Path(name)), _opened(path)) for name, path in zip(names, locate_runs(names))])
+    runs = []
+    for name, path in zip(names, locate_runs(names)):
+        runs.append((str(Path(name)), _open_run_or_log(path)))
+    comparison = compare(runs)
     if options.format == 'json':
         common.print_json(**comparison_json(comparison))
+    elif options.format == 'markdown':
+        print(comparison_markdown(comparison))
     else:
-        print(comparison_markdown(comparison) if options.format == 'markdown' else comparison_text(comparison))
-    return 0 if all(column.record.is_green for column in comparison.columns) else 1
+        print(comparison_text(comparison))
+    are_green = all(column.record.is_green for column in comparison.columns)
+    return 0 if are_green else 1
 
 
-def _opened(path: Path) -> Record:
-    return run_of_log(path) if is_log(path) else open_run([path])
+def _open_run_or_log(path: Path) -> Record:
+    if is_log(path):
+        return run_of_log(path)
+    return open_run([path])

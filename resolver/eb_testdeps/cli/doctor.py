@@ -18,7 +18,6 @@ from eb_testdeps.model.findings import ERROR, Code, Finding, ranked
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The command's options."""
     parser.add_argument('--gpu', metavar='MODULE', help="prove this job's GPUs with an installed GPU build")
     common.add_format(parser)
     common.add_easybuild_options(parser)
@@ -26,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Print the findings, and return the exit status."""
-    env, passed = dict(os.environ), common.easybuild_options(options)
+    env = dict(os.environ)
+    easybuild_options = common.easybuild_options(options)
     try:
         from eb_testdeps.eb import config
         from eb_testdeps.eb.commands import doctor
@@ -35,9 +35,9 @@ def run(options: argparse.Namespace) -> int:
         findings = [Finding(Code.EASYBUILD, ERROR, f'EasyBuild 5 cannot be imported: {error}', fix=fix)]
     else:
         if options.gpu:
-            config.configure_with_modules(passed)
+            config.configure_with_modules(easybuild_options)
             findings = doctor.examine_gpus(options.gpu, env)
         else:
-            config.configure(passed)
-            findings = ranked(doctor.examine(env, passed))
+            config.configure(easybuild_options)
+            findings = ranked(doctor.examine(env, easybuild_options))
     return common.print_findings(findings, options.format)

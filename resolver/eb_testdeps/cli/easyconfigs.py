@@ -1,5 +1,9 @@
 """Print the folder of the easyconfigs that come with eb-testdeps. They are on no robot path unless you put them there.
 
+They build Python 3.11, numpy and scipy, absl-py, pytest, optax, and jax for the CPU and for CUDA, all from PyPI's
+releases and with the version suffix -pypi. jax's runs the doctests of its source archive and a short acceptance suite.
+For a site that has only a package mirror, scripts/fetch_sources.py in a checkout fills a source path through pip.
+
 examples:
   eb --robot="$(eb-testdeps easyconfigs)" jax-0.10.2-pypi.eb
 """
@@ -13,12 +17,14 @@ import eb_testdeps
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none."""
+    """This command has no options."""
 
 
 def run(options: argparse.Namespace) -> int:
     """Print the folder."""
     package = Path(eb_testdeps.__file__).parent
-    installed, in_checkout = package / 'easyconfigs', package.parent.parent / 'easyconfigs'
-    print(installed if installed.is_dir() else in_checkout)
+    folder = package / 'easyconfigs'
+    if not folder.is_dir():  # this is a checkout
+        folder = package.parent.parent / 'easyconfigs'
+    print(folder)
     return 0

@@ -1,6 +1,11 @@
 """Find the cause in an EasyBuild log that was made without our easyblocks.
 
-The log may be compressed (gzip, bzip2, xz), cut to its tail, coloured, or pasted from a web page.
+The log may be compressed (gzip, bzip2, xz), cut to its tail, coloured, or pasted from a web page. The answer is the
+commonest cause of failed tests; a crash, with its test and innermost frames; a time limit, lack of memory or signal; a
+success that hides failed or unrun tests; the failed suites of PyTorch or TensorFlow; each package of a failed
+`pip check`; or else the error of EasyBuild 4 or 5 itself.
+
+It says "no test failure" only if the log shows that. The exit status is then 0, as for a text that shows nothing.
 
 examples:
   eb-testdeps explain /tmp/eb-x1y2/easybuild-jax-0.4.25-20240723.165437.log
@@ -24,7 +29,6 @@ from eb_testdeps.model.findings import errors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The command's options."""
     parser.add_argument('log', metavar='LOG', nargs='?', default='-', help='a file, or - for standard input')
     common.add_format(parser)
     common.add_easybuild_options(parser)
@@ -34,17 +38,18 @@ def run(options: argparse.Namespace) -> int:
     """Print the explanation, and return the exit status."""
     if options.log == '-' and sys.stdin.isatty():
         common.say('paste the log, then press Ctrl-D')
-    with open(os.dup(0) if options.log == '-' else options.log, 'rb') as stream:
+    file = os.dup(0) if options.log == '-' else options.log
+    with open(file, 'rb') as stream:
         facts = scan_log(log_lines(stream, options.log))
     profile = profile_named(facts.easyconfig.partition('-')[0])
-    found = explain(facts, lambda: _catalogue(facts.easyconfig, options), profile.hints)
+    explanation = explain(facts, lambda: _catalogue(facts.easyconfig, options), profile.hints)
     if options.format == 'json':
-        common.print_json(**explanation_json(found))
+        common.print_json(**explanation_json(explanation))
     elif options.format == 'markdown':
-        print(explanation_markdown(found))
+        print(explanation_markdown(explanation))
     else:
-        print(explanation_text(found))
-    return 1 if errors(found.findings) else 0
+        print(explanation_text(explanation))
+    return 1 if errors(explanation.findings) else 0
 
 
 def _catalogue(easyconfig: str, options: argparse.Namespace) -> Catalogue:

@@ -30,7 +30,7 @@ _BY_JOB = {
     'after failed tests': {
         'triage': "find out why each of a run's failures fails",
         'update': 'turn what runs teach into a diff of their easyconfig',
-        'finish': 'complete a build that has failed in its tests, keeping what was built',
+        'finish': 'complete a build that has failed in its tests',
     },
     'reading results': {
         'report': 'show the record of a run, or merge the shards of one',
@@ -56,7 +56,9 @@ def _overview() -> str:
     """argparse cannot group commands by itself."""
     lines = ['Check what tests need from EasyBuild modules, and account for every test.']
     for job, commands in _BY_JOB.items():
-        lines += ['', f'{job}:', *(f'  {name:<13}{summary}' for name, summary in commands.items())]
+        lines += ['', f'{job}:']
+        for name, summary in commands.items():
+            lines.append(f'  {name:<13}{summary}')
     return '\n'.join(lines)
 
 
@@ -70,7 +72,7 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
         if name == chosen:
             module = importlib.import_module(f'eb_testdeps.cli.{name}')
             command.description, _, examples = (module.__doc__ or summary).partition('\nexamples:')
-            command.epilog = examples and f'examples:{examples}'
+            command.epilog = f'examples:{examples}'
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser
@@ -97,7 +99,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors='backslashreplace')
     try:
-        options = _parser(next((word for word in arguments if word in COMMANDS), None)).parse_args(arguments)
+        command = next((word for word in arguments if word in COMMANDS), None)
+        options = _parser(command).parse_args(arguments)
         status = int(options.run(options))
         sys.stdout.flush()
     except BrokenPipeError:  # as after `| head`

@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from eb_testdeps.check.needs.model import parse_requirement
@@ -29,7 +30,6 @@ _PROBLEMS_SHOWN = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The command's options."""
     parser.add_argument('name', metavar='NAME', help='with a version range, if you like')
     parser.add_argument('--toolchain', metavar='NAME/VERSION', help='only what a build with this toolchain can use')
     common.add_format(parser)
@@ -38,28 +38,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Print the providers. The exit status is 1 if there are none."""
-    wanted = parse_requirement(options.name.lstrip('_'), 'NAME')
+    requirement = parse_requirement(options.name.lstrip('_'), 'NAME')
     toolchain = _toolchain(options.toolchain) if options.toolchain else None
     config.configure(common.easybuild_options(options), reading_only=True)
     index = robot.robot_index(all_cores=True)
-    found = providers_of(wanted, index, toolchain)
-    for problem in index.problems[:_PROBLEMS_SHOWN]:
-        common.say(f'not indexed: {one_line(problem, 400)}')
-    if len(index.problems) > _PROBLEMS_SHOWN:
-        common.say(f'not indexed: {count(len(index.problems) - _PROBLEMS_SHOWN, "more easyconfig")}')
-    entries = [_entry(recipe, package) for recipe, package in found]
-    rows = [[entry[column] for column in _COLUMNS] for entry in entries]
+    providers = [_provider_json(recipe, package) for recipe, package in providers_of(requirement, index, toolchain)]
+    _say_problems(index.problems)
+
+    rows = [[provider['easyconfig'], provider['package'], provider['version']] for provider in providers]
     if options.format == 'json':
-        common.print_json(name=options.name, providers=entries)
-    elif not found:
-        guess = '' if canonical(wanted.name) in index.names else did_you_mean(canonical(wanted.name), index.names)
-        print(f'no easyconfig on the robot path brings {one_line(options.name)}{guess}')
+        common.print_json(name=options.name, providers=providers)
+    elif not providers:
+        message = f'no easyconfig on the robot path brings {one_line(options.name)}'
+        name = canonical(requirement.name)
+        if name not in index.names:
+            message += did_you_mean(name, index.names)
+        print(message)
     elif options.format == 'markdown':
         print(table(_COLUMNS, rows))
     else:
         width = max(len(file) for file, _, _ in rows)
-        print('\n'.join(one_line(f'{file:{width}}  {name} {version}') for file, name, version in rows))
-    return 0 if found else 1
+        for file, package_name, version in rows:
+            print(one_line(f'{file:{width}}  {package_name} {version}'))
+    return 0 if providers else 1
+
+
+def _say_problems(problems: Sequence[str]) -> None:
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        common.say(f'not indexed: {one_line(problem, 400)}')
+    if len(problems) > _PROBLEMS_SHOWN:
+        common.say(f'not indexed: {count(len(problems) - _PROBLEMS_SHOWN, "more easyconfig")}')
 
 
 def _toolchain(text: str) -> tuple[str, str]:
@@ -69,7 +77,7 @@ def _toolchain(text: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
-def _entry(recipe: Recipe, package: Package) -> dict[str, Any]:
+def _provider_json(recipe: Recipe, package: Package) -> dict[str, Any]:
     return {
         'easyconfig': os.path.basename(recipe.path),
         'package': package.name,

@@ -1,4 +1,4 @@
-"""Draw the record of a run, or merge the shards of one.
+"""Show the record of a run, or merge the shards of one.
 
 RUN is a record, its folder, an installation, the folder that holds the shards, or a module's name.
 
@@ -22,7 +22,8 @@ from eb_testdeps.report.markdown import record_markdown
 from eb_testdeps.report.text import record_text
 from eb_testdeps.retest.runs import open_run
 
-DRAWINGS: dict[str, Callable[[Record], str]] = {
+#: The values of --format, for `report` and `test`.
+FORMATTERS: dict[str, Callable[[Record], str]] = {
     'text': record_text,
     'json': Record.dumps,
     'markdown': record_markdown,
@@ -32,14 +33,13 @@ DRAWINGS: dict[str, Callable[[Record], str]] = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The command's options."""
     parser.add_argument('runs', metavar='RUN', nargs='+')
-    common.add_format(parser, list(DRAWINGS))
+    common.add_format(parser, list(FORMATTERS))
 
 
 def print_record(record: Record, format: str) -> int:
     """Print a record, and return the exit status for it."""
-    print(DRAWINGS[format](record).rstrip('\n'))
+    print(FORMATTERS[format](record).rstrip('\n'))
     return 0 if record.is_green else 1
 
 

@@ -1,7 +1,19 @@
 """Test installed modules, or a build that has failed in its tests. Nothing is built or changed.
 
-Where an easyconfig has no test command, the tests are looked for in its source and in the installed package. They are
-the package's own code, and run with your rights, as in a build.
+The module is loaded with its installed build dependencies, and all other modules are purged, except one that opens the
+module path. The source is unpacked and patched in a temporary folder. The tests are the package's own code, and run
+with your rights, as in a build. A module with multi_deps is tested once for each version.
+
+If the easyconfig was edited since the build, its test parameters and build dependencies count, and a new or changed
+runtime dependency is swapped in. A removed one is refused; other changes need a new build, and get a warning.
+
+If it has no test command, the tests are the first of: pytest's testpaths; the source's test folders, packages and top
+level test files; files such as tests.py that pytest would not find; the installed package, by --pyargs. They get one
+worker. For each package that they lack, an installed module of the same Python is loaded, if it replaces no other and
+is no application. Tests that still lack a package are not-run, unless the module itself requires that package.
+
+For numpy and scipy, it runs `pytest --pyargs`, without the slow tests unless enable_slow_tests is set. For any other
+easyblock with its own test step, it runs what a dry run of that step shows. Components cannot be tested.
 
 examples:
   eb-testdeps test jax-0.10.2-pypi.eb --output results
@@ -28,7 +40,7 @@ from pathlib import Path
 from eb_testdeps.audit.model import Filter
 from eb_testdeps.cli import common, stack
 from eb_testdeps.cli.common import locate_run
-from eb_testdeps.cli.report import DRAWINGS, print_record
+from eb_testdeps.cli.report import FORMATTERS, print_record
 from eb_testdeps.eb import config
 from eb_testdeps.eb.commands.stack_run import DEFAULT_MINUTES, StackRequest, StackRun
 from eb_testdeps.eb.easyconfig.site import Site
@@ -53,12 +65,11 @@ _FOR_MANY_MODULES = ('all', 'dependents', 'name', 'toolchain', 'jobs', 'time_lim
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The command's options."""
     parser.add_argument('module', metavar='EASYCONFIG|MODULE', nargs='?')
     parser.add_argument(
         '--output', metavar='DIR', type=Path, help='for the record and the ledger (default: a new one here)'
     )
-    common.add_format(parser, list(DRAWINGS))
+    common.add_format(parser, list(FORMATTERS))
     what = parser.add_argument_group('what to run')
     what.add_argument('--source', metavar='PATH', help='take the tests from this archive or folder')
     what.add_argument('--extension', metavar='NAME', help='of a bundle (default: one with tests, or its namesake)')
@@ -103,9 +114,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Run or submit the tests, print their record, and return the exit status."""
     _refuse_wrong_options(options)
-    env, easybuild_options = dict(os.environ), common.easybuild_options(options)
+    env = dict(os.environ)
+    easybuild_options = common.easybuild_options(options)
     config.configure_with_modules(easybuild_options)
-    site, submission = Site(env), Submission(options.shards, _sbatch_options(options), easybuild_options, env)
+    site = Site(env)
+    submission = Submission(options.shards, _sbatch_options(options), easybuild_options, env)
     if not options.module:
         return _run_many(StackRun(_stack_request(options), site, submission, common.say), options)
     if options.fetch:
@@ -124,11 +137,11 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _find_and_tell(request: Request, earlier: Record | None, site: Site) -> InstalledPackage:
-    found = find_subject(request, earlier, site)
-    others = [target.name for target in found.easyconfig.targets if target.name != found.target.name]
+    package = find_subject(request, earlier, site)
+    others = [target.name for target in package.easyconfig.targets if target.name != package.target.name]
     if others and 'extension' not in request.selection and not earlier:
-        common.say(f'testing only {found.target.name}; --extension or --all reaches {some(others, 6)}')
-    return found
+        common.say(f'testing only {package.target.name}; --extension or --all reaches {some(others, 6)}')
+    return package
 
 
 def _refuse_wrong_options(options: argparse.Namespace) -> None:
@@ -215,7 +228,7 @@ def _request(options: argparse.Namespace, env: dict[str, str]) -> Request:
     if options.testopts is not None:
         selection['testopts'] = options.testopts
     if options.only:
-        selection['only'] = [os.path.normpath(test) if '::' not in test else test for test in options.only]
+        selection['only'] = [_normalised_id(test) for test in options.only]
     if options.modules:
         selection['modules'] = options.modules
     if options.sample:
@@ -228,21 +241,32 @@ def _request(options: argparse.Namespace, env: dict[str, str]) -> Request:
         output=options.output,
         workers=options.workers,
         shard=options.shard,
-        durations=options.durations and locate_run(options.durations, env),
-        resume=options.resume and locate_run(options.resume, env),
+        durations=locate_run(options.durations, env) if options.durations else None,
+        resume=locate_run(options.resume, env) if options.resume else None,
     )
     if options.slurm and not request.output and request.resume and holds_shards(request.resume):
         return replace(request, output=request.resume)
     return request
 
 
+def _normalised_id(test: str) -> str:
+    if '::' in test:
+        return test
+    return os.path.normpath(test)
+
+
 def _sbatch_options(options: argparse.Namespace) -> dict[str, list[str]]:
-    named = {name: [f'--{name}={getattr(options, name)}'] for name in _OF_SBATCH if getattr(options, name)}
-    try:
-        others = [word for text in options.sbatch for word in shlex.split(text)]
-    except ValueError as error:
-        raise InputError(f'--sbatch: {error}') from error
-    return {**named, 'sbatch': others} if options.sbatch else named
+    """The words for sbatch, by the option of ours that gives them."""
+    words = {}
+    for name in _OF_SBATCH:
+        if value := getattr(options, name):
+            words[name] = [f'--{name}={value}']
+    for text in options.sbatch:
+        try:
+            words.setdefault('sbatch', []).extend(shlex.split(text))
+        except ValueError as error:
+            raise InputError(f'--sbatch: {error}') from error
+    return words
 
 
 def _shard(text: str) -> Shard:
@@ -254,9 +278,13 @@ def _shard(text: str) -> Shard:
 
 def _fraction(text: str) -> float:
     match = re.fullmatch(r'([0-9.]+(?:e-[0-9]+)?)(?:/([1-9][0-9]{0,9})| ?(%))?', text)
-    with contextlib.suppress(ValueError):
-        if match and 0 < (fraction := float(match[1]) / (100 if match[3] else int(match[2] or 1))) <= 1:
-            return fraction
+    if match:
+        number, denominator, percent = match.groups()
+        divisor = 100 if percent else int(denominator or 1)
+        with contextlib.suppress(ValueError):
+            fraction = float(number) / divisor
+            if 0 < fraction <= 1:
+                return fraction
     raise argparse.ArgumentTypeError(f'expected a fraction above 0 and up to 1, such as 1/80 or 5%, not {text!r}')
 
 

@@ -1,7 +1,19 @@
 """Turn what runs teach into a diff of their easyconfig: isolated tests, retries, dependencies, stale rules.
 
-Pass the output of `triage`, since a run alone does not say why a test has failed. With runs from several machines, a
-new rule is only for those on which the test fails. A real failure is deselected only by --deselect, with a reason.
+Pass the output of `triage`, since a run alone does not say why a test has failed.
+
+  the runs show                               the change
+  order, parallel                             the test goes into isolated_tests; or the one that leaves files behind
+  flaky                                       test_retries: the least from 2 to 5 at which all tries fail under 1 %
+  dependency, a missing or hidden package,    a dependency is replaced, added or moved
+    a green run of `test --with`
+  a rule without a match in a whole run       it is removed, or gets its file's new path
+  a failure on only some machines             its rule gets `device` or `arch`
+  tests of an easyconfig that names none      our easyblock, test_paths, builddependencies, and rules
+
+It changes nothing for real, environment or unknown: such a test is deselected only by --deselect, with a reason. A
+runtest string is converted first if a rule or a retry needs that. A version in a variable that has other uses, as in
+versionsuffix, is left to you.
 
 examples:
   eb-testdeps update jax-0.9.2.eb triaged --write
@@ -12,7 +24,7 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from eb_testdeps.cli import common
 from eb_testdeps.cli.common import locate_run
@@ -21,12 +33,12 @@ from eb_testdeps.eb.build.failed.store import FailedBuild
 from eb_testdeps.eb.commands.update import update_easyconfig
 from eb_testdeps.eb.easyconfig import robot
 from eb_testdeps.model.findings import errors
+from eb_testdeps.record.model import Record
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.support.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The command's options."""
     parser.add_argument('easyconfig', metavar='EASYCONFIG')
     parser.add_argument('places', metavar='RUN', nargs='+')
     parser.add_argument('--deselect', metavar='ID', action='append', default=[], help='a failed test to leave out')
@@ -38,22 +50,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Print the diff. The exit status is 1 if it leaves failures."""
-    env, deselects = dict(os.environ), _paired(options.deselect, options.reason)
+    env = dict(os.environ)
+    deselects = _reasons_by_test(options.deselect, options.reason)
     config.configure(common.easybuild_options(options), modules=True)
     path = robot.locate_easyconfig(options.easyconfig)
     runs = {text: open_run([locate_run(text, env)], merged=False) for text in options.places}
     document, findings = update_easyconfig(path, runs, deselects, env)
-    common.finish(document, findings, options)
+    common.write_and_print_diff(document, findings, options)
     if errors(findings):
         return 1
-    is_on_disk = options.write or not document.diff()
-    failed_builds = (FailedBuild.load(run.failed_build) for run in runs.values() if run.failed_build)
-    if is_on_disk and (kept := next(filter(None, failed_builds), None)):
-        common.say_next(options, 'finish', options.easyconfig, *kept.options_to_find())
+    if options.write or not document.diff():
+        _suggest_finish(runs.values(), options)
     return 0
 
 
-def _paired(tests: Sequence[str], reasons: Sequence[str]) -> dict[str, str]:
+def _suggest_finish(runs: Iterable[Record], options: argparse.Namespace) -> None:
+    for record in runs:
+        if not record.failed_build:
+            continue
+        if failed_build := FailedBuild.load(record.failed_build):
+            common.say_next(options, 'finish', options.easyconfig, *failed_build.options_to_find())
+            return
+
+
+def _reasons_by_test(tests: Sequence[str], reasons: Sequence[str]) -> dict[str, str]:
     if reasons and not tests:
         raise InputError('--reason needs --deselect')
     if tests and (len(reasons) not in (1, len(tests)) or not all(reason.strip() for reason in reasons)):
