@@ -23,7 +23,9 @@ lint: setup
 	@scripts/with-tools mypy
 
 docs: setup
-	@scripts/with-tools python scripts/write_schema.py >resolver/eb_testdeps/record/schema.json
+	@scripts/with-tools python scripts/write_schema.py >"$(WORK)/schema.json"
+	@scripts/with-tools python scripts/write_reference.py >"$(WORK)/reference.md"
+	@cp "$(WORK)/schema.json" resolver/eb_testdeps/record/ && cp "$(WORK)/reference.md" docs/
 
 benchmark: setup
 	@scripts/with-tools python benchmarks/run.py $(ARGS)

@@ -30,7 +30,11 @@ open(sys.argv[1], 'w').write(str(time.perf_counter() - began))
 
 
 def check(scratch, options):
-    """The targets are for `--static` on a tree of jax's size. Without that option, pytest collects the suite."""
+    """The targets are for `--static` on a tree of jax's size. Without that option, pytest collects the suite.
+
+    It takes the tests of optax unless --tree, --paths and --python name others; PyPI lacks jax's. A cold check has only
+    the index of the easyconfigs, while the peer has pytest's cache of rewritten files.
+    """
     root, env = (options.tree, {}) if options.tree else optax(scratch)
     python, paths = options.python or env['EBROOTPYTHON'] + '/bin/python', options.paths or ' '.join(FIVE_MINUTES)
     ours = [*OURS, 'check', root, f'--python={python}', f'--command=python -m pytest {paths}']
@@ -56,6 +60,7 @@ def check(scratch, options):
 
 
 def collection(scratch, options):
+    """The time of `EasyConfig` is scaled up from a seeded sample of 300 files."""
     files = sorted(path for path in UPSTREAM.glob('?/*/*.eb'))
     timed(
         [sys.executable, '-c', PARSE_SAMPLE, scratch / 'seconds', *random.Random(0).sample(files, 300)], statuses=(0,)
@@ -95,7 +100,7 @@ def explain(scratch, options):
 
 
 def installed(scratch, options):
-    """Each module loads the demo's Python, and has one package."""
+    """Each module loads the demo's Python, and has one package. The peer's time is scaled up from 50 modules."""
     with_modules('Python')
     for count in (200, 2000):
         prefix = scratch / f'site{count}'

@@ -54,6 +54,10 @@ def shards(scratch, options):
 
 
 def balance(scratch, options):
+    """A simulation: it cannot know a very slow test outside the sample, and takes the measured durations as exact.
+
+    The manual's figure is from the record of `test --sample 1/40 --workers 1` on jax 0.10.2, passed as --durations.
+    """
     if options.durations:
         _simulate(load_record(options.durations))
     else:

@@ -16,7 +16,7 @@ _JSON_TYPES = {bool: 'boolean', int: 'integer', float: 'number', str: 'string'}
 def comments_of(kind):
     """The `#:` comment above each field of a class, by the field's name."""
     comments = {}
-    for lines, name in re.findall(r'((?:    #: .*\n)+)    (\w+):', inspect.getsource(kind)):
+    for lines, name in re.findall(r'((?:    #: .*\n)+)    (\w+)', inspect.getsource(kind)):
         comments[name] = ' '.join(line.removeprefix('    #: ') for line in lines.splitlines())
     return comments
 

@@ -3,15 +3,16 @@
 import os
 import re
 import shlex
+import sys
 
 import pytest
 
 from eb_testdeps.cli.main import COMMANDS
-from support import PYTHON, ROOT, XDIST, cli, easyconfig, execute, sdist
+from support import PYTHON, ROOT, XDIST, cli, easyconfig, execute, sdist, succeed
 
 PAGES = {path.name: path for path in [ROOT / 'README.md', *ROOT.glob('docs/*.md')]}
-#: In this order, as one page uses what another has made. Those of stock-easyblocks.md need a whole toolchain.
-RUNNABLE = ('stories.md', 'README.md', 'admins.md', 'retesting.md', 'reviewers.md', 'maintainers.md', 'stacks.md')
+#: In this order, as one page uses what another has made.
+RUNNABLE = ('easyconfigs.md', 'testing.md', 'reports.md')
 LOG = "______ ERROR collecting tests/a_test.py ______\nE   ModuleNotFoundError: No module named 'absl'\n"
 
 LAX_TEST = """
@@ -41,7 +42,7 @@ def test_its_commands_run_on_the_shipped_modules(jax_stack, build, tmp_path):
         assert result.status == ('# exits with 1' in command), command + result.text
         assert 'Traceback' not in result.err, command + result.text
         printed += result.out
-    assert all(line in printed for line in lines_of('stories.md', 'text')[:4])
+    assert all(line in printed for line in lines_of('easyconfigs.md', 'text'))
 
 
 def test_its_way_from_red_to_green_works_on_a_stand_in_for_jax(site):
@@ -54,8 +55,8 @@ def test_its_way_from_red_to_green_works_on_a_stand_in_for_jax(site):
     bundle = {'easyblock': 'PythonBundle', 'builddependencies': [XDIST, ('mpmath', '1.4.1')], 'exts_list': [extension]}
     site.eb(easyconfig(site.folder, 'jax', '0.9.2', **bundle, **common))
 
-    triage, update, finish, deselect, by_hand = lines_of('red-to-green.md')
-    for command in (triage, by_hand, deselect, update, finish):
+    doctor, triage, update, finish, deselect, by_hand = lines_of('building.md')
+    for command in (doctor, triage, by_hand, deselect, update, finish):
         result = execute('bash', '-c', command, cwd=site.folder, env=site.env)
         assert result.status == (command == triage), command + result.text
 
@@ -71,6 +72,11 @@ def test_its_commands_have_only_options_that_exist(page):
             assert words[1] in COMMANDS, line
             options = {word.partition('=')[0] for word in words if word.startswith('--')}
             assert not options or options <= set(re.findall(r'--[\w-]+', cli(words[1], '--help').out)), line
+
+
+def test_the_reference_has_the_tables_that_the_code_gives():
+    printed = succeed(sys.executable, ROOT / 'scripts/write_reference.py', env={'PYTHONPATH': ROOT / 'resolver'})
+    assert printed.out == PAGES['reference.md'].read_text(), 'run `make docs`'
 
 
 def anchors_of(path):

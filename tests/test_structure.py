@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from eb_testdeps.cli.main import COMMANDS
-from eb_testdeps.model.findings import SEVERITIES, Code, Finding, Trait
+from eb_testdeps.model.findings import Code, Finding, Trait
 from eb_testdeps.model.parameters import PARAMETERS
 from support import ROOT, cli, execute
 
@@ -101,12 +101,6 @@ def test_each_command_has_examples(command):
     assert f'eb-testdeps {command}' in cli(command, '--help').out.partition('examples:')[2]
 
 
-@pytest.mark.parametrize('command', COMMANDS)
-def test_each_option_is_in_the_manual(command):
-    options = re.findall(r'^  (--[\w-]+)', cli(command, '--help').out, re.M)
-    assert set(options) - set(re.findall(r'--[\w-]+', MANUAL)) == set()
-
-
 def test_the_help_has_each_command_once_under_its_job():
     sections = re.findall(r'^([a-z ]+):\n((?:  \w+  .*\n)+)', cli('--help').out.partition('positional')[0], re.M)
     jobs = {job: re.findall(r'^  (\w+)', lines, re.M) for job, lines in sections}
@@ -114,20 +108,10 @@ def test_the_help_has_each_command_once_under_its_job():
     assert sorted(name for names in jobs.values() for name in names) == sorted(COMMANDS)
 
 
-def test_each_parameter_and_variable_is_in_the_manual():
+def test_each_variable_is_in_the_manual():
     source = ''.join(path.read_text() for path in LIBRARY.rglob('*.py'))
-    names = {*PARAMETERS, *re.findall(r'EB_TESTDEPS_(?:MODE|\w+_DIR|\w+_TIMEOUT)', source)}
-    assert not sorted(name for name in names if f'`{name}`' not in MANUAL)
-
-
-def test_the_manual_has_each_code_once_with_its_severities():
-    rows = re.findall(r'^\| (`.*?) \| (.*?) \|', (ROOT / 'docs/findings.md').read_text(), re.M)
-    documented = [
-        (code, [severity for severity in SEVERITIES if severity in text])
-        for names, text in rows
-        for code in re.findall('`(.*?)`', names)
-    ]
-    assert sorted(documented) == sorted((code.value, list(code.severities)) for code in Code)
+    names = set(re.findall(r'EB_TESTDEPS_(?:MODE|\w+_DIR|\w+_TIMEOUT)', source))
+    assert names == set(re.findall(r'`(EB_TESTDEPS_\w+)`', MANUAL))
 
 
 def test_each_code_is_used_and_only_with_its_severities():
