@@ -1,5 +1,10 @@
-"""All that the library knows of jax. The rest of it sees this only as the fields of a `Profile`.
+"""Everything that the library knows about jax. The other packages see it only as the fields of a `Profile`.
 
-`profile` fills in those fields, from the facts in `knowledge` and from `backend`, which says where jax computes.
-`observer` and `probe` are what that runs in the tests' Python. The GPU exports stand in `easyblocks/jax.py`.
+    profile     fills in those fields; the only module that other packages import
+    knowledge   jax's variables and marks, the modules that its wheel leaves out, and hints for its errors
+    backend     checks that a GPU build of jax computes on the GPU
+    probe       a script that tries a first computation, before the tests
+    observer    runs in the test processes, and reports the backend that they use
+
+The variables that are exported for jax's GPU tests are in `easyblocks/jax.py`.
 """

@@ -15,70 +15,95 @@ from eb_testdeps.support.processes import run_briefly
 from eb_testdeps.support.text import joined, one_line
 
 PROBE_TIMEOUT = 300
-_DEFAULT_SHARE = 0.75
+#: The fraction of a GPU's memory that jax preallocates unless it is told otherwise.
+_DEFAULT_MEMORY_FRACTION = 0.75
+_PLATFORM_VARIABLES = ('JAX_PLATFORMS', 'JAX_PLATFORM_NAME')
 
 
 @dataclass
 class JaxBackend(Backend):
-    """Where jax computes."""
+    """Finds out on which device jax computes."""
 
     is_own: bool = True
     observer = Path(__file__).with_name('observer.py')
 
     def insists_on_gpu(self, profile: Profile) -> bool:
-        """As the profile says, so that a site's easyblock can turn this off."""
+        """Leave the decision to the profile, so that a site's easyblock can turn the check off."""
         return profile.verify_jax_backend
 
     def gpu_share(self, env: Mapping[str, str]) -> float:
-        """Unless it is told otherwise, jax takes three quarters of the GPU."""
-        is_on_demand = env.get('XLA_PYTHON_CLIENT_ALLOCATOR', '').lower() == 'platform'
-        if not self.is_own or is_on_demand or env.get('XLA_PYTHON_CLIENT_PREALLOCATE') in ('false', 'False', '0'):
+        """The fraction of a GPU's memory that jax preallocates in the environment `env`."""
+        if not self.is_own or not _preallocates(env):
             return 0.0
+        fraction = env.get('XLA_CLIENT_MEM_FRACTION') or env.get('XLA_PYTHON_CLIENT_MEM_FRACTION')
+        if not fraction:
+            return _DEFAULT_MEMORY_FRACTION
         try:
-            return float(
-                env.get('XLA_CLIENT_MEM_FRACTION') or env.get('XLA_PYTHON_CLIENT_MEM_FRACTION') or _DEFAULT_SHARE
-            )
-        except ValueError:  # jax will say so
-            return _DEFAULT_SHARE
+            return float(fraction)
+        except ValueError:  # jax will report the bad value itself
+            return _DEFAULT_MEMORY_FRACTION
 
     def probe(self, python: str, env: Mapping[str, str], root: str) -> Probed:
-        """Let jax compute something. `root` comes last on the path, for a jax that is not installed yet."""
-        search = joined(':', *env.get('PYTHONPATH', '').split(':'), root)
+        """Let jax compute something in a new process."""
+        # The source folder comes last on the path, for a jax that is not installed yet.
+        python_path = joined(':', *env.get('PYTHONPATH', '').split(':'), root)
         with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as folder:
             script = shutil.copy(Path(__file__).with_name('probe.py'), folder)
-            finished = run_briefly([python, script], {**env, 'PYTHONPATH': search}, PROBE_TIMEOUT, folder)
+            completed = run_briefly([python, script], {**env, 'PYTHONPATH': python_path}, PROBE_TIMEOUT, folder)
+        last_line = completed.output.strip().rpartition('\n')[2]
         try:
-            return Probed(**json.loads(finished.output.strip().rpartition('\n')[2]))
+            return Probed(**json.loads(last_line))
         except (ValueError, TypeError):
-            return Probed(errors=[finished.failure(PROBE_TIMEOUT)])
+            return Probed(errors=[completed.failure(PROBE_TIMEOUT)])
 
     def verify(self, python: str, env: Mapping[str, str], users_env: Mapping[str, str], root: str) -> list[Finding]:
-        """Probe jax first as the module's users will have it, and if that fails as the tests will."""
-        for_tests = for_users = self.probe(python, users_env, root)
+        """Probe jax in the environment of the module's users, and if that fails, in the environment of the tests."""
+        for_users = self.probe(python, users_env, root)
+        for_tests = for_users
         if for_users.errors and users_env != env:
             for_tests = self.probe(python, env, root)
-        if for_tests.platform == 'cpu' or any('Unable to initialize backend' in error for error in for_tests.errors):
-            return [_gpu_unused(for_tests.errors, env)]
+
+        cannot_start_backend = any('Unable to initialize backend' in error for error in for_tests.errors)
+        if for_tests.platform == 'cpu' or cannot_start_backend:
+            return [_gpu_unused_error(for_tests.errors, env)]
         if for_tests.errors:
             reason = one_line(for_tests.errors[-1])
             return [undecided(f'a first computation on the GPU failed, so the run decides: {reason}')]
         if any('libdevice' in error for error in for_users.errors):
-            message = "jax finds libdevice only through the XLA_FLAGS of the tests; the module's users will not find it"
-            fix = f"add modextravars = {{'XLA_FLAGS': {env.get('XLA_FLAGS', '')!r}}} to the easyconfig"
-            return [Finding(Code.LIBDEVICE, WARNING, message, evidence=(one_line(for_users.errors[-1]),), fix=fix)]
+            return [_libdevice_warning(for_users.errors[-1], env)]
         return []
 
     def on_cpu(self, errors: Mapping[str, str], variables: Mapping[str, str]) -> Finding:
-        """With jax's own reason. That it has found no TPU is none."""
-        return _gpu_unused([text for platform, text in errors.items() if platform != 'tpu'], variables)
+        """The error for tests that have computed on the CPU, with jax's own reasons."""
+        # Finding no TPU is normal, and says nothing about the GPU.
+        reasons = [text for platform, text in errors.items() if platform != 'tpu']
+        return _gpu_unused_error(reasons, variables)
 
 
-def _gpu_unused(reasons: Sequence[str], env: Mapping[str, str]) -> Finding:
-    told = [f'{name}={env[name]}' for name in ('JAX_PLATFORMS', 'JAX_PLATFORM_NAME') if env.get(name)]
-    first, *others = [one_line(reason, 400) for reason in reasons] or ['it gives no reason']
-    remedy = 'repair the driver or the GPU libraries'
-    if setting := next((text for text in told if text.endswith('=cpu')), None):
-        remedy = f'find what sets {setting}, in your shell, a module or a conftest'
+def _preallocates(env: Mapping[str, str]) -> bool:
+    if env.get('XLA_PYTHON_CLIENT_ALLOCATOR', '').lower() == 'platform':
+        return False
+    return env.get('XLA_PYTHON_CLIENT_PREALLOCATE') not in ('false', 'False', '0')
+
+
+def _gpu_unused_error(reasons: Sequence[str], env: Mapping[str, str]) -> Finding:
+    if not reasons:
+        reasons = ['it gives no reason']
+    first_reason, *further_reasons = [one_line(reason, 400) for reason in reasons]
+    message = f'the job has a GPU, but this GPU build of jax runs on the CPU; jax says: {first_reason}'
+
+    platform_settings = [f'{name}={env[name]}' for name in _PLATFORM_VARIABLES if env.get(name)]
+    cpu_settings = [setting for setting in platform_settings if setting.endswith('=cpu')]
+    if cpu_settings:
+        remedy = f'find what sets {cpu_settings[0]}, in your shell, a module or a conftest'
+    else:
+        remedy = 'repair the driver or the GPU libraries'
     fix = f"{remedy}; to test on the CPU on purpose, set test_gpu = 'off'"
-    message = f'the job has a GPU, but this GPU build of jax runs on the CPU; jax says: {first}'
-    return Finding(Code.GPU_UNUSED, ERROR, message, evidence=(*others[:3], *told), fix=fix)
+    return Finding(Code.GPU_UNUSED, ERROR, message, evidence=(*further_reasons[:3], *platform_settings), fix=fix)
+
+
+def _libdevice_warning(error: str, tests_env: Mapping[str, str]) -> Finding:
+    message = "jax finds libdevice only through the XLA_FLAGS of the tests; the module's users will not find it"
+    flags = tests_env.get('XLA_FLAGS', '')
+    fix = f"add modextravars = {{'XLA_FLAGS': {flags!r}}} to the easyconfig"
+    return Finding(Code.LIBDEVICE, WARNING, message, evidence=(one_line(error),), fix=fix)

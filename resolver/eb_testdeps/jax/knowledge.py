@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from eb_testdeps.model.hints import NO_MORE_GPU_MEMORY, NO_MORE_THREADS, Hint
 
-VARIABLES = (r'(JAX|XLA|PJRT|TF_(CPP|GPU|FORCE|XLA))_\w+',)
+#: Patterns for the environment variables that the record keeps.
+RECORDED_VARIABLES = (r'(JAX|XLA|PJRT|TF_(CPP|GPU|FORCE|XLA))_\w+',)
 
 #: The older way to ask for the CPU, which jax still obeys.
 CPU_SYNONYMS = {'JAX_PLATFORM_NAME': 'cpu'}
-#: jax's own CI runs the tests with this mark apart, with all GPUs.
+#: jax's own CI runs the tests with this mark separately, with all GPUs.
 MULTI_GPU_MARKS = ('multiaccelerator',)
-#: From a git tag, jax installs as X.Y.Z.devDATE, and `pip check` then fails for all that depends on it.
+#: From a git tag, jax installs as X.Y.Z.devDATE, and `pip check` then fails for every package that requires it.
 VERSION_FIX = "add 'export JAX_RELEASE=1 && ' to preinstallopts, and build it again"
 
-#: What jax's tests import and its wheel leaves out.
+#: Modules that jax's tests import and that its wheel leaves out.
 SOURCE_ONLY_MODULES = (
     'jax._src.hypothesis_test_util',
     'jax._src.pallas.pallas_test_util',
@@ -25,8 +26,9 @@ SOURCE_ONLY_MODULES = (
 )
 
 _OUT_OF_MEMORY = 'XLA reports that it is out of memory; use fewer workers, and XLA_PYTHON_CLIENT_ALLOCATOR=platform'
-#: For errors that can only have come from jax, in whichever project's tests.
-SURE_HINTS = (
+
+#: Hints for errors that can only come from jax. These apply to any project's tests.
+UNAMBIGUOUS_HINTS = (
     Hint(
         r'libdevice not found at|find libdevice directory',
         'XLA cannot find libdevice; set XLA_FLAGS=--xla_gpu_cuda_data_dir=$EBROOTCUDA',
@@ -40,9 +42,10 @@ SURE_HINTS = (
         unless='NVIDIA_TF32_OVERRIDE=0',
     ),
 )
-#: For jax's own tests, where an error that any software could raise is most likely jax's too.
-HINTS = (
-    *SURE_HINTS,
+
+#: Hints for jax's own tests, where even an error that any software could raise most likely comes from jax.
+ALL_HINTS = (
+    *UNAMBIGUOUS_HINTS,
     Hint(NO_MORE_GPU_MEMORY, _OUT_OF_MEMORY, out_of_memory=True),
     Hint(NO_MORE_THREADS, 'XLA starts threads by CPU affinity; use fewer test_workers or cores, or raise ulimit -u'),
     Hint(

@@ -1,4 +1,4 @@
-"""Runs in the tests' processes, and says where jax computes. It imports nothing, and starts no backend."""
+"""Report the backend that jax uses in a test process, without importing jax or starting a backend."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 
 def observe() -> dict[str, Any] | None:
-    """jax's default backend; None until a test has started one."""
+    """The platform, devices and errors of jax's default backend; None until a test has started one."""
     bridge = sys.modules.get('jax._src.xla_bridge')
     backend = getattr(bridge, '_default_backend', None)  # the public jax.default_backend() would start one
     if backend is None:

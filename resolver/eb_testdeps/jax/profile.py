@@ -1,4 +1,4 @@
-"""What we know of jax, put into a profile."""
+"""Add what the library knows about jax to a `Profile`."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from eb_testdeps.model.profile import Profile
 
 
 def for_jax(profile: Profile) -> Profile:
-    """The profile with all that jax's own tests need."""
+    """Extend a profile with everything that jax's own tests need."""
     return replace(
         profile,
         backend=JaxBackend(),
-        hints=(*profile.hints, *knowledge.HINTS),
-        recorded_variables=(*profile.recorded_variables, *knowledge.VARIABLES),
+        hints=(*profile.hints, *knowledge.ALL_HINTS),
+        recorded_variables=(*profile.recorded_variables, *knowledge.RECORDED_VARIABLES),
         source_only_modules=(*profile.source_only_modules, *knowledge.SOURCE_ONLY_MODULES),
         cpu_synonyms=knowledge.CPU_SYNONYMS,
         multi_gpu_marks=knowledge.MULTI_GPU_MARKS,
@@ -23,23 +23,27 @@ def for_jax(profile: Profile) -> Profile:
     )
 
 
-def beside_jax(profile: Profile) -> Profile:
-    """The profile of another project, whose tests may use jax. What this adds is only noted, and decides nothing."""
+def for_other_project(profile: Profile) -> Profile:
+    """Extend the profile of a project whose tests may use jax. The additions inform the report, never the verdict."""
     return replace(
         profile,
         backend=JaxBackend(is_own=False),
-        hints=(*profile.hints, *knowledge.SURE_HINTS),
-        recorded_variables=(*profile.recorded_variables, *knowledge.VARIABLES),
+        hints=(*profile.hints, *knowledge.UNAMBIGUOUS_HINTS),
+        recorded_variables=(*profile.recorded_variables, *knowledge.RECORDED_VARIABLES),
     )
 
 
 def with_jax_knowledge(profile: Profile) -> Profile:
-    """Add what we know of jax to a profile that has no backend of its own."""
+    """Extend a profile for jax or for a project that may use jax, unless the profile has a backend of its own."""
     if profile.backend is not None:
         return profile
-    return for_jax(profile) if profile.verify_jax_backend else beside_jax(profile)
+    if profile.verify_jax_backend:
+        return for_jax(profile)
+    return for_other_project(profile)
 
 
 def profile_named(software: str) -> Profile:
     """The profile of software that is known only by its name, as in a log or an audit."""
-    return for_jax(Profile()) if software == 'jax' else beside_jax(Profile())
+    if software == 'jax':
+        return for_jax(Profile())
+    return for_other_project(Profile())
