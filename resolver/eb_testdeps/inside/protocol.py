@@ -1,7 +1,8 @@
-"""What the product and its pytest plugin tell each other: a plan for each command, and the events of the ledger.
+"""What eb-testdeps and the test processes tell each other.
 
-An event is one line of JSON, `[kind, {field: value}]`. Ledgers of earlier releases must stay readable, so a kind or a
-field is never renamed, and a new field has a default.
+A `Plan` goes into the processes of each command. Each process answers with events, which it appends to its own file in
+a folder called the ledger. An event is one line of JSON, `[kind, {field: value}]`. Ledgers of earlier releases must
+stay readable, so a kind or a field is never renamed, and a new field has a default.
 """
 
 from __future__ import annotations
@@ -14,30 +15,40 @@ import zlib
 from dataclasses import dataclass, field, fields
 from typing import Any, Mapping, NamedTuple, Sequence
 
-#: The name of this package in the tests' Python, and of the plugin in it.
+#: The import name of this package in the tests' Python.
 PACKAGE = 'eb_testdeps_inside'
+#: The import name of the pytest plugin there.
 PLUGIN = f'{PACKAGE}.pytest_plugin.entry'
-#: The module that a profile's `Backend.observer` becomes.
+#: The name under which a profile's `Backend.observer` is copied into this package.
 OBSERVER = 'profile_observer'
-#: Holds the path of the plan. Without it the plugin does nothing.
+
+#: Holds the path of the plan. Without this variable, the plugin does nothing.
 PLAN_VARIABLE = 'EB_TESTDEPS_PLAN'
-#: Holds the name of the pytest process that has started this one.
+#: Holds the name of the pytest process that started this process.
 PARENT_VARIABLE = 'EB_TESTDEPS_PARENT'
 #: Holds the path of a `CollectRequest`.
 TRIAL_VARIABLE = 'EB_TESTDEPS_TRIAL'
-#: Makes a process write its stack. The supervisor sends this before it ends a test.
+#: The variables that make a process load this package.
+LEADING_VARIABLES = (PLAN_VARIABLE, 'PYTHONPATH', 'EBPYTHONPREFIXES', 'PYTEST_PLUGINS')
+
+#: Makes a process write its stack. The supervisor sends this signal before it kills a test.
 STACK_SIGNAL = signal.SIGRTMAX - 1
 
-#: What may run the tests. absltest and most projects' own runners are built on unittest.
-PYTEST, UNITTEST = 'pytest', 'unittest'
+# The test runners. absltest and most projects' own runners are built on unittest.
+PYTEST = 'pytest'
+UNITTEST = 'unittest'
 
-#: An empty file in the ledger's folder, as old as the test step by the file system's clock.
+# Empty files in the ledger's folder.
+
+#: Created when the test step starts, so that its age gives that time by the file system's clock.
 START_FILE = 'start'
-#: An empty file that says that collection has shown one of a plan's `symptoms`.
+#: Created when an error in collection matches one of `Plan.symptoms`.
 CONVICTED_FILE = 'convicted'
-# The files of one process. Each is named after it, with one of these endings.
+
+# The suffixes of one process's files, which are all named after the process.
+
 EVENTS_FILE = '.jsonl'
-#: The new name of the events' file, once no more could be written to it.
+#: The events' file is renamed to this when a write to it fails.
 CUT_FILE = '.cut'
 #: The Python stack at a fatal error, at `os._exit`, or at a timeout.
 STACK_FILE = '.stack'
@@ -45,49 +56,56 @@ STACK_FILE = '.stack'
 SIGTERM_FILE = '.term'
 #: What pytest has captured of the running test's standard error.
 STDERR_FILE = '.stderr'
-#: The events of a test script; and its exit status as one byte, if it has started no test.
-SCRIPT_FILE, STATUS_FILE = '.script', '.status'
-
-
-#: The variables that lead a process to this package.
-LEADING_VARIABLES = (PLAN_VARIABLE, 'PYTHONPATH', 'EBPYTHONPREFIXES', 'PYTEST_PLUGINS')
+#: The events of a test script.
+SCRIPT_FILE = '.script'
+#: The exit status, as one byte, of a test script that started no test.
+STATUS_FILE = '.status'
 
 
 def without_our_entries(env: Mapping[str, str], folder: str) -> dict[str, str | None]:
-    """Each variable that leads to this package in that folder, with the rest of its value; None if it has no rest."""
-    rests: dict[str, str | None] = {PLAN_VARIABLE: None} if PLAN_VARIABLE in env else {}
-    for name, separator, ours in (
+    """The new values of the variables in `env` that load the copy of this package in `folder`, without that entry.
+
+    A variable in which nothing else is left maps to None.
+    """
+    new_values: dict[str, str | None] = {}
+    if PLAN_VARIABLE in env:
+        new_values[PLAN_VARIABLE] = None
+    for name, separator, our_entry in (
         ('PYTHONPATH', ':', folder),
         ('EBPYTHONPREFIXES', ':', folder),
         ('PYTEST_PLUGINS', ',', PLUGIN),
     ):
-        parts = env.get(name, '').split(separator)
-        if ours in parts:
-            rests[name] = None if parts == [ours] else separator.join(part for part in parts if part != ours)
-    return rests
+        entries = env.get(name, '').split(separator)
+        if entries == [our_entry]:
+            new_values[name] = None
+        elif our_entry in entries:
+            new_values[name] = separator.join(entry for entry in entries if entry != our_entry)
+    return new_values
 
 
 def digest_of(value: object) -> str:
-    """A short stand-in for a value that is only ever compared."""
+    """A short hash of a value's `repr`, for a value that is only ever compared."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
 def bucket_of(test: str, buckets: int) -> int:
-    """Which of that many buckets a test's id falls into, on any machine."""
+    """The bucket that a test id falls into, which is the same on every machine."""
     return zlib.crc32(test.encode(errors='replace')) % buckets
+
+
+# What goes into a test process.
 
 
 @dataclass(frozen=True)
 class Secrets:
-    """Which environment variables must never be written down."""
+    """The environment variables that must never be written to a file."""
 
-    #: Patterns to search for in a name.
+    #: Patterns to search for in a variable's name.
     names: Sequence[str] = ()
-    #: Patterns to match at the start of a value.
+    #: Patterns to match at the start of a variable's value.
     values: Sequence[str] = ()
 
-    def hide(self, name: str, value: str) -> bool:
-        """Whether that variable is a secret."""
+    def is_secret(self, name: str, value: str) -> bool:
         if any(re.search(pattern, name) for pattern in self.names):
             return True
         return any(re.match(pattern, value) for pattern in self.values)
@@ -95,20 +113,23 @@ class Secrets:
 
 @dataclass(frozen=True)
 class Variables:
-    """Which environment variables a record keeps."""
+    """The environment variables that a record keeps."""
 
-    #: A pattern for their whole names.
+    #: A pattern that must match a variable's whole name.
     names: str = ''
     secrets: Secrets = Secrets()
 
     def pick(self, env: Mapping[str, str]) -> dict[str, str]:
-        """Those of `env` that may be written down."""
-        wanted = {name: value for name, value in env.items() if re.fullmatch(self.names, name)}
-        return {name: value for name, value in wanted.items() if not self.secrets.hide(name, value)}
+        """The variables of `env` that match `names` and are not secret."""
+        picked = {}
+        for name, value in env.items():
+            if re.fullmatch(self.names, name) and not self.secrets.is_secret(name, value):
+                picked[name] = value
+        return picked
 
 
 class Share(NamedTuple):
-    """One shard's part of a file: the tests in the buckets from `start` up to `stop`."""
+    """One shard's part of a file: the tests in the buckets from `start` up to, but not including, `stop`."""
 
     start: int
     stop: int
@@ -116,7 +137,7 @@ class Share(NamedTuple):
 
 
 class Hand(NamedTuple):
-    """One shard's part of the tests that are dealt out over several."""
+    """One shard's position among the shards that tests are spread over by their ids, such as 2 of 8."""
 
     #: Counted from 1.
     shard: int
@@ -127,35 +148,37 @@ class Hand(NamedTuple):
 class Choice:
     """The part of a suite to run. Files and ids are named as in the record."""
 
-    #: Ids of tests, files or folders; None for all.
+    #: The ids of the tests, files or folders to run; None for all.
     select: Sequence[str] | None = None
     #: The files or folders to collect; None for all.
     only_files: Sequence[str] | None = None
     skip_files: Sequence[str] = ()
-    #: Ids of tests that are done.
+    #: The ids of tests that have already run.
     exclude: Sequence[str] = ()
-    #: The arguments of the pytest calls in which they are done; None for all calls.
+    #: The arguments of each pytest call that `exclude` applies to; None for all calls.
     exclude_in: Sequence[Sequence[str]] | None = None
-    #: Our share of some files, and our hand of the tests in all others.
+    #: This shard's part of each file that is split by buckets.
     shares: Mapping[str, Share] = field(default_factory=dict)
+    #: This shard's part of the tests in all other files.
     hand: Hand = Hand(1, 1)
-    #: Run about this fraction of each file, but all of those in `whole_files`.
+    #: Run about this fraction of each file's tests.
     sample: float = 1.0
+    #: The files that run whole even in a sample.
     whole_files: Sequence[str] = ()
-    #: Run just what `deselected_tests` leaves out.
+    #: Run only the tests that `deselected_tests` leaves out.
     select_ruled: bool = False
     #: Run the tests in the order of `select`, in one process, and go on after failures.
     in_order: bool = False
-    #: Also run up to this many tests before each one of `select`, from its own file.
+    #: Also run up to this many tests before each test of `select`, from the same file.
     lead_in: int = 0
-    #: What the user has named, in the form of rules; none for all.
+    #: The tests that the user has asked for, written like the rules of `deselected_tests`; empty for all.
     named: Sequence[str] = ()
-    #: Variables that the tests are to go without, although the command sets them.
+    #: Variables to remove from the tests' environment, although the command sets them.
     unset: Sequence[str] = ()
 
 
 class Slot(NamedTuple):
-    """The variables and the cores of one xdist worker. Without cores it stays free."""
+    """The environment variables and the cores of one xdist worker. A worker without cores is not pinned."""
 
     env: Mapping[str, str]
     cpus: Sequence[int]
@@ -167,48 +190,52 @@ class Build:
 
     #: Top-level import names.
     packages: Sequence[str]
-    #: Modules that may come from the source tree all the same, with all below them.
+    #: Modules that may come from the source tree all the same, with their submodules.
     source_only: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What the plugin is to do in the pytest calls of one command."""
+    """What the pytest plugin and the unittest hook are to do in the processes of one command."""
 
-    #: The source folder, without links in its path.
+    #: The source folder, with symbolic links resolved.
     root: str
     #: The import name of the software under test.
     package: str
     variables: Variables = Variables()
     choice: Choice = Choice()
+    #: The rules of `deselected_tests`.
     deselect: Sequence[str] = ()
+    #: The rules of `isolated_tests`.
     isolate: Sequence[str] = ()
-    #: Leave to a call that has all GPUs the tests with one of these marks, and those whose skip matches the pattern.
+    #: Tests with one of these marks are left to a later call that has all GPUs.
     multi_gpu_marks: Sequence[str] = ()
+    #: Tests that skip with a reason that matches this pattern are left to that call too.
     multi_gpu_skips: str | None = None
-    #: The profile's observer has been put into this package, as `OBSERVER`.
+    #: Whether the profile's observer has been copied into this package, as `OBSERVER`.
     has_observer: bool = False
-    #: None leaves the imports alone.
+    #: None leaves the tests' imports alone.
     build: Build | None = None
     slots: Sequence[Slot] = ()
-    #: The cores of a process without workers.
+    #: The cores of a pytest process that has no workers.
     cpus: Sequence[int] = ()
-    #: Patterns for the errors that missing packages would cause. If collection shows one, no test is to start.
+    #: Patterns for the errors that missing packages would cause. If collection shows such an error, no test starts.
     symptoms: Sequence[str] = ()
-    #: Collect the other files after one has failed.
+    #: Go on after a file has failed to collect.
     keep_going: bool = False
-    #: A launcher may start pytest several times at once.
+    #: Whether a launcher such as mpirun may start pytest several times at once.
     ranks: bool = False
-    #: It is a part of the suite, so a call without tests is no fault.
+    #: Whether only a part of the suite is to run, so that a call without tests is no error.
     partial: bool = False
-    #: It need not reach a threshold of coverage: an earlier call has had the whole suite, or the user wants a part.
+    #: Turn off the coverage threshold, because an earlier call has run the whole suite or the user wants only a part.
     is_repeat: bool = False
-    #: The command is not ours, so a call may look like an earlier one and yet read other files.
+    #: Watch for changed files. In a command that we did not compose, two calls may look alike and read different files.
     compares_files: bool = False
-    #: Write down the stack at `os._exit`, and at a crash after pytest's end.
+    #: Save the stack at `os._exit`, and at a crash after pytest has ended.
     stack_at_exit: bool = False
-    #: The number of the command, and the ledger's folder. The supervisor fills these in.
+    #: The number of the command, which the supervisor fills in.
     run: int = 0
+    #: The ledger's folder, which the supervisor fills in.
     ledger: str = ''
 
     def dumps(self) -> str:
@@ -217,35 +244,44 @@ class Plan:
 
     @classmethod
     def load(cls, path: str) -> Plan:
-        """Read what `dumps` has given."""
+        """Read a plan from a file that holds the output of `dumps`."""
         with open(path) as file:
             data = json.load(file)
-        shares = {name: Share(*share) for name, share in data['choice']['shares'].items()}
-        data.update(
-            variables=Variables(data['variables']['names'], Secrets(**data['variables']['secrets'])),
-            choice=Choice(**{**data['choice'], 'shares': shares, 'hand': Hand(*data['choice']['hand'])}),
-            build=data['build'] and Build(**data['build']),
-            slots=[Slot(*slot) for slot in data['slots']],
-        )
+
+        variables = data['variables']
+        data['variables'] = Variables(variables['names'], Secrets(**variables['secrets']))
+
+        choice = data['choice']
+        choice['shares'] = {name: Share(*share) for name, share in choice['shares'].items()}
+        choice['hand'] = Hand(*choice['hand'])
+        data['choice'] = Choice(**choice)
+
+        if data['build']:
+            data['build'] = Build(**data['build'])
+        data['slots'] = [Slot(*slot) for slot in data['slots']]
         return cls(**data)
+
+
+# What the check and the `collect_only` plugin tell each other.
 
 
 @dataclass(frozen=True)
 class CollectRequest:
-    """A question of the check: does pytest really fail to collect these files?"""
+    """Asks pytest whether it really fails to collect the files that import packages which seem to be missing."""
 
+    #: The source folder, with symbolic links resolved.
     root: str
-    #: For each suspect, the files that may show it. Collection ends when one of each has failed, or all have not.
-    #: None to collect everything.
+    #: For each such package, the files that import it; None to collect everything.
+    #: Collection stops once, for every package, one of its files has failed or all of them have been collected.
     witnesses: Sequence[Sequence[str]] | None
     #: The top-level packages to import from the installation.
     built: Sequence[str]
-    #: The file for the answers, one `FileResult` a line.
+    #: The path of the file to write the results to, one `FileResult` a line.
     answers: str
 
 
 class FileResult(NamedTuple):
-    """How the collection of one file or folder has gone in a trial."""
+    """How the collection of one file or folder went, in answer to a `CollectRequest`."""
 
     path: str
     #: 'passed', 'skipped' or 'failed'.
@@ -262,30 +298,34 @@ class Event:
 
 @dataclass(frozen=True)
 class Started(Event):
-    """pytest has loaded the plugin, or unittest has been entered."""
+    """pytest has loaded the plugin, or a unittest run has begun."""
 
+    #: The number of the command.
     run: int
-    #: The name of its call's main process.
+    #: The name of the call's main process, which for an xdist worker is the controller.
     session: str
     pid: int
     host: str
     time: float
     #: pytest's arguments; for unittest, all of `sys.argv`.
     args: Sequence[str]
-    #: Digests of its variables, and of its Python with the packages installed there.
+    #: A digest of the environment variables.
     setting: str
+    #: A digest of the Python and the packages that are installed in it.
     packages: str = ''
+    #: The working directory.
     folder: str = ''
-    #: The pytest process that has started it before beginning a session of its own.
+    #: The name of the pytest process that started this one before beginning a session of its own.
     parent: str | None = None
+    #: The process's rank, if a launcher has started several; `size` is their number.
     rank: int | None = None
     size: int = 0
     runner: str = PYTEST
     #: A digest of how the runner was called: by which script with which further arguments, and under which limits.
     driver: str = ''
-    #: A driver script has made it as a copy of itself, and may have changed anything in it.
+    #: Whether the process is a fork of a driver script, which may have changed anything in it.
     is_forked: bool = False
-    #: Which file or pipe is its standard input.
+    #: The file or pipe that is the process's standard input.
     stdin: str = ''
 
 
@@ -298,9 +338,9 @@ class Listing(Event):
 class Began(Event):
     """pytest has read its options and first conftests, and begins its session."""
 
-    #: What it is to collect, named as in the record.
+    #: What pytest is to collect, named as in the record.
     targets: Sequence[str]
-    #: `--last-failed` has found failures in the cache, and leaves out the rest.
+    #: Whether `--last-failed` has found failures in the cache, and so leaves out the other tests.
     narrowed: bool
     #: The arguments that pytest took for paths or ids.
     positional: Sequence[str] | None = None
@@ -310,8 +350,9 @@ class Began(Event):
 
 @dataclass(frozen=True)
 class Collecting(Event):
-    """It starts to collect a file; None at the end of collection."""
+    """pytest starts to collect a file."""
 
+    #: None at the end of collection.
     file: str | None
 
 
@@ -327,72 +368,76 @@ class Uncollected(Event):
 
 @dataclass(frozen=True)
 class RuleMatch:
-    """What a rule of ours, or a selecting option of pytest's, has matched in one call."""
+    """What one rule of the easyconfig, or one selecting option of pytest, has matched in one call."""
 
+    #: The parameter or option that the rule comes from, such as 'deselected_tests' or '-k'.
     source: str
     rule: str
     matches: int
-    #: How many of those it does not name, and a few of them.
+    #: How many of the matches are accidental: tests that the rule does not name.
     extra: int = 0
+    #: The ids of the first few accidental matches.
     examples: Sequence[str] = ()
-    #: The terms of an expression that match nothing.
+    #: The terms of a `-k` or `-m` expression that match nothing.
     unused: Sequence[str] = ()
-    #: Of a rule without a match: its file is there, and gave this call no test; or the rule for where its file is now.
+    #: For a rule without a match: whether its file exists, but gave this call no test.
     outside: bool = False
+    #: For a rule whose file has moved: the rule with the new path.
     rewritten: str = ''
 
 
 @dataclass(frozen=True)
 class Collected(Event):
-    """The end of collection. Of several workers, only one writes this."""
+    """Collection has ended. Of several xdist workers, only one writes this event."""
 
     complete: bool = False
     #: The ids of the tests that this call is to run.
     tests: Sequence[str] = ()
-    #: Tests that are to run alone, later.
+    #: Tests that are to run later, each in a process of its own.
     isolated: Sequence[str] = ()
-    #: Tests that are to run with all GPUs, later.
+    #: Tests that are to run later, with all GPUs.
     multi_gpu: Sequence[str] = ()
     #: Tests that `--last-failed` or `--stepwise` leaves to another call.
     postponed: Sequence[str] = ()
     #: The tests that each rule or option has left out.
     deselected: Mapping[str, Sequence[str]] = field(default_factory=dict)
     rules: Sequence[RuleMatch] = ()
-    #: The rule of each deselected test that runs all the same.
+    #: The rule of each deselected test that runs all the same, because of `Choice.select_ruled`.
     tried: Mapping[str, str] = field(default_factory=dict)
-    #: In a shard: for each file, a digest of all its ids, those of other shards too.
+    #: In a shard: for each file, a digest of all its test ids, including those of other shards.
     digests: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def set_aside(self) -> tuple[str, ...]:
-        """The tests that we run later, in another way."""
+        """The tests that are left to later calls, alone or with all GPUs."""
         return (*self.isolated, *self.multi_gpu)
 
 
 class TestStarted(NamedTuple):
-    """A test starts. This and `TestEnded` are most of a ledger, and so are written as plain lists."""
+    """A test starts. This event and `TestEnded` are most of a ledger, so both are written as plain lists."""
 
     id: str
 
 
 class TestEnded(NamedTuple):
-    """The running test has its outcome."""
+    """The running test has ended with an outcome."""
 
     outcome: str
     seconds: float
     message: str = ''
     detail: str = ''
-    #: When, unless it passed.
+    #: When the test ended. This is not stored for a test that passed.
     time: float = 0.0
-    #: It has failed in the tear-down of a fixture that only other tests use.
+    #: Whether the failure came from the teardown of a fixture that only other tests use.
     shared: bool = False
 
 
 @dataclass(frozen=True)
 class LeftBehind(Event):
-    """A test has ended with other environment variables than it has found. Their values may be secret."""
+    """A test has changed environment variables and not restored them."""
 
     id: str
+    #: Only the names, because the values may be secret.
     variables: Sequence[str]
 
 
@@ -405,19 +450,19 @@ class Abandoned(Event):
 
 @dataclass(frozen=True)
 class Deferred(Event):
-    """A plugin has put off the running test."""
+    """The running test has ended without an outcome, as when a plugin puts it off."""
 
 
 @dataclass(frozen=True)
 class NeedsGpus(Event):
-    """A test has skipped, perhaps for want of a second GPU. It has no outcome until it has run with all."""
+    """A test has skipped, perhaps for want of a second GPU. It has no outcome until it has run with all GPUs."""
 
     id: str
 
 
 @dataclass(frozen=True)
 class Reported(Event):
-    """The outcome of a test that a plugin has run in its own way, beside others or in another process."""
+    """The outcome of a test that a plugin has run in its own way, beside other tests or in another process."""
 
     id: str
     outcome: str
@@ -428,24 +473,24 @@ class Reported(Event):
 
 @dataclass(frozen=True)
 class Seen(Event):
-    """What the tests see. Each field is written once, as soon as it is there."""
+    """What the tests see. Each field is written once, as soon as it is known."""
 
     variables: Mapping[str, str] | None = None
     #: The version and path of the software under test.
     imported: Mapping[str, Any] | None = None
     #: The platform, devices and errors of the profile's backend.
     backend: Mapping[str, Any] | None = None
-    #: What the profile's observer has raised in place of an answer.
+    #: The exception that the profile's observer has raised.
     observer_fault: str | None = None
 
 
 @dataclass(frozen=True)
 class FromSource(Event):
-    """Modules that came from the source tree, each with its file."""
+    """Modules were imported from the source tree. Both fields map a module's name to its file."""
 
-    #: Test code, and what is declared as source-only.
+    #: Test code, and modules that are declared as source-only.
     allowed: Mapping[str, str]
-    #: What should have come from the build.
+    #: Modules that should have come from the build.
     unbuilt: Mapping[str, str]
 
 
@@ -453,14 +498,15 @@ class FromSource(Event):
 class ChangedFiles(Event):
     """The process has read files that were changed after an earlier call of the same kind had failed."""
 
-    #: That call's session, and the names of the first few files.
+    #: The session of the earlier call.
     since: str
+    #: The names of the first few files.
     files: Sequence[str]
 
 
 @dataclass(frozen=True)
 class WorkerDown(Event):
-    """A worker of this process has died."""
+    """An xdist worker of this process has died."""
 
     pid: int | None = None
     status: int | None = None
@@ -468,14 +514,14 @@ class WorkerDown(Event):
 
 @dataclass(frozen=True)
 class Requeued(Event):
-    """A plugin has given the test that killed this worker to another one."""
+    """A plugin has handed the test that killed the worker `pid` to another worker."""
 
     pid: int
 
 
 @dataclass(frozen=True)
 class Problem(Event):
-    """pytest could not start, or has broken down."""
+    """The test runner could not start, or has broken down."""
 
     message: str
     detail: str = ''
@@ -483,43 +529,43 @@ class Problem(Event):
 
 @dataclass(frozen=True)
 class Eluded(Event):
-    """A runner has run tests where we could not see them, as in other processes."""
+    """A unittest runner has run tests where we could not see them, as in other processes."""
 
 
 @dataclass(frozen=True)
 class Finished(Event):
-    """The session is over. If its status changes after that, this is written again."""
+    """The session is over. If its exit status changes afterwards, this event is written again."""
 
     status: int
-    #: Why it stopped early, as with `-x`.
+    #: Why the session stopped early, as with `-x`.
     stopped: str
-    #: What has made it fail, apart from its tests' failures.
+    #: What has made the session fail, apart from failed tests.
     other_cause: str = ''
 
 
 @dataclass(frozen=True)
 class Closed(Event):
-    """pytest has cleaned up."""
+    """The test runner has cleaned up."""
 
 
 @dataclass(frozen=True)
 class Fault(Event):
-    """Our plugin has raised an exception, so this process's events are not to be relied on."""
+    """Our own code has raised an exception, so this process's events are not to be relied on."""
 
     message: str
 
 
-# The events of a script that is there to run tests.
+# The events of a script whose purpose is to run tests.
 
 
 @dataclass(frozen=True)
 class ScriptStarted(Event):
-    """Python is about to run it."""
+    """Python is about to run a test script."""
 
     run: int
-    #: Its path and its arguments.
+    #: The script's path and arguments.
     words: Sequence[str]
-    #: A digest of its variables, its Python with its packages, and the code that has changed since it last ran.
+    #: A digest of the variables, the Python with its packages, and the code that has changed since the script last ran.
     setting: str
     folder: str
     time: float
@@ -527,18 +573,18 @@ class ScriptStarted(Event):
 
 @dataclass(frozen=True)
 class ScriptReachedTests(Event):
-    """It has entered pytest or unittest, or a process that it has started has."""
+    """The script, or a process that it started, has entered pytest or unittest."""
 
 
 @dataclass(frozen=True)
 class ScriptEnded(Event):
-    """Its Python shuts down."""
+    """The script's Python shuts down."""
 
-    #: The exception that has ended it, if one has.
+    #: The exception that ended the script; empty if there was none.
     error: str
 
 
-# The events that the supervisor writes.
+# The events that the supervisor writes, which is the process that starts and watches the commands.
 
 
 @dataclass(frozen=True)
@@ -549,10 +595,10 @@ class RunStarted(Event):
     group: str
     command: str
     purpose: str
-    #: What the profile adds to the accounting, so that it is known for a killed run too.
+    # The remaining fields come from the profile. They are stored so that the ledger of a killed run has them too.
     hints: Sequence[Mapping[str, Any]] = ()
     has_own_backend: bool = True
-    #: The settings, as NAME=value, with which a process computes on the CPU because the recipe says so.
+    #: The settings, as NAME=value, with which a process computes on the CPU because the easyconfig says so.
     cpu_settings: Sequence[str] = ()
 
 
@@ -563,15 +609,15 @@ class RunEnded(Event):
     number: int
     status: int | None
     seconds: float
-    #: Why the supervisor has ended it.
+    #: Why the supervisor stopped the command; empty if it did not.
     stopped: str
-    #: That was for want of progress outside a test.
+    #: Whether the command was stopped because it made no progress outside a test.
     stalled: bool = False
 
 
 @dataclass(frozen=True)
 class Died(Event):
-    """A pytest process is gone, and has not finished."""
+    """A test process is gone, and has not finished its session."""
 
     process: str
     time: float
@@ -580,14 +626,16 @@ class Died(Event):
 
 @dataclass(frozen=True)
 class TimedOut(Event):
-    """The supervisor ends a pytest process that hangs."""
+    """The supervisor kills a test process that hangs."""
 
     process: str
     seconds: float
     time: float
 
 
-_TYPES: dict[str, Any] = {
+# How events are stored.
+
+_EVENT_TYPES: dict[str, Any] = {
     'start': Started,
     'listing': Listing,
     'session': Began,
@@ -617,34 +665,36 @@ _TYPES: dict[str, Any] = {
     'dead': Died,
     'timeout': TimedOut,
 }
-_KINDS = {event: kind for kind, event in _TYPES.items()}
+_EVENT_KINDS = {event_type: kind for kind, event_type in _EVENT_TYPES.items()}
 # An encoder of our own, because a test may mock `json.dumps` while we write.
-_encode = json.JSONEncoder(default=vars, separators=(',', ':')).encode
+_to_json = json.JSONEncoder(default=vars, separators=(',', ':')).encode
 
 
 def encode(event: Event | TestStarted | TestEnded) -> bytes:
     """An event as a line of the ledger."""
     if isinstance(event, TestStarted):
-        line = f'["S",{_encode(event.id)}]'
+        line = f'["S",{_to_json(event.id)}]'
     elif isinstance(event, TestEnded) and event.outcome == 'passed':
         line = f'["E","passed",{event.seconds}]'
     elif isinstance(event, TestEnded):
-        line = _encode(['E', *event])
+        line = _to_json(['E', *event])
     else:
-        line = _encode([_KINDS[type(event)], event])
+        line = _to_json([_EVENT_KINDS[type(event)], event])
     return f'{line}\n'.encode()
 
 
 def decode(line: list[Any]) -> Event | TestStarted | TestEnded:
-    """The event of a parsed line. Raises KeyError, TypeError or ValueError if it is none."""
+    """The event in a parsed line of the ledger. Raises KeyError, TypeError or ValueError if the line holds no event."""
     kind, *values = line
     if kind == 'S':
         return TestStarted(*values)
     if kind == 'E':
         return TestEnded(*values)
+
     (data,) = values
     if kind == 'collected':
         data = {**data, 'rules': [RuleMatch(**rule) for rule in data['rules']]}
-    known = {known.name for known in fields(_TYPES[kind])}
-    event: Event = _TYPES[kind](**{name: data[name] for name in known.intersection(data)})
+    event_type = _EVENT_TYPES[kind]
+    known_names = {event_field.name for event_field in fields(event_type)}
+    event: Event = event_type(**{name: data[name] for name in known_names.intersection(data)})
     return event
