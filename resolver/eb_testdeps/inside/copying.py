@@ -1,4 +1,4 @@
-"""Put the files of this package where the module's Python can run them, and nothing else of ours."""
+"""Copy this package to where the module's Python can run it without seeing the rest of eb-testdeps."""
 
 from __future__ import annotations
 
@@ -11,25 +11,32 @@ from pathlib import Path
 
 from .protocol import PACKAGE
 
-_INSIDE = Path(__file__).parent
+_PACKAGE_FOLDER = Path(__file__).parent
 
 
 def copy_script(name: str, folder: Path) -> Path:
-    """Copy a file that runs by itself into `folder`, and return the copy's path."""
-    return Path(shutil.copyfile(_INSIDE / name, folder / name))
+    """Copy a stand-alone script of this package into `folder`, and return the copy's path."""
+    return Path(shutil.copyfile(_PACKAGE_FOLDER / name, folder / name))
 
 
 @contextlib.contextmanager
 def importable_copy(*preferred: Path) -> Iterator[Path]:
-    """A temporary folder for PYTHONPATH that holds the package; if possible, in a preferred place."""
-    places = [os.path.realpath(place) for place in (*preferred, Path(tempfile.gettempdir()))]
-    # PYTHONPATH has no way to name a folder with a colon in its path.
-    folder = Path(tempfile.mkdtemp(prefix='plugin-', dir=next((place for place in places if ':' not in place), '/tmp')))
+    """Yield a temporary folder for PYTHONPATH with a copy of this package, inside a `preferred` folder if possible."""
+    parent = _first_usable_folder([*preferred, Path(tempfile.gettempdir())])
+    folder = Path(tempfile.mkdtemp(prefix='plugin-', dir=parent))
     try:
-        for path in _INSIDE.rglob('*.py'):
-            copy = folder / PACKAGE / path.relative_to(_INSIDE)
+        for path in _PACKAGE_FOLDER.rglob('*.py'):
+            copy = folder / PACKAGE / path.relative_to(_PACKAGE_FOLDER)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
         yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _first_usable_folder(candidates: list[Path]) -> str:
+    for candidate in candidates:
+        path = os.path.realpath(candidate)
+        if ':' not in path:  # PYTHONPATH has no way to name a folder with a colon in its path
+            return path
+    return '/tmp'
