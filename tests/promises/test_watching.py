@@ -95,7 +95,9 @@ def test_the_package_may_be_anything(run, package):
 
 
 @pytest.mark.parametrize(('body', 'verdict'), [('pass', 'passed'), ('1 / 0', 'failed')])
-@pytest.mark.parametrize('broken', ['selection.Selector.id_of', 'selection.Options', 'recorder.after_report'])
+@pytest.mark.parametrize(
+    'broken', ['selection.Selector.id_of', 'selection.SelectingOptions', 'recorder.updated_result']
+)
 def test_a_fault_in_the_plugin_costs_the_count_and_not_the_result(run, broken, body, verdict):
     conftest = f'import sys\nsys.modules["eb_testdeps_inside"].pytest_plugin.{broken} = None'
     record = run({'conftest.py': conftest, 'test_a.py': f'def test_a(): {body}'}, runtest='pytest')

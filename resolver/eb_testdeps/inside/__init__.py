@@ -1,15 +1,30 @@
-"""Files that run in the module's Python (3.8 or newer), with only the standard library and pytest.
+"""The code that runs inside the tests' Python (3.8 or newer), with only the standard library and pytest.
 
-The product copies them to a private folder, so that nothing else gets onto the tests' path. It imports only
-`protocol`, which says what the two sides tell each other, `rule_paths`, `choice`, `spread`, and the name of the
-variable that `finder` reads.
+`copying` puts this package into a private folder, so that nothing else of eb-testdeps gets onto the tests' import path.
 
-`probe` says what is installed, and `trial` whether pytest can collect a file. `plugin` starts the `recorder`, which
-writes the ledger with `writer`; `selection`, `options`, `reports`, `exit_status`, `last_words`, `workers` and
-`process` each tell it one thing, and `choice` says which tests are to run, with `spread` for shards and samples.
-`conviction` ends a run whose collection shows a missing package. `changed_files` tells a retry from a call that reads
-other files, and `scripts` notices a test script that dies before its first test.
-For unittest, `start_hook` loads `unittest_hook`, which starts the `unittest_recorder` with its `unittest_cases` and
-`unittest_results`.
-`start_pytest`, `site_hook`, `finder` and `build` make tests import the build.
+The ways in:
+
+    sitecustomize    imported by every Python that a test command starts
+    pytest_plugin/   selects and records the tests of a pytest call
+    unittest_hook/   selects and records the tests of a unittest run
+    probe            a script that reports what is installed and importable
+
+Imported by the rest of the library too:
+
+    protocol         the plan that goes into a test process, and the events that come out of it
+    choice           which tests a process is to run: selections, shards and samples
+    ids              how test ids name their files
+    rule_paths       which tests and files a rule such as one of `deselected_tests` names
+    finder           makes Python import the installed build in place of the source tree
+
+Shared by the pytest plugin and the unittest hook:
+
+    writer           appends events to the ledger
+    results          a test's outcome, with its shortened message and traceback
+    process          identifies the running process and its ancestors
+    environment      hides our environment variables, and notices changes to the others
+    observation      the variables, package version and backend that the tests see
+    crash_capture    saves the stack and stderr of a dying process
+    changed_files    tells a retry from a call that reads changed files
+    scripts          notices a test script that dies before its first test
 """

@@ -1,144 +1,172 @@
-"""What files are called in the ids of tests, and which tests a plan's choice leaves to this process.
+"""Decide which tests a process is to run, from its plan's `Choice`.
 
-Spread tests over shards, and draw samples. Both go by ids alone, so that all processes and all runs agree.
+Shards and samples go by test ids alone, and never by position, so that all processes and all runs agree on them.
 """
 
 from __future__ import annotations
 
 import hashlib
-import os
 import re
-import sys
 from typing import AbstractSet, Collection, Iterable, Sequence
 
+from .ids import group_by_file
 from .protocol import Choice, bucket_of
 from .rule_paths import matcher
 
-#: The rule of the tests that a sample leaves out.
+#: The rule that the record gives for tests that a sample leaves out.
 SAMPLE_RULE = '--sample'
 #: An id that ends in a number, as those of most generated tests do.
-_NUMBERED = re.compile(r'(.*\D)(\d{1,9})\]?', re.S)
-#: A name such as test_02_reads_it_back tells of steps that build on one another.
-_STEP = re.compile(r'([^[]*::)test_?\d+_?[A-Za-z]')
-
-
-def is_step(test: str) -> bool:
-    """Whether its name says that it builds on the tests before it."""
-    return bool(_STEP.match(test))
-
-
-def _unit_of(test: str) -> str:
-    """The same for tests that must stay together."""
-    step = _STEP.match(test)
-    return step[1] if step else test
-
-
-def _lot(text: str) -> int:
-    """A number below 2**64 that looks random, and is the same on any machine."""
-    return int.from_bytes(hashlib.sha256(text.encode(errors='replace')).digest()[:8], 'big')
-
-
-def shard_of(test: str, shards: int) -> int:
-    """Counted from 1. Tests with consecutive numbers tend to take equally long, so they are dealt out in turn."""
-    unit = _unit_of(test)
-    numbered = _NUMBERED.fullmatch(unit)
-    if numbered is None:
-        return _lot(unit) % shards + 1
-    # Each round starts at another shard, or sizes such as 16, 32 and 64 would all go to one.
-    round_number, turn = divmod(int(numbered[2]), shards)
-    return (_lot(f'{numbered[1]} {round_number}') + turn) % shards + 1
-
-
-def sample_of(tests: Collection[str], fraction: float) -> list[str]:
-    """About that fraction of a file's tests, and at least one. A larger sample holds every smaller one."""
-    lots = {test: _lot(f'sample {_unit_of(test)}') for test in tests}
-    limit = max(fraction * 2**64, min(lots.values(), default=0))
-    return [test for test, lot in lots.items() if lot <= limit]
-
-
-def name_of_file(path: str, root: str, other_base: str) -> str:
-    """A path from the source's `root` or from its site-packages, whichever is nearer; or else from `other_base`."""
-    real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    folders = (os.path.realpath(folder) for folder in sys.path if folder)
-    bases = sorted([root, *(folder for folder in folders if folder.endswith('-packages'))], key=len, reverse=True)
-    inside = (base for base in bases if (real + '/').startswith(base + '/'))
-    return os.path.relpath(real, next(inside, os.path.realpath(other_base)))
-
-
-def by_file(tests: Iterable[str]) -> dict[str, list[str]]:
-    """The ids of each file."""
-    files: dict[str, list[str]] = {}
-    for test in tests:
-        files.setdefault(test.partition('::')[0], []).append(test)
-    return files
-
-
-def _is_among(file: str, paths: AbstractSet[str]) -> bool:
-    """Whether a file is one of these paths, or lies below one."""
-    while file and file not in paths:
-        file = file.rpartition('/')[0]
-    return bool(file)
+_NUMBERED = re.compile(r'(?P<prefix>.*\D)(?P<number>\d{1,9})\]?', re.S)
+#: A name such as test_02_reads_it_back suggests steps that build on one another.
+_STEP = re.compile(r'(?P<parent>[^[]*::)test_?\d+_?[A-Za-z]')
 
 
 class Part:
-    """The part of the suite that a call with these arguments is to run."""
+    """The part of the suite that a call with the given arguments is to run."""
 
     def __init__(self, choice: Choice, arguments: Sequence[str]) -> None:
         self._choice = choice
-        self._select = None if choice.select is None else set(choice.select)
-        self._named = [matcher(rule) for rule in choice.named]
-        self._only = None if choice.only_files is None else set(choice.only_files)
-        self._skip = set(choice.skip_files)
-        self._exclude = set(choice.exclude if choice.exclude_in is None or arguments in choice.exclude_in else ())
+        self._selected = _optional_set(choice.select)
+        self._named_matchers = [matcher(rule) for rule in choice.named]
+        self._only_files = _optional_set(choice.only_files)
+        self._skipped_files = set(choice.skip_files)
+        self._excluded: set[str] = set()
+        if choice.exclude_in is None or arguments in choice.exclude_in:
+            self._excluded.update(choice.exclude)
 
     @property
     def leaves_out_files(self) -> bool:
         """Whether some files need not even be imported."""
-        return bool(self._skip) or self._only is not None
+        return bool(self._skipped_files) or self._only_files is not None
 
     @property
     def is_shard(self) -> bool:
-        """Whether other shards may have tests of its files."""
+        """Whether other shards may run tests of the same files."""
         return bool(self._choice.shares) or self._choice.hand.of > 1
 
     @property
     def leaves_out_tests(self) -> bool:
-        """Whether the call is to run less than it would by itself."""
-        chooses = self._select is not None or bool(self._named) or self.leaves_out_files
-        return chooses or self.is_shard or bool(self._exclude or self._choice.select_ruled)
+        """Whether the call is to run fewer tests than it would by itself."""
+        return (
+            self._selected is not None
+            or bool(self._named_matchers)
+            or self.leaves_out_files
+            or self.is_shard
+            or bool(self._excluded)
+            or self._choice.select_ruled
+        )
 
     def has_file(self, name: str) -> bool:
-        """Whether it may have tests of that file."""
-        return name not in self._skip and (self._only is None or _is_among(name, self._only))
+        """Whether this part may include tests of the file."""
+        if name in self._skipped_files:
+            return False
+        return self._only_files is None or _is_within_any(name, self._only_files)
 
     def has_test(self, test: str) -> bool:
-        """Whether it has the test with that id."""
         file = test.partition('::')[0]
-        if test in self._exclude or not self.has_file(file) or not self._is_selected(test):
+        if test in self._excluded or not self.has_file(file) or not self._is_selected(test):
             return False
-        if share := self._choice.shares.get(file):
+        share = self._choice.shares.get(file)
+        if share is not None:
             return share.start <= bucket_of(test, share.buckets) < share.stop
-        shard, total = self._choice.hand
-        return total == 1 or shard_of(test, total) == shard
+        shard, shards = self._choice.hand
+        return shards == 1 or shard_of(test, shards) == shard
 
-    def _is_selected(self, test: str) -> bool:
-        if self._named and not any(matches(test) for matches in self._named):
-            return False
-        return self._select is None or test in self._select or _is_among(test.partition('::')[0], self._select)
+    def lead_in_tests(self, tests: Sequence[str]) -> set[str]:
+        """The tests that run because they come shortly before a selected test, which may depend on them.
 
-    def lead_in(self, tests: Sequence[str]) -> set[str]:
-        """Of all collected tests, in their order, those that are to run because a selected one may need them."""
-        leading: set[str] = set()
-        for in_file in by_file(tests).values() if self._choice.lead_in else ():
-            for place, test in enumerate(in_file):
+        `tests` are all collected tests, in their order.
+        """
+        count = self._choice.lead_in
+        if not count:
+            return set()
+        lead_in: set[str] = set()
+        for file_tests in group_by_file(tests).values():
+            for index, test in enumerate(file_tests):
                 if self._is_selected(test):
-                    leading.update(in_file[max(0, place - self._choice.lead_in) : place])
-        return leading
+                    start = max(0, index - count)
+                    lead_in.update(file_tests[start:index])
+        return lead_in
 
     def outside_sample(self, tests: Iterable[str]) -> set[str]:
-        """Those that the sample leaves out. `tests` must include those of other shards, and those that are done."""
-        fraction, outside = self._choice.sample, set()
-        for file, own in by_file(filter(self._is_selected, tests)).items() if fraction < 1 else ():
+        """The tests that the sample leaves out.
+
+        `tests` must include the tests of other shards and those that have already run, or the sample would differ.
+        """
+        fraction = self._choice.sample
+        if fraction >= 1:
+            return set()
+        left_out: set[str] = set()
+        selected = [test for test in tests if self._is_selected(test)]
+        for file, file_tests in group_by_file(selected).items():
             if file not in self._choice.whole_files:
-                outside |= set(own).difference(sample_of(own, fraction))
-        return outside
+                left_out |= set(file_tests).difference(sample_of(file_tests, fraction))
+        return left_out
+
+    def forced_order(self) -> dict[str, int] | None:
+        """The position at which each selected test must run; None if the tests keep the order of their collection."""
+        if not self._choice.in_order or self._choice.lead_in:
+            return None
+        return {test: position for position, test in enumerate(self._choice.select or ())}
+
+    def _is_selected(self, test: str) -> bool:
+        if self._named_matchers and not any(matches(test) for matches in self._named_matchers):
+            return False
+        if self._selected is None or test in self._selected:
+            return True
+        file = test.partition('::')[0]
+        return _is_within_any(file, self._selected)
+
+
+def shard_of(test: str, shards: int) -> int:
+    """The shard that runs a test, counted from 1."""
+    key = _grouping_key(test)
+    match = _NUMBERED.fullmatch(key)
+    if match is None:
+        return _stable_hash(key) % shards + 1
+    # Tests with consecutive numbers tend to take equally long, so they go to the shards round-robin.
+    # Each round starts at another shard, or sizes such as 16, 32 and 64 would all go to the same one.
+    round_number, offset = divmod(int(match['number']), shards)
+    round_start = _stable_hash(f'{match["prefix"]} {round_number}')
+    return (round_start + offset) % shards + 1
+
+
+def sample_of(tests: Collection[str], fraction: float) -> list[str]:
+    """About `fraction` of one file's tests, and at least one. A larger sample contains every smaller one."""
+    hashes = {test: _stable_hash(f'sample {_grouping_key(test)}') for test in tests}
+    lowest = min(hashes.values(), default=0)
+    limit = max(fraction * 2**64, lowest)
+    return [test for test, value in hashes.items() if value <= limit]
+
+
+def is_step(test: str) -> bool:
+    """Whether a test's name suggests that it builds on the tests before it."""
+    return bool(_STEP.match(test))
+
+
+def _grouping_key(test: str) -> str:
+    """The test's id; or, for a numbered step, the id of its class or file, so that the steps stay together."""
+    match = _STEP.match(test)
+    if match:
+        return match['parent']
+    return test
+
+
+def _stable_hash(text: str) -> int:
+    """A number below 2**64 that looks random, and is the same on every machine."""
+    digest = hashlib.sha256(text.encode(errors='replace')).digest()
+    return int.from_bytes(digest[:8], 'big')
+
+
+def _is_within_any(file: str, paths: AbstractSet[str]) -> bool:
+    """Whether a file is one of `paths`, or lies below one."""
+    path = file
+    while path:
+        if path in paths:
+            return True
+        path = path.rpartition('/')[0]
+    return False
+
+
+def _optional_set(values: Sequence[str] | None) -> set[str] | None:
+    return None if values is None else set(values)

@@ -1,4 +1,4 @@
-"""Send what a dying process has to say to files that outlive it."""
+"""Save the stack and the standard error of a dying process in files that outlive it."""
 
 from __future__ import annotations
 
@@ -18,86 +18,102 @@ _real_exit = os._exit
 
 
 class CrashCapture:
-    """`stem` is the path of the process's files, without their endings, and `config` is pytest's."""
+    """Points faulthandler at files in the ledger. `stem` is the path of the process's files, without a suffix."""
 
-    def __init__(self, plan: Plan, stem: str, config: Any = None) -> None:
-        self._stem = stem
-        self._stack_file, self._until_exit = stem + STACK_FILE, plan.stack_at_exit
-        stack = self._stack = _open(self._stack_file)
-        # Only where it is on already: a suite that embeds a JVM, say, has turned it off for a reason.
+    def __init__(self, plan: Plan, stem: str, pytest_config: Any = None) -> None:
+        self._stack_path = stem + STACK_FILE
+        self._sigterm_path = stem + SIGTERM_FILE
+        self._captures_at_exit = plan.stack_at_exit
+        self._faulthandler_was_enabled = False
+
+        self._stack_descriptor = _open_for_appending(self._stack_path)
+        # Do not turn faulthandler on: a suite that embeds a JVM, say, has turned it off for a reason.
         if faulthandler.is_enabled():
-            faulthandler.enable(stack)
-        faulthandler.register(STACK_SIGNAL, stack)
+            faulthandler.enable(self._stack_descriptor)
+        faulthandler.register(STACK_SIGNAL, self._stack_descriptor)
+
         # At a job's time limit all processes get SIGTERM at once, so there is no time to ask for the stack.
-        self._stack_at_sigterm = _open(stem + SIGTERM_FILE)
-        faulthandler.register(signal.SIGTERM, self._stack_at_sigterm, chain=True)
-        if plan.stack_at_exit:
-            _wrap_exit(self._stack_file)
+        self._sigterm_descriptor = _open_for_appending(self._sigterm_path)
+        faulthandler.register(signal.SIGTERM, self._sigterm_descriptor, chain=True)
+
+        if self._captures_at_exit:
+            _wrap_os_exit(self._stack_path)
         # A forked child inherits our files, but how it ends says nothing about its parent.
         os.register_at_fork(after_in_child=_release_signals)
-        if config:
-            _name_captured_stderr(stem + STDERR_FILE, config)
-        self._was_enabled = False
+        if pytest_config:
+            _redirect_captured_stderr(stem + STDERR_FILE, pytest_config)
 
     def before_cleanup(self) -> None:
-        """Call this when the tests are over."""
-        self._was_enabled = faulthandler.is_enabled()
+        """Remember whether faulthandler is on. Call this when the tests are over, before pytest turns it off."""
+        self._faulthandler_was_enabled = faulthandler.is_enabled()
 
     def after_cleanup(self) -> None:
-        """pytest has turned the fault handler off. In a pipe, nobody else would tell of a crash at exit."""
-        if self._was_enabled and self._until_exit:
-            faulthandler.enable(_open(self._stack_file))
+        """Turn faulthandler on again. In a shell pipeline, nothing else would reveal a crash while Python exits."""
+        if self._faulthandler_was_enabled and self._captures_at_exit:
+            faulthandler.enable(_open_for_appending(self._stack_path))
 
     def close(self) -> None:
-        """For a process that may go on to thousands of further sessions."""
+        """Release the signals and the descriptors, for a process that may go on to run thousands of further suites."""
         _release_signals()
-        for descriptor, ending in ((self._stack, STACK_FILE), (self._stack_at_sigterm, SIGTERM_FILE)):
-            with contextlib.suppress(OSError):  # a test may have closed it, and its number may be another file's
-                if os.path.samestat(os.fstat(descriptor), os.stat(self._stem + ending)):
-                    os.close(descriptor)
+        _close_if_ours(self._stack_descriptor, self._stack_path)
+        _close_if_ours(self._sigterm_descriptor, self._sigterm_path)
 
 
-def _open(path: str) -> int:
+def _open_for_appending(path: str) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)
+
+
+def _close_if_ours(descriptor: int, path: str) -> None:
+    """Close the descriptor of `path`, unless a test has closed it or has reused its number for another file."""
+    with contextlib.suppress(OSError):
+        if os.path.samestat(os.fstat(descriptor), os.stat(path)):
+            os.close(descriptor)
 
 
 def _release_signals() -> None:
     faulthandler.unregister(STACK_SIGNAL)
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # else the tests have put their own handler over ours
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # otherwise the tests have put their own handler over ours
         faulthandler.unregister(signal.SIGTERM)
     if faulthandler.is_enabled():
         faulthandler.enable(2)
 
 
-def _frames(frame: FrameType | None) -> str:
-    """A stack in the form that faulthandler writes."""
-    return ''.join(
-        f'  File "{frame.f_code.co_filename}", line {line} in {frame.f_code.co_name}\n'
-        for frame, line in (traceback.walk_stack(frame) if frame else ())
-    )
-
-
-def _wrap_exit(path: str) -> None:
-    """Make `os._exit` write down its status and its caller, and where the tests' thread is."""
-    getpid, pid, tests_thread = os.getpid, os.getpid(), threading.get_ident()
+def _wrap_os_exit(path: str) -> None:
+    """Make `os._exit` write its status, its caller's stack and the stack of the tests' thread to `path`."""
+    getpid = os.getpid  # bound now, because a test may mock it
+    pid = os.getpid()
+    tests_thread = threading.get_ident()
 
     def write_and_exit(status: int) -> NoReturn:
         with contextlib.suppress(Exception):
             if getpid() == pid:
-                text = f'os._exit({int(status)}) (most recent call first):\n{_frames(sys._getframe(1))}'
+                text = f'os._exit({int(status)}) (most recent call first):\n'
+                text += _format_stack(sys._getframe(1))
                 if threading.get_ident() != tests_thread:
-                    text += _frames(sys._current_frames().get(tests_thread))
-                os.write(_open(path), text.encode(errors='replace'))
+                    text += _format_stack(sys._current_frames().get(tests_thread))
+                os.write(_open_for_appending(path), text.encode(errors='replace'))
         _real_exit(status)
 
-    write_and_exit.__module__, write_and_exit.__qualname__ = 'os', '_exit'  # so that it can be pickled
+    # pickle finds a function by these two names.
+    write_and_exit.__module__ = 'os'
+    write_and_exit.__qualname__ = '_exit'
     os._exit = write_and_exit
 
 
-def _name_captured_stderr(path: str, config: Any) -> None:
-    """pytest captures stderr into a file without a name. There is no public way to give it one."""
-    named = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+def _format_stack(innermost: FrameType | None) -> str:
+    """A stack in the format that faulthandler writes."""
+    if innermost is None:
+        return ''
+    lines = []
+    for frame, line_number in traceback.walk_stack(innermost):
+        lines.append(f'  File "{frame.f_code.co_filename}", line {line_number} in {frame.f_code.co_name}\n')
+    return ''.join(lines)
+
+
+def _redirect_captured_stderr(path: str, pytest_config: Any) -> None:
+    """Make pytest capture stderr in `path`. pytest uses a file without a name, and has no public way to change that."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
     with contextlib.suppress(AttributeError, OSError, ValueError):
-        capture = config.pluginmanager.getplugin('capturemanager')._global_capturing.err
-        os.dup2(named, capture.tmpfile.fileno(), inheritable=False)
-    os.close(named)
+        capture = pytest_config.pluginmanager.getplugin('capturemanager')._global_capturing.err
+        os.dup2(descriptor, capture.tmpfile.fileno(), inheritable=False)
+    os.close(descriptor)

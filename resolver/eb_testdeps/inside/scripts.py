@@ -1,6 +1,7 @@
-"""Notice a test script that ends before it has started its tests, as by a failing import.
+"""Notice a test script that ends before it has started its tests, as after a failing import.
 
-unittest and pytest tell of a call only once they are entered. So such a script gets a file of its own in the ledger.
+Our hooks in unittest and pytest see a call only once it has begun. So a test script gets a file of its own in the
+ledger, from the moment that its Python starts.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import traceback
 
 from . import process
 from .changed_files import code_changed_since
+from .environment import digest_of_variables
 from .protocol import (
     PLAN_VARIABLE,
     SCRIPT_FILE,
@@ -26,69 +28,85 @@ from .protocol import (
     digest_of,
     encode,
 )
-from .reports import first_lines
+from .results import first_lines
 
-#: An empty file that is as old as a script's first end without tests.
-_DEATH_FILE = '.ended'
+#: The suffix of an empty file that is created when a script first ends without having reached its tests.
+_EARLY_END_FILE = '.ended'
+
 _has_reached_tests = False
 
 
-def watch(words: list[str], runs_unittest: bool) -> None:
-    """Note that this process is a test script. Unless it `runs_unittest`, only an exception counts against it."""
+def watch_script(words: list[str], *, runs_unittest: bool) -> None:
+    """Record that this process is a test script with the command line `words`, and later how it ends.
+
+    The exit status is recorded only for a script that `runs_unittest`. Any other script fails only by an exception.
+    """
     plan = Plan.load(os.environ[PLAN_VARIABLE])
     if process.is_started_by_a_test(plan):
         return
     pid = os.getpid()
-    stem = _stem(plan, pid)
-    death_mark = os.path.join(plan.ledger, digest_of((plan.run, words)) + _DEATH_FILE)
-    setting = process.digest_of_variables(), process.digest_of_packages(), code_changed_since(death_mark, plan.root)
-    _append(stem, ScriptStarted(plan.run, words, digest_of(setting), os.getcwd(), time.time()))
+    stem = _stem_of(plan, pid)
+    early_end_marker = os.path.join(plan.ledger, digest_of((plan.run, words)) + _EARLY_END_FILE)
+    conditions = (digest_of_variables(), process.digest_of_packages(), code_changed_since(early_end_marker, plan.root))
+    started = ScriptStarted(
+        run=plan.run, words=words, setting=digest_of(conditions), folder=os.getcwd(), time=time.time()
+    )
+    _append_event(stem, started)
 
-    def at_exit() -> None:
+    def record_end() -> None:
         if os.getpid() != pid or not os.path.exists(stem + SCRIPT_FILE):
             return
         error = getattr(sys, 'last_value', None)
-        message = first_lines(traceback.format_exception_only(type(error), error)[-1]) if error else ''
-        _append(stem, ScriptEnded(message))
-        if not _has_reached_tests:
-            with contextlib.suppress(OSError):
-                open(death_mark, 'x').close()
-        if runs_unittest and not error and not _has_reached_tests:
+        message = ''
+        if error:
+            message = first_lines(traceback.format_exception_only(type(error), error)[-1])
+        _append_event(stem, ScriptEnded(message))
+        if _has_reached_tests:
+            return
+        with contextlib.suppress(OSError):
+            open(early_end_marker, 'x').close()
+        if runs_unittest and not error:
             _write_status_at_exit(stem + STATUS_FILE)
 
-    atexit.register(at_exit)
+    atexit.register(record_end)
 
 
-def note_tests(plan: Plan) -> None:
-    """Tests start in this process. So neither it nor a script that has started it has ended before its tests."""
+def mark_tests_reached(plan: Plan) -> None:
+    """Record that tests start in this process, for each test script among this process and its ancestors."""
     global _has_reached_tests
     if _has_reached_tests:
         return
     _has_reached_tests = True
     for pid in process.ancestors():
-        stem = _stem(plan, pid)
+        stem = _stem_of(plan, pid)
         if os.path.exists(stem + SCRIPT_FILE):
-            _append(stem, ScriptReachedTests())
+            _append_event(stem, ScriptReachedTests())
 
 
-def _stem(plan: Plan, pid: int) -> str:
-    return os.path.join(plan.ledger, process.lasting_id(pid))
+def _stem_of(plan: Plan, pid: int) -> str:
+    """The path of a script's files in the ledger, without a suffix."""
+    return os.path.join(plan.ledger, process.unique_id(pid))
 
 
-def _append(stem: str, event: Event) -> None:
+def _append_event(stem: str, event: Event) -> None:
     # A full disk must not stop the tests.
     with contextlib.suppress(OSError), open(stem + SCRIPT_FILE, 'ab') as file:
         file.write(encode(event))
 
 
 def _write_status_at_exit(path: str) -> None:
-    """Python tells no exit function the exit status, but glibc does: it calls `fputc(status, file)` for us."""
+    """Have the process's exit status written to `path`, as one byte.
+
+    Python does not pass the status to an `atexit` function, but glibc's `on_exit` does. With `fputc` as the function,
+    glibc calls `fputc(status, file)`.
+    """
     try:
         import ctypes
 
         libc = ctypes.CDLL(None)
         libc.fopen.restype = ctypes.c_void_p
-        if file := libc.fopen(os.fsencode(path), b'w'):
+        file = libc.fopen(os.fsencode(path), b'w')
+        if file:
             libc.on_exit(libc.fputc, ctypes.c_void_p(file))
     except (ImportError, AttributeError, OSError):  # the status then stays unknown
         pass

@@ -1,4 +1,4 @@
-"""What pytest's own selecting options have matched, and whether they are stale or too broad."""
+"""Find out what `--deselect`, `-k`, `-m` and `--ignore` have matched, and whether they are stale or too broad."""
 
 from __future__ import annotations
 
@@ -9,83 +9,155 @@ from typing import Iterator, Mapping
 import pytest
 
 from ..protocol import RuleMatch
-from ..rule_paths import is_beside, matcher, paths_named, with_new_path
+from ..rule_paths import contains_any, matcher, paths_named, with_new_path
+
+_MAX_EXAMPLES = 3
+#: Matches anywhere but in the middle of a word. In camelCase, a capital starts a new word.
+_WORD_START = r'(?:(?<![A-Za-z])|(?![A-Za-z])|(?<=[a-z])(?=[A-Z])|(?=[A-Z][a-z]))'
 
 
-def without_match(source: str, rule: str, base: str, root: str, items: Mapping[str, pytest.Item]) -> RuleMatch:
-    """Why a rule has matched none of these tests. Its path starts from `base`, and `root` is the source folder."""
-    paths = paths_named(rule, base, is_prefix=source == '--deselect')
-    if not paths:
-        return RuleMatch(source, rule, 0, rewritten=with_new_path(rule, base, root))
-    # An installed test has the id that its original has in the source.
-    files = {str(item.path) for item in items.values()} | {os.path.join(root, test.split('::')[0]) for test in items}
-    return RuleMatch(source, rule, 0, outside=is_beside(paths, files))
+class SelectingOptions:
+    """pytest's options that leave tests out.
 
+    `items` are all collected tests, by id. The tests in `outside_part` belong to another process, and are not counted.
+    """
 
-class Options:
-    """Finds the option that has deselected each test. Only those of the command are judged, not the project's."""
+    def __init__(
+        self, config: pytest.Config, items: Mapping[str, pytest.Item], *, outside_part: set[str], root: str
+    ) -> None:
+        self._config = config
+        self._items = items
+        self._outside_part = outside_part
+        self._root = root
+        arguments = [str(argument) for argument in config.invocation_params.args]
+        self._command = ' '.join([*arguments, os.environ.get('PYTEST_ADDOPTS', '')])
 
-    def __init__(self, config: pytest.Config, items: Mapping[str, pytest.Item], foreign: set[str], root: str) -> None:
-        """`items` are all that were collected, by id. The `foreign` ones are another process's business."""
-        self._config, self._items, self._foreign, self._root = config, items, foreign, root
-        self._command = ' '.join([*map(str, config.invocation_params.args), os.environ.get('PYTEST_ADDOPTS', '')])
+    def match(self, deselected_by: dict[str, str]) -> list[RuleMatch]:
+        """What each option of the command has matched. The options in the project's own settings are not judged.
 
-    def matches(self, dropped: dict[str, str]) -> Iterator[RuleMatch]:
-        """`dropped` has the kind of option for each deselected test. It gets the whole option in place of that."""
+        `deselected_by` maps each deselected test to an option's name, such as `-k`. This method adds the option's
+        value there, for the project's options too.
+        """
         option = self._config.option
-        for prefix in option.deselect or ():
-            found = [test for test, item in self._items.items() if item.nodeid.startswith(prefix)]
-            dropped.update({test: f'--deselect {prefix}' for test in found if dropped.get(test) == '--deselect'})
-            if prefix in self._command and not found:
-                yield without_match('--deselect', prefix, str(self._config.rootpath), self._root, self._items)
-            elif prefix in self._command:
-                names = matcher(prefix)
-                extra = [test for test in found if not names(test) and not names(self._items[test].nodeid)]
-                yield RuleMatch('--deselect', prefix, self._count(found), len(extra), extra[:3])
-        for flag, expression in (('-k', option.keyword), ('-m', option.markexpr)):
-            found = [test for test, mechanism in dropped.items() if mechanism == flag]
-            dropped.update(dict.fromkeys(found, f'{flag} {expression}'))
-            if expression and expression in self._command:
-                yield self._of_expression(flag, expression, found)
-        folder = str(self._config.invocation_params.dir)
-        for path in filter(self._command.__contains__, option.ignore or ()):
-            if os.path.exists(os.path.join(folder, path)):
-                yield RuleMatch('--ignore', path, 1)
+        return [
+            *self._match_deselect_options(deselected_by),
+            *self._match_expression('-k', option.keyword, deselected_by),
+            *self._match_expression('-m', option.markexpr, deselected_by),
+            *self._match_ignore_options(),
+        ]
+
+    def _match_deselect_options(self, deselected_by: dict[str, str]) -> Iterator[RuleMatch]:
+        for prefix in self._config.option.deselect or ():
+            matched = [test for test, item in self._items.items() if item.nodeid.startswith(prefix)]
+            for test in matched:
+                if deselected_by.get(test) == '--deselect':
+                    deselected_by[test] = f'--deselect {prefix}'
+            if prefix not in self._command:
+                continue
+            if not matched:
+                base = str(self._config.rootpath)
+                yield unmatched_rule('--deselect', prefix, self._items, base=base, root=self._root)
+                continue
+            # pytest takes the value as a prefix, so `test_a` also drops `test_ab`.
+            is_named = matcher(prefix)
+            accidental = [test for test in matched if not is_named(test) and not is_named(self._items[test].nodeid)]
+            yield RuleMatch(
+                '--deselect', prefix, self._count(matched), extra=len(accidental), examples=accidental[:_MAX_EXAMPLES]
+            )
+
+    def _match_expression(self, flag: str, expression: str, deselected_by: dict[str, str]) -> Iterator[RuleMatch]:
+        matched = [test for test, reason in deselected_by.items() if reason == flag]
+        for test in matched:
+            deselected_by[test] = f'{flag} {expression}'
+        if not expression or expression not in self._command:
+            return
+        if flag == '-m':
+            yield self._judge_mark_expression(expression, matched)
+        else:
+            yield self._judge_keyword_expression(expression, matched)
+
+    def _judge_mark_expression(self, expression: str, matched: list[str]) -> RuleMatch:
+        marks: set[str] = set()
+        for item in self._items.values():
+            marks.update(mark.name for mark in item.iter_markers())
+        unused = [term for term in _terms_of(expression) if term.isidentifier() and term not in marks]
+        return RuleMatch('-m', expression, self._count(matched), unused=unused)
+
+    def _judge_keyword_expression(self, expression: str, matched: list[str]) -> RuleMatch:
+        terms = _terms_of(expression)
+        all_keywords = [_keywords_of(item).lower() for item in self._items.values()]
+        unused = []
+        for term in terms:
+            if not any(term.lower() in keywords for keywords in all_keywords):
+                unused.append(term)
+        accidental = _accidental_matches(terms, {test: self._items[test] for test in matched})
+        return RuleMatch(
+            '-k',
+            expression,
+            self._count(matched),
+            extra=len(accidental),
+            examples=accidental[:_MAX_EXAMPLES],
+            unused=unused,
+        )
+
+    def _match_ignore_options(self) -> Iterator[RuleMatch]:
+        base = str(self._config.invocation_params.dir)
+        for path in self._config.option.ignore or ():
+            if path not in self._command:
+                continue
+            if os.path.exists(os.path.join(base, path)):
+                yield RuleMatch('--ignore', path, matches=1)
             else:
-                yield RuleMatch('--ignore', path, 0, rewritten=with_new_path(path, folder, self._root))
+                yield RuleMatch('--ignore', path, matches=0, rewritten=with_new_path(path, base, self._root))
 
     def _count(self, tests: list[str]) -> int:
-        return sum(test not in self._foreign for test in tests)
-
-    def _of_expression(self, flag: str, expression: str, found: list[str]) -> RuleMatch:
-        items = self._items
-        terms = [term for term in re.findall(r'[^\s()]+', expression) if term not in ('and', 'or', 'not')]
-        if flag == '-m':
-            marks = {mark.name for item in items.values() for mark in item.iter_markers()}
-            unused = [term for term in terms if term.isidentifier() and term not in marks]
-            return RuleMatch(flag, expression, self._count(found), unused=unused)
-        texts = [_keywords(item).lower() for item in items.values()]
-        unused = [term for term in terms if not any(term.lower() in text for text in texts)]
-        extra = list(_caught_by_accident(terms, {test: items[test] for test in found}))
-        return RuleMatch(flag, expression, self._count(found), len(extra), extra[:3], unused)
+        return len([test for test in tests if test not in self._outside_part])
 
 
-def _keywords(item: pytest.Item) -> str:
+def unmatched_rule(source: str, rule: str, items: Mapping[str, pytest.Item], *, base: str, root: str) -> RuleMatch:
+    """The `RuleMatch` of a rule that has matched none of the collected `items`, with the likely reason.
+
+    The rule's path is relative to `base`, and `root` is the source folder.
+    """
+    paths = paths_named(rule, base, is_prefix=source == '--deselect')
+    if not paths:
+        return RuleMatch(source, rule, matches=0, rewritten=with_new_path(rule, base, root))
+    collected_files = set()
+    for test, item in items.items():
+        collected_files.add(str(item.path))
+        # An installed test has the id that its original has in the source.
+        collected_files.add(os.path.join(root, test.partition('::')[0]))
+    return RuleMatch(source, rule, matches=0, outside=not contains_any(paths, collected_files))
+
+
+def _terms_of(expression: str) -> list[str]:
+    return [word for word in re.findall(r'[^\s()]+', expression) if word not in ('and', 'or', 'not')]
+
+
+def _keywords_of(item: pytest.Item) -> str:
     return ' '.join(map(str, item.keywords))
 
 
-def _caught_by_accident(terms: list[str], dropped: Mapping[str, pytest.Item]) -> Iterator[str]:
-    """Tests in which a term matches only inside a word (tpu in output), or only the start of a name that it spells."""
-    whole_names = {item.name.partition('[')[0].lower() for item in dropped.values()}
-    meant = []
+def _accidental_matches(terms: list[str], deselected: Mapping[str, pytest.Item]) -> list[str]:
+    """The tests that a `-k` expression has probably deselected by accident.
+
+    In such a test, a term matches only inside a word, as `tpu` does in `output`. Or the term is the whole name of
+    another test and only the start of this one's, as `test_add` is of `test_address`.
+    """
+    test_names = {item.name.partition('[')[0].lower() for item in deselected.values()}
+    patterns = []
     for term in terms:
-        text = f'(?i:{re.escape(term)})'
-        if term.lower() in whole_names and term.lower().startswith('test'):
-            meant.append(rf'(?<!\w){text}(?!\w)')
+        in_any_case = f'(?i:{re.escape(term)})'
+        if term.lower() in test_names and term.lower().startswith('test'):
+            patterns.append(rf'(?<!\w){in_any_case}(?!\w)')
         else:
-            meant.append(rf'(?:(?<![A-Za-z])|(?![A-Za-z])|(?<=[a-z])(?=[A-Z])|(?=[A-Z][a-z])){text}')
-    is_meant = re.compile('|'.join(meant)).search
-    for test, item in dropped.items():
-        names = _keywords(item)
-        if any(term.lower() in names.lower() for term in terms) and not is_meant(names):
-            yield test
+            patterns.append(_WORD_START + in_any_case)
+    intended = re.compile('|'.join(patterns))
+
+    accidental = []
+    for test, item in deselected.items():
+        keywords = _keywords_of(item)
+        has_term = any(term.lower() in keywords.lower() for term in terms)
+        if has_term and not intended.search(keywords):
+            accidental.append(test)
+    return accidental

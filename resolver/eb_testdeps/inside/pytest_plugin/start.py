@@ -1,4 +1,4 @@
-"""Start a composed pytest call: with our plugin, and with the working directory last on the import path."""
+"""Start a pytest call that we have composed: with our plugin, and with the working directory last on `sys.path`."""
 
 from __future__ import annotations
 
@@ -10,14 +10,11 @@ from ..protocol import PLAN_VARIABLE, PLUGIN, Plan
 
 
 def main() -> int:
-    """Returns pytest's exit status."""
+    """Run pytest with this process's arguments, and return its exit status."""
     plan = Plan.load(os.environ[PLAN_VARIABLE])
     rank, _ = rank_and_size()
     if plan.ranks and rank is not None:
-        name = os.path.join(plan.ledger, f'{plan.run}-rank{rank}.output')
-        output = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
+        _redirect_output(os.path.join(plan.ledger, f'{plan.run}-rank{rank}.output'))
     if plan.cpus:
         os.sched_setaffinity(0, plan.cpus)
     sys.path.append(os.getcwd())
@@ -26,3 +23,10 @@ def main() -> int:
 
     sys.argv[1:1] = ['-p', PLUGIN]
     return pytest.main()
+
+
+def _redirect_output(path: str) -> None:
+    """Append this process's stdout and stderr to a file."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)

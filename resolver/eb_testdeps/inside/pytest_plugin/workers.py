@@ -1,4 +1,4 @@
-"""xdist's workers: the GPU and cores that each one gets, and how one has ended."""
+"""Give each xdist worker its GPU and cores, and find out how a worker has died."""
 
 from __future__ import annotations
 
@@ -12,45 +12,54 @@ from ..protocol import PARENT_VARIABLE, PLAN_VARIABLE, Plan, Slot, WorkerDown
 WORKER_VARIABLE = 'PYTEST_XDIST_WORKER'
 
 
-def _slot_file(controller: str, worker: str) -> str:
-    return os.path.join(os.path.dirname(os.environ[PLAN_VARIABLE]), f'{controller}.{worker}.slot')
+class SlotAllocator:
+    """Hands the plan's slots out to the workers of one controller.
 
-
-class Slots:
-    """The controller's side. It tells a worker through a file: a message would take that worker's main thread."""
+    A worker gets its slot through a file, because handling an execnet message would take that worker's main thread.
+    """
 
     def __init__(self, plan: Plan, controller: str) -> None:
-        self._slots, self._controller = plan.slots, controller
-        self._taken: dict[str, int] = {}
+        self._slots = plan.slots
+        self._controller = controller
+        self._index_by_worker: dict[str, int] = {}
 
     def assign(self, worker: str) -> None:
-        """Give a new worker the least used slot. One that replaces another gets that one's."""
-        if self._slots:
-            taken = list(self._taken.values())
-            self._taken[worker] = min(range(len(self._slots)), key=taken.count)
-            with open(_slot_file(self._controller, worker), 'w') as file:
-                json.dump(self._slots[self._taken[worker]], file)
+        """Give a new worker the least used slot. A worker that replaces a dead one thereby takes over its slot."""
+        if not self._slots:
+            return
+        used_indexes = list(self._index_by_worker.values())
+        index = min(range(len(self._slots)), key=used_indexes.count)
+        self._index_by_worker[worker] = index
+        with open(_slot_path(self._controller, worker), 'w') as file:
+            json.dump(self._slots[index], file)
 
     def release(self, worker: str) -> None:
         """Free the slot of a worker that has ended."""
-        self._taken.pop(worker, None)
+        self._index_by_worker.pop(worker, None)
 
 
 def enter_slot() -> None:
-    """In a worker, take the variables and cores that the controller has assigned."""
-    path = _slot_file(os.environ.get(PARENT_VARIABLE, ''), os.environ.get(WORKER_VARIABLE, ''))
-    if os.path.exists(path):
-        with open(path) as file:
-            slot = Slot(*json.load(file))
-        os.environ.update(slot.env)
-        if slot.cpus:
-            os.sched_setaffinity(0, slot.cpus)
+    """In a worker, set the variables and cores that the controller has assigned."""
+    controller = os.environ.get(PARENT_VARIABLE, '')
+    worker = os.environ.get(WORKER_VARIABLE, '')
+    path = _slot_path(controller, worker)
+    if not os.path.exists(path):
+        return
+    with open(path) as file:
+        slot = Slot(*json.load(file))
+    os.environ.update(slot.env)
+    if slot.cpus:
+        os.sched_setaffinity(0, slot.cpus)
 
 
-def how_it_ended(node: Any) -> WorkerDown:
-    """A dead worker's exit status. Only its parent can know, and execnet has no public way to ask."""
+def worker_down_event(node: Any) -> WorkerDown:
+    """The event with a dead worker's exit status, which only its parent knows. execnet has no public way to ask."""
     try:
-        worker = node.gateway._io.popen
-        return WorkerDown(worker.pid, worker.wait(5))
+        popen = node.gateway._io.popen
+        return WorkerDown(pid=popen.pid, status=popen.wait(5))
     except Exception:
         return WorkerDown()
+
+
+def _slot_path(controller: str, worker: str) -> str:
+    return os.path.join(os.path.dirname(os.environ[PLAN_VARIABLE]), f'{controller}.{worker}.slot')

@@ -1,4 +1,4 @@
-"""One run of unittest, or of a runner that is built on it, as a session in the ledger."""
+"""Write one run of unittest, or of a runner that is built on it, to the ledger as a session."""
 
 from __future__ import annotations
 
@@ -7,167 +7,207 @@ import os
 import sys
 import threading
 import unittest
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence
 
-from .. import process, protocol, scripts
+from .. import environment, process, protocol, scripts
 from ..changed_files import FileWatch
 from ..choice import SAMPLE_RULE
 from ..crash_capture import CrashCapture
+from ..observation import Observer
 from ..protocol import PLAN_VARIABLE, UNITTEST, Plan
 from ..writer import Clock, Guard, Writer
-from .cases import Cases
-from .results import Listener, failure, passed_over
+from .cases import CaseRegistry
+from .listener import Listener
+from .tracebacks import result_of_exception, result_of_load_failure
 
-#: From Python 3.12 on, unittest ends with this status if no test has run.
-_NO_TESTS = 5
+#: From Python 3.12 on, unittest exits with this status if no test has run.
+_NO_TESTS_STATUS = 5
 
 
 def start_recording() -> UnittestRecorder | None:
-    """Record this run, unless a test of another one has started it."""
+    """Record this run, unless a test of another run has started it."""
     plan = Plan.load(os.environ[PLAN_VARIABLE])
-    return None if process.is_started_by_a_test(plan) else UnittestRecorder(plan)
+    if process.is_started_by_a_test(plan):
+        return None
+    return UnittestRecorder(plan)
 
 
 class UnittestRecorder:
-    """Lasts from the outermost call of a program, a runner or a suite to its end."""
+    """Records the outermost call of a `TestProgram`, a `TextTestRunner` or a `TestSuite`."""
 
     def __init__(self, plan: Plan) -> None:
         name = process.new_name(plan)
         stem = os.path.join(plan.ledger, name)
-        clock, self._writer = Clock(), Writer(stem)
-        self._write, self._guard = self._writer.write, Guard(self._writer)
-        self._cases, self._observer = Cases(plan), process.Observer(plan)
+        clock = Clock()
+        self._writer = Writer(stem)
+        self._write = self._writer.write
+        self._guard = Guard(self._writer)
+        self._cases = CaseRegistry(plan)
+        self._observer = Observer(plan)
         self._listener = Listener(self._cases, self._writer, self._guard, clock)
+        self._suite_marker = Path(process.suite_marker_path(plan, os.getpid()))
+
         self._thread = threading.get_ident()
-        self._is_in_suite = self._has_seen_suite = self._has_problem = False
-        #: How many tests the runner itself has counted; None until one has come to its end.
-        self._runners_count: int | None = None
-        self._stopped = ''
-        self._mark = Path(process.testing_mark(plan, os.getpid()))
-        started = replace(process.started(plan, name, clock.now(), list(map(str, sys.argv))), runner=UNITTEST)
+        self._is_in_suite = False
+        self._has_seen_suite = False
+        #: Whether the `TestProgram` has ended before it had loaded its tests.
+        self._has_failed_to_load = False
+        #: How many tests the runner itself has counted; None until a runner has finished.
+        self._runner_test_count: int | None = None
+        #: Why the suite has stopped early; empty if it has not.
+        self._stop_reason = ''
+
+        arguments = [str(argument) for argument in sys.argv]
+        started = process.started_event(plan, runner=UNITTEST, session=name, now=clock.now(), arguments=arguments)
         self._write(started)
         self._write(protocol.Began(targets=[], narrowed=False))
-        scripts.note_tests(plan)
-        process.unset_variables(plan)
-        self._files = FileWatch(plan, started, is_worker=False) if plan.compares_files else None
-        self._last_words = CrashCapture(plan, stem)
-        self._hidden = process.hide_variables()
+        scripts.mark_tests_reached(plan)
+        environment.unset_variables(plan)
+        self._file_watch: FileWatch | None = None
+        if plan.compares_files:
+            self._file_watch = FileWatch(plan, started, is_worker=False)
+        self._crash_capture = CrashCapture(plan, stem)
+        self._hidden_variables = environment.hide_our_variables()
 
-    def around(self, entered: Any, arguments: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
-        """What is to stand around a call of one of unittest's entrances. A test may use those for its own ends."""
+    def around_call(self, instance: Any, arguments: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
+        """The context manager for a call of a wrapped method of `instance`, which is a program, a runner or a suite."""
+        # An inner suite is part of the outer one, and a test may run suites for its own ends.
         if self._is_in_suite or threading.get_ident() != self._thread:
             return contextlib.nullcontext()
-        if isinstance(entered, unittest.TestSuite):
-            return self._around_suite(entered, arguments[0])
-        if isinstance(entered, unittest.TextTestRunner):
-            return self._around_runner(entered)
-        return self._around_program(entered)
+        if isinstance(instance, unittest.TestSuite):
+            return self._around_suite(instance, result=arguments[0])
+        if isinstance(instance, unittest.TextTestRunner):
+            return self._around_runner(instance)
+        return self._around_program(instance)
+
+    def record_load_failures(self, tracebacks: Mapping[str, str]) -> None:
+        """Record the test modules that a runner has left out because they failed to load, given their tracebacks."""
+        with self._guard:
+            self._has_seen_suite = True
+            for module, traceback_text in tracebacks.items():
+                file = self._cases.file_id_of(module)
+                if not self._cases.part.has_file(file):
+                    continue
+                result = result_of_load_failure(traceback_text)
+                if result.outcome == 'error':
+                    self._listener.has_failures = True
+                self._write(protocol.Uncollected(file, result.outcome, result.message, result.detail))
+            self._write_collected([])
+
+    def close(self) -> None:
+        """Record the end of the run, and leave the process as we found it, because a script may run further suites."""
+        with self._guard:
+            self._write_observations()
+            if self._has_missed_tests():
+                self._write(protocol.Eluded())
+            elif not self._has_seen_suite and not self._has_failed_to_load:
+                self._write(protocol.Collected(complete=True))
+            elif not self._stop_reason:
+                self._deselect_unreached_tests()
+
+            has_failed = self._listener.has_failures or self._has_failed_to_load
+            if self._file_watch:
+                for event in self._file_watch.changed_inputs():
+                    self._write(event)
+                self._file_watch.end_call(has_failed=has_failed)
+            self._write(protocol.Finished(status=1 if has_failed else 0, stopped=self._stop_reason))
+            self._write(protocol.Closed())
+        with self._guard:
+            os.environ.update(self._hidden_variables)
+            self._crash_capture.close()
+            self._writer.close()
 
     @contextlib.contextmanager
     def _around_program(self, program: Any) -> Iterator[None]:
-        """It loads the tests, gives them to a runner, and exits."""
+        """Watch `TestProgram.__init__`, which loads the tests, gives them to a runner, and exits."""
         try:
             yield
         except BaseException as error:
             with self._guard:
-                if not hasattr(program, 'test'):
-                    self._has_problem = True
-                    has_shown_help = isinstance(error, SystemExit) and not {'-h', '--help'}.isdisjoint(sys.argv)
-                    problem = protocol.Problem(*failure('error', sys.exc_info())[1:])
-                    self._write(protocol.Listing() if has_shown_help else problem)
-            if isinstance(error, SystemExit) and error.code == _NO_TESTS and self._cases.part.leaves_out_tests:
-                error.code = 0  # a shard may get nothing of one call, and must go on
+                has_loaded_tests = hasattr(program, 'test')
+                if not has_loaded_tests:
+                    self._record_failure_to_load(error)
+            if isinstance(error, SystemExit) and error.code == _NO_TESTS_STATUS and self._cases.part.leaves_out_tests:
+                error.code = 0  # a shard may get no test of one call, and must go on
             raise
+
+    def _record_failure_to_load(self, error: BaseException) -> None:
+        self._has_failed_to_load = True
+        has_help_option = '-h' in sys.argv or '--help' in sys.argv
+        if isinstance(error, SystemExit) and has_help_option:
+            self._write(protocol.Listing())
+        else:
+            result = result_of_exception('error', (type(error), error, error.__traceback__))
+            self._write(protocol.Problem(result.message, result.detail))
 
     @contextlib.contextmanager
     def _around_runner(self, runner: Any) -> Iterator[None]:
-        """A runner may have other processes run the tests. Only its own count then tells of them."""
-        results, make = [], runner._makeResult
+        """Take the runner's own count of tests, which is the only sign of tests that it runs in other processes."""
+        results = []
+        make_result = runner._makeResult
 
-        def make_and_keep() -> Any:
-            results.append(make())
-            return results[-1]
+        def make_and_keep_result() -> Any:
+            result = make_result()
+            results.append(result)
+            return result
 
-        runner._makeResult = make_and_keep
+        runner._makeResult = make_and_keep_result
         try:
             yield
         finally:
             del runner._makeResult
             with self._guard:
-                self._runners_count = (self._runners_count or 0) + sum(result.testsRun for result in results)
+                test_count = sum(result.testsRun for result in results)
+                self._runner_test_count = (self._runner_test_count or 0) + test_count
 
     @contextlib.contextmanager
     def _around_suite(self, suite: Any, result: Any) -> Iterator[None]:
+        """Select and list a suite's tests, and listen to the `TestResult` while they run."""
         with contextlib.ExitStack() as stack:
-            self._is_in_suite = self._has_seen_suite = True
+            self._is_in_suite = True
+            self._has_seen_suite = True
             with self._guard:
-                self._cases.take(suite)
+                self._cases.add_suite(suite)
                 self._write_collected(self._cases.due)
-                self._observe()
+                self._write_observations()
                 stack.enter_context(self._listener.listening_to(result))
-                self._mark.touch()
+                self._suite_marker.touch()
             try:
                 yield
             except BaseException as error:
-                self._stopped = type(error).__name__
+                self._stop_reason = type(error).__name__
                 raise
             finally:
                 self._is_in_suite = False
                 with self._guard:
-                    self._mark.unlink(missing_ok=True)
+                    self._suite_marker.unlink(missing_ok=True)
                 if getattr(result, 'shouldStop', False):
-                    self._stopped = 'at the first failure' if getattr(result, 'failfast', False) else 'as it was asked'
+                    is_failfast = getattr(result, 'failfast', False)
+                    self._stop_reason = 'at the first failure' if is_failfast else 'as it was asked'
 
-    def report_unloaded(self, traces: Mapping[str, str]) -> None:
-        """Write down the test modules that a runner has passed over, because they could not be loaded."""
-        with self._guard:
-            self._has_seen_suite = True
-            for module, trace in traces.items():
-                file = self._cases.file_of(module)
-                if self._cases.part.has_file(file):
-                    result = passed_over(trace)
-                    self._listener.has_failures |= result.outcome == 'error'
-                    self._write(protocol.Uncollected(file, *result))
-            self._write_collected([])
+    def _has_missed_tests(self) -> bool:
+        """Whether the runner has run tests where the listener could not see them."""
+        if self._runner_test_count is None:
+            return not self._has_seen_suite and not self._has_failed_to_load
+        return self._runner_test_count > self._listener.started_count
 
-    def _observe(self) -> None:
-        if seen := self._observer.news():
-            self._write(seen)
+    def _deselect_unreached_tests(self) -> None:
+        """List the tests anew, with those that never started as deselected.
 
-    def close(self) -> None:
-        """Write down the end, and leave the process as we found it: a script may run further suites."""
-        with self._guard:
-            self._observe()
-            if self._has_eluded():
-                self._write(protocol.Eluded())
-            elif not self._has_seen_suite and not self._has_problem:
-                self._write(protocol.Collected(complete=True))
-            elif not self._stopped:
-                self._note_what_was_left_out()
-            has_failed = self._listener.has_failures or self._has_problem
-            if self._files:
-                for changed in self._files.changed_inputs():
-                    self._write(changed)
-                self._files.end_call(has_failed)
-            self._write(protocol.Finished(int(has_failed), self._stopped))
-            self._write(protocol.Closed())
-        with self._guard:
-            os.environ.update(self._hidden)
-            self._last_words.close()
-            self._writer.close()
+        Nothing has stopped the suite, so it has chosen not to start these tests, or has run others in their place.
+        """
+        reached = self._listener.reached
+        unreached_tests = [test for test in self._cases.due if test not in reached]
+        if unreached_tests:
+            reached_tests = [test for test in self._cases.due if test in reached]
+            self._write_collected(reached_tests, unreached_tests)
 
-    def _note_what_was_left_out(self) -> None:
-        """Nothing has stopped the suite, so it has chosen not to start these, or has run others in their place."""
-        if left_out := [test for test in self._cases.due if test not in self._listener.reached]:
-            self._write_collected([test for test in self._cases.due if test in self._listener.reached], left_out)
-
-    def _write_collected(self, tests: Sequence[str], left_out: Sequence[str] = ()) -> None:
-        deselected = {SAMPLE_RULE: self._cases.unsampled, 'code in the suite': left_out}
+    def _write_collected(self, tests: Sequence[str], unreached_tests: Sequence[str] = ()) -> None:
+        deselected = {SAMPLE_RULE: self._cases.outside_sample, 'code in the suite': unreached_tests}
         self._write(protocol.Collected(complete=True, tests=tests, deselected=deselected))
 
-    def _has_eluded(self) -> bool:
-        if self._runners_count is None:
-            return not self._has_seen_suite and not self._has_problem
-        return self._runners_count > self._listener.started
+    def _write_observations(self) -> None:
+        event = self._observer.poll()
+        if event:
+            self._write(event)
