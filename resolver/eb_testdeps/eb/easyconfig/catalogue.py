@@ -1,8 +1,7 @@
-"""Where fixes come from: the robot path, the toolchain generation, and the installed modules."""
+"""What a `Catalogue` needs from EasyBuild to suggest a dependency: the subtoolchains, and what is installed."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import re
 
@@ -16,37 +15,55 @@ from eb_testdeps.eb.easyconfig.reading import quietly
 from eb_testdeps.eb.easyconfig.robot import locate_easyconfig, read_recipe, robot_index
 from eb_testdeps.support.errors import InputError
 
+#: Matches `-foss-2023a` or `-GCCcore-12.3.0`, before the version suffix or the end of an easyconfig's file name.
+_TOOLCHAIN_IN_FILE_NAME = re.compile(r'-(?P<name>[A-Za-z]+)-(?P<version>\d{4}[ab]|\d+(?:\.\d+)+)(?=-|\.eb$)')
+
+
+def catalogue_for_name(easyconfig: str) -> Catalogue:
+    """The catalogue for an easyconfig that a log names, and that need not be on the robot path."""
+    try:
+        recipe = read_recipe(locate_easyconfig(easyconfig))
+    except InputError:
+        python = None
+        toolchains = _toolchains_from_file_name(easyconfig)
+    else:
+        python = recipe.python
+        toolchains = toolchains_below(*recipe.toolchain)
+    return Catalogue(robot_index, lambda: toolchains, python, is_installed)
+
 
 @functools.cache
 def is_installed(recipe: Recipe) -> bool:
-    """Whether the site has the module of that recipe."""
-    toolchain = dict(zip(('name', 'version'), recipe.toolchain))
-    spec = {'name': recipe.name, 'version': recipe.version, 'versionsuffix': recipe.suffix, 'toolchain': toolchain}
+    """Whether the site has the module that a recipe builds."""
+    toolchain_name, toolchain_version = recipe.toolchain
+    spec = {
+        'name': recipe.name,
+        'version': recipe.version,
+        'versionsuffix': recipe.suffix,
+        'toolchain': {'name': toolchain_name, 'version': toolchain_version},
+    }
     try:
         with quietly():
-            return bool(modules_tool().exist([ActiveMNS().det_full_module_name(spec)], skip_avail=True)[0])
+            tool = modules_tool()
+            module_name = ActiveMNS().det_full_module_name(spec)
+            return bool(tool.exist([module_name], skip_avail=True)[0])
     except EasyBuildError:
         return False
 
 
 @functools.cache
 def toolchains_below(name: str, version: str) -> tuple[tuple[str, str], ...]:
-    """A toolchain and its subtoolchains, from the lowest."""
+    """The name and version of each subtoolchain, from the lowest, and then of the toolchain itself."""
     try:
         with quietly():
-            return tuple(
-                (tc['name'], tc['version']) for tc in get_toolchain_hierarchy({'name': name, 'version': version})
-            )
+            hierarchy = get_toolchain_hierarchy({'name': name, 'version': version})
     except EasyBuildError:
         return ((name, version),)
+    return tuple((toolchain['name'], toolchain['version']) for toolchain in hierarchy)
 
 
-def catalogue_for_name(easyconfig: str) -> Catalogue:
-    """For an easyconfig that a log names. If that is not on the robot path, its file name tells the toolchain."""
-    named = re.search(r'-([A-Za-z]+)-(\d{4}[ab]|\d+(?:\.\d+)+)(?=-|\.eb$)', easyconfig)
-    toolchain, python = (named[1], named[2]) if named else None, None
-    with contextlib.suppress(InputError):
-        recipe = read_recipe(locate_easyconfig(easyconfig))
-        toolchain, python = recipe.toolchain, recipe.python
-    below = toolchains_below(*toolchain) if toolchain else ()
-    return Catalogue(robot_index, lambda: below, python, is_installed)
+def _toolchains_from_file_name(file_name: str) -> tuple[tuple[str, str], ...]:
+    match = _TOOLCHAIN_IN_FILE_NAME.search(file_name)
+    if match is None:
+        return ()
+    return toolchains_below(match['name'], match['version'])

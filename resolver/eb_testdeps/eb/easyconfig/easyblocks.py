@@ -1,4 +1,4 @@
-"""Which easyblock an easyconfig gets, what kind of test step that has, and its profile."""
+"""Find the class of an easyblock, and ask it what it installs and how it tests."""
 
 from __future__ import annotations
 
@@ -16,67 +16,92 @@ from eb_testdeps.model.settings import GENERIC, OURS, OWN
 from eb_testdeps.support.errors import about
 from eb_testdeps.support.shapes import Fields, ListOf, check_shape
 
-#: A site's easyblock may well lack a comma, or give a number for a variable.
-_PROFILE = Fields(
+# A profile in a site's easyblock may well lack the comma of a tuple, or give a number as a variable's value.
+_PROFILE_SHAPE = Fields(
     {
-        **dict.fromkeys(('source_only_modules', 'recorded_variables', 'multi_gpu_marks'), ListOf(str)),
-        **dict.fromkeys(('exports', 'hints'), ListOf(object)),
+        'source_only_modules': ListOf(str),
+        'recorded_variables': ListOf(str),
+        'multi_gpu_marks': ListOf(str),
+        'exports': ListOf(object),
+        'hints': ListOf(object),
     }
 )
-_EXPORT = Fields({'name': str, 'value': str, 'rivals': ListOf(str)})
+_EXPORT_SHAPE = Fields({'name': str, 'value': str, 'rivals': ListOf(str)})
 
 
-def easyblock_class(easyblock: str | None, name: str) -> Any:
-    """The easyblock class that is named, or else the one for this software; None if there is none."""
-    return _imported(easyblock or None, name)
+def easyblock_class(easyblock: str | None, software: str) -> Any:
+    """The class of the named easyblock, or without a name the software-specific one. None if there is no such class."""
+    return _import_easyblock(easyblock or None, software)
 
 
 @functools.cache
-def _imported(easyblock: str | None, name: str) -> Any:
+def _import_easyblock(easyblock: str | None, software: str) -> Any:
     try:
-        return get_easyblock_class(easyblock, name=name, error_on_failed_import=False, error_on_missing_easyblock=False)
+        return get_easyblock_class(
+            easyblock, name=software, error_on_failed_import=False, error_on_missing_easyblock=False
+        )
     except (EasyBuildError, SystemExit):
         return None
 
 
-def inherits(easyblock: Any, *names: str) -> bool:
-    """Whether a class is one of these easyblocks, or derives from one."""
-    return any(cls.__name__ in names for cls in getattr(easyblock, '__mro__', ()))
-
-
-def kind_of(easyblock: str | None, name: str) -> Kind | None:
-    """Whether that easyblock, or else the one for this software, installs Python packages. None if there is none."""
-    if not easyblock and not name:
+def kind_of(easyblock: str | None, software: str) -> Kind | None:
+    """What the named easyblock installs, or without a name the software-specific one. None if there is neither."""
+    if easyblock:
+        cls = easyblock_class(easyblock, '')
+    elif software:
+        cls = easyblock_class(None, software)
+    else:
         return None
-    found = easyblock_class(easyblock, '' if easyblock else name)
-    if found is None:
+
+    if cls is None:
         return None
-    if inherits(found, 'PythonPackage'):
+    if inherits(cls, 'PythonPackage'):
         return Kind.PACKAGE
-    return Kind.BUNDLE if inherits(found, 'PythonBundle', 'EB_Python') else Kind.OTHER
+    if inherits(cls, 'PythonBundle', 'EB_Python'):
+        return Kind.BUNDLE
+    return Kind.OTHER
+
+
+def inherits(easyblock: Any, *names: str) -> bool:
+    """Whether a class is one of the named easyblocks, or derives from one."""
+    return any(cls.__name__ in names for cls in _mro(easyblock))
 
 
 def step_of(easyblock: Any) -> str:
-    """The kind of an easyblock class's test step: OURS, GENERIC or OWN."""
+    """Whose test step an easyblock class has: OURS, PythonPackage's GENERIC one, or its OWN."""
     if hasattr(easyblock, 'test_profile'):
         return OURS
-    definer = next((cls for cls in getattr(easyblock, '__mro__', ()) if 'test_step' in vars(cls)), None)
-    is_generic = easyblock is None or definer is not None and definer.__name__ == 'PythonPackage'
-    return GENERIC if is_generic and not has_own_tests(easyblock) else OWN
+    if easyblock is None:
+        return GENERIC
+    if has_own_tests(easyblock):
+        return OWN
+    definers = _classes_defining_test_step(easyblock)
+    if definers and definers[0] == 'PythonPackage':
+        return GENERIC
+    return OWN
 
 
 def has_own_tests(easyblock: Any) -> bool:
-    """Whether an easyblock for one piece of software defines a test step, which then needs no `runtest`."""
-    classes = getattr(easyblock, '__mro__', ())
-    return any(cls.__name__.startswith('EB_') and 'test_step' in vars(cls) for cls in classes)
+    """Whether a software-specific easyblock defines a test step, which then needs no `runtest`."""
+    return any(name.startswith('EB_') for name in _classes_defining_test_step(easyblock))
 
 
 def profile_of(easyblock: Any, env: Mapping[str, str], packages: Sequence[str]) -> Profile:
-    """The profile from an easyblock's class, given the loaded modules and the packages built with it."""
+    """The test profile of an easyblock class. `env` and `packages` are passed to its `test_profile`."""
     if not hasattr(easyblock, 'test_profile'):
         return with_jax_knowledge(Profile(gpu_platform(env)))
     profile = easyblock.test_profile(env, packages)
     with about(f'the test_profile of {easyblock.__name__}'):
-        check_shape(vars(profile), _PROFILE, '')
-        check_shape([vars(export) for export in profile.exports], ListOf(_EXPORT), 'exports')
+        check_shape(vars(profile), _PROFILE_SHAPE, '')
+        check_shape([vars(export) for export in profile.exports], ListOf(_EXPORT_SHAPE), 'exports')
     return with_jax_knowledge(profile)
+
+
+def _classes_defining_test_step(easyblock: Any) -> list[str]:
+    """The names of the classes that define `test_step`, the most derived first."""
+    return [cls.__name__ for cls in _mro(easyblock) if 'test_step' in vars(cls)]
+
+
+def _mro(easyblock: Any) -> tuple[type, ...]:
+    """The class and its bases. An easyblock that EasyBuild does not know is None, and has none."""
+    return getattr(easyblock, '__mro__', ())

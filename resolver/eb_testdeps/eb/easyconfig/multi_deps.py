@@ -6,22 +6,37 @@ from collections.abc import Mapping, Sequence
 
 from eb_testdeps.model.names import without_version
 
-#: As in an easyconfig: each dependency's versions, one for each iteration.
+#: The value of `multi_deps`: each dependency's versions, one for each iteration.
 MultiDeps = Mapping[str, Sequence[str]]
 
 
 def variant_of(multi_deps: MultiDeps | None, iteration: int) -> str:
-    """As in 'Python/3.11.3'; empty without `multi_deps`."""
-    versions = (multi_deps or {}).items()
-    return ', '.join(f'{name}/{listed[iteration]}' for name, listed in versions if iteration < len(listed))
+    """The `multi_deps` of one iteration, as in 'Python/3.11.3'. Empty for an easyconfig that has none."""
+    if not multi_deps:
+        return ''
+    modules = []
+    for name, versions in multi_deps.items():
+        if iteration < len(versions):
+            modules.append(f'{name}/{versions[iteration]}')
+    return ', '.join(modules)
 
 
 def iterations_to_test(multi_deps: MultiDeps | None, swaps: Sequence[str]) -> list[int]:
-    """All; or one, if a module of --with takes the place of such a dependency."""
-    for name, versions in (multi_deps or {}).items():
+    """All iterations, or just one if a module of `--with` (in `swaps`) replaces one of the `multi_deps`."""
+    if not multi_deps:
+        return [0]
+    for name, versions in multi_deps.items():
         for module in swaps:
             if without_version(module) == name:
-                version = module.rpartition('/')[2]
-                same = [place for place, listed in enumerate(versions) if f'{version}-'.startswith(f'{listed}-')]
-                return same[:1] or [0]
-    return list(range(min(map(len, (multi_deps or {}).values()), default=1)))
+                return [_iteration_for(module, versions)]
+    iteration_count = min(len(versions) for versions in multi_deps.values())
+    return list(range(iteration_count))
+
+
+def _iteration_for(module: str, versions: Sequence[str]) -> int:
+    """The iteration that was built with the module's version, or else the first."""
+    full_version = module.rpartition('/')[2]
+    for iteration, version in enumerate(versions):
+        if full_version == version or full_version.startswith(f'{version}-'):
+            return iteration
+    return 0

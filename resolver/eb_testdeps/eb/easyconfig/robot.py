@@ -1,4 +1,4 @@
-"""The easyconfigs on the robot path."""
+"""Find easyconfigs on the robot path, and index the Python packages that they provide."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from eb_testdeps.eb.easyconfig.reading import read_parameters
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.progress import Counting
 
-_index: Index | None = None
+_cached_index: Index | None = None
 
 
 def robot_path() -> list[str]:
@@ -28,33 +28,40 @@ def locate_easyconfig(name: str) -> str:
     """The path of an easyconfig that is given by its path, or by its file name on the robot path."""
     if os.path.exists(name):
         return os.path.abspath(name)
-    for folder in robot_path() if os.sep not in name else ():
-        for path in easyconfigs_below(folder):
-            if path.endswith(os.sep + name):
-                return path
+    if os.sep not in name:
+        for folder in robot_path():
+            for path in easyconfigs_below(folder):
+                if path.endswith(os.sep + name):
+                    return path
     raise InputError(f'{name}: no such file, here or on the robot path')
 
 
 def read_recipe(path: str) -> Recipe:
-    """What an easyconfig promises, by its parameters as they are written."""
+    """Summarise an easyconfig as it is written, without running the site's hooks."""
     return summarise(path, read_parameters(path), kind_of)
 
 
 def robot_index(all_cores: bool = False) -> Index:
-    """The Python packages of all easyconfigs on the robot path. `all_cores` is not for use inside eb."""
-    global _index
-    if _index is None:
-        _index = _load(all_cores)
-    return _index
+    """The Python packages of all easyconfigs on the robot path, loaded once.
+
+    `all_cores` forks workers, which must not be done inside eb.
+    """
+    global _cached_index
+    if _cached_index is None:
+        _cached_index = _load_robot_index(all_cores)
+    return _cached_index
 
 
-def _load(all_cores: bool) -> Index:
-    scope = f'{EASYBLOCKS_VERSION}{build_option("include_easyblocks", default="")}'
+def _load_robot_index(all_cores: bool) -> Index:
+    # Which packages an easyconfig provides depends on the easyblocks too, so they are part of the cache's key.
+    included_easyblocks = build_option('include_easyblocks', default='')
+    cache_scope = f'{EASYBLOCKS_VERSION}{included_easyblocks}'
+
     # EasyBuild logs every search for an easyblock, and as an error one that fails. None of that is about the build.
-    before = logging.root.manager.disable
-    logging.disable(max(before, logging.ERROR))
+    disabled_level = logging.root.manager.disable
+    logging.disable(max(disabled_level, logging.ERROR))
     try:
         with Counting(sys.stderr, 'indexing easyconfigs') as progress:
-            return load_index(robot_path(), read_recipe, scope, progress, all_cores)
+            return load_index(robot_path(), read_recipe, cache_scope, progress, all_cores)
     finally:
-        logging.disable(before)
+        logging.disable(disabled_level)

@@ -1,4 +1,4 @@
-"""The parts of an easyconfig that may have tests: the software itself, or its extensions."""
+"""The Python packages of an easyconfig that may have tests: the software itself, and its extensions."""
 
 from __future__ import annotations
 
@@ -22,8 +22,10 @@ from eb_testdeps.shell.paths import Edits
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.syntax import UNKNOWN, with_templates_unknown
 
-#: These may add, remove or edit test files.
+#: Parameters with shell commands that run before the tests, and so may add, remove or edit test files.
 BUILD_COMMANDS = ('preconfigopts', 'prebuildopts', 'buildcmd', 'preinstallopts')
+#: The top-level parameters that matter to the tests, and that every extension inherits.
+_INHERITED = (*STOCK_PARAMETERS, *BUILD_COMMANDS, 'testinstall', 'ulimit')
 
 
 @dataclass(frozen=True)
@@ -32,144 +34,189 @@ class Target:
 
     name: str
     version: str
-    #: Its easyblock's class; None if EasyBuild does not know it.
+    #: The easyblock's class; None if EasyBuild does not know it.
     easyblock: Any
-    #: The parameters that reach it, as written.
+    #: The parameters that apply to this package, with templates unresolved.
     options: Mapping[str, Any]
     templates: Mapping[str, str]
-    #: Its place in `exts_list`; None for the software itself.
+    #: The position in `exts_list`; None for the software itself.
     index: int | None = None
-    #: What the same easyconfig has installed by the time its tests run.
+    #: The packages that the same easyconfig has installed by the time these tests run.
     promised: tuple[Package, ...] = ()
+    #: The keys in an extension's options that are not general easyconfig parameters, and so may be misspelt.
     unknown_keys: tuple[str, ...] = ()
 
     @property
     def is_ours(self) -> bool:
-        """Whether one of our easyblocks runs its tests."""
+        """Whether one of our easyblocks runs the tests."""
         return hasattr(self.easyblock, 'test_profile')
 
     @property
     def step(self) -> str:
-        """The kind of its easyblock's test step."""
+        """Whose test step the easyblock has: OURS, GENERIC or OWN."""
         return step_of(self.easyblock)
 
     @property
     def easyblock_name(self) -> str:
-        """Empty if EasyBuild does not know its easyblock."""
+        """The name of the easyblock's class; empty if EasyBuild does not know it."""
         return str(getattr(self.easyblock, '__name__', ''))
 
     @property
     def is_skipped(self) -> bool:
-        """Whether the easyconfig skips its test step."""
+        """Whether `skipsteps` has the test step."""
         return 'test' in (self.options.get('skipsteps') or ())
 
     @property
     def own_tests(self) -> bool:
-        """Whether its easyblock has its own way to test, whatever `runtest` says."""
+        """Whether the easyblock has its own way to test, and `runtest = False` does not turn that off."""
         return self.options.get('runtest') is not False and has_own_tests(self.easyblock)
 
     @property
     def has_command(self) -> bool:
-        """Whether the easyconfig or the easyblock says how to test it."""
+        """Whether the easyconfig or the easyblock says how to test the package."""
         return self.settings().has_tests or self.own_tests
 
     def is_tested(self) -> bool:
-        """Whether its test step does something."""
+        """Whether a build runs tests for the package."""
         return not self.is_skipped and self.has_command
 
     def value(self, key: str, root: str | None = None) -> Any:
-        """A parameter with its templates filled in. `UNKNOWN` stands for those that only a build has."""
-        return _filled(self.options.get(key), {'python': 'python', **self.templates, 'start_dir': root or UNKNOWN})
+        """A parameter's value with its templates resolved, for a source that is unpacked in `root`.
+
+        A template whose value only a build knows becomes `UNKNOWN`.
+        """
+        templates = {'python': 'python', **self.templates, 'start_dir': root or UNKNOWN}
+        return _resolve_templates(self.options.get(key), templates)
 
     def settings(self, root: str | None = None) -> Settings:
-        """How its tests are to run, with the source in `root`. Raises InputError for a parameter that is wrong."""
+        """The test parameters, for a source that is unpacked in `root`. Raises InputError if one is wrong."""
         keys = list(STOCK_PARAMETERS)
         if self.is_ours:
             refuse_misspelt(self.unknown_keys)
             keys += PARAMETERS
-        return read_settings(
-            {key: self.options.get(key) if key in UNTEMPLATED else self.value(key, root) for key in keys}
-        )
+
+        values = {}
+        for key in keys:
+            if key in UNTEMPLATED:
+                values[key] = self.options.get(key)
+            else:
+                values[key] = self.value(key, root)
+        return read_settings(values)
+
+    def suite(self, root: str | None, edits: Edits | None = None, env: Mapping[str, str] | None = None) -> Suite:
+        """The test suite, as the check of its requirements takes it.
+
+        `root` is the unpacked source, or None if that is not at hand. `edits` are the files in it that are known to
+        differ from the build's. `env` is the build's environment, or None outside a build.
+        """
+        cwd = root or '/'
+        variables = env or {}
+        # Outside a build, any variable may be one that a dependency's module sets.
+        unset_value = UNKNOWN if env is None else ''
+        edits = edits or Edits()
+        doubts = []
+
+        for key, text in self._build_commands(root):
+            build_command = read_command(text, cwd, variables, edits=edits, unset=unset_value)
+            if build_command.calls:
+                edits = build_command.calls[-1].edits
+            if build_command.opaque and root and self._runs_before_tests(key):
+                doubts.append(f'{key} may change what pytest finds')
+
+        settings = self.settings(root)
+        if not settings.has_tests and self.own_tests:
+            command = read_command('pytest', cwd, variables, edits=edits, unset=unset_value)
+            doubts.append(f'{self.easyblock_name} runs the tests in a way of its own')
+        else:
+            command = command_of(settings, cwd, variables, unset=unset_value, edits=edits)
+        return Suite(self.name, root, command.with_doubts(doubts), variables, settings.requirements)
 
     def commands_that_may_edit(self, root: str) -> list[str]:
-        """The names of its build commands that may change the source in `root`."""
+        """The names of the `BUILD_COMMANDS` that may change the source in `root`."""
         keys = []
-        for key in filter(self.options.get, BUILD_COMMANDS):
-            command = read_command(self._followed_by_pytest(key, root), root, {})
+        for key, text in self._build_commands(root):
+            command = read_command(text, root, {})
             if command.opaque or any(call.edits.entries for call in command.calls):
                 keys.append(key)
         return keys
 
-    def _followed_by_pytest(self, key: str, root: str | None) -> str:
-        """A build command, in the form in which `read_command` tells what it does to the files of a later pytest."""
-        separator = ';' if key == 'buildcmd' else ''  # the others end in one
-        return f'{self.value(key, root)}{separator} pytest'
+    def _build_commands(self, root: str | None) -> Iterator[tuple[str, str]]:
+        """Yield the name and the text of each of the `BUILD_COMMANDS` that is set.
 
-    def suite(self, root: str | None, edits: Edits | None = None, env: Mapping[str, str] | None = None) -> Suite:
-        """Its tests, for the check. `root` is None without the source, and `env` is None on paper."""
-        cwd, known, unset = root or '/', env or {}, UNKNOWN if env is None else ''
-        edits, doubts = edits or Edits(), []
-        is_installed_first = self.options.get('testinstall') or self.options.get('test_paths') is not None
-        for key in filter(self.options.get, BUILD_COMMANDS):
-            step = read_command(self._followed_by_pytest(key, root), cwd, known, edits, unset)
-            if step.calls:
-                edits = step.calls[-1].edits
-            if step.opaque and root and (is_installed_first or key != 'preinstallopts'):
-                doubts.append(f'{key} may change what pytest finds')
-        settings = self.settings(root)
-        if not settings.has_tests and self.own_tests:
-            command = read_command('pytest', cwd, known, edits, unset)
-            doubts.append(f'{self.easyblock.__name__} runs the tests in a way of its own')
-        else:
-            command = command_of(settings, cwd, known, unset, edits)
-        return Suite(self.name, root, command.with_doubts(doubts), known, settings.requirements)
+        A pytest call is appended to the text, because `read_command` reports edited files only for a pytest call.
+        """
+        for key in BUILD_COMMANDS:
+            if not self.options.get(key):
+                continue
+            text = self.value(key, root)
+            if key == 'buildcmd':
+                yield key, f'{text}; pytest'
+            else:  # a prefix of a command ends in its own separator
+                yield key, f'{text} pytest'
+
+    def _runs_before_tests(self, key: str) -> bool:
+        """Whether a build command precedes the tests. `preinstallopts` does only if they run on an installation."""
+        if key != 'preinstallopts':
+            return True
+        return bool(self.options.get('testinstall')) or self.options.get('test_paths') is not None
 
 
 def software_target(parameters: Mapping[str, Any], recipe: Recipe, templates: Mapping[str, str]) -> Target:
-    """The software itself, if that is a Python package."""
-    easyblock = easyblock_class(parameters.get('easyblock'), recipe.name)
-    own = {**_named(recipe.name, recipe.version), **templates}
-    return Target(recipe.name, recipe.version, easyblock, parameters, own)
+    """The target for the software itself, which must be a Python package."""
+    return Target(
+        name=recipe.name,
+        version=recipe.version,
+        easyblock=easyblock_class(parameters.get('easyblock'), recipe.name),
+        options=parameters,
+        templates={**_name_and_version_templates(recipe.name, recipe.version), **templates},
+    )
 
 
 def extension_targets(parameters: Mapping[str, Any], recipe: Recipe, templates: Mapping[str, str]) -> Iterator[Target]:
-    """The extensions that are Python packages."""
+    """Yield a target for each extension that is a Python package."""
     packages = recipe.packages
-    order = [canonical(package.name) for package in packages]
+    package_names = [canonical(package.name) for package in packages]
     is_our_bundle = inherits(easyblock_class(parameters.get('easyblock'), recipe.name), 'PytestBundle')
-    default = 'PytestPackage' if is_our_bundle else parameters.get('exts_defaultclass') or 'PythonPackage'
+    default_class = parameters.get('exts_defaultclass') or 'PythonPackage'
+    if is_our_bundle:
+        default_class = 'PytestPackage'
+
     for index, entry in enumerate(parameters.get('exts_list') or ()):
-        name, version, own = name_version_options(entry)
-        name, version = fill(name, templates), fill(version or '', templates)
-        if canonical(name) not in order:
+        name, version, extension_options = name_version_options(entry)
+        name = fill(name, templates)
+        version = fill(version or '', templates)
+        if canonical(name) not in package_names:
             continue
-        inherited = [*STOCK_PARAMETERS, *BUILD_COMMANDS, 'testinstall', 'ulimit']
+
+        inherited = list(_INHERITED)
         if is_our_bundle and canonical(name) == canonical(recipe.name):
             inherited += PARAMETERS
         options = {key: parameters[key] for key in inherited if key in parameters}
-        options.update({**(parameters.get('exts_default_options') or {}), **own})
+        options.update(parameters.get('exts_default_options') or {})
+        options.update(extension_options)
+
+        position = package_names.index(canonical(name))
         yield Target(
             name=name,
             version=version,
-            easyblock=easyblock_class(options.get('easyblock'), name) or easyblock_class(default, ''),
+            easyblock=easyblock_class(options.get('easyblock'), name) or easyblock_class(default_class, ''),
             options=options,
-            templates={**templates, **_named(name, version)},
+            templates={**templates, **_name_and_version_templates(name, version)},
             index=index,
-            promised=tuple(packages[: order.index(canonical(name))]),
-            unknown_keys=tuple(str(key) for key in own if key not in DEFAULT_CONFIG),
+            promised=tuple(packages[:position]),
+            unknown_keys=tuple(str(key) for key in extension_options if key not in DEFAULT_CONFIG),
         )
 
 
-def _named(name: str, version: str) -> dict[str, str]:
-    """The templates that follow from a name and a version."""
+def _name_and_version_templates(name: str, version: str) -> dict[str, str]:
     return dict(template_constant_dict({'name': name, 'version': version or '0'}))
 
 
-def _filled(value: Any, templates: Mapping[str, str]) -> Any:
+def _resolve_templates(value: Any, templates: Mapping[str, str]) -> Any:
     if isinstance(value, str):
         return with_templates_unknown(fill(value, templates))
     if isinstance(value, dict):
-        return {key: _filled(item, templates) for key, item in value.items()}
+        return {key: _resolve_templates(item, templates) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return type(value)(_filled(item, templates) for item in value)
+        return type(value)(_resolve_templates(item, templates) for item in value)
     return value
