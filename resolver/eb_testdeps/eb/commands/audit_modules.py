@@ -1,10 +1,10 @@
-"""Audit a site's installed modules, several at a time."""
+"""`audit --installed`: audit a site's installed modules, several at a time."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,43 +22,61 @@ from eb_testdeps.support.progress import Counting
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class _InstalledModule:
     module: SiteModule
-    #: From the easyconfig in its installation; or why that cannot be read.
+    #: The summary of the easyconfig in the installation; None if there is no readable one.
     recipe: Recipe | None = None
+    #: Why that easyconfig cannot be read.
     problems: tuple[Finding, ...] = ()
 
-    def is_wanted(self, wanted: Filter) -> bool:
+    @classmethod
+    def read(cls, module: SiteModule) -> _InstalledModule:
+        try:
+            if module.easyconfig:
+                return cls(module, read_recipe(module.easyconfig))
+        except InputError as error:
+            return cls(module, problems=(bad_input(str(error)),))
+        return cls(module)
+
+    def matches(self, wanted: Filter) -> bool:
         if self.recipe:
             return wanted.wants(self.recipe.name, self.recipe.toolchain)
-        return wanted.wants(self.module.chain[-1].partition('/')[0], None)
+        software = self.module.chain[-1].partition('/')[0]
+        return wanted.wants(software, None)
 
 
 def audit_site(wanted: Filter, env: Mapping[str, str], load_timeout: float, folders: Sequence[Path] = ()) -> Audit:
-    """Load each module in a clean process, and read the records of its tests, with those in these `folders`."""
-    tool, clean = module_tool(), clean_environment({**env, 'MODULEPATH': env.get('MODULEPATH', '')})
-    chosen: dict[str, _Candidate] = {}
-    for candidate in _candidates(env):
-        if candidate.is_wanted(wanted):
-            chosen.setdefault(candidate.module.name, candidate)
+    """Load each module in a clean process, and read the records of its tests.
 
-    def load(candidate: _Candidate) -> list[Finding]:
-        promised = candidate.recipe.packages if candidate.recipe else []
-        return [*audit_module(candidate.module, promised, tool, clean, load_timeout), *candidate.problems]
+    `folders` hold the records of further runs of `eb-testdeps test`.
+    """
+    tool = module_tool()
+    clean_env = clean_environment({**env, 'MODULEPATH': env.get('MODULEPATH', '')})
+    modules = _select_modules(wanted, env)
+
+    def load_and_check(installed: _InstalledModule) -> list[Finding]:
+        packages = installed.recipe.packages if installed.recipe else []
+        return [*audit_module(installed.module, packages, tool, clean_env, load_timeout), *installed.problems]
 
     audit = Audit('module')
-    runs = later_runs(folders, lambda problem: audit.findings.append(bad_input(problem)))
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool, Counting(sys.stderr, 'loading modules') as progress:
-        for name, findings in zip(chosen, pool.map(load, chosen.values())):
-            audit.tested[name], of_records = how_tested(chosen[name].module, runs.get(name, ()))
-            audit.findings += [replace(finding, easyconfig=name) for finding in (*findings, *of_records)]
-            progress(len(audit.tested), len(chosen))
+    runs_by_module = later_runs(folders, lambda problem: audit.findings.append(bad_input(problem)))
+    cores = len(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(cores) as pool, Counting(sys.stderr, 'loading modules') as progress:
+        for installed, load_findings in zip(modules, pool.map(load_and_check, modules)):
+            name = installed.module.name
+            state, record_findings = how_tested(installed.module, runs_by_module.get(name, ()))
+            audit.tested[name] = state
+            for finding in (*load_findings, *record_findings):
+                audit.findings.append(replace(finding, easyconfig=name))
+            progress(len(audit.tested), len(modules))
     return audit
 
 
-def _candidates(env: Mapping[str, str]) -> Iterator[_Candidate]:
+def _select_modules(wanted: Filter, env: Mapping[str, str]) -> list[_InstalledModule]:
+    """The modules that match the filter. Of several with the same name, only the first is taken."""
+    by_name: dict[str, _InstalledModule] = {}
     for module in site_modules(module_folders(env), env):
-        try:
-            yield _Candidate(module, read_recipe(module.easyconfig) if module.easyconfig else None)
-        except InputError as error:
-            yield _Candidate(module, problems=(bad_input(str(error)),))
+        installed = _InstalledModule.read(module)
+        if installed.matches(wanted):
+            by_name.setdefault(module.name, installed)
+    return list(by_name.values())

@@ -1,4 +1,4 @@
-"""Whether `eb` will really use our easyblocks and hooks."""
+"""`doctor`: find out whether `eb` will really use our easyblocks and hooks."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import build_option, get_modules_tool
@@ -20,144 +21,181 @@ from eb_testdeps.eb.config import has_modules_tool
 from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.eb.installed.find import find_module
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding
-from eb_testdeps.model.settings import ENFORCE, site_mode
+from eb_testdeps.model.settings import ENFORCE, OFF, REPORT, site_mode
 from eb_testdeps.run.gpu_doctor import prove_gpus
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import read_text
 from eb_testdeps.support.processes import run_briefly
 from eb_testdeps.support.text import one_line
 
-_EB_TIMEOUT = 300
-_MODE = 'EB_TESTDEPS_MODE'
-_IMPORT = '`from eb_testdeps.eb.hooks import *`'
-_EASYBLOCKS = ('EB_jax', 'PytestPackage', 'PytestBundle')
+_EB_TIMEOUT_SECONDS = 300
+_OUR_EASYBLOCKS = ('EB_jax', 'PytestPackage', 'PytestBundle')
+
+_MODE_VARIABLE = 'EB_TESTDEPS_MODE'
+_MODE_EFFECTS = {
+    REPORT: 'tests are checked and counted, but decide nothing',
+    OFF: 'EasyBuild behaves as without us',
+}
+
 _HOOKS_MODULE = 'eb_testdeps.eb.hooks'
-_COUNTING = 'check unmodified easyconfigs before they build, and count their tests'
-_REPORTING = 'add the results to --dump-test-report'
-#: Each kind of recipe, what it gets, and whether only through the hooks.
+_HOOKS_IMPORT = f'`from {_HOOKS_MODULE} import *`'
+# The two features of our hooks, as they are named in the findings.
+_COUNT_TESTS = 'check unmodified easyconfigs before they build, and count their tests'
+_EXTEND_TEST_REPORT = 'add the results to --dump-test-report'
+
+
+class _Coverage(NamedTuple):
+    """What we do for the easyconfigs that use some easyblocks."""
+
+    easyblocks: str
+    effect: str
+    needs_hooks: bool
+
+
 _COVERAGE = (
-    (', '.join(_EASYBLOCKS), 'their tests are checked, counted and judged', False),
-    ('PythonPackage, PythonBundle or their Cargo forms', 'their runtest is checked, counted and judged', True),
-    (
+    _Coverage(', '.join(_OUR_EASYBLOCKS), 'their tests are checked, counted and judged', needs_hooks=False),
+    _Coverage(
+        'PythonPackage, PythonBundle or their Cargo forms',
+        'their runtest is checked, counted and judged',
+        needs_hooks=True,
+    ),
+    _Coverage(
         "an easyblock that has its own test step, such as numpy's, scipy's, sympy's or PyTorch's",
         'what that runs through pytest or unittest is counted, and its verdict stands',
-        True,
+        needs_hooks=True,
     ),
 )
 
 
 def examine(env: Mapping[str, str], options: Sequence[str]) -> list[Finding]:
-    """The findings on the easyblocks, the mode, the hooks and the module tool. `options` are for `eb`."""
-    os.environ.pop(_MODE, None)
-    hooks = list(_hooks())  # loading the site's hooks may set the mode
-    return [*_easyblocks(env, options), *_mode(env, os.environ.get(_MODE)), *hooks, *_modules_tool()]
+    """The findings on the easyblocks, the mode, the hooks and the module tool. `options` are passed to `eb`."""
+    # The site's hooks file may set a default for the mode when it is loaded. That shows only if the variable is unset.
+    os.environ.pop(_MODE_VARIABLE, None)
+    hook_findings = list(_examine_hooks())
+    mode_from_hooks = os.environ.get(_MODE_VARIABLE)
+    return [
+        *_examine_easyblocks(env, options),
+        *_examine_mode(env, mode_from_hooks),
+        *hook_findings,
+        _examine_modules_tool(),
+    ]
 
 
 def examine_gpus(name: str, env: Mapping[str, str]) -> list[Finding]:
-    """What the tests of an installed module would get of this job's GPUs."""
+    """The findings on which of this job's GPUs the tests of an installed module would get."""
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
-        return list(prove_gpus(find_module(name, Site(env)).job_without_source(scratch)))
+        package = find_module(name, Site(env))
+        return list(prove_gpus(package.job_without_source(scratch)))
 
 
-def _easyblocks(env: Mapping[str, str], options: Sequence[str]) -> Iterator[Finding]:
-    """Ask the real `eb`, which picks its Python by itself and may not pick ours."""
+def _examine_easyblocks(env: Mapping[str, str], options: Sequence[str]) -> Iterator[Finding]:
+    """Ask the real `eb` for its easyblocks, because it picks its Python by itself and may not pick ours."""
     eb = shutil.which('eb', path=env.get('PATH'))
     if eb is None:
-        yield Finding(
-            Code.EASYBLOCKS, ERROR, 'there is no eb on PATH', fix="load EasyBuild's module, or activate its environment"
-        )
+        fix = "load EasyBuild's module, or activate its environment"
+        yield Finding(Code.EASYBLOCKS, ERROR, 'there is no eb on PATH', fix=fix)
         return
+
     argv = [eb, *options, '--list-easyblocks=detailed', '--output-format=txt']
-    finished = run_briefly(argv, {**env, 'EB_VERBOSE': '1', 'EB_TESTDEPS_MODE': ENFORCE}, _EB_TIMEOUT)
-    chosen = re.search(r'Selected Python command: .*\((.*)\)', finished.output)
-    python = chosen[1] if chosen else sys.executable
-    if finished.status != 0:
-        reason = [finished.failure(_EB_TIMEOUT), *re.findall(r'(?:ERROR|EasyBuildError): (.*)', finished.errors)][-1]
+    result = run_briefly(argv, {**env, 'EB_VERBOSE': '1', _MODE_VARIABLE: ENFORCE}, _EB_TIMEOUT_SECONDS)
+    selected_python = re.search(r'Selected Python command: .*\((.*)\)', result.output)
+    python = selected_python[1] if selected_python else sys.executable
+    if result.status != 0:
+        reason = result.failure(_EB_TIMEOUT_SECONDS)
+        error_messages = re.findall(r'(?:ERROR|EasyBuildError): (.*)', result.errors)
+        if error_messages:
+            reason = error_messages[-1]
         fix = f'reinstall into that Python: {python} -m pip install --force-reinstall PATH-OF-THIS-PROJECT'
         yield Finding(Code.EASYBLOCKS, ERROR, f'{eb} cannot load its easyblocks: {one_line(reason, 300)}', fix=fix)
         return
-    files = dict(re.findall(r'\b(\w+) \([\w.]+ @ (.*)\)', finished.output))
-    for name in _EASYBLOCKS:
-        if name not in files:
+
+    # eb lists each easyblock as `Class (module @ path)`.
+    path_by_class = dict(re.findall(r'\b(\w+) \([\w.]+ @ (.*)\)', result.output))
+    for name in _OUR_EASYBLOCKS:
+        path = path_by_class.get(name)
+        if path is None:
+            message = f'{eb} does not find {name}, and would test as stock EasyBuild'
             fix = f'install this project into the Python that eb uses ({python}), or set EB_PYTHON={sys.executable}'
-            yield Finding(
-                Code.EASYBLOCKS, ERROR, f'{eb} does not find {name}, and would test as stock EasyBuild', fix=fix
-            )
-        elif name == 'EB_jax' and 'PytestPackage' not in read_text(files[name]):
+            yield Finding(Code.EASYBLOCKS, ERROR, message, fix=fix)
+        elif name == 'EB_jax' and 'PytestPackage' not in read_text(path):
             fix = "remove it, or put this project's jax.py last in --include-easyblocks"
-            yield Finding(Code.EASYBLOCKS, ERROR, f'{eb} uses another EB_jax, from {files[name]}', fix=fix)
+            yield Finding(Code.EASYBLOCKS, ERROR, f'{eb} uses another EB_jax, from {path}', fix=fix)
         else:
-            yield Finding(Code.EASYBLOCKS, NOTE, f'{eb} uses {name} from {files[name]}')
+            yield Finding(Code.EASYBLOCKS, NOTE, f'{eb} uses {name} from {path}')
 
 
-def _mode(env: Mapping[str, str], by_hooks: str | None) -> Iterator[Finding]:
-    """`by_hooks` is the default that the site's hooks file gives the variable."""
+def _examine_mode(env: Mapping[str, str], mode_from_hooks: str | None) -> Iterator[Finding]:
     try:
-        mode = site_mode({_MODE: by_hooks or '', **env})
+        mode = site_mode({_MODE_VARIABLE: mode_from_hooks or '', **env})
     except InputError as error:
         yield Finding(Code.MODE, ERROR, str(error))
         return
-    effect = {'report': 'tests are checked and counted, but decide nothing', 'off': 'EasyBuild behaves as without us'}
     if mode == ENFORCE:
         yield Finding(Code.MODE, NOTE, 'the mode is enforce')
     else:
-        yield Finding(Code.MODE, WARNING, f'the mode is {mode}: {effect[mode]}', fix=f'unset {_MODE}')
-    if mode != (by_hooks or ENFORCE) and 'ALL' not in env.get('SBATCH_EXPORT', 'ALL').upper().split(','):
+        yield Finding(Code.MODE, WARNING, f'the mode is {mode}: {_MODE_EFFECTS[mode]}', fix=f'unset {_MODE_VARIABLE}')
+
+    default_mode = mode_from_hooks or ENFORCE
+    jobs_inherit_environment = 'ALL' in env.get('SBATCH_EXPORT', 'ALL').upper().split(',')
+    if mode != default_mode and not jobs_inherit_environment:
         message = f'SBATCH_EXPORT is {env["SBATCH_EXPORT"]}, so a build by `eb --job` loses this mode'
-        fix = f"put `import os; os.environ.setdefault('{_MODE}', '{mode}')` at the top of your hooks file"
+        fix = f"put `import os; os.environ.setdefault('{_MODE_VARIABLE}', '{mode}')` at the top of your hooks file"
         yield Finding(Code.MODE, WARNING, message, fix=fix)
 
 
-def _hooks() -> Iterator[Finding]:
-    path = build_option('hooks')
+def _examine_hooks() -> Iterator[Finding]:
+    hooks_file = build_option('hooks')
     try:
-        served = _purposes_served(path)
+        active_features = _active_hook_features(hooks_file)
     except (EasyBuildError, InputError) as error:
-        yield Finding(Code.HOOKS, ERROR, f'the hooks file {path} cannot be loaded: {one_line(str(error))}')
+        yield Finding(Code.HOOKS, ERROR, f'the hooks file {hooks_file} cannot be loaded: {one_line(str(error))}')
         return
-    if path:
-        fix = f'put {_IMPORT} at the top of {path}; an end_hook there must call ours'
-    elif _has_entry_point() and version_tuple(str(VERSION)) >= (5, 3):
-        fix = 'set EASYBUILD_USE_ENTRYPOINTS=1'
-    else:
-        fix = f'put {_IMPORT} in a file, and name it in EASYBUILD_HOOKS'
-    for purpose in (_COUNTING, _REPORTING):
-        if purpose in served:
-            yield Finding(Code.HOOKS, NOTE, f'our hooks will {purpose}')
+
+    fix = _how_to_enable_hooks(hooks_file)
+    for feature in (_COUNT_TESTS, _EXTEND_TEST_REPORT):
+        if feature in active_features:
+            yield Finding(Code.HOOKS, NOTE, f'our hooks will {feature}')
         else:
-            yield Finding(Code.HOOKS, WARNING, f'our hooks will not {purpose}', fix=fix)
-    yield from _coverage(has_hooks=_COUNTING in served)
+            yield Finding(Code.HOOKS, WARNING, f'our hooks will not {feature}', fix=fix)
 
-
-def _coverage(has_hooks: bool) -> Iterator[Finding]:
-    for recipes, what, needs_hooks in _COVERAGE:
-        if has_hooks or not needs_hooks:
-            yield Finding(Code.COVERAGE, NOTE, f'covered: recipes with {recipes}; {what}')
+    for coverage in _COVERAGE:
+        if coverage.needs_hooks and _COUNT_TESTS not in active_features:
+            yield Finding(Code.COVERAGE, NOTE, f'not covered without our hooks: recipes with {coverage.easyblocks}')
         else:
-            yield Finding(Code.COVERAGE, NOTE, f'not covered without our hooks: recipes with {recipes}')
+            yield Finding(Code.COVERAGE, NOTE, f'covered: recipes with {coverage.easyblocks}; {coverage.effect}')
 
 
-def _purposes_served(path: str | None) -> set[str]:
-    """What our hooks will do, by the entry point or through the site's hooks file."""
-    end_hook = load_hooks(path).get('end_hook')
+def _active_hook_features(hooks_file: str | None) -> set[str]:
+    """Load the site's hooks, and return what ours will do, through the entry point or through the site's file."""
+    end_hook = load_hooks(hooks_file).get('end_hook')
     if _has_entry_point() and build_option('use_entrypoints', default=False):
-        return {_COUNTING, _REPORTING}
-    if not path or _HOOKS_MODULE not in sys.modules:
+        return {_COUNT_TESTS, _EXTEND_TEST_REPORT}
+    if not hooks_file or _HOOKS_MODULE not in sys.modules:
         return set()
-    is_ours = end_hook is not None and end_hook.__module__ == _HOOKS_MODULE
-    return {_COUNTING, _REPORTING} if is_ours or '.end_hook(' in read_text(path) else {_COUNTING}
+    # A site's own `end_hook` replaces ours, which then runs only if the site's calls it.
+    is_our_end_hook = end_hook is not None and end_hook.__module__ == _HOOKS_MODULE
+    if is_our_end_hook or '.end_hook(' in read_text(hooks_file):
+        return {_COUNT_TESTS, _EXTEND_TEST_REPORT}
+    return {_COUNT_TESTS}
+
+
+def _how_to_enable_hooks(hooks_file: str | None) -> str:
+    if hooks_file:
+        return f'put {_HOOKS_IMPORT} at the top of {hooks_file}; an end_hook there must call ours'
+    if _has_entry_point() and version_tuple(str(VERSION)) >= (5, 3):
+        return 'set EASYBUILD_USE_ENTRYPOINTS=1'
+    return f'put {_HOOKS_IMPORT} in a file, and name it in EASYBUILD_HOOKS'
 
 
 def _has_entry_point() -> bool:
-    distributions = importlib.metadata.distributions(name='easybuild-testdeps')
-    return any(point.group == 'easybuild.hooks' for each in distributions for point in each.entry_points)
+    for distribution in importlib.metadata.distributions(name='easybuild-testdeps'):
+        if any(entry_point.group == 'easybuild.hooks' for entry_point in distribution.entry_points):
+            return True
+    return False
 
 
-def _modules_tool() -> Iterator[Finding]:
+def _examine_modules_tool() -> Finding:
     if has_modules_tool():
-        yield Finding(Code.MODULES_TOOL, NOTE, f'EasyBuild {VERSION} can use {get_modules_tool()}')
-    else:
-        fix = 'install it, or set EASYBUILD_MODULES_TOOL; `check` and `audit` of easyconfigs work without one'
-        yield Finding(
-            Code.MODULES_TOOL, WARNING, f'EasyBuild cannot use its module tool, {get_modules_tool()}', fix=fix
-        )
+        return Finding(Code.MODULES_TOOL, NOTE, f'EasyBuild {VERSION} can use {get_modules_tool()}')
+    fix = 'install it, or set EASYBUILD_MODULES_TOOL; `check` and `audit` of easyconfigs work without one'
+    return Finding(Code.MODULES_TOOL, WARNING, f'EasyBuild cannot use its module tool, {get_modules_tool()}', fix=fix)

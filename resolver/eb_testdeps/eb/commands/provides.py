@@ -1,4 +1,4 @@
-"""`provides`: the easyconfigs on the robot path that bring a package."""
+"""`provides`: find the easyconfigs on the robot path that provide a Python package."""
 
 from __future__ import annotations
 
@@ -12,9 +12,25 @@ from eb_testdeps.eb.easyconfig.catalogue import toolchains_below
 
 
 def providers_of(wanted: Requirement, index: Index, toolchain: tuple[str, str] | None) -> list[tuple[Recipe, Package]]:
-    """Each with its package, the likeliest first. With a `toolchain`, only what a build with that can use."""
-    found = index.providers(wanted.name) or index.providers(wanted.name.partition('.')[0])
-    found = [(recipe, package) for recipe, package in found if satisfies(package.version, wanted.specifier)]
-    if toolchain:
-        found = [(recipe, package) for recipe, package in found if recipe.toolchain in toolchains_below(*toolchain)]
-    return sorted(found, key=lambda pair: (-closeness(*pair), pair[0].module))
+    """The recipes that meet a requirement, each with its package.
+
+    An easyconfig of the package itself comes before a bundle, and a bundle before an application that contains it.
+    With a `toolchain`, only the recipes count that a build with that toolchain can depend on.
+    """
+    candidates = index.providers(wanted.name)
+    if not candidates:  # the name may be that of a submodule
+        candidates = index.providers(wanted.name.partition('.')[0])
+
+    providers = []
+    for recipe, package in candidates:
+        if not satisfies(package.version, wanted.specifier):
+            continue
+        if toolchain and recipe.toolchain not in toolchains_below(*toolchain):
+            continue
+        providers.append((recipe, package))
+    return sorted(providers, key=_sort_key)
+
+
+def _sort_key(provider: tuple[Recipe, Package]) -> tuple[int, str]:
+    recipe, package = provider
+    return -closeness(recipe, package), recipe.module
