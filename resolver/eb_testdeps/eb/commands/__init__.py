@@ -1,1 +1,11 @@
-"""What the commands need of EasyBuild."""
+"""The work of the commands that need EasyBuild. `cli/` parses their options, and prints their results.
+
+check_easyconfig   `check EASYCONFIG`
+audit_tree         `audit` of many easyconfigs, with `audit_easyconfig` for each one
+audit_modules      `audit --installed`
+convert            `convert`
+update             `update`, with `editor` to make and verify each change
+stack_run          `test --all` and `test --dependents`
+provides           `provides`
+doctor             `doctor`
+"""

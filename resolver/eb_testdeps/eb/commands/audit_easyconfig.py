@@ -1,4 +1,4 @@
-"""Audit one easyconfig: first by itself, and then, if it is tested, against its dependencies."""
+"""Audit one easyconfig: first by itself, and then, if it has a test command, against its dependencies."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from eb_testdeps.audit.model import EasyconfigState
 from eb_testdeps.check.shadowing import shadow_findings
 from eb_testdeps.check.supply.easyconfigs import supply_from_easyconfigs
 from eb_testdeps.check.supply.recipe import Kind
-from eb_testdeps.eb.easyconfig.model import Easyconfig, Lookup
+from eb_testdeps.eb.commands.check_easyconfig import check_target
+from eb_testdeps.eb.easyconfig.model import DependencyLookup, Easyconfig
 from eb_testdeps.eb.easyconfig.parameters import PARTS_OF_MAKE_COMMAND
 from eb_testdeps.eb.easyconfig.targets import Target
 from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
@@ -19,141 +20,183 @@ from eb_testdeps.shell.reader import as_written
 from eb_testdeps.shell.syntax import with_templates_unknown
 from eb_testdeps.support.errors import InputError, about, as_own_fault
 
+_PYTHON_KINDS = (Kind.PACKAGE, Kind.BUNDLE)
+
 
 @dataclass(frozen=True)
-class Audited:
-    """What is known of one easyconfig."""
+class FileAudit:
+    """The audit of one easyconfig."""
 
     path: str
+    #: The software's name; for an unreadable file, a guess from the file name.
     name: str
-    toolchain: tuple[str, str] | None = None
-    state: EasyconfigState = EasyconfigState.UNREADABLE
-    findings: tuple[Finding, ...] = ()
-    #: It runs pytest, and its source is not in the source path.
+    toolchain: tuple[str, str] | None
+    state: EasyconfigState
+    findings: tuple[Finding, ...]
+    #: The easyconfig runs pytest, and its source is not in the source path.
     lacks_source: bool = False
 
     @property
     def has_command(self) -> bool:
-        """Whether it names a test command, whose needs can be checked."""
+        """Whether the easyconfig names a test command, whose requirements can be checked."""
         return self.state in (EasyconfigState.PYTEST, EasyconfigState.ANOTHER_COMMAND, EasyconfigState.ONLY_SEEMINGLY)
 
 
 @dataclass(frozen=True)
-class _Part:
-    """How one part of an easyconfig is tested."""
+class _StepAudit:
+    """The audit of one test step: that of the software itself, or of an extension."""
 
     state: EasyconfigState
     findings: tuple[Finding, ...] = ()
     lacks_source: bool = False
 
 
-def audit_file(path: str) -> Audited:
-    """What the file alone tells."""
-    audited = Audited(path, name=os.path.basename(path).partition('-')[0])
+def audit_file(path: str) -> FileAudit:
+    """Audit an easyconfig without looking at its dependencies."""
+    name = os.path.basename(path).partition('-')[0]
+    toolchain = None
     try:
         easyconfig = Easyconfig.read(path)
-        audited = replace(audited, name=easyconfig.name, toolchain=easyconfig.recipe.toolchain)
+        toolchain = easyconfig.recipe.toolchain
+        name = easyconfig.name
         with about(path):
-            parts = _parts(easyconfig)
-    except Exception as error:
-        return replace(audited, findings=(_could_not_audit(error),))
-    return replace(
-        audited,
-        state=min((part.state for part in parts), key=lambda state: state.rank, default=EasyconfigState.NOT_PYTHON),
-        findings=tuple(finding for part in parts for finding in part.findings),
-        lacks_source=any(part.lacks_source for part in parts),
-    )
+            steps = _audit_test_steps(easyconfig)
+    except Exception as error:  # one file must not end the audit of thousands
+        return FileAudit(path, name, toolchain, EasyconfigState.UNREADABLE, findings=(_finding_for_exception(error),))
+
+    states = []
+    findings: list[Finding] = []
+    for step in steps:
+        states.append(step.state)
+        findings += step.findings
+    best_state = min(states, key=lambda state: state.rank, default=EasyconfigState.NOT_PYTHON)
+    lacks_source = any(step.lacks_source for step in steps)
+    return FileAudit(path, name, toolchain, best_state, tuple(findings), lacks_source)
 
 
-def against_dependencies(audited: Audited, lookup: Lookup) -> Audited:
-    """Add what its tests lack, and which of its dependencies' packages hide others."""
+def add_dependency_findings(audit: FileAudit, lookup: DependencyLookup) -> FileAudit:
+    """Add to an audit what the tests lack, and which packages of the dependencies hide others."""
     try:
-        easyconfig = Easyconfig.read(audited.path)
-        closure = easyconfig.closure(lookup)
-        findings = closure.findings
-        with about(audited.path):
-            for target in filter(_runs_pytest, easyconfig.targets):
-                findings += [each for each in easyconfig.check(target, closure) if each.code != Code.SHADOWED]
-        supply = supply_from_easyconfigs(closure.recipes, easyconfig.recipe.packages)
-        findings += shadow_findings((same[0] for same in supply.by_name.values()), supply)
-    except Exception as error:
-        is_told = isinstance(error, InputError) and any(each.code == Code.RUNTEST_IGNORED for each in audited.findings)
-        findings = [] if is_told else [_could_not_audit(error)]
-    return replace(audited, findings=(*audited.findings, *findings))
+        findings = _dependency_findings(audit.path, lookup)
+    except Exception as error:  # one file must not end the audit of thousands
+        # A `runtest` of the wrong type raises InputError here, and has its finding already.
+        has_bad_runtest = any(finding.code == Code.RUNTEST_IGNORED for finding in audit.findings)
+        if isinstance(error, InputError) and has_bad_runtest:
+            return audit
+        findings = [_finding_for_exception(error)]
+    return replace(audit, findings=(*audit.findings, *findings))
 
 
-def _could_not_audit(error: Exception) -> Finding:
-    """One file must not end the audit of thousands. Only an InputError is the file's fault."""
+def _finding_for_exception(error: Exception) -> Finding:
+    """Only an InputError is the easyconfig's fault. Any other exception is ours."""
     if isinstance(error, InputError):
         return Finding(Code.BAD_EASYCONFIG, ERROR, str(error))
     return undecided(as_own_fault(error))
 
 
+def _dependency_findings(path: str, lookup: DependencyLookup) -> list[Finding]:
+    easyconfig = Easyconfig.read(path)
+    closure = easyconfig.closure(lookup)
+    findings = closure.findings
+    with about(path):
+        for target in easyconfig.targets:
+            if not _runs_pytest(target):
+                continue
+            for finding in check_target(easyconfig, target, closure):
+                if finding.code != Code.SHADOWED:  # reported below, for all packages at once
+                    findings.append(finding)
+
+    supply = supply_from_easyconfigs(closure.recipes, easyconfig.recipe.packages)
+    visible_packages = [packages[0] for packages in supply.by_name.values()]
+    findings += shadow_findings(visible_packages, supply)
+    return findings
+
+
 def _runs_pytest(target: Target) -> bool:
     has_command = target.is_ours or isinstance(target.options.get('runtest'), (str, tuple))
-    return has_command and not target.is_skipped and bool(target.suite(None).command.calls)
+    if not has_command or target.is_skipped:
+        return False
+    return bool(target.suite(None).command.calls)
 
 
-def _parts(easyconfig: Easyconfig) -> list[_Part]:
+def _audit_test_steps(easyconfig: Easyconfig) -> list[_StepAudit]:
     if easyconfig.uses_our_easyblocks:
         easyconfig.refuse_misplaced_parameters()
-    parts = [_of_target(target, easyconfig) for target in easyconfig.targets]
-    if not parts or easyconfig.kind not in (Kind.PACKAGE, Kind.BUNDLE):
-        parts += _of_other_easyblock(easyconfig)
-    return parts
+    steps = [_audit_target(target, easyconfig) for target in easyconfig.targets]
+    if not steps or easyconfig.kind not in _PYTHON_KINDS:
+        make_step = _audit_make_command(easyconfig)
+        if make_step:
+            steps.append(make_step)
+    return steps
 
 
-def _of_target(target: Target, easyconfig: Easyconfig) -> _Part:
+def _audit_target(target: Target, easyconfig: Easyconfig) -> _StepAudit:
     runtest = target.options.get('runtest')
     if target.is_skipped:
-        return _Part(EasyconfigState.UNTESTED)
+        return _StepAudit(EasyconfigState.UNTESTED)
     if target.own_tests and not isinstance(runtest, str):
-        return _Part(EasyconfigState.ITS_EASYBLOCK)
-    findings = _of_odd_runtest(target, easyconfig)
-    if findings and not (isinstance(runtest, tuple) and len(runtest) == 1):  # one string in a tuple can still be read
-        return _Part(EasyconfigState.ONLY_SEEMINGLY, tuple(findings))
+        return _StepAudit(EasyconfigState.ITS_EASYBLOCK)
+
+    findings = []
+    runtest_finding = _ineffective_runtest(target, easyconfig)
+    if runtest_finding:
+        findings.append(runtest_finding)
+        # A command with a stray comma after it is a tuple of one string, and can still be audited.
+        has_stray_comma = isinstance(runtest, tuple) and len(runtest) == 1
+        if not has_stray_comma:
+            return _StepAudit(EasyconfigState.ONLY_SEEMINGLY, tuple(findings))
+
     settings = target.settings()
     if not settings.has_tests:
-        return _Part(EasyconfigState.UNTESTED, tuple(findings))
+        return _StepAudit(EasyconfigState.UNTESTED, tuple(findings))
     command = target.suite(None).command
     if settings.shell_string:
         findings += command_defects(command)
     findings += [finding for finding in idle_settings(settings) if finding.code != Code.RUNTEST_IGNORED]
+
+    # Our easyblocks count the tests themselves, so they fail even where the command's exit status cannot.
     cannot_fail = any(finding.code in (Code.STATUS_IGNORED, Code.NO_TEST_COMMAND) for finding in findings)
-    if settings.runtest_was_tuple or cannot_fail and not target.is_ours:
+    if settings.runtest_was_tuple or (cannot_fail and not target.is_ours):
         state = EasyconfigState.ONLY_SEEMINGLY
     elif command.calls:
         state = EasyconfigState.PYTEST
     else:
         state = EasyconfigState.ANOTHER_COMMAND
-    return _Part(state, tuple(findings), lacks_source=bool(command.calls) and not easyconfig.finder.source_of(target))
+    lacks_source = bool(command.calls) and not easyconfig.finder.source_of(target)
+    return _StepAudit(state, tuple(findings), lacks_source)
 
 
-def _of_odd_runtest(target: Target, easyconfig: Easyconfig) -> list[Finding]:
-    """A `runtest` that is set, and with which EasyBuild runs nothing."""
-    options, runtest = target.options, target.options.get('runtest')
+def _ineffective_runtest(target: Target, easyconfig: Easyconfig) -> Finding | None:
+    """The finding for a `runtest` that is set, but with which EasyBuild runs nothing."""
+    options = target.options
     if target.is_ours and (options.get('test_paths') is not None or options.get('test_groups')):
-        return []
-    # At the top of a CMake easyconfig, say, runtest = True is for that easyblock, although it reaches the extensions.
-    is_for_another = easyconfig.parameters.get('runtest') is True and easyconfig.kind not in (Kind.PACKAGE, Kind.BUNDLE)
-    if runtest is True and not is_for_another:
+        return None
+
+    runtest = options.get('runtest')
+    if runtest is True:
+        # At the top of a CMake easyconfig, say, runtest = True is for that easyblock, although extensions inherit it.
+        if easyconfig.parameters.get('runtest') is True and easyconfig.kind not in _PYTHON_KINDS:
+            return None
         message = 'runtest = True is the default and names no command, so no test runs'
-        return [Finding(Code.NO_TEST_COMMAND, WARNING, message, fix="give the command, such as 'pytest'")]
-    if runtest and not isinstance(runtest, (str, bool)):
+        return Finding(Code.NO_TEST_COMMAND, WARNING, message, fix="give the command, such as 'pytest'")
+
+    if runtest and not isinstance(runtest, str):
         message = f'runtest is a {type(runtest).__name__}, which EasyBuild skips without a word'
         fix = 'make it a string'
         if isinstance(runtest, tuple):
             fix += '; remove the comma at the end of its value'
-        return [Finding(Code.RUNTEST_IGNORED, ERROR, message, fix=fix)]
-    return []
+        return Finding(Code.RUNTEST_IGNORED, ERROR, message, fix=fix)
+    return None
 
 
-def _of_other_easyblock(easyconfig: Easyconfig) -> list[_Part]:
-    """Software that is built with make or CMake may be tested with pytest all the same."""
+def _audit_make_command(easyconfig: Easyconfig) -> _StepAudit | None:
+    """Audit the test command of software that is built with make or CMake; None unless that command runs pytest."""
     parameters = easyconfig.parameters
     if not parameters.get('runtest') and not parameters.get('test_cmd'):
-        return []
-    pieces = (parameters.get(key) for key in PARTS_OF_MAKE_COMMAND)
-    text = ' '.join(piece for piece in pieces if isinstance(piece, str))
-    command = as_written(with_templates_unknown(text.replace('%(python)s', 'python')))
-    return [_Part(EasyconfigState.PYTEST, tuple(command_defects(command)))] if command.calls else []
+        return None
+    parts = [parameters[key] for key in PARTS_OF_MAKE_COMMAND if isinstance(parameters.get(key), str)]
+    text = ' '.join(parts).replace('%(python)s', 'python')
+    command = as_written(with_templates_unknown(text))
+    if not command.calls:
+        return None
+    return _StepAudit(EasyconfigState.PYTEST, tuple(command_defects(command)))

@@ -1,4 +1,4 @@
-"""Audit a tree of easyconfigs, on all cores."""
+"""`audit`: audit many easyconfigs, on all cores."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dataclasses import replace
 from eb_testdeps.audit.changed import changed_since
 from eb_testdeps.audit.model import Audit, Filter
 from eb_testdeps.check.supply.index import easyconfigs_below
-from eb_testdeps.eb.commands.audit_easyconfig import Audited, against_dependencies, audit_file
+from eb_testdeps.eb.commands.audit_easyconfig import FileAudit, add_dependency_findings, audit_file
 from eb_testdeps.eb.easyconfig.lookups import QuickLookup
 from eb_testdeps.eb.easyconfig.robot import robot_index, robot_path
 from eb_testdeps.model.findings import ranked
@@ -20,7 +20,7 @@ from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.processes import in_parallel
 from eb_testdeps.support.progress import Counting
 
-_lookup_in = functools.cache(QuickLookup)
+_cached_lookup = functools.cache(QuickLookup)
 
 
 def audit_tree(
@@ -28,56 +28,72 @@ def audit_tree(
 ) -> Audit:
     """Audit easyconfigs and folders of them; without `paths`, the robot path.
 
-    `since` is a revision of git, and `fetch` is called for each easyconfig whose source is missing.
+    `since` is a git revision that limits the audit to changed files. `fetch` is called with the path of each
+    easyconfig whose source is missing.
     """
     paths = paths or robot_path()
     with Counting(sys.stderr, 'reading easyconfigs') as progress:
-        everything = in_parallel(audit_file, _files(paths, since), progress)
-    audits = [audited for audited in everything if wanted.wants(audited.name, audited.toolchain)]
-    for audited in audits:
-        if fetch and audited.lacks_source:
-            fetch(audited.path)
-    # The audited easyconfigs may depend on one another.
-    trees = [os.path.abspath(path) for path in paths if os.path.isdir(path)]
-    return _as_audit(_with_dependencies(audits, tuple(dict.fromkeys([*trees, *robot_path()]))))
+        audits = in_parallel(audit_file, _easyconfig_files(paths, since), progress)
+    audits = [audit for audit in audits if wanted.wants(audit.name, audit.toolchain)]
+    if fetch:
+        for audit in audits:
+            if audit.lacks_source:
+                fetch(audit.path)
+
+    # The audited easyconfigs may depend on one another, so their folders are searched before the robot path.
+    audited_folders = [os.path.abspath(path) for path in paths if os.path.isdir(path)]
+    search_path = tuple(dict.fromkeys([*audited_folders, *robot_path()]))
+    return _combine(_check_dependencies(audits, search_path))
 
 
-def _files(paths: Sequence[str], since: str | None) -> list[str]:
-    files: list[str] = []
+def _easyconfig_files(paths: Sequence[str], since: str | None) -> list[str]:
+    all_files: list[str] = []
     for path in paths:
-        if not os.path.exists(path):
+        if os.path.isdir(path):
+            files = list(easyconfigs_below(os.path.abspath(path)))
+        elif os.path.exists(path):
+            files = [os.path.abspath(path)]
+        else:
             raise InputError(f'{path}: no such file or folder')
-        below = easyconfigs_below(os.path.abspath(path)) if os.path.isdir(path) else [os.path.abspath(path)]
         if since:
             changed = changed_since(since, path)
-            below = [file for file in below if file in changed]
-        files += below
-    if not files and not since:
-        raise InputError(f'{", ".join(paths) or "the robot path"}: there is no easyconfig')
-    return list(dict.fromkeys(files))
+            files = [file for file in files if file in changed]
+        all_files += files
+
+    if not all_files and not since:
+        where = ', '.join(paths) or 'the robot path'
+        raise InputError(f'{where}: there is no easyconfig')
+    return list(dict.fromkeys(all_files))
 
 
-def _with_dependencies(audits: Sequence[Audited], folders: tuple[str, ...]) -> list[Audited]:
-    tested = [audited for audited in audits if audited.has_command]
-    if len(tested) > 1:  # once, before the workers each would
+def _check_dependencies(audits: Sequence[FileAudit], search_path: tuple[str, ...]) -> list[FileAudit]:
+    """All audits, with the findings on their dependencies added to those of easyconfigs that have a test command."""
+    tested = [audit for audit in audits if audit.has_command]
+    if len(tested) > 1:
+        # Load these before the workers are forked, or each worker would load them again.
         robot_index(all_cores=True)
-        _lookup_in(folders)
+        _cached_lookup(search_path)
     with Counting(sys.stderr, 'checking the tested ones') as progress:
-        checked = in_parallel(functools.partial(_check, folders), tested, progress)
-    return list({audited.path: audited for audited in (*audits, *checked)}.values())
+        checked = in_parallel(functools.partial(_check_in_worker, search_path), tested, progress)
+
+    checked_by_path = {audit.path: audit for audit in checked}
+    return [checked_by_path.get(audit.path, audit) for audit in audits]
 
 
-def _check(folders: tuple[str, ...], audited: Audited) -> Audited:
-    """A worker is sent the folders, and not the look-up, which it has inherited."""
-    return against_dependencies(audited, _lookup_in(folders))
+def _check_in_worker(search_path: tuple[str, ...], audit: FileAudit) -> FileAudit:
+    # A worker is sent only the search path. It has inherited the lookup in the cache.
+    return add_dependency_findings(audit, _cached_lookup(search_path))
 
 
-def _as_audit(audits: Sequence[Audited]) -> Audit:
-    """Each easyconfig goes by its file name; by its path, where two have that name."""
-    audit, names = Audit('easyconfig'), Counter(os.path.basename(audited.path) for audited in audits)
-    for audited in audits:
-        name = os.path.basename(audited.path)
-        label = name if names[name] == 1 else os.path.relpath(audited.path)
-        audit.tested[label] = audited.state
-        audit.findings += [replace(finding, easyconfig=label) for finding in ranked(audited.findings)]
+def _combine(file_audits: Sequence[FileAudit]) -> Audit:
+    """Combine the audits of the files. Each is labelled with its file name, or with its path if two share that name."""
+    audit = Audit('easyconfig')
+    files_per_name = Counter(os.path.basename(file_audit.path) for file_audit in file_audits)
+    for file_audit in file_audits:
+        label = os.path.basename(file_audit.path)
+        if files_per_name[label] > 1:
+            label = os.path.relpath(file_audit.path)
+        audit.tested[label] = file_audit.state
+        for finding in ranked(file_audit.findings):
+            audit.findings.append(replace(finding, easyconfig=label))
     return audit

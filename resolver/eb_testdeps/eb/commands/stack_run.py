@@ -26,7 +26,7 @@ from eb_testdeps.retest.stack.plan import StackPlan, lay_out, read_plan
 from eb_testdeps.retest.stack.reading import read_stack
 from eb_testdeps.support.errors import InputError
 
-#: For one package.
+#: The default time limit for one package's tests.
 DEFAULT_MINUTES = 60
 
 
@@ -34,7 +34,7 @@ DEFAULT_MINUTES = 60
 class StackRequest:
     """The options of `eb-testdeps test` for many modules."""
 
-    #: None for the packages of the run to resume.
+    #: The modules to test; None to take the packages of the run that is resumed.
     modules: ModuleChoice | None
     output: Path | None = None
     resume: Path | None = None
@@ -47,7 +47,7 @@ class StackRequest:
 
     @property
     def is_array_task(self) -> bool:
-        """Whether this is one task of a job array. Whoever has submitted that has prepared the output folder."""
+        """Whether this is one task of a job array. The submitting process has prepared the output folder."""
         return self.shard is not None and self.modules is None and self.output is None
 
 
@@ -71,7 +71,8 @@ class StackRun:
         if request.modules:
             packages = entries_for(request.modules, self._site, self._say)
             plan = StackPlan([replace(package, sample=request.sample) for package in packages])
-        if shard := request.shard:
+        shard = request.shard
+        if shard:
             return StackPlan(plan.packages[shard.number - 1 :: shard.total], shard)
         return plan
 
@@ -97,18 +98,21 @@ class StackRun:
                 raise InputError(f'{self.output}: the output must lie outside the installations')
 
     def _fetch_sources(self) -> None:
-        for module in dict.fromkeys(package.module for package in self.plan.packages):
+        modules = [package.module for package in self.plan.packages]
+        for module in dict.fromkeys(modules):  # a bundle has several packages
             fetch_if_missing(module, self._site, self._submission.easybuild_options)
 
     def run_here(self) -> None:
         """Test the packages on this machine, several at a time."""
         request = self._request
         site = self._site
-        site.read_ahead()
+        # The processes that are forked for the packages share what is loaded here.
+        site.preload()
         robot_index(all_cores=True)
         tester = Tester(self.output, functools.partial(find_subject, site=site), request.workers)
-        room = max(1, cores_to_use(site.env) // (request.workers or 1))
-        jobs = request.jobs or default_jobs(room, site.env)
+        cores_per_package = request.workers or 1
+        max_jobs = max(1, cores_to_use(site.env) // cores_per_package)
+        jobs = request.jobs or default_jobs(max_jobs, site.env)
         seconds = (request.minutes or DEFAULT_MINUTES) * 60
         run_pool(self.plan.packages, tester, jobs, seconds, self._say)
 
@@ -116,8 +120,8 @@ class StackRun:
         """Submit a job array. Returns the folders of its tasks, for `slurm.follow`."""
         request = self._request
         arguments = ['test', f'--resume={self.output}']
-        passed_on = {'--workers': request.workers, '--jobs': request.jobs, '--time-limit': request.minutes}
-        for option, value in passed_on.items():
+        task_options = {'--workers': request.workers, '--jobs': request.jobs, '--time-limit': request.minutes}
+        for option, value in task_options.items():
             if value:
                 arguments.append(f'{option}={value}')
         return submit_stack(self.output, len(self.plan.packages), arguments, self._submission, self._say)

@@ -1,11 +1,11 @@
-"""The two ways to find an easyconfig's dependencies: exactly as EasyBuild does, and quickly for an audit."""
+"""Two ways to find the easyconfigs of an easyconfig's dependencies: exactly as EasyBuild does, and quickly."""
 
 from __future__ import annotations
 
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from easybuild.framework.easyconfig.constants import EXTERNAL_MODULE_MARKER
 from easybuild.framework.easyconfig.easyconfig import robot_find_easyconfig
@@ -18,115 +18,153 @@ from easybuild.tools.toolchain.toolchain import is_system_toolchain
 from eb_testdeps.check.supply.index import easyconfigs_below
 from eb_testdeps.check.supply.recipe import dependency_entries, fill, template_values
 from eb_testdeps.eb.easyconfig.catalogue import toolchains_below
-from eb_testdeps.eb.easyconfig.model import Easyconfig, Gap
+from eb_testdeps.eb.easyconfig.model import Easyconfig, UnresolvedDependency
 from eb_testdeps.eb.easyconfig.reading import quietly
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import one_line
 
-_SYSTEM = ('system', 'system')
-
 
 class ExactLookup:
-    """By EasyBuild itself, with the site's hooks and options. It is for easyconfigs that are parsed."""
+    """A `DependencyLookup` that asks EasyBuild, with the site's hooks and options. It needs a parsed easyconfig."""
 
     def __init__(self) -> None:
-        self._open = _opener(Easyconfig.parse)
+        self._load = _cached_loader(Easyconfig.parse)
 
-    def dependencies(self, easyconfig: Easyconfig, with_build: bool) -> Iterator[Easyconfig | Gap]:
-        """See `Lookup`."""
-        entries, toolchain = easyconfig.parsed.dependencies(runtime_only=not with_build), easyconfig.parsed['toolchain']
+    def dependencies(self, easyconfig: Easyconfig, with_build: bool) -> Iterator[Easyconfig | UnresolvedDependency]:
+        entries = list(easyconfig.parsed.dependencies(runtime_only=not with_build))
+        toolchain = easyconfig.parsed['toolchain']
         if not is_system_toolchain(toolchain['name']):
-            entries = [
-                {**toolchain, 'versionsuffix': '', 'toolchain': {'name': 'system', 'version': 'system'}},
-                *entries,
-            ]
+            entries.insert(0, {**toolchain, 'versionsuffix': '', 'toolchain': {'name': 'system', 'version': 'system'}})
+
         for entry in entries:
             if entry.get('external_module'):
-                yield _external(entry['full_mod_name'])
+                yield _external_module(entry['full_mod_name'])
                 continue
-            name, version = entry['name'], det_full_ec_version(entry)
+            name = entry['name']
+            full_version = det_full_ec_version(entry)
             with quietly():
-                path = robot_find_easyconfig(name, version)
-            yield self._open(path) if path else _not_found(f'{name}-{version}.eb')
+                path = robot_find_easyconfig(name, full_version)
+            if path:
+                yield self._load(path)
+            else:
+                yield _not_found(f'{name}-{full_version}.eb')
 
 
 class QuickLookup:
-    """By the names of the files in some folders. It runs no hook, and asks no module tool."""
+    """A `DependencyLookup` for an audit, which goes by the file names in some folders.
+
+    It runs no hook, and needs no module tool. Of two files with the same name, that in the earlier folder wins.
+    """
 
     def __init__(self, folders: Sequence[str]) -> None:
-        files = [path for folder in folders for path in easyconfigs_below(folder)]
-        self._files = {os.path.basename(path): path for path in reversed(files)}
-        self._open = _opener(Easyconfig.read)
-        self._known: dict[tuple[str, bool], list[Easyconfig | Gap]] = {}
+        self._path_by_file_name: dict[str, str] = {}
+        for folder in folders:
+            for path in easyconfigs_below(folder):
+                self._path_by_file_name.setdefault(os.path.basename(path), path)
+        self._load = _cached_loader(Easyconfig.read)
+        self._cache: dict[tuple[str, bool], list[Easyconfig | UnresolvedDependency]] = {}
 
-    def dependencies(self, easyconfig: Easyconfig, with_build: bool) -> list[Easyconfig | Gap]:
-        """See `Lookup`."""
-        key = easyconfig.path, with_build
-        if key not in self._known:
-            self._known[key] = list(self._look_up(easyconfig, with_build))
-        return self._known[key]
+    def dependencies(self, easyconfig: Easyconfig, with_build: bool) -> list[Easyconfig | UnresolvedDependency]:
+        key = (easyconfig.path, with_build)
+        if key not in self._cache:
+            self._cache[key] = list(self._resolve(easyconfig, with_build))
+        return self._cache[key]
 
-    def _look_up(self, easyconfig: Easyconfig, with_build: bool) -> Iterator[Easyconfig | Gap]:
-        parameters, own_toolchain = easyconfig.parameters, easyconfig.recipe.toolchain
-        entries = dependency_entries(parameters, with_build)
-        if own_toolchain[0] != 'system':
-            entries.insert(0, (*own_toolchain, '', True))
-        entries += [(name, versions[0]) for name, versions in (parameters.get('multi_deps') or {}).items() if versions]
-        values = template_values(parameters)
-        filtered = {spec.partition('=')[0] for spec in build_option('filter_deps') or ()}
-        for entry in entries:
-            name, version, suffix, toolchain = entry + ('', None)[len(entry) - 2 :]
+    def _resolve(self, easyconfig: Easyconfig, with_build: bool) -> Iterator[Easyconfig | UnresolvedDependency]:
+        templates = template_values(easyconfig.parameters)
+        filtered_names = {spec.partition('=')[0] for spec in build_option('filter_deps') or ()}
+
+        for dependency in _dependency_specs(easyconfig, with_build):
+            version = dependency.version
             if version == EXTERNAL_MODULE_MARKER:
-                yield _external(name)
+                yield _external_module(dependency.name)
                 continue
-            try:
-                # A version may be given by architecture. False means that there is no such dependency here.
-                version = pick_dep_version(version) if isinstance(version, dict) else version
-            except EasyBuildError as error:
-                yield Gap(f'the version of {name} is not known ({one_line(error.msg)})')
+            if isinstance(version, dict):  # a version for each architecture
+                try:
+                    version = pick_dep_version(version)
+                except EasyBuildError as error:
+                    yield UnresolvedDependency(f'the version of {dependency.name} is not known ({one_line(error.msg)})')
+                    continue
+            # A version of False means that there is no such dependency on this architecture.
+            if version is False or dependency.name in filtered_names:
                 continue
-            if version is not False and name not in filtered:
-                start, end = f'{fill(name, values)}-{fill(version, values)}', f'{fill(suffix, values)}.eb'
-                yield self._first_of([start + label + end for label in _toolchain_labels(toolchain, own_toolchain)])
 
-    def _first_of(self, file_names: Sequence[str]) -> Easyconfig | Gap:
-        for name in file_names:
-            if name in self._files:
-                return self._open(self._files[name])
+            stem = f'{fill(dependency.name, templates)}-{fill(version, templates)}'
+            versionsuffix = fill(dependency.versionsuffix, templates)
+            file_names = []
+            for toolchain in _toolchains_to_try(dependency.toolchain, easyconfig.recipe.toolchain):
+                file_names.append(f'{stem}{_toolchain_label(*toolchain)}{versionsuffix}.eb')
+            yield self._load_first(file_names)
+
+    def _load_first(self, file_names: Sequence[str]) -> Easyconfig | UnresolvedDependency:
+        for file_name in file_names:
+            if file_name in self._path_by_file_name:
+                return self._load(self._path_by_file_name[file_name])
         return _not_found(file_names[0])
 
 
-def _toolchain_labels(stated: Any, parent: tuple[str, str]) -> list[str]:
-    """How a file name may spell a dependency's toolchain, in the order in which EasyBuild tries them."""
+class _DependencySpec(NamedTuple):
+    """A dependency as an easyconfig writes it."""
+
+    name: str
+    version: Any
+    versionsuffix: Any = ''
+    #: True for the system toolchain; None for the easyconfig's own toolchain or one of its subtoolchains.
+    toolchain: Any = None
+
+
+def _dependency_specs(easyconfig: Easyconfig, with_build: bool) -> list[_DependencySpec]:
+    """The toolchain, the dependencies, and the first version of each of the `multi_deps`."""
+    specs = []
+    toolchain_name, toolchain_version = easyconfig.recipe.toolchain
+    if toolchain_name != 'system':
+        specs.append(_DependencySpec(toolchain_name, toolchain_version, toolchain=True))
+    for entry in dependency_entries(easyconfig.parameters, with_build):
+        specs.append(_DependencySpec(*entry))
+    multi_deps = easyconfig.parameters.get('multi_deps') or {}
+    for name, versions in multi_deps.items():
+        if versions:
+            specs.append(_DependencySpec(name, versions[0]))
+    return specs
+
+
+def _toolchains_to_try(stated: Any, parent_toolchain: tuple[str, str]) -> list[tuple[str, str]]:
+    """The toolchains that a dependency may have, in the order in which EasyBuild tries them."""
     if stated is True:
-        toolchains = [_SYSTEM]
-    elif isinstance(stated, dict):
-        toolchains = [(stated['name'], stated['version'])]
-    elif stated:
-        toolchains = [stated]
-    else:
-        toolchains = list(toolchains_below(*parent))
-        if not build_option('minimal_toolchains'):
-            toolchains.reverse()
-    return ['' if name == 'system' else f'-{name}-{version}' for name, version in toolchains]
+        return [('system', 'system')]
+    if isinstance(stated, dict):
+        return [(stated['name'], stated['version'])]
+    if stated:
+        return [stated]
+    toolchains = list(toolchains_below(*parent_toolchain))
+    if not build_option('minimal_toolchains'):
+        toolchains.reverse()
+    return toolchains
 
 
-def _opener(make: Callable[[str], Easyconfig]) -> Callable[[str], Easyconfig | Gap]:
-    """A function that opens each file once."""
+def _toolchain_label(name: str, version: str) -> str:
+    """The toolchain's part of an easyconfig's file name."""
+    if name == 'system':
+        return ''
+    return f'-{name}-{version}'
+
+
+def _cached_loader(load: Callable[[str], Easyconfig]) -> Callable[[str], Easyconfig | UnresolvedDependency]:
+    """Wrap `load` so that it reads each file once, and does not raise for a bad one."""
 
     @functools.cache
-    def open_once(path: str) -> Easyconfig | Gap:
+    def load_once(path: str) -> Easyconfig | UnresolvedDependency:
         try:
-            return make(path)
+            return load(path)
         except InputError as error:
-            return Gap(str(error))
+            return UnresolvedDependency(str(error))
 
-    return open_once
-
-
-def _external(module: str) -> Gap:
-    return Gap(f'the external module {module} has no easyconfig')
+    return load_once
 
 
-def _not_found(file_name: str) -> Gap:
-    return Gap(f'the easyconfig {file_name} is not found')
+def _external_module(module: str) -> UnresolvedDependency:
+    return UnresolvedDependency(f'the external module {module} has no easyconfig')
+
+
+def _not_found(file_name: str) -> UnresolvedDependency:
+    return UnresolvedDependency(f'the easyconfig {file_name} is not found')

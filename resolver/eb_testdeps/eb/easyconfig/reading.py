@@ -1,6 +1,6 @@
-"""The two ways to read an easyconfig: by EasyBuild's `EasyConfig`, or many times faster, as it is written.
+"""Get the parameters out of an easyconfig file: through EasyBuild's parser, or many times faster by executing it.
 
-The forms that we take an easyconfig's parameters to have. EasyBuild cannot build with any other.
+A file that cannot be read gives an InputError that names it.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import signal
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from easybuild.framework.easyconfig.default import DEFAULT_CONFIG
@@ -23,80 +23,57 @@ from easybuild.framework.easyconfig.format.pyheaderconfigobj import build_easyco
 from easybuild.framework.easyconfig.parser import ALTERNATIVE_EASYCONFIG_PARAMETERS
 from easybuild.tools.build_log import EasyBuildError
 
-from eb_testdeps.check.supply.recipe import flat_dependencies
-from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.eb.easyconfig.validation import validate_parameters
+from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import read_bytes
-from eb_testdeps.support.shapes import NOTHING, Fields, ListOf, MapOf, Row, check_shape
 from eb_testdeps.support.text import one_line
 
-_TEXT = (str, NOTHING)
-_TOOLCHAIN = Fields({'name': str, 'version': str}, required=('name', 'version'))
-_SOURCE = (str, Fields({'filename': _TEXT}), Row([str, object], needed=1))
-_PATCH = (str, Fields({'name': str}, required=('name',)), Row([str, object], needed=1))
-#: What the whole easyconfig, an extension and a component may each have.
-_OF_ANY_PART = {
-    'easyblock': str,
-    'sources': (ListOf(_SOURCE), Fields({'filename': _TEXT}), str),
-    'patches': ListOf(_PATCH),
-    'skipsteps': (ListOf(str), str),
-}
-_OPTIONS = Fields(_OF_ANY_PART, may_be_empty=True)
-_PARTS = ListOf((str, Row([str, object, _OPTIONS], needed=1)))
-_DEPENDENCY = (
-    Row([str, object, object, (_TOOLCHAIN, Row([str, str], needed=2), bool, NOTHING)], needed=2),
-    Fields({'name': _TEXT}, required=('name', 'version')),
-)
-_EASYCONFIG = Fields(
-    {
-        **_OF_ANY_PART,
-        'name': str,
-        'toolchain': _TOOLCHAIN,
-        'dependencies': ListOf(object),
-        'builddependencies': ListOf(object),
-        'multi_deps': MapOf(ListOf(str)),
-        'exts_list': _PARTS,
-        'exts_defaultclass': str,
-        'exts_default_options': _OPTIONS,
-        'components': _PARTS,
-        'default_easyblock': str,
-        'default_component_specs': _OPTIONS,
-    },
-    required=('name', 'version', 'toolchain'),
-    may_be_empty=True,
-)
-
-
-def check_parameters(path: str, parameters: Mapping[str, Any]) -> None:
-    """Raise InputError, with the file and the parameter, if one has another form."""
-    with about(f'{path}: not a valid easyconfig'):
-        check_shape(parameters, _EASYCONFIG, '')
-        for key in ('dependencies', 'builddependencies'):
-            check_shape(flat_dependencies(parameters, key), ListOf(_DEPENDENCY), key)
-
-
 #: An easyconfig is a Python program, and so may never end.
-MAX_SECONDS = 5
+_MAX_CPU_SECONDS = 5
 
-_constants: Callable[[], dict[str, Any]] = functools.cache(build_easyconfig_constants_dict)
+_easyconfig_constants: Callable[[], dict[str, Any]] = functools.cache(build_easyconfig_constants_dict)
 
 
-@contextlib.contextmanager
-def _time_limit() -> Iterator[None]:
-    """Limit the CPU time of an easyconfig's code."""
-
-    def expire(*_: object) -> None:
-        raise TimeoutError(f'it runs for more than {MAX_SECONDS} s')
-
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGVTALRM, expire)
-    signal.setitimer(signal.ITIMER_VIRTUAL, MAX_SECONDS)
+def read_parameters(path: str, content: bytes | None = None) -> dict[str, Any]:
+    """Execute an easyconfig, or `content` in its place. Templates stay unresolved, and no hook runs."""
+    if content is None:
+        content = read_bytes(path)
+    source = _decode(path, content)
+    # An easyconfig may change a constant that is a list or a dictionary, and the next one must not see that.
+    constants = {name: copy.copy(value) for name, value in _easyconfig_constants().items()}
+    namespace = {**constants, '__builtins__': builtins}
     try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
+        with _cpu_time_limit(), warnings.catch_warnings(), quietly():
+            warnings.simplefilter('ignore')
+            exec(compile(source, path, 'exec'), namespace)
+    except (Exception, SystemExit) as error:
+        reason = f'{type(error).__name__}: {getattr(error, "msg", error)}'
+        raise InputError(f'{path}:{_error_line(error, path)}: not a valid easyconfig: {one_line(reason)}') from error
+
+    parameters = {}
+    for name, value in namespace.items():
+        if name not in constants:
+            parameters[ALTERNATIVE_EASYCONFIG_PARAMETERS.get(name, name)] = value
+    validate_parameters(path, parameters)
+    return parameters
+
+
+def parse_with_easybuild(path: str) -> Any:
+    """EasyBuild's own `EasyConfig` for a file, after the site's hooks have run on it."""
+    try:
+        with quietly():
+            return process_easyconfig(path, validate=False, parse_only=True)[0]['ec']
+    except (Exception, SystemExit) as error:  # EasyBuild lets all kinds through for a parameter of the wrong type
+        read_parameters(path)  # if this fails too, its error is better: it names the line or the parameter
+        reason = repr(error)
+        if isinstance(error, EasyBuildError):
+            reason = error.msg.rpartition(f'{path}: ')[2]
+        raise InputError(f'{path}: EasyBuild cannot read it: {one_line(reason, 300)}') from error
+
+
+def parameters_of(parsed: Any) -> dict[str, Any]:
+    """The parameters of an `EasyConfig`, with templates unresolved."""
+    return {name: parsed.get_ref(name) for name in {*DEFAULT_CONFIG, *parsed.extra_options}}
 
 
 def quietly() -> contextlib.AbstractContextManager[io.StringIO]:
@@ -104,26 +81,8 @@ def quietly() -> contextlib.AbstractContextManager[io.StringIO]:
     return contextlib.redirect_stdout(io.StringIO())
 
 
-def read_parameters(path: str, content: bytes | None = None) -> dict[str, Any]:
-    """Execute an easyconfig, or other `content` for it, as EasyBuild does. Templates stay, and no hook is run."""
-    source = _source(path, read_bytes(path) if content is None else content)
-    constants = {name: copy.copy(value) for name, value in _constants().items()}
-    namespace = {**constants, '__builtins__': builtins}
-    try:
-        with _time_limit(), warnings.catch_warnings(), quietly():
-            warnings.simplefilter('ignore')
-            exec(compile(source, path, 'exec'), namespace)
-    except (Exception, SystemExit) as error:
-        reason = f'{type(error).__name__}: {getattr(error, "msg", error)}'
-        raise InputError(f'{path}:{_line_of(error, path)}: not a valid easyconfig: {one_line(reason)}') from error
-    own = {name: value for name, value in namespace.items() if name not in constants}
-    parameters = {ALTERNATIVE_EASYCONFIG_PARAMETERS.get(name, name): value for name, value in own.items()}
-    check_parameters(path, parameters)
-    return parameters
-
-
-def _source(path: str, content: bytes) -> str:
-    """EasyBuild reads plain UTF-8 alone."""
+def _decode(path: str, content: bytes) -> str:
+    """Decode an easyconfig as strictly as EasyBuild does, which reads only plain UTF-8."""
     advice = 'EasyBuild cannot read it; save it as UTF-8, without a byte order mark'
     try:
         source = content.decode()
@@ -135,25 +94,30 @@ def _source(path: str, content: bytes) -> str:
     return source
 
 
-def _line_of(error: BaseException, path: str) -> int:
-    """Where in the easyconfig an error was raised."""
+@contextlib.contextmanager
+def _cpu_time_limit() -> Iterator[None]:
+    """Raise TimeoutError in a block that computes for too long. Only the main thread can have a signal handler."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def raise_timeout(*_: object) -> None:
+        raise TimeoutError(f'it runs for more than {_MAX_CPU_SECONDS} s')
+
+    previous_handler = signal.signal(signal.SIGVTALRM, raise_timeout)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _MAX_CPU_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous_handler)
+
+
+def _error_line(error: BaseException, path: str) -> int:
+    """The line of the easyconfig at which an error was raised; 1 if that is not known."""
     if isinstance(error, SyntaxError):
         return error.lineno or 1
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-    return next(reversed(lines), None) or 1
-
-
-def parse_with_easybuild(path: str) -> Any:
-    """EasyBuild's own `EasyConfig`, on which the site's hooks have run."""
-    try:
-        with quietly():
-            return process_easyconfig(path, validate=False, parse_only=True)[0]['ec']
-    except (Exception, SystemExit) as error:  # EasyBuild lets all kinds through for a parameter of the wrong type
-        read_parameters(path)  # where it can, this names the line or the parameter
-        reason = error.msg.rpartition(f'{path}: ')[2] if isinstance(error, EasyBuildError) else repr(error)
-        raise InputError(f'{path}: EasyBuild cannot read it: {one_line(reason, 300)}') from error
-
-
-def parameters_of(parsed: Any) -> dict[str, Any]:
-    """The parameters of an `EasyConfig`, without templates filled in."""
-    return {name: parsed.get_ref(name) for name in {*DEFAULT_CONFIG, *parsed.extra_options}}
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if frame.filename == path:
+            return frame.lineno or 1
+    return 1

@@ -20,7 +20,7 @@ from eb_testdeps.support.errors import InputError
 
 
 class Provider(NamedTuple):
-    """An installed module, with one of its packages."""
+    """An installed module, with one of the Python packages that it provides."""
 
     module: SiteModule
     recipe: Recipe
@@ -29,56 +29,64 @@ class Provider(NamedTuple):
 
 @dataclass(frozen=True)
 class Site:
-    """The modules that a user can load. EasyBuild must have been set up."""
+    """The modules that a user can load. EasyBuild must have been configured."""
 
-    #: The user's environment, from before that.
+    #: The user's environment, from before EasyBuild was configured.
     env: Mapping[str, str]
 
     @cached_property
     def modules(self) -> list[SiteModule]:
-        """Those of EasyBuild's own folder, and then those of the module path."""
+        """The modules in EasyBuild's install path, and then those on MODULEPATH."""
         return site_modules(module_folders(self.env), self.env)
 
     @cached_property
     def easyconfigs(self) -> dict[SiteModule, Easyconfig]:
-        """The copy in each installation, if there is one that can be read."""
-        found = {}
+        """The easyconfig that EasyBuild has copied into each installation, where there is a readable one."""
+        easyconfigs = {}
         for module in self.modules:
             with contextlib.suppress(InputError):
-                if path := module.easyconfig:
-                    found[module] = Easyconfig.read(path)
-        return found
+                path = module.easyconfig
+                if path:
+                    easyconfigs[module] = Easyconfig.read(path)
+        return easyconfigs
 
     @property
     def recipes(self) -> list[tuple[str, Recipe]]:
-        """Each module as `module load` calls it, with its recipe."""
+        """Each module's name for `module load`, with its recipe."""
         return [(module.chain[-1], easyconfig.recipe) for module, easyconfig in self.easyconfigs.items()]
 
     @cached_property
     def graph(self) -> ModuleGraph:
-        """Which of them load which."""
+        """Which modules load which."""
         return ModuleGraph(self.modules)
+
+    def called(self, name: str) -> list[SiteModule]:
+        """The modules with this full name, or else those that `module load` knows by this name."""
+        exact_matches = [module for module in self.modules if module.name == name]
+        if exact_matches:
+            return exact_matches
+        return [module for module in self.modules if module.is_called(name)]
+
+    def providers(self, name: str) -> list[Provider]:
+        """The modules that provide a distribution or an import name."""
+        providers = []
+        for recipe, package in self._index.providers(name):
+            providers.append(Provider(self._module_by_easyconfig[recipe.path], recipe, package))
+        return providers
+
+    def preload(self) -> None:
+        """Fill all caches now, so that processes which are forked later share them."""
+        for cached in ('graph', '_index', '_module_by_easyconfig'):
+            getattr(self, cached)
+        search_toolchain('')  # the first search imports all toolchains
 
     @cached_property
     def _index(self) -> Index:
         return Index.of(easyconfig.recipe for easyconfig in self.easyconfigs.values())
 
     @cached_property
-    def _by_easyconfig(self) -> dict[str, SiteModule]:
-        return {easyconfig.path: module for module, easyconfig in reversed(self.easyconfigs.items())}
-
-    def providers(self, name: str) -> list[Provider]:
-        """The modules that bring a distribution or an import name."""
-        found = self._index.providers(name)
-        return [Provider(self._by_easyconfig[recipe.path], recipe, package) for recipe, package in found]
-
-    def read_ahead(self) -> None:
-        """Read all that is kept, so that forked processes share it."""
-        for name in ('graph', '_index', '_by_easyconfig'):
-            getattr(self, name)
-        search_toolchain('')  # the first search imports all toolchains
-
-    def called(self, name: str) -> list[SiteModule]:
-        """The modules with that full name; failing that, those that go by it."""
-        exact = [module for module in self.modules if module.name == name]
-        return exact or [module for module in self.modules if module.is_called(name)]
+    def _module_by_easyconfig(self) -> dict[str, SiteModule]:
+        modules: dict[str, SiteModule] = {}
+        for module, easyconfig in self.easyconfigs.items():
+            modules.setdefault(easyconfig.path, module)
+        return modules

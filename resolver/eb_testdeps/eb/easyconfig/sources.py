@@ -1,15 +1,16 @@
-"""A target's source, unpacked and patched as the build would have it. Nothing is downloaded."""
+"""Find a package's source, and unpack and patch it as the build would. Only `fetch_sources` downloads anything."""
 
 from __future__ import annotations
 
 import os
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from easybuild.framework.easyconfig.easyconfig import letter_dir_for
 from easybuild.tools.build_log import EasyBuildError
@@ -33,186 +34,248 @@ from eb_testdeps.shell.paths import Edits
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.support.errors import InputError
 
+#: `patch` must ask no question, and leave no files of its own in the source.
+_PATCH_OPTIONS = '--batch --forward --no-backup-if-mismatch --reject-file=-'
+
 
 @dataclass(frozen=True)
-class Prepared:
-    """A source that is ready for its tests."""
+class PreparedSource:
+    """A source that is unpacked and patched."""
 
-    #: Where the build would start.
+    #: The folder in which the build would start.
     root: str
-    #: The files whose patch does not apply.
+    #: The files that differ from the build's, because their patch is missing or does not apply.
     edits: Edits = Edits()
+    #: A warning for each such patch.
     findings: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True)
-class Finder:
+class SourceFinder:
     """Looks for an easyconfig's sources and patches where EasyBuild does."""
 
-    easyconfig: str
+    easyconfig_path: str
     software: str
 
-    def find(self, name: str, location: str | None = None) -> str | None:
-        """The path of a file, or None. `location` is its folder's name, if that is not the software's."""
-        location = location or self.software
-        for top in (os.path.dirname(os.path.abspath(self.easyconfig)), *robot_path(), *source_paths()):
+    def find(self, name: str, alt_location: str | None = None) -> str | None:
+        """The path of a source or patch file, or None. `alt_location` is as in an easyconfig."""
+        location = alt_location or self.software
+        easyconfig_folder = os.path.dirname(os.path.abspath(self.easyconfig_path))
+        for base in (easyconfig_folder, *robot_path(), *source_paths()):
             for folder in (os.path.join(letter_dir_for(location), location), location, ''):
-                for inner in ('extensions', 'packages', ''):
-                    if os.path.isfile(path := os.path.join(top, folder, inner, name)):
+                for subfolder in ('extensions', 'packages', ''):
+                    path = os.path.join(base, folder, subfolder, name)
+                    if os.path.isfile(path):
                         return path
         return None
 
     def source_of(self, target: Target) -> str | None:
         """The path of a target's first source, or None."""
         name = source_name(target)
-        return self.find(name) if name else None
+        if not name:
+            return None
+        return self.find(name)
 
 
 def source_name(target: Target) -> str | None:
-    """The file name of a target's first source; None if it has none, or only a build would know it."""
-    source = target.value('sources')
-    if not source:
+    """The file name of a target's first source; None if it has none, or if only a build would know the name."""
+    sources = target.value('sources')
+    if not sources:
         if target.index is None or target.options.get('nosource'):
             return None
         return str(target.value('source_tmpl') or f'{target.name}-{target.version}.tar.gz')
-    name, _ = _name_and_command(source[0] if isinstance(source, (list, tuple)) else source)
-    return name if name and UNKNOWN not in name else None
+
+    first_source = sources[0] if isinstance(sources, (list, tuple)) else sources
+    file_name = _parse_source(first_source).file_name
+    if not file_name or UNKNOWN in file_name:
+        return None
+    return file_name
 
 
 def further_source_names(target: Target) -> list[str]:
     """The file names of a target's sources after the first."""
-    return [name for name, _ in _further_sources(target)]
-
-
-def _further_sources(target: Target) -> list[tuple[str, str | None]]:
-    """Such a source often holds the tests' data. An extension has only one."""
-    sources = target.value('sources')
-    if target.index is not None or not isinstance(sources, list):
-        return []
-    return [_name_and_command(source) for source in sources[1:]]
-
-
-def fetch_sources(options: Sequence[str], env: Mapping[str, str], path: str) -> None:
-    """Let `eb`, with these options, download an easyconfig's sources. It says itself if it cannot."""
-    subprocess.run(['eb', '--fetch', *options, path], env=env, stdout=sys.stderr, check=False)
+    return [source.file_name for source in _further_sources(target)]
 
 
 def is_wheel(source: str) -> bool:
-    """Such a source holds nothing that is not installed."""
+    """Whether a source is a wheel, and so holds no tests but those that get installed."""
     return source.endswith('.whl')
 
 
-def prepare(
-    target: Target, source: str, finder: Finder, scratch: str, to_run: bool = False, foreign: bool = False
-) -> Prepared:
-    """Unpack an archive into `scratch`, and patch it. A folder is never changed: patches go onto a copy.
+def fetch_sources(options: Sequence[str], env: Mapping[str, str], path: str) -> None:
+    """Download an easyconfig's sources with `eb --fetch` and these options. eb reports a failure itself."""
+    subprocess.run(['eb', '--fetch', *options, path], env=env, stdout=sys.stderr, check=False)
 
-    `to_run` says that tests will run in it. A `foreign` source is not the easyconfig's own, so no file of it is
-    replaced by one that the easyconfig brings.
+
+def prepare(
+    target: Target, source: str, finder: SourceFinder, scratch: str, to_run: bool = False, foreign: bool = False
+) -> PreparedSource:
+    """Unpack an archive into `scratch`, and apply the target's patches.
+
+    `to_run` says that tests will run in the result. A `source` that is a folder is never changed: it is copied first
+    if necessary. A `foreign` source is not the easyconfig's own, so a file that `patches` would copy into it does not
+    replace one that is there.
     """
-    patches = [_patch_info(spec, finder) for spec in target.value('patches') or ()]
-    if not os.path.isdir(source):
-        is_as_built = to_run and not foreign and source.endswith(tuple(EXTRACT_CMDS))
-        top = _extracted(source, scratch) if is_as_built else unpack(source, scratch)
-        if is_as_built:
-            _extract_further_sources(target, finder, scratch)
-    elif patches or to_run:
-        top = _copied(source, scratch)
-    else:
+    patches = [_Patch.from_spec(spec, finder.easyconfig_path) for spec in target.value('patches') or ()]
+
+    if os.path.isdir(source):
         top = os.path.abspath(source)
+        if patches or to_run:
+            top = _copy_folder(source, scratch)
+    elif to_run and not foreign and source.endswith(tuple(EXTRACT_CMDS)):
+        top = _extract_with_easybuild(source, scratch)
+        _extract_further_sources(target, finder, scratch)
+    else:
+        top = unpack(source, scratch)
+
     edits = Edits()
     findings = []
     for patch in patches:
-        if foreign and 'copy' in patch and os.path.isfile(_folder(patch, top)):
+        if foreign and patch.is_copy and os.path.isfile(patch.destination(top)):
             continue
-        path = finder.find(patch['name'], patch.get('alt_location'))
+        path = finder.find(patch.name, patch.alt_location)
         if path is None:
-            problem, files = f'the patch {patch["name"]} is not found', [top]
-        elif not _apply(patch, path, top):
-            problem, files = f'the patch {patch["name"]} does not apply', list(_touched(patch, path, top))
-        else:
+            problem = f'the patch {patch.name} is not found'
+            unpatched_files = [top]
+        elif patch.apply(path, top):
             continue
-        for file in files:
+        else:
+            problem = f'the patch {patch.name} does not apply'
+            unpatched_files = patch.affected_files(path, top)
+        for file in unpatched_files:
             edits = edits.adding(file, problem)
         findings.append(Finding(Code.PATCH_FAILED, WARNING, f'{problem}, so what it changes cannot be judged'))
-    start = str(target.value('start_dir') or '')
-    root = next(filter(os.path.isdir, (os.path.join(top, start), os.path.join(scratch, start))), top)
-    return Prepared(os.path.normpath(root), edits, tuple(findings))
+
+    return PreparedSource(_start_dir(target, top, scratch), edits, tuple(findings))
 
 
-def _patch_info(spec: Any, finder: Finder) -> dict[str, Any]:
-    try:
-        return dict(create_patch_info(spec))
-    except EasyBuildError as error:
-        raise InputError(f'{finder.easyconfig}: {error.msg}') from error
+def _start_dir(target: Target, top: str, scratch: str) -> str:
+    """The folder in which the build starts. `start_dir` may be relative to the source, or to the build folder."""
+    start_dir = str(target.value('start_dir') or '')
+    for base in (top, scratch):
+        path = os.path.join(base, start_dir)
+        if os.path.isdir(path):
+            return os.path.normpath(path)
+    return os.path.normpath(top)
 
 
-def _extract_further_sources(target: Target, finder: Finder, scratch: str) -> None:
-    for name, command in _further_sources(target):
-        path = finder.find(name)
-        if path is None:
-            raise InputError(f'{name}: the source is not found; pass --fetch')
-        _extracted(path, scratch, command)
+class _Source(NamedTuple):
+    """An entry of `sources`."""
+
+    file_name: str
+    extract_cmd: str | None
 
 
-def _name_and_command(source: Any) -> tuple[str, str | None]:
+def _parse_source(entry: Any) -> _Source:
     """An entry of `sources` is a name, a name with the command that unpacks it, or a dictionary."""
-    if isinstance(source, dict):
-        return os.path.basename(source.get('filename') or ''), source.get('extract_cmd')
-    if isinstance(source, (list, tuple)):
-        return os.path.basename(source[0]), source[-1]
-    return os.path.basename(source), None
+    if isinstance(entry, dict):
+        return _Source(os.path.basename(entry.get('filename') or ''), entry.get('extract_cmd'))
+    if isinstance(entry, (list, tuple)):
+        return _Source(os.path.basename(entry[0]), entry[-1])
+    return _Source(os.path.basename(entry), None)
 
 
-def _extracted(archive: str, scratch: str, command: str | None = None) -> str:
-    """Unpack as the build has, with all modes, times and links."""
+def _further_sources(target: Target) -> list[_Source]:
+    """The sources after the first, which often hold the tests' data. An extension has only one source."""
+    sources = target.value('sources')
+    if target.index is not None or not isinstance(sources, list):
+        return []
+    return [_parse_source(entry) for entry in sources[1:]]
+
+
+def _extract_further_sources(target: Target, finder: SourceFinder, scratch: str) -> None:
+    for source in _further_sources(target):
+        path = finder.find(source.file_name)
+        if path is None:
+            raise InputError(f'{source.file_name}: the source is not found; pass --fetch')
+        _extract_with_easybuild(path, scratch, source.extract_cmd)
+
+
+def _extract_with_easybuild(archive: str, scratch: str, extract_cmd: str | None = None) -> str:
+    """Unpack an archive as the build did, with all modes, times and links. Returns the source's top folder."""
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as folder:
         link = os.path.join(folder, os.path.basename(archive))  # EasyBuild does not quote the path for its shell
         os.symlink(archive, link)
         try:
             with quietly():
-                return str(extract_file(link, scratch, cmd=command, change_into_dir=False, trace=False))
+                return str(extract_file(link, scratch, cmd=extract_cmd, change_into_dir=False, trace=False))
         except (EasyBuildError, RunShellCmdError) as error:
             raise InputError(f'{archive}: EasyBuild cannot unpack it') from error
 
 
-def _copied(folder: str, scratch: str) -> str:
-    top = os.path.join(scratch, os.path.basename(os.path.abspath(folder)))
+def _copy_folder(folder: str, scratch: str) -> str:
+    """Make a writable copy of a folder in `scratch`, and return its path."""
+    copy = os.path.join(scratch, os.path.basename(os.path.abspath(folder)))
     try:
-        shutil.copytree(folder, top, symlinks=True, ignore=shutil.ignore_patterns('.git'), copy_function=_writable_copy)
+        shutil.copytree(folder, copy, symlinks=True, ignore=shutil.ignore_patterns('.git'), copy_function=_copy_file)
     except OSError as error:
         raise InputError(f'{folder}: cannot be copied: {error}') from error
-    return top
+    return copy
 
 
-def _writable_copy(source: str, destination: str) -> None:
+def _copy_file(source: str, destination: str) -> None:
     shutil.copyfile(source, destination)
-    os.chmod(destination, os.stat(source).st_mode | 0o200)
+    os.chmod(destination, os.stat(source).st_mode | stat.S_IWUSR)
 
 
-def _folder(patch: dict[str, Any], top: str) -> str:
-    """Where a patch is applied, or where it is copied to."""
-    return os.path.abspath(str(weld_paths(top, patch.get('sourcepath', patch.get('copy', '')))))
+@dataclass(frozen=True)
+class _Patch:
+    """An entry of `patches`. In the methods, `path` is the patch file and `top` is the source's top folder."""
 
+    name: str
+    alt_location: str | None
+    #: The file is to be copied into the source, and is no diff.
+    is_copy: bool
+    #: Where in the source to apply or copy the file.
+    subpath: str
+    level: int | None
+    options: str
 
-def _apply(patch: dict[str, Any], path: str, top: str) -> bool:
-    """Apply a patch, and return whether that has worked."""
-    options = f'--batch --forward --no-backup-if-mismatch --reject-file=- {patch.get("opts") or ""}'
-    try:
-        apply_patch(path, _folder(patch, top), copy='copy' in patch, level=patch.get('level'), options=options)
-    except EasyBuildError:
-        return False
-    return True
+    @classmethod
+    def from_spec(cls, spec: Any, easyconfig_path: str) -> _Patch:
+        try:
+            info = create_patch_info(spec)
+        except EasyBuildError as error:
+            raise InputError(f'{easyconfig_path}: {error.msg}') from error
+        return cls(
+            name=info['name'],
+            alt_location=info.get('alt_location'),
+            is_copy='copy' in info,
+            subpath=info.get('sourcepath', info.get('copy', '')),
+            level=info.get('level'),
+            options=info.get('opts') or '',
+        )
 
+    def destination(self, top: str) -> str:
+        """The folder in which the patch is applied, or the path to which the file is copied."""
+        return os.path.abspath(str(weld_paths(top, self.subpath)))
 
-def _touched(patch: dict[str, Any], path: str, top: str) -> Iterator[str]:
-    """The files that a patch is meant to change; the whole source if that cannot be told."""
-    try:
-        names = det_patched_files(path=path)
-    except EasyBuildError:
-        names = []
-    for parts in (name.split('/') for name in names):
-        candidates = [os.path.join(_folder(patch, top), *parts[level:]) for level in range(len(parts))]
-        yield from list(filter(os.path.isfile, candidates)) or candidates[1:2]
-    if not names:
-        yield top
+    def apply(self, path: str, top: str) -> bool:
+        """Apply the patch, and return whether that has worked."""
+        options = f'{_PATCH_OPTIONS} {self.options}'
+        try:
+            apply_patch(path, self.destination(top), copy=self.is_copy, level=self.level, options=options)
+        except EasyBuildError:
+            return False
+        return True
+
+    def affected_files(self, path: str, top: str) -> list[str]:
+        """The files that the patch is meant to change, or the whole source if the patch does not tell."""
+        try:
+            names = det_patched_files(path=path)
+        except EasyBuildError:
+            names = []
+        if not names:
+            return [top]
+
+        folder = self.destination(top)
+        files = []
+        for name in names:
+            parts = name.split('/')
+            path_by_level = [os.path.join(folder, *parts[level:]) for level in range(len(parts))]
+            existing = [file for file in path_by_level if os.path.isfile(file)]
+            if existing:
+                files += existing
+            elif len(path_by_level) > 1:  # the patch adds the file, most likely at level 1
+                files.append(path_by_level[1])
+        return files
