@@ -168,7 +168,8 @@ def test_an_empty_value_of_any_type_is_no_defect(tmp_path, empty):
 
 def test_a_fault_of_ours_is_not_blamed_on_the_easyconfig(tmp_path):
     path = easyconfig(tmp_path, 'sound', easyblock='PythonPackage', runtest='pytest')
-    script = 'import sys; from eb_testdeps.eb import audit_file; audit_file.command_defects = None; '
+    script = 'import sys; from eb_testdeps.eb.commands import audit_easyconfig; '
+    script += 'audit_easyconfig.command_defects = None; '
     script += 'from eb_testdeps.cli.main import main; sys.exit(main())'
     result = execute(
         sys.executable, '-c', script, 'audit', path, '--format=json', env={'PYTHONPATH': ROOT / 'resolver'}
