@@ -19,7 +19,7 @@ from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.check.needs.gather import Suite, gather_needs
 from eb_testdeps.check.needs.imports.scan import scan_source
 from eb_testdeps.check.supply.easyconfigs import supply_from_easyconfigs
-from eb_testdeps.edit.items import python_lines
+from eb_testdeps.edit.literals import value_lines
 from eb_testdeps.explain.diagnosis import explain
 from eb_testdeps.explain.lines import log_lines
 from eb_testdeps.explain.scan import scan_log
@@ -187,7 +187,7 @@ def test_values_written_into_an_easyconfig_read_back_and_fit(chances):
     for chance in chances:
         texts = [''.join(chance.choices([*ODD, 'word ', '::', 'x' * 30], k=chance.randint(0, 90))) for _ in range(3)]
         value = chance.choice([texts[0], texts, {texts[0]: texts[1]}, {'a': {'b': texts}}])
-        lines = list(python_lines('', value, 0, ''))
+        lines = list(value_lines(value))
         assert ast.literal_eval('\n'.join(lines)) == value and max(map(len, lines)) <= 120
 
 

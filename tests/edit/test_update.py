@@ -4,7 +4,8 @@ import textwrap
 
 import pytest
 
-from eb_testdeps.edit.failures import Machine, limited
+from eb_testdeps.edit.failures import Machine
+from eb_testdeps.edit.rule_proposals import limit_to_failing_machines
 from eb_testdeps.model.findings import Finding
 from eb_testdeps.model.settings import Rule
 from eb_testdeps.record.diagnosis import Diagnosis
@@ -162,7 +163,7 @@ GPU, ARM_GPU = Machine('gpu', 'x86_64', 'zen2'), Machine('gpu', 'aarch64', 'a64f
     ],
 )
 def test_a_rule_gets_the_widest_limit_that_spares_the_sound_machines(failing, sound, arch, device):
-    assert limited(Rule(A), failing, sound) == Rule(A, '', arch, device)
+    assert limit_to_failing_machines(Rule(A), failing, sound) == Rule(A, '', arch, device)
 
 
 def test_runs_of_several_machines_limit_a_new_rule_and_widen_an_old_one(update):

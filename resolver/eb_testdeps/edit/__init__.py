@@ -1,11 +1,20 @@
-"""Changes to an easyconfig's text that keep all else as its author wrote it.
+"""Edit an easyconfig's text, and leave everything else in it as its author wrote it.
 
-`document` holds the edits, `literals` writes values, and `items` edits a list or a dictionary. `dependencies` and
-`parameters` change those.
+The text:
+    document              the file with its syntax tree, its comments and the pending edits
+    literals              formats values as Python source
+    items                 edits the items of a list or a dictionary
+    definitions           finds where a parameter is set, and the local variables that go into it
+    dependencies          edits `dependencies` and `builddependencies`
+    parameters            edits the test parameters
 
-`convert` rewrites a test command: `places` finds its parameters and the variables behind them, `reasons` the comments
-on its tests, and `deselects` and `coverage` say what would change in meaning.
+For `eb-testdeps convert`:
+    convert               replaces `runtest` with our parameters
+    convert_caveats       the pytest options that behave differently afterwards
 
-`lessons` turns the `failures` of runs into `changes`, for `update`, with `rule_lessons` and `dependency_lessons`.
-`machines` decides for which a rule is.
+For `eb-testdeps update`:
+    changes               the changes that can be proposed
+    failures              the failures in some runs, and the machines on which they happen
+    proposals             chooses the changes for those runs, with `rule_proposals` and `dependency_proposals`
+    first_tests           the changes that give tests to an easyconfig that has none
 """

@@ -1,4 +1,4 @@
-"""The changes that runs can ask of an easyconfig. Each reads as what it does."""
+"""The changes that `eb-testdeps update` can make to an easyconfig. `str()` of a change describes it to the user."""
 
 from __future__ import annotations
 
@@ -10,82 +10,12 @@ from eb_testdeps.model.settings import Rule
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import joined, one_line, some
 
-DESELECTED, ISOLATED = 'deselected_tests', 'isolated_tests'
+DESELECTED_TESTS = 'deselected_tests'
+ISOLATED_TESTS = 'isolated_tests'
+BUILD_DEPENDENCIES = 'builddependencies'
+RUNTIME_DEPENDENCIES = 'dependencies'
 #: In the order in which EasyBuild loads them.
-BUILD, RUNTIME = LISTS = ('builddependencies', 'dependencies')
-
-
-@dataclass(frozen=True)
-class SetRule:
-    """Add a rule, or put it in place of the one for that id."""
-
-    parameter: str
-    rule: Rule
-
-    def __str__(self) -> str:
-        machines = joined(', ', self.rule.device and f'on the {self.rule.device.upper()}', *self.rule.arch)
-        return joined(' ', f'put {self.rule.id} into {self.parameter}', machines and f'(only {machines})')
-
-
-@dataclass(frozen=True)
-class StaleRule:
-    """Remove a rule that matches no test, or give it the id that its test has now."""
-
-    parameter: str
-    id: str
-    new_id: str = ''
-
-    def __str__(self) -> str:
-        if self.new_id:
-            return f'rename {self.id} in {self.parameter} to {self.new_id}, since its file has moved'
-        return f'remove {self.id} from {self.parameter}, since it matches no test'
-
-
-@dataclass(frozen=True)
-class Retries:
-    """Raise `test_retries`."""
-
-    count: int
-    reason: str
-
-    def __str__(self) -> str:
-        return f'set test_retries to {self.count}'
-
-
-@dataclass(frozen=True)
-class Dependency:
-    """Add a dependency to a list, or put it in place of the one of that name."""
-
-    #: As Python source.
-    entry: str
-    parameter: str
-    reason: str
-
-    @property
-    def value(self) -> tuple[str, ...]:
-        """The name, the version and perhaps a suffix. Raises InputError, since a record may hold anything."""
-        try:
-            value = ast.literal_eval(self.entry)
-        except (SyntaxError, ValueError, TypeError):
-            value = None
-        if not isinstance(value, tuple) or len(value) < 2 or not all(isinstance(part, str) for part in value):
-            raise InputError(f'a run names {one_line(self.entry, 80)}, which is no dependency')
-        return value
-
-    def __str__(self) -> str:
-        return f'depend on {self.entry}'
-
-
-@dataclass(frozen=True)
-class LoadLater:
-    """Move a dependency to the end of its list; or of `dependencies`, if what it has to follow is there."""
-
-    name: str
-    is_runtime: bool
-    reason: str
-
-    def __str__(self) -> str:
-        return f'load {self.name} later'
+DEPENDENCY_LISTS = (BUILD_DEPENDENCIES, RUNTIME_DEPENDENCIES)
 
 
 @dataclass(frozen=True)
@@ -100,4 +30,94 @@ class AddTests:
         return f'set test_paths to {some(self.paths, 6)}'
 
 
-Change = Union[AddTests, SetRule, StaleRule, Retries, Dependency, LoadLater]
+@dataclass(frozen=True)
+class SetRule:
+    """Add a rule to `deselected_tests` or `isolated_tests`, or replace the rule that has the same id."""
+
+    parameter: str
+    rule: Rule
+
+    def __str__(self) -> str:
+        text = f'put {self.rule.id} into {self.parameter}'
+        limits = list(self.rule.arch)
+        if self.rule.device:
+            limits.insert(0, f'on the {self.rule.device.upper()}')
+        machines = joined(', ', *limits)
+        if machines:
+            text += f' (only {machines})'
+        return text
+
+
+@dataclass(frozen=True)
+class FixStaleRule:
+    """Remove a rule that matches no test, or give it the `new_id` that its test has now."""
+
+    parameter: str
+    id: str
+    new_id: str = ''
+
+    def __str__(self) -> str:
+        if self.new_id:
+            return f'rename {self.id} in {self.parameter} to {self.new_id}, since its file has moved'
+        return f'remove {self.id} from {self.parameter}, since it matches no test'
+
+
+@dataclass(frozen=True)
+class SetRetries:
+    """Raise `test_retries`."""
+
+    count: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f'set test_retries to {self.count}'
+
+
+@dataclass(frozen=True)
+class SetDependency:
+    """Add a dependency to the list `parameter`, or replace the dependency that has the same name."""
+
+    #: The dependency's tuple as Python source.
+    entry: str
+    parameter: str
+    reason: str
+
+    def as_tuple(self) -> tuple[str, ...]:
+        """The name, the version and perhaps a version suffix.
+
+        Raises InputError for any other `entry`. That comes from a record, which may hold anything.
+        """
+        try:
+            value = ast.literal_eval(self.entry)
+        except (SyntaxError, ValueError, TypeError):
+            value = None
+        if not isinstance(value, tuple) or len(value) < 2 or not all(isinstance(part, str) for part in value):
+            raise InputError(f'a run names {one_line(self.entry, 80)}, which is no dependency')
+        return value
+
+    @property
+    def name(self) -> str:
+        return self.as_tuple()[0]
+
+    @property
+    def version(self) -> str:
+        return self.as_tuple()[1]
+
+    def __str__(self) -> str:
+        return f'depend on {self.entry}'
+
+
+@dataclass(frozen=True)
+class LoadLater:
+    """Move a dependency to the end of its list, so that its packages win over those of the others."""
+
+    name: str
+    #: The module that it must follow is a runtime dependency, so it has to move to the end of `dependencies`.
+    follows_runtime_dependency: bool
+    reason: str
+
+    def __str__(self) -> str:
+        return f'load {self.name} later'
+
+
+Change = Union[AddTests, SetRule, FixStaleRule, SetRetries, SetDependency, LoadLater]

@@ -1,214 +1,185 @@
-"""Rewrite an easyconfig's `runtest` as our parameters, with its comments as the reasons.
-
-Coverage under `convert`: pytest-cov watches the source tree, and composed tests import the build.
-
-pytest's `--deselect` as our rules. It matches by prefix, and an id in `deselected_tests` does not.
-
-The comment that tells why an easyconfig leaves a test out.
-"""
+"""Replace an easyconfig's `runtest` with our parameters. A comment on a test's id becomes the reason of its rule."""
 
 from __future__ import annotations
 
 import ast
-import os
-import re
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from eb_testdeps.check.needs.discovery import all_arguments
-from eb_testdeps.edit.document import Document, assigned, last_line
-from eb_testdeps.edit.items import WIDTH, python_lines
-from eb_testdeps.edit.places import Setting, feeding, names_in, settings_in, unused_after
-from eb_testdeps.shell.command import Call
-from eb_testdeps.shell.pytest_args import Arguments
+from eb_testdeps.edit.changes import DESELECTED_TESTS, ISOLATED_TESTS
+from eb_testdeps.edit.definitions import (
+    Definition,
+    definitions_of,
+    names_in,
+    removable_statements,
+    variable_statements,
+)
+from eb_testdeps.edit.document import Document, assigned_name, last_line
+from eb_testdeps.edit.literals import comment_lines, join_lines, value_lines
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.support.files import MIB, read_text
 
-#: A shorter piece of an id could be in any other.
-_MIN_PIECE_CHARS = 9
-
-
-class _Mention(NamedTuple):
-    """A string that holds a test's id, or a piece of it. The best one compares highest."""
-
-    closeness: int
-    #: The first line of its statement, and its own lines.
-    statement: int
-    first: int
-    last: int
+#: The parameters that EasyBuild puts before and after `runtest`.
+_OPTS_PARAMETERS = ('pretestopts', 'testopts')
+#: A string that is shorter than this could be a part of any test's id.
+_MIN_PARTIAL_ID_LENGTH = 9
 
 
-def reason_lines(document: Document, test: str, places: Sequence[tuple[int, ast.AST]]) -> list[int]:
-    """The lines of the comment beside a test's id; else of the nearest above it in its statement, or above that.
+def replace_runtest(
+    document: Document, options: ast.Dict | None, old: Mapping[str, Any], new: Mapping[str, Any]
+) -> None:
+    """Put the `new` parameters where `runtest` stands, and remove the local variables that only the old ones used.
 
-    `places` has the code in which to look, each with the first line of its statement.
+    `old` has the present `runtest`, `pretestopts` and `testopts`. `options` are an extension's; None for the top level.
     """
-    best = max(_mentions(test, places), default=None)
-    if best is None:
-        return []
-    if beside := [line for line in range(best.first, best.last + 1) if line in document.comments]:
-        return beside
-    above = map(document.comments_above, range(best.first, best.statement - 1, -1))
-    return next(filter(None, above), [])
-
-
-def _mentions(test: str, places: Sequence[tuple[int, ast.AST]]) -> Iterator[_Mention]:
-    for statement, place in places:
-        for node in ast.walk(place):
-            if not isinstance(node, ast.Constant) or not isinstance(node.value, str):
-                continue
-            text = node.value
-            if text == test or test in text.replace('=', ' ').split():
-                yield _Mention(len(test) + 1, statement, node.lineno, last_line(node))
-            elif len(text) >= _MIN_PIECE_CHARS and text in test:
-                yield _Mention(len(text), statement, node.lineno, last_line(node))
-
-
-_OPTIONS = ('pretestopts', 'testopts')
-
-
-def rewrite(document: Document, options: ast.Dict | None, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    """Put the `new` parameters where `runtest` stands, and remove what only that has needed.
-
-    `old` has the present `runtest`, `pretestopts` and `testopts`. `options` is None for the top level.
-    """
-    changed = [name for name in _OPTIONS if (old.get(name) or '') != new.get(name, '')]
-    runtest = settings_in(document, options, 'runtest')
-    if not runtest:
+    changed_opts = [name for name in _OPTS_PARAMETERS if (old.get(name) or '') != new.get(name, '')]
+    runtest_definitions = definitions_of(document, options, 'runtest')
+    if not runtest_definitions:
         raise InputError('runtest is set elsewhere than in its own options')
     if options is None:
-        _refuse_other_uses(document, {'runtest', *changed})
-    replaced = runtest + [setting for name in changed for setting in settings_in(document, options, name)]
-    feeders = feeding(document, replaced)
-    values = {name: value for name, value in new.items() if name not in _OPTIONS}
-    for name in changed:
+        _refuse_other_uses(document, {'runtest', *changed_opts})
+
+    replaced = list(runtest_definitions)
+    values = {name: value for name, value in new.items() if name not in _OPTS_PARAMETERS}
+    for name in changed_opts:
+        definitions = definitions_of(document, options, name)
+        replaced += definitions
         # An empty value is written only to override one that the extension inherits.
-        if name in new or not settings_in(document, options, name):
+        if name in new or not definitions:
             values[name] = new.get(name, '')
-    carried = _add_reasons(document, values, feeders, replaced)
-    removed = _lines_of(document, unused_after(document, feeders, replaced), replaced)
-    comments = [document.comments[line] for line in sorted(removed - carried) if line in document.comments]
-    place = runtest[-1]
-    text = ''.join(f'{line}\n' for line in _block(values, comments, place.indent, top_level=options is None))
-    for line in sorted(removed):
-        document.replace_lines(line, line, text if line == place.first else '')
-    for line in _surplus_blank_lines(document, removed, place.first):
-        document.replace_lines(line, line, '')
+
+    statements = variable_statements(document, replaced)
+    reason_lines = _add_reasons(document, values, statements, replaced)
+    removed_lines = _lines_to_remove(document, removable_statements(document, statements, replaced), replaced)
+    other_comments = document.comments_on(sorted(removed_lines - reason_lines))
+
+    runtest = runtest_definitions[-1]
+    new_lines = _format_parameters(values, other_comments, runtest.indent, is_top_level=options is None)
+    document.replace_line(runtest.first_line, join_lines(new_lines))
+    for line in removed_lines - {runtest.first_line}:
+        document.replace_line(line, '')
+    for line in _surplus_blank_lines(document, removed_lines, rewritten_line=runtest.first_line):
+        document.replace_line(line, '')
 
 
-def rename_easyblock(document: Document, options: ast.Dict | None, name: str) -> None:
-    """Name another easyblock, wherever one is named."""
-    for setting in settings_in(document, options, 'easyblock'):
-        document.replace(*document.span(setting.value), repr(name))
+def set_easyblock(document: Document, options: ast.Dict | None, name: str) -> None:
+    """Replace the value of `easyblock` in an extension's `options` or at the top level, if it is set there."""
+    for definition in definitions_of(document, options, 'easyblock'):
+        document.replace_node(definition.value, repr(name))
 
 
 def _refuse_other_uses(document: Document, parameters: set[str]) -> None:
+    """Raise InputError if a statement names one of the parameters, other than to assign to one of them."""
     for statement in document.tree.body:
-        if assigned(statement) not in parameters and (used := names_in(statement) & parameters):
+        if assigned_name(statement) in parameters:
+            continue
+        used = names_in(statement) & parameters
+        if used:
             raise InputError(f'line {statement.lineno} uses or changes {min(used)} as well')
 
 
-def _add_reasons(
-    document: Document, values: dict[str, Any], feeders: Sequence[ast.stmt], replaced: Sequence[Setting]
-) -> set[int]:
-    """Turn the lists of tests in `values` into dictionaries, if they have comments. Returns those comments' lines."""
-    places: list[tuple[int, ast.AST]] = [(statement.lineno, statement) for statement in feeders]
-    places += [(setting.first, setting.value) for setting in replaced]
-    carried: set[int] = set()
-    for name in values.keys() & {'deselected_tests', 'isolated_tests'}:
-        lines = {test: reason_lines(document, test.removeprefix('glob:').rstrip('*'), places) for test in values[name]}
-        carried.update(*lines.values())
-        if any(lines.values()):
-            values[name] = {
-                test: ' '.join(document.comments[n] for n in own).rstrip(':;') for test, own in lines.items()
-            }
-    return carried
-
-
-def _lines_of(document: Document, statements: Sequence[ast.stmt], settings: Sequence[Setting]) -> set[int]:
-    """With the comments above the statements."""
-    lines = {line for setting in settings for line in range(setting.first, setting.last + 1)}
+def _lines_to_remove(document: Document, statements: Sequence[ast.stmt], definitions: Sequence[Definition]) -> set[int]:
+    """The lines of the definitions and the statements, and of the comments above the statements."""
+    lines: set[int] = set()
+    for definition in definitions:
+        lines.update(range(definition.first_line, definition.last_line + 1))
     for statement in statements:
-        lines.update(document.comments_above(statement.lineno), range(statement.lineno, last_line(statement) + 1))
+        lines.update(document.comment_lines_above(statement.lineno))
+        lines.update(range(statement.lineno, last_line(statement) + 1))
     return lines
 
 
-def _block(values: Mapping[str, Any], comments: list[str], indent: int, top_level: bool) -> Iterator[str]:
+def _format_parameters(values: Mapping[str, Any], comments: list[str], indent: int, is_top_level: bool) -> list[str]:
+    lines = []
     for comment in comments:
-        for line in textwrap.wrap(comment, WIDTH - indent - 2, break_on_hyphens=False):
-            yield f'{" " * indent}# {line}'
+        lines += comment_lines(comment, indent)
     for name, value in values.items():
-        if top_level:
-            yield from python_lines(f'{name} = ', value, indent, '')
+        if is_top_level:
+            lines += value_lines(value, indent, prefix=f'{name} = ')
         else:
-            yield from python_lines(f'{name!r}: ', value, indent, ',')
+            lines += value_lines(value, indent, prefix=f'{name!r}: ', suffix=',')
+    return lines
 
 
-def _surplus_blank_lines(document: Document, removed: set[int], kept: int) -> Iterator[int]:
-    """The blank line after a paragraph that is gone."""
-    for last in (line for line in removed if line + 1 not in removed and document.line(line + 1).isspace()):
+def _surplus_blank_lines(document: Document, removed_lines: set[int], rewritten_line: int) -> Iterator[int]:
+    """Yield the blank line after each paragraph that is removed whole, and gets no new text."""
+    for last in removed_lines:
+        if last + 1 in removed_lines or not document.line(last + 1).isspace():
+            continue
         first = last
-        while first - 1 in removed:
+        while first - 1 in removed_lines:
             first -= 1
-        if document.line(first - 1).isspace() and not first <= kept <= last:
+        if document.line(first - 1).isspace() and not first <= rewritten_line <= last:
             yield last + 1
 
 
-_SETTINGS_FILES = ('.coveragerc', '.coveragerc.toml', 'setup.cfg', 'tox.ini', 'pyproject.toml')
-_THRESHOLD = re.compile(r'^\s*fail_under\s*[=:]\s*["\']?0*\.?0*[1-9]', re.M | re.I)
+class _Fragment(NamedTuple):
+    """A piece of the code that has made up the old test command."""
+
+    #: The line on which its statement or its entry in the options starts.
+    statement_line: int
+    node: ast.AST
 
 
-def coverage_notes(calls: Sequence[Call], root: str | None) -> list[str]:
-    """What to know about a command's coverage. Raises InputError if it has a threshold, which would be missed."""
-    notes = []
-    for call in calls:
-        arguments = all_arguments(call, {}) if root else call.arguments
-        if not arguments.has('--cov') or arguments.has('--no-cov'):
-            continue
-        if where := next(_thresholds(arguments, call.cwd if root else None), None):
-            raise InputError(
-                f'{where} demands a coverage that the tests would miss once they import the build; add --no-cov first'
-            )
-        notes = ['--cov may now find no coverage, which fails the tests if the project sets fail_under; add --no-cov']
-    return notes
+class _Mention(NamedTuple):
+    """A string literal that holds a test's id, or a part of it. The best mention compares highest."""
+
+    score: int
+    statement_line: int
+    first_line: int
+    last_line: int
 
 
-def _thresholds(arguments: Arguments, folder: str | None) -> Iterator[str]:
-    """The places that set one."""
-    given = arguments.last('--cov-fail-under')
-    if given is not None:
-        if given.strip('0.'):
-            yield '--cov-fail-under'
-        return
-    for name in arguments.values('--cov-config') or _SETTINGS_FILES:
-        if folder and os.path.isfile(path := os.path.join(folder, name)) and _THRESHOLD.search(read_text(path)):
-            yield f'fail_under in {name}'
+def _add_reasons(
+    document: Document, values: dict[str, Any], statements: Sequence[ast.stmt], replaced: Sequence[Definition]
+) -> set[int]:
+    """Turn each list of test ids in `values` into a dictionary of reasons, if the old code has comments on those ids.
+
+    Returns the lines of the comments that have become reasons.
+    """
+    fragments = [_Fragment(statement.lineno, statement) for statement in statements]
+    fragments += [_Fragment(definition.first_line, definition.value) for definition in replaced]
+
+    used_lines: set[int] = set()
+    for parameter in (DESELECTED_TESTS, ISOLATED_TESTS):
+        reasons = {}
+        has_comments = False
+        for rule_id in values.get(parameter, ()):
+            test_id = rule_id.removeprefix('glob:').rstrip('*')
+            lines = _comment_lines_for(document, test_id, fragments)
+            reasons[rule_id] = ' '.join(document.comments_on(lines)).rstrip(':;')
+            if lines:
+                has_comments = True
+                used_lines.update(lines)
+        if has_comments:
+            values[parameter] = reasons
+    return used_lines
 
 
-_UNSURE = (
-    '--deselect also drops tests whose id merely starts with its value; those will now run (--source looks for them)'
-)
+def _comment_lines_for(document: Document, test_id: str, fragments: Sequence[_Fragment]) -> Sequence[int]:
+    """The lines of the comment beside a test's id; or else of the nearest one above it, in or above its statement."""
+    mention = max(_mentions(test_id, fragments), default=None)
+    if mention is None:
+        return []
+    beside = [line for line in range(mention.first_line, mention.last_line + 1) if line in document.comments]
+    if beside:
+        return beside
+    for line in reversed(range(mention.statement_line, mention.first_line + 1)):
+        above = document.comment_lines_above(line)
+        if above:
+            return above
+    return []
 
 
-def as_rules(prefixes: Sequence[str], root: str | None) -> tuple[list[str], list[str]]:
-    """The rules, each a glob where the prefix matches more than its own id; and a note if the source was lacking."""
-    matches_more = {prefix: _matches_more(prefix, root) for prefix in prefixes}
-    rules = [f'glob:{prefix}*' if matches_more[prefix] else prefix for prefix in prefixes]
-    return rules, [_UNSURE] if None in matches_more.values() else []
-
-
-def _matches_more(prefix: str, root: str | None) -> bool | None:
-    """None if only the source could tell."""
-    file, _, rest = prefix.partition('::')
-    path = Path(root or '/', file)
-    if not rest:
-        is_only_match = root is not None and list(path.parent.glob(f'{path.name}*')) == [path]
-        return not prefix.endswith(('.py', '/')) and not is_only_match
-    if '[' in rest or rest.endswith(':'):
-        return not rest.endswith(']')
-    if not root or not path.is_file():
-        return None
-    name = rest.rpartition('::')[2]
-    return bool(re.search(rf'(def|class)\s+{re.escape(name)}\w', read_text(path, 16 * MIB)))
+def _mentions(test_id: str, fragments: Sequence[_Fragment]) -> Iterator[_Mention]:
+    for fragment in fragments:
+        for node in ast.walk(fragment.node):
+            if not isinstance(node, ast.Constant) or not isinstance(node.value, str):
+                continue
+            text = node.value
+            if text == test_id or test_id in text.replace('=', ' ').split():
+                score = len(test_id) + 1
+            elif len(text) >= _MIN_PARTIAL_ID_LENGTH and text in test_id:
+                score = len(text)
+            else:
+                continue
+            yield _Mention(score, fragment.statement_line, node.lineno, last_line(node))

@@ -1,120 +1,164 @@
-"""Add, replace and move the entries of an easyconfig's lists of dependencies."""
+"""Add, replace and move the entries of an easyconfig's `dependencies` and `builddependencies`."""
 
 from __future__ import annotations
 
 import ast
-import contextlib
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from eb_testdeps.edit.changes import BUILD, LISTS, Dependency
+from eb_testdeps.edit.changes import BUILD_DEPENDENCIES, DEPENDENCY_LISTS, SetDependency
 from eb_testdeps.edit.document import Document, last_line
-from eb_testdeps.edit.items import WIDTH, Item, Items, commented
+from eb_testdeps.edit.items import Item, Items
+from eb_testdeps.edit.literals import MAX_LINE_LENGTH, join_lines, with_comment
 from eb_testdeps.model.findings import ERROR, Code, Finding
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import one_line
 
+_INDENT = '    '
+
 
 def add_fixes(document: Document, findings: Sequence[Finding], optional: bool) -> list[Finding]:
-    """Add the entries that mend errors; with `optional`, also those for optional packages. Returns what is mended."""
-    wanted = (each for each in findings if each.severity == ERROR or optional and each.code == Code.MISSING_OPTIONAL)
-    mended = [finding for finding in wanted if finding.entry]
-    for parameter in LISTS:
-        packages: dict[str, list[str]] = {}
-        for finding in mended:
-            if finding.entry and finding.parameter == parameter:
-                packages.setdefault(finding.entry, []).append(finding.package or '')
-        why = 'the tests need' if parameter == BUILD else 'the package requires'
-        lines = [f'{entry},  # {why} {", ".join(names)}' for entry, names in packages.items()]
+    """Add the dependencies that fix errors, and with `optional` those for optional packages too.
+
+    Returns the findings that this fixes.
+    """
+    fixed = []
+    for finding in findings:
+        is_wanted = finding.severity == ERROR or (optional and finding.code == Code.MISSING_OPTIONAL)
+        if is_wanted and finding.entry:
+            fixed.append(finding)
+
+    for parameter in DEPENDENCY_LISTS:
+        lines = _lines_for_fixes(fixed, parameter)
         if lines:
-            _add(document, parameter, [f'    {one_line(line, WIDTH - 4)}' for line in lines])
-    return mended
+            _append(document, parameter, lines)
+    return fixed
 
 
-def put_dependency(document: Document, change: Dependency) -> None:
-    """In place of the one of that name, in whichever list; or else at the end of the change's list."""
-    line = f'{change.value!r},'
-    for items, item in _entries_named(document, change.value[0]):
-        version = item.node.elts[1] if isinstance(item.node, ast.Tuple) and len(item.node.elts) > 1 else None
-        if version is None or isinstance(version, ast.Constant):
-            items.replace(item, commented([' ' * items.indent + line], change.reason))
-            items.write()
-        else:
-            _set_variable(document, version, change)
+def set_dependency(document: Document, change: SetDependency) -> None:
+    """Replace the dependency of the same name, in whichever list it is; or else append one to the change's list."""
+    code = f'{change.as_tuple()!r},'
+    match = _find_dependency(document, change.name)
+    if match is None:
+        _append(document, change.parameter, with_comment([_INDENT + code], change.reason))
         return
-    _add(document, change.parameter, commented([f'    {line}'], change.reason))
 
-
-def _set_variable(document: Document, version: ast.expr, change: Dependency) -> None:
-    """A version that is written past its variable would leave that one untrue, wherever else it is used."""
-    statements = document.assignments(version.id) if isinstance(version, ast.Name) else []
-    if len(statements) != 1 or not isinstance(statements[0].value, ast.Constant):
-        raise InputError(f'line {version.lineno} computes the version of {change.value[0]}')
-    document.replace(*document.span(statements[0].value), repr(change.value[1]))
+    items, item = match
+    if isinstance(item.node, ast.Tuple) and len(item.node.elts) > 1:
+        version = item.node.elts[1]
+        if not isinstance(version, ast.Constant):
+            _set_version_variable(document, version, change)
+            return
+    items.replace(item, with_comment([' ' * items.indent + code], change.reason))
+    items.write()
 
 
 def move_to_end(document: Document, name: str, parameter: str, reason: str) -> None:
-    """Make a dependency the last of that list."""
-    for items, item in _entries_named(document, name):
-        entry = document.source(*document.span(item.node)) if item.node else ''
-        comments = [*item.comments, reason]
-        items.remove(item)
-        items.write()
-        document.start_from(document.result())
-        _add(document, parameter, [*item.above.splitlines(), *commented([f'    {entry},'], '; '.join(comments))])
-        return
-    raise InputError(f'{name} is not written out among the dependencies')
+    """Move a dependency, with its comments, to the end of the list `parameter`."""
+    match = _find_dependency(document, name)
+    if match is None:
+        raise InputError(f'{name} is not written out among the dependencies')
+    items, item = match
+    code = document.source_of(item.node) if item.node else ''
+    items.remove(item)
+    items.write()
+    document.apply_edits()
+
+    comment = '; '.join([*item.comments, reason])
+    lines = item.above.splitlines() + with_comment([f'{_INDENT}{code},'], comment)
+    _append(document, parameter, lines)
 
 
-def _entries_named(document: Document, name: str) -> Iterator[tuple[Items, Item]]:
-    for statement in (statement for parameter in LISTS for statement in document.assignments(parameter)):
-        for node in (node for node in ast.walk(statement.value) if isinstance(node, ast.List)):
-            with contextlib.suppress(InputError):
-                items = Items(document, node)
-                if item := items.find(name):
-                    yield items, item
+def _lines_for_fixes(findings: Sequence[Finding], parameter: str) -> list[str]:
+    """The lines to add to one list: each dependency once, with a comment that names the packages that it is for."""
+    packages_by_entry: dict[str, list[str]] = {}
+    for finding in findings:
+        if finding.entry and finding.parameter == parameter:
+            packages_by_entry.setdefault(finding.entry, []).append(finding.package or '')
+
+    reason = 'the tests need' if parameter == BUILD_DEPENDENCIES else 'the package requires'
+    lines = []
+    for entry, packages in packages_by_entry.items():
+        line = f'{entry},  # {reason} {", ".join(packages)}'
+        lines.append(_INDENT + one_line(line, MAX_LINE_LENGTH - len(_INDENT)))
+    return lines
 
 
-def _add(document: Document, parameter: str, lines: Sequence[str]) -> None:
-    """Add lines to a list: inside it where its layout allows, and else in a further statement."""
-    statements, text = document.assignments(parameter), ''.join(f'{line}\n' for line in lines)
-    _refuse_conditions(document, parameter, last_line(statements[-1]) if statements else 0)
+def _set_version_variable(document: Document, version: ast.expr, change: SetDependency) -> None:
+    """Change the variable that holds a dependency's version. Bypassing it would leave it wrong for its other uses."""
+    if isinstance(version, ast.Name):
+        statements = document.assignments(version.id)
+        if len(statements) == 1 and isinstance(statements[0].value, ast.Constant):
+            document.replace_node(statements[0].value, repr(change.version))
+            return
+    raise InputError(f'line {version.lineno} computes the version of {change.name}')
+
+
+def _find_dependency(document: Document, name: str) -> tuple[Items, Item] | None:
+    """The first editable list literal that has a dependency of this name, and the dependency's item in it."""
+    for literal in _dependency_list_literals(document):
+        try:
+            items = Items(document, literal)
+        except InputError:
+            continue
+        item = items.find(name)
+        if item is not None:
+            return items, item
+    return None
+
+
+def _dependency_list_literals(document: Document) -> list[ast.List]:
+    literals = []
+    for parameter in DEPENDENCY_LISTS:
+        for statement in document.assignments(parameter):
+            literals += [node for node in ast.walk(statement.value) if isinstance(node, ast.List)]
+    return literals
+
+
+def _append(document: Document, parameter: str, lines: Sequence[str]) -> None:
+    """Add lines to a list of dependencies: inside its literal where the layout allows, and else with `+=`."""
+    text = join_lines(lines)
+    statements = document.assignments(parameter)
     if not statements:
-        _create(document, f'{parameter} = [\n{text}]\n')
+        _refuse_conditional_assignment(document, parameter, after_line=0)
+        _insert_new_list(document, f'{parameter} = [\n{text}]\n')
         return
-    statement, value = statements[-1], statements[-1].value
-    if isinstance(value, ast.List) and any(isinstance(item, ast.List) for item in value.elts):
-        raise _by_hand(document, statement.lineno, f'{parameter} has a list for each iteration')
+
+    statement = statements[-1]
+    _refuse_conditional_assignment(document, parameter, after_line=last_line(statement))
+    value = statement.value
+    if isinstance(value, ast.List) and any(isinstance(element, ast.List) for element in value.elts):
+        raise _cannot_add(document, statement.lineno, f'{parameter} has a list for each iteration')
     try:
         items = Items(document, value)
     except InputError:
-        document.replace_lines(last_line(statement) + 1, last_line(statement), f'{parameter} += [\n{text}]\n')
+        document.insert_after(statement, f'{parameter} += [\n{text}]\n')
     else:
-        items.add(textwrap.indent(textwrap.dedent(text), ' ' * items.indent).splitlines())
+        reindented = textwrap.indent(textwrap.dedent(text), ' ' * items.indent)
+        items.add(reindented.splitlines())
         items.write()
 
 
-def _refuse_conditions(document: Document, parameter: str, last: int) -> None:
-    """`last` is the line of the last assignment at the top level. Any later one lies in an `if` or a loop."""
+def _refuse_conditional_assignment(document: Document, parameter: str, after_line: int) -> None:
+    """Raise InputError if a list is assigned after its last top-level assignment, and so in an `if` or a loop."""
     for node in ast.walk(document.tree):
-        if (
-            isinstance(node, ast.Name)
-            and node.id == parameter
-            and isinstance(node.ctx, ast.Store)
-            and node.lineno > last
-        ):
-            raise _by_hand(document, node.lineno, f'{parameter} is set under a condition')
+        if not isinstance(node, ast.Name) or node.id != parameter:
+            continue
+        if isinstance(node.ctx, ast.Store) and node.lineno > after_line:
+            raise _cannot_add(document, node.lineno, f'{parameter} is set under a condition')
 
 
-def _by_hand(document: Document, line: int, reason: str) -> InputError:
+def _cannot_add(document: Document, line: int, reason: str) -> InputError:
     return InputError(f'{document.path}:{line}: {reason}; add the entries by hand')
 
 
-def _create(document: Document, text: str) -> None:
-    """In front of the other dependencies, or else after the toolchain."""
-    if following := document.assignments('dependencies'):
-        line = min([following[0].lineno, *document.comments_above(following[0].lineno)])
-        document.replace_lines(line, line - 1, text + '\n')
+def _insert_new_list(document: Document, text: str) -> None:
+    """Insert a list's assignment before `dependencies`, or else after `toolchain`, or else at the end."""
+    dependencies = document.assignments('dependencies')
+    toolchain = document.assignments('toolchain')
+    if dependencies:
+        document.insert_before(dependencies[0], f'{text}\n')
+    elif toolchain:
+        document.insert_after(toolchain[-1], f'\n{text}')
     else:
-        line = last_line((document.assignments('toolchain') or document.tree.body)[-1])
-        document.replace_lines(line + 1, line, '\n' + text)
+        document.insert_after(document.tree.body[-1], f'\n{text}')

@@ -1,105 +1,139 @@
-"""Write rules and retries into an easyconfig, at its top level or in an extension's options."""
+"""Write test parameters into an easyconfig, at its top level or in an extension's options."""
 
 from __future__ import annotations
 
 import ast
 from typing import Any
 
-from eb_testdeps.edit.changes import SetRule, StaleRule
+from eb_testdeps.edit.changes import FixStaleRule, SetRule
+from eb_testdeps.edit.definitions import extension_options
 from eb_testdeps.edit.document import Document, last_line
-from eb_testdeps.edit.items import Items, commented, entry_lines, python_lines
-from eb_testdeps.edit.places import extension_options
+from eb_testdeps.edit.items import Items
+from eb_testdeps.edit.literals import dict_entry_lines, join_lines, value_lines, with_comment
 from eb_testdeps.model.parameters import PARAMETERS
 from eb_testdeps.model.settings import Rule
 from eb_testdeps.support.errors import InputError
 
 
-class Parameters:
-    """Those of one package in a document. `index` is its place in `exts_list`, if they are to be set there."""
+class ParameterWriter:
+    """Edits the parameters of the extension with this index in `exts_list`, or for None those at the top level."""
 
-    def __init__(self, document: Document, index: int | None) -> None:
+    def __init__(self, document: Document, extension_index: int | None) -> None:
         self._document = document
-        self._options = None if index is None else extension_options(document, index)
+        self._options: ast.Dict | None = None
+        if extension_index is not None:
+            self._options = extension_options(document, extension_index)
+
+    def set_value(self, name: str, value: Any, comment: str = '') -> None:
+        """Replace a parameter's value; or add the parameter, and only then the comment."""
+        node = self._value_node(name)
+        if node is None:
+            self._add_parameter(name, value, comment)
+        else:
+            self._document.replace_node(node, repr(value))
 
     def set_rule(self, change: SetRule) -> None:
-        """A list of ids becomes a dictionary, since only that has room for reasons."""
-        rule, node = change.rule, self._value_of(change.parameter)
+        """Add or replace a rule. A list of ids becomes a dictionary, since only that has room for reasons."""
+        rule = change.rule
+        node = self._rules_node(change.parameter)
         if node is None:
-            self._create(change.parameter, {rule.id: _written(rule)})
+            self._add_parameter(change.parameter, {rule.id: _rule_value(rule)})
             return
-        items = Items(self._document, node)
-        if not items.is_dictionary:
-            self._as_dictionary(items)
-        lines = entry_lines(rule.id, _written(rule), items.indent)
-        if old := items.find(rule.id):
-            items.replace(old, lines)
+
+        rules = Items(self._document, node)
+        if not rules.is_dictionary:
+            _turn_into_dictionary(rules)
+        lines = dict_entry_lines(rule.id, _rule_value(rule), rules.indent)
+        old_item = rules.find(rule.id)
+        if old_item is None:
+            rules.add(lines)
         else:
-            items.add(lines)
-        items.write()
+            rules.replace(old_item, lines)
+        rules.write()
 
-    def _as_dictionary(self, items: Items) -> None:
-        """The comment beside an id becomes its reason."""
-        items.is_dictionary = True
-        for item in items.items:
-            if not isinstance(item.node, ast.Constant) or not isinstance(item.node.value, str):
-                raise InputError('the list holds more than plain ids')
-            reason, item.comments = ' '.join(item.comments), []
-            items.replace(item, entry_lines(item.node.value, reason, items.indent))
+    def fix_stale_rule(self, change: FixStaleRule) -> None:
+        """Give a rule its new id, or remove it if it has none."""
+        not_found = f'{change.parameter} does not have it written out'
+        node = self._rules_node(change.parameter)
+        if node is None:
+            raise InputError(not_found)
+        rules = Items(self._document, node)
+        item = rules.find(change.id)
+        if item is None or item.node is None:
+            raise InputError(not_found)
 
-    def drop_rule(self, change: StaleRule) -> None:
-        """Remove it, or give it its new id."""
-        node = self._value_of(change.parameter)
-        items = Items(self._document, node) if node else None
-        item = items.find(change.id) if items else None
-        if not items or not item or not item.node:
-            raise InputError(f'{change.parameter} does not have it written out')
         if change.new_id:
-            self._document.replace(*self._document.span(item.node), repr(change.new_id))
+            self._document.replace_node(item.node, repr(change.new_id))
         else:
-            items.remove(item)
-            items.write()
+            rules.remove(item)
+            rules.write()
 
-    def set_value(self, name: str, value: Any, reason: str = '') -> None:
-        """A new parameter gets the reason as a comment."""
-        if node := self._own_value(name):
-            self._document.replace(*self._document.span(node), repr(value))
-        else:
-            self._create(name, value, reason)
-
-    def _own_value(self, name: str) -> ast.expr | None:
+    def _value_node(self, name: str) -> ast.expr | None:
+        """The value in the last definition of a parameter; None if it is not set here."""
+        node = None
         if self._options is None:
-            values = [statement.value for statement in self._document.assignments(name)]
+            for statement in self._document.assignments(name):
+                node = statement.value
         else:
-            pairs = zip(self._options.keys, self._options.values)
-            values = [value for key, value in pairs if isinstance(key, ast.Constant) and key.value == name]
-        return values[-1] if values else None
+            for key, value in zip(self._options.keys, self._options.values):
+                if isinstance(key, ast.Constant) and key.value == name:
+                    node = value
+        return node
 
-    def _value_of(self, name: str) -> ast.expr | None:
-        """If that is a variable, the variable's."""
-        node = self._own_value(name)
-        statements = self._document.assignments(node.id) if isinstance(node, ast.Name) else []
-        return statements[-1].value if statements else node
+    def _rules_node(self, name: str) -> ast.expr | None:
+        """The value of a parameter with rules. If that is a variable, the rules are in the variable's value."""
+        node = self._value_node(name)
+        if isinstance(node, ast.Name):
+            statements = self._document.assignments(node.id)
+            if statements:
+                return statements[-1].value
+        return node
 
-    def _create(self, name: str, value: Any, comment: str = '') -> None:
-        """After the other test parameters, or else before `moduleclass`; in an extension, before its checksums."""
-        if self._options is not None:
-            items = Items(self._document, self._options)
-            lines = python_lines(f'{name!r}: ', value, items.indent, ',')
-            items.add(commented(lines, comment), before=items.find('checksums'))
-            items.write()
+    def _add_parameter(self, name: str, value: Any, comment: str = '') -> None:
+        if self._options is None:
+            self._add_at_top_level(name, value, comment)
             return
-        others = [statement for other in PARAMETERS for statement in self._document.assignments(other)]
-        text = ''.join(f'{line}\n' for line in commented(python_lines(f'{name} = ', value, 0, ''), comment))
-        if not others and (closing := self._document.assignments('moduleclass')):
-            first = min([closing[0].lineno, *self._document.comments_above(closing[0].lineno)])
-            self._document.replace_lines(first, first - 1, f'{text}\n')
+        options = Items(self._document, self._options)
+        lines = value_lines(value, options.indent, prefix=f'{name!r}: ', suffix=',')
+        options.add(with_comment(lines, comment), before=options.find('checksums'))
+        options.write()
+
+    def _add_at_top_level(self, name: str, value: Any, comment: str) -> None:
+        """Add a parameter after the other test parameters, or else before `moduleclass`, or else at the end."""
+        document = self._document
+        text = join_lines(with_comment(value_lines(value, prefix=f'{name} = '), comment))
+        test_parameters = []
+        for parameter in PARAMETERS:
+            test_parameters += document.assignments(parameter)
+        moduleclass = document.assignments('moduleclass')
+
+        if test_parameters:
+            document.insert_after(max(test_parameters, key=last_line), text)
+        elif moduleclass:
+            document.insert_before(moduleclass[0], f'{text}\n')
         else:
-            last = max(map(last_line, others or self._document.tree.body))
-            self._document.replace_lines(last + 1, last, text)
+            document.insert_after(document.tree.body[-1], text)
 
 
-def _written(rule: Rule) -> str | dict[str, Any]:
-    """A rule's value: its reason alone, unless it is only for some machines."""
+def _turn_into_dictionary(rules: Items) -> None:
+    """Turn a list of ids into a dictionary. The comment beside an id becomes its reason."""
+    rules.is_dictionary = True
+    for item in rules.items:
+        if not isinstance(item.node, ast.Constant) or not isinstance(item.node.value, str):
+            raise InputError('the list holds more than plain ids')
+        reason = ' '.join(item.comments)
+        item.comments = []
+        rules.replace(item, dict_entry_lines(item.node.value, reason, rules.indent))
+
+
+def _rule_value(rule: Rule) -> str | dict[str, Any]:
+    """A rule's value in an easyconfig: just the reason, unless the rule is only for some machines."""
+    limits: dict[str, Any] = {}
     arch = rule.arch[0] if len(rule.arch) == 1 else list(rule.arch)
-    limits = {key: value for key, value in {'arch': arch, 'device': rule.device}.items() if value}
-    return {'reason': rule.reason, **limits} if limits else rule.reason
+    if arch:
+        limits['arch'] = arch
+    if rule.device:
+        limits['device'] = rule.device
+    if not limits:
+        return rule.reason
+    return {'reason': rule.reason, **limits}

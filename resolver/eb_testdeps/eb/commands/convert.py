@@ -1,20 +1,21 @@
-"""Convert each shell-string `runtest` of an easyconfig, and turn the early check on."""
+"""`convert`: turn each `runtest` string of an easyconfig into our parameters, and switch to our easyblocks."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from eb_testdeps.eb.easyconfig.differences import apart_from_tests
+from eb_testdeps.eb.easyconfig.differences import without_test_parameters
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.parameters import STOCK_PARAMETERS
 from eb_testdeps.eb.easyconfig.sources import prepare
 from eb_testdeps.eb.easyconfig.targets import Target
-from eb_testdeps.edit import convert
-from eb_testdeps.edit.convert import as_rules, coverage_notes
+from eb_testdeps.edit.convert import replace_runtest, set_easyblock
+from eb_testdeps.edit.convert_caveats import convert_deselects, coverage_notes
+from eb_testdeps.edit.definitions import extension_options
 from eb_testdeps.edit.document import Document
-from eb_testdeps.edit.places import extension_options
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, ranked
 from eb_testdeps.model.parameters import PARAMETERS
 from eb_testdeps.model.settings import DEFAULT_TEST_TIMEOUT
@@ -24,8 +25,10 @@ from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import read_bytes
 from eb_testdeps.support.shapes import check_shape
 
-_OURS = {'PythonPackage': 'PytestPackage', 'PythonBundle': 'PytestBundle'}
-_WHAT_CHANGES = (
+#: Our easyblock for each stock easyblock that it can replace.
+_REPLACEMENTS = {'PythonPackage': 'PytestPackage', 'PythonBundle': 'PytestBundle'}
+_GPU_DEPENDENCIES = frozenset(['CUDA', 'CUDAcore', 'HIP', 'ROCm'])
+_CONVERSION_NOTE = (
     'the tests will now import the installed package, and may take only test code from the source tree; '
     f'a test may run for {DEFAULT_TEST_TIMEOUT // 60} minutes. Build once to see that this holds'
 )
@@ -33,7 +36,7 @@ _WHAT_CHANGES = (
 
 @dataclass
 class Conversion:
-    """An easyconfig with its edits, which are not written yet."""
+    """The result of `convert`. The document has the edits, which are not written to the file yet."""
 
     document: Document
     #: How many test commands were converted.
@@ -42,7 +45,7 @@ class Conversion:
 
 
 def convert_easyconfig(path: str, source: str | None = None) -> Conversion:
-    """Convert what can be converted, and say why the rest cannot. `source` takes the place of the easyconfig's."""
+    """Convert what can be converted, and say why the rest cannot. `source` replaces the easyconfig's own source."""
     easyconfig = Easyconfig.read(path)
     return convert_targets(Document(path, read_bytes(path)), easyconfig, easyconfig.targets, source)
 
@@ -50,34 +53,53 @@ def convert_easyconfig(path: str, source: str | None = None) -> Conversion:
 def convert_targets(
     document: Document, easyconfig: Easyconfig, targets: Sequence[Target], source: str | None = None
 ) -> Conversion:
-    """The same for some packages of an easyconfig, whose text the document has."""
-    result = Conversion(document)
-    commands = [(target, command) for target in targets if (command := _command(target))]
+    """Convert the test commands of some of an easyconfig's packages. `document` has the easyconfig's text."""
+    commands = []
+    for target in targets:
+        command = _unconverted_command(target)
+        if command:
+            commands.append((target, command))
+    if not commands:
+        return Conversion(document, findings=[_nothing_to_convert(easyconfig)])
+
+    conversion = Conversion(document)
     for target, command in commands:
         try:
-            notes = _convert(result.document, easyconfig, target, command, source)
+            notes = _convert_target(document, easyconfig, target, command, source)
         except InputError as error:
-            may_be_pytest = any('pytest' in name for name in identifiers_in(command))
-            severity = ERROR if may_be_pytest or len(commands) == 1 else NOTE
+            # In a bundle, a command that plainly runs something else than pytest is no error.
+            may_run_pytest = any('pytest' in name for name in identifiers_in(command))
+            severity = ERROR if may_run_pytest or len(commands) == 1 else NOTE
             message = f'the runtest of {target.name} is left as it is: {error}'
-            result.findings.append(Finding(Code.NOT_CONVERTED, severity, message))
+            conversion.findings.append(Finding(Code.NOT_CONVERTED, severity, message))
         else:
-            result.converted += 1
-            result.findings = ranked([*result.findings, *(Finding(Code.CONVERTED, NOTE, note) for note in notes)])
-    if not commands:
-        result.findings.append(_nothing_to_convert(easyconfig))
-    if result.converted:
-        if ours := _OURS.get(easyconfig.parameters.get('easyblock', '')):
-            convert.rename_easyblock(result.document, None, ours)
-        _verify(result, easyconfig)
-    return result
+            conversion.converted += 1
+            conversion.findings += [Finding(Code.CONVERTED, NOTE, note) for note in notes]
+            conversion.findings = ranked(conversion.findings)
+
+    if conversion.converted:
+        _replace_top_level_easyblock(document, easyconfig)
+        _verify(conversion, easyconfig)
+    return conversion
 
 
-def _command(target: Target) -> str | None:
+def use_our_easyblocks(document: Document, easyconfig: Easyconfig, target: Target) -> None:
+    """Replace the stock easyblocks that build a package with ours. Raises InputError if ours cannot replace them."""
+    _refuse_other_easyblocks(easyconfig, target)
+    _replace_extension_easyblock(document, target)
+    _replace_top_level_easyblock(document, easyconfig)
+
+
+def _unconverted_command(target: Target) -> str | None:
+    """A package's `runtest` string; None if it has none, or has `test_paths` already."""
+    if target.options.get('test_paths') is not None:
+        return None
     runtest = target.options.get('runtest')
-    if isinstance(runtest, tuple) and len(runtest) == 1:
-        (runtest,) = runtest
-    return runtest if isinstance(runtest, str) and target.options.get('test_paths') is None else None
+    if isinstance(runtest, tuple) and len(runtest) == 1:  # a stray comma after the string
+        runtest = runtest[0]
+    if isinstance(runtest, str):
+        return runtest
+    return None
 
 
 def _nothing_to_convert(easyconfig: Easyconfig) -> Finding:
@@ -87,57 +109,77 @@ def _nothing_to_convert(easyconfig: Easyconfig) -> Finding:
     return Finding(Code.NOT_CONVERTED, ERROR, message)
 
 
-def _convert(document: Document, easyconfig: Easyconfig, target: Target, command: str, source: str | None) -> list[str]:
-    """Edit one target's parameters, and return what to know about the result."""
-    _refuse_other_easyblocks(target, easyconfig.parameters.get('easyblock'))
-    options = None if target.index is None else extension_options(document, target.index)
-    old = {name: target.options.get(name) or '' for name in STOCK_PARAMETERS}
+def _convert_target(
+    document: Document, easyconfig: Easyconfig, target: Target, command: str, source: str | None
+) -> list[str]:
+    """Edit one package's parameters, and return the notes for the user on what behaves differently now."""
+    _refuse_other_easyblocks(easyconfig, target)
+    options = None
+    if target.index is not None:
+        options = extension_options(document, target.index)
+
+    old_values = {name: target.options.get(name) or '' for name in STOCK_PARAMETERS}
     for name in ('pretestopts', 'testopts'):
-        check_shape(old[name], str, name)
-    new = translate(command, old['pretestopts'], old['testopts'])
-    for name in new.keys() & PARAMETERS.keys() & target.options.keys():
-        raise InputError(f'it has a {name} already')
-    notes = [_WHAT_CHANGES]
+        check_shape(old_values[name], str, name)
+    new_values = translate(command, old_values['pretestopts'], old_values['testopts'])
+    for name in new_values:
+        if name in PARAMETERS and name in target.options:
+            raise InputError(f'it has a {name} already')
+
+    notes = [_CONVERSION_NOTE]
     source = source or easyconfig.finder.source_of(target)
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
-        root = prepare(target, source, easyconfig.finder, scratch).root if source else None
+        root = None
+        if source:
+            root = prepare(target, source, easyconfig.finder, scratch).root
         notes += coverage_notes(target.suite(root).command.calls, root)
-        if 'deselected_tests' in new:
-            new['deselected_tests'], of_rules = as_rules(new['deselected_tests'], root)
-            notes += of_rules
-    if 'CUDA_VISIBLE_DEVICES' in new.get('test_env', {}):
-        notes.append("without CUDA_VISIBLE_DEVICES in test_env, each worker would get one of the job's own GPUs")
-    elif easyconfig.dependency_versions.keys() & {'CUDA', 'CUDAcore', 'HIP', 'ROCm'}:
-        notes.append("each worker will see one of the job's GPUs; tests that need several then run with all of them")
-    convert.rewrite(document, options, old, new)
-    if options and target.options.get('easyblock') == 'PythonPackage':
-        convert.rename_easyblock(document, options, 'PytestPackage')
+        if 'deselected_tests' in new_values:
+            deselects = convert_deselects(new_values['deselected_tests'], root)
+            new_values['deselected_tests'] = deselects.rule_ids
+            notes += deselects.notes
+    notes += _gpu_notes(easyconfig, new_values)
+
+    replace_runtest(document, options, old=old_values, new=new_values)
+    _replace_extension_easyblock(document, target)
     return notes
 
 
-def use_our_easyblocks(document: Document, easyconfig: Easyconfig, target: Target) -> None:
-    """Name ours in place of the stock ones. Raises InputError if they cannot stand in for those."""
-    top_level = easyconfig.parameters.get('easyblock')
-    _refuse_other_easyblocks(target, top_level)
-    if target.index is not None and target.options.get('easyblock') == 'PythonPackage':
-        convert.rename_easyblock(document, extension_options(document, target.index), 'PytestPackage')
-    if top_level in _OURS:
-        convert.rename_easyblock(document, None, _OURS[top_level])
+def _gpu_notes(easyconfig: Easyconfig, new_values: Mapping[str, Any]) -> list[str]:
+    if 'CUDA_VISIBLE_DEVICES' in new_values.get('test_env', {}):
+        return ["without CUDA_VISIBLE_DEVICES in test_env, each worker would get one of the job's own GPUs"]
+    if easyconfig.dependency_versions.keys() & _GPU_DEPENDENCIES:
+        return ["each worker will see one of the job's GPUs; tests that need several then run with all of them"]
+    return []
 
 
-def _refuse_other_easyblocks(target: Target, top_level: str | None) -> None:
+def _refuse_other_easyblocks(easyconfig: Easyconfig, target: Target) -> None:
+    """Raise InputError unless a package is built by our easyblocks, or by stock ones that ours can replace."""
     if target.is_ours:
         return
-    own = getattr(target.easyblock, '__name__', 'which is unknown')
-    if own != 'PythonPackage' or target.index is None and top_level not in _OURS:
-        raise InputError(f'its easyblock, {own}, is not one that PytestPackage can stand in for')
-    if top_level not in (*_OURS, 'PytestBundle'):
+    top_level = easyconfig.parameters.get('easyblock')
+    easyblock = target.easyblock_name or 'which is unknown'
+    if easyblock != 'PythonPackage' or (target.index is None and top_level not in _REPLACEMENTS):
+        raise InputError(f'its easyblock, {easyblock}, is not one that PytestPackage can stand in for')
+    if top_level not in (*_REPLACEMENTS, 'PytestBundle'):
         raise InputError(f'the easyblock of its bundle, {top_level}, is not one that PytestBundle can stand in for')
 
 
-def _verify(result: Conversion, before: Easyconfig) -> None:
-    """The result must read as an easyconfig, and differ from the original only in what we meant to change."""
-    after = Easyconfig.read(before.path, result.document.result())
-    composed = sum(bool(target.settings().composed) for target in after.targets)
-    if apart_from_tests(after.parameters) != apart_from_tests(before.parameters) or composed < result.converted:
-        raise InputError(f'{before.path}: cannot be converted without changing other parameters')
+def _replace_extension_easyblock(document: Document, target: Target) -> None:
+    """Have an extension that names PythonPackage name PytestPackage. Any other gets that from its bundle."""
+    if target.index is not None and target.options.get('easyblock') == 'PythonPackage':
+        set_easyblock(document, extension_options(document, target.index), 'PytestPackage')
+
+
+def _replace_top_level_easyblock(document: Document, easyconfig: Easyconfig) -> None:
+    easyblock = easyconfig.parameters.get('easyblock')
+    if easyblock in _REPLACEMENTS:
+        set_easyblock(document, options=None, name=_REPLACEMENTS[easyblock])
+
+
+def _verify(conversion: Conversion, original: Easyconfig) -> None:
+    """Raise InputError unless the result is a valid easyconfig that differs from the original only in its tests."""
+    result = Easyconfig.read(original.path, conversion.document.result())
+    targets_with_paths = [target for target in result.targets if target.settings().composed]
+    is_rest_unchanged = without_test_parameters(result.parameters) == without_test_parameters(original.parameters)
+    if not is_rest_unchanged or len(targets_with_paths) < conversion.converted:
+        raise InputError(f'{original.path}: cannot be converted without changing other parameters')

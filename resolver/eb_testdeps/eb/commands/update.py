@@ -1,4 +1,4 @@
-"""Turn what runs teach into edits of their easyconfig."""
+"""`update`: edit an easyconfig according to the results of runs of its tests."""
 
 from __future__ import annotations
 
@@ -9,10 +9,19 @@ from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.eb.commands.editor import Editor
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.site import Site
-from eb_testdeps.edit.changes import DESELECTED, ISOLATED, Change, Dependency, Retries, SetRule, StaleRule
+from eb_testdeps.edit.changes import (
+    DESELECTED_TESTS,
+    ISOLATED_TESTS,
+    Change,
+    FixStaleRule,
+    SetDependency,
+    SetRetries,
+    SetRule,
+)
 from eb_testdeps.edit.document import Document
 from eb_testdeps.edit.failures import failures_in
-from eb_testdeps.edit.proposals import Facts, Proposals, first_tests
+from eb_testdeps.edit.first_tests import propose_first_tests
+from eb_testdeps.edit.proposals import UpdateInput, propose_changes
 from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, ranked
 from eb_testdeps.model.names import canonical, without_version
@@ -21,55 +30,62 @@ from eb_testdeps.support.errors import InputError, about
 from eb_testdeps.support.files import read_bytes
 from eb_testdeps.support.text import count, did_you_mean, some
 
+#: Looking for a similar id is slow, so only this many failed tests are compared with a mistyped `--deselect`.
+_MAX_IDS_TO_SUGGEST_FROM = 2000
+
 
 def update_easyconfig(
     path: str, runs: Mapping[str, Record], deselects: Mapping[str, str], env: Mapping[str, str]
 ) -> tuple[Document, list[Finding]]:
-    """The edits, which are not written yet; and what is changed and what is not. Each run comes under its name."""
-    easyconfig, records = Easyconfig.read(path), list(runs.values())
-    by_package: dict[str, list[Record]] = {}
-    for name, run in runs.items():
-        with about(name):
-            by_package.setdefault(_package_of(run, easyconfig), []).append(run)
-    findings = [finding for id in deselects for finding in _of_deselect(id, records)]
-    document, entries = Document(path, read_bytes(path)), _swapped_in(records, env)
-    for package, own in by_package.items():
+    """Return the edited easyconfig, which is not written yet, and findings on what was and was not changed.
+
+    `runs` is keyed by each run's name on the command line. `deselects` maps each id to deselect to its reason.
+    """
+    easyconfig = Easyconfig.read(path)
+    all_runs = list(runs.values())
+    runs_by_package: dict[str, list[Record]] = {}
+    for run_name, run in runs.items():
+        with about(run_name):
+            runs_by_package.setdefault(_tested_package(run, easyconfig), []).append(run)
+
+    findings: list[Finding] = []
+    for rule_id in deselects:
+        findings += _check_deselect(rule_id, all_runs)
+
+    document = Document(path, read_bytes(path))
+    swapped_entries = _entries_of_swapped_modules(all_runs, env)
+    for package, package_runs in runs_by_package.items():
         editor = Editor(document, package)
         catalogue = easyconfig.catalogue(easyconfig.dependency_versions.get('Python'))
         with about(path):
             if not editor.target.has_command:
-                findings += _with_first_tests(editor, own, catalogue, Site(env))
-            if not editor.target.has_command:
+                findings += _add_first_tests(editor, package_runs, catalogue, Site(env))
+            if not editor.target.has_command:  # no tests could be added
                 continue
             settings = editor.target.settings()
-        lessons = Proposals(Facts(own, settings, catalogue, editor.lists(), deselects, entries))
-        findings += [*lessons.findings, *(each for change in lessons.changes for each in _made(change, editor, own))]
-    return document, ranked([*findings, *_passed_on(records, entries)])
+
+        given = UpdateInput(
+            runs=package_runs,
+            settings=settings,
+            catalogue=catalogue,
+            dependency_lists=editor.dependency_lists(),
+            deselects=deselects,
+            swapped_entries=swapped_entries,
+        )
+        proposal = propose_changes(given)
+        findings += proposal.findings
+        for change in proposal.changes:
+            findings += _apply_change(change, editor, package_runs)
+
+    findings += _notes_for_user(all_runs, swapped_entries)
+    return document, ranked(findings)
 
 
-def _with_first_tests(editor: Editor, runs: Sequence[Record], catalogue: Catalogue, site: Site) -> list[Finding]:
-    """All of those changes or none, since a part of them would give an easyconfig that fails."""
-    changes, findings = first_tests(runs)
-    try:
-        with editor.whole_or_not_at_all():
-            for change in changes:
-                if isinstance(change, Dependency):
-                    _refuse_higher_toolchain(change, catalogue, site)
-                editor.make(change)
-    except InputError as error:
-        return [Finding(Code.NOT_UPDATED, ERROR, f'cannot {change}: {error}', fix='add the tests by hand')]
-    return [*(Finding(Code.UPDATED, NOTE, str(change)) for change in changes), *findings]
+def _tested_package(run: Record, easyconfig: Easyconfig) -> str:
+    """The name of the easyconfig's package that a run has tested.
 
-
-def _refuse_higher_toolchain(change: Dependency, catalogue: Catalogue, site: Site) -> None:
-    """`test` can load any module of the generation, but a build only those of its own toolchain and below."""
-    recipes = [recipe for _, recipe in site.recipes if recipe.entry == change.entry]
-    if recipes and not any(map(catalogue.is_usable, recipes)):
-        raise InputError(f'that needs the toolchain {"/".join(recipes[0].toolchain)}')
-
-
-def _package_of(run: Record, easyconfig: Easyconfig) -> str:
-    """A run of another version counts only if it was given another source, as before a version bump."""
+    A run of another version counts only if it was given another source, as is done before a version bump.
+    """
     for target in easyconfig.targets:
         is_same_version = run.software_version in ('', target.version) or 'source' in run.selection
         if canonical(target.name) == canonical(run.name) and is_same_version:
@@ -79,68 +95,116 @@ def _package_of(run: Record, easyconfig: Easyconfig) -> str:
     )
 
 
-def _of_deselect(id: str, runs: Sequence[Record]) -> Iterator[Finding]:
-    """Raises InputError unless it names a failure, and warns if it names tests that have only passed as well."""
-    names, failed = matcher(id), dict.fromkeys(failure.test.id for failure in failures_in(runs))
-    if not any(map(names, failed)):
-        raise InputError(
-            f'--deselect {id}: no such test has failed in these runs{did_you_mean(id, list(failed)[:2000])}'
-        )
-    passed = dict.fromkeys(test.id for run in runs for test in run.having('passed') if test.id not in failed)
-    if dropped := list(filter(names, passed)):
-        message = f'--deselect {id} also drops {count(len(dropped), "test")} that passed'
-        yield Finding(Code.BROAD_DESELECT, WARNING, message, evidence=(some(dropped),), fix='name single tests')
+def _check_deselect(rule_id: str, runs: Sequence[Record]) -> Iterator[Finding]:
+    """Raise InputError if a `--deselect` matches no failure, and warn if it also matches tests that never failed."""
+    matches = matcher(rule_id)
+    failed_ids = dict.fromkeys(failure.test.id for failure in failures_in(runs))
+    if not any(matches(test_id) for test_id in failed_ids):
+        suggestion = did_you_mean(rule_id, list(failed_ids)[:_MAX_IDS_TO_SUGGEST_FROM])
+        raise InputError(f'--deselect {rule_id}: no such test has failed in these runs{suggestion}')
+
+    passed_ids = []
+    for run in runs:
+        for test in run.having('passed'):
+            if test.id not in failed_ids and matches(test.id):
+                passed_ids.append(test.id)
+    if passed_ids:
+        unique_ids = list(dict.fromkeys(passed_ids))
+        message = f'--deselect {rule_id} also drops {count(len(unique_ids), "test")} that passed'
+        yield Finding(Code.BROAD_DESELECT, WARNING, message, evidence=(some(unique_ids),), fix='name single tests')
 
 
-def _swapped_in(runs: Sequence[Record], env: Mapping[str, str]) -> dict[str, str]:
-    """The modules of `test --with`, each as a dependency."""
-    modules = {module for run in runs for module in run.selection.get('modules', ())}
-    return {module: recipe.entry for module, recipe in Site(env).recipes if module in modules} if modules else {}
+def _entries_of_swapped_modules(runs: Sequence[Record], env: Mapping[str, str]) -> dict[str, str]:
+    """Map each module that a run was given with `test --with` to its dependency tuple, as Python source."""
+    modules: set[str] = set()
+    for run in runs:
+        modules.update(run.selection.get('modules', ()))
+    if not modules:  # reading the site takes time
+        return {}
+    return {module: recipe.entry for module, recipe in Site(env).recipes if module in modules}
 
 
-def _made(change: Change, editor: Editor, runs: Sequence[Record]) -> Iterator[Finding]:
-    """Make a change, and say so; or say why it is left to the user."""
+def _add_first_tests(editor: Editor, runs: Sequence[Record], catalogue: Catalogue, site: Site) -> list[Finding]:
+    """Give tests to a package that has none. All changes are made or none, since some alone would fail the build."""
+    proposal = propose_first_tests(runs)
+    findings = []
     try:
-        if isinstance(change, StaleRule):
-            change = _as_parameter(change, editor)
-        elif isinstance(change, Dependency):
-            _refuse_second_version(change, editor, runs)
-        elif isinstance(change, (SetRule, Retries)) and editor.target.settings().shell_string:
-            yield from editor.convert()
-            yield Finding(Code.UPDATED, NOTE, 'convert runtest, since rules and retries need test_paths')
-        if editor.make(change):
-            yield Finding(Code.UPDATED, NOTE, str(change))
+        with editor.transaction():
+            for change in proposal.changes:
+                if isinstance(change, SetDependency):
+                    _refuse_higher_toolchain(change, catalogue, site)
+                editor.apply(change)
+                findings.append(Finding(Code.UPDATED, NOTE, str(change)))
     except InputError as error:
-        severity = NOTE if isinstance(change, StaleRule) else ERROR
-        is_unconverted = isinstance(change, (SetRule, Retries)) and editor.target.settings().shell_string
+        return [Finding(Code.NOT_UPDATED, ERROR, f'cannot {change}: {error}', fix='add the tests by hand')]
+    return findings + proposal.findings
+
+
+def _refuse_higher_toolchain(change: SetDependency, catalogue: Catalogue, site: Site) -> None:
+    """`test` can load any module of the generation, but a build only those of its own toolchain and subtoolchains."""
+    recipes = [recipe for _, recipe in site.recipes if recipe.entry == change.entry]
+    if recipes and not any(catalogue.is_usable(recipe) for recipe in recipes):
+        raise InputError(f'that needs the toolchain {"/".join(recipes[0].toolchain)}')
+
+
+def _apply_change(change: Change, editor: Editor, runs: Sequence[Record]) -> list[Finding]:
+    """Make a change. The findings say what was done, or why the change is left to the user."""
+    findings = []
+    try:
+        if isinstance(change, FixStaleRule):
+            change = _locate_stale_rule(change, editor)
+        elif isinstance(change, SetDependency):
+            _refuse_second_version(change, editor, runs)
+        elif _needs_conversion(change, editor):
+            findings += editor.convert_runtest()
+            findings.append(Finding(Code.UPDATED, NOTE, 'convert runtest, since rules and retries need test_paths'))
+        has_changed = editor.apply(change)
+        if has_changed:
+            findings.append(Finding(Code.UPDATED, NOTE, str(change)))
+    except InputError as error:
+        # A stale rule does not fail the build.
+        severity = NOTE if isinstance(change, FixStaleRule) else ERROR
         fix = 'do that by hand'
-        if is_unconverted:
+        if _needs_conversion(change, editor):
             fix = 'make runtest a plain pytest call, and update again; or patch the test'
-        yield Finding(Code.NOT_UPDATED, severity, f'cannot {change}: {error}', fix=fix)
+        findings.append(Finding(Code.NOT_UPDATED, severity, f'cannot {change}: {error}', fix=fix))
+    return findings
 
 
-def _as_parameter(change: StaleRule, editor: Editor) -> StaleRule:
-    """An option of pytest's can be edited only once `convert` has made a rule of it."""
-    if change.parameter in (DESELECTED, ISOLATED):
+def _needs_conversion(change: Change, editor: Editor) -> bool:
+    """Whether a change sets a parameter that needs `test_paths`, while the package still has a `runtest` string."""
+    return isinstance(change, (SetRule, SetRetries)) and bool(editor.target.settings().shell_string)
+
+
+def _locate_stale_rule(change: FixStaleRule, editor: Editor) -> FixStaleRule:
+    """Point a change at the parameter that holds its rule now.
+
+    A rule that was a pytest option in the run can be edited only once `convert` has moved it to `deselected_tests`.
+    """
+    if change.parameter in (DESELECTED_TESTS, ISOLATED_TESTS):
         return change
-    if change.id in [rule.id for rule in editor.target.settings().deselected]:
-        return replace(change, parameter=DESELECTED)
+    if any(rule.id == change.id for rule in editor.target.settings().deselected):
+        return replace(change, parameter=DESELECTED_TESTS)
     raise InputError('it is part of a shell command')
 
 
-def _refuse_second_version(change: Dependency, editor: Editor, runs: Sequence[Record]) -> None:
-    """A module tool loads only one version of a module, so one that another dependency loads cannot be replaced."""
-    name, version, *_ = change.value
-    as_built = (run for run in runs if not run.swapped_modules)
-    for module in (module for run in as_built for module in run.environment.get('modules', ())):
-        is_other = without_version(module) == name and not module.startswith(f'{name}/{version}')
-        if is_other and name not in editor.lists():
-            raise InputError(f'another dependency loads {module}')
-
-
-def _passed_on(runs: Sequence[Record], entries: Mapping[str, str]) -> Iterator[Finding]:
-    """What is for the user to decide."""
+def _refuse_second_version(change: SetDependency, editor: Editor, runs: Sequence[Record]) -> None:
+    """Raise InputError if another version is an indirect dependency, because a module tool loads only one version."""
+    name, version, *_ = change.as_tuple()
+    if name in editor.dependency_lists():
+        return
     for run in runs:
-        yield from (finding for finding in run.findings if finding.code == Code.RULE_CAN_GO)
-        for module in (module for module in run.selection.get('modules', ()) if module not in entries):
-            yield Finding(Code.NOT_UPDATED, NOTE, f'a run had --with {module}, whose easyconfig is not found')
+        if run.swapped_modules:  # such a run does not show what the easyconfig loads
+            continue
+        for module in run.environment.get('modules', ()):
+            if without_version(module) == name and not module.startswith(f'{name}/{version}'):
+                raise InputError(f'another dependency loads {module}')
+
+
+def _notes_for_user(runs: Sequence[Record], swapped_entries: Mapping[str, str]) -> Iterator[Finding]:
+    """Yield notes on the possible changes that only the user can decide on."""
+    for run in runs:
+        yield from run.noted(Code.RULE_CAN_GO)
+        for module in run.selection.get('modules', ()):
+            if module not in swapped_entries:
+                yield Finding(Code.NOT_UPDATED, NOTE, f'a run had --with {module}, whose easyconfig is not found')

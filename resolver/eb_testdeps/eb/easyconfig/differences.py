@@ -1,4 +1,4 @@
-"""What was changed in an easyconfig after it was built."""
+"""Compare an easyconfig with the copy in its installation, to see what was edited after the build."""
 
 from __future__ import annotations
 
@@ -13,48 +13,66 @@ from eb_testdeps.model.parameters import PARAMETERS
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import some
 
-_IDENTITY = ('name', 'version', 'versionsuffix', 'toolchain', 'short_mod_name')
-#: Parameters that `test` honours by itself, or that change nothing for a test.
-_NO_MATTER = ('dependencies', 'builddependencies', 'description', 'homepage', 'checksums', 'moduleclass')
+#: The keys of a parsed dependency that decide which module it is.
+_MODULE_KEYS = ('name', 'version', 'versionsuffix', 'toolchain', 'short_mod_name')
+#: `eb-testdeps test` honours edits of the dependencies by itself, and the other parameters here mean nothing to a test.
+#: EasyBuild adds `buildstats` to the copy in the installation.
+_NEED_NO_REBUILD = frozenset(
+    ['dependencies', 'builddependencies', 'description', 'homepage', 'checksums', 'moduleclass', 'buildstats']
+)
+_TEST_PARAMETERS = frozenset([*PARAMETERS, *STOCK_PARAMETERS, 'easyblock'])
 
 
 def new_dependencies(easyconfig: Easyconfig, installed_copy: str | None) -> list[Mapping[str, Any]]:
-    """Its runtime dependencies that the module was built without, or with in another version.
+    """The runtime dependencies that the module was built without, or with in another version.
 
-    Raises InputError if one was removed, because the module loads that all the same.
+    Raises InputError if a dependency was removed, because the installed module still loads it.
     """
-    if not installed_copy or _is_same(installed_copy, easyconfig):
+    if not installed_copy or _have_same_content(installed_copy, easyconfig.path):
         return []
-    now, then = easyconfig.parsed['dependencies'], Easyconfig.parse(installed_copy).parsed['dependencies']
-    if removed := {each['name'] for each in then if each['name']} - {each['name'] for each in now}:
-        reason = f'it no longer depends on {some(sorted(removed))}, but the installed module does'
+    current = easyconfig.parsed['dependencies']
+    as_built = Easyconfig.parse(installed_copy).parsed['dependencies']
+
+    current_names = {dependency['name'] for dependency in current}
+    built_names = {dependency['name'] for dependency in as_built if dependency['name']}
+    removed = sorted(built_names - current_names)
+    if removed:
+        reason = f'it no longer depends on {some(removed)}, but the installed module does'
         raise InputError(f'{easyconfig.path}: {reason}; build it again, or test the module by its name')
-    known = [_identity(each) for each in then]
-    return [each for each in now if _identity(each) not in known]
 
-
-def _identity(dependency: Mapping[str, Any]) -> list[Any]:
-    return [dependency[key] for key in _IDENTITY]
+    built_modules = [_module_identity(dependency) for dependency in as_built]
+    return [dependency for dependency in current if _module_identity(dependency) not in built_modules]
 
 
 def unbuilt_edits(easyconfig: Easyconfig, installed_copy: str | None) -> tuple[str, ...]:
-    """The names of the changed parameters that only a new build can honour."""
-    if not installed_copy or _is_same(installed_copy, easyconfig):
+    """The names of the edited parameters that only a new build can honour."""
+    if not installed_copy or _have_same_content(installed_copy, easyconfig.path):
         return ()
-    now, then = (apart_from_tests(Easyconfig.read(path).parameters) for path in (easyconfig.path, installed_copy))
-    # EasyBuild adds the statistics to the copy that it keeps.
-    names = sorted((now.keys() | then.keys()) - {*_NO_MATTER, 'buildstats'})
-    return tuple(name for name in names if now.get(name) != then.get(name))
+    current = without_test_parameters(Easyconfig.read(easyconfig.path).parameters)
+    as_built = without_test_parameters(Easyconfig.read(installed_copy).parameters)
+    names = sorted((current.keys() | as_built.keys()) - _NEED_NO_REBUILD)
+    return tuple(name for name in names if current.get(name) != as_built.get(name))
 
 
-def apart_from_tests(parameters: Mapping[Any, Any]) -> dict[Any, Any]:
-    """An easyconfig's parameters without those for the tests and the easyblock; and so for each extension."""
-    for_tests = {*PARAMETERS, *STOCK_PARAMETERS, 'easyblock'}
-    kept = {key: value for key, value in parameters.items() if not str(key).startswith(('_', 'local_'))}
-    extensions = map(name_version_options, kept.get('exts_list') or ())
-    kept['exts_list'] = [(name, version, apart_from_tests(options)) for name, version, options in extensions]
-    return {key: value for key, value in kept.items() if key not in for_tests}
+def without_test_parameters(parameters: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The parameters less the test parameters, `easyblock` and local variables, at the top level and in extensions."""
+    remaining = {}
+    for key, value in parameters.items():
+        is_local_variable = str(key).startswith(('_', 'local_'))
+        if not is_local_variable and key not in _TEST_PARAMETERS:
+            remaining[key] = value
+
+    extensions = []
+    for entry in parameters.get('exts_list') or ():
+        name, version, options = name_version_options(entry)
+        extensions.append((name, version, without_test_parameters(options)))
+    remaining['exts_list'] = extensions
+    return remaining
 
 
-def _is_same(path: str, easyconfig: Easyconfig) -> bool:
-    return Path(path).read_bytes() == Path(easyconfig.path).read_bytes()
+def _module_identity(dependency: Mapping[str, Any]) -> list[Any]:
+    return [dependency[key] for key in _MODULE_KEYS]
+
+
+def _have_same_content(first_path: str, second_path: str) -> bool:
+    return Path(first_path).read_bytes() == Path(second_path).read_bytes()
