@@ -1,4 +1,4 @@
-"""Set up EasyBuild's configuration for our commands, from its own files and EASYBUILD_* variables."""
+"""Set up EasyBuild for our commands, from its configuration files and the EASYBUILD_* variables."""
 
 from __future__ import annotations
 
@@ -20,54 +20,48 @@ from easybuild.tools.options import set_up_configuration
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import one_line
 
-# We build nothing, so EasyBuild's care about root is not ours; and its log and warnings are not our output.
-_OPTIONS = (
+#: Our commands build nothing, so root may run them. EasyBuild's log and warnings must stay out of their output.
+_FIXED_OPTIONS = (
     '--allow-use-as-root-and-accept-consequences',
     '--disable-logtostdout',
     '--disable-trace',
     '--disable-debug',
 )
-#: Each with the process that has made it.
+#: This option is the only way to tell EasyBuild that it needs no modules tool.
+_WITHOUT_MODULES_TOOL = '--fetch'
+#: The position of the temporary folder in the tuple that `set_up_configuration` returns.
+_TMPDIR_INDEX = 5
+
+#: The temporary folders that EasyBuild has made, each with the id of the process that it was made for.
 _temporary_folders: dict[str, int] = {}
 
 
 def configure(options: Sequence[str] = (), modules: bool = False, reading_only: bool = False) -> bool:
-    """Set up EasyBuild with these further options.
+    """Set up EasyBuild, with `options` added to its configuration.
 
-    With `modules`, its module tool is tried, and the result says whether that works. Without one, easyconfigs can
-    still be read. `reading_only` does without it from the start, which is quicker.
+    With `modules`, try the modules tool, and return whether it works. If it does not, easyconfigs can still be read.
+    With `reading_only`, do without a modules tool from the start, which is quicker.
     """
-    # EasyBuild finds its own easyconfigs through this, and our command may be called without eb on PATH.
-    if not shutil.which('eb') and os.path.exists(beside := os.path.join(os.path.dirname(sys.executable), 'eb')):
-        os.environ.setdefault('EB_SCRIPT_PATH', beside)
+    _locate_eb_script()
     logging.disable(logging.CRITICAL)
-    without_tool = [*options, '--fetch']  # the one way to tell EasyBuild that it needs none
-    _set_up(without_tool if reading_only else [*options])
+    if reading_only:
+        _set_up([*options, _WITHOUT_MODULES_TOOL])
+    else:
+        _set_up(options)
     if modules and not has_modules_tool():
-        _set_up(without_tool, again=True)
+        _set_up([*options, _WITHOUT_MODULES_TOOL], reconfigure=True)
         return False
     return modules
 
 
 def configure_with_modules(options: Sequence[str]) -> None:
-    """Set up EasyBuild for a command that loads modules. Raises InputError if it cannot."""
+    """Set up EasyBuild for a command that loads modules. Raises InputError if the modules tool does not work."""
     if not configure(options, modules=True):
         raise InputError('EasyBuild cannot use its module tool; `eb-testdeps doctor` says more')
 
 
-def module_tool() -> str:
-    """The program behind the `module` command."""
-    return str(modules_tool().cmd)
-
-
-def module_folders(env: Mapping[str, str]) -> list[str]:
-    """Where modules lie: EasyBuild's own folder, and the module path."""
-    own = os.path.join(install_path('mod'), build_option('suffix_modules_path'))
-    return [own, *filter(None, env.get('MODULEPATH', '').split(':'))]
-
-
 def has_modules_tool() -> bool:
-    """Whether EasyBuild can use its module tool."""
+    """Whether EasyBuild can use its modules tool."""
     try:
         with contextlib.redirect_stderr(io.StringIO()):
             modules_tool()
@@ -76,26 +70,57 @@ def has_modules_tool() -> bool:
     return True
 
 
-def _set_up(options: list[str], again: bool = False) -> None:
-    temporary = {name: os.environ.get(name) for name in ('TMPDIR', 'TEMP', 'TMP')}
+def module_tool() -> str:
+    """The program behind the `module` command."""
+    return str(modules_tool().cmd)
+
+
+def module_folders(env: Mapping[str, str]) -> list[str]:
+    """The folder that EasyBuild installs module files into, followed by the entries of MODULEPATH."""
+    install_folder = os.path.join(install_path('mod'), build_option('suffix_modules_path'))
+    module_path = [entry for entry in env.get('MODULEPATH', '').split(':') if entry]
+    return [install_folder, *module_path]
+
+
+@atexit.register
+def clean_up() -> None:
+    """Remove EasyBuild's temporary folders. A forked worker leaves those of its parent alone."""
+    for folder, pid in _temporary_folders.items():
+        if os.getpid() == pid:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _locate_eb_script() -> None:
+    """EasyBuild finds its easyconfigs relative to the `eb` script, and our command may run without that on PATH."""
+    if shutil.which('eb'):
+        return
+    script = os.path.join(os.path.dirname(sys.executable), 'eb')
+    if os.path.exists(script):
+        os.environ.setdefault('EB_SCRIPT_PATH', script)
+
+
+def _set_up(options: Sequence[str], reconfigure: bool = False) -> None:
+    tmpdir_variables = {name: os.environ.get(name) for name in ('TMPDIR', 'TEMP', 'TMP')}
+    arguments = [*_FIXED_OPTIONS, *options]
+    stderr = io.StringIO()
     try:
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()) as said:
-            _, settings = set_up_configuration([*_OPTIONS, *options], os.devnull, testing=True, reconfigure=again)
-    except (EasyBuildError, SystemExit) as error:
-        reason = error.msg if isinstance(error, EasyBuildError) else said.getvalue().strip().rpartition('\n')[2]
-        raise InputError(f"EasyBuild's configuration: {one_line(reason, 300)}") from error
-    # EasyBuild has made a temporary folder for this process, and pointed these variables at it.
-    tempfile.tempdir = folder = settings[5]
-    _temporary_folders[folder] = os.getpid()
-    for name, value in temporary.items():
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(stderr):
+            _, settings = set_up_configuration(arguments, logfile=os.devnull, testing=True, reconfigure=reconfigure)
+    except EasyBuildError as error:
+        raise _configuration_error(error.msg) from error
+    except SystemExit as error:  # the option parser has printed its reason
+        last_line = stderr.getvalue().strip().rpartition('\n')[2]
+        raise _configuration_error(last_line) from error
+
+    # EasyBuild has made a temporary folder and pointed the variables at it. Only this process is to use that folder.
+    tmpdir = settings[_TMPDIR_INDEX]
+    tempfile.tempdir = tmpdir
+    _temporary_folders[tmpdir] = os.getpid()
+    for name, value in tmpdir_variables.items():
         os.environ.pop(name, None)
         if value is not None:
             os.environ[name] = value
 
 
-@atexit.register
-def clean_up() -> None:
-    """Remove EasyBuild's temporary folders, unless this is a forked worker."""
-    for folder, pid in _temporary_folders.items():
-        if os.getpid() == pid:
-            shutil.rmtree(folder, ignore_errors=True)
+def _configuration_error(reason: str) -> InputError:
+    return InputError(f"EasyBuild's configuration: {one_line(reason, 300)}")

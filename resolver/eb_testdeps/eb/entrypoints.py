@@ -1,6 +1,6 @@
-"""Turns on our hooks in EasyBuild 5.3 and newer, which imports this under --use-entrypoints.
+"""The entry point that turns on our hooks. EasyBuild 5.3 and newer import it under --use-entrypoints.
 
-Only the end hook is registered, as no hooks file can displace that one. Importing `hooks` does the rest.
+Only the end hook is registered, because no hooks file can displace that one. Importing `hooks` does the rest.
 """
 
 from typing import Any
@@ -11,7 +11,8 @@ from easybuild.tools.hooks import END
 from eb_testdeps.eb import hooks
 
 
+# The function's name must differ from those of the hooks that other packages register.
 @EntrypointHook(END)
 def testdeps_report(*args: Any, **kwargs: Any) -> None:
-    """Add the tests' results to the file of --dump-test-report. No two packages may have a hook of one name."""
+    """Add the tests' results to the file of --dump-test-report."""
     hooks.end_hook()
