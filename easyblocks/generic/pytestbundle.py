@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+# These two come through pytestpackage, which finds our library and reports a broken installation of it.
 from easybuild.easyblocks.generic.pytestpackage import check_early, with_our_options
 from easybuild.easyblocks.generic.pythonbundle import PythonBundle
 
