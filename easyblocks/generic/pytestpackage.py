@@ -10,16 +10,16 @@ from typing import Any
 from easybuild.easyblocks.generic.pythonpackage import PythonPackage
 from easybuild.tools.build_log import EasyBuildError
 
-# Under --include-easyblocks this file is a link into a checkout, whose library is the one that belongs to it.
-_CHECKOUT = os.path.normpath(os.path.join(os.path.realpath(__file__), '..', '..', '..', 'resolver'))
-if os.path.isdir(os.path.join(_CHECKOUT, 'eb_testdeps')) and _CHECKOUT not in sys.path:
-    sys.path.insert(0, _CHECKOUT)
+# Under --include-easyblocks this file is a link into a checkout. It must then use the library of that checkout.
+_CHECKOUT_LIBRARY = os.path.normpath(os.path.join(os.path.realpath(__file__), '..', '..', '..', 'resolver'))
+if os.path.isdir(os.path.join(_CHECKOUT_LIBRARY, 'eb_testdeps')) and _CHECKOUT_LIBRARY not in sys.path:
+    sys.path.insert(0, _CHECKOUT_LIBRARY)
 
 try:
     from eb_testdeps import Profile, gpu_platform
-    from eb_testdeps.eb.for_easyblocks import TestStep, check_early, mode, with_our_options
+    from eb_testdeps.eb.for_easyblocks import TestStep, check_early, current_mode, with_our_options
 except Exception as error:
-    # EasyBuild answers an ImportError by using PythonPackage without a word, which is right only if we are off.
+    # After an ImportError, EasyBuild silently falls back to PythonPackage. That is right only in mode `off`.
     if os.environ.get('EB_TESTDEPS_MODE') == 'off':
         raise ImportError(error) from error
     raise EasyBuildError(
@@ -39,7 +39,10 @@ class PytestPackage(PythonPackage):
 
     @staticmethod
     def test_profile(env: Mapping[str, str], packages: Sequence[str]) -> Profile:
-        """What is special about this software's tests, given the loaded modules and the packages built with it."""
+        """Describe what is special about this software's tests. An easyblock for one package may override this.
+
+        `env` has the dependencies loaded, and `packages` are the names of the packages that are built with it.
+        """
         return Profile(gpu_platform(env))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -54,16 +57,17 @@ class PytestPackage(PythonPackage):
 
     def test_step(self, return_output_ec: bool = False) -> Any:
         """Check the tests' requirements, run the tests, and report."""
-        if mode() == 'off' or return_output_ec or self.cfg.get('dummy_package'):
+        # A subclass that passes `return_output_ec` judges the tests' output itself.
+        if current_mode() == 'off' or return_output_ec or self.cfg.get('dummy_package'):
             return super().test_step(return_output_ec=return_output_ec)
         return self.testdeps.run(stock_step=super().test_step)
 
     def post_install_extension(self) -> None:
-        """Keep the record of an extension's tests in the installation."""
+        """Put the record of an extension's tests into the installation."""
         super().post_install_extension()
         self.testdeps.install_records()
 
     def post_processing_step(self) -> Any:
-        """Keep the record of the tests in the installation."""
+        """Put the record of the tests into the installation."""
         self.testdeps.install_records()
         return super().post_processing_step()

@@ -1,7 +1,7 @@
-"""EasyBuild hooks. At the top of a site's hooks file: `from eb_testdeps.eb.hooks import *`.
+"""EasyBuild hooks. To use them, put `from eb_testdeps.eb.hooks import *` at the top of the site's hooks file.
 
-A hook that the site defines takes the place of an imported one, and of an entry point's, without a word. So importing
-this file also makes each easyblock call `post_prepare_hook` itself, behind the site's own.
+A hook that the site defines silently replaces an imported hook of the same name, and an entry point's too. So importing
+this file also patches EasyBlock to call our `post_prepare_hook` itself, after the site's.
 """
 
 from __future__ import annotations
@@ -13,19 +13,22 @@ from easybuild.tools.hooks import PREPARE_STEP
 
 from eb_testdeps.eb.build.early_check import check_early
 from eb_testdeps.eb.build.records import add_to_test_report
-from eb_testdeps.eb.build.stock_easyblocks import adopt_build, adopt_late
+from eb_testdeps.eb.build.stock_easyblocks import wrap_late_test_step, wrap_test_steps
 
 __all__ = ['end_hook', 'post_prepare_hook', 'pre_configure_hook']
 
+_stock_run_step = EasyBlock.run_step
+_stock_test_step = EasyBlock._test_step
+
 
 def post_prepare_hook(self: Any, *args: Any, **kwargs: Any) -> None:
-    """Check what the tests need, before anything is built, and see to it that they will be counted."""
-    adopt_build(self)
+    """Arrange for the build's tests to be counted, and check their requirements before anything is built."""
+    wrap_test_steps(self)
     check_early(self)
 
 
 def pre_configure_hook(self: Any, *args: Any, **kwargs: Any) -> None:
-    """The same, unless it has been done."""
+    """Do the work of `post_prepare_hook`, unless that has run already."""
     post_prepare_hook(self)
 
 
@@ -41,11 +44,9 @@ def _run_step(self: Any, step: str, step_methods: Any) -> None:
 
 
 def _test_step(self: Any) -> None:
-    adopt_late(self)
+    wrap_late_test_step(self)
     _stock_test_step(self)
 
 
-_stock_run_step = EasyBlock.run_step
-_stock_test_step = EasyBlock._test_step
 EasyBlock.run_step = _run_step
 EasyBlock._test_step = _test_step

@@ -1,54 +1,29 @@
-"""The one way to make a job, in a build and for an installed module.
-
-EasyBuild's own rules for what a test report must not show.
-
-Tell a GPU toolkit that an easyconfig depends on from one that is merely loaded in the user's shell.
-"""
+"""Make the `Job` for one package of an easyconfig. A build and `eb-testdeps test` both get theirs here."""
 
 from __future__ import annotations
+
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from easybuild.tools import testing
+from easybuild.tools.config import build_option
+from easybuild.tools.environment import ORIG_OS_ENVIRON
+from easybuild.tools.modules import get_software_root_env_var_name
+
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.eb.easyconfig.easyblocks import profile_of
+from eb_testdeps.eb.easyconfig.lookups import ExactLookup
 from eb_testdeps.eb.easyconfig.model import Easyconfig
+from eb_testdeps.inside.protocol import Secrets
 from eb_testdeps.model.names import import_name
+from eb_testdeps.model.profile import Profile, gpu_platform
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job, Runtime, Software
-import re
-from easybuild.tools import testing
-from easybuild.tools.config import build_option
-from eb_testdeps.inside.protocol import Secrets
-from collections.abc import Mapping
-from easybuild.tools.environment import ORIG_OS_ENVIRON
-from easybuild.tools.modules import get_software_root_env_var_name
-from eb_testdeps.eb.easyconfig.lookups import ExactLookup
-from eb_testdeps.model.profile import gpu_platform
 
-#: For the first releases of EasyBuild 5, which have no list of their own.
-_NAMES = ('KEY', 'SECRET', 'TOKEN', 'PASSWORD', 'AUTH', 'CREDENTIAL')
-
-
-def site_secrets() -> Secrets:
-    """EasyBuild's defaults, and the site's --test-report-env-filter."""
-    words = getattr(testing, 'DEFAULT_EXCLUDE_FROM_TEST_REPORT_ENV_VAR_NAMES', _NAMES)
-    names = [f'(?i){re.escape(word)}' for word in words]
-    if site_filter := build_option('test_report_env_filter'):
-        names.append(re.compile(site_filter).pattern)
-    return Secrets(names, getattr(testing, 'DEFAULT_EXCLUDE_FROM_TEST_REPORT_VALUE_REGEX', ()))
-
-
-def without_foreign_toolkits(env: Mapping[str, str], easyconfig: Easyconfig) -> Mapping[str, str]:
-    """The environment by which a profile is to decide whether this is a GPU build."""
-    inherited = {name for name, value in env.items() if ORIG_OS_ENVIRON.get(name) == value}
-    foreign = {name for name in inherited if gpu_platform({name: ''})}
-    foreign -= set(map(get_software_root_env_var_name, easyconfig.dependency_versions))
-    if foreign:  # this takes seconds, and few builds come here
-        recipes = easyconfig.closure(ExactLookup()).recipes
-        foreign -= {get_software_root_env_var_name(recipe.name) for recipe in recipes}
-    # A toolkit's module names its folder in other variables too, such as CUDA_ROOT.
-    folders = {env[name] for name in foreign}
-    return {name: value for name, value in env.items() if name not in inherited or value not in folders}
+#: Words that mark a variable as secret, for the first releases of EasyBuild 5, which have no such list.
+_FALLBACK_SECRET_WORDS = ('KEY', 'SECRET', 'TOKEN', 'PASSWORD', 'AUTH', 'CREDENTIAL')
 
 
 def make_job(
@@ -56,23 +31,67 @@ def make_job(
     settings: Settings,
     *,
     easyconfig: Easyconfig,
-    easyblock: Any,
+    easyblock_class: Any,
     modulename: object,
-    listed: Sequence[Package],
+    listed_packages: Sequence[Package],
     python: str,
     root: str,
     env: Mapping[str, str],
     parallel: int,
-    installed: bool = False,
+    is_installed: bool = False,
 ) -> Job:
-    """The job for one package of an easyconfig. `easyblock` and `modulename` are that package's; `Job` has the rest."""
-    profile = profile_of(easyblock, without_foreign_toolkits(env, easyconfig), [package.name for package in listed])
+    """Make the job for one package of an easyconfig.
+
+    `easyblock_class` and `modulename` are those of that package. `Job` and its parts describe the other arguments.
+    """
+    profile = profile_for(easyblock_class, easyconfig, listed_packages, env)
     software = Software(
         import_name(record.name, modulename),
         profile,
-        is_installed=installed,
-        must_import=installed and modulename is not False,
+        is_installed=is_installed,
+        must_import=is_installed and modulename is not False,
     )
     catalogue = easyconfig.catalogue(env.get('EBVERSIONPYTHON'))
-    runtime = Runtime(python, env, parallel, listed, catalogue, site_secrets())
+    runtime = Runtime(python, env, parallel, listed_packages, catalogue, _site_secrets())
     return Job(record, software, runtime, settings, root)
+
+
+def profile_for(
+    easyblock_class: Any, easyconfig: Easyconfig, packages: Sequence[Package], env: Mapping[str, str]
+) -> Profile:
+    """The profile of an easyblock's tests, given the packages that are built with it and the loaded modules."""
+    package_names = [package.name for package in packages]
+    return profile_of(easyblock_class, _without_unrelated_gpu_toolkits(env, easyconfig), package_names)
+
+
+def _without_unrelated_gpu_toolkits(env: Mapping[str, str], easyconfig: Easyconfig) -> dict[str, str]:
+    """Drop the variables of each GPU toolkit that the user's shell has loaded and the easyconfig does not depend on.
+
+    Such a toolkit does not make a GPU build.
+    """
+    from_shell = {name for name, value in env.items() if ORIG_OS_ENVIRON.get(name) == value}
+    root_variables = {name for name in from_shell if gpu_platform({name: ''})}
+    for dependency in easyconfig.dependency_versions:
+        root_variables.discard(get_software_root_env_var_name(dependency))
+    if root_variables:  # finding the indirect dependencies takes seconds, and few builds need it
+        for recipe in easyconfig.closure(ExactLookup()).recipes:
+            root_variables.discard(get_software_root_env_var_name(recipe.name))
+
+    # A toolkit's module names its folder in other variables too, such as CUDA_ROOT.
+    toolkit_folders = {env[name] for name in root_variables}
+    remaining = dict(env)
+    for name in from_shell:
+        if env[name] in toolkit_folders:
+            del remaining[name]
+    return remaining
+
+
+def _site_secrets() -> Secrets:
+    """EasyBuild's rules for what a test report must not show: its defaults, and the site's --test-report-env-filter."""
+    words = getattr(testing, 'DEFAULT_EXCLUDE_FROM_TEST_REPORT_ENV_VAR_NAMES', _FALLBACK_SECRET_WORDS)
+    name_patterns = [f'(?i){re.escape(word)}' for word in words]
+    site_filter = build_option('test_report_env_filter')
+    if site_filter:
+        name_patterns.append(re.compile(site_filter).pattern)
+    value_patterns = getattr(testing, 'DEFAULT_EXCLUDE_FROM_TEST_REPORT_VALUE_REGEX', ())
+    return Secrets(name_patterns, value_patterns)

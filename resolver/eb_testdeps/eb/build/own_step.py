@@ -1,4 +1,4 @@
-"""An easyblock's own test step: it runs its commands and gives the verdict, and we count their tests."""
+"""Count the tests of an easyblock that has its own test step. That step runs its commands and gives the verdict."""
 
 from __future__ import annotations
 
@@ -11,123 +11,138 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from types import FrameType
 from typing import Any
-from eb_testdeps.support.replacing import replaced_attribute, replaced_items
 
 from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.run import RunShellCmdError
 
 from eb_testdeps.check.supply.model import TEST_INSTALLATION
+from eb_testdeps.eb.build.base_step import BaseStep
 from eb_testdeps.eb.build.console import encodable
+from eb_testdeps.eb.build.site_hooks import ShellCommand, watch_shell_commands
 from eb_testdeps.eb.easyconfig.easyblocks import has_own_tests
-from eb_testdeps.eb.build.base_step import ReportingStep
-from eb_testdeps.eb.build.site_hooks import around_commands
 from eb_testdeps.ledger.faults import SEE_OUTPUT
 from eb_testdeps.model.findings import ERROR, Code, Finding
 from eb_testdeps.model.settings import REPORT, Settings
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.run.external_commands import ExternalCommands
+from eb_testdeps.support.replacing import replaced_attribute
 from eb_testdeps.support.text import count, joined, one_line
 
-_IN_INSTALLATION = re.compile(r'(?P<packages>(?P<prefix>.+)/lib\w*/python[\d.]+/site-packages)/.*')
+_PATH_IN_SITE_PACKAGES = re.compile(r'(?P<site_packages>(?P<prefix>.+)/lib\w*/python[\d.]+/site-packages)/.*')
 
 
-class OwnStep(ReportingStep):
-    """Changes neither what that step runs, nor how it ends."""
+class OwnStep(BaseStep):
+    """A wrapper around an easyblock's own test step. It changes neither what that step runs, nor how it ends."""
 
-    def __init__(self, block: Any, bundle: Any = None) -> None:
-        super().__init__(block, bundle)
+    def __init__(self, easyblock: Any, bundle: Any = None) -> None:
+        super().__init__(easyblock, bundle)
         self._mode = REPORT
-        #: Why the easyblock has failed its step, as an exception or in words.
+        #: The exception or message with which the easyblock has failed its step; None if it has not.
         self._failure: object = None
         self._has_reported = False
 
     @property
-    def is_due(self) -> bool:
-        runtest = self._block.cfg.get_ref('runtest')
-        if has_own_tests(self._block.__class__):
+    def expects_tests(self) -> bool:
+        runtest = self._easyblock.cfg.get_ref('runtest')
+        if has_own_tests(self._easyblock.__class__):
             return runtest is not False
         return bool(runtest) and runtest is not True
 
-    def run(self, own_step: Callable[[], Any]) -> Any:
-        """Let the easyblock's `test_step` run, and report on whatever tests it has started."""
+    def run(self, test_step: Callable[[], Any]) -> Any:
+        """Call the easyblock's `test_step`, and report on whatever tests it has started."""
         with contextlib.ExitStack() as stack:
             try:
-                commands = ExternalCommands(self._job(Settings(), dict(os.environ), has_tests=True), self._begin)
-                stack.enter_context(commands.present())
-                stack.enter_context(
-                    around_commands(lambda command: commands.before(command.text, command.folder), commands.after)
-                )
-                stack.enter_context(self._noting_failures())
-                stack.enter_context(self._reporting_at_sigterm(commands))
+                commands = self._start_watching(stack)
             except Exception as error:
-                self._cannot_count(error)
+                self._warn_of_internal_error(error)
             else:
-                stack.callback(self._report, commands)
+                stack.callback(self._report_on, commands)
             try:
-                return own_step()
+                return test_step()
             except BaseException as error:
                 self._failure = error
                 raise
 
-    def _begin(self, record: Record) -> None:
+    def _start_watching(self, stack: contextlib.ExitStack) -> ExternalCommands:
+        """Watch the commands that the easyblock runs, and how its step ends, until `stack` is closed."""
+        job = self._make_job(Settings(), dict(os.environ), has_tests=True)
+        commands = ExternalCommands(job, self._on_tests_start)
+
+        def before_command(command: ShellCommand) -> None:
+            commands.before(command.text, command.folder)
+
+        stack.enter_context(commands.present())
+        stack.enter_context(watch_shell_commands(before=before_command, after=commands.after))
+        stack.enter_context(self._noting_reported_failures())
+        stack.enter_context(self._reporting_on_sigterm(commands))
+        return commands
+
+    def _on_tests_start(self, record: Record) -> None:
         self._announce()
-        self._save(record)
+        self._save_record(record)
 
     @contextlib.contextmanager
-    def _noting_failures(self) -> Iterator[None]:
-        """Under --ignore-test-failure, an easyblock may report a failure and go on."""
-        self._failure, report = None, self._block.report_test_failure
+    def _noting_reported_failures(self) -> Iterator[None]:
+        """Note each call of `report_test_failure`, which raises no exception under --ignore-test-failure."""
+        self._failure = None
+        stock_report_test_failure = self._easyblock.report_test_failure
 
-        def note(failure: object) -> None:
+        def report_test_failure(failure: object) -> None:
             self._failure = failure
-            report(failure)
+            stock_report_test_failure(failure)
 
-        with replaced_attribute(self._block, 'report_test_failure', note):
+        with replaced_attribute(self._easyblock, 'report_test_failure', report_test_failure):
             yield
 
     @contextlib.contextmanager
-    def _reporting_at_sigterm(self, commands: ExternalCommands) -> Iterator[None]:
-        """On its way out, EasyBuild waits for the running command. If that hangs, a later report would never come."""
+    def _reporting_on_sigterm(self, commands: ExternalCommands) -> Iterator[None]:
+        """Report as soon as SIGTERM arrives.
+
+        On its way out, EasyBuild waits for the running command. If that hangs, a later report would never come.
+        """
         self._has_reported = False
-        easybuilds_handler = signal.getsignal(signal.SIGTERM)
+        stock_handler = signal.getsignal(signal.SIGTERM)
 
-        def report_and_pass_on(number: int, frame: FrameType | None) -> None:
-            signal.signal(number, easybuilds_handler)
-            self._failure = SystemExit(number)
-            self._report(commands)
-            signal.raise_signal(number)
+        def report_and_pass_on(signal_number: int, frame: FrameType | None) -> None:
+            signal.signal(signal_number, stock_handler)
+            self._failure = SystemExit(signal_number)
+            self._report_on(commands)
+            signal.raise_signal(signal_number)
 
-        if easybuilds_handler != signal.SIG_IGN:
+        if stock_handler != signal.SIG_IGN:
             signal.signal(signal.SIGTERM, report_and_pass_on)
         try:
             yield
         finally:
-            signal.signal(signal.SIGTERM, easybuilds_handler)
+            signal.signal(signal.SIGTERM, stock_handler)
 
-    def _cannot_count(self, error: Exception) -> None:
-        log, name = self._block.log, type(self._block).__name__
+    def _warn_of_internal_error(self, error: Exception) -> None:
+        log = self._easyblock.log
+        name = type(self._easyblock).__name__
         log.info('%s', traceback.format_exc())
         print_warning('eb-testdeps cannot count the tests that %s runs: %s', name, encodable(repr(error)), log=log)
 
-    def _report(self, commands: ExternalCommands) -> None:
+    def _report_on(self, commands: ExternalCommands) -> None:
+        """Save and print the record of the tests that these commands have run, at most once."""
         try:
             if self._has_reported or not commands.has_seen_something:
                 return
             self._has_reported = True
-            record = commands.record(self._objection())
+            record = commands.record(self._failure_as_finding())
             record = replace(record, accepted=self._failure is None and not record.is_green)
-            self._save(record)
+            self._save_record(record)
             ends_build = isinstance(self._failure, Exception)
-            self._tell(*self._text_of(record, self._tests_environment(record), ends_build))
+            final_record, summary = self._conclude(record, _environment_of_tests(record), ends_build)
+            self._report(final_record, summary)
         except Exception as error:
-            self._cannot_count(error)
+            self._warn_of_internal_error(error)
             return
         if record.accepted:
-            message = f'{record.easyblock} has accepted the tests of {record.name}, although {_behind_green(record)}'
-            print_warning('%s', encodable(message), log=self._block.log)
+            message = f'{record.easyblock} has accepted the tests of {record.name}, although {_why_not_green(record)}'
+            print_warning('%s', encodable(message), log=self._easyblock.log)
 
-    def _objection(self) -> Finding | None:
-        """Why the step has not passed, in the easyblock's words."""
+    def _failure_as_finding(self) -> Finding | None:
+        """The easyblock's reason for failing its step; None if the step has passed."""
         failure = self._failure
         if failure is None:
             return None
@@ -136,27 +151,34 @@ class OwnStep(ReportingStep):
         if isinstance(failure, RunShellCmdError):
             message = f'`{one_line(failure.cmd, 120)}` failed with exit status {failure.exit_code}'
             return Finding(Code.EXIT_STATUS, ERROR, message, fix=SEE_OUTPUT)
-        said = failure.msg if isinstance(failure, EasyBuildError) else failure
-        message = f'{type(self._block).__name__} has failed the step: {one_line(str(said), 300)}'
+        reason = failure.msg if isinstance(failure, EasyBuildError) else failure
+        message = f'{type(self._easyblock).__name__} has failed the step: {one_line(str(reason), 300)}'
         return Finding(Code.EASYBLOCK_FAILED, ERROR, message, fix=SEE_OUTPUT)
 
-    def _tests_environment(self, record: Record) -> dict[str, str]:
-        """With the temporary installation. Only the tests know where an easyblock has made one in its own way."""
-        env = {name: value for name, value in os.environ.items() if name != TEST_INSTALLATION}
-        imported = _IN_INSTALLATION.fullmatch(record.environment.get('imported', {}).get('path') or '')
-        if imported is None:
-            return env
-        return {
-            **env,
-            TEST_INSTALLATION: imported['prefix'],
-            'PYTHONPATH': joined(':', imported['packages'], env.get('PYTHONPATH')),
-            'PATH': joined(':', f'{imported["prefix"]}/bin', env.get('PATH')),
-        }
+
+def _environment_of_tests(record: Record) -> dict[str, str]:
+    """The current environment, plus the temporary installation from which the tests have imported the package.
+
+    Each easyblock makes such an installation in its own way, so only the record tells where it is.
+    """
+    env = dict(os.environ)
+    env.pop(TEST_INSTALLATION, None)
+    imported_path = record.environment.get('imported', {}).get('path') or ''
+    match = _PATH_IN_SITE_PACKAGES.fullmatch(imported_path)
+    if match:
+        prefix = match['prefix']
+        env[TEST_INSTALLATION] = prefix
+        env['PYTHONPATH'] = joined(':', match['site_packages'], env.get('PYTHONPATH'))
+        env['PATH'] = joined(':', f'{prefix}/bin', env.get('PATH'))
+    return env
 
 
-def _behind_green(record: Record) -> str:
-    failed, unrun = len(record.having(*FAILURES)), len(record.having('not-run'))
-    told = [f'{count(failed, "test")} failed'] if failed else []
-    if unrun:
-        told.append(f'{count(unrun, "test")} never ran')
-    return ' and '.join(told) or (record.main_error.message if record.main_error else '')
+def _why_not_green(record: Record) -> str:
+    reasons = []
+    if failed := record.having(*FAILURES):
+        reasons.append(f'{count(len(failed), "test")} failed')
+    if not_run := record.having('not-run'):
+        reasons.append(f'{count(len(not_run), "test")} never ran')
+    if not reasons and record.main_error:
+        return record.main_error.message
+    return ' and '.join(reasons)

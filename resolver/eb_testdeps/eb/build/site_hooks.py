@@ -1,4 +1,4 @@
-"""EasyBuild's `run_shell_cmd` hooks: a site's around our test commands, and ours around an easyblock's."""
+"""EasyBuild's `run_shell_cmd` hooks: call the site's around our test commands, and ours around an easyblock's."""
 
 from __future__ import annotations
 
@@ -9,46 +9,68 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from eb_testdeps.support.replacing import replaced_attribute, replaced_items
 
 from easybuild.tools.config import build_option
 from easybuild.tools.hooks import RUN_SHELL_CMD, find_hook, load_hooks, run_hook
 from easybuild.tools.run import RunShellCmdResult
 
 from eb_testdeps.run.job import HookError
+from eb_testdeps.support.replacing import replaced_items
 
 
-class ShellHooks:
-    """An exception in a hook ends the build, as it would without us."""
+class SiteShellHooks:
+    """Calls the site's hooks for a command that we start, as `run_shell_cmd` would.
+
+    An exception in a hook becomes the cause of a HookError, so that it is not taken for a fault of ours.
+    """
 
     def __init__(self) -> None:
         self._hooks = load_hooks(build_option('hooks'))
-        self._keywords = {'interactive': False, 'work_dir': os.getcwd(), 'fail_on_error': True, 'hidden': False}
+        self._work_dir = os.getcwd()
+        #: The keyword arguments that `run_shell_cmd` passes to both hooks.
+        self._hook_kwargs = {'interactive': False, 'work_dir': self._work_dir, 'fail_on_error': True, 'hidden': False}
 
-    def before(self, command: str) -> str:
-        """The command, as the hook has changed it."""
-        return str(self._run(command, self._keywords, pre_step_hook=True) or command)
+    def run_pre_hook(self, command: str) -> str:
+        """Call the site's `pre_run_shell_cmd_hook`, and return the command, which that may have changed."""
+        changed_command = self._run_hook(command, self._hook_kwargs, pre_step_hook=True)
+        return str(changed_command or command)
 
-    def after(self, command: str, status: int | None, output: str) -> None:
-        """Tell the hook how the command has ended."""
+    def run_post_hook(self, command: str, status: int | None, output: str) -> None:
+        """Call the site's `post_run_shell_cmd_hook`."""
         if not find_hook(RUN_SHELL_CMD, self._hooks, post_step_hook=True):
             return
-        outcome = {'exit_code': status, 'output': output, 'stderr': None}
-        known = {**outcome, 'cmd': command, 'work_dir': self._keywords['work_dir'], **self._files(command, output)}
-        result = RunShellCmdResult(*map(known.get, RunShellCmdResult._fields))
-        self._run(command, {**self._keywords, **outcome, 'shell_cmd_result': result}, post_step_hook=True)
+        kwargs = {
+            **self._hook_kwargs,
+            'exit_code': status,
+            'output': output,
+            'stderr': None,
+            'shell_cmd_result': self._make_result(command, status, output),
+        }
+        self._run_hook(command, kwargs, post_step_hook=True)
 
-    def _files(self, command: str, output: str) -> dict[str, str]:
-        """EasyBuild keeps each command's output, and a script for it, in its temporary folder."""
+    def _make_result(self, command: str, status: int | None, output: str) -> Any:
+        """Make what `run_shell_cmd` returns, with the script and the output file that it leaves for each command."""
         folder = Path(tempfile.mkdtemp(prefix='test-command-'))
-        script = f'#!/usr/bin/env bash\ncd {shlex.quote(str(self._keywords["work_dir"]))} || exit\n{command}\n'
-        (folder / 'cmd.sh').write_bytes(os.fsencode(script))
-        (folder / 'out.txt').write_text(output, 'utf-8', 'replace')
-        return {'cmd_sh': str(folder / 'cmd.sh'), 'out_file': str(folder / 'out.txt')}
+        script = f'#!/usr/bin/env bash\ncd {shlex.quote(self._work_dir)} || exit\n{command}\n'
+        script_file = folder / 'cmd.sh'
+        script_file.write_bytes(os.fsencode(script))
+        output_file = folder / 'out.txt'
+        output_file.write_text(output, encoding='utf-8', errors='replace')
+        known_fields = {
+            'cmd': command,
+            'exit_code': status,
+            'output': output,
+            'work_dir': self._work_dir,
+            'cmd_sh': str(script_file),
+            'out_file': str(output_file),
+        }
+        # Whatever other fields this release of EasyBuild has are None.
+        values = [known_fields.get(name) for name in RunShellCmdResult._fields]
+        return RunShellCmdResult(*values)
 
-    def _run(self, command: str, keywords: dict[str, Any], **when: bool) -> Any:
+    def _run_hook(self, command: str, kwargs: dict[str, Any], **pre_or_post: bool) -> Any:
         try:
-            return run_hook(RUN_SHELL_CMD, self._hooks, args=[command], kwargs=keywords, **when)
+            return run_hook(RUN_SHELL_CMD, self._hooks, args=[command], kwargs=kwargs, **pre_or_post)
         except Exception as error:
             raise HookError from error
 
@@ -58,38 +80,40 @@ class ShellCommand(NamedTuple):
 
     text: str
     folder: str
-    #: The easyblock goes on if it fails. EasyBuild 5.0 does not tell.
+    #: Whether the easyblock goes on if the command fails. EasyBuild 5.0 does not tell, so there this is False.
     may_fail: bool
 
 
 @contextlib.contextmanager
-def around_commands(before: Callable[[ShellCommand], None], after: Callable[[int, str], None]) -> Iterator[None]:
-    """For a time, be told of each command that EasyBuild runs. The site's hooks still run, outside of ours.
+def watch_shell_commands(before: Callable[[ShellCommand], None], after: Callable[[int, str], None]) -> Iterator[None]:
+    """Call `before` and `after` around each command that EasyBuild runs in this block.
 
-    `after` gets the command's exit status and its output.
+    `after` gets the command's exit status and its output. The site's hooks still run, outside of ours.
     """
-    hooks = load_hooks(build_option('hooks'))
-    site = dict(hooks)
+    # `load_hooks` returns its cached dictionary, in which `run_shell_cmd` looks for the hooks too.
+    active_hooks = load_hooks(build_option('hooks'))
+    site_hooks = dict(active_hooks)
 
-    def pre_hook(command: str | list[str], **keywords: Any) -> str | list[str]:
-        command = run_hook(RUN_SHELL_CMD, site, pre_step_hook=True, args=[command], kwargs=keywords) or command
-        folder = str(keywords.get('work_dir') or os.getcwd())
+    def pre_hook(command: str | list[str], **kwargs: Any) -> str | list[str]:
+        command = run_hook(RUN_SHELL_CMD, site_hooks, pre_step_hook=True, args=[command], kwargs=kwargs) or command
+        folder = str(kwargs.get('work_dir') or os.getcwd())
         text = command if isinstance(command, str) else shlex.join(map(str, command))
-        before(ShellCommand(text, folder, may_fail=not keywords.get('fail_on_error', True)))
+        before(ShellCommand(text, folder, may_fail=not kwargs.get('fail_on_error', True)))
         return command
 
-    def post_hook(command: str | list[str], **keywords: Any) -> None:
-        after(keywords['exit_code'], keywords['output'] + (keywords.get('stderr') or ''))
-        run_hook(RUN_SHELL_CMD, site, post_step_hook=True, args=[command], kwargs=keywords)
+    def post_hook(command: str | list[str], **kwargs: Any) -> None:
+        stderr = kwargs.get('stderr') or ''
+        after(kwargs['exit_code'], kwargs['output'] + stderr)
+        run_hook(RUN_SHELL_CMD, site_hooks, post_step_hook=True, args=[command], kwargs=kwargs)
 
-    ours = {f'pre_{RUN_SHELL_CMD}_hook': pre_hook, f'post_{RUN_SHELL_CMD}_hook': post_hook}
-    with replaced_items(hooks, {**site, **ours}):
+    our_hooks = {f'pre_{RUN_SHELL_CMD}_hook': pre_hook, f'post_{RUN_SHELL_CMD}_hook': post_hook}
+    with replaced_items(active_hooks, {**site_hooks, **our_hooks}):
         yield
 
 
-def hooks_file(owner: Any) -> str | None:
-    """The path of the site's hooks file, from any folder. `owner` is the whole build's easyblock."""
+def site_hooks_file(master: Any) -> str | None:
+    """The absolute path of the site's hooks file; None if it has none."""
     path = build_option('hooks')
     if not path:
         return None
-    return str(os.path.join(owner.orig_workdir, path))
+    return str(os.path.join(master.orig_workdir, path))

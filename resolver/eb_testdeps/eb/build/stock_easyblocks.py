@@ -1,4 +1,4 @@
-"""Give the stock easyblocks of a build our test steps. No hook can take a step's place, so this wraps their methods."""
+"""Give our test steps to the stock easyblocks of a build. No hook can replace a step, so this wraps their methods."""
 
 from __future__ import annotations
 
@@ -7,76 +7,81 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
 
-from eb_testdeps.eb.easyconfig.easyblocks import inherits, step_of
+from eb_testdeps.eb.build.base_step import current_mode
 from eb_testdeps.eb.build.own_step import OwnStep
-from eb_testdeps.eb.easyconfig.parameters import PARTS_OF_MAKE_COMMAND
-from eb_testdeps.eb.build.base_step import mode
+from eb_testdeps.eb.build.parts import components_of
 from eb_testdeps.eb.build.step import TestStep
+from eb_testdeps.eb.easyconfig.easyblocks import inherits, step_of
+from eb_testdeps.eb.easyconfig.parameters import PARTS_OF_MAKE_COMMAND
 from eb_testdeps.model.settings import GENERIC, OFF, OURS
 from eb_testdeps.shell.mentions import has_pytest, has_unittest
 
-#: Hooks fire for each component and each iteration, too.
-_seen: WeakSet[Any] = WeakSet()
+#: The easyblocks that have been dealt with. EasyBuild calls the hooks again for each component and each iteration.
+_seen_easyblocks: WeakSet[Any] = WeakSet()
 
 
-def adopt_build(owner: Any) -> None:
-    """Take care of the tests of a whole build's easyblock, of its components, and of its extensions."""
-    if mode() == OFF or owner.dry_run or owner in _seen:
+def wrap_test_steps(master: Any) -> None:
+    """Wrap the test steps of a build's master and components now, and those of its extensions once they exist."""
+    if current_mode() == OFF or master.dry_run or master in _seen_easyblocks:
         return
-    _seen.add(owner)
-    _adopt(owner, installed_by='post_processing_step')
-    for _, component in getattr(owner, 'comp_instances', ()):
-        _seen.add(component)
-        _adopt(component, installed_by='install_step', bundle=owner)
-    install_extensions = owner.install_all_extensions
+    _seen_easyblocks.add(master)
+    _wrap_test_step(master, install_records_after='post_processing_step')
+    for component in components_of(master):
+        _seen_easyblocks.add(component)
+        _wrap_test_step(component, install_records_after='install_step', bundle=master)
 
-    def adopt_and_install(*args: Any, **kwargs: Any) -> Any:
-        """`pre_single_extension_hook` would not do: a site's own takes the place of ours without a word."""
-        for extension in owner.ext_instances:
-            _adopt(extension, installed_by='post_install_extension')
-        return install_extensions(*args, **kwargs)
+    # A `pre_single_extension_hook` would not do, because a site's hook of that name would silently replace ours.
+    stock_install_all_extensions = master.install_all_extensions
 
-    owner.install_all_extensions = adopt_and_install
+    def install_all_extensions(*args: Any, **kwargs: Any) -> Any:
+        for ext in master.ext_instances:
+            _wrap_test_step(ext, install_records_after='post_install_extension')
+        return stock_install_all_extensions(*args, **kwargs)
 
-
-def adopt_late(owner: Any) -> None:
-    """Right before the test step, since a site's hook may only now have given the software a pytest command."""
-    if owner in _seen:
-        _adopt(owner, installed_by='post_processing_step')
+    master.install_all_extensions = install_all_extensions
 
 
-def _adopt(block: Any, installed_by: str, bundle: Any = None) -> None:
-    """`installed_by` is the method after which its records go into the installation."""
-    kind = step_of(type(block))
-    if kind == OURS or hasattr(block, 'testdeps') or not _may_run_python_tests(block):
+def wrap_late_test_step(master: Any) -> None:
+    """Look at the master again right before its tests. A site's hook may only now have given it a pytest command."""
+    if master in _seen_easyblocks:
+        _wrap_test_step(master, install_records_after='post_processing_step')
+
+
+def _wrap_test_step(easyblock: Any, install_records_after: str, bundle: Any = None) -> None:
+    """Give one easyblock our test step, if it may run Python tests. `install_records_after` names a method of it."""
+    kind = step_of(type(easyblock))
+    if kind == OURS or hasattr(easyblock, 'testdeps') or not _may_run_python_tests(easyblock):
         return
-    step = block.testdeps = (TestStep if kind == GENERIC else OwnStep)(block, bundle)
-    stock_step = block.test_step
+    step = TestStep(easyblock, bundle) if kind == GENERIC else OwnStep(easyblock, bundle)
+    easyblock.testdeps = step
+    stock_test_step = easyblock.test_step
 
-    @functools.wraps(stock_step)
+    @functools.wraps(stock_test_step)
     def test_step(*args: Any, **kwargs: Any) -> Any:
-        return step.run(functools.partial(stock_step, *args, **kwargs))
+        return step.run(functools.partial(stock_test_step, *args, **kwargs))
 
-    block.test_step = test_step
-    setattr(block, installed_by, _followed_by(getattr(block, installed_by), step.install_records))
+    easyblock.test_step = test_step
+    _call_after_method(easyblock, install_records_after, step.install_records)
 
 
-def _may_run_python_tests(block: Any) -> bool:
-    """Software that is built with make or CMake may be tested with pytest all the same."""
-    if inherits(type(block), 'PythonPackage'):
+def _may_run_python_tests(easyblock: Any) -> bool:
+    if inherits(type(easyblock), 'PythonPackage'):
         return True
-    if inherits(type(block), 'Bundle') or not hasattr(block, 'test_step'):
+    if inherits(type(easyblock), 'Bundle') or not hasattr(easyblock, 'test_step'):
         return False
-    values = (block.cfg.get_ref(key) for key in PARTS_OF_MAKE_COMMAND if key in block.cfg)
-    text = ' '.join(value for value in values if isinstance(value, str))
-    return has_pytest(text) or has_unittest(text)
+    # Software that is built with make or CMake may be tested with pytest all the same.
+    values = [easyblock.cfg.get_ref(name) for name in PARTS_OF_MAKE_COMMAND if name in easyblock.cfg]
+    command = ' '.join(value for value in values if isinstance(value, str))
+    return has_pytest(command) or has_unittest(command)
 
 
-def _followed_by(method: Callable[..., Any], then: Callable[[], None]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def both(*args: Any, **kwargs: Any) -> Any:
-        result = method(*args, **kwargs)
-        then()
+def _call_after_method(easyblock: Any, method_name: str, callback: Callable[[], None]) -> None:
+    stock_method = getattr(easyblock, method_name)
+
+    @functools.wraps(stock_method)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        result = stock_method(*args, **kwargs)
+        callback()
         return result
 
-    return both
+    setattr(easyblock, method_name, method)

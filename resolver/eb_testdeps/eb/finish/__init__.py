@@ -1,9 +1,10 @@
-"""Complete a build that has failed in its tests, so that the result equals that of a clean build.
+"""Complete a build whose tests have failed, so that the result equals that of a clean build.
 
-While a bundle is built, `checkpoints` lists its files in front of each tested extension. When tests
-fail, `configuration` and `ingredients` store what has gone into the build.
+    command         makes the `eb` command line, from the configuration of the failed build
+    hooks           the hooks file that this command line names; the files below run inside that `eb`
+    reuse           goes back to the latest valid checkpoint, and skips what was installed by then
+    module_changes  decides whether a changed module can have gone into what is installed
+    guard           lets nothing be installed unless the tests have passed
 
-`command` starts `eb` with that configuration, and with `hooks`. There, `keeping` goes back to the latest checkpoint
-that still holds, after asking `edits` what has changed in the easyconfig and `swaps` whether a changed module was only
-for the tests. `proof` lets no module be written unless the tests have passed.
+What a failed build saves for this is in `eb_testdeps.eb.build.failed`.
 """

@@ -1,4 +1,4 @@
-"""The call of `eb` that finishes a failed build."""
+"""Make the `eb` command that finishes a failed build."""
 
 from __future__ import annotations
 
@@ -13,18 +13,26 @@ from typing import Any
 from easybuild.tools.config import build_option
 from easybuild.tools.options import EasyBuildOptions
 
-from eb_testdeps.eb.build.failed import configuration
-from eb_testdeps.eb.build.failed.configuration import OVERRIDDEN, Configuration, current_options, name_of
+from eb_testdeps.eb.build.failed.configuration import (
+    DISABLED_OPTIONS,
+    Configuration,
+    current_options,
+    is_try_option,
+    option_name,
+)
 from eb_testdeps.eb.build.failed.ingredients import Ingredients
-from eb_testdeps.eb.build.failed.store import FailedBuild, failed_builds, where_builds_were_sought
+from eb_testdeps.eb.build.failed.store import FailedBuild, describe_build_path, failed_builds
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.model.settings import ENFORCE
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import is_within
 from eb_testdeps.support.text import joined
 
-#: It tells our hooks file the build folder, and the site's hooks file.
+#: This variable passes the build folder and the site's hooks file to our hooks file, as a JSON list.
 FINISH_VARIABLE = 'EB_TESTDEPS_FINISH'
+_OUR_HOOKS_FILE = Path(__file__).with_name('hooks.py')
+#: Two easyconfigs that agree on these parameters are for the same module.
+_IDENTIFYING_PARAMETERS = ('name', 'version', 'versionprefix', 'versionsuffix', 'toolchain')
 
 
 @dataclass(frozen=True)
@@ -37,96 +45,130 @@ class EbCommand:
     announcement: str
 
 
-def call_to_finish(path: str, given: Sequence[str], env: Mapping[str, str]) -> EbCommand:
-    """`given` are the user's options for `eb`. Raises InputError if there is no build that can be finished."""
+def call_to_finish(easyconfig_path: str, user_options: Sequence[str], env: Mapping[str, str]) -> EbCommand:
+    """Make the command that finishes the latest failed build of an easyconfig.
+
+    `user_options` are further options for `eb`. Raises InputError if there is no build that can be finished.
+    """
     if build_option('extended_dry_run'):
         raise InputError('finish has no dry run; it checks everything before it changes anything')
-    kept = _latest_build(path)
-    if obstacle := _obstacle(kept):
-        raise InputError(f'{kept.module} cannot be finished: {obstacle}\n  fix: build it anew with `eb --rebuild`')
-    then = Configuration.load(kept.folder)
-    folder = then.folder if os.path.isdir(then.folder) else os.getcwd()
-    options = _options(then, given)
-    if then.was_tweaked and os.path.realpath(path) == os.path.realpath(kept.origin):  # that copy has the changes
-        options = [option for option in options if not name_of(option).startswith('try-')]
-    sites_hooks = [option.partition('=')[2] for option in options if name_of(option) == 'hooks']
-    arguments = [
-        os.path.abspath(path),
-        *options,
-        *(f'--ignoreconfigfiles={file}' for file in EasyBuildOptions.DEFAULT_CONFIGFILES),
-        *(f'--disable-{name}' for name in OVERRIDDEN),
-        '--rebuild',
-        f'--hooks={Path(__file__).with_name("hooks.py")}',
-    ]
-    for_hooks = [kept.build_folder, os.path.join(folder, sites_hooks[-1]) if sites_hooks else None]
-    variables = {**_variables(then, env), FINISH_VARIABLE: json.dumps(for_hooks), 'PWD': folder}
-    announcement = f'finishing {kept.module}, with the options that its build had'
-    if kept.installation is None:
+    build = _latest_failed_build(easyconfig_path)
+    obstacle = _why_unfinishable(build)
+    if obstacle:
+        raise InputError(f'{build.module} cannot be finished: {obstacle}\n  fix: build it anew with `eb --rebuild`')
+
+    configuration = Configuration.load(build.folder)
+    workdir = configuration.folder if os.path.isdir(configuration.folder) else os.getcwd()
+    options = _merge_options(configuration, user_options)
+    if configuration.was_tweaked and os.path.realpath(easyconfig_path) == os.path.realpath(build.origin):
+        # The user has named the tweaked copy of the easyconfig, which has those changes already.
+        options = [option for option in options if not is_try_option(option)]
+
+    variables = _merge_variables(configuration, env)
+    variables[FINISH_VARIABLE] = json.dumps([build.build_folder, _site_hooks_file(options, workdir)])
+    variables['PWD'] = workdir
+
+    announcement = f'finishing {build.module}, with the options that its build had'
+    if build.installation is None:
         announcement += '; it is tested before any of it is installed, so all of it is built again'
-    return EbCommand(arguments, variables, folder, announcement)
+    arguments = [os.path.abspath(easyconfig_path), *options, *_fixed_options()]
+    return EbCommand(arguments=arguments, env=variables, folder=workdir, announcement=announcement)
 
 
-def _options(then: Configuration, given: Sequence[str]) -> list[str]:
+def _fixed_options() -> list[str]:
+    """The options that `finish` always passes. They come last, so that they win."""
+    options = []
+    # The saved options include all that the configuration files said at the time.
+    for path in EasyBuildOptions.DEFAULT_CONFIGFILES:
+        options.append(f'--ignoreconfigfiles={path}')
+    for name in DISABLED_OPTIONS:
+        options.append(f'--disable-{name}')
+    return [*options, '--rebuild', f'--hooks={_OUR_HOOKS_FILE}']
+
+
+def _merge_options(configuration: Configuration, user_options: Sequence[str]) -> list[str]:
     """The failed build's options, with the user's in place of those of the same name."""
-    names = {name_of(option) for option in given}
-    options = [option for option in then.options if name_of(option) not in names]
-    # `eb` starts in another folder, so take the user's options as EasyBuild has read them here, with absolute paths.
-    as_read = [option for option in current_options() if name_of(option) in names]
-    for option in as_read:
-        if name_of(option) == 'hooks':
-            option = f'--hooks={os.path.abspath(build_option("hooks"))}'
-        options.append(option)
-    read_names = {name_of(option) for option in as_read}
-    return options + [option for option in given if name_of(option) not in read_names]
+    user_names = {option_name(option) for option in user_options}
+    options = [option for option in configuration.options if option_name(option) not in user_names]
+
+    # `eb` starts in another folder, so take the user's options as EasyBuild has parsed them here, with absolute paths.
+    parsed_names = set()
+    for option in current_options():
+        name = option_name(option)
+        if name not in user_names:
+            continue
+        parsed_names.add(name)
+        if name == 'hooks':
+            options.append(f'--hooks={os.path.abspath(build_option("hooks"))}')
+        else:
+            options.append(option)
+
+    remaining_options = [option for option in user_options if option_name(option) not in parsed_names]
+    return options + remaining_options
 
 
-def _variables(then: Configuration, env: Mapping[str, str]) -> dict[str, str]:
-    """The user's, without those that would configure EasyBuild in another way than it was."""
-    variables = dict(then.variables)
-    variables.update({name: value for name, value in env.items() if not name.startswith('EASYBUILD_')})
-    module_folders = joined(':', then.variables.get('MODULEPATH'), env.get('MODULEPATH')).split(':')
-    variables['MODULEPATH'] = ':'.join(dict.fromkeys(module_folders))
+def _merge_variables(configuration: Configuration, env: Mapping[str, str]) -> dict[str, str]:
+    """The user's environment on top of the saved variables, without those that would reconfigure EasyBuild."""
+    variables = dict(configuration.variables)
+    for name, value in env.items():
+        if not name.startswith('EASYBUILD_'):
+            variables[name] = value
+    module_path = joined(':', configuration.variables.get('MODULEPATH'), env.get('MODULEPATH'))
+    unique_entries = dict.fromkeys(module_path.split(':'))
+    variables['MODULEPATH'] = ':'.join(unique_entries)
     variables['EB_TESTDEPS_MODE'] = ENFORCE
     return variables
 
 
-def _obstacle(kept: FailedBuild) -> str:
-    if not (kept.folder / configuration.FILE_NAME).exists():
+def _site_hooks_file(options: Sequence[str], workdir: str) -> str | None:
+    """The path of the hooks file that the last --hooks among these options names."""
+    for option in reversed(options):
+        if option_name(option) == 'hooks':
+            return os.path.join(workdir, option.partition('=')[2])
+    return None
+
+
+def _why_unfinishable(build: FailedBuild) -> str:
+    """The reason why a build cannot be finished; empty if there is none."""
+    if not Configuration.is_saved_in(build.folder):
         return "the release of eb-testdeps that it was built with did not store EasyBuild's whole configuration"
-    if kept.installation is None:
+    if build.installation is None:
         return ''
-    if not os.path.isdir(kept.installation):
-        return f'its files are gone ({kept.installation})'
-    return Ingredients.load(kept.folder).obstacle
+    if not os.path.isdir(build.installation):
+        return f'its files are gone ({build.installation})'
+    return Ingredients.load(build.folder).obstacle
 
 
-def _latest_build(path: str) -> FailedBuild:
+def _latest_failed_build(path: str) -> FailedBuild:
+    """The latest failed build of the easyconfig at `path`. Raises InputError if there is none."""
     easyconfig = Easyconfig.read(path)
-    builds = _builds_of(easyconfig)
+    builds = _failed_builds_of(easyconfig)
     if not builds:
         software = f'{easyconfig.name}/{easyconfig.parameters["version"]}'
-        reason = f'no build of {software} that has failed in its tests is in {where_builds_were_sought()}'
+        reason = f'no build of {software} that has failed in its tests is in {describe_build_path()}'
         raise InputError(f"{path}: {reason}; build it with eb, or pass that build's --eb=--buildpath=FOLDER")
-    kept = max(builds, key=lambda build: build.folder.stat().st_mtime)
-    if is_within(os.path.realpath(path), os.path.realpath(kept.build_folder)):
+    latest = max(builds, key=lambda build: build.folder.stat().st_mtime)
+    if is_within(os.path.realpath(path), os.path.realpath(latest.build_folder)):
         raise InputError(f'{path}: that is the copy which tells what was built; edit and name the original')
-    return kept
+    return latest
 
 
-def _builds_of(easyconfig: Easyconfig) -> list[FailedBuild]:
-    """The module's name would not tell, as it depends on options that only the failed build knows."""
+def _failed_builds_of(easyconfig: Easyconfig) -> list[FailedBuild]:
+    """The failed builds of an easyconfig as it is written; failing that, those of a copy that --try-* has tweaked.
+
+    Module names cannot be compared, because they depend on options that only the failed build knows.
+    """
     as_written = []
     tweaked = []
-    for kept in failed_builds():
-        with contextlib.suppress(InputError):  # a damaged build costs only itself
-            built = Easyconfig.read(kept.easyconfig)
-            if _identity(built) == _identity(easyconfig):
-                as_written.append(kept)
-            elif built.name == easyconfig.name and Configuration.load(kept.folder).was_tweaked:
-                tweaked.append(kept)
+    for build in failed_builds():
+        with contextlib.suppress(InputError):  # a damaged build must not hide the others
+            built_easyconfig = Easyconfig.read(build.easyconfig)
+            if _identity(built_easyconfig) == _identity(easyconfig):
+                as_written.append(build)
+            elif built_easyconfig.name == easyconfig.name and Configuration.load(build.folder).was_tweaked:
+                tweaked.append(build)
     return as_written or tweaked
 
 
 def _identity(easyconfig: Easyconfig) -> list[Any]:
-    keys = ('name', 'version', 'versionprefix', 'versionsuffix', 'toolchain')
-    return [easyconfig.parameters.get(key) or '' for key in keys]
+    return [easyconfig.parameters.get(name) or '' for name in _IDENTIFYING_PARAMETERS]

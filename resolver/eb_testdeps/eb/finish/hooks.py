@@ -1,4 +1,4 @@
-"""The hooks file that `finish` gives to `eb`. It has the site's hooks, and takes over the failed build's easyblock."""
+"""The hooks file that `finish` gives to `eb`. It loads the site's hooks, and patches the failed build's easyblock."""
 
 from __future__ import annotations
 
@@ -9,45 +9,34 @@ from typing import Any
 
 from easybuild.framework.easyblock import EasyBlock
 from easybuild.tools.config import update_build_option
-from easybuild.tools.hooks import INSTALL_STEP, POSTITER_STEP, load_hooks
+from easybuild.tools.hooks import load_hooks
 
 from eb_testdeps.eb.build.failed.store import FailedBuild
 from eb_testdeps.eb.finish.command import FINISH_VARIABLE
-from eb_testdeps.eb.finish.proof import require_green_record
-from eb_testdeps.eb.finish.reuse import Keeper
+from eb_testdeps.eb.finish.guard import guard_installation
+from eb_testdeps.eb.finish.reuse import PartialRebuild
 
-_BUILD_FOLDER, _SITES_FILE = json.loads(os.environ.pop(FINISH_VARIABLE))
-# From here on `eb` uses the site's file, and so keeps that one with the installation.
-update_build_option('hooks', _SITES_FILE)
-globals().update(load_hooks(_SITES_FILE))
+_BUILD_FOLDER, _SITE_HOOKS_FILE = json.loads(os.environ.pop(FINISH_VARIABLE))
+
+# From here on `eb` uses the site's file, and so that is the one which it archives with the installation.
+update_build_option('hooks', _SITE_HOOKS_FILE)
+# `eb` is loading this file right now, and takes the hooks from its globals.
+globals().update(load_hooks(_SITE_HOOKS_FILE))
+
+_stock_run_all_steps = EasyBlock.run_all_steps
 
 
-def _run_all_steps(block: Any, *args: Any, **kwargs: Any) -> Any:
-    """With --robot, other software may be built first."""
-    kept = FailedBuild.load(_BUILD_FOLDER)
-    if kept is None or block.full_mod_name != kept.module:
-        return _stock_run_all_steps(block, *args, **kwargs)
-    if kept.installation:
-        Keeper(block, kept).take_over()
-    _guard_installation(block, kept)
-    result = _stock_run_all_steps(block, *args, **kwargs)
-    shutil.rmtree(kept.folder, ignore_errors=True)
+def _run_all_steps(master: Any, *args: Any, **kwargs: Any) -> Any:
+    failed_build = FailedBuild.load(_BUILD_FOLDER)
+    if failed_build is None or master.full_mod_name != failed_build.module:
+        # With --robot, other software may be built first.
+        return _stock_run_all_steps(master, *args, **kwargs)
+    if failed_build.installation:
+        PartialRebuild(master, failed_build).attach()
+    guard_installation(master, failed_build)
+    result = _stock_run_all_steps(master, *args, **kwargs)
+    shutil.rmtree(failed_build.folder, ignore_errors=True)
     return result
 
 
-def _guard_installation(block: Any, kept: FailedBuild) -> None:
-    """Ask for a green record as soon as one is due. EasyBuild asks before each step whether to skip it."""
-    is_extension = kept.installation is not None
-    guarded_steps = [POSTITER_STEP] if is_extension else [INSTALL_STEP, POSTITER_STEP]
-    skips = block.skip_step
-
-    def skip_step(step: str, skippable: bool) -> Any:
-        if step in guarded_steps:
-            require_green_record(block, kept.package, is_extension)
-        return skips(step, skippable)
-
-    block.skip_step = skip_step
-
-
-_stock_run_all_steps = EasyBlock.run_all_steps
 EasyBlock.run_all_steps = _run_all_steps

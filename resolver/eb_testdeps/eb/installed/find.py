@@ -1,4 +1,4 @@
-"""Find what a name stands for, to test it: an installed module, or what a failed build has left."""
+"""Find the package to test for the easyconfig or module that the user names: an installed one, or a failed build's."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from eb_testdeps.check.supply.site import SiteModule
-from eb_testdeps.eb.build.failed.store import FailedBuild, failed_builds, where_builds_were_sought
+from eb_testdeps.eb.build.failed.store import FailedBuild, describe_build_path, failed_builds
 from eb_testdeps.eb.easyconfig.differences import new_dependencies, unbuilt_edits
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.multi_deps import iterations_to_test
@@ -16,9 +16,9 @@ from eb_testdeps.eb.easyconfig.robot import locate_easyconfig
 from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.eb.easyconfig.sources import fetch_sources, further_source_names, is_wheel, source_name
 from eb_testdeps.eb.easyconfig.targets import Target
-from eb_testdeps.eb.installed.own_commands import installed_suite
+from eb_testdeps.eb.installed.own_commands import package_with_installed_tests
 from eb_testdeps.eb.installed.package import InstalledPackage, cores_to_use
-from eb_testdeps.eb.installed.without_command import WithoutCommand
+from eb_testdeps.eb.installed.without_command import PackageWithoutCommand
 from eb_testdeps.model.names import canonical, without_version
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import FILE_NAME, Record
@@ -29,173 +29,276 @@ from eb_testdeps.support.errors import InputError, about
 from eb_testdeps.support.text import did_you_mean, joined, some
 
 
-def find_module(name: str, site: Site, extension: str | None = None) -> InstalledPackage:
-    """The installed package of an easyconfig or a module, without its source."""
-    return _installed(name, _given_easyconfig(name), extension, site)
-
-
-def _installed(name: str, given: Easyconfig | None, extension: str | None, site: Site) -> InstalledPackage:
-    """`given` is the easyconfig that `name` stands for, if it is no module's name."""
-    with about(name):
-        module = _module_named(given.parsed.full_mod_name if given else name, site)
-        path = module.easyconfig
-        if given is None and path is None:
-            raise InputError('its installation holds no easyconfig; name one in place of the module')
-    easyconfig = _filled_in(given or Easyconfig.parse(str(path)), module, site)
-    return InstalledPackage(module, easyconfig, _target(easyconfig, extension), site, site.env, built_from=path)
-
-
 def find_subject(request: Request, earlier: Record | None, site: Site) -> InstalledPackage:
-    """What there is to test for the easyconfig or module of a request. `earlier` is the run to resume."""
-    name, selection = request.name, request.selection
-    easyconfig, extension = _given_easyconfig(name), selection.get('extension')
+    """Find the package to test for a request, with its source. `earlier` is the run to resume, if any."""
+    selection = request.selection
+    extension = selection.get('extension')
     if earlier and not extension:  # a bundle's build has a record for each tested extension
         extension = earlier.name
-    if kept := _kept_build(name, easyconfig, earlier, site):
-        found = _failed_build(kept, name, easyconfig, extension, site)
-    else:
-        found = _installed(name, easyconfig, extension, site)
-    edited = map(found.module_of, new_dependencies(found.easyconfig, found.built_from))
-    swaps = {without_version(each): each for each in (*edited, *selection.get('modules', ()))}
-    if without_version(found.module.chain[-1]) in swaps:
-        raise InputError(f'--with cannot replace {found.module.name}, which is what is tested')
-    is_foreign = 'source' in selection
-    found = replace(
-        found,
-        source=_source(found, selection),
-        has_other_tests='paths' in selection and (is_foreign or not installed_suite(found.target)),
-        foreign=is_foreign,
-        swaps=tuple(swaps.values()),
+    package = _find_package(request.name, extension, earlier, site)
+
+    swapped_modules = _modules_to_swap_in(package, selection)
+    has_foreign_source = 'source' in selection
+    package = replace(
+        package,
+        source=_find_source(package, selection),
+        has_foreign_source=has_foreign_source,
+        ignores_own_test_step=_user_names_other_tests(package.target, selection),
+        swapped_modules=swapped_modules,
         iteration=earlier.iteration if earlier else request.iteration,
-        unbuilt_edits=unbuilt_edits(found.easyconfig, found.built_from),
+        unbuilt_edits=unbuilt_edits(package.easyconfig, package.built_from),
     )
-    if not (extension or is_foreign or 'paths' in selection):
-        _refuse_arbitrary_choice(found)
-    return found if found.target.has_command else WithoutCommand(**vars(found), asked=_asked(request, earlier))
+    if not extension and not has_foreign_source and 'paths' not in selection:
+        _refuse_arbitrary_choice(package)
+    if package.target.has_command:
+        return package
+    return PackageWithoutCommand(**vars(package), user_settings=_user_settings(request, earlier))
+
+
+def find_module(name: str, site: Site, extension: str | None = None) -> InstalledPackage:
+    """Find the installed package of an easyconfig or a module, without looking for its source."""
+    return _package_of_module(name, _parse_if_easyconfig(name), extension, site)
 
 
 def requests_for_iterations(request: Request, site: Site) -> list[Request]:
-    """One for each version of a module's `multi_deps`; for any other module, just that request."""
+    """Split a request into one for each version of a module's `multi_deps`. Any other module needs just one."""
     if request.resume:
         return [request]
-    found = find_subject(request, None, site)
-    if found.kept:
-        return [replace(request, iteration=read_record(found.kept.folder / FILE_NAME).iteration)]
-    iterations = iterations_to_test(found.easyconfig.parameters.get('multi_deps'), found.swaps)
+    package = find_subject(request, None, site)
+    if package.failed_build:
+        record = read_record(package.failed_build.folder / FILE_NAME)
+        return [replace(request, iteration=record.iteration)]
+    iterations = iterations_to_test(package.easyconfig.parameters.get('multi_deps'), package.swapped_modules)
     return [replace(request, iteration=iteration) for iteration in iterations]
-
-
-def _refuse_arbitrary_choice(found: InstalledPackage) -> None:
-    """Of a bundle, one package is tested unasked: that with the bundle's name, or one with a test command."""
-    names, target = [each.name for each in found.easyconfig.targets], found.target
-    if names[1:] and not target.has_command and canonical(target.name) != canonical(found.easyconfig.name):
-        ways = f'pass --extension, or test them all with `test --all --name {found.module.name}`'
-        raise InputError(f'{found.module.name} has several packages ({some(names, 8)}); {ways}')
-
-
-def _asked(request: Request, earlier: Record | None) -> Settings:
-    selection, workers = request.selection, request.workers or (earlier.worker_count if earlier else None)
-    return Settings(paths=tuple(selection.get('paths', ())), testopts=selection.get('testopts', ''), workers=workers)
-
-
-def _source(found: InstalledPackage, selection: Selection) -> str:
-    """Empty if the tests are installed, or may be."""
-    given, target = selection.get('source'), found.target
-    if not given and installed_suite(target):
-        return ''
-    source = given or found.source or found.easyconfig.finder.source_of(target)
-    is_searched = not (given or target.has_command or 'paths' in selection)
-    if is_searched and (not source or is_wheel(source)):
-        return ''
-    if not source or not os.path.exists(source):
-        what = given or source_name(target) or target.name
-        raise InputError(f'{what}: the source is not found; pass --fetch or --source')
-    return os.path.abspath(source)
-
-
-def fetch_if_missing(name: str, site: Site, easybuild_options: Sequence[str]) -> None:
-    """Have `eb` download the sources of an easyconfig or a module, unless all that may hold tests are at hand."""
-    easyconfigs = [site.easyconfigs[module] for module in site.called(name)[:1] if module in site.easyconfigs]
-    for easyconfig in [Easyconfig.read(locate_easyconfig(name))] if name.endswith('.eb') else easyconfigs:
-        sources = list(filter(None, map(source_name, easyconfig.targets)))
-        sources += (name for target in easyconfig.targets for name in further_source_names(target))
-        if any(not is_wheel(source) and not easyconfig.finder.find(source) for source in sources):
-            fetch_sources(easybuild_options, site.env, easyconfig.path)
 
 
 def run_of_module(name: str, site: Site) -> Path | None:
     """The folder with the record of a module's build, be that installed or failed. None if there is no such module."""
-    if kept := _kept_alone(name, name, site):
-        return kept.folder
+    failed_build = _failed_build_of_uninstalled(name, module_name=name, site=site)
+    if failed_build:
+        return failed_build.folder
     if not site.called(name):
         return None
     with about(name):
-        root = _module_named(name, site).root
-    return Path(root) if root else None
-
-
-def _failed_build(
-    kept: FailedBuild, name: str, given: Easyconfig | None, extension: str | None, site: Site
-) -> InstalledPackage:
-    kept.refuse_if_gone()
-    if not kept.site_module.is_called(given.parsed.short_mod_name if given else name):
-        raise InputError(f'{name}: that run tested a failed build of {kept.module}')
-    easyconfig = _filled_in(given or Easyconfig.parse(kept.easyconfig), kept.site_module, site)
-    target = _target(easyconfig, extension or kept.package)
-    source = kept.source if target.name == kept.package else None
-    env = {**site.env, 'MODULEPATH': joined(':', kept.module_path, site.env.get('MODULEPATH'))}
-    return InstalledPackage(
-        kept.site_module, easyconfig, target, site, env, source or '', built_from=kept.easyconfig, kept=kept
-    )
-
-
-def _kept_build(name: str, given: Easyconfig | None, earlier: Record | None, site: Site) -> FailedBuild | None:
-    """The build that the earlier run has tested; or else a failed one, if no whole installation has that name."""
-    if earlier is None:
-        return _kept_alone(name, given.parsed.full_mod_name if given else name, site)
-    if not earlier.failed_build:
+        module = _installed_module(name, site)
+    if not module.root:
         return None
-    kept = FailedBuild.load(earlier.failed_build)
-    if kept is None:
-        raise InputError(f'the files of that failed build are gone ({earlier.failed_build}); build it again')
-    return kept
+    return Path(module.root)
 
 
-def _kept_alone(name: str, wanted: str, site: Site) -> FailedBuild | None:
-    """`wanted` is the module that `name` stands for."""
-    builds = [kept for kept in failed_builds() if kept.site_module.is_called(wanted)]
-    # When a bundle is built again, its old module stays, but its old installation goes.
-    if not builds or any(module.easyconfig for module in site.called(wanted)):
+def fetch_if_missing(name: str, site: Site, easybuild_options: Sequence[str]) -> None:
+    """Have `eb` download the sources of an easyconfig or a module, if one that may hold tests is missing."""
+    easyconfig = _read_easyconfig(name, site)
+    if easyconfig is not None and _lacks_a_source(easyconfig):
+        fetch_sources(easybuild_options, site.env, easyconfig.path)
+
+
+def _read_easyconfig(name: str, site: Site) -> Easyconfig | None:
+    """Read the easyconfig with that name, or else the one that the module with that name was built from."""
+    if name.endswith('.eb'):
+        return Easyconfig.read(locate_easyconfig(name))
+    modules = site.called(name)
+    if not modules:
+        return None
+    return site.easyconfigs.get(modules[0])
+
+
+def _lacks_a_source(easyconfig: Easyconfig) -> bool:
+    """Whether a source is missing from the source path. A wheel does not count, as it holds only what is installed."""
+    file_names = []
+    for target in easyconfig.targets:
+        first_source = source_name(target)
+        if first_source:
+            file_names.append(first_source)
+        file_names += further_source_names(target)
+    return any(not is_wheel(name) and not easyconfig.finder.find(name) for name in file_names)
+
+
+# Finding the package. In these functions, `name` is what the user has typed. If that is an easyconfig and not a module,
+# `named_easyconfig` is the parsed file.
+
+
+def _parse_if_easyconfig(name: str) -> Easyconfig | None:
+    if not name.endswith('.eb'):
+        return None
+    return Easyconfig.parse(locate_easyconfig(name))
+
+
+def _find_package(name: str, extension: str | None, earlier: Record | None, site: Site) -> InstalledPackage:
+    named_easyconfig = _parse_if_easyconfig(name)
+    if earlier is None:
+        failed_build = _failed_build_of_uninstalled(name, _full_module_name(name, named_easyconfig), site)
+    else:
+        failed_build = _failed_build_of_run(earlier)
+    if failed_build:
+        return _package_of_failed_build(failed_build, name, named_easyconfig, extension, site)
+    return _package_of_module(name, named_easyconfig, extension, site)
+
+
+def _full_module_name(name: str, named_easyconfig: Easyconfig | None) -> str:
+    if named_easyconfig is None:
+        return name
+    return str(named_easyconfig.parsed.full_mod_name)
+
+
+def _failed_build_of_run(record: Record) -> FailedBuild | None:
+    """The failed build that a run has tested; None if it has tested an installed module."""
+    if not record.failed_build:
+        return None
+    failed_build = FailedBuild.load(record.failed_build)
+    if failed_build is None:
+        raise InputError(f'the files of that failed build are gone ({record.failed_build}); build it again')
+    return failed_build
+
+
+def _failed_build_of_uninstalled(name: str, module_name: str, site: Site) -> FailedBuild | None:
+    """The failed build of a module; None if there is none, or if the module has a complete installation."""
+    builds = [build for build in failed_builds() if build.site_module.is_called(module_name)]
+    if not builds:
+        return None
+    # When a bundle is built again, its old module file stays, but its old installation goes with the easyconfig in it.
+    if any(module.easyconfig for module in site.called(module_name)):
         return None
     if len(builds) > 1:
-        raise InputError(f'{name}: name one of the failed builds {", ".join(sorted(kept.module for kept in builds))}')
+        candidates = sorted(build.module for build in builds)
+        raise InputError(f'{name}: name one of the failed builds {", ".join(candidates)}')
     return builds[0]
 
 
-def _given_easyconfig(name: str) -> Easyconfig | None:
-    return Easyconfig.parse(locate_easyconfig(name)) if name.endswith('.eb') else None
+def _package_of_module(
+    name: str, named_easyconfig: Easyconfig | None, extension: str | None, site: Site
+) -> InstalledPackage:
+    with about(name):
+        module = _installed_module(_full_module_name(name, named_easyconfig), site)
+        built_from = module.easyconfig
+        if named_easyconfig is None and built_from is None:
+            raise InputError('its installation holds no easyconfig; name one in place of the module')
+    easyconfig = named_easyconfig or Easyconfig.parse(str(built_from))
+    easyconfig = _with_build_templates(easyconfig, module, site)
+    return InstalledPackage(
+        module=module,
+        easyconfig=easyconfig,
+        target=_choose_target(easyconfig, extension),
+        site=site,
+        env=site.env,
+        built_from=built_from,
+    )
 
 
-def _filled_in(easyconfig: Easyconfig, module: SiteModule, site: Site) -> Easyconfig:
-    return easyconfig.with_templates(installdir=module.root, parallel=cores_to_use(site.env))
+def _package_of_failed_build(
+    failed_build: FailedBuild, name: str, named_easyconfig: Easyconfig | None, extension: str | None, site: Site
+) -> InstalledPackage:
+    failed_build.refuse_if_gone()
+    module = failed_build.site_module
+    short_name = named_easyconfig.parsed.short_mod_name if named_easyconfig else name
+    if not module.is_called(short_name):
+        raise InputError(f'{name}: that run tested a failed build of {failed_build.module}')
+
+    easyconfig = named_easyconfig or Easyconfig.parse(failed_build.easyconfig)
+    easyconfig = _with_build_templates(easyconfig, module, site)
+    target = _choose_target(easyconfig, extension or failed_build.package)
+    source = ''
+    if target.name == failed_build.package and failed_build.source:
+        source = failed_build.source
+    module_path = joined(':', failed_build.module_path, site.env.get('MODULEPATH'))
+    return InstalledPackage(
+        module=module,
+        easyconfig=easyconfig,
+        target=target,
+        site=site,
+        env={**site.env, 'MODULEPATH': module_path},
+        source=source,
+        built_from=failed_build.easyconfig,
+        failed_build=failed_build,
+    )
 
 
-def _module_named(name: str, site: Site) -> SiteModule:
+def _installed_module(name: str, site: Site) -> SiteModule:
+    """The one installed module with that name. Raises InputError if there is none, or the name is ambiguous."""
     matches = site.called(name)
     if not matches:
-        guess = did_you_mean(name, (each.name for each in site.modules))
-        where = where_builds_were_sought()
-        raise InputError(f'the module {name} is not installed, and no failed build of it is in {where}{guess}')
-    if len({module.name for module in matches}) > 1:
-        raise InputError(f'name one of {", ".join(module.name for module in matches)}')
+        suggestion = did_you_mean(name, [module.name for module in site.modules])
+        build_path = describe_build_path()
+        raise InputError(
+            f'the module {name} is not installed, and no failed build of it is in {build_path}{suggestion}'
+        )
+    full_names = [module.name for module in matches]
+    if len(set(full_names)) > 1:
+        raise InputError(f'name one of {", ".join(full_names)}')
     return matches[0]
 
 
-def _target(easyconfig: Easyconfig, extension: str | None) -> Target:
+def _with_build_templates(easyconfig: Easyconfig, module: SiteModule, site: Site) -> Easyconfig:
+    """Give an easyconfig the template values that it would only get in a build."""
+    return easyconfig.with_templates(installdir=module.root, parallel=cores_to_use(site.env))
+
+
+def _choose_target(easyconfig: Easyconfig, extension: str | None) -> Target:
+    """The named extension; or else the easyconfig's main package, with a preference for those that have tests."""
     with about(easyconfig.path):
         targets = easyconfig.targets
         if extension:
             targets = [target for target in targets if canonical(target.name) == canonical(extension)]
         if not targets:
-            raise InputError(f'it installs no Python package {extension or ""}'.strip())
-        return easyconfig.main_among([target for target in targets if target.is_tested()] or targets)
+            raise InputError(joined(' ', 'it installs no Python package', extension))
+        tested_targets = [target for target in targets if target.is_tested()]
+        return easyconfig.main_among(tested_targets or targets)
+
+
+def _refuse_arbitrary_choice(package: InstalledPackage) -> None:
+    """Unless the user names it, a package of a bundle is tested only if it has a test command or the bundle's name."""
+    names = [target.name for target in package.easyconfig.targets]
+    if len(names) <= 1 or package.target.has_command:
+        return
+    if canonical(package.target.name) == canonical(package.easyconfig.name):
+        return
+    fix = f'pass --extension, or test them all with `test --all --name {package.module.name}`'
+    raise InputError(f'{package.module.name} has several packages ({some(names, 8)}); {fix}')
+
+
+# Applying the user's options to the package.
+
+
+def _modules_to_swap_in(package: InstalledPackage, selection: Selection) -> tuple[str, ...]:
+    """The modules of the dependencies that were edited since the build, and those of --with, which win."""
+    edited_dependencies = new_dependencies(package.easyconfig, package.built_from)
+    modules = [package.module_of(dependency) for dependency in edited_dependencies]
+    modules += selection.get('modules', ())
+    modules_by_software = {without_version(module): module for module in modules}
+    if without_version(package.module.chain[-1]) in modules_by_software:
+        raise InputError(f'--with cannot replace {package.module.name}, which is what is tested')
+    return tuple(modules_by_software.values())
+
+
+def _find_source(package: InstalledPackage, selection: Selection) -> str:
+    """The absolute path of the source with the tests. Empty if the tests are installed with the package, or may be."""
+    target = package.target
+    user_source = selection.get('source')
+    if not user_source and package_with_installed_tests(target):
+        return ''
+    source = user_source or package.source or package.easyconfig.finder.source_of(target)
+    searches_for_suite = not user_source and not target.has_command and 'paths' not in selection
+    if searches_for_suite and (not source or is_wheel(source)):
+        return ''
+    if not source or not os.path.exists(source):
+        missing = user_source or source_name(target) or target.name
+        raise InputError(f'{missing}: the source is not found; pass --fetch or --source')
+    return os.path.abspath(source)
+
+
+def _user_names_other_tests(target: Target, selection: Selection) -> bool:
+    """Whether --paths replaces the tests that the easyblock would run, and does not just pick among installed ones."""
+    if 'paths' not in selection:
+        return False
+    return 'source' in selection or not package_with_installed_tests(target)
+
+
+def _user_settings(request: Request, earlier: Record | None) -> Settings:
+    workers = request.workers or None
+    if workers is None and earlier:
+        workers = earlier.worker_count
+    return Settings(
+        paths=tuple(request.selection.get('paths', ())),
+        testopts=request.selection.get('testopts', ''),
+        workers=workers,
+    )

@@ -1,4 +1,4 @@
-"""An installed module, or a failed build, as something to test: its easyconfig, its source, and a job for it."""
+"""One package of an installed module or of a failed build: load its module, unpack its source, and make its job."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import hashlib
 import os
 import resource
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from eb_testdeps.eb.easyconfig.multi_deps import variant_of
 from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.eb.easyconfig.sources import prepare
 from eb_testdeps.eb.easyconfig.targets import Target
-from eb_testdeps.eb.installed.own_commands import own_settings
+from eb_testdeps.eb.installed.own_commands import settings_of_own_test_step
 from eb_testdeps.model.findings import NOTE, WARNING, Code, Finding
 from eb_testdeps.model.names import without_version
 from eb_testdeps.model.settings import OWN, Settings
@@ -35,37 +35,37 @@ from eb_testdeps.run.job import Job
 from eb_testdeps.support.errors import InputError, about
 from eb_testdeps.support.text import some
 
-#: PythonPackage's own choice.
+#: The stack size that PythonPackage sets in place of an unlimited one.
 _DEFAULT_STACK_KIB = 8192
 
 
 @dataclass(frozen=True)
 class InstalledPackage:
-    """One package of an installed module, or of a failed build. This is a `retest.request.Subject`."""
+    """One package of an installed module or of a failed build. It implements `retest.request.Subject`."""
 
     module: SiteModule
     easyconfig: Easyconfig
     target: Target
     site: Site
-    #: The site's environment; for a failed build, with the way to its module.
+    #: The user's environment. For a failed build, the module path of that build is added.
     env: Mapping[str, str]
-    #: Empty if it was not looked for, or is not needed.
+    #: The archive or folder with the tests. Empty if it was not looked for, or is not needed.
     source: str = ''
-    #: The source is not the easyconfig's own.
-    foreign: bool = False
-    #: Modules to add, or to put in place of those of the same name.
-    swaps: tuple[str, ...] = ()
-    #: The copy of the easyconfig that it was built from.
+    #: The user has named that source, and it is not the easyconfig's.
+    has_foreign_source: bool = False
+    #: Modules to add, or to load in place of those of the same software.
+    swapped_modules: tuple[str, ...] = ()
+    #: The path of the copy of the easyconfig that the package was built from.
     built_from: str | None = None
-    #: The parameters that were changed since, and that only a new build can honour.
+    #: The parameters that were edited since the build, and that take effect only in a new build.
     unbuilt_edits: tuple[str, ...] = ()
-    #: What is left of a failed build. Its tests have changed its source, so that is unpacked anew all the same.
-    kept: FailedBuild | None = None
-    #: The tests are named by the user, and are not those that its easyblock would run.
-    has_other_tests: bool = False
+    #: None for an installed module. A failed build's tests have changed its source tree, so that is unpacked anew too.
+    failed_build: FailedBuild | None = None
+    #: Do not ask the easyblock for its test command, because the user has named other tests.
+    ignores_own_test_step: bool = False
     #: Further modules for the tests. They are loaded like build dependencies.
-    helpers: tuple[str, ...] = ()
-    #: Of a module with `multi_deps`: the iteration of its build whose dependencies are loaded.
+    test_dependencies: tuple[str, ...] = ()
+    #: For a module with `multi_deps`, the iteration of its build whose dependencies are to be loaded.
     iteration: int = 0
 
     @property
@@ -75,169 +75,211 @@ class InstalledPackage:
 
     @property
     def settings(self) -> Settings:
-        """How its easyconfig runs the tests."""
+        """How the easyconfig runs the package's tests."""
         return self.target.settings()
 
     @property
     def easyconfig_path(self) -> str:
-        """Where that easyconfig lies."""
         return self.easyconfig.path
 
     def with_module(self, name: str) -> InstalledPackage:
-        """The same, with a module added or swapped in."""
-        others = (each for each in self.swaps if without_version(each) != without_version(name))
-        return replace(self, swaps=(*others, name))
+        """A copy of this package, with a module added or swapped in."""
+        software = without_version(name)
+        other_modules = [module for module in self.swapped_modules if without_version(module) != software]
+        return replace(self, swapped_modules=(*other_modules, name))
 
     def runtime_modules(self) -> list[str]:
-        """The modules that its users get."""
-        return LoadedModules(modules.load(module_tool(), self.module, self.env)).names
+        """The modules that a user gets by loading the package's module."""
+        env = modules.load(module_tool(), self.module, self.env)
+        return LoadedModules(env).names
 
     def other_modules(self) -> list[tuple[str, Recipe]]:
-        """The site's installed modules, each as `module load` calls it, and with its recipe."""
+        """The site's installed modules, each by the name that `module load` takes, and with its recipe."""
         return self.site.recipes
 
+    def module_of(self, dependency: Mapping[str, Any]) -> str:
+        """The name by which `module load` knows a dependency of the parsed easyconfig."""
+        # A user may load modules from a hierarchy without having configured EasyBuild for that naming scheme.
+        naming_scheme_fits = self.easyconfig.parsed.short_mod_name == self.module.chain[-1]
+        if naming_scheme_fits or dependency['external_module']:
+            return str(dependency['short_mod_name'])
+        return '{name}/{version}{versionsuffix}'.format_map(dependency)
+
     def first_record(self) -> Record:
-        """A record that names what is tested."""
+        """A record that names the package, its build and its source, and has no tests yet."""
         return Record(
-            self.target.name,
-            self.target.version,
-            self.module.name,
-            self.easyconfig.file_name,
+            name=self.target.name,
+            software_version=self.target.version,
+            module=self.module.name,
+            easyconfig=self.easyconfig.file_name,
             build=self._build_id(),
-            failed_build=self.kept.build_folder if self.kept else '',
+            failed_build=self.failed_build.build_folder if self.failed_build else '',
             source=Path(self.source).name,
-            swapped_modules=self.swaps,
+            swapped_modules=self.swapped_modules,
             easyblock=self.target.easyblock_name,
             step=self.target.step,
             iteration=self.iteration,
             variant=self._variant(),
         )
 
+    def job(self, first: Record, scratch: str) -> Job:
+        """Load the module, put a copy of the source into `scratch`, and return the job that runs the tests there."""
+        if not self.source:  # the tests are installed with the package
+            return self._make_job(first, root=scratch, scratch=scratch)
+        finder = self.easyconfig.finder
+        unpacked = prepare(self.target, self.source, finder, scratch, to_run=True, foreign=self.has_foreign_source)
+        if self.failed_build and self.failed_build.package == self.target.name and not self.has_foreign_source:
+            self.failed_build.add_built_files(unpacked.root)
+        findings = (*unpacked.findings, *self._note_skipped_build_commands(unpacked.root))
+        return self._make_job(replace(first, findings=findings), root=unpacked.root, scratch=scratch)
+
+    def job_without_source(self, scratch: str) -> Job:
+        """A job in an empty folder, which shows what environment the tests would get."""
+        record = Record(name=self.target.name, software_version=self.target.version, module=self.module.name)
+        package = replace(self, ignores_own_test_step=True)
+        return package._make_job(record, root=scratch, scratch=scratch)
+
+    # The first record
+
     def _variant(self) -> str:
+        """The versions of the `multi_deps` in this iteration, except for those that are swapped out."""
         multi_deps = self.easyconfig.parameters.get('multi_deps') or {}
-        swapped = set(map(without_version, self.swaps))
-        return variant_of({name: listed for name, listed in multi_deps.items() if name not in swapped}, self.iteration)
+        swapped_software = self._swapped_software()
+        remaining = {name: versions for name, versions in multi_deps.items() if name not in swapped_software}
+        return variant_of(remaining, self.iteration)
+
+    def _swapped_software(self) -> set[str]:
+        return {without_version(module) for module in self.swapped_modules}
 
     def _build_id(self) -> str:
-        if self.kept is None:
+        """An id that changes with the installation and with the source, so that a resumed run can tell."""
+        if self.failed_build is None:
             return self._digest()
-        is_as_built = not self.foreign and not self.unbuilt_edits
-        return self.kept.id if is_as_built else f'{self.kept.id}-{self._digest()}'
+        if self.has_foreign_source or self.unbuilt_edits:
+            return f'{self.failed_build.id}-{self._digest()}'
+        return self.failed_build.id
 
     def _digest(self) -> str:
-        """An installation is known by its logs' names, and a source by its content."""
+        """A digest of the names of the installation's logs, which differ for each build, and of the source."""
         digest = hashlib.sha256()
         logs = Path(self.root or '/').glob('easybuild/easybuild-*.log*')
-        digest.update(repr(sorted(log.name.partition('.log')[0] for log in logs)).encode())
-        source = Path(self.source)
-        for path in sorted(source.rglob('*.py')) if self.source and source.is_dir() else [source]:
+        log_names = sorted(log.name.partition('.log')[0] for log in logs)
+        digest.update(repr(log_names).encode())
+        for path in self._source_files():
             if path.is_file():
                 digest.update(path.read_bytes())
         if self.unbuilt_edits:  # new patches change the tests
             digest.update(Path(self.easyconfig.path).read_bytes())
         return digest.hexdigest()[:16]
 
-    def job(self, first: Record, scratch: str) -> Job:
-        """Load the module, put a copy of the source into `scratch`, and return the job for that."""
-        if not self.source:  # the tests are installed, too
-            return self._job(first, scratch, scratch)
-        prepared = prepare(self.target, self.source, self.easyconfig.finder, scratch, to_run=True, foreign=self.foreign)
-        if self.kept and self.kept.package == self.target.name and not self.foreign:
-            self.kept.add_built_files(prepared.root)
-        findings = (*prepared.findings, *self._not_repeated(prepared.root))
-        return self._job(replace(first, findings=findings), prepared.root, scratch)
+    def _source_files(self) -> list[Path]:
+        """The source archive, or the Python files in the source folder."""
+        if not self.source:
+            return []
+        source = Path(self.source)
+        if source.is_dir():
+            return sorted(source.rglob('*.py'))
+        return [source]
 
-    def _not_repeated(self, root: str) -> Iterator[Finding]:
-        if self.kept or self.foreign:
-            return
-        if keys := self.target.commands_that_may_edit(root):
-            message = f'the source is unpacked and patched anew, without running {" and ".join(keys)} in it'
-            yield Finding(Code.BUILD_NOT_REPEATED, NOTE, message)
+    # The job
 
-    def job_without_source(self, scratch: str) -> Job:
-        """A job in an empty folder, to see what the tests would get."""
-        record = Record(self.target.name, self.target.version, self.module.name)
-        return replace(self, has_other_tests=True)._job(record, scratch, scratch)
+    def _make_job(self, record: Record, root: str, scratch: str) -> Job:
+        """Make the job for tests that start in `root`. `PackageWithoutCommand` overrides this."""
+        return self._job_from_easyconfig(record, root, scratch)
 
-    def _job(self, record: Record, root: str, scratch: str) -> Job:
-        env = self._as_in_build(self._loaded(), scratch)
-        record = replace(record, findings=(*record.findings, *self._not_loaded(env), *self._not_built()))
+    def _job_from_easyconfig(self, record: Record, root: str, scratch: str) -> Job:
+        env = self._with_build_variables(self._load_modules(), scratch)
+        findings = (*record.findings, *self._warn_of_missing_modules(env), *self._warn_of_unbuilt_edits())
         python = os.path.join(env['EBROOTPYTHON'], 'bin', 'python')
         target = replace(self.target, templates={**self.target.templates, 'python': python, 'builddir': scratch})
-        settings = self._settings_for(target, python, root, env)
-        if limit := _stack_limit(target.options.get('ulimit')):
-            settings = replace(settings, pretestopts=f'ulimit -s {limit} && {settings.pretestopts}')
+        settings = self._read_settings(target, python, root, env)
+        stack_limit = _stack_limit(target.options.get('ulimit'))
+        if stack_limit:
+            settings = replace(settings, pretestopts=f'ulimit -s {stack_limit} && {settings.pretestopts}')
         return make_job(
-            record,
+            replace(record, findings=findings),
             settings,
             easyconfig=self.easyconfig,
-            easyblock=target.easyblock,
+            easyblock_class=target.easyblock,
             modulename=stated_modulename(target.options),
-            listed=target.promised,
+            listed_packages=target.promised,
             python=python,
             root=root,
             env=env,
             parallel=cores_to_use(self.env),
-            installed=self.kept is None,  # on a failed build, a shell string imports what it did there
+            is_installed=self.failed_build is None,  # on a failed build, `runtest` imports what it did in the build
         )
 
-    def _settings_for(self, target: Target, python: str, root: str, env: Mapping[str, str]) -> Settings:
-        if target.step != OWN or self.has_other_tests or not target.has_command:
-            return target.settings(root)
-        with about(self.easyconfig.file_name):
-            return own_settings(self.easyconfig, target, python, root, env)
+    def _read_settings(self, target: Target, python: str, root: str, env: Mapping[str, str]) -> Settings:
+        if target.step == OWN and not self.ignores_own_test_step and target.has_command:
+            with about(self.easyconfig.file_name):
+                return settings_of_own_test_step(self.easyconfig, target, python, root, env)
+        return target.settings(root)
 
-    def _as_in_build(self, env: Mapping[str, str], scratch: str) -> dict[str, str]:
-        if self.kept:
-            return self.kept.as_in_build(env)
-        if self.root and (self.settings.paths or self.target.options.get('testinstall')):
-            return {**env, TEST_INSTALLATION: _stand_in_for(self.root, scratch)}
-        return dict(env)
+    def _load_modules(self) -> dict[str, str]:
+        """The environment with the module and its build dependencies loaded."""
+        # As in a build, the user's Python settings must not reach the tests.
+        user_env = {name: value for name, value in self.env.items() if not name.startswith('PYTHON')}
+        user_env.pop('VIRTUAL_ENV', None)
+        with about(self.module.name):
+            env = modules.load(module_tool(), self.module, user_env, self._build_dependencies(), self.swapped_modules)
+            if 'EBROOTPYTHON' not in env:
+                raise InputError('it loads no Python module')
+        return {**env, 'PYTHONNOUSERSITE': '1', 'PYTHONDONTWRITEBYTECODE': '1'}  # the installation must not change
 
     def _build_dependencies(self) -> list[str]:
+        """The modules of the easyconfig's build dependencies, followed by the test dependencies that we have added."""
         parsed = self.easyconfig.parsed
         if self.easyconfig.parameters.get('multi_deps'):
             dependencies = parsed['builddependencies'][self.iteration]
         else:
             dependencies = parsed.builddependencies()
-        return [*map(self.module_of, dependencies), *self.helpers]
+        names = [self.module_of(dependency) for dependency in dependencies]
+        return [*names, *self.test_dependencies]
 
-    def module_of(self, dependency: Mapping[str, Any]) -> str:
-        """What `module load` calls a dependency. The user of a hierarchy need not have EasyBuild set up for it."""
-        is_named_as_configured = self.easyconfig.parsed.short_mod_name == self.module.chain[-1]
-        if is_named_as_configured or dependency['external_module']:
-            return str(dependency['short_mod_name'])
-        return '{name}/{version}{versionsuffix}'.format_map(dependency)
+    def _with_build_variables(self, env: Mapping[str, str], scratch: str) -> dict[str, str]:
+        """Add the variables that the tests get from a build, and not from a module."""
+        if self.failed_build:
+            return self.failed_build.with_build_variables(env)
+        if self.root and (self.settings.paths or self.target.options.get('testinstall')):
+            return {**env, TEST_INSTALLATION: _link_installation(self.root, scratch)}
+        return dict(env)
 
-    def _not_loaded(self, env: Mapping[str, str]) -> Iterator[Finding]:
-        if absent := [name for name in self._build_dependencies() if not _is_there(name, env, self.swaps)]:
-            message = f'these build dependencies could not be loaded: {some(absent, 8)}'
+    # Findings on how this run differs from a build
+
+    def _note_skipped_build_commands(self, root: str) -> Iterator[Finding]:
+        if self.failed_build or self.has_foreign_source:
+            return
+        parameters = self.target.commands_that_may_edit(root)
+        if parameters:
+            message = f'the source is unpacked and patched anew, without running {" and ".join(parameters)} in it'
+            yield Finding(Code.BUILD_NOT_REPEATED, NOTE, message)
+
+    def _warn_of_missing_modules(self, env: Mapping[str, str]) -> Iterator[Finding]:
+        swapped_software = self._swapped_software()
+        missing = []
+        for name in self._build_dependencies():
+            if not modules.is_loaded(name, env) and without_version(name) not in swapped_software:
+                missing.append(name)
+        if missing:
+            message = f'these build dependencies could not be loaded: {some(missing, 8)}'
             yield Finding(Code.NOT_LOADED, WARNING, message, fix='install those that the tests need')
 
-    def _not_built(self) -> Iterator[Finding]:
+    def _warn_of_unbuilt_edits(self) -> Iterator[Finding]:
         if self.unbuilt_edits:
             message = f'the build that is tested lacks the edits to {some(self.unbuilt_edits, 8)}'
             yield Finding(Code.EDIT_NOT_BUILT, WARNING, message, fix='build again; new patches reach only the tests')
 
-    def _loaded(self) -> dict[str, str]:
-        """The environment with the module and its build dependencies."""
-        # As in a build, the caller's own Python settings are not the tests'.
-        base = {name: value for name, value in self.env.items() if not name.startswith('PYTHON')}
-        base.pop('VIRTUAL_ENV', None)
-        with about(self.module.name):
-            loaded = modules.load(module_tool(), self.module, base, self._build_dependencies(), self.swaps)
-            if 'EBROOTPYTHON' not in loaded:
-                raise InputError('it loads no Python module')
-        return {**loaded, 'PYTHONNOUSERSITE': '1', 'PYTHONDONTWRITEBYTECODE': '1'}  # the installation must not change
+
+def cores_to_use(env: Mapping[str, str]) -> int:
+    """The number of cores that a build would have as its `parallel`."""
+    slurm_cores = env.get('SLURM_CPUS_PER_TASK') or env.get('SLURM_CPUS_ON_NODE', '')
+    available_cores = int(slurm_cores) if slurm_cores.isdigit() else len(os.sched_getaffinity(0))
+    return int(build_option('parallel') or available_cores)
 
 
-def _is_there(name: str, env: Mapping[str, str], swaps: Sequence[str]) -> bool:
-    """Whether a module is loaded, or has given way to another on purpose."""
-    return modules.is_loaded(name, env) or without_version(name) in map(without_version, swaps)
-
-
-def _stand_in_for(root: str, scratch: str) -> str:
-    """A folder of links to what the installation holds, so that tests which start there write nothing into it."""
+def _link_installation(root: str, scratch: str) -> str:
+    """Make a folder of links to what an installation holds, so that tests which start there write nothing into it."""
     folder = Path(scratch, '.installation')
     if not folder.exists():
         folder.mkdir()
@@ -246,18 +288,16 @@ def _stand_in_for(root: str, scratch: str) -> str:
     return str(folder)
 
 
-def _stack_limit(wanted: object) -> str | None:
-    """The limit that PythonPackage sets: the easyconfig's `ulimit`, and never an unlimited stack by default."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
-    if not wanted:
-        return str(_DEFAULT_STACK_KIB) if soft == resource.RLIM_INFINITY else None
-    if hard != resource.RLIM_INFINITY and not (str(wanted).isdecimal() and int(str(wanted)) < hard >> 10):
-        return str(hard >> 10)
-    return shlex.quote(str(wanted))
-
-
-def cores_to_use(env: Mapping[str, str]) -> int:
-    """What a build would have as its `parallel`."""
-    granted = env.get('SLURM_CPUS_PER_TASK') or env.get('SLURM_CPUS_ON_NODE', '')
-    cores = int(granted) if granted.isdigit() else len(os.sched_getaffinity(0))
-    return int(build_option('parallel') or cores)
+def _stack_limit(ulimit: object) -> str | None:
+    """The argument that PythonPackage would give to `ulimit -s` for this `ulimit` parameter; None for no change."""
+    soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_STACK)
+    if not ulimit:
+        if soft_limit == resource.RLIM_INFINITY:
+            return str(_DEFAULT_STACK_KIB)
+        return None
+    requested = str(ulimit)
+    if hard_limit != resource.RLIM_INFINITY:
+        hard_limit_kib = hard_limit // 1024
+        if not requested.isdecimal() or int(requested) >= hard_limit_kib:
+            return str(hard_limit_kib)
+    return shlex.quote(requested)

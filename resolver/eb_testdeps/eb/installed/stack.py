@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from eb_testdeps.audit.model import Filter
@@ -15,81 +15,141 @@ from eb_testdeps.retest.stack.plan import PlannedPackage
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import count, did_you_mean
 
-#: Two modules that load different versions of one of these are of different generations.
-_FOUNDATIONS = ('GCCcore', 'Python')
+#: Two modules that load different versions of one of these are of different toolchain generations.
+_GENERATION_MARKERS = ('GCCcore', 'Python')
 
 
 @dataclass(frozen=True)
 class ModuleChoice:
-    """Which modules to test."""
+    """The options that say which modules to test."""
 
-    #: Only the modules that load one of these; none for all.
+    #: Test only the modules that load one of these. If it is empty, test all.
     dependents_of: Sequence[str] = ()
-    #: For the name of the software, of its module, or of a package in it.
+    #: A name pattern of the filter may match the software, its module, or a package in it.
     filter: Filter = Filter()
     #: The modules of --with.
     swaps: Sequence[str] = ()
 
 
-def entries_for(wish: ModuleChoice, site: Site, say: Callable[[str], None]) -> list[PlannedPackage]:
-    """The Python packages of those modules. Raises InputError if there is none."""
+def entries_for(choice: ModuleChoice, site: Site, say: Callable[[str], None]) -> list[PlannedPackage]:
+    """Plan a run for each Python package of the chosen modules. Raises InputError if there is no such package."""
+    for pattern in choice.filter.names:
+        _refuse_unmatched_pattern(pattern, site)
+
+    package_names = {}
+    for module in _candidate_modules(choice.dependents_of, site):
+        names = _matching_packages(module, choice.filter, site)
+        if names:
+            package_names[module] = names
+
+    modules = list(package_names)
+    for swap in choice.swaps:
+        fitting_modules = _modules_of_same_generation(modules, swap, site)
+        left_out = len(modules) - len(fitting_modules)
+        if left_out:
+            say(f'leaving out {count(left_out, "module")} of another generation than {swap}')
+        modules = fitting_modules
+    if not modules:
+        condition = 'is installed'
+        if choice.dependents_of:
+            condition = f'depends on {" or ".join(choice.dependents_of)}'
+        raise InputError(f'no module with Python packages {condition}, or none matches the other options')
+
+    planned = []
+    for module in modules:
+        planned += _plan_module(module, package_names[module], choice.swaps, site)
+    return planned
+
+
+def _refuse_unmatched_pattern(pattern: str, site: Site) -> None:
+    """Raise InputError if a --name matches nothing. Otherwise a typo could leave a module out of a green run."""
+    name_filter = Filter([pattern])
+    if any(_matching_packages(module, name_filter, site) for module in site.modules):
+        return
+    suggestion = did_you_mean(pattern, [_software_name(module) for module in site.modules])
+    raise InputError(f'--name {pattern} matches no installed Python package{suggestion}')
+
+
+def _candidate_modules(dependents_of: Sequence[str], site: Site) -> list[SiteModule]:
+    """The modules that load one of those named, or else all modules; sorted by name."""
     modules = site.modules
-    for name in wish.filter.names:
-        _refuse_if_unknown(name, site)
-    if wish.dependents_of:
-        modules = site.graph.dependents({each for name in wish.dependents_of for each in _called(name, site)})
-    by_name = {module.name: module for module in reversed(modules)}  # the first on the module path counts
-    packages = {module: list(_packages_of(module, wish.filter, site)) for _, module in sorted(by_name.items())}
-    chosen = [module for module, names in packages.items() if names]
-    for swap in wish.swaps:
-        offered = _called(swap, site)
-        fitting = [module for module in chosen if any(_is_of_one_generation(module, each, site) for each in offered)]
-        if others := len(chosen) - len(fitting):
-            say(f'leaving out {count(others, "module")} of another generation than {swap}')
-        chosen = fitting
-    if not chosen:
-        which = f'depends on {" or ".join(wish.dependents_of)}' if wish.dependents_of else 'is installed'
-        raise InputError(f'no module with Python packages {which}, or none matches the other options')
-    entries = []
-    for module in chosen:
-        swaps = _swaps_for(module, wish.swaps)
-        easyconfig = site.easyconfigs.get(module)
-        for iteration in iterations_to_test(easyconfig.parameters.get('multi_deps') if easyconfig else None, swaps):
-            entries += [PlannedPackage(module.name, name, swaps, iteration=iteration) for name in packages[module]]
-    return entries
+    if dependents_of:
+        dependencies = set()
+        for name in dependents_of:
+            dependencies.update(_installed_modules(name, site))
+        modules = site.graph.dependents(dependencies)
+    modules_by_name: dict[str, SiteModule] = {}
+    for module in modules:
+        modules_by_name.setdefault(module.name, module)  # the first on the module path counts
+    return [modules_by_name[name] for name in sorted(modules_by_name)]
 
 
-def _refuse_if_unknown(pattern: str, site: Site) -> None:
-    """Beside a pattern that matches, a mistyped one would leave its module out of a green run."""
-    if not any(True for module in site.modules for _ in _packages_of(module, Filter([pattern]), site)):
-        names = (without_version(module.chain[-1]) for module in site.modules)
-        raise InputError(f'--name {pattern} matches no installed Python package{did_you_mean(pattern, names)}')
+def _installed_modules(name: str, site: Site) -> list[SiteModule]:
+    """The installed modules with that name. Raises InputError if there is none."""
+    modules = site.called(name)
+    if not modules:
+        suggestion = did_you_mean(name, [module.name for module in site.modules])
+        raise InputError(f'the module {name} is not installed{suggestion}')
+    return modules
 
 
-def _called(name: str, site: Site) -> list[SiteModule]:
-    if modules := site.called(name):
-        return modules
-    raise InputError(f'the module {name} is not installed{did_you_mean(name, (each.name for each in site.modules))}')
-
-
-def _packages_of(module: SiteModule, wanted: Filter, site: Site) -> Iterator[str]:
-    """A module whose easyconfig cannot be read gets an entry all the same, so that its run says so."""
-    easyconfig, software = site.easyconfigs.get(module), without_version(module.chain[-1])
-    if easyconfig is None:
-        names, toolchain = [software] if module.easyconfig else [], None
+def _matching_packages(module: SiteModule, package_filter: Filter, site: Site) -> list[str]:
+    """The names of those Python packages in a module that pass the filter."""
+    software = _software_name(module)
+    easyconfig = site.easyconfigs.get(module)
+    if easyconfig is not None:
+        packages = [target.name for target in easyconfig.targets]
+        toolchain = easyconfig.recipe.toolchain
+    elif module.easyconfig:
+        # The easyconfig cannot be read. The module gets a run all the same, which will say so.
+        packages = [software]
+        toolchain = None
     else:
-        names, toolchain = [target.name for target in easyconfig.targets], easyconfig.recipe.toolchain
-    for name in dict.fromkeys(names):
-        if any(wanted.wants(each, toolchain) for each in (software, module.name, module.chain[-1], name)):
-            yield name
+        return []
+
+    matching = []
+    for package in dict.fromkeys(packages):
+        names = (software, module.name, module.chain[-1], package)
+        if any(package_filter.wants(name, toolchain) for name in names):
+            matching.append(package)
+    return matching
 
 
-def _is_of_one_generation(module: SiteModule, swap: SiteModule, site: Site) -> bool:
-    names = {each.chain[-1] for one in (module, swap) for each in site.graph.loaded_with(one)}
-    versions = Counter(map(without_version, names))
-    return all(versions[name] < 2 for name in _FOUNDATIONS if name != without_version(swap.chain[-1]))
+def _modules_of_same_generation(modules: Sequence[SiteModule], swap: str, site: Site) -> list[SiteModule]:
+    """The modules that can be loaded together with a module that is called `swap`."""
+    swap_candidates = _installed_modules(swap, site)
+    fitting_modules = []
+    for module in modules:
+        if any(_is_same_generation(module, candidate, site) for candidate in swap_candidates):
+            fitting_modules.append(module)
+    return fitting_modules
 
 
-def _swaps_for(module: SiteModule, swaps: Sequence[str]) -> tuple[str, ...]:
-    """No module can be tested with another in its own place."""
-    return tuple(swap for swap in swaps if without_version(swap) != without_version(module.chain[-1]))
+def _is_same_generation(module: SiteModule, swap: SiteModule, site: Site) -> bool:
+    loaded_modules = [*site.graph.loaded_with(module), *site.graph.loaded_with(swap)]
+    loaded_names = {loaded.chain[-1] for loaded in loaded_modules}
+    version_counts = Counter(map(without_version, loaded_names))
+    for software in _GENERATION_MARKERS:
+        # Another version of the very software that is swapped in is what the user has asked for.
+        if software != _software_name(swap) and version_counts[software] > 1:
+            return False
+    return True
+
+
+def _plan_module(
+    module: SiteModule, package_names: Sequence[str], all_swaps: Sequence[str], site: Site
+) -> list[PlannedPackage]:
+    """Plan a run for each of a module's packages, in each iteration of its `multi_deps`."""
+    # A module cannot be tested with another version of itself swapped in.
+    swaps = tuple(swap for swap in all_swaps if without_version(swap) != _software_name(module))
+    easyconfig = site.easyconfigs.get(module)
+    multi_deps = easyconfig.parameters.get('multi_deps') if easyconfig else None
+    planned = []
+    for iteration in iterations_to_test(multi_deps, swaps):
+        for name in package_names:
+            planned.append(PlannedPackage(module.name, name, swaps, iteration=iteration))
+    return planned
+
+
+def _software_name(module: SiteModule) -> str:
+    return without_version(module.chain[-1])

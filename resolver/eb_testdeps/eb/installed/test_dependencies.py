@@ -1,4 +1,4 @@
-"""Choose the installed modules that a found suite gets, in place of the build dependencies that its recipe lacks."""
+"""Choose installed modules for a suite that its easyconfig does not run, and so has no build dependencies for."""
 
 from __future__ import annotations
 
@@ -19,69 +19,115 @@ class TestDependency:
     """A module that is loaded only for the tests."""
 
     provider: Provider
-    #: The packages that it is loaded for.
+    #: The names of the packages that the module is loaded for.
     packages: list[str]
 
     @property
+    def module_name(self) -> str:
+        """The name that `module load` takes."""
+        return self.provider.module.chain[-1]
+
+    @property
     def finding(self) -> Finding:
-        """The note that says so. `update` makes a build dependency of it."""
-        message = f'loaded {self.provider.module.chain[-1]} for {some(self.packages, 6)}'
+        """The note that tells the user which module was loaded. `update` turns it into a build dependency."""
+        message = f'loaded {self.module_name} for {some(self.packages, 6)}'
         entry = self.provider.recipe.entry
         return Finding(Code.HELPER, NOTE, message, self.packages[0], entry=entry, parameter='builddependencies')
 
-
-def choose_helpers(
-    wanted: Iterable[Wanted], site: Site, tested: SiteModule, loaded: Sequence[str], swaps: Collection[str]
-) -> list[TestDependency]:
-    """A module for each package that one of the same generation brings. `loaded` is what the tests have anyway."""
-    generation = Generation(site, tested, loaded, swaps)
-    helpers: list[TestDependency] = []
-    for each in wanted:
-        helper = next((one for one in helpers if any(map(each.is_met_by, one.provider.recipe.packages))), None)
-        if helper is None and (provider := _best_for(each, site, generation)):
-            generation.add(provider.module)
-            helpers.append(helper := TestDependency(provider, []))
-        if helper and each.name not in helper.packages:
-            helper.packages.append(each.name)
-    return helpers
-
-
-def _best_for(wanted: Wanted, site: Site, generation: Generation) -> Provider | None:
-    """A version outside the declared range is better than none. An application that merely holds it will not do."""
-
-    def preference(provider: Provider) -> tuple[object, ...]:
-        _, recipe, package = provider
-        plain = -len(recipe.suffix), -len(recipe.name)
-        is_in_range = satisfies(package.version, wanted.specifier)
-        return is_in_range, closeness(recipe, package), plain, version_numbers(package.version)
-
-    providers = site.providers(wanted.name) or site.providers(wanted.module or wanted.name)
-    related = (each for each in providers if closeness(each.recipe, each.package))
-    return max((each for each in related if generation.has_room_for(each.module)), key=preference, default=None)
+    def provides(self, requirement: Wanted) -> bool:
+        return any(requirement.is_met_by(package) for package in self.provider.recipe.packages)
 
 
 class Generation:
-    """The modules of one test run. Another belongs to them if it is for their Python, and would replace none."""
+    """The modules of one test run. A further module fits in if it is for their Python, and would replace none."""
 
-    def __init__(self, site: Site, tested: SiteModule, loaded: Sequence[str], swaps: Collection[str] = ()) -> None:
-        self._graph, self._parents = site.graph, set(tested.chain[:-1])
-        self._loaded = {without_version(name): name for name in loaded}
-        self._pythons = {name for name in loaded if 'Python' in name.split('/')}
-        #: These are loaded last, and so win anyway.
-        self._swapped = set(map(without_version, swaps))
+    def __init__(
+        self, site: Site, tested_module: SiteModule, loaded_modules: Sequence[str], swapped_modules: Collection[str]
+    ) -> None:
+        self._graph = site.graph
+        #: In a hierarchy, the modules that must be loaded before the tested one.
+        self._parents = set(tested_module.chain[:-1])
+        self._loaded_by_software = {without_version(name): name for name in loaded_modules}
+        self._pythons = {name for name in loaded_modules if 'Python' in name.split('/')}
+        #: The modules of --with are loaded last, so they win over whatever another module loads.
+        self._swapped_software = {without_version(name) for name in swapped_modules}
 
     def add(self, module: SiteModule) -> None:
-        """Count it as loaded."""
-        self._loaded = {**{without_version(name): name for name in self._names_of(module)}, **self._loaded}
+        """Count a module as loaded, with those that it loads."""
+        for name in self._names_loaded_by(module):
+            self._loaded_by_software.setdefault(without_version(name), name)
 
-    def has_room_for(self, module: SiteModule) -> bool:
-        """Whether loading it would add something, and change nothing."""
-        names = self._names_of(module)
-        if without_version(module.chain[-1]) in self._loaded or self._pythons.isdisjoint(names):
+    def fits(self, module: SiteModule) -> bool:
+        """Whether loading a module would add something, and change nothing that is loaded."""
+        names = self._names_loaded_by(module)
+        if without_version(module.chain[-1]) in self._loaded_by_software:
             return False
-        is_on_our_branch = set(module.chain[:-1]) <= set(self._loaded.values()) or self._parents <= names
-        kept = (name for name in names if without_version(name) not in self._swapped)
-        return is_on_our_branch and all(self._loaded.get(without_version(name), name) == name for name in kept)
+        if self._pythons.isdisjoint(names):
+            return False
+        has_its_parents_loaded = set(module.chain[:-1]) <= set(self._loaded_by_software.values())
+        shares_our_parents = self._parents <= names
+        if not has_its_parents_loaded and not shares_our_parents:  # it is on another branch of the hierarchy
+            return False
+        return not any(self._would_replace_a_module(name) for name in names)
 
-    def _names_of(self, module: SiteModule) -> set[str]:
-        return {each.chain[-1] for each in self._graph.loaded_with(module)}
+    def _would_replace_a_module(self, name: str) -> bool:
+        software = without_version(name)
+        if software in self._swapped_software:
+            return False
+        return self._loaded_by_software.get(software, name) != name
+
+    def _names_loaded_by(self, module: SiteModule) -> set[str]:
+        return {loaded.chain[-1] for loaded in self._graph.loaded_with(module)}
+
+
+def choose_test_dependencies(
+    requirements: Iterable[Wanted],
+    site: Site,
+    tested_module: SiteModule,
+    loaded_modules: Sequence[str],
+    swapped_modules: Collection[str],
+) -> list[TestDependency]:
+    """Choose a module for each requirement that an installed module of the same toolchain generation provides.
+
+    `loaded_modules` are those that the tests have anyway.
+    """
+    generation = Generation(site, tested_module, loaded_modules, swapped_modules)
+    chosen: list[TestDependency] = []
+    for requirement in requirements:
+        dependency = _first_that_provides(requirement, chosen)
+        if dependency is None:
+            provider = _best_provider(requirement, site, generation)
+            if provider is None:
+                continue
+            generation.add(provider.module)
+            dependency = TestDependency(provider, packages=[])
+            chosen.append(dependency)
+        if requirement.name not in dependency.packages:
+            dependency.packages.append(requirement.name)
+    return chosen
+
+
+def _first_that_provides(requirement: Wanted, dependencies: Iterable[TestDependency]) -> TestDependency | None:
+    for dependency in dependencies:
+        if dependency.provides(requirement):
+            return dependency
+    return None
+
+
+def _best_provider(requirement: Wanted, site: Site, generation: Generation) -> Provider | None:
+    """The best installed module for a requirement. A version outside the declared range is better than none."""
+    providers = site.providers(requirement.name) or site.providers(requirement.module or requirement.name)
+    candidates = []
+    for provider in providers:
+        # An application that merely bundles the package has no closeness to it, and will not do.
+        if closeness(provider.recipe, provider.package) and generation.fits(provider.module):
+            candidates.append(provider)
+
+    def preference(provider: Provider) -> tuple[object, ...]:
+        recipe = provider.recipe
+        package = provider.package
+        is_in_range = satisfies(package.version, requirement.specifier)
+        plainness = (-len(recipe.suffix), -len(recipe.name))
+        return is_in_range, closeness(recipe, package), plainness, version_numbers(package.version)
+
+    return max(candidates, key=preference, default=None)

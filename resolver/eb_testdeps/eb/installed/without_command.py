@@ -1,7 +1,8 @@
-"""An installed package whose easyconfig has no test command, as something to test all the same."""
+"""Test an installed package whose easyconfig has no test command, by looking for its suite."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from eb_testdeps.check.checks import survey
@@ -11,7 +12,7 @@ from eb_testdeps.check.supply.modules import LoadedModules
 from eb_testdeps.check.worth_loading import wanted_by
 from eb_testdeps.eb.easyconfig.sources import is_wheel, source_name
 from eb_testdeps.eb.installed.package import InstalledPackage
-from eb_testdeps.eb.installed.test_dependencies import TestDependency, choose_helpers
+from eb_testdeps.eb.installed.test_dependencies import TestDependency, choose_test_dependencies
 from eb_testdeps.model.findings import NOTE, Code, Finding
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record
@@ -21,42 +22,78 @@ from eb_testdeps.support.errors import InputError, about
 
 
 @dataclass(frozen=True)
-class WithoutCommand(InstalledPackage):
-    """Its job has the suite that is found, and the installed modules that this needs."""
+class PackageWithoutCommand(InstalledPackage):
+    """A package whose job runs the suite that we find, with the installed modules that this suite needs."""
 
-    #: The paths, options and workers that the user has named. They bear on what is needed.
-    asked: Settings = field(default_factory=Settings)
+    #: The paths, options and workers that the user has named. They affect which packages the suite needs.
+    user_settings: Settings = field(default_factory=Settings)
 
-    def _job(self, record: Record, root: str, scratch: str) -> Job:
-        job = super()._job(record, root, scratch)
+    def _make_job(self, record: Record, root: str, scratch: str) -> Job:
+        job = self._job_from_easyconfig(record, root, scratch)
         with about(self.module.name):
             supply = live.probe_packages(job.runtime.python, job.runtime.env, ())
-            suite = FoundSuite(self.asked.paths, is_named=True) if self.asked.paths else find_suite(job, supply)
+            suite = self._find_suite(job, supply)
         if suite is None:
-            return replace(job, record=replace(record, findings=(*record.findings, self._why_untested())))
-        if helpers := self._helpers_for(suite.applied_to(job), supply):
-            names = tuple(name for helper in helpers for name in helper.provider.module.chain)
-            job = InstalledPackage._job(replace(self, helpers=names), record, root, scratch)
-        notes = [
-            helper.finding for helper in helpers if modules.is_loaded(helper.provider.module.chain[-1], job.runtime.env)
-        ]
-        return suite.applied_to(replace(job, record=replace(job.record, findings=(*job.record.findings, *notes))))
+            return replace(job, record=_with_findings(record, [self._why_untested()]))
 
-    def _helpers_for(self, job: Job, supply: Supply) -> list[TestDependency]:
-        options = f'{job.settings.testopts} {self.asked.testopts}'
-        settings = replace(job.settings, testopts=options, workers=self.asked.workers or job.settings.workers)
-        wanted = wanted_by(*survey(replace(job, settings=settings).suite, supply))
-        return choose_helpers(wanted, self.site, self.module, LoadedModules(job.runtime.env).names, self.swaps)
+        dependencies = self._choose_dependencies(suite.applied_to(job), supply)
+        if dependencies:
+            job = self._job_with_dependencies(dependencies, record, root, scratch)
+        return suite.applied_to(job)
+
+    def _find_suite(self, job: Job, supply: Supply) -> FoundSuite | None:
+        if self.user_settings.paths:
+            return FoundSuite(self.user_settings.paths, is_named=True)
+        return find_suite(job, supply)
+
+    def _choose_dependencies(self, job: Job, supply: Supply) -> list[TestDependency]:
+        """Choose the installed modules that provide what the job's suite lacks."""
+        settings = replace(
+            job.settings,
+            testopts=f'{job.settings.testopts} {self.user_settings.testopts}',
+            workers=self.user_settings.workers or job.settings.workers,
+        )
+        suite = replace(job, settings=settings).suite
+        needs, surveyed_supply = survey(suite, supply)
+        return choose_test_dependencies(
+            wanted_by(needs, surveyed_supply),
+            self.site,
+            tested_module=self.module,
+            loaded_modules=LoadedModules(job.runtime.env).names,
+            swapped_modules=self.swapped_modules,
+        )
+
+    def _job_with_dependencies(
+        self, dependencies: list[TestDependency], record: Record, root: str, scratch: str
+    ) -> Job:
+        """Make the job anew with these modules loaded, and with a note for each that did load."""
+        names: list[str] = []
+        for dependency in dependencies:
+            names += dependency.provider.module.chain
+        package = replace(self, test_dependencies=tuple(names))
+        job = package._job_from_easyconfig(record, root, scratch)
+
+        notes = []
+        for dependency in dependencies:
+            if modules.is_loaded(dependency.module_name, job.runtime.env):
+                notes.append(dependency.finding)
+        return replace(job, record=_with_findings(job.record, notes))
 
     def _why_untested(self) -> Finding:
-        """Raises InputError if that is not known, since the source is not at hand."""
-        name = source_name(self.target)
+        """The note that the package has no tests. Raises InputError if they may be in a source that is missing."""
+        file_name = source_name(self.target)
         if self.source:
             reason = 'neither its source nor the installed package has any'
-        elif name is None:
+        elif file_name is None:
             reason = 'it has no source, and the installed package has none'
-        elif is_wheel(name):
+        elif is_wheel(file_name):
             reason = 'it is installed from a wheel, which has none'
         else:
-            raise InputError(f'{name}: the source is not found, and the installed package has no tests; pass --fetch')
+            raise InputError(
+                f'{file_name}: the source is not found, and the installed package has no tests; pass --fetch'
+            )
         return Finding(Code.UNTESTED, NOTE, reason)
+
+
+def _with_findings(record: Record, findings: Iterable[Finding]) -> Record:
+    return replace(record, findings=(*record.findings, *findings))

@@ -1,115 +1,123 @@
-"""The points in a bundle's build to which `finish` can go back: before its first extension, and each tested one.
+"""The points in a bundle's build to which `finish` can go back: before its first extension, and before each tested one.
 
-A checkpoint copies nothing. So it holds only as long as files are added to those that it lists, and none is changed.
+A checkpoint only lists files, and copies none. So it is valid only as long as none of those files is changed or
+removed. Added files do no harm.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from easybuild.tools.hooks import SINGLE_EXTENSION, run_hook
-
-from eb_testdeps.eb.build.failed.parts import describe_extension
-from eb_testdeps.eb.build.failed.store import FOLDER
-from eb_testdeps.eb.build.failed.listing import Listing, list_files, lost_files, remove
+from eb_testdeps.eb.build.failed.listing import Listing, changed_or_removed, list_files, remove_paths
+from eb_testdeps.eb.build.failed.parameters import describe_extension
+from eb_testdeps.eb.build.failed.store import STATE_FOLDER
+from eb_testdeps.eb.build.parts import before_each_extension, parts_of
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The state of a build in front of one extension."""
+    """The state of a build right before one extension is installed."""
 
-    #: How many extensions were installed by then.
+    #: The index of that extension, which is also the number of extensions that were installed by then.
     place: int
     installation: Listing
-    #: Of the build folder, the top and these sources. A build tool may go on writing to its own folders, as Bazel does.
+    #: The folders at the top of the build folder that hold the sources of the installed parts.
     sources: list[str]
+    #: Lists only the top level and the `sources`. A build tool may go on writing to its own folders, as Bazel does.
     build_folder: Listing
-    #: What the extensions had added to the module file.
+    #: The text that the installed extensions have added to the module file.
     module_text: str
 
     @classmethod
-    def take(cls, owner: Any, place: int) -> Checkpoint:
-        """Of the build as it is now. `owner` is its easyblock."""
-        sources: set[str] = set()
-        for part in parts_of(owner, place):
-            folder = Path(part.cfg.get_ref('start_dir') or '/')
-            if folder.is_relative_to(owner.builddir):
-                sources.update(folder.relative_to(owner.builddir).parts[:1])
-        build_folder = _list_build_folder(owner.builddir, sorted(sources))
-        return cls(place, list_files(owner.installdir), sorted(sources), build_folder, owner.module_extra_extensions)
+    def take(cls, master: Any, ext_index: int) -> Checkpoint:
+        """Describe the build as it is now, with the extension at `ext_index` next to be installed."""
+        sources = _source_folders(master, ext_index)
+        build_folder = _list_build_folder(master.builddir, sources)
+        return cls(
+            place=ext_index,
+            installation=list_files(master.installdir),
+            sources=sources,
+            build_folder=build_folder,
+            module_text=master.module_extra_extensions,
+        )
 
-    def lost_files(self, installation: Listing, build_folder: str) -> list[str]:
-        """The files that are no longer as they were. `installation` is its present listing."""
-        in_sources = lost_files(self.build_folder, _list_build_folder(build_folder, self.sources))
-        return [*lost_files(self.installation, installation), *in_sources]
+    def changed_files(self, installation: Listing, builddir: str) -> list[str]:
+        """The files that were changed or removed since this checkpoint. `installation` lists the present state."""
+        in_installation = changed_or_removed(self.installation, installation)
+        in_build_folder = changed_or_removed(self.build_folder, _list_build_folder(builddir, self.sources))
+        return in_installation + in_build_folder
 
-    def clear_build_folder(self, folder: str) -> None:
-        """Remove what has been added to it since."""
-        remove(folder, _list_build_folder(folder, self.sources).keys() - self.build_folder.keys())
-
-
-def _list_build_folder(folder: str, sources: list[str]) -> Listing:
-    listing = list_files(folder, only_inside=sources)
-    listing.pop(FOLDER, None)
-    return listing
+    def remove_added_files(self, builddir: str) -> None:
+        """Remove the files that were added to the build folder since this checkpoint."""
+        now = _list_build_folder(builddir, self.sources)
+        remove_paths(builddir, now.keys() - self.build_folder.keys())
 
 
 class Checkpoints:
-    """Takes the checkpoints of one build."""
+    """Takes the checkpoints of one build, whose master holds it in its `testdeps_checkpoints` attribute."""
 
-    def __init__(self, owner: Any) -> None:
+    def __init__(self, master: Any) -> None:
         self.taken: list[Checkpoint] = []
-        #: What `describe_extension` has said of each extension, before any was installed.
-        self.descriptions: list[str] = []
-        #: Under `finish`: the first place that has no checkpoint from an earlier build, and the logs of those builds.
-        self.first_place = 0
+        #: The result of `describe_extension` for each extension, from before any was installed.
+        self.ext_descriptions: list[str] = []
+        #: Under `finish`, the extensions before this index have their checkpoints from earlier builds.
+        self.first_new_index = 0
+        #: Under `finish`, the logs of those earlier builds.
         self.earlier_logs: list[str] = []
-        self._owner = owner
-        before_each_extension(owner, self._take)
+        self._master = master
+        before_each_extension(master, self._before_extension)
 
     @classmethod
-    def of(cls, owner: Any) -> Checkpoints:
-        """Those of the build that has this easyblock. The first call turns them on."""
-        if not hasattr(owner, 'testdeps_checkpoints'):
-            owner.testdeps_checkpoints = cls(owner)
-        checkpoints: Checkpoints = owner.testdeps_checkpoints
+    def enable(cls, master: Any) -> Checkpoints:
+        """Return the checkpoints of a build. The first call starts taking them."""
+        if not hasattr(master, 'testdeps_checkpoints'):
+            master.testdeps_checkpoints = cls(master)
+        checkpoints: Checkpoints = master.testdeps_checkpoints
         return checkpoints
 
-    def _take(self, place: int) -> None:
-        owner = self._owner
+    def _before_extension(self, ext_index: int) -> None:
         try:
-            tested = [index for index, extension in enumerate(owner.ext_instances) if _is_counted(extension)]
-            if owner.dry_run or not tested:
-                return
-            if place == 0:
-                self.descriptions = [describe_extension(extension) for extension in owner.ext_instances]
-            if place >= self.first_place and place in (0, *tested):
-                if place == 0 and hasattr(owner, 'testdeps'):  # `finish` does not run the software's own tests again
-                    owner.testdeps.store_records()
-                self.taken.append(Checkpoint.take(owner, place))
+            self._take_if_needed(ext_index)
         except Exception as error:  # the build must not depend on this
-            owner.log.warning('eb-testdeps cannot take a checkpoint: %r', error)
+            self._master.log.warning('eb-testdeps cannot take a checkpoint: %r', error)
+
+    def _take_if_needed(self, ext_index: int) -> None:
+        master = self._master
+        exts = master.ext_instances
+        if master.dry_run or not any(_has_counted_tests(ext) for ext in exts):
+            return
+        is_first = ext_index == 0
+        if is_first:
+            self.ext_descriptions = [describe_extension(ext) for ext in exts]
+        if ext_index < self.first_new_index:
+            return
+        if is_first and hasattr(master, 'testdeps'):
+            # `finish` does not run the tests of the software itself again, so the checkpoint must hold their records.
+            master.testdeps.install_records_early()
+        if is_first or _has_counted_tests(exts[ext_index]):
+            self.taken.append(Checkpoint.take(master, ext_index))
 
 
-def _is_counted(extension: Any) -> bool:
-    return hasattr(extension, 'testdeps') and extension.testdeps.is_due
+def _has_counted_tests(ext: Any) -> bool:
+    return hasattr(ext, 'testdeps') and ext.testdeps.expects_tests
 
 
-def parts_of(owner: Any, extensions: int) -> list[Any]:
-    """The easyblocks of the software itself, of its components, and of its first extensions."""
-    components = [component for _, component in getattr(owner, 'comp_instances', ())]
-    return [owner, *components, *owner.ext_instances[:extensions]]
+def _source_folders(master: Any, ext_count: int) -> list[str]:
+    """The folders at the top of the build folder that hold the start_dir of a part that is installed."""
+    folders: set[str] = set()
+    for part in parts_of(master, ext_count):
+        start_dir = Path(part.cfg.get_ref('start_dir') or '/')
+        if not start_dir.is_relative_to(master.builddir):
+            continue
+        segments = start_dir.relative_to(master.builddir).parts
+        if segments:
+            folders.add(segments[0])
+    return sorted(folders)
 
 
-def before_each_extension(owner: Any, action: Callable[[int], None]) -> None:
-    """Call `action` with each extension's place, in front of the site's hook for that extension."""
-    other_hooks = owner.hooks
-
-    def hook(extension: Any) -> None:
-        action(owner.ext_instances.index(extension))
-        run_hook(SINGLE_EXTENSION, other_hooks, pre_step_hook=True, args=[extension])
-
-    owner.hooks = {**other_hooks, f'pre_{SINGLE_EXTENSION}_hook': hook}
+def _list_build_folder(builddir: str, sources: list[str]) -> Listing:
+    listing = list_files(builddir, only_inside=sources)
+    listing.pop(STATE_FOLDER, None)
+    return listing

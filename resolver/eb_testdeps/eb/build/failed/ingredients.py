@@ -1,10 +1,9 @@
-"""What has gone into the part of a failed build that is installed already, apart from its easyconfig and options."""
+"""The inputs of the part of a failed build that is installed already: sources, patches, easyblocks and modules.
+
+`finish` reuses that part only if these are unchanged. It compares the easyconfig and the options separately.
+"""
 
 from __future__ import annotations
-
-from typing import Annotated, Optional
-from dataclasses import field
-from eb_testdeps.support.typed_json import NOT_STORED, OneOf, from_json, keys_of, load_json
 
 import inspect
 import json
@@ -13,174 +12,197 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 from easybuild.tools.environment import ORIG_OS_ENVIRON
 from easybuild.tools.filetools import compute_checksum
 from easybuild.tools.version import VERSION
 
 from eb_testdeps.check.supply.modules import LoadedModules, installation_id
-from eb_testdeps.eb.easyconfig.model import Easyconfig
-from eb_testdeps.eb.build.failed.checkpoints import Checkpoint, Checkpoints, parts_of
-from eb_testdeps.eb.build.site_hooks import hooks_file
-from eb_testdeps.eb.build.failed.parts import parameters_for_building
+from eb_testdeps.eb.build.failed.checkpoints import Checkpoint, Checkpoints
 from eb_testdeps.eb.build.failed.listing import list_files
+from eb_testdeps.eb.build.failed.parameters import STOCK_EQUIVALENTS, parameters_for_building
+from eb_testdeps.eb.build.parts import master_of, parts_of
+from eb_testdeps.eb.build.site_hooks import site_hooks_file
+from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.inside.protocol import digest_of
-from eb_testdeps.support.errors import InputError
-from eb_testdeps.support.files import MIB, read_text, write_atomically
+from eb_testdeps.support.files import MIB, write_atomically
 from eb_testdeps.support.text import some
+from eb_testdeps.support.typed_json import load_json
 
 _FILE_NAME = 'ingredients.json'
-#: Variables that EasyBuild or the job sets anew, and secrets.
-_NOT_COMPARED = re.compile(r'^(EB|SLURM_|PBS_|PWD$|TMP)|PATH$|AUTH|KEY|PASS|SECRET|TOKEN')
-_OUR_EASYBLOCKS = ('PytestPackage', 'PytestBundle')
+_MAX_FILE_SIZE = 1024 * MIB
+_SHELL_VARIABLE = re.compile(r'\$\{?([A-Za-z_]\w*)')
+#: The variables that EasyBuild or the batch job sets anew, and those that may hold a secret.
+_VARIABLE_NOT_COMPARED = re.compile(r'^(EB|SLURM_|PBS_|PWD$|TMP)|PATH$|AUTH|KEY|PASS|SECRET|TOKEN')
 
 
 @dataclass(frozen=True)
 class PartState:
-    """What the easyblock of an installed part has found out, and needs for its sanity check."""
+    """What an easyblock has learnt while it installed its part, and needs again for the sanity check."""
 
     start_dir: Optional[str]
     #: PythonPackage searches this for dependencies that pip has downloaded.
     install_output: str
 
     @classmethod
-    def of(cls, block: Any) -> PartState:
-        """That of an easyblock whose part is installed."""
-        return cls(block.cfg.get_ref('start_dir'), getattr(block, 'install_cmd_output', ''))
+    def of(cls, easyblock: Any) -> PartState:
+        """The state of an easyblock that has installed its part."""
+        return cls(
+            start_dir=easyblock.cfg.get_ref('start_dir'),
+            install_output=getattr(easyblock, 'install_cmd_output', ''),
+        )
 
-    def give_to(self, block: Any) -> None:
-        """Make an easyblock that has installed nothing know the same."""
-        block.cfg['start_dir'] = self.start_dir
-        block.install_cmd_output = self.install_output
-        if self.start_dir and block.is_extension:
-            block.cfg.template_values['start_dir'] = self.start_dir
+    def apply_to(self, easyblock: Any) -> None:
+        """Give this state to an easyblock that will skip its installation."""
+        easyblock.cfg['start_dir'] = self.start_dir
+        easyblock.install_cmd_output = self.install_output
+        if self.start_dir and easyblock.is_extension:
+            easyblock.cfg.template_values['start_dir'] = self.start_dir
 
 
 @dataclass(frozen=True)
 class Ingredients:
-    """Noted when the tests fail, and stored with the failed build."""
+    """The inputs of a bundle's build, as they were when the tests of an extension failed."""
 
-    #: Why `finish` must refuse; empty if it need not.
+    #: Why `finish` must refuse this build; empty if it need not.
     obstacle: str
-    #: Those that still hold, and the files that have spoilt the others.
+    #: The checkpoints that are still valid, and a few of the files whose change has made another one invalid.
     checkpoints: Sequence[Checkpoint]
     changed_files: str
-    #: A digest for each file that went into the software itself or a component, and one for each installed extension.
+    #: A digest for each input of the software itself and its components, and one for each installed extension.
     digests: Mapping[str, str]
     extensions: Sequence[str]
-    #: In the order of `parts_of`.
+    #: The state of each installed part, in the order of `parts_of`.
     states: Sequence[PartState]
-    #: The modules that the easyconfig names, in their order.
+    #: The modules that the easyconfig names, in its order.
     dependencies: Sequence[str]
-    #: The folder of each loaded module, and what tells its build from a later one.
+    #: For each loaded module, its installation's folder, and an id that changes when that is built again.
     roots: Mapping[str, str]
     builds: Mapping[str, str]
-    #: Of this build, and of those that it has finished.
+    #: The log of this build, after the logs of the failed builds that it has continued.
     logs: Sequence[str]
 
     @classmethod
-    def of_build(cls, owner: Any, failed: Any, env: Mapping[str, str]) -> Ingredients:
-        """`owner` is the whole build's easyblock, and `failed` the extension whose tests have failed in `env`."""
-        place = owner.ext_instances.index(failed)
-        checkpoints = Checkpoints.of(owner)
-        installation = list_files(owner.installdir)
-        holding = []
-        changed_files: list[str] = []
+    def of_build(cls, master: Any, failed_ext: Any, env: Mapping[str, str]) -> Ingredients:
+        """Collect the inputs of this build, in which the tests of `failed_ext` have just failed in `env`."""
+        ext_count = master.ext_instances.index(failed_ext)
+        checkpoints = Checkpoints.enable(master)
+
+        installation = list_files(master.installdir)
+        valid_checkpoints = []
+        last_changed_files: list[str] = []
         for checkpoint in checkpoints.taken:
-            if lost := checkpoint.lost_files(installation, owner.builddir):
-                changed_files = lost
+            changed_files = checkpoint.changed_files(installation, master.builddir)
+            if changed_files:
+                last_changed_files = changed_files
             else:
-                holding.append(checkpoint)
-        roots = loaded_modules(owner, env)
+                valid_checkpoints.append(checkpoint)
+
+        ext_digests = []
+        for ext, description in zip(master.ext_instances[:ext_count], checkpoints.ext_descriptions):
+            ext_digests.append(digest_of_extension(ext, description))
+
+        roots = loaded_module_roots(master, env)
         return cls(
-            obstacle=_obstacle(owner),
-            checkpoints=holding,
-            changed_files=some(changed_files),
-            digests=digests_before_extensions(owner),
-            extensions=list(map(digest_of_extension, owner.ext_instances[:place], checkpoints.descriptions)),
-            states=[PartState.of(part) for part in parts_of(owner, place)],
-            dependencies=dependencies_of(owner),
+            obstacle=_why_finish_must_refuse(master),
+            checkpoints=valid_checkpoints,
+            changed_files=some(last_changed_files),
+            digests=digests_before_extensions(master),
+            extensions=ext_digests,
+            states=[PartState.of(part) for part in parts_of(master, ext_count)],
+            dependencies=dependency_modules(master),
             roots=roots,
             builds={name: installation_id(root) for name, root in roots.items() if root},
-            logs=[*checkpoints.earlier_logs, os.path.join(owner.orig_workdir, owner.logfile)],
+            logs=[*checkpoints.earlier_logs, os.path.join(master.orig_workdir, master.logfile)],
         )
 
     @classmethod
     def load(cls, folder: Path) -> Ingredients:
-        """From a failed build's folder."""
-        return load_json(cls, folder / _FILE_NAME, 'build again', 1024 * MIB)
+        """Read the inputs from a failed build's folder."""
+        return load_json(cls, folder / _FILE_NAME, 'build again', _MAX_FILE_SIZE)
 
     def save(self, folder: Path) -> None:
-        """Into a failed build's folder."""
+        """Write the inputs into a failed build's folder."""
         write_atomically(folder / _FILE_NAME, json.dumps(self, default=vars, indent=1))
 
 
-def _obstacle(owner: Any) -> str:
-    if owner.cfg.iterate_options:
+def dependency_modules(master: Any) -> list[str]:
+    """The modules that a build's easyconfig names."""
+    return [dependency['short_mod_name'] for dependency in master.cfg.dependencies()]
+
+
+def loaded_module_roots(master: Any, env: Mapping[str, str]) -> dict[str, str]:
+    """The folder of each module that the build has loaded, as opposed to those that only the user's shell has."""
+    only_from_shell = set(LoadedModules(ORIG_OS_ENVIRON).names) - set(dependency_modules(master))
+    ignored = {master.short_mod_name, *only_from_shell}
+    return {name: root for name, root in LoadedModules(env).roots().items() if name not in ignored}
+
+
+def digests_before_extensions(master: Any) -> dict[str, str]:
+    """A digest for each input of the software itself and its components, keyed by what a message would call it."""
+    files = _sources_and_patches(master, [source['path'] for source in master.src])
+    for part in parts_of(master, ext_count=0):
+        files.update(_easyblock_files(part))
+    hooks_file = site_hooks_file(master)
+    if hooks_file:
+        files['the hooks file'] = hooks_file
+
+    easyconfig = Easyconfig.read(os.path.join(master.orig_workdir, master.cfg.path))
+    parameters_text = repr(parameters_for_building(easyconfig))
+    digests = _checksums(files)
+    digests.update(_shell_variable_digests(parameters_text))
+    digests['the version of EasyBuild'] = str(VERSION)
+    return digests
+
+
+def digest_of_extension(ext: Any, description: str) -> str:
+    """One digest of all the inputs of an extension. `description` comes from `describe_extension`."""
+    sources = []
+    if ext.src:
+        sources.append(ext.src)
+    files = _sources_and_patches(ext, sources)
+    files.update(_easyblock_files(ext))
+    checksums = sorted(_checksums(files).items())
+    return digest_of((description, checksums, _shell_variable_digests(description)))
+
+
+def _why_finish_must_refuse(master: Any) -> str:
+    if master.cfg.iterate_options:
         return 'it is built in several iterations'
-    if owner.build_in_installdir:
+    if master.build_in_installdir:
         return 'it is built inside its installation'
-    if owner.skip:
-        return 'it was built with --skip, on top of an installation whose ingredients are unknown'
+    if master.skip:
+        return 'it was built with --skip, on top of an installation whose sources and options are unknown'
     return ''
 
 
-def dependencies_of(owner: Any) -> list[str]:
-    """The modules that a build's easyconfig names."""
-    return [dependency['short_mod_name'] for dependency in owner.cfg.dependencies()]
+def _shell_variable_digests(parameters_text: str) -> dict[str, str]:
+    """For each variable that the commands in these parameters read, a digest of its value in the user's shell."""
+    digests = {}
+    for name in sorted(_SHELL_VARIABLE.findall(parameters_text)):
+        if not _VARIABLE_NOT_COMPARED.search(name):
+            digests[f'the variable {name}'] = digest_of(ORIG_OS_ENVIRON.get(name))
+    return digests
 
 
-def loaded_modules(owner: Any, env: Mapping[str, str]) -> dict[str, str]:
-    """The folder of each module that the build has loaded. Those of the user's shell are not its own."""
-    foreign = set(LoadedModules(ORIG_OS_ENVIRON).names).difference(dependencies_of(owner))
-    roots = LoadedModules(env).roots()
-    return {name: root for name, root in roots.items() if name not in foreign and name != owner.short_mod_name}
+def _sources_and_patches(easyblock: Any, sources: Sequence[str]) -> dict[str, str]:
+    """The absolute paths of these sources and of the easyblock's patches, by file name."""
+    patches = [patch['path'] for patch in easyblock.patches]
+    workdir = master_of(easyblock).orig_workdir
+    return {os.path.basename(path): os.path.join(workdir, path) for path in (*sources, *patches)}
 
 
-def digests_before_extensions(owner: Any) -> dict[str, str]:
-    """Of each file that goes into the software itself and its components, by the name that a user knows it by."""
-    files = _files_of(owner, [source['path'] for source in owner.src])
-    for part in parts_of(owner, 0):
-        files.update(_easyblock_files(part))
-    if hooks := hooks_file(owner):
-        files['the hooks file'] = hooks
-    recipe = repr(parameters_for_building(Easyconfig.read(os.path.join(owner.orig_workdir, owner.cfg.path))))
-    return {**_checksums(files), **_shell_variables_in(recipe), 'the version of EasyBuild': str(VERSION)}
-
-
-def digest_of_extension(extension: Any, description: str) -> str:
-    """Of all that goes into an extension. `description` has its parameters."""
-    files = _files_of(extension, [extension.src] if extension.src else [])
-    files.update(_easyblock_files(extension))
-    return digest_of((description, sorted(_checksums(files).items()), _shell_variables_in(description)))
-
-
-def _shell_variables_in(commands: str) -> dict[str, str]:
-    """A digest for each variable that these commands name, of the value that it had in the user's shell."""
-    names = sorted(name for name in re.findall(r'\$\{?([A-Za-z_]\w*)', commands) if not _NOT_COMPARED.search(name))
-    return {f'the variable {name}': digest_of(ORIG_OS_ENVIRON.get(name)) for name in names}
-
-
-def _files_of(block: Any, sources: Sequence[str]) -> dict[str, str]:
-    paths = [*sources, *(patch['path'] for patch in block.patches)]
-    owner = block.master if block.is_extension else block
-    return {os.path.basename(path): os.path.join(owner.orig_workdir, path) for path in paths}
-
-
-def _easyblock_files(block: Any) -> dict[str, str]:
-    """Ours add nothing to a build, and `update` may switch to them."""
+def _easyblock_files(easyblock: Any) -> dict[str, str]:
+    """The source file of each class that an easyblock derives from."""
     files = {}
-    for cls in type(block).__mro__:
-        if cls.__module__.startswith('easybuild.easyblocks.') and cls.__name__ not in _OUR_EASYBLOCKS:
+    for cls in type(easyblock).__mro__:
+        # Our generic easyblocks change no installed file, and `update` may switch an easyconfig to them.
+        is_ours = cls.__name__ in STOCK_EQUIVALENTS
+        if cls.__module__.startswith('easybuild.easyblocks.') and not is_ours:
             files[f'the easyblock {cls.__name__}'] = inspect.getfile(cls)
     return files
 
 
 def _checksums(files: Mapping[str, str]) -> dict[str, str]:
     return {name: compute_checksum(path, 'sha256') for name, path in files.items() if os.path.isfile(path)}
-
-
-def differing(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """The keys that were added or removed, or have another value."""
-    return sorted(key for key in then.keys() | now.keys() if then.get(key) != now.get(key))
