@@ -81,6 +81,12 @@ def test_no_test_file_imports_another():
     assert not [name for name in names if name.split('.')[0] in test_modules]
 
 
+def test_ruff_checks_each_file_of_the_library():
+    pytest.importorskip('ruff')
+    checked = execute(sys.executable, '-m', 'ruff', 'check', '--show-files', cwd=ROOT).out.splitlines()
+    assert {str(path) for path in LIBRARY.rglob('*.py')} - set(checked) == set()
+
+
 def test_only_one_package_imports_easybuild():
     assert {module[1] for module, name in modules_and_imports() if name[0] == 'easybuild'} == {'eb'}
 
