@@ -1,6 +1,13 @@
-"""Draws records, and does nothing else.
+"""Format records for people and for other tools. Nothing here runs a test or decides a verdict.
 
-`summary` has the sentences that all drawings share. `text`, `markdown`, `html` and `junit` each draw one record, and
-`compare` several. `markup` has the pieces of Markdown, in which users' text stays text, and `provenance` its first
-paragraph.
+`summary`     the sentences that all formats share, such as the verdict's line
+`text`        a record or findings as plain text
+`markdown`    a record or findings as a GitHub comment
+`provenance`  that comment's paragraph on what was tested, and where
+`markup`      the building blocks of Markdown, in which a user's text stays text
+`junit`       a record as JUnit XML
+`html`        a record or a stack as one page, made of page.html and record.js or stack.js
+`compare`     a comparison of runs as text, Markdown or JSON
+`stack`       the results of many modules as text, Markdown or JSON
+`triage`      the diagnoses of `eb-testdeps triage` as text or Markdown
 """

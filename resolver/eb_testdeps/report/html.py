@@ -1,4 +1,7 @@
-"""A record or a stack as one self-contained page. The data travels as JSON, and a script puts it in as text only."""
+"""Format a record or a stack as one self-contained HTML page.
+
+The page holds the data as JSON. A script builds the content from that, and inserts every string as text only.
+"""
 
 from __future__ import annotations
 
@@ -10,73 +13,72 @@ from typing import Any
 from eb_testdeps.record.causes import by_cause
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.record.stack import Stack
-from eb_testdeps.report.stack import other_changes, stack_json, tally_line
-from eb_testdeps.report.summary import rule_rows, setting_lines, verdict_line, why_deselected
+from eb_testdeps.report.stack import other_changes, stack_json, totals_line
+from eb_testdeps.report.summary import environment_lines, rule_rows, verdict_line, why_deselected
 from eb_testdeps.support.text import joined, printable
 
 
 def record_html(record: Record) -> str:
-    """The page of one run."""
-    return _page(verdict_line(record), _data(record), 'record.js')
+    return _fill_template(verdict_line(record), _record_data(record), script_name='record.js')
 
 
 def stack_html(stack: Stack) -> str:
-    """The page of many modules."""
-    line = tally_line(stack)
-    return _page(line, {**stack_json(stack), 'line': line, 'other_changes': other_changes(stack)}, 'stack.js')
+    line = totals_line(stack)
+    data = {**stack_json(stack), 'line': line, 'other_changes': other_changes(stack)}
+    return _fill_template(line, data, script_name='stack.js')
 
 
-def _page(line: str, data: dict[str, Any], script: str) -> str:
-    """`page.html` marks three places with @@: for a line that needs no script, for the data, and for the script."""
-    # Inside a script element, only < can start anything.
-    payload = json.dumps(data, separators=(',', ':')).replace('<', '\\u003c')
-    summary = html.escape(printable(line)).encode('ascii', 'xmlcharrefreplace').decode()
-    head, middle, helpers, foot = Path(__file__).with_name('page.html').read_text().split('@@')
-    return f'{head}{summary}{middle}{payload}{helpers}{Path(__file__).with_name(script).read_text()}{foot}'
+def _fill_template(line: str, data: dict[str, Any], script_name: str) -> str:
+    """Fill the three places that page.html marks with @@: a line for browsers without scripts, the data, the script."""
+    folder = Path(__file__).parent
+    before_line, before_data, before_script, rest = (folder / 'page.html').read_text().split('@@')
+    escaped_line = html.escape(printable(line)).encode('ascii', 'xmlcharrefreplace').decode()
+    # Inside a script element, only < can start any markup.
+    escaped_data = json.dumps(data, separators=(',', ':')).replace('<', '\\u003c')
+    script = (folder / script_name).read_text()
+    return ''.join([before_line, escaped_line, before_data, escaped_data, before_script, script, rest])
 
 
-def _data(record: Record) -> dict[str, Any]:
-    error = record.main_error
+def _record_data(record: Record) -> dict[str, Any]:
+    """The data that record.js shows."""
+    fix = None
+    facts = [*environment_lines(record), record.started]
+    if error := record.main_error:
+        fix = error.fix
+        facts = [*error.evidence, *facts]
+    packages = [[package.get('name'), package.get('version'), package.get('module')] for package in record.packages]
     return {
         'verdict': record.verdict,
         'title': record.module or record.name,
         'line': verdict_line(record),
-        'fix': error and error.fix,
-        'facts': [*(error.evidence if error else ()), *setting_lines(record), record.started],
+        'fix': fix,
+        'facts': facts,
         'counts': record.counts,
         'causes': _causes(record),
         'findings': [finding.to_json() for finding in record.other_findings],
         'rules': rule_rows(record),
-        'packages': [[package.get(key) for key in ('name', 'version', 'module')] for package in record.packages],
+        'packages': packages,
         'variables': sorted(record.variables.items()),
-        'tests': _tests(record),
+        'tests': _test_rows(record),
     }
 
 
-def _tests(record: Record) -> list[list[str | float]]:
-    """As rows without keys, which keeps the page of a large suite small."""
-    reasons = record.rule_reasons
-    return [
-        [
-            printable(test.label),
-            test.outcome,
-            test.seconds,
-            printable(why_deselected(test, reasons) or test.message),
-            printable(joined('\n\n', test.detail, test.stack, test.stderr)),
-        ]
-        for test in record.tests
-    ]
+def _test_rows(record: Record) -> list[list[str | float]]:
+    """The tests as rows without keys, which keeps the page of a large suite small."""
+    rule_reasons = record.rule_reasons
+    rows: list[list[str | float]] = []
+    for test in record.tests:
+        message = why_deselected(test, rule_reasons) or test.message
+        detail = joined('\n\n', test.detail, test.stack, test.stderr)
+        rows.append([printable(test.label), test.outcome, test.seconds, printable(message), printable(detail)])
+    return rows
 
 
 def _causes(record: Record) -> list[dict[str, Any]]:
-    """Each names its tests by their rows."""
-    position = {id(test): number for number, test in enumerate(record.tests)}
-    return [
-        {
-            'outcome': cause.outcome,
-            'message': cause.message,
-            'hints': cause.hints,
-            'tests': [position[id(test)] for test in cause.tests],
-        }
-        for cause in by_cause(record.having(*FAILURES, 'flaky', 'not-run'))
-    ]
+    """The causes of the failed, flaky and unrun tests. A cause names its tests by the numbers of their rows."""
+    row_numbers = {id(test): number for number, test in enumerate(record.tests)}
+    causes = []
+    for cause in by_cause(record.having(*FAILURES, 'flaky', 'not-run')):
+        rows = [row_numbers[id(test)] for test in cause.tests]
+        causes.append({'outcome': cause.outcome, 'message': cause.message, 'hints': cause.hints, 'tests': rows})
+    return causes

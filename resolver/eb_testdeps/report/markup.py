@@ -1,4 +1,4 @@
-"""The pieces of Markdown for GitHub. Whatever could be taken for markup stands in code, where it is only text."""
+"""The building blocks of Markdown for GitHub. Text that could be taken for markup is put into code spans."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from eb_testdeps.support.text import joined, one_line, printable
 
 #: GitHub refuses a comment of more than 65,536 characters.
 COMMENT_LIMIT = 65_000
-#: Room for a section's tags, and for its note on what was cut.
-_FRAME_BYTES = 150
+#: Room for a section's HTML tags, and for its note on what was cut.
+_SECTION_OVERHEAD_BYTES = 150
 #: A word, with its punctuation, of which GitHub makes neither markup, a link, an emoji nor a mention.
 _PLAIN_WORD = re.compile(r"\(?(?!www\.)[A-Za-z0-9]+(?:[-.,'_][A-Za-z0-9]+)*[).,:;?]*")
-#: Our own sentences have commands in backticks.
+#: A word; or a whole command in backticks, as our own messages have them.
 _TOKEN = re.compile(r'`[^`]+`(?= |$)|\S+')
 
 
 @dataclass(frozen=True)
 class Section:
-    """A part that is folded away, and cut between its entries if there is no room for all."""
+    """A part of a comment that is folded away, and is cut between its entries if there is no room for all."""
 
     title: str
     entries: Sequence[str]
@@ -30,7 +30,7 @@ class Section:
 
 
 def code(text: object, width: int = 500) -> str:
-    """A code span, in which neither markup nor a mention has any effect."""
+    """A code span, in which neither markup nor a mention has any effect. Empty for an empty text."""
     line = one_line(str(text), width)
     if not line:
         return ''
@@ -41,76 +41,89 @@ def code(text: object, width: int = 500) -> str:
 
 
 def prose(text: str, width: int = 500) -> str:
-    """Text for the middle of a line, in which only the runs of words that are not plain stand in code."""
+    """Text for the middle of a line. Only the words that could be taken for markup are put into code spans."""
     tokens = _TOKEN.findall(one_line(text, width))
     parts = []
-    for is_plain, run in itertools.groupby(tokens, lambda token: bool(_PLAIN_WORD.fullmatch(token))):
-        words = ' '.join(run)
-        parts.append(words if is_plain else code(re.sub(r'^`([^`]+)`$', r'\1', words)))
+    for is_plain, consecutive in itertools.groupby(tokens, key=_is_plain_word):
+        words = ' '.join(consecutive)
+        if is_plain:
+            parts.append(words)
+        else:
+            without_backticks = re.sub(r'^`([^`]+)`$', r'\1', words)
+            parts.append(code(without_backticks))
     return ' '.join(parts)
 
 
 def block(text: str) -> str:
-    """A block of code that its text cannot end."""
+    """A fenced code block that its text cannot end."""
     fence = _fence_for(text).ljust(3, '`')
     return f'{fence}text\n{printable(text)}\n{fence}'
 
 
-def _fence_for(text: str) -> str:
-    return '`' + max(re.findall('`+', text), default='')
-
-
 def table(titles: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
-    """A table whose cells are numbers or code."""
-    return '\n'.join([_header(titles), *map(_row, rows)])
+    """A table whose cells are numbers or code spans."""
+    return '\n'.join([_table_head(titles), *map(_table_row, rows)])
 
 
 def table_section(title: str, titles: Sequence[str], rows: Iterable[Iterable[object]]) -> Section:
-    """A table as a section."""
-    return Section(title, list(map(_row, rows)), _header(titles))
-
-
-def _header(titles: Sequence[str]) -> str:
-    return f'| {" | ".join(titles)} |\n|{"---|" * len(titles)}'
-
-
-def _row(cells: Iterable[object]) -> str:
-    return f'| {" | ".join(map(_cell, cells))} |'
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, int):
-        return f'{value:,}'
-    # A bar ends a cell even inside a code span, unless it is escaped.
-    return re.sub(r'(\\*)\|', r'\1\1\\|', code(value))
+    """A section that holds a table, and can be cut between its rows. `titles` are those of the columns."""
+    return Section(title, entries=[_table_row(row) for row in rows], opening=_table_head(titles))
 
 
 def folded(sections: Sequence[Section], limit: int) -> str:
-    """The sections that have entries, within `limit` bytes."""
-    filled = [section for section in sections if section.entries]
-    frames = sum(len(section.title) + len(section.opening) + _FRAME_BYTES for section in filled)
-    shown = _shares(filled, limit - frames)
+    """The sections that have entries, each in a <details> element, cut to `limit` bytes in all."""
+    sections = [section for section in sections if section.entries]
+    overhead = sum(len(section.title) + len(section.opening) + _SECTION_OVERHEAD_BYTES for section in sections)
+    shown = _entries_that_fit(sections, free_bytes=limit - overhead)
     parts = []
-    for section in filled:
-        kept = section.entries[: shown[section.title]]
-        body = joined('\n', section.opening, *kept)
-        if cut := len(section.entries) - len(kept):
+    for section in sections:
+        entries = section.entries[: shown[section.title]]
+        body = joined('\n', section.opening, *entries)
+        cut = len(section.entries) - len(entries)
+        if cut:
             body += f'\n\n_{cut:,} more cut to fit a GitHub comment; the JSON has them all._'
         parts.append(f'<details><summary>{section.title}</summary>\n\n{body}\n\n</details>\n')
     return '\n'.join(parts)
 
 
-def _shares(sections: Sequence[Section], room: int) -> dict[str, int]:
-    """How many entries of each section fit. From the smallest up, each gets an equal share of what is left."""
+def _entries_that_fit(sections: Sequence[Section], free_bytes: int) -> dict[str, int]:
+    """How many entries of each section to show. From the smallest up, each gets an equal share of what is left."""
     shown = {section.title: 0 for section in sections}
-    by_size = sorted(sections, key=lambda section: sum(map(len, section.entries)))
-    for position, section in enumerate(by_size):
-        share = room // (len(by_size) - position)
+    smallest_first = sorted(sections, key=lambda section: sum(map(len, section.entries)))
+    for position, section in enumerate(smallest_first):
+        share = free_bytes // (len(sections) - position)
         for entry in section.entries:
             size = len(entry.encode()) + 1
             if size > share:
                 break
             share -= size
-            room -= size
+            free_bytes -= size
             shown[section.title] += 1
     return shown
+
+
+def _is_plain_word(token: str) -> bool:
+    return _PLAIN_WORD.fullmatch(token) is not None
+
+
+def _fence_for(text: str) -> str:
+    """A row of backticks that is longer than any in the text."""
+    longest = max(re.findall('`+', text), default='')
+    return longest + '`'
+
+
+def _table_head(titles: Sequence[str]) -> str:
+    title_row = '| ' + ' | '.join(titles) + ' |'
+    separator_row = '|' + '---|' * len(titles)
+    return f'{title_row}\n{separator_row}'
+
+
+def _table_row(cells: Iterable[object]) -> str:
+    return '| ' + ' | '.join(map(_table_cell, cells)) + ' |'
+
+
+def _table_cell(value: object) -> str:
+    if isinstance(value, int):
+        return f'{value:,}'
+    # A bar ends a cell even inside a code span, unless it is escaped.
+    return re.sub(r'(\\*)\|', r'\1\1\\|', code(value))

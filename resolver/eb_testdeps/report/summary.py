@@ -1,4 +1,4 @@
-"""The sentences that every drawing of a record shares."""
+"""The sentences about a record that all output formats share."""
 
 from __future__ import annotations
 
@@ -11,64 +11,133 @@ from eb_testdeps.record.model import CANCELLED, FAILED, INCOMPLETE, PASSED, UNTE
 from eb_testdeps.record.parts import described_gpus
 from eb_testdeps.support.text import count, duration, joined
 
-#: What a verdict's line says of the tests, between "NAME tests" and the colon. `explain` finds our lines by these.
+#: The words between "NAME tests" and the colon in a verdict's line. `explain` finds our lines in a log by them.
 VERDICT_PHRASES = {PASSED: 'passed', FAILED: 'FAILED', INCOMPLETE: 'are incomplete', CANCELLED: 'were cancelled'}
 CANNOT_RUN = 'cannot run'
-_PLATFORMS = {'cuda': 'CUDA', 'rocm': 'ROCm'}
+_GPU_PLATFORM_NAMES = {'cuda': 'CUDA', 'rocm': 'ROCm'}
 
 
 class RuleRow(NamedTuple):
-    """Something that has left tests out, or set them aside."""
+    """A row in the table of the rules and options that have left tests out, or have run them separately."""
 
+    #: As in '3 tests' or 'no match'.
     effect: str
     rule: str
     reason: str
 
 
-def outcome_word(outcome: str) -> str:
-    """What a reader is told for an outcome. That a test passes on retry does not show that it fails by chance."""
-    return 'passed on retry' if outcome == 'flaky' else outcome
-
-
-def counts_text(record: Record) -> str:
-    """As in '120 passed, 2 skipped'."""
-    return ', '.join(f'{number:,} {outcome_word(outcome)}' for outcome, number in record.counts.items() if number)
-
-
-def tally(findings: Sequence[Finding]) -> str:
-    """As in '1 error, 2 warnings, 0 notes'."""
-    counted = Counter(finding.severity for finding in findings)
-    return ', '.join(count(counted[severity], severity) for severity in SEVERITIES)
-
-
 def verdict_line(record: Record) -> str:
-    """The verdict in one line. If it is red, the line has the cause."""
+    """A record's verdict in one line. If the verdict is red, the line has the cause."""
     if record.verdict == UNTESTED:
-        reasons = [
-            *_messages(record, Code.SKIPPED),
-            *_messages(record, Code.UNTESTED),
-            *_messages(record, Code.RUNTEST_IGNORED),
-            'the easyconfig has no test command',
-        ]
-        return f'{record.name}: no tests ran, because {reasons[0]}'
-    line = f'{record.name} tests {_result(record)}'
+        return f'{record.name}: no tests ran, because {_why_untested(record)}'
+    line = f'{record.name} tests {_verdict_with_cause(record)}'
     if record.lacked_gpu and record.has_reached_tests:
-        had_one = any(each['backend'] != 'cpu' for each in record.environment.get('processes', ()))
-        how = 'partly tested' if had_one else 'tested'
-        line += f' ({_PLATFORMS.get(record.environment["gpu_build"], "GPU")} build, {how} without a GPU)'
-    modules = joined(', ', record.variant, *record.swapped_modules)
-    swapped = f'with {modules}' if modules else ''
-    unfinished = 'on a failed build, which is not installed' if record.failed_build and record.is_green else ''
-    accepted = f'accepted by {record.easyblock}' if record.accepted else ''
-    if remarks := joined('; ', record.part, swapped, unfinished, accepted):
+        line += f' ({_missing_gpu_remark(record)})'
+    if remarks := _remarks(record):
         line += f' [{remarks}]'
     return line
 
 
-def _result(record: Record) -> str:
-    phrase, error = VERDICT_PHRASES[record.verdict], record.main_error
+def outcome_word(outcome: str) -> str:
+    """The words that a report uses for an outcome. A pass on retry does not show that a test fails by chance."""
+    return 'passed on retry' if outcome == 'flaky' else outcome
+
+
+def nonzero_counts(record: Record) -> dict[str, int]:
+    """How many tests have each outcome that occurs."""
+    return {outcome: number for outcome, number in record.counts.items() if number}
+
+
+def counts_text(record: Record) -> str:
+    """A text such as '120 passed, 2 skipped'."""
+    return ', '.join(f'{number:,} {outcome_word(outcome)}' for outcome, number in nonzero_counts(record).items())
+
+
+def tally(findings: Sequence[Finding]) -> str:
+    """A text such as '1 error, 2 warnings, 0 notes'."""
+    counts = Counter(finding.severity for finding in findings)
+    return ', '.join(count(counts[severity], severity) for severity in SEVERITIES)
+
+
+def environment_lines(record: Record) -> list[str]:
+    """What the tests imported, and what they ran on. Empty if they never started."""
+    if not record.has_reached_tests:
+        return []
+    lines = []
+    imported = record.environment.get('imported')
+    if imported and imported.get('path'):  # a namespace package has no path
+        lines.append(joined(' ', 'imported', record.name, imported.get('version'), f'from {imported["path"]}'))
+    lines.append(_machine_line(record))
+    if usage := device_usage(record):
+        lines.append(usage)
+    if record.resumed:
+        outcomes = count(record.resumed.get('kept', 0), 'outcome')
+        lines.append(f'resumed, with {outcomes} taken over')
+    return lines
+
+
+def found_suite_lines(record: Record) -> list[str]:
+    """For a package without a test command: where its tests were found, and which modules were loaded for them."""
+    lines = _messages(record, Code.SUITE_FOUND)
+    lines.append('; '.join(_messages(record, Code.HELPER)))
+    return [line for line in lines if line]
+
+
+def device_usage(record: Record) -> str:
+    """How many tests ran on the CPU, and on how many GPUs. Empty if all had all of the job's GPUs, or it had none."""
+    gpu_count = len(record.environment.get('gpus', ()))
+    if not gpu_count:
+        return ''
+    tests_by_device: Counter[str] = Counter()
+    for process in record.environment.get('processes', ()):
+        gpus = count(len(process.get('devices', ())), 'GPU')
+        device = 'the CPU' if process['backend'] == 'cpu' else gpus
+        tests_by_device[device] += process['tests']
+    used_devices = [device for device, tests in tests_by_device.items() if tests]
+    if used_devices == [count(gpu_count, 'GPU')]:
+        return ''
+    return ', '.join(f'{count(tests_by_device[device], "test")} ran on {device}' for device in used_devices)
+
+
+def why_deselected(test: TestResult, reasons: Mapping[str, str]) -> str:
+    """The rule that has left a test out, with its reason; empty for any other test."""
+    return joined(': ', test.rule, reasons.get(test.rule))
+
+
+def rule_rows(record: Record) -> list[RuleRow]:
+    """A row for each rule, and then one for anything else that has deselected tests, such as a conftest."""
+    deselected = record.having('deselected')
+    counts_by_rule = Counter(test.rule for test in deselected)
+    rows = []
+    if record.runs:
+        for rule in record.rules:
+            name = rule.rule
+            if not rule.is_parameter:
+                name = f'{rule.source} {rule.rule}'
+            left_out = 0
+            if rule.source != 'isolated_tests':
+                left_out = counts_by_rule.pop(name, 0)
+            if rule.source == '--deselect' and not left_out:  # a conftest or another option may have come first
+                left_out = len([test for test in deselected if test.id.startswith(rule.rule)])
+            rows.append(RuleRow(_rule_effect(rule, left_out), name, rule.reason))
+    for name, number in counts_by_rule.items():
+        rows.append(RuleRow(count(number, 'test'), name, reason=''))
+    return rows
+
+
+def _why_untested(record: Record) -> str:
+    for code in (Code.SKIPPED, Code.UNTESTED, Code.RUNTEST_IGNORED):
+        if messages := _messages(record, code):
+            return messages[0]
+    return 'the easyconfig has no test command'
+
+
+def _verdict_with_cause(record: Record) -> str:
+    phrase = VERDICT_PHRASES[record.verdict]
     if record.verdict == PASSED:
-        return f'{phrase}: {joined("; ", _how_passed(record), *_messages(record, Code.TOLERATED))}'
+        details = joined('; ', _how_passed(record), *_messages(record, Code.TOLERATED))
+        return f'{phrase}: {details}'
+    error = record.main_error
     if error is None:
         return f'{phrase}: the run did not end'
     if error.code.has(Trait.BLOCKS_START):
@@ -79,75 +148,50 @@ def _result(record: Record) -> str:
 def _how_passed(record: Record) -> str:
     if not record.counted:
         return 'by exit status alone; they are not counted'
-    counts = counts_text(record) or 'none were selected'
-    return f'{counts}; a part of the command is not counted' if _messages(record, Code.UNCOUNTED) else counts
+    text = counts_text(record) or 'none were selected'
+    if record.noted(Code.UNCOUNTED):
+        text += '; a part of the command is not counted'
+    return text
 
 
-def _messages(record: Record, code: Code) -> list[str]:
-    return [finding.message for finding in record.noted(code)]
+def _missing_gpu_remark(record: Record) -> str:
+    platform = _GPU_PLATFORM_NAMES.get(record.environment['gpu_build'], 'GPU')
+    if any(process['backend'] != 'cpu' for process in record.environment.get('processes', ())):
+        return f'{platform} build, partly tested without a GPU'
+    return f'{platform} build, tested without a GPU'
 
 
-def setting_lines(record: Record) -> list[str]:
-    """What was tested, and on what. Nothing if the tests never started."""
-    if not record.has_reached_tests:
-        return []
-    facts, lines, parts = record.environment, [], []
-    if (imported := facts.get('imported')) and imported.get('path'):  # a namespace package has none
-        lines.append(joined(' ', 'imported', record.name, imported.get('version'), f'from {imported.get("path")}'))
-    if facts.get('backend'):
-        parts.append(f'backend {facts["backend"]}')
-    parts.append(described_gpus(facts))
-    if facts.get('gpu_build'):
-        parts.append(facts.get('gpu_note', ''))
-    if facts.get('python'):
-        parts.append(f'Python {facts["python"]}')
-    if facts.get('pytest'):
-        parts.append(f'pytest {facts["pytest"]}')
+def _remarks(record: Record) -> str:
+    """What limits the meaning of a verdict, such as that only a shard has run."""
+    remarks = [record.part]
+    if modules := joined(', ', record.variant, *record.swapped_modules):
+        remarks.append(f'with {modules}')
+    if record.failed_build and record.is_green:
+        remarks.append('on a failed build, which is not installed')
+    if record.accepted:
+        remarks.append(f'accepted by {record.easyblock}')
+    return joined('; ', *remarks)
+
+
+def _machine_line(record: Record) -> str:
+    environment = record.environment
+    parts = []
+    if backend := environment.get('backend'):
+        parts.append(f'backend {backend}')
+    parts.append(described_gpus(environment))
+    if environment.get('gpu_build'):
+        parts.append(environment.get('gpu_note', ''))
+    if python := environment.get('python'):
+        parts.append(f'Python {python}')
+    if pytest := environment.get('pytest'):
+        parts.append(f'pytest {pytest}')
     if record.worker_count:
         parts.append(count(record.worker_count, 'worker'))
-    lines += [joined(', ', *parts, duration(record.seconds)), *what_tests_saw(record)]
-    if record.resumed:
-        lines.append(f'resumed, with {count(record.resumed.get("kept", 0), "outcome")} taken over')
-    return lines
+    parts.append(duration(record.seconds))
+    return joined(', ', *parts)
 
 
-def how_found(record: Record) -> list[str]:
-    """For a suite that no easyconfig names: where it lies, and which modules were loaded for it."""
-    return list(filter(None, [*_messages(record, Code.SUITE_FOUND), '; '.join(_messages(record, Code.HELPER))]))
-
-
-def what_tests_saw(record: Record) -> list[str]:
-    """A line on each kind of process, unless all had all of the job's GPUs, or the job had none."""
-    gpus = len(record.environment.get('gpus', ()))
-    tests: Counter[str] = Counter()
-    for process in record.environment.get('processes', ()):
-        saw = 'the CPU' if process['backend'] == 'cpu' else count(len(process.get('devices', ())), 'GPU')
-        tests[saw] += process['tests']
-    seen = {saw: number for saw, number in tests.items() if number}
-    if not gpus or set(seen) <= {count(gpus, 'GPU')}:
-        return []
-    return [', '.join(f'{count(number, "test")} ran on {saw}' for saw, number in seen.items())]
-
-
-def why_deselected(test: TestResult, reasons: Mapping[str, str]) -> str:
-    """The rule that has left a test out, with its reason; nothing for any other test."""
-    return joined(': ', test.rule, reasons.get(test.rule))
-
-
-def rule_rows(record: Record) -> list[RuleRow]:
-    """The rules with their effect; and then whatever else has deselected tests, such as a conftest."""
-    dropped = Counter(test.rule for test in record.having('deselected'))
-    rows = []
-    for rule in record.rules if record.runs else ():
-        name = rule.rule if rule.is_parameter else f'{rule.source} {rule.rule}'
-        left_out = 0 if rule.source == 'isolated_tests' else dropped.pop(name, 0)
-        if rule.source == '--deselect' and not left_out:  # a conftest or another option may have come first
-            left_out = sum(test.id.startswith(rule.rule) for test in record.having('deselected'))
-        rows.append(RuleRow(_effect(rule, left_out), name, rule.reason))
-    return rows + [RuleRow(count(number, 'test'), name, '') for name, number in dropped.items()]
-
-
-def _effect(rule: RuleResult, left_out: int) -> str:
+def _rule_effect(rule: RuleResult, left_out: int) -> str:
     if rule.matches is None:
         return 'not applied'
     if rule.outside:
@@ -161,3 +205,7 @@ def _effect(rule: RuleResult, left_out: int) -> str:
     if rule.matches and not left_out:
         return f'{count(rule.matches, "test")} run in another call'
     return count(left_out, 'test')
+
+
+def _messages(record: Record, code: Code) -> list[str]:
+    return [finding.message for finding in record.noted(code)]
