@@ -1,35 +1,93 @@
-// Draws a record. It runs in page.html.
-const seconds = value => make('span', 'number', value ? `${value.toFixed(2)} s` : '');
-const testRow = ([name, outcome, time, message, detail]) => [tag(outcome), make('div', '', name,
-  detail ? make('details', '', make('summary', 'dim', message || 'details'), make('pre', '', detail)) : make('div', 'dim', message)),
-  seconds(time)];
+// Builds the page of one record. It runs at the end of page.html, whose functions and `data` it uses.
+const MAX_TESTS_PER_CAUSE = 10;
+const MAX_SLOW_TESTS = 10;
+const tests = data.tests.map(([name, outcome, seconds, message, detail]) => ({name, outcome, seconds, message, detail}));
 
-function cause({outcome, message, hints, tests}) {
-  const detail = data.tests[tests[0]][4];
-  return make('details', '', make('summary', '', `${number(tests.length)} \u00d7 `, tag(outcome), ` ${message}`),
-    ...hints.map(hint => make('p', '', `Hint (a guess): ${hint}`)),
-    ...tests.slice(0, 10).map(index => make('p', 'dim', data.tests[index][0])),
-    tests.length > 10 ? make('p', 'dim', `and ${number(tests.length - 10)} more, under All tests`) : '',
-    detail ? make('pre', '', detail) : '');
+function secondsCell(seconds) {
+  return make('span', 'number', seconds ? `${seconds.toFixed(2)} s` : '');
+}
+
+function moreNote(count) {
+  return make('p', 'dim', `and ${number(count)} more, under All tests`);
+}
+
+function causeDetails(cause) {
+  const summary = make('summary', '', `${number(cause.tests.length)} \u00d7 `, tag(cause.outcome), ` ${cause.message}`);
+  const details = make('details', '', summary);
+  for (const hint of cause.hints) {
+    details.append(make('p', '', `Hint (a guess): ${hint}`));
+  }
+  for (const index of cause.tests.slice(0, MAX_TESTS_PER_CAUSE)) {
+    details.append(make('p', 'dim', tests[index].name));
+  }
+  if (cause.tests.length > MAX_TESTS_PER_CAUSE) {
+    details.append(moreNote(cause.tests.length - MAX_TESTS_PER_CAUSE));
+  }
+  const example = tests[cause.tests[0]];
+  if (example.detail) {
+    details.append(make('pre', '', example.detail));
+  }
+  return details;
+}
+
+function causeList(causes) {
+  const elements = causes.slice(0, PAGE_SIZE).map(causeDetails);
+  if (causes.length > PAGE_SIZE) {
+    elements.push(moreNote(causes.length - PAGE_SIZE));
+  }
+  return elements;
+}
+
+function findingRow(finding) {
+  const text = make('div', '', finding.message);
+  for (const line of finding.evidence || []) {
+    text.append(make('div', 'dim', line));
+  }
+  if (finding.fix) {
+    text.append(make('div', '', `Fix: ${finding.fix}`));
+  }
+  return [tag(finding.severity), text];
+}
+
+function slowTestRow(test) {
+  return [test.name, secondsCell(test.seconds)];
+}
+
+function testRow(test) {
+  const text = make('div', '', test.name);
+  if (test.detail) {
+    text.append(make('details', '', make('summary', 'dim', test.message || 'details'), make('pre', '', test.detail)));
+  } else {
+    text.append(make('div', 'dim', test.message));
+  }
+  return [tag(test.outcome), text, secondsCell(test.seconds)];
 }
 
 document.title = `${data.title}: ${data.verdict}`;
-byId('head').className = data.verdict;
-byId('head').append(make('h1', '', `${data.title} `, tag(data.verdict)), make('p', '', data.line),
-  data.fix ? make('p', '', make('b', '', 'Fix: '), data.fix) : '', ...data.facts.map(fact => make('p', 'dim', fact)));
+const header = showHeader(data.title);
+if (data.fix) {
+  header.append(make('p', '', make('b', '', 'Fix: '), data.fix));
+}
+for (const fact of data.facts) {
+  header.append(make('p', 'dim', fact));
+}
 
-section('Causes', data.causes, rows => [...rows.slice(0, PAGE).map(cause),
-  rows.length > PAGE ? make('p', 'dim', `and ${number(rows.length - PAGE)} more, under All tests`) : '']);
-section('Findings', data.findings, rows => [table(['Severity', 'Finding'], rows.map(finding => [tag(finding.severity),
-  make('div', '', finding.message, ...(finding.evidence || []).map(line => make('div', 'dim', line)),
-    finding.fix ? make('div', '', `Fix: ${finding.fix}`) : '')]))]);
-section('Left out or set aside', data.rules, rows => [table(['Matched', 'Rule', 'Reason'], rows)]);
-section('Slowest tests', data.tests.filter(test => test[2]).sort((a, b) => b[2] - a[2]).slice(0, 10),
-  rows => [table(['Test', 'Time'], rows.map(test => [test[0], seconds(test[2])]))]);
-section('Requirements', data.packages, rows => [table(['Package', 'Version', 'Module'], rows)]);
-section('Variables', data.variables, rows => [table(['Name', 'Value'], rows)]);
+const timedTests = tests.filter(test => test.seconds);
+const slowestTests = timedTests.sort((a, b) => b.seconds - a.seconds).slice(0, MAX_SLOW_TESTS);
 
-list({
-  title: 'All tests', counts: data.counts, columns: ['Outcome', 'Test', 'Time'], items: data.tests,
-  wordOf: test => test[1], textOf: test => `${test[0]}\n${test[3]}`, rowOf: testRow,
+addSection('Causes', data.causes, causeList);
+addSection('Findings', data.findings, findings => [table(['Severity', 'Finding'], findings.map(findingRow))]);
+addSection('Left out or set aside', data.rules, rows => [table(['Matched', 'Rule', 'Reason'], rows)]);
+addSection('Slowest tests', slowestTests, slowest => [table(['Test', 'Time'], slowest.map(slowTestRow))]);
+addSection('Requirements', data.packages, rows => [table(['Package', 'Version', 'Module'], rows)]);
+addSection('Variables', data.variables, rows => [table(['Name', 'Value'], rows)]);
+
+showSearchableList({
+  title: 'All tests',
+  counts: data.counts,
+  columns: ['Outcome', 'Test', 'Time'],
+  items: tests,
+  statusOf: test => test.outcome,
+  textOf: test => `${test.name}\n${test.message}`,
+  rowOf: testRow,
 });
