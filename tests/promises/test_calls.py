@@ -6,7 +6,7 @@ import pytest
 
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.report.text import record_text
-from eb_testdeps.retest.resume import resumed
+from eb_testdeps.retest.resume import resume_from
 from support import ONCE, PASSING, codes, outcomes
 
 FLAKY = {'tests/test_a.py': ONCE + 'def test_flaky(): assert not once()\ndef test_fine(): pass\n'}
@@ -315,7 +315,7 @@ def test_a_test_that_a_flaky_failure_has_blocked_is_still_due(run, env, paramete
 def test_it_is_due_in_a_resumed_run_too(run):
     first = run(INCREMENTAL, test_paths=['tests'])
     assert outcomes(first) == {'test_x': 'failed', 'test_y': 'xfailed'}
-    record = run({}, test_paths=['tests'], options={'resume': partial(resumed, first)})
+    record = run({}, test_paths=['tests'], options={'resume': partial(resume_from, first)})
     assert outcomes(record) == {'test_x': 'flaky', 'test_y': 'failed'}
 
 

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from eb_testdeps.report.text import record_text
-from eb_testdeps.retest.resume import needs_second_round, resumed
+from eb_testdeps.retest.resume import needs_second_round, resume_from
 from support import codes, outcomes
 
 TESTS = """
@@ -36,9 +36,9 @@ def resume(run, tmp_path, path_with_pytest):
         trace.write_text('')
         env.update(later_env or {})
         parameters = {**parameters, **(later_parameters or {})}
-        record = run(later_files or {}, env=env, options={'resume': partial(resumed, first)}, **parameters)
+        record = run(later_files or {}, env=env, options={'resume': partial(resume_from, first)}, **parameters)
         if rounds > 1 and needs_second_round(record):
-            record = run({}, env=env, options={'resume': partial(resumed, record)}, **parameters)
+            record = run({}, env=env, options={'resume': partial(resume_from, record)}, **parameters)
         return record, trace.read_text().split()
 
     return resume
@@ -96,7 +96,7 @@ def test_a_test_that_never_ran_runs_behind_one_that_has_left_a_variable_changed(
         def test_victim(): assert not os.getenv('DIRTY')
         """
     first = run({'tests/test_a.py': suite}, env={'END': '1'}, runtest='pytest tests')
-    record = run({}, options={'resume': partial(resumed, first)}, runtest='pytest tests')
+    record = run({}, options={'resume': partial(resume_from, first)}, runtest='pytest tests')
     assert outcomes(record)['test_victim'] == 'failed'
 
 
@@ -106,7 +106,7 @@ def test_a_failure_that_skips_the_second_time_is_skipped_once_its_whole_file_has
     assert not part.is_green
 
     env = {'TRACE': '/dev/null', 'THEN': 'skip'}
-    test = run({}, env=env, options={'resume': partial(resumed, part)}, **PATHS).tests[1]
+    test = run({}, env=env, options={'resume': partial(resume_from, part)}, **PATHS).tests[1]
     assert (test.outcome, test.message, test.detail) == ('skipped', 'no longer here', '')
 
 

@@ -13,7 +13,7 @@ from eb_testdeps import load_record
 from eb_testdeps.record.store import read_record
 from eb_testdeps.report.text import record_text
 from eb_testdeps.retest.runs import open_run
-from eb_testdeps.retest.shards import split_suite
+from eb_testdeps.retest.shards import split_by_file_size
 from support import ROOT, UPSTREAM, cli, codes, outcomes
 
 HERE = Path(__file__).parent
@@ -63,7 +63,7 @@ def test_one_of_its_shards_alone_is_not_green():
 
 
 def test_its_split_can_still_be_made():
-    split = split_suite({f'tests/test_{name}.py': 105 for name in 'abc'}, 2)
+    split = split_by_file_size({f'tests/test_{name}.py': 105 for name in 'abc'}, 2)
     shard = read_record(HERE / 'shards/shard-1/testdeps-report.json')
     assert split.digest == shard.scope['split']
     assert all(split.shards_of(test) == {1} for test in shard.tests)

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from eb_testdeps import Record, load_record
-from eb_testdeps.retest.shards import split_suite
+from eb_testdeps.retest.shards import split_by_file_size
 from support import ABSL, PYTHON, XDIST, Site, cli, codes, outcomes, write
 
 pytestmark = pytest.mark.xdist_group('installed')
@@ -197,7 +197,7 @@ def test_a_run_keeps_its_choice_of_tests(toy, tmp_path):
 
 def test_shards_of_an_earlier_release_go_on_with_its_split(toy, tmp_path):
     sizes = {f'tests/test_{name}.py': len(FILE.format(name).lstrip()) for name in 'abcdef'}
-    split = split_suite({**sizes, 'tests/test_z.py': len(RULED)}, 2)
+    split = split_by_file_size({**sizes, 'tests/test_z.py': len(RULED)}, 2)
     whole = load_record(toy.installed('toy'))
     for number in (1, 2):
         (tmp_path / f'shard-{number}').mkdir()

@@ -9,7 +9,7 @@ from eb_testdeps.inside.choice import sample_of
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.stack import PackageRun, change_between
-from eb_testdeps.retest.resume import resumed
+from eb_testdeps.retest.resume import resume_from
 from eb_testdeps.retest.stack.reading import read_stack
 from support import ONCE
 
@@ -62,7 +62,7 @@ def test_all_calls_keep_to_it(sample, body, parameters):
 
 def test_a_resumed_sample_takes_no_further_test(sample):
     first = sample({'tests/test_a.py': MANY.format('assert not once()')}, 1e-9)
-    second = sample({}, 1e-9, options={'resume': partial(resumed, first)})
+    second = sample({}, 1e-9, options={'resume': partial(resume_from, first)})
     assert (first.verdict, second.verdict, ran(second)) == ('failed', 'passed', ran(first))
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from eb_testdeps.ledger.model import Attempt
 from eb_testdeps.report.text import record_text
-from eb_testdeps.retest.resume import resumed
+from eb_testdeps.retest.resume import resume_from
 from eb_testdeps.run.tally import CommonCause
 from support import codes
 
@@ -45,7 +45,7 @@ def test_it_stops_with_the_cause_and_a_resumed_run_does_not(run):
     assert first.startswith('toy tests FAILED: stopped early, because ')
     assert first.endswith('in 5 files, failed with: RuntimeError: no kernel image for op 0')
     assert record_text(record).count('fix:') == 1
-    rest = run({}, options={'resume': partial(resumed, record)}, **MAIN)
+    rest = run({}, options={'resume': partial(resume_from, record)}, **MAIN)
     assert (rest.counts['failed'], rest.counts['passed']) == (60, 601)
 
 

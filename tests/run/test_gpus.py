@@ -8,7 +8,7 @@ from eb_testdeps import GIB, Profile
 from eb_testdeps.jax.backend import JaxBackend
 from eb_testdeps.report.text import record_text
 from eb_testdeps.retest.merge import merge
-from eb_testdeps.retest.resume import resumed
+from eb_testdeps.retest.resume import resume_from
 from eb_testdeps.run.machine.gpus import find_gpus
 from eb_testdeps.run.machine.workers import Resources, size_workers
 from eb_testdeps.shell.translate import translate
@@ -157,7 +157,7 @@ def test_workers_for_one_gpu_of_40_gib(tmp_path, env, workers):
 
 
 def resuming(record):
-    return {'options': {'resume': partial(resumed, record)}, 'test_paths': ['tests']}
+    return {'options': {'resume': partial(resume_from, record)}, 'test_paths': ['tests']}
 
 
 def test_a_resumed_run_with_more_gpus_takes_over_no_skip(on_gpus):

@@ -1,8 +1,18 @@
-"""Testing outside a build, and putting its results together.
+"""Run a package's tests outside a build, and put the results together.
 
-`request` says what to test, `here` runs it on this machine, and `on_slurm` as a job array; `slurm` talks to Slurm.
-`narrowing` fits a job to the request: `shards` splits a suite by its `suite_files`, and `resume` takes over from an
-earlier run. `left_out` clears the failures that only a part has. `runs` opens a run wherever it lies, and `merge` joins
-its shards. `triage` finds out why failures fail.
-`found` is the suite of a package without a test command, `stack` tests many modules, and `later` remembers runs.
+`request`      what `eb-testdeps test` is asked to do
+`narrowing`    applies the request's options to a job
+`found_suite`  finds the tests of a package whose easyconfig has no test command
+`local`        runs the tests on this machine
+`on_slurm`     runs the tests as a job array
+`slurm`        calls sbatch, squeue and sacct
+`suite_files`  lists a suite's test files without collecting them
+`shards`       decides which shard runs which tests
+`resume`       decides what a resumed run takes over, and what it runs again
+`lead_in`      clears the failures that are only due to running a part of a file
+`runs`         opens the record of a run, wherever it lies
+`merge`        joins the records of a run's shards
+`later_runs`   remembers where an installed module has been tested
+`stack/`       tests many modules with one command
+`triage/`      finds out why each failed test fails
 """

@@ -1,6 +1,7 @@
-"""Remember where an installation's later runs lie, since nothing may be written into the installation itself.
+"""Remember the folders in which an installed module has been tested after its build.
 
-The cache holds a link to each run's folder. With the link or the folder gone, the run is merely not known.
+Nothing may be written into the installation, so the cache holds a symbolic link to each output folder. If the link or
+the folder is gone, the run is merely not known.
 """
 
 from __future__ import annotations
@@ -14,22 +15,24 @@ from eb_testdeps.support.cache import cache_folder, content_stamp
 
 
 def remember_run(root: str | None, output: Path) -> None:
-    """Note that the installation in `root` is tested in that folder."""
+    """Note that `output` holds a run of the installation in `root`, and forget the runs that have been removed."""
     if root is None:
         return
-    links = _links_of(root)
+    link_folder = _link_folder(root)
     with contextlib.suppress(OSError):
-        links.mkdir(parents=True, exist_ok=True)
-        for link in links.iterdir():
+        link_folder.mkdir(parents=True, exist_ok=True)
+        for link in link_folder.iterdir():
             if not link.exists():
                 link.unlink()
-        (links / content_stamp(os.fsencode(output))).symlink_to(output)
+        new_link = link_folder / content_stamp(os.fsencode(output))
+        new_link.symlink_to(output)
 
 
 def remembered_runs(root: str) -> list[Path]:
-    """The folders that are still there."""
-    return [link.resolve() for link in sorted(_links_of(root).glob('*')) if link.is_dir()]
+    """The output folders that are remembered for the installation in `root`, and that still exist."""
+    links = sorted(_link_folder(root).glob('*'))
+    return [link.resolve() for link in links if link.is_dir()]
 
 
-def _links_of(root: str) -> Path:
+def _link_folder(root: str) -> Path:
     return cache_folder() / 'runs' / installation_id(root)

@@ -1,4 +1,7 @@
-"""Clear the failures that a sample, a shard or a resumed run has only because it leaves out tests of the same file."""
+"""Clear the failures that a partial run has only because it leaves out earlier tests of the same file.
+
+A sample, a shard and a resumed run are partial. The lead-in of a test is the tests that come before it in its file.
+"""
 
 from __future__ import annotations
 
@@ -12,72 +15,87 @@ from eb_testdeps.model.findings import Code
 from eb_testdeps.record.causes import cause_key
 from eb_testdeps.record.model import CANCELLED, FAILURES, Record, TestResult
 
-#: How many tests before a failing one are tried with it. A file of jax's has thousands.
-LEAD_IN = 100
-_WHY = 'it needs an earlier test of its file, which this run had left out'
+#: At most this many earlier tests run with a failed one. A test file of jax has thousands.
+MAX_LEAD_IN = 100
+_RETRY_REASON = 'it needs an earlier test of its file, which this run had left out'
 
-#: Runs the chosen tests of each group, in a fresh source.
+#: Runs the chosen tests of each group, in a fresh copy of the source.
 Runner = Callable[[Mapping[str, Choice]], Record]
 
 
-def suspects(record: Record, earlier: Record | None) -> list[TestResult]:
-    """The failures that the whole suite may not have. `earlier` is the run that this one resumes."""
-    is_part = record.is_sample or record.scope or record.resumed
-    if record.verdict == CANCELLED or not is_part or record.noted(Code.GAVE_UP):
+def failures_to_recheck(record: Record, earlier: Record | None) -> list[TestResult]:
+    """The failures that a run of the whole suite may not have. `earlier` is the run that `record` resumes."""
+    is_partial = record.is_sample or bool(record.scope) or bool(record.resumed)
+    if record.verdict == CANCELLED or not is_partial or record.noted(Code.GAVE_UP):
         return []
-    then = {test.label: test for test in earlier.tests} if earlier else {}
-    failed = (test for test in record.having('failed', 'error') if not test.uncollected)
-    return [test for test in failed if not _is_known(test, then.get(test.label))]
+    earlier_results = {}
+    if earlier:
+        earlier_results = {test.label: test for test in earlier.tests}
+    failures = []
+    for test in record.having('failed', 'error'):
+        if not test.uncollected and not _is_confirmed(test, earlier_results.get(test.label)):
+            failures.append(test)
+    return failures
 
 
-def _is_known(failure: TestResult, earlier: TestResult | None) -> bool:
-    """Whether it has failed like this before, or has now failed behind all the tests before it."""
-    if earlier is None:
-        return False
-    is_same = earlier.outcome in FAILURES and cause_key(earlier.message) == cause_key(failure.message)
-    return is_same or bool(earlier.first_failure)
+def recheck_with_lead_in(record: Record, failures: list[TestResult], earlier: Record | None, run: Runner) -> Record:
+    """Clear each of the `failures` that passes after its lead-in, and fails again without it.
 
-
-def with_needs_met(record: Record, failed: list[TestResult], earlier: Record | None, run: Runner) -> Record:
-    """The record without the failures of tests that pass behind those tests, and fail again without them.
-
-    `failed` are its `suspects`. Passing once proves nothing: a test that another file's test breaks would do that too.
+    The pass alone proves nothing: a test that is broken by a test of another file would pass too.
     """
-    behind = run(_choices(failed, LEAD_IN))
-    if behind.verdict == CANCELLED:
-        return _cancelled_like(record, behind)
-    passing = _among(failed, behind.having('passed'))
-    if not passing:
+    with_lead_in = run(_choices_by_group(failures, lead_in=MAX_LEAD_IN))
+    if with_lead_in.verdict == CANCELLED:
+        return _as_cancelled(record, with_lead_in)
+    passed = _with_same_label(failures, with_lead_in.having('passed'))
+    if not passed:
         return record
-    alone = run(_choices(passing, 0))
-    if alone.verdict == CANCELLED:
-        return _cancelled_like(record, alone)
-    needy = _among(passing, alone.having(*FAILURES))
-    old_failures = {test.label: test for test in earlier.having(*FAILURES)} if earlier else {}
+
+    without_lead_in = run(_choices_by_group(passed, lead_in=0))
+    if without_lead_in.verdict == CANCELLED:
+        return _as_cancelled(record, without_lead_in)
+    need_lead_in = _with_same_label(passed, without_lead_in.having(*FAILURES))
+    if not need_lead_in:
+        return record
+
+    earlier_failures = {}
+    if earlier:
+        earlier_failures = {test.label: test for test in earlier.having(*FAILURES)}
     tests = []
     for test in record.tests:
-        if test in needy and test.label in old_failures:
-            test = awaiting_earlier_tests(old_failures[test.label])
-        elif test in needy:
-            test = replace(test, outcome='flaky', retry=_WHY)
-        tests.append(test)
-    return with_verdict(replace(record, tests=tuple(tests))) if needy else record
+        if test not in need_lead_in:
+            tests.append(test)
+        elif test.label in earlier_failures:
+            tests.append(awaiting_earlier_tests(earlier_failures[test.label]))
+        else:
+            tests.append(replace(test, outcome='flaky', retry=_RETRY_REASON))
+    return with_verdict(replace(record, tests=tuple(tests)))
 
 
-def _cancelled_like(record: Record, cancelled_try: Record) -> Record:
-    findings = (*cancelled_try.noted(Code.CANCELLED), *record.findings)
+def _is_confirmed(failure: TestResult, earlier_result: TestResult | None) -> bool:
+    """Whether the test has failed in the same way before, or has now failed after all the tests that precede it."""
+    if earlier_result is None:
+        return False
+    if earlier_result.first_failure:
+        return True
+    return earlier_result.outcome in FAILURES and cause_key(earlier_result.message) == cause_key(failure.message)
+
+
+def _as_cancelled(record: Record, cancelled_recheck: Record) -> Record:
+    findings = (*cancelled_recheck.noted(Code.CANCELLED), *record.findings)
     return with_verdict(replace(record, findings=findings))
 
 
-def _choices(tests: list[TestResult], lead_in: int) -> dict[str, Choice]:
+def _choices_by_group(tests: list[TestResult], lead_in: int) -> dict[str, Choice]:
     choices = {}
     for group in {test.group for test in tests}:
-        ids = [test.id for test in tests if test.group == group]
-        files = sorted({test.file for test in tests if test.group == group})
+        in_group = [test for test in tests if test.group == group]
+        ids = [test.id for test in in_group]
+        files = sorted({test.file for test in in_group})
         choices[group] = Choice(select=ids, only_files=files, in_order=True, lead_in=lead_in)
     return choices
 
 
-def _among(tests: list[TestResult], others: list[TestResult]) -> list[TestResult]:
-    labels = {other.label for other in others}
+def _with_same_label(tests: list[TestResult], results: list[TestResult]) -> list[TestResult]:
+    """The `tests` that also occur in the `results` of another run."""
+    labels = {result.label for result in results}
     return [test for test in tests if test.label in labels]

@@ -1,4 +1,4 @@
-"""What a request asks of a job: other paths or options, a shard, a sample, or named tests."""
+"""Apply a request to a job: other paths or options for pytest, and a shard, a sample or named tests."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from eb_testdeps.record.parts import Scope
 from eb_testdeps.record.store import read_record, records_in
 from eb_testdeps.retest.request import Request
 from eb_testdeps.retest.runs import open_run
-from eb_testdeps.retest.shards import Split, SuiteFiles, even_split, split_suite
+from eb_testdeps.retest.shards import Split, even_split, split_by_file_size
+from eb_testdeps.retest.suite_files import SuiteFiles
 from eb_testdeps.run.job import Job
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.shell.translate import translate
@@ -27,75 +28,61 @@ class RequestedPart:
     """The part of a job's tests that a request asks for."""
 
     choice: Choice
-    #: Empty unless it is a shard.
+    #: Empty unless the request is for a shard.
     scope: Scope
-    #: The run to resume, with only the tests of this shard.
+    #: The run to resume. For a shard, it has only that shard's tests.
     earlier: Record | None
 
 
 def requested_job(job: Job, request: Request) -> Job:
     """The job with the paths, options and workers that a request names."""
     with about(job.record.easyconfig):
-        return replace(job, settings=_requested(job, request))
+        return replace(job, settings=_requested_settings(job, request))
 
 
 def requested_part(job: Job, request: Request, earlier: Record | None) -> RequestedPart:
-    """`job` is the requested job, and `earlier` the run to resume."""
+    """Work out which tests of a `requested_job` are to run. `earlier` is the run to resume."""
     suite_files = SuiteFiles(job)
     shard = request.shard
     if shard is None:
-        _refuse_other_split(earlier, Scope())
-        return RequestedPart(_selected(Choice(), job, request, suite_files), Scope(), earlier)
-
-    split = _split(suite_files, request, shard.total)
-    scope = Scope(shard=shard.number, of=shard.total, split=split.digest)
-    _refuse_other_split(earlier, scope)
-    if earlier:
-        in_shard = [test for test in earlier.tests if shard.number in split.shards_of(test)]
-        earlier = replace(earlier, tests=tuple(in_shard))
-    return RequestedPart(_selected(split.choice(shard.number), job, request, suite_files), scope, earlier)
-
-
-def _refuse_other_split(earlier: Record | None, scope: Scope) -> None:
-    if earlier and earlier.tests and earlier.scope not in ({}, scope):
-        raise InputError(f'that run was split in another way ({earlier.part}); pass the same --durations')
+        scope = Scope()
+        _refuse_other_split(earlier, scope)
+        choice = Choice()
+    else:
+        split = _choose_split(suite_files, request, shard.total)
+        scope = Scope(shard=shard.number, of=shard.total, split=split.digest)
+        _refuse_other_split(earlier, scope)
+        choice = split.choice(shard.number)
+        if earlier:
+            in_shard = [test for test in earlier.tests if shard.number in split.shards_of(test)]
+            earlier = replace(earlier, tests=tuple(in_shard))
+    return RequestedPart(_narrow_choice(choice, job, request, suite_files), scope, earlier)
 
 
-def _selected(choice: Choice, job: Job, request: Request, suite_files: SuiteFiles) -> Choice:
-    """A choice, narrowed by --only-deselected, --sample and --only."""
-    choice = replace(choice, select_ruled=job.record.only_deselected)
-    if fraction := request.selection.get('sample'):
-        choice = replace(choice, sample=fraction, whole_files=suite_files.tied)
-    if tests := request.selection.get('only'):
-        choice = replace(choice, named=tests)
-        if request.shard is None:
-            choice = replace(choice, only_files=_files_of(tests))
-    return choice
-
-
-def _files_of(rules: Sequence[str]) -> list[str] | None:
-    """The files and folders that hold the tests of these rules; None if any may."""
-    if any(rule.startswith('glob:') for rule in rules):
-        return None
-    return sorted({os.path.normpath(rule.partition('::')[0]) for rule in rules})
-
-
-def _requested(job: Job, request: Request) -> Settings:
+def _requested_settings(job: Job, request: Request) -> Settings:
     settings = job.settings
-    paths, only_deselected = request.selection.get('paths'), request.selection.get('only_deselected')
+    selection = request.selection
+    paths = selection.get('paths')
+    only_deselected = selection.get('only_deselected')
     if settings.shell_string and (paths or request.workers or only_deselected):
         with about('those options need test_paths, and runtest cannot be converted'):
-            settings = _composed(settings)
-    if paths:  # the easyconfig's minimum was for its own tests
-        settings = replace(settings, paths=tuple(paths), groups=(), min_passed=min(1, settings.min_passed))
-    if 'sample' in request.selection:
-        settings = replace(settings, min_passed=min(1, settings.min_passed))
-    if 'only' in request.selection:  # and so was the number that may fail
+            settings = _convert_runtest(settings)
+    if paths:
+        settings = replace(settings, paths=tuple(paths), groups=())
+
+    # The easyconfig's limits on the numbers of passed and failed tests were meant for its whole suite.
+    if 'only' in selection:
         settings = replace(settings, min_passed=1, max_failed=0)
-    testopts = request.selection.get('testopts', settings.testopts)
-    if job.site_packages and 'testopts' in request.selection:
-        testopts = f'--pyargs {testopts}'
-    settings = replace(settings, testopts=testopts).with_workers(request.workers, 'as --workers says')
+    elif paths or 'sample' in selection:
+        settings = replace(settings, min_passed=min(1, settings.min_passed))
+
+    if 'testopts' in selection:
+        testopts = selection['testopts']
+        if job.site_packages:
+            testopts = f'--pyargs {testopts}'
+        settings = replace(settings, testopts=testopts)
+    settings = settings.with_workers(request.workers, 'as --workers says')
+
     if UNKNOWN in f'{settings.shell_string}{settings.pretestopts}{settings.testopts}':
         raise InputError('its test command has a template that only a build can fill in')
     if only_deselected and not settings.deselected:
@@ -103,44 +90,78 @@ def _requested(job: Job, request: Request) -> Settings:
     return settings
 
 
-def _composed(settings: Settings) -> Settings:
-    """The same tests as a shell string runs, as `convert` would write them."""
+def _convert_runtest(settings: Settings) -> Settings:
+    """Replace a `runtest` string by the parameters that `eb-testdeps convert` would write for it."""
     runtest = (settings.runtest or '').replace('%', '%%')
-    translated = read_settings(translate(runtest, settings.pretestopts, settings.testopts))
+    converted = read_settings(translate(runtest, settings.pretestopts, settings.testopts))
     return replace(
         settings,
         runtest=None,
         runtest_was_tuple=False,
-        paths=translated.paths,
-        pretestopts=translated.pretestopts,
-        testopts=translated.testopts,
-        workers=translated.workers,
-        deselected=translated.deselected,
-        isolated=translated.isolated,
-        retries=translated.retries,
-        env={**settings.env, **translated.env},
-        groups=(*translated.groups, *settings.groups),
+        paths=converted.paths,
+        pretestopts=converted.pretestopts,
+        testopts=converted.testopts,
+        workers=converted.workers,
+        deselected=converted.deselected,
+        isolated=converted.isolated,
+        retries=converted.retries,
+        env={**settings.env, **converted.env},
+        groups=(*converted.groups, *settings.groups),
     )
 
 
-def _split(files: SuiteFiles, request: Request, shards: int) -> Split:
-    """A run that an earlier release has begun keeps that release's split."""
-    durations = _durations(request)
-    if request.resume and (begun := _digest_of_split(request.resume)):
-        by_size = split_suite(files.sizes, shards, durations)
-        if by_size.digest == begun:
-            return by_size
-    return even_split(files.sizes, shards, durations, whole=files.for_one_process)
+def _narrow_choice(choice: Choice, job: Job, request: Request, suite_files: SuiteFiles) -> Choice:
+    """Apply --only-deselected, --sample and --only."""
+    choice = replace(choice, select_ruled=job.record.only_deselected)
+    fraction = request.selection.get('sample')
+    if fraction:
+        choice = replace(choice, sample=fraction, whole_files=suite_files.with_dependency_marks)
+    named_tests = request.selection.get('only')
+    if named_tests:
+        choice = replace(choice, named=named_tests)
+        if request.shard is None:
+            choice = replace(choice, only_files=_paths_to_collect(named_tests))
+    return choice
 
 
-def _durations(request: Request) -> Sequence[TestResult]:
-    """Those of a sample do not speak for the whole suite, or the other way round."""
+def _paths_to_collect(named_tests: Sequence[str]) -> list[str] | None:
+    """The files and folders that hold the tests of --only; None if a pattern may match tests anywhere."""
+    if any(name.startswith('glob:') for name in named_tests):
+        return None
+    return sorted({os.path.normpath(name.partition('::')[0]) for name in named_tests})
+
+
+def _choose_split(suite_files: SuiteFiles, request: Request, shards: int) -> Split:
+    """The split of the suite. A run that an earlier release has begun keeps that release's split."""
+    timed_tests = _tests_with_durations(request)
+    if request.resume:
+        earlier_digest = _split_digest_of(request.resume)
+        if earlier_digest:
+            old_split = split_by_file_size(suite_files.sizes, shards, timed_tests)
+            if old_split.digest == earlier_digest:
+                return old_split
+    return even_split(suite_files.sizes, shards, timed_tests, unsplittable=suite_files.unsplittable)
+
+
+def _tests_with_durations(request: Request) -> Sequence[TestResult]:
+    """The tests of the run that --durations names."""
     if request.durations is None:
         return ()
     run = open_run([request.durations])
-    return run.tests if run.selection.get('sample') == request.selection.get('sample') else ()
+    if run.selection.get('sample') != request.selection.get('sample'):
+        return ()  # the durations of a sample do not speak for the whole suite, or the other way round
+    return run.tests
 
 
-def _digest_of_split(run: Path) -> str | None:
-    """A shard that never started does not know it, so any other is asked."""
-    return next(filter(None, (read_record(file).scope.get('split') for file in records_in(run))), None)
+def _split_digest_of(run: Path) -> str | None:
+    """The digest of a run's split, from the first shard that has one. A shard that never started has none."""
+    for file in records_in(run):
+        digest = read_record(file).scope.get('split')
+        if digest:
+            return digest
+    return None
+
+
+def _refuse_other_split(earlier: Record | None, scope: Scope) -> None:
+    if earlier and earlier.tests and earlier.scope not in ({}, scope):
+        raise InputError(f'that run was split in another way ({earlier.part}); pass the same --durations')

@@ -20,62 +20,95 @@ from eb_testdeps.retest.slurm import with_slurm_state
 def open_run(paths: Sequence[Path], merged: bool = True) -> Record:
     """The record of a run, from its file, its folder, its installation or its shards.
 
-    Unless `merged`, a single shard is taken as it is, and not as a run whose other shards are missing.
+    With `merged=False`, a single shard is taken as it is, and not as a run whose other shards are missing.
     """
-    named = [(str(file), with_slurm_state(open_record(file), file)) for path in paths for file in records_in(path)]
-    record = merge(named) if merged or named[1:] else named[0][1]
-    return with_siblings(record, Path(named[0][0])) if len(named) == 1 and paths[0].is_dir() else record
+    named_records = []
+    for path in paths:
+        for file in records_in(path):
+            record = with_slurm_state(open_record(file), file)
+            named_records.append((str(file), record))
+    if len(named_records) != 1:
+        return merge(named_records)
 
-
-def with_siblings(record: Record, file: Path) -> Record:
-    """A folder is green only if all its records of a module are: of each extension, iteration and selection."""
-    for path in sorted(set(file.parent.glob(QUALIFIED_NAMES)) - {file}):
-        other = open_record(path)
-        # A run of everything has the last word on the parts of the same suite.
-        *suite, selection = record.identity
-        is_outdated = not selection and other.identity[:3] == tuple(suite) and other.started < record.started
-        if other.module == record.module and not is_outdated:
-            finding = Finding(
-                Code.OTHER_RECORD, NOTE if other.is_green else ERROR, f'{verdict_line(other)} (see {path.name})'
-            )
-            verdict = FAILED if record.is_green and not other.is_green else record.verdict
-            record = replace(record, verdict=verdict, findings=(*record.findings, finding))
+    file_name, record = named_records[0]
+    if merged:
+        record = merge(named_records)
+    if paths[0].is_dir():
+        record = with_sibling_verdicts(record, Path(file_name))
     return record
 
 
 def open_record(path: Path) -> Record:
-    """One record. If its run was killed, the tests are read from its ledger, as far as that goes."""
+    """The record in one file. If its run was killed, the tests are read from the ledger, as far as that goes."""
     record = read_record(path)
     if record.finished:
         return record
-    message = 'the run has not ended: it is still going, or was killed without warning'
-    stop = Finding(Code.UNFINISHED, ERROR, message, fix='wait for it, or resume with `eb-testdeps test --resume`')
-    folder = _ledger_folder(record, path)
-    if folder is None:
-        return with_verdict(replace(record, findings=(stop, *record.findings)))
-    ledger = Ledger.load(folder)
-    accounted = account(record, ledger.runs(), stop)
+    unfinished = Finding(
+        Code.UNFINISHED,
+        ERROR,
+        'the run has not ended: it is still going, or was killed without warning',
+        fix='wait for it, or resume with `eb-testdeps test --resume`',
+    )
+    ledger_folder = _find_ledger(record, path)
+    if ledger_folder is None:
+        return with_verdict(replace(record, findings=(unfinished, *record.findings)))
+    ledger = Ledger.load(ledger_folder)
+    completed = account(record, ledger.runs(), unfinished)
     if not ledger.hides_secrets:
-        accounted = _with_variables(accounted, record.variables)
-    return with_verdict(accounted)
+        completed = _with_only_variables(completed, record.variables)
+    return with_verdict(completed)
+
+
+def with_sibling_verdicts(record: Record, file: Path) -> Record:
+    """Add a finding for each further record of the same module that lies beside `file`.
+
+    A folder has a record for each extension, iteration and selection of tests, and is green only if all of them are.
+    """
+    verdict = record.verdict
+    findings = list(record.findings)
+    for path in sorted(set(file.parent.glob(QUALIFIED_NAMES)) - {file}):
+        sibling = open_record(path)
+        if sibling.module != record.module or _supersedes(record, sibling):
+            continue
+        severity = NOTE if sibling.is_green else ERROR
+        findings.append(Finding(Code.OTHER_RECORD, severity, f'{verdict_line(sibling)} (see {path.name})'))
+        if record.is_green and not sibling.is_green:
+            verdict = FAILED
+    return replace(record, verdict=verdict, findings=tuple(findings))
 
 
 def ledgers_of(path: Path) -> list[Ledger]:
-    """The ledgers of a run or its shards, as far as they are still there."""
-    folders = (_ledger_folder(read_record(file), file) for file in records_in(path))
-    return [Ledger.load(folder) for folder in folders if folder]
+    """The ledgers of a run or of its shards, as far as they still exist."""
+    ledgers = []
+    for file in records_in(path):
+        folder = _find_ledger(read_record(file), file)
+        if folder is not None:
+            ledgers.append(Ledger.load(folder))
+    return ledgers
 
 
-def _ledger_folder(record: Record, file: Path) -> Path | None:
-    """It may have been moved along with the record."""
-    folders = (file.parent / Path(record.ledger).name, Path(record.ledger))
-    return next((folder for folder in folders if record.ledger and folder.is_dir()), None)
+def _supersedes(record: Record, sibling: Record) -> bool:
+    """Whether `record` is a run of a whole suite, and `sibling` an earlier run of the same suite or a part of it."""
+    module, package, iteration, selection = record.identity
+    is_same_suite = sibling.identity[:3] == (module, package, iteration)
+    return not selection and is_same_suite and sibling.started < record.started
 
 
-def _with_variables(record: Record, names: Collection[str]) -> Record:
-    """The record without any other variable."""
+def _find_ledger(record: Record, file: Path) -> Path | None:
+    """The folder of a record's ledger, which may have been moved along with the record's file."""
+    if not record.ledger:
+        return None
+    original = Path(record.ledger)
+    for folder in (file.parent / original.name, original):
+        if folder.is_dir():
+            return folder
+    return None
+
+
+def _with_only_variables(record: Record, names: Collection[str]) -> Record:
     environment = record.environment.copy()
     environment['variables'] = {name: value for name, value in record.variables.items() if name in names}
-    if varying := environment.get('varying_variables'):
+    varying = environment.get('varying_variables')
+    if varying:
         environment['varying_variables'] = {name: values for name, values in varying.items() if name in names}
     return replace(record, environment=environment)

@@ -1,5 +1,7 @@
-"""Testing many installed modules by one command, and reading their runs.
+"""Test a stack, which is many installed modules, with one command; and read the results.
 
-`plan` lays out a folder with a place for each package. `pool` tests those here, each in a process that `one` fills, and
-`on_slurm` hands them to a job array. `reading` finds the runs in any folder.
+`plan`      lays out the output folder, with a subfolder and a record for each package
+`local`     tests the packages on this machine, each in a process of its own
+`on_slurm`  hands the packages to a job array
+`reading`   finds the latest run of each package in any folder
 """

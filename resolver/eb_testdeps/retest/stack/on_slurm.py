@@ -1,8 +1,7 @@
-"""Run a stack as a Slurm job array. Each task takes its share of the packages that the folder's plan lists."""
+"""Test a stack as a Slurm job array. Each task takes its share of the packages that the folder's plan lists."""
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -14,25 +13,30 @@ from eb_testdeps.support.text import count
 
 
 def jobs_folder(output: Path) -> Path:
-    """It has the script, and for each task its output and its state."""
+    """The folder that holds the batch script, and the output and state of each task."""
     return output / '_slurm'
 
 
 def submit_stack(
     output: Path, packages: int, arguments: Sequence[str], how: Submission, say: Callable[[str], None]
 ) -> list[Path]:
-    """One task for each package, as far as the site allows. Returns the tasks' folders, for `slurm.follow`."""
+    """Submit one task for each package, as far as the site allows. Returns the tasks' folders, for `slurm.follow`.
+
+    Each task runs `eb-testdeps` with the `arguments` and its own --shard.
+    """
     folder = jobs_folder(output)
-    how = how.with_options_of(folder)
-    total = min(filter(None, [packages, how.shards, MAX_SHARDS, slurm.largest_array(how.sbatch_words)]))
+    submission = how.with_saved_sbatch_options(folder)
+    limits = [packages, submission.shards, MAX_SHARDS, slurm.max_array_size(submission.sbatch_arguments)]
+    total = min(limit for limit in limits if limit)
     numbers = range(1, total + 1)
-    tasks = [shard_folder(folder, number) for number in numbers]
-    for task in tasks:
-        task.mkdir(parents=True, exist_ok=True)
-    command = shlex.join(how.command(arguments))
-    script = slurm.write_script(f'{command} --shard "$SLURM_ARRAY_TASK_ID/{total}"', folder, how.env)
-    array = slurm.submit(script, folder, numbers, 'stack', how.sbatch_words)
-    how.keep_options_in(folder)
-    what = f'{count(packages, "package")} in {count(total, "task")}'
-    say(f'submitted {what} as job array {array}; the results go to {output}')
-    return tasks
+    task_folders = [shard_folder(folder, number) for number in numbers]
+    for task_folder in task_folders:
+        task_folder.mkdir(parents=True, exist_ok=True)
+
+    command = f'{submission.shell_command(arguments)} --shard "$SLURM_ARRAY_TASK_ID/{total}"'
+    script = slurm.write_script(command, folder, submission.env)
+    array_id = slurm.submit(script, folder, numbers, name='stack', options=submission.sbatch_arguments)
+    submission.save_sbatch_options(folder)
+    amount = f'{count(packages, "package")} in {count(total, "task")}'
+    say(f'submitted {amount} as job array {array_id}; the results go to {output}')
+    return task_folders

@@ -1,12 +1,14 @@
-"""The folder of a stack's run: the list of its packages, and a place for each with a record from the start."""
+"""The output folder of a stack's run: the list of its packages, and a subfolder for each.
+
+Each package has a record from the start, which says that it is waiting. So a run that is killed is never green.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import urllib.parse
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
@@ -20,8 +22,9 @@ from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import MIB, write_atomically
 from eb_testdeps.support.typed_json import load_json
 
-#: In a package's place: the result that is kept if nothing has changed. Until that is known, it does not count.
-_EARLIER = 'earlier.json'
+#: This file in a package's folder holds its record from the run that is resumed. Under this name the record does not
+#: count. It is taken over once it is known that nothing has changed.
+_EARLIER_FILE = 'earlier.json'
 _MAX_PLAN_BYTES = 64 * MIB
 
 
@@ -31,16 +34,16 @@ class PlannedPackage:
 
     module: str
     name: str
-    #: The modules of --with that are for its generation.
+    #: The modules of --with that belong to the module's toolchain generation.
     swaps: tuple[str, ...] = ()
-    #: The fraction of its tests to run; None for all.
+    #: The fraction of the tests to run; None for all.
     sample: Optional[float] = None
-    #: Of a module with `multi_deps`.
+    #: Which version of the module's `multi_deps` to test, counted from 0.
     iteration: int = 0
 
     @property
     def selection(self) -> Selection:
-        """As `eb-testdeps test` would be told."""
+        """The options with which `eb-testdeps test` would test this package."""
         selection = Selection(extension=self.name)
         if self.swaps:
             selection['modules'] = list(self.swaps)
@@ -49,48 +52,66 @@ class PlannedPackage:
         return selection
 
     def place_in(self, folder: Path) -> Path:
-        """The folder of its record. No name can lead out of `folder`."""
-        name = f'{self.name}+{self.iteration}' if self.iteration else self.name
-        parts = (urllib.parse.quote(part, safe='+') for part in (*self.module.split('/'), name))
-        return folder.joinpath(*(part.replace('..', '%2E%2E') for part in parts))
+        """The package's subfolder in a stack's output folder. The names are quoted, so that none can lead outside."""
+        name = self.name
+        if self.iteration:
+            name += f'+{self.iteration}'
+        for part in (*self.module.split('/'), name):
+            folder /= urllib.parse.quote(part, safe='+').replace('..', '%2E%2E')
+        return folder
 
-    def record_with(self, error: Finding) -> Record:
-        """Its record, if that error has kept its tests from starting."""
-        record = Record(self.name, module=self.module, selection=self.selection, swapped_modules=self.swaps)
-        return with_verdict(replace(record, iteration=self.iteration, finished=True, findings=(error,)))
+    def record_without_tests(self, error: Finding) -> Record:
+        """The package's record if this error has kept its tests from starting."""
+        record = Record(
+            self.name,
+            module=self.module,
+            selection=self.selection,
+            swapped_modules=self.swaps,
+            iteration=self.iteration,
+            finished=True,
+            findings=(error,),
+        )
+        return with_verdict(record)
 
 
 @dataclass(frozen=True)
 class StackPlan:
-    """What a folder is to hold."""
+    """The packages whose records an output folder is to hold. This is the content of `testdeps-plan.json`."""
 
     packages: Sequence[PlannedPackage]
-    #: If other folders hold the other packages of the same run.
+    #: Set if the other packages of the same run are in other folders.
     shard: Optional[Shard] = None
 
     def dumps(self) -> str:
-        """As `read_plan` reads it."""
-        return json.dumps({'schema': 1, 'shard': self.shard, 'packages': list(map(vars, self.packages))}, indent=1)
+        packages = [vars(package) for package in self.packages]
+        return json.dumps({'schema': 1, 'shard': self.shard, 'packages': packages}, indent=1)
 
 
 def lay_out(output: Path, plan: StackPlan, earlier: Path | None) -> None:
-    """Give each package a record that says that it is waiting. `earlier` is the folder of the run to resume."""
+    """Write the plan, and a record for each package that says that it is waiting.
+
+    `earlier` is the output folder of the run to resume.
+    """
     is_in_place = earlier is not None and earlier.resolve() == output.resolve()
     if not is_in_place and output.is_dir() and any(output.iterdir()):
         raise InputError(f'{output}: the folder is not empty; pass it to --resume, or choose another --output')
     output.mkdir(parents=True, exist_ok=True)
     write_atomically(output / PLAN_NAME, plan.dumps())
+
     waiting = Finding(Code.UNFINISHED, ERROR, 'its turn has not come', fix='wait, or go on with `test --resume`')
-    for entry in plan.packages:
-        place = entry.place_in(output)
-        place.mkdir(parents=True, exist_ok=True)
-        if earlier and (result := _result_in(entry.place_in(earlier))):
-            result.save(place / _EARLIER)
-        entry.record_with(waiting).save(place / FILE_NAME)
+    for package in plan.packages:
+        folder = package.place_in(output)
+        folder.mkdir(parents=True, exist_ok=True)
+        if earlier:
+            earlier_folder = package.place_in(earlier)
+            record = _read_if_complete(earlier_folder / FILE_NAME) or read_earlier_record(earlier_folder)
+            if record:
+                record.save(folder / _EARLIER_FILE)
+        package.record_without_tests(waiting).save(folder / FILE_NAME)
 
 
 def read_plan(folder: Path) -> StackPlan:
-    """That of the run in a folder."""
+    """The plan in a stack's output folder. Raises InputError if it is missing or damaged."""
     file = folder / PLAN_NAME
     if not file.exists():
         reason = 'it is not the output of `test --all` or `test --dependents`'
@@ -98,28 +119,23 @@ def read_plan(folder: Path) -> StackPlan:
     return load_json(StackPlan, file, 'remove the folder, and test again', _MAX_PLAN_BYTES)
 
 
-def earlier_result(place: Path) -> Record | None:
-    """What `lay_out` has put aside there."""
-    return _if_ended(place / _EARLIER)
+def read_earlier_record(package_folder: Path) -> Record | None:
+    """The package's record from the run that is resumed, which `lay_out` has put aside."""
+    return _read_if_complete(package_folder / _EARLIER_FILE)
 
 
-def forget_earlier(place: Path) -> None:
-    """Once the place has a result of its own."""
-    (place / _EARLIER).unlink(missing_ok=True)
+def remove_earlier_record(package_folder: Path) -> None:
+    (package_folder / _EARLIER_FILE).unlink(missing_ok=True)
 
 
-def has_ended(record: Record) -> bool:
-    """Whether its tests were found, and nothing has cut them short."""
+def is_complete(record: Record) -> bool:
+    """Whether a package's tests were found, and nothing has cut them short."""
     return record.finished and bool(record.stamp) and not with_trait(record.findings, Trait.CUT_SHORT)
 
 
-def _result_in(place: Path) -> Record | None:
-    return _if_ended(place / FILE_NAME) or earlier_result(place)
-
-
-def _if_ended(file: Path) -> Record | None:
-    """A record that is missing or damaged only means that its package is tested again."""
-    with contextlib.suppress(InputError):
+def _read_if_complete(file: Path) -> Record | None:
+    try:
         record = read_record(file)
-        return record if has_ended(record) else None
-    return None
+    except InputError:  # a missing or damaged record only means that its package is tested again
+        return None
+    return record if is_complete(record) else None

@@ -1,13 +1,14 @@
-"""Find the runs in a folder: that of `test --all`, that of EB_TESTDEPS_REPORT_DIR, or any that holds records."""
+"""Find the runs below a folder: the output of `test --all`, EB_TESTDEPS_REPORT_DIR, or any that holds records."""
 
 from __future__ import annotations
 
 import datetime
 import fnmatch
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from eb_testdeps.model.names import canonical
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
@@ -18,93 +19,132 @@ from eb_testdeps.retest.stack.plan import read_plan
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import some
 
-#: Beside a record, such folders hold its ledgers, and what its tests have written.
-_NO_RUNS = ('ledger-', 'try-', 'source-')
-#: A module's name, the canonical name of one of its packages, and the iteration of its build.
-_Key = tuple[str, str, int]
-_Rank = tuple[bool, bool, float]
+#: Beside a record, the folders with these prefixes hold its ledgers and what its tests have written, but no runs.
+_WORK_FOLDER_PREFIXES = ('ledger-', 'try-', 'source-')
+
+
+class _PackageKey(NamedTuple):
+    """What all runs of the same package have in common."""
+
+    module: str
+    canonical_name: str
+    iteration: int
+
+
+class _Priority(NamedTuple):
+    """Of several runs of a package, the one with the highest priority counts. The fields are compared in order."""
+
+    speaks_for_suite: bool
+    #: The run had neither --with nor --source.
+    is_as_installed: bool
+    started: float
 
 
 @dataclass(frozen=True)
 class FoundRun:
-    """A record, and where it lies."""
+    """A record, and the file or the folder of shards that it was read from."""
 
     record: Record
     place: Path
 
     @property
-    def key(self) -> _Key:
-        """The same for runs of the same package."""
-        return self.record.module or self.record.name, canonical(self.record.name), self.record.iteration
+    def key(self) -> _PackageKey:
+        record = self.record
+        return _PackageKey(record.module or record.name, canonical(record.name), record.iteration)
 
     @property
-    def rank(self) -> _Rank:
-        """Higher for a run of the whole suite, then for one of the module as it is installed, then for a later one."""
+    def priority(self) -> _Priority:
+        record = self.record
         try:
-            time = datetime.datetime.fromisoformat(self.record.started).timestamp()
-        except ValueError:  # its tests have not started
-            time = self.place.stat().st_mtime
-        is_as_installed = not self.record.swapped_modules and 'source' not in self.record.selection
-        return self.record.speaks_for_suite, is_as_installed, time
+            started = datetime.datetime.fromisoformat(record.started).timestamp()
+        except ValueError:  # the tests have not started
+            started = self.place.stat().st_mtime
+        is_as_installed = not record.swapped_modules and 'source' not in record.selection
+        return _Priority(record.speaks_for_suite, is_as_installed, started)
 
 
 def runs_below(folder: Path, unreadable: Callable[[str], None]) -> Iterator[FoundRun]:
-    """Shards come merged. `unreadable` is told of each record that is."""
-    for place in _places(folder):
+    """All runs in and below a folder, with shards merged. `unreadable` gets the error of each damaged record."""
+    for path in _run_paths(folder):
         try:
-            yield FoundRun(open_run([place]), place)
+            yield FoundRun(open_run([path]), path)
         except InputError as error:
             unreadable(str(error))
 
 
-def _places(top: Path) -> Iterator[Path]:
-    for name, subfolders, files in os.walk(top):
-        folder = Path(name)
-        records = [*fnmatch.filter(files, FILE_NAME), *sorted(fnmatch.filter(files, QUALIFIED_NAMES))]
-        yield from (folder / file for file in records)
+def read_stack(folders: Sequence[Path], earlier: Path | None = None) -> Stack:
+    """The latest run of each package in these folders, and what has changed since the runs in the folder `earlier`."""
+    problems: list[str] = []
+    for folder in folders:
+        problems.extend(_missing_shards(folder))
+
+    runs: dict[_PackageKey, PackageRun] = {}
+    for run in _best_runs_so_far(folders, problems):
+        runs[run.key] = PackageRun.of(run.record, str(run.place))
+    changes = None
+    if earlier is not None:
+        changes = _changes_since(earlier, runs, problems)
+    return Stack(list(runs.values()), problems, changes)
+
+
+def _changes_since(earlier: Path, runs: Mapping[_PackageKey, PackageRun], problems: list[str]) -> list[PackageChange]:
+    changes = {}
+    for earlier_run in _best_runs_so_far([earlier], problems):
+        changes[earlier_run.key] = change_between(earlier_run.record, runs.get(earlier_run.key))
+    return list(changes.values())
+
+
+def _best_runs_so_far(folders: Sequence[Path], problems: list[str]) -> Iterator[FoundRun]:
+    """Yield each run that has a higher priority than all runs of its package before it.
+
+    The caller reduces each record at once, since the tests of all of them would fill the memory. Damaged records are
+    added to `problems`. Raises InputError for a folder without any record.
+    """
+    priorities: dict[_PackageKey, _Priority] = {}
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f'{folder}: no such folder')
+        if next(_run_paths(folder), None) is None:
+            raise InputError(f'{folder}: there is no {FILE_NAME} in or below it')
+        for run in runs_below(folder, problems.append):
+            priority = run.priority
+            if run.key not in priorities or priority > priorities[run.key]:
+                priorities[run.key] = priority
+                yield run
+
+
+def _run_paths(top: Path) -> Iterator[Path]:
+    """Each record file, and each folder of shards, in and below a folder."""
+    for folder_name, subfolders, files in os.walk(top):
+        folder = Path(folder_name)
+        record_files = fnmatch.filter(files, FILE_NAME) + sorted(fnmatch.filter(files, QUALIFIED_NAMES))
+        for file in record_files:
+            yield folder / file
         if shard_records(folder):
             yield folder
-            subfolders[:] = [each for each in subfolders if not each.startswith('shard-')]
-        if records:
-            subfolders[:] = [each for each in subfolders if not each.startswith(_NO_RUNS)]
+            subfolders[:] = [name for name in subfolders if not name.startswith('shard-')]
+        if record_files:
+            subfolders[:] = [name for name in subfolders if not name.startswith(_WORK_FOLDER_PREFIXES)]
         subfolders.sort()
 
 
-def read_stack(folders: Sequence[Path], earlier: Path | None = None) -> Stack:
-    """The latest run of each package in these folders, and what has changed since those in `earlier`."""
-    problems = [problem for folder in folders for problem in _missing_shards(folder)]
-    latest: dict[_Key, tuple[_Rank, PackageRun]] = {}
-    for run in (run for folder in folders for run in _some_runs(folder, problems)):
-        if run.key not in latest or latest[run.key][0] < run.rank:
-            latest[run.key] = run.rank, PackageRun.of(run.record, str(run.place))
-    runs = {key: run for key, (_, run) in latest.items()}
-    if earlier is None:
-        return Stack(list(runs.values()), problems)
-    changes: dict[_Key, tuple[_Rank, PackageChange]] = {}
-    for old in _some_runs(earlier, problems):  # each is compared at once, since all their tests would fill the memory
-        if old.key not in changes or changes[old.key][0] < old.rank:
-            changes[old.key] = old.rank, change_between(old.record, runs.get(old.key))
-    return Stack(list(runs.values()), problems, [change for _, change in changes.values()])
-
-
 def _missing_shards(folder: Path) -> Iterator[str]:
-    """The jobs of `test --all --shard` have their folders side by side. One that never started has left nothing."""
-    present: dict[int, set[int]] = {}
+    """Messages on the shards of `test --all --shard` that have left no output, and on damaged plans.
+
+    The output folders of those shards lie side by side. A job that never started has not made its folder.
+    """
+    numbers_by_total: dict[int, set[int]] = {}
     for file in sorted([*folder.glob(PLAN_NAME), *folder.glob(f'*/{PLAN_NAME}')]):
         try:
-            if shard := read_plan(file.parent).shard:
-                present.setdefault(shard.total, set()).add(shard.number)
+            shard = read_plan(file.parent).shard
         except InputError as error:
             yield str(error)
-    for total, numbers in present.items():
-        if missing := [f'{number}/{total}' for number in range(1, min(total, MAX_SHARDS) + 1) if number not in numbers]:
+            continue
+        if shard:
+            numbers_by_total.setdefault(shard.total, set()).add(shard.number)
+
+    for total, numbers in numbers_by_total.items():
+        expected = range(1, min(total, MAX_SHARDS) + 1)
+        missing = [f'{number}/{total}' for number in expected if number not in numbers]
+        if missing:
             yield f'{folder}: there is no folder for shard {some(missing, 20)}'
-
-
-def _some_runs(folder: Path, problems: list[str]) -> Iterator[FoundRun]:
-    """Raises InputError if there is none."""
-    if not folder.is_dir():
-        raise InputError(f'{folder}: no such folder')
-    if next(_places(folder), None) is None:
-        raise InputError(f'{folder}: there is no {FILE_NAME} in or below it')
-    return runs_below(folder, problems.append)

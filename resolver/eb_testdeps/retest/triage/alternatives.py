@@ -1,8 +1,8 @@
-"""The installed modules that might mend a failure: other versions, hidden ones, and those for a missing import."""
+"""Find the installed modules that might fix a failure: with another version of a package, or with a missing one."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from eb_testdeps.check.checks import Checked
@@ -17,69 +17,111 @@ from eb_testdeps.support.text import some
 
 @dataclass(frozen=True)
 class VersionChange:
-    """A package that a module would bring, and the one of that name that the tests have now, if any."""
+    """A package that a module would bring, and the package of that name that the tests have now, if any."""
 
     new: Package
     old: Package | None
 
     def __str__(self) -> str:
-        return f'{self.new.name} {self.new.version}' + (f' in place of {self.old.version}' if self.old else '')
+        text = f'{self.new.name} {self.new.version}'
+        if self.old:
+            text += f' in place of {self.old.version}'
+        return text
 
 
 @dataclass(frozen=True)
 class Alternative:
-    """A module to add, to swap in, or to load last."""
+    """A module to add, to swap in, or to load last so that its packages are no longer hidden."""
 
     module: str
     recipe: Recipe
-    #: Only of the packages that the tests are known to use.
+    #: What the module would change among the packages that the tests are known to use.
     changes: tuple[VersionChange, ...]
-    #: It has a version that the project declares, of a package that is now outside that range.
+    #: The module brings a package into the version range that the project declares.
     is_declared: bool
 
     def __str__(self) -> str:
-        return f'{self.module} ({some(map(str, self.changes))})' if self.changes else self.module
+        if not self.changes:
+            return self.module
+        return f'{self.module} ({some(map(str, self.changes))})'
 
 
-def alternatives(
+def find_alternatives(
     test: TestResult, checked: Checked, installed: Iterable[tuple[str, Recipe]], loaded: Sequence[str]
 ) -> list[Alternative]:
-    """The likeliest first. `installed` has the modules that the build could depend on, each with its recipe."""
-    names, found = set(map(without_version, loaded)), {}
+    """The modules to try for a failed test, the likeliest first.
+
+    `installed` has the modules that the build could depend on, each with its recipe.
+    """
+    loaded_software = {without_version(module) for module in loaded}
+    missing_import = missing_module(test.message)
+    alternatives = {}
     for module, recipe in installed:
-        is_swap = module not in loaded and without_version(module) in names
-        changes = tuple(_changes(recipe, checked, missing_module(test.message), is_related=is_swap or module in loaded))
-        if (changes or is_swap) and not any(_is_forbidden(each, checked) for each in changes):
-            found[module] = Alternative(module, recipe, changes, any(_mends_range(each, checked) for each in changes))
-    failure = '\n'.join([test.message, test.detail, test.stack])
+        is_software_loaded = without_version(module) in loaded_software
+        changes = _version_changes(recipe, checked, missing_import)
+        if not is_software_loaded:
+            # An unrelated application that merely holds a package does not count.
+            changes = [change for change in changes if closeness(recipe, change.new)]
+        is_swap = is_software_loaded and module not in loaded
+        if not changes and not is_swap:
+            continue
+        if any(_breaks_runtime_requirement(change, checked) for change in changes):
+            continue
+        is_declared = any(_enters_declared_range(change, checked) for change in changes)
+        alternatives[module] = Alternative(module, recipe, tuple(changes), is_declared)
+
+    failure_text = '\n'.join([test.message, test.detail, test.stack])
 
     def likelihood(alternative: Alternative) -> tuple[bool, ...]:
-        is_named = any(module in failure for change in alternative.changes for module in change.new.modules)
-        return alternative.is_declared, is_named, bool(alternative.changes)
+        return alternative.is_declared, _is_mentioned(alternative, failure_text), bool(alternative.changes)
 
-    return sorted(found.values(), key=likelihood, reverse=True)
+    return sorted(alternatives.values(), key=likelihood, reverse=True)
 
 
-def _changes(recipe: Recipe, checked: Checked, missing: str | None, is_related: bool) -> Iterator[VersionChange]:
-    """Unless its module `is_related` to the loaded ones, an application that merely holds a package does not count."""
+def _version_changes(recipe: Recipe, checked: Checked, missing_import: str | None) -> list[VersionChange]:
+    """The recipe's packages that the tests use in another version, or that provide the missing import."""
     used = {canonical(package.name): package for package in checked.packages}
+    changes = []
     for package in recipe.packages:
         old = used.get(canonical(package.name))
-        is_wanted = old.version != package.version if old else bool(missing and package.brings(missing))
-        if is_wanted and (is_related or closeness(recipe, package)):
-            yield VersionChange(package, old)
+        if old:
+            if old.version != package.version:
+                changes.append(VersionChange(package, old))
+        elif missing_import and package.brings(missing_import):
+            changes.append(VersionChange(package, old=None))
+    return changes
 
 
-def _is_forbidden(change: VersionChange, checked: Checked) -> bool:
-    """Whether the project itself requires another version, so that `pip check` would end the build."""
-    requirements = (entry.requirement for entry in checked.needs.declared if entry.runtime)
-    ranges = [each.specifier for each in requirements if canonical(each.name) == canonical(change.new.name)]
-    held = [each for each in ranges if change.old and satisfies(change.old.version, each)]
-    return not all(satisfies(change.new.version, each) for each in held)
+def _breaks_runtime_requirement(change: VersionChange, checked: Checked) -> bool:
+    """Whether the project requires the old version and forbids the new one, so that `pip check` would end the build."""
+    if change.old is None:
+        return False
+    for declared in checked.needs.declared:
+        requirement = declared.requirement
+        if not declared.runtime or canonical(requirement.name) != canonical(change.new.name):
+            continue
+        specifier = requirement.specifier
+        if satisfies(change.old.version, specifier) and not satisfies(change.new.version, specifier):
+            return True
+    return False
 
 
-def _mends_range(change: VersionChange, checked: Checked) -> bool:
-    requirements = (entry.requirement for entry in checked.needs.declared)
-    ranges = [each.specifier for each in requirements if canonical(each.name) == canonical(change.new.name)]
-    was_outside = change.old is not None and not all(satisfies(change.old.version, each) for each in ranges)
-    return was_outside and all(satisfies(change.new.version, each) for each in ranges)
+def _enters_declared_range(change: VersionChange, checked: Checked) -> bool:
+    """Whether the old version is outside the range that the project declares, and the new one inside it."""
+    if change.old is None:
+        return False
+    specifiers = []
+    for declared in checked.needs.declared:
+        if canonical(declared.requirement.name) == canonical(change.new.name):
+            specifiers.append(declared.requirement.specifier)
+    if all(satisfies(change.old.version, specifier) for specifier in specifiers):
+        return False
+    return all(satisfies(change.new.version, specifier) for specifier in specifiers)
+
+
+def _is_mentioned(alternative: Alternative, text: str) -> bool:
+    """Whether the text has an import name of one of the packages that the module would change."""
+    import_names: list[str] = []
+    for change in alternative.changes:
+        import_names.extend(change.new.modules)
+    return any(name in text for name in import_names)

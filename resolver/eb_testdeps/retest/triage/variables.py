@@ -1,9 +1,8 @@
-"""Which environment variables the tries take over from the run, and which they may go without."""
+"""Decide which environment variables the tries take over from the run, and which ones to suspect."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 
 from eb_testdeps.inside.protocol import Variables
@@ -22,50 +21,67 @@ _ESSENTIAL = re.compile(
 )
 
 
-def as_in_run(job: Job, run: Record) -> dict[str, str | None]:
-    """The changes that give the job's tests the variables that the run has recorded; None removes one."""
+def changes_to_match_run(job: Job, run: Record) -> dict[str, str | None]:
+    """The changes that give the job's tests the variables that the run has recorded. None unsets a variable."""
     if 'variables' not in run.environment:
         return {}
-    recorded = Variables(
-        '|'.join([*environment.RECORDED, *job.software.profile.recorded_variables]), job.runtime.secrets
-    )
-    then, now = recorded.pick(run.variables), recorded.pick(_environment(job, ''))
-    anew = assigned_variables(command_of(job.settings, job.root, job.runtime.env).text) | set(job.settings.env)
-    anew.update(name for group in job.settings.groups for name in group.env)
-    names = sorted({*then, *now} - anew)
-    return {
-        name: then.get(name) for name in names if then.get(name) != now.get(name) and not OF_THE_JOB.fullmatch(name)
-    }
+    pattern = '|'.join([*environment.RECORDED, *job.software.profile.recorded_variables])
+    recorded = Variables(pattern, job.runtime.secrets)
+    in_run = recorded.pick(run.variables)
+    in_job = recorded.pick(_test_environment(job, group_name=''))
+
+    # What the easyconfig sets is set anew in each try.
+    command = command_of(job.settings, job.root, job.runtime.env)
+    set_by_easyconfig = {*assigned_variables(command.text), *job.settings.env}
+    for group in job.settings.groups:
+        set_by_easyconfig.update(group.env)
+
+    changes = {}
+    for name in sorted({*in_run, *in_job} - set_by_easyconfig):
+        if in_run.get(name) != in_job.get(name) and not OF_THE_JOB.fullmatch(name):
+            changes[name] = in_run.get(name)
+    return changes
 
 
-def suspects(job: Job, group: str) -> list[tuple[str, ...]]:
-    """Sets of variables to go without: all that the easyconfig does not set; and each that it or its easyblock does."""
+def suspect_sets(job: Job, group_name: str) -> list[tuple[str, ...]]:
+    """The sets of variables to unset, each in a try of its own.
+
+    The first set has all inherited variables. Each variable that the easyconfig or its easyblock sets stands alone.
+    """
     assigned = assigned_variables(job.settings.shell_string or job.settings.pretestopts)
-    present = {*_environment(job, group), *assigned}
-    names = sorted(name for name in present if name.isidentifier() and not _ESSENTIAL.fullmatch(name))
-    own = {
-        *assigned,
-        *job.settings.env,
-        *_group(job, group).env,
-        *(export.name for export in job.software.profile.exports),
-    }
-    others = tuple(name for name in names if name not in own)
-    return [each for each in [others, *((name,) for name in names if name in own)] if each]
+    exported = [export.name for export in job.software.profile.exports]
+    set_on_purpose = {*assigned, *job.settings.env, *_find_group(job, group_name).env, *exported}
+
+    inherited = []
+    suspects: list[tuple[str, ...]] = []
+    for name in sorted({*_test_environment(job, group_name), *assigned}):
+        if not name.isidentifier() or _ESSENTIAL.fullmatch(name):
+            continue
+        if name in set_on_purpose:
+            suspects.append((name,))
+        else:
+            inherited.append(name)
+    if inherited:
+        suspects.insert(0, tuple(inherited))
+    return suspects
 
 
 def without(job: Job, names: tuple[str, ...]) -> Job:
-    """The job whose tests lack these variables."""
-
-    def lacking(env: Mapping[str, str | None]) -> dict[str, str | None]:
-        return {**env, **dict.fromkeys(names)}
-
-    groups = tuple(replace(group, env=lacking(group.env)) for group in job.settings.groups)
-    return replace(job, settings=replace(job.settings, env=lacking(job.settings.env), groups=groups))
+    """A copy of the job in which these variables are unset for the tests of all groups."""
+    unset = dict.fromkeys(names)
+    groups = tuple(replace(group, env={**group.env, **unset}) for group in job.settings.groups)
+    settings = replace(job.settings, env={**job.settings.env, **unset}, groups=groups)
+    return replace(job, settings=settings)
 
 
-def _group(job: Job, name: str) -> Group:
-    return next((group for group in job.settings.composed if group.name == name), Group('', ()))
+def _find_group(job: Job, name: str) -> Group:
+    for group in job.settings.composed:
+        if group.name == name:
+            return group
+    return Group('', ())
 
 
-def _environment(job: Job, group: str) -> dict[str, str]:
-    return job.environment(None if job.settings.shell_string and not group else _group(job, group))
+def _test_environment(job: Job, group_name: str) -> dict[str, str]:
+    if job.settings.shell_string and not group_name:
+        return job.environment(None)
+    return job.environment(_find_group(job, group_name))
