@@ -215,7 +215,7 @@ def test_a_clean_run_only_counts_the_warnings_that_came_to_nothing():
     assert record_text(green([], findings)).splitlines()[2:] == [
         '  warning: the waiver of rich is stale',
         '  warning: missing, so tests may have been left out unseen: zarr',
-        '  2 about requirements (mpmath, auditwheel) that no failure or skip points to, in the record',
+        '  2 requirement warnings look harmless (mpmath, auditwheel); see the record',
     ]
     tolerated = replace(green([], findings), tests=(TestResult('t.py::test', 'failed'),))
     assert 'mpmath is out of range' in record_text(tolerated)

@@ -217,10 +217,10 @@ def _may_hide_tests(finding: Finding) -> bool:
 
 def _harmless_warnings_line(findings: list[Finding]) -> str:
     packages = dict.fromkeys(finding.package for finding in findings if finding.package)
-    line = f'{len(findings):,} about requirements'
+    line = count(len(findings), 'requirement warning looks harmless', 'requirement warnings look harmless')
     if packages:
         line += f' ({some(packages, 6)})'
-    return f'{line} that no failure or skip points to, in the record'
+    return f'{line}; see the record'
 
 
 def _section_lines(sections: dict[str, list[Entry]], max_lines: int) -> Iterator[str]:

@@ -99,7 +99,7 @@ def _fix_for_easyblock(record: Record, diagnosis: Diagnosis) -> str:
     if diagnosis.kind == ENVIRONMENT:
         return f'unset {some(diagnosis.variables)} before the tests, unless they should have it'
     if not _runtest_calls_pytest(record):
-        return 'mend it, or skip it, with a patch'
+        return 'write a patch that fixes or skips the test'
     # `eb-testdeps update` can change an easyconfig whose `runtest` calls pytest.
     if diagnosis.kind == REAL or diagnosis.needs:
         return fix_for(diagnosis)

@@ -156,7 +156,7 @@ def _reason_to_run_all(earlier: Record, first_record: Record, job: Job) -> str |
         return 'the earlier run was not counted'
     shell_string = job.settings.shell_string
     if shell_string and not has_distinct_calls(as_written(shell_string)):
-        return 'this command is no fixed row of distinct pytest calls, so a pass cannot be traced to its call'
+        return 'the command is not a fixed sequence of distinct pytest calls, so a pass cannot be traced to its call'
     change = _change_in_environment(earlier, first_record)
     if change:
         return change
