@@ -115,7 +115,7 @@ def test_the_split_is_balanced_by_durations(total):
         (shard,) = split.shards_of(test)
         loads[shard] += test.seconds
     assert max(loads.values()) < 1.05 * sum(loads.values()) / total
-    assert sum(len(set(owners)) for owners in split.owners.values()) < len(split.owners) + total
+    assert sum(len(set(shards)) for shards in split.bucket_shards.values()) < len(split.bucket_shards) + total
 
 
 def test_a_file_that_the_earlier_run_did_not_finish_is_dealt_out():
