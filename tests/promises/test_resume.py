@@ -1,5 +1,6 @@
 """A resumed run is never greener than a fresh one."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -128,6 +129,15 @@ def test_a_failure_in_another_tests_fixture_is_not_resumed_away(resume):
         """
     record, _ = resume(PATHS, {'tests/test_c.py': source})
     assert outcomes(record)['test_d'] == 'error'
+
+
+def test_a_green_run_resumes_although_a_retried_test_had_failed_in_a_shared_fixture(run):
+    env = {'TRACE': '/dev/null'}
+    first = run({'tests/test_a.py': TESTS}, env=env, **PATHS)
+    retried = replace(first.tests[1], outcome='flaky', shared=True)
+    earlier = replace(first, tests=(first.tests[0], retried))
+    record = run({}, env=env, options={'resume': partial(resume_from, earlier)}, **PATHS)
+    assert record.is_green
 
 
 def test_an_abort_at_exit_is_not_resumed_away(resume):

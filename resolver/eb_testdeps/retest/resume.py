@@ -233,7 +233,8 @@ def _tests_to_rerun(tests: Sequence[TestResult], earlier: Record) -> set[tuple[s
 
     files_with_shared_tests = {test.file for test in tests if test.shared}
     if files_with_shared_tests:
-        last_dependent = max(index for index, test in unsettled.items() if test.shared or test.outcome in FAILURES)
+        dependent = [index for index, test in unsettled.items() if test.shared or test.outcome in FAILURES]
+        last_dependent = max(dependent, default=0)
         rerun.extend(test for test in tests[:last_dependent] if test.outcome != 'deselected')
         rerun.extend(test for test in tests if test.file in files_with_shared_tests)
 
