@@ -1,11 +1,12 @@
 """A resumed run is never greener than a fresh one."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
 
 from eb_testdeps.report.text import record_text
-from eb_testdeps.retest.resume import needs_second_round, resumed
+from eb_testdeps.retest.resume import needs_second_round, resume_from
 from support import codes, outcomes
 
 TESTS = """
@@ -36,9 +37,9 @@ def resume(run, tmp_path, path_with_pytest):
         trace.write_text('')
         env.update(later_env or {})
         parameters = {**parameters, **(later_parameters or {})}
-        record = run(later_files or {}, env=env, options={'resume': partial(resumed, first)}, **parameters)
+        record = run(later_files or {}, env=env, options={'resume': partial(resume_from, first)}, **parameters)
         if rounds > 1 and needs_second_round(record):
-            record = run({}, env=env, options={'resume': partial(resumed, record)}, **parameters)
+            record = run({}, env=env, options={'resume': partial(resume_from, record)}, **parameters)
         return record, trace.read_text().split()
 
     return resume
@@ -96,7 +97,7 @@ def test_a_test_that_never_ran_runs_behind_one_that_has_left_a_variable_changed(
         def test_victim(): assert not os.getenv('DIRTY')
         """
     first = run({'tests/test_a.py': suite}, env={'END': '1'}, runtest='pytest tests')
-    record = run({}, options={'resume': partial(resumed, first)}, runtest='pytest tests')
+    record = run({}, options={'resume': partial(resume_from, first)}, runtest='pytest tests')
     assert outcomes(record)['test_victim'] == 'failed'
 
 
@@ -106,7 +107,7 @@ def test_a_failure_that_skips_the_second_time_is_skipped_once_its_whole_file_has
     assert not part.is_green
 
     env = {'TRACE': '/dev/null', 'THEN': 'skip'}
-    test = run({}, env=env, options={'resume': partial(resumed, part)}, **PATHS).tests[1]
+    test = run({}, env=env, options={'resume': partial(resume_from, part)}, **PATHS).tests[1]
     assert (test.outcome, test.message, test.detail) == ('skipped', 'no longer here', '')
 
 
@@ -128,6 +129,15 @@ def test_a_failure_in_another_tests_fixture_is_not_resumed_away(resume):
         """
     record, _ = resume(PATHS, {'tests/test_c.py': source})
     assert outcomes(record)['test_d'] == 'error'
+
+
+def test_a_green_run_resumes_although_a_retried_test_had_failed_in_a_shared_fixture(run):
+    env = {'TRACE': '/dev/null'}
+    first = run({'tests/test_a.py': TESTS}, env=env, **PATHS)
+    retried = replace(first.tests[1], outcome='flaky', shared=True)
+    earlier = replace(first, tests=(first.tests[0], retried))
+    record = run({}, env=env, options={'resume': partial(resume_from, earlier)}, **PATHS)
+    assert record.is_green
 
 
 def test_an_abort_at_exit_is_not_resumed_away(resume):
