@@ -1,10 +1,17 @@
-"""Reads a test command without running it. Nothing else looks at shell text.
+"""Read a test command without running it. No other package looks at shell text.
 
-`syntax` splits the text into steps and expands their words. `reader` follows the steps to each pytest call, with the
-help of `scope`, `paths` and `programs`, and gives the types of `command`. `pytest_args` knows pytest's options.
+From text to pytest calls:
 
-The rest asks questions of a command: `flow`, what happens when a call fails; `mentions`, what stands anywhere in it;
-`prelude`, which part must run only once; and `translate`, with `invocation`, how our parameters would say the same.
-`shielded` finds the Pythons that PYTHONPATH does not reach.
-`expressions` spots a -k without its quotes, and `templates` keeps EasyBuild's templates from being misread.
+- `syntax` splits the text into steps (simple commands), and expands their words.
+- `reader` follows the steps to each pytest call. It tracks the working directory and the variables in `state`, the
+  files that are changed in `paths`, and looks up what a program does in `programs`.
+- `command` has the types that the reader returns.
+- `pytest_args` parses the arguments of a call.
+
+Questions about a command:
+
+- `flow`: what happens when a pytest call fails?
+- `mentions`: which words and variables stand anywhere in the text, even inside quotes?
+- `prelude`: which part of `pretestopts` must run only once?
+- `translate`, with `invocation`: which of our easyconfig parameters would say the same?
 """

@@ -1,11 +1,10 @@
 """What a shell string mentions anywhere, even in quotes, as in `bash -c 'X=1 mpirun pytest'`.
 
-The reader follows only what is sure to happen. These questions are for where it is safer to see too much.
+`reader` follows only what is sure to happen. These functions are for callers for whom it is safer to see too much.
 """
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Iterator
 
@@ -16,38 +15,36 @@ from eb_testdeps.support.errors import InputError
 
 #: Quotes within quotes are followed this far.
 _MAX_DEPTH = 4
+_EXTENDS_PYTHONPATH = re.compile(r'PYTHONPATH=\S*(:\$(PYTHONPATH\b|\{PYTHONPATH\})|\$(PYTHONPATH|\{PYTHONPATH\}):)')
+_MAY_END_A_STEP = re.compile(r'[;&|()\'"`\n]')
 
 
 def assigned_variables(text: str) -> set[str]:
-    """The variables that it sets or unsets. Of those that it sets, only names in capitals count."""
+    """The variables that a command sets or unsets. Of those that it sets, only names in capitals count."""
     names: set[str] = set()
-    for words in _all_steps(text):
-        parts = (part for word in words for part in word.split(','))  # as in srun's --export=ALL,NAME=value
-        names.update(match[1] for match in map(ASSIGNMENT.match, parts) if match and match[1].isupper())
-        if 'unset' in words:
-            names.update(word for word in words[words.index('unset') + 1 :] if word.isidentifier())
-        if 'env' in words:
-            names.update(word for option, word in zip(words, words[1:]) if option == '-u' and word.isidentifier())
+    for words in _words_of_all_steps(text):
+        names.update(_variables_set_by(words))
+        names.update(filter(str.isidentifier, _variables_unset_by(words)))
     return names
 
 
 def extends_import_path(text: str) -> bool:
-    """Whether it adds to PYTHONPATH in a way that leaves an empty entry if that was empty."""
-    return bool(re.search(r'PYTHONPATH=\S*(:\$(PYTHONPATH\b|\{PYTHONPATH\})|\$(PYTHONPATH|\{PYTHONPATH\}):)', text))
+    """Whether a command adds to PYTHONPATH in a way that leaves an empty entry if the variable was empty."""
+    return bool(_EXTENDS_PYTHONPATH.search(text))
 
 
 def identifiers_in(text: str) -> set[str]:
-    """All that could be the name of a variable, be it in the shell or in a line of Python."""
+    """Everything in a command that could be the name of a variable, in the shell or in a line of Python."""
     return set(re.findall(r'\w+', text))
 
 
 def words_in(text: str) -> set[str]:
-    """All its words, without their quotes."""
-    return {word for words in _all_steps(text) for word in words}
+    """All words of a command, without their quotes."""
+    return {word for words in _words_of_all_steps(text) for word in words}
 
 
 def operators_in(text: str) -> set[str]:
-    """The operators between its steps; none if it cannot be read."""
+    """The operators between a command's steps; none if the command cannot be read."""
     try:
         return syntax.operators_in(text)
     except InputError:
@@ -55,40 +52,70 @@ def operators_in(text: str) -> set[str]:
 
 
 def has_parallel_launcher(text: str) -> bool:
-    """Whether it starts anything through `mpirun`, `srun` or the like. pytest's own arguments do not count."""
-    return any(is_parallel_launcher(word) for words in _all_steps(text) for word in _before_pytest(words))
+    """Whether a command starts anything through `mpirun`, `srun` or the like. pytest's arguments do not count."""
+    for words in _words_of_all_steps(text):
+        for word in words:
+            if is_pytest(word):
+                break
+            if is_parallel_launcher(word):
+                return True
+    return False
 
 
 def has_pytest(text: str) -> bool:
-    """Whether it names pytest, for another purpose than to install it."""
-    if 'test' not in text:  # which spares reading the thousands of other commands in a log
+    """Whether a command names pytest, for another purpose than to install it."""
+    if 'test' not in text:  # this spares reading the thousands of other commands in a log
         return False
-    return any(any(map(is_pytest, words)) and 'install' not in _before_pytest(words) for words in _all_steps(text))
+    for words in _words_of_all_steps(text):
+        for word in words:
+            if word == 'install':
+                break
+            if is_pytest(word):
+                return True
+    return False
 
 
 def has_unittest(text: str) -> bool:
-    """Whether it names unittest."""
+    """Whether a command names unittest."""
     return 'unittest' in text and 'unittest' in words_in(text)
 
 
 def starts_python(text: str) -> bool:
-    """Whether it starts Python or pytest, for another purpose than to install something."""
-    return any(is_python_call(words) and 'install' not in words for words in _all_steps(text))
+    """Whether a command starts Python or pytest, for another purpose than to install something."""
+    return any(is_python_call(words) and 'install' not in words for words in _words_of_all_steps(text))
 
 
-def _before_pytest(words: list[str]) -> Iterator[str]:
-    return itertools.takewhile(lambda word: not is_pytest(word), words)
+def _variables_set_by(words: list[str]) -> Iterator[str]:
+    for word in words:
+        for part in word.split(','):  # as in srun's --export=ALL,NAME=value
+            assignment = ASSIGNMENT.match(part)
+            if assignment and assignment[1].isupper():
+                yield assignment[1]
 
 
-def _all_steps(text: str, depth: int = 0) -> Iterator[list[str]]:
-    """The words of each step, and of each step within a word."""
+def _variables_unset_by(words: list[str]) -> Iterator[str]:
+    if 'unset' in words:
+        yield from words[words.index('unset') + 1 :]
+    if 'env' in words:
+        for option, word in zip(words, words[1:]):
+            if option == '-u':
+                yield word
+
+
+def _words_of_all_steps(text: str, depth: int = 0) -> Iterator[list[str]]:
+    """The unquoted words of each step, and then of each step inside a word's quotes or substitutions."""
+    words_by_step = []
+    inner_texts: list[str] = []
     try:
-        written = [step.words for step in syntax.split(text)]
-        steps = [[syntax.value_of(word, {}, UNKNOWN) for word in words] for words in written]
-        inner = [part for words in written for word in words for part in syntax.inner_texts(word)]
+        for step in syntax.split(text):
+            words_by_step.append([syntax.value_of(word, {}, unset=UNKNOWN) for word in step.words])
+            for word in step.words:
+                inner_texts += syntax.inner_texts(word)
     except InputError:  # a here-document, or text that a log has cut short
-        yield from (line.split() for line in re.split(r'[;&|()\'"`\n]', text))
+        for rough_step in _MAY_END_A_STEP.split(text):
+            yield rough_step.split()
         return
-    yield from steps
-    for part in inner if depth < _MAX_DEPTH else ():
-        yield from _all_steps(part, depth + 1)
+    yield from words_by_step
+    if depth < _MAX_DEPTH:
+        for inner_text in inner_texts:
+            yield from _words_of_all_steps(inner_text, depth + 1)

@@ -1,4 +1,4 @@
-"""Paths in a command: what a pattern expands to, and which files may not be what they are now."""
+"""Paths in a command: what a pattern expands to, and which files are changed before the tests start."""
 
 from __future__ import annotations
 
@@ -6,38 +6,54 @@ import fnmatch
 import glob
 import os
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.support.files import is_within
 
-#: Stands for every file.
+#: The pattern of an edit that may change every file.
 ANY_FILE = UNKNOWN
 
 
 def expand(pattern: str, folder: str) -> list[str]:
-    """The absolute paths that the shell makes of a pattern in that folder; the pattern itself if it matches nothing."""
+    """The absolute paths that the shell makes of a pattern in a folder; the pattern itself if it matches nothing."""
     path = os.path.normpath(os.path.join(folder, pattern))
     if os.path.exists(path):
         return [path]
     matches = glob.glob(os.path.join(glob.escape(folder), pattern))
-    return sorted(map(os.path.normpath, matches)) or [path]
+    if not matches:
+        return [path]
+    return sorted(map(os.path.normpath, matches))
+
+
+class Edit(NamedTuple):
+    """A change to the files at or below a path."""
+
+    #: An absolute path or pattern. It may hold `UNKNOWN`.
+    pattern: str
+    #: What makes the change, in the words of a message.
+    reason: str
+
+    def may_change(self, path: str) -> bool:
+        if is_within(path, self.pattern):
+            return True
+        pattern = self.pattern.replace(UNKNOWN, '*')
+        return fnmatch.fnmatch(path, pattern) or fnmatch.fnmatch(path, f'{pattern}/*')
 
 
 @dataclass(frozen=True)
 class Edits:
-    """The files that something changes before the tests start. What it makes of them is not known."""
+    """The files that are changed before the tests start. Their new content is not known."""
 
-    #: Pairs of an absolute path or pattern, and what changes the files at or below it.
-    entries: tuple[tuple[str, str], ...] = ()
+    entries: tuple[Edit, ...] = ()
 
     def adding(self, pattern: str, reason: str) -> Edits:
-        """These, and one more."""
-        return Edits((*self.entries, (pattern, reason)))
+        """A copy with one more edit."""
+        return Edits((*self.entries, Edit(pattern, reason)))
 
     def why_edited(self, path: str) -> str | None:
-        """What may have changed a file by then; None if nothing."""
-        for written, reason in self.entries:
-            pattern = written.replace(UNKNOWN, '*')
-            if is_within(path, written) or fnmatch.fnmatch(path, pattern) or fnmatch.fnmatch(path, f'{pattern}/*'):
-                return reason
+        """The reason of the first edit that may change a file; None if no edit does."""
+        for edit in self.entries:
+            if edit.may_change(path):
+                return edit.reason
         return None

@@ -1,7 +1,8 @@
-"""`pretestopts`, split so that its commands run once although pytest starts several times."""
+"""Split `pretestopts`, so that its commands run once although pytest starts several times."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from eb_testdeps.shell import syntax
@@ -13,27 +14,39 @@ from eb_testdeps.support.errors import InputError
 class Prelude:
     """The parts of `pretestopts`."""
 
-    #: Up to the last && or semicolon.
+    #: The text up to the last && or semicolon.
     commands: str = ''
-    #: What stands right in front of pytest: variables, or a launcher.
+    #: The text right in front of pytest: variables, or a launcher.
     prefix: str = ''
-    #: The limits that the commands set, which every new shell has to set again.
+    #: The `ulimit` and `umask` commands, which every new shell has to repeat.
     limits: str = ''
 
 
 def split_prelude(text: str, has_run: bool = False) -> Prelude:
-    """Split `pretestopts`. If it `has_run` in front of a shell string, only what sets up a shell is repeated."""
+    """Split `pretestopts` into its parts.
+
+    `has_run` says that it has already run in front of a shell string. Then only the commands that set up the shell
+    are kept.
+    """
     try:
-        *before, last = syntax.split(f'{text} pytest')
+        *setup_steps, pytest_step = syntax.split(f'{text} pytest')
     except InputError:
         return Prelude(prefix=text)
-    if last.depth or last.before == '|':
+    if pytest_step.depth or pytest_step.before == '|':
         return Prelude(prefix=text)
-    commands = text[: last.start].strip()
+
+    commands = text[: pytest_step.start].strip()
     if has_run:
-        commands = ''.join(f'{step.text}; ' for step in before if _sets_up_shell(step))
-    limits = ''.join(f'{step.text}; ' for step in before if step.program in ('ulimit', 'umask'))
-    return Prelude(commands, text[last.start :].strip(), limits)
+        commands = _as_script(filter(_sets_up_shell, setup_steps))
+    return Prelude(
+        commands=commands,
+        prefix=text[pytest_step.start :].strip(),
+        limits=_as_script(step for step in setup_steps if step.program in ('ulimit', 'umask')),
+    )
+
+
+def _as_script(steps: Iterable[Step]) -> str:
+    return ''.join(f'{step.text}; ' for step in steps)
 
 
 def _sets_up_shell(step: Step) -> bool:

@@ -9,6 +9,13 @@ from typing import NamedTuple
 
 from eb_testdeps.shell.syntax import ASSIGNMENT, UNKNOWN
 
+#: These programs change only the files that they name.
+EDITORS = frozenset(['mkdir', 'rm', 'rmdir', 'sed', 'unlink'])
+#: These programs can make a conftest, a module or a configuration file, and so change what any other file means.
+FILE_MAKERS = frozenset(['cp', 'ln', 'mv', 'tee', 'touch'])
+#: These programs are run for their exit status, so a step behind one of them and && is conditional.
+CONDITIONS = frozenset(['[', '[[', 'test', 'which', 'grep', 'false'])
+
 #: Launchers that start processes elsewhere or several times, and need the scheduler's variables to do so.
 #: Some have their MPI's name at the end, as mpirun.openmpi does.
 _PARALLEL_LAUNCHER = re.compile(r'aprun|flux|jsrun|orterun|srun|mpi(run|exec)([.-]\w+)*')
@@ -21,23 +28,18 @@ _HARMLESS = frozenset(
     'nvidia-smi printenv printf pwd rocm-smi set shopt sleep sort tail test tr trap true umask uname uniq '
     'wait wc which Xvfb'.split()
 )
-#: These change only the files that they name.
-EDITORS = frozenset(['mkdir', 'rm', 'rmdir', 'sed', 'unlink'])
-#: These can make a conftest, a module or a file of settings, and so change what any other file means.
-FILE_MAKERS = frozenset(['cp', 'ln', 'mv', 'tee', 'touch'])
-#: Programs that are run for their exit status, so that what follows && is conditional.
-CONDITIONS = frozenset(['[', '[[', 'test', 'which', 'grep', 'false'])
-_LEAD_A_COMMAND = frozenset('! { do elif else if then until while'.split())
+_KEYWORDS_BEFORE_A_COMMAND = frozenset('! { do elif else if then until while'.split())
 _PYTEST = re.compile(r'py\.?test(-?3[.\d]*)?')
 _PYTHON = re.compile(r'(python|pypy)[\d.]*')
 #: Python's -m, perhaps behind other options of one letter.
-_MODULE_OPTION = r'-[bBdOqsuv]*m'
+_MODULE_OPTION = re.compile(r'-[bBdOqsuv]*m')
+_MODULE_OPTION_WITH_PYTEST = re.compile(_MODULE_OPTION.pattern + 'pytest')
 
 
-class PytestPlace(NamedTuple):
+class PytestPosition(NamedTuple):
     """Where pytest stands among the words of a step."""
 
-    #: The program, which is pytest or a Python. In front of it is a launcher.
+    #: The index of the program, which is pytest or a Python. The words in front of it are a launcher.
     program: int
     first_argument: int
 
@@ -56,20 +58,23 @@ def is_harmless(argv: Sequence[str]) -> bool:
     """Whether a step neither installs packages nor changes what pytest collects."""
     program, *arguments = argv
     if os.path.basename(program) in _HARMLESS:
-        return not {'-delete', '-exec'} & set(arguments)
-    return arguments in (['--version'], ['-V'], ['list']) or list(argv) == ['env']
+        return '-delete' not in arguments and '-exec' not in arguments  # options of find
+    if program == 'env' and not arguments:
+        return True
+    return arguments in (['--version'], ['-V'], ['list'])
 
 
-def find_pytest(argv: Sequence[str]) -> PytestPlace | None:
+def find_pytest(argv: Sequence[str]) -> PytestPosition | None:
     """Where a step starts pytest, perhaps behind a launcher; None if it does not."""
-    has_launcher = bool(argv) and _may_be_launcher(argv[0])
-    for start, word in enumerate(argv if has_launcher else argv[:1]):
+    for index, word in enumerate(argv):
         if is_pytest(word):
-            return PytestPlace(start, start + 1)
-        if list(argv[start : start + 2]) == ['-m', 'pytest']:  # coverage run -m pytest
-            return PytestPlace(start, start + 2)
-        if _PYTHON.fullmatch(os.path.basename(word)):
-            return _as_module(argv, start)
+            return PytestPosition(program=index, first_argument=index + 1)
+        if list(argv[index : index + 2]) == ['-m', 'pytest']:  # coverage run -m pytest
+            return PytestPosition(program=index, first_argument=index + 2)
+        if _is_python(word):
+            return _find_pytest_as_module(argv, python_index=index)
+        if index == 0 and not _may_be_launcher(word):
+            return None
     return None
 
 
@@ -79,33 +84,44 @@ def is_python_call(argv: Sequence[str]) -> bool:
     for word in argv:
         if ASSIGNMENT.match(word):
             continue
-        if is_pytest(word) or _PYTHON.fullmatch(os.path.basename(word)):
+        if is_pytest(word) or _is_python(word):
             return True
-        has_launcher = has_launcher or _may_be_launcher(word)
-        if word in ('command', 'coverage') or not (has_launcher or word in _LEAD_A_COMMAND):
+        if word in ('command', 'coverage'):
+            return False
+        if _may_be_launcher(word):
+            has_launcher = True
+        if not has_launcher and word not in _KEYWORDS_BEFORE_A_COMMAND:
             return False
     return False
+
+
+def is_first_on_path(program: str, env: Mapping[str, str]) -> bool:
+    """Whether a program named by its path is the one that its bare name would start."""
+    folder, name = os.path.split(program)
+    for path_entry in env.get('PATH', '').split(':'):
+        if os.path.exists(os.path.join(path_entry, name)):
+            return os.path.realpath(path_entry) == os.path.realpath(folder)
+    return False
+
+
+def _is_python(word: str) -> bool:
+    return bool(_PYTHON.fullmatch(os.path.basename(word)))
 
 
 def _may_be_launcher(word: str) -> bool:
     return word == UNKNOWN or is_parallel_launcher(word) or os.path.basename(word) in _OTHER_LAUNCHERS
 
 
-def _as_module(argv: Sequence[str], python: int) -> PytestPlace | None:
-    for index in range(python + 1, len(argv)):
-        previous, word = argv[index - 1 : index + 1]
-        if re.fullmatch(f'{_MODULE_OPTION}pytest', word) or word == 'pytest' and re.fullmatch(_MODULE_OPTION, previous):
-            return PytestPlace(python, index + 1)
-        is_value = previous in ('-W', '-X', '-m') or word == 'run'
-        if word == '-c' or not word.startswith('-') and not is_value:
+def _find_pytest_as_module(argv: Sequence[str], python_index: int) -> PytestPosition | None:
+    """Find `-m pytest` among Python's arguments, also behind another module as in `python -m mpi4py -m pytest`."""
+    for index in range(python_index + 1, len(argv)):
+        previous = argv[index - 1]
+        word = argv[index]
+        follows_module_option = word == 'pytest' and _MODULE_OPTION.fullmatch(previous)
+        if follows_module_option or _MODULE_OPTION_WITH_PYTEST.fullmatch(word):
+            return PytestPosition(program=python_index, first_argument=index + 1)
+        is_option_value = previous in ('-W', '-X', '-m') or word == 'run'  # python -m coverage run
+        is_script = not word.startswith('-') and not is_option_value
+        if word == '-c' or is_script:
             return None
     return None
-
-
-def is_first_on_path(program: str, env: Mapping[str, str]) -> bool:
-    """Whether a program named by its path is the one that its bare name would start."""
-    folder, name = os.path.split(program)
-    for candidate in env.get('PATH', '').split(':'):
-        if os.path.exists(os.path.join(candidate, name)):
-            return os.path.realpath(candidate) == os.path.realpath(folder)
-    return False

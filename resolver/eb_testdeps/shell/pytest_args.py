@@ -1,7 +1,4 @@
-"""The meaning of pytest's arguments, as far as it decides what is collected and which plugins must be there.
-
-An expression of -k or -m that has lost its quotes, so that pytest takes its further words for paths.
-"""
+"""Parse pytest's arguments, as far as they decide what is collected and which plugins must be there."""
 
 from __future__ import annotations
 
@@ -10,9 +7,12 @@ import shlex
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Optional
+from typing import NamedTuple
 
 from eb_testdeps.shell.syntax import UNKNOWN
+
+#: With these options, PyTorch's test driver has pytest retry the test that has failed, and go on behind it.
+STEPWISE_OPTIONS = ('--rs', '--scs')
 
 _TAKES_VALUE = frozenset(
     '-c -k -m -n -o -p -r -W --assert --basetemp --capture --code-highlight --color --confcutdir --config-file '
@@ -23,7 +23,7 @@ _TAKES_VALUE = frozenset(
     '--maxschedchunk --numprocesses --only-rerun --override-ini --pdbcls --pythonwarnings --report-chars --reruns '
     '--reruns-delay --rootdir --show-capture --tb --timeout --timeout-method --tx --verbosity'.split()
 )
-_TAKES_NONE = re.compile(
+_TAKES_NO_VALUE = re.compile(
     r'--(cache-clear|co|collect-?only|collect-in-virtualenv|continue-on-collection-errors|disable-.*|exitfirst|'
     r'doctest-(modules|continue-on-failure|ignore-import-errors|plus|rst)|failed-first|ff|forked|full-trace|help|'
     r'keep-?duplicates|last-failed|lf|new-first|nf|no-.*|noconftest|pyargs|quiet|runxfail|setup-.*|showlocals|'
@@ -53,9 +53,15 @@ _NEUTRAL = re.compile(
     r'last-failed(-no-failures)?|maxfail|new-first|nf|no-header|no-summary|quiet|report-chars|reruns(-delay)?|'
     r'rs|scs?|self-contained-html|show-capture|showlocals|tb|verbose|verbosity)'
 )
-#: With these, PyTorch's driver has pytest retry the test that has failed, and go on behind it.
-STEPWISE_OPTIONS = ('--rs', '--scs')
-Option = tuple[str, Optional[str]]
+#: Options with which pytest lists tests or fixtures, and runs none.
+_LISTING = ('--collect-only', '--setup-only', '--setup-plan', '--fixtures', '--fixtures-per-test', '--cache-show')
+#: Options whose value can change which files are collected.
+_AFFECTS_COLLECTION = ('--ignore', '--ignore-glob', '-c', '-p', '-o')
+
+
+class Option(NamedTuple):
+    name: str
+    value: str | None
 
 
 @dataclass(frozen=True)
@@ -64,142 +70,154 @@ class Arguments:
 
     #: Paths, test ids or package names.
     targets: tuple[str, ...]
-    #: Pairs of option and value, under one spelling each.
+    #: An option with several spellings has the one that `_SYNONYMS` gives it.
     options: tuple[Option, ...]
-    #: Why the targets may be others.
+    #: The reason why pytest may collect other targets than these, or None.
     doubt: str | None = None
 
     def has(self, *names: str) -> bool:
-        """Whether one of these options is given."""
-        return any(option in names for option, _ in self.options)
+        """Whether any of these options is given."""
+        return any(option.name in names for option in self.options)
 
     def values(self, name: str) -> list[str]:
-        """All the values of an option."""
-        return [value for option, value in self.options if option == name and value is not None]
+        """All values of an option, in order."""
+        return [option.value for option in self.options if option.name == name and option.value is not None]
 
     def last(self, name: str) -> str | None:
-        """The value of an option that counts if it is given several times, or None."""
-        return next(reversed(self.values(name)), None)
+        """The last value of an option, which is the one that counts; None if it has none."""
+        values = self.values(name)
+        return values[-1] if values else None
 
     @property
     def goes_on(self) -> bool:
-        """Whether it takes up what an earlier call has left."""
+        """Whether the call takes up the tests that an earlier call has failed or not reached."""
         return self.has('--last-failed', *STEPWISE_OPTIONS)
 
     @property
     def informational(self) -> bool:
-        """Whether pytest is only to print something about itself."""
+        """Whether pytest only prints something about itself."""
         return self.has('--version', '--help', '--markers')
 
     @property
     def only_lists(self) -> bool:
-        """Whether pytest is to run no test, but to print something about itself or about the tests."""
-        listings = (
-            '--collect-only',
-            '--setup-only',
-            '--setup-plan',
-            '--fixtures',
-            '--fixtures-per-test',
-            '--cache-show',
-        )
-        return self.informational or self.has(*listings)
+        """Whether pytest runs no test, and only prints something about itself or about the tests."""
+        return self.informational or self.has(*_LISTING)
 
     @property
     def names_packages(self) -> bool:
-        """Whether all its targets are packages, for `--pyargs`."""
-        dotted = all(part.isidentifier() for target in self.targets for part in target.split('.'))
-        return self.has('--pyargs') and bool(self.targets) and dotted
+        """Whether the call has `--pyargs`, and all its targets are names of packages."""
+        return self.has('--pyargs') and bool(self.targets) and all(map(is_dotted_name, self.targets))
 
     @property
     def filters(self) -> frozenset[Option]:
         """The options that leave tests out."""
-        return frozenset(option for option in self.options if _FILTERS.fullmatch(option[0]))
+        return self._options_matching(_FILTERS)
 
     @property
     def distribution(self) -> frozenset[Option]:
-        """xdist's options."""
-        return frozenset(option for option in self.options if _DISTRIBUTION.fullmatch(option[0]))
+        """pytest-xdist's options."""
+        return self._options_matching(_DISTRIBUTION)
 
     @property
     def setting(self) -> frozenset[Option]:
-        """The options that may change what a test does: all that we do not know to be of another kind."""
-        others = self.filters | self.distribution
-        return frozenset(option for option in self.options if not _NEUTRAL.fullmatch(option[0])) - others
+        """The options that may change what a test does: all that are not known to be of another kind."""
+        return frozenset(self.options) - self._options_matching(_NEUTRAL) - self.filters - self.distribution
+
+    def _options_matching(self, pattern: re.Pattern[str]) -> frozenset[Option]:
+        return frozenset(option for option in self.options if pattern.fullmatch(option.name))
 
 
 def parse_arguments(args: Sequence[str], is_target: Callable[[str], bool] = lambda _: True) -> Arguments:
     """Sort pytest's arguments into targets and options.
 
-    An option of a plugin or conftest may take a value. `is_target` tells whether the word after it is a path.
+    An option of a plugin or a conftest may take a value. `is_target` tells whether the word after it is a test path.
     """
     targets: list[str] = []
     options: list[Option] = []
-    doubt = None
-    rest = deque(args)
-    while rest:
-        word = rest.popleft()
+    ambiguity = None
+    remaining = deque(args)
+    while remaining:
+        word = remaining.popleft()
         if word == '--':
-            targets += rest
+            targets += remaining
             break
-        if not word.startswith('-') or word == '-':
+        if word == '-' or not word.startswith('-'):
             targets.append(word)
             continue
-        name, value = _name_and_value(word, rest)
-        if value is None and rest and _may_take(name, rest[0]):
-            if name in _TAKES_VALUE or name == '--cov' or not is_target(rest[0]):
-                value = rest.popleft()
-            elif targets or sum(not later.startswith('-') for later in rest) > 1:
-                doubt = f'{rest[0]} may be a test path, or the value of {name}'
-        options.append((_SYNONYMS.get(name, name), value))
-    return Arguments(tuple(targets), tuple(options), _hidden_selection(targets, options) or doubt)
+        name, value = _split_option(word, remaining)
+        if value is None and remaining and _may_be_value(remaining[0], name):
+            following = remaining[0]
+            if name in _TAKES_VALUE or name == '--cov' or not is_target(following):
+                value = remaining.popleft()
+            elif targets or _count_operands(remaining) > 1:
+                ambiguity = f'{following} may be a test path, or the value of {name}'
+        options.append(Option(_SYNONYMS.get(name, name), value))
+    doubt = _why_collection_is_unknown(targets, options) or ambiguity
+    return Arguments(tuple(targets), tuple(options), doubt)
 
 
-def _name_and_value(word: str, rest: deque[str]) -> Option:
-    """Of an option in one word. From a cluster such as -xvs, the other letters go back into `rest`."""
+def is_dotted_name(target: str) -> bool:
+    """Whether a target could name a package or a module, for `--pyargs`."""
+    return all(map(str.isidentifier, target.split('.')))
+
+
+def with_its_quotes(args: Sequence[str]) -> str | None:
+    """The first -k or -m whose expression has lost its quotes, as it should be written; None if there is none.
+
+    Given `-k not slow`, pytest takes `slow` for a path.
+    """
+    for index, word in enumerate(args):
+        if word in ('-k', '-m'):
+            expression = _leading_expression(args[index + 1 :])
+            if len(expression) > 1:
+                return f'{word} {shlex.quote(" ".join(expression))}'
+    return None
+
+
+def _split_option(word: str, remaining: deque[str]) -> Option:
+    """The name of an option, and its value if that is in the same word.
+
+    Of a cluster such as -xvs, the further letters are put back into `remaining`.
+    """
     if word.startswith('--'):
         name, equals, value = word.partition('=')
-        return name, value if equals else None
-    name, tail = word[:2], word[2:]
+        return Option(name, value if equals else None)
+    name = word[:2]
+    tail = word[2:]
     if name in _TAKES_VALUE:
-        return name, tail.lstrip('=') or None
+        return Option(name, tail.lstrip('=') or None)
     if tail:
-        rest.appendleft(f'-{tail}')
-    return name, None
+        remaining.appendleft(f'-{tail}')
+    return Option(name, None)
 
 
-def _may_take(name: str, following: str) -> bool:
+def _may_be_value(word: str, option_name: str) -> bool:
     """Whether the word that follows an option could be its value."""
-    if name in _TAKES_VALUE:
+    if option_name in _TAKES_VALUE:
         return True
-    return name.startswith('--') and not _TAKES_NONE.fullmatch(name) and not following.startswith('-')
+    if not option_name.startswith('--') or _TAKES_NO_VALUE.fullmatch(option_name):
+        return False
+    return not word.startswith('-')
 
 
-def _hidden_selection(targets: list[str], options: list[Option]) -> str | None:
-    """Why we cannot see what is to be collected; None if we can."""
-    selecting = [value for name, value in options if value and name in ('--ignore', '--ignore-glob', '-c', '-p', '-o')]
-    if any(UNKNOWN in word for word in (*targets, *selecting)):
+def _count_operands(words: Sequence[str]) -> int:
+    return len([word for word in words if not word.startswith('-')])
+
+
+def _why_collection_is_unknown(targets: list[str], options: list[Option]) -> str | None:
+    values = [option.value for option in options if option.value and option.name in _AFFECTS_COLLECTION]
+    if any(UNKNOWN in word for word in targets + values):
         return "some of pytest's arguments are known only when the command runs"
     if any(target.startswith('@') for target in targets):
         return "pytest's arguments come from a file"
     return None
 
 
-_JOINING = ('and', 'or')
-
-
-def with_its_quotes(args: Sequence[str]) -> str | None:
-    """The first such option of a pytest call, as it should be written; None if there is none."""
-    for position, option in enumerate(args):
-        if option in ('-k', '-m'):
-            words = _expression(args[position + 1 :])
-            if len(words) > 1:
-                return f'{option} {shlex.quote(" ".join(words))}'
-    return None
-
-
-def _expression(words: Sequence[str]) -> Sequence[str]:
-    """The words at the start that make up one expression."""
+def _leading_expression(words: Sequence[str]) -> Sequence[str]:
+    """The words at the start of `words` that make up one expression of -k or -m."""
     for length in range(1, len(words)):
-        if words[length - 1] not in (*_JOINING, 'not') and words[length] not in _JOINING:
+        needs_operand = words[length - 1] in ('and', 'or', 'not')
+        operator_follows = words[length] in ('and', 'or')
+        if not needs_operand and not operator_follows:
             return words[:length]
     return words

@@ -1,14 +1,11 @@
-"""Split a shell string into simple commands, without running any of it.
-
-EasyBuild's templates in shell text. The brackets of `%(name)s` would look like a subshell.
-"""
+"""The shell's syntax: split a string into simple commands, and expand their words, without running anything."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from eb_testdeps.support.errors import InputError
 
@@ -16,90 +13,90 @@ from eb_testdeps.support.errors import InputError
 UNKNOWN = '\ue000'
 MAX_COMMAND_CHARS = 1 << 20
 MAX_NESTING = 50
+#: The start of `NAME=value` or `NAME+=value`.
+ASSIGNMENT = re.compile(r'([A-Za-z_]\w*)(\+?)=')
 
 _BLANK = re.compile(r'(?:[ \t\r]|\\\n)*(?:#[^\n]*)?')
 _REDIRECT = re.compile(r'\d*(?:<<<|<<-?|>>|>&|<&|>\||[<>])(?!\()|&>>?')
+_HERE_DOCUMENT = re.compile(r'\d*<<-?')
 _OPERATOR = re.compile(r'&&|\|\||\|&|;;|[;|&()\n]')
-_PLAIN = re.compile(r'[^\s;|&()<>\'"`$\\]+')
+_ORDINARY_CHARACTERS = re.compile(r'[^\s;|&()<>\'"`$\\]+')
+#: A piece of a word: an escaped character, a variable, a run of ordinary characters, or any single character.
 _PIECE = re.compile(r'\\.|\$\{\w+\}|\$[A-Za-z_]\w*|\$[0-9@*#?$!]|[^\\\'"`$]+|.', re.S)
+_BRACE_EXPANSION = re.compile(r'\{[^{}]*(,|\.\.)[^{}]*\}')
+_COMMAND_SUBSTITUTION = re.compile(r'`|\$\((?!\()')
 _CLOSERS = {'(': ')', '{': '}', '"': '"', "'": "'", '`': '`'}
-ASSIGNMENT = re.compile(r'([A-Za-z_]\w*)(\+?)=')
+
+#: An EasyBuild template. Its brackets would be read as a subshell, so a template is replaced before a text is split.
+_TEMPLATE = re.compile(r'%\((\w+)\)s')
+_TEMPLATE_START = '\ue001'
+_TEMPLATE_END = '\ue002'
 
 
-class _Token(NamedTuple):
-    #: 'word', 'redirect' or 'operator'.
-    kind: str
-    text: str
-    position: int
+class Redirect(NamedTuple):
+    """A redirection, such as `2> errors.log`."""
+
+    operator: str
+    target: str
 
 
 @dataclass(frozen=True)
 class Step:
     """One simple command, with its words as they are written."""
 
-    #: The operator in front of it.
+    #: The operator in front of the step, such as `&&`. A line break counts as `;`.
     before: str
     words: tuple[str, ...]
-    #: Pairs of operator and target.
-    redirects: tuple[tuple[str, str], ...]
-    #: How many subshells are around it, and how many of those are around the step before it too.
+    redirects: tuple[Redirect, ...]
+    #: The number of subshells around the step.
     depth: int
+    #: The number of those subshells that are also around the previous step.
     shared_depth: int
-    #: Where it lies in the text.
+    #: The step's offsets in the command's text.
     start: int
     end: int
 
     @property
     def program(self) -> str:
-        """Its first word; nothing if it is only a redirection."""
+        """The first word; empty if the step is only a redirection."""
         return self.words[0] if self.words else ''
 
     @property
-    def has_substitution(self) -> bool:
-        """Whether it may run a further command, to use its output."""
-        return bool(re.search(r'`|\$\((?!\()', self.text))
+    def text(self) -> str:
+        """The words, without the redirections."""
+        return ' '.join(self.words)
 
     @property
-    def text(self) -> str:
-        """Its words, without the redirections."""
-        return ' '.join(self.words)
+    def has_substitution(self) -> bool:
+        """Whether the step may run a further command, to use its output."""
+        return bool(_COMMAND_SUBSTITUTION.search(self.text))
+
+
+class _Token(NamedTuple):
+    kind: Literal['word', 'redirect', 'operator']
+    text: str
+    position: int
+
+
+class _Piece(NamedTuple):
+    """A piece of a word, after expansion."""
+
+    value: str
+    #: The offset in the word behind the piece.
+    end: int
+    #: The value comes from a variable or a command, so the shell splits it at white space unless it is quoted.
+    is_substituted: bool = False
 
 
 def split(text: str) -> list[Step]:
-    """The simple commands of a shell string. Raises InputError for what cannot be followed."""
+    """The simple commands of a shell string. Raises InputError for syntax that cannot be followed."""
     if len(text) > MAX_COMMAND_CHARS:
         raise InputError(f'the command is longer than {MAX_COMMAND_CHARS:,} characters')
-    commands: list[Step] = []
-    words: list[str] = []
-    redirects: list[tuple[str, str]] = []
-    before, pending, depth, start = ';', '', 0, 0
-    shared_depth = 0
-    for kind, token, position in [*_tokens(text), _Token('operator', ';', len(text))]:
-        if kind == 'redirect':
-            if re.fullmatch(r'\d*<<-?', token):
-                raise InputError('the command has a here-document')
-            pending = token
-        elif kind == 'word' and pending:
-            redirects.append((pending, token))
-            pending = ''
-        elif kind == 'word':
-            if not words:
-                start = position
-            words.append(token)
-        else:
-            if words or redirects:
-                step = Step(before, tuple(words), tuple(redirects), depth, shared_depth, start, position)
-                commands.append(step)
-                shared_depth = depth
-                words, redirects, before = [], [], ';'
-            if token in '()':
-                depth = max(0, depth + (1 if token == '(' else -1))
-                shared_depth = min(shared_depth, depth)
-                if depth > MAX_NESTING:
-                    raise InputError(f'the command is nested more than {MAX_NESTING} deep')
-            elif token != '\n':  # a line break after && or | continues the list
-                before = '|' if token == '|&' else token
-    return commands
+    splitter = _Splitter()
+    for token in list(_tokens(text)):
+        splitter.add(token)
+    splitter.end_step(len(text))
+    return splitter.steps
 
 
 def operators_in(text: str) -> set[str]:
@@ -108,142 +105,239 @@ def operators_in(text: str) -> set[str]:
 
 
 def inner_texts(word: str) -> Iterator[str]:
-    """What stands between a word's quotes, and in its substitutions. Each may be shell text of its own."""
+    """The texts between a word's quotes and in its substitutions. Each of them may be a shell command itself."""
     position = 0
     while position < len(word):
         if word[position] == '\\':
             position += 2
         elif word[position] in '\'"`(':
-            end = _closing(word, position)
+            end = _end_of_pair(word, position)
             yield word[position + 1 : end - 1]
             position = end
         elif word.startswith('${', position):
-            end = _closing(word, position + 1)
+            end = _end_of_pair(word, position + 1)
             yield word[position + 2 : end - 1].partition('-')[2]  # the default in ${LAUNCHER:-mpirun}
             position = end
         else:
             position += 1
 
 
+def expand(word: str, variables: Mapping[str, str], unset: str) -> list[str]:
+    """The arguments that a word becomes: without its quotes, with its variables filled in, and split into fields.
+
+    `unset` is the value of a variable that is not in `variables`.
+    """
+    return _expand(word, variables, unset, split_fields=True)
+
+
+def value_of(word: str, variables: Mapping[str, str], unset: str) -> str:
+    """A word expanded to a single string, as on the right of an assignment."""
+    return _expand(word, variables, unset, split_fields=False)[0]
+
+
+def mask_templates(text: str) -> str:
+    """Turn each EasyBuild template into a plain word, which `unmask_templates` can turn back."""
+    return _TEMPLATE.sub(rf'{_TEMPLATE_START}\1{_TEMPLATE_END}', text)
+
+
+def unmask_templates(text: str) -> str:
+    return text.replace(_TEMPLATE_START, '%(').replace(_TEMPLATE_END, ')s')
+
+
+def with_templates_unknown(text: str) -> str:
+    """The text with `UNKNOWN` in place of each EasyBuild template that is still in it."""
+    return _TEMPLATE.sub(UNKNOWN, text)
+
+
+class _Splitter:
+    """Groups tokens into steps."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._depth = 0
+        # The parts of the step that is being read.
+        self._before = ';'
+        self._words: list[str] = []
+        self._redirects: list[Redirect] = []
+        self._shared_depth = 0
+        self._start = 0
+        #: A redirection's operator, while its target is still to come.
+        self._pending_redirect = ''
+
+    def add(self, token: _Token) -> None:
+        if token.kind == 'word':
+            self._add_word(token)
+        elif token.kind == 'redirect':
+            if _HERE_DOCUMENT.fullmatch(token.text):
+                raise InputError('the command has a here-document')
+            self._pending_redirect = token.text
+        else:
+            self.end_step(token.position)
+            self._add_operator(token.text)
+
+    def end_step(self, position: int) -> None:
+        if not self._words and not self._redirects:
+            return
+        step = Step(
+            before=self._before,
+            words=tuple(self._words),
+            redirects=tuple(self._redirects),
+            depth=self._depth,
+            shared_depth=self._shared_depth,
+            start=self._start,
+            end=position,
+        )
+        self.steps.append(step)
+        self._before = ';'
+        self._words = []
+        self._redirects = []
+        self._shared_depth = self._depth
+
+    def _add_word(self, token: _Token) -> None:
+        if self._pending_redirect:
+            self._redirects.append(Redirect(self._pending_redirect, token.text))
+            self._pending_redirect = ''
+            return
+        if not self._words:
+            self._start = token.position
+        self._words.append(token.text)
+
+    def _add_operator(self, operator: str) -> None:
+        if operator == '(':
+            self._depth += 1
+            if self._depth > MAX_NESTING:
+                raise InputError(f'the command is nested more than {MAX_NESTING} deep')
+        elif operator == ')':
+            self._depth = max(0, self._depth - 1)
+            self._shared_depth = min(self._shared_depth, self._depth)
+        elif operator == '|&':
+            self._before = '|'
+        elif operator != '\n':  # a line break after && or | continues the list
+            self._before = operator
+
+
 def _tokens(text: str) -> Iterator[_Token]:
     position = 0
     while True:
-        blank = _BLANK.match(text, position)
-        position = blank.end() if blank else position
+        if blank := _BLANK.match(text, position):
+            position = blank.end()
         if position >= len(text):
             return
-        if match := _REDIRECT.match(text, position):
-            kind, end = 'redirect', match.end()
-        elif match := _OPERATOR.match(text, position):
-            kind, end = 'operator', match.end()
-        else:
-            kind, end = 'word', _word_end(text, position)
-        yield _Token(kind, text[position:end], position)
-        position = end
+        token = _token_at(text, position)
+        yield token
+        position += len(token.text)
 
 
-def _word_end(text: str, position: int) -> int:
+def _token_at(text: str, position: int) -> _Token:
+    if redirect := _REDIRECT.match(text, position):
+        return _Token('redirect', redirect[0], position)
+    if operator := _OPERATOR.match(text, position):
+        return _Token('operator', operator[0], position)
+    return _Token('word', text[position : _end_of_word(text, position)], position)
+
+
+def _end_of_word(text: str, position: int) -> int:
     while position < len(text):
-        if plain := _PLAIN.match(text, position):
-            position = plain.end()
+        if ordinary := _ORDINARY_CHARACTERS.match(text, position):
+            position = ordinary.end()
         elif text[position] in '\'"`':
-            position = _closing(text, position)
+            position = _end_of_pair(text, position)
         elif text.startswith(('$(', '${', '<(', '>('), position):
-            position = _closing(text, position + 1)
+            position = _end_of_pair(text, position + 1)
         elif text[position] in ' \t\r\n;|&()<>':
             break
+        elif text[position] == '\\':
+            position += 2
         else:
-            position += 2 if text[position] == '\\' else 1
+            position += 1
     return min(position, len(text))
 
 
-def _closing(text: str, position: int) -> int:
-    """The position after the partner of the quote or bracket at `position`."""
-    opened, stack = position, [text[position]]
-    while stack:
+def _end_of_pair(text: str, start: int) -> int:
+    """The offset behind the quote or bracket that closes the one at `start`."""
+    openers = [text[start]]
+    position = start
+    while openers:
         position += 1
         if position >= len(text):
-            raise InputError(f'the command has an unclosed {text[opened]} at character {opened + 1}')
-        char, inside = text[position], stack[-1]
+            raise InputError(f'the command has an unclosed {text[start]} at character {start + 1}')
+        char = text[position]
+        inside = openers[-1]
         if char == _CLOSERS[inside]:
-            stack.pop()
+            openers.pop()
         elif char == '\\' and inside != "'":
             position += 1
-        elif _opens(char, text[position - 1], inside):
-            stack.append(char)
-            if len(stack) > MAX_NESTING:
+        elif _opens_pair(char, previous=text[position - 1], inside=inside):
+            openers.append(char)
+            if len(openers) > MAX_NESTING:
                 raise InputError(f'the command is nested more than {MAX_NESTING} deep')
     return position + 1
 
 
-def _opens(char: str, previous: str, inside: str) -> bool:
-    """Whether a character starts something new within a bracket or a quote."""
+def _opens_pair(char: str, previous: str, inside: str) -> bool:
+    """Whether a character opens a further quote or bracket, within the quote or bracket `inside`."""
     if inside == '"':
         return previous == '$' and char in '({'
     return inside in '({' and char in _CLOSERS
 
 
-def value_of(word: str, variables: Mapping[str, str], unset: str) -> str:
-    """A word as one string, as on the right of an assignment."""
-    return expand(word, variables, unset, fields=False)[0]
-
-
-def expand(word: str, variables: Mapping[str, str], unset: str = '', fields: bool = True) -> list[str]:
-    """A word without its quotes and with its variables filled in; with `fields`, split as the shell splits it.
-
-    `unset` is the value of a variable that is not given.
-    """
-    results, quoted, had_quotes, position = [''], False, False, 0
+def _expand(word: str, variables: Mapping[str, str], unset: str, split_fields: bool) -> list[str]:
+    fields = ['']
+    in_double_quotes = False
+    has_quotes = False
+    position = 0
     while position < len(word):
-        char = word[position]
-        if char == '"':
-            quoted, had_quotes, position = not quoted, True, position + 1
-        elif char == "'" and not quoted:
-            end = _closing(word, position)
-            results[-1] += word[position + 1 : end - 1]
-            had_quotes, position = True, end
+        if word[position] == '"':
+            in_double_quotes = not in_double_quotes
+            has_quotes = True
+            position += 1
+        elif word[position] == "'" and not in_double_quotes:
+            end = _end_of_pair(word, position)
+            fields[-1] += word[position + 1 : end - 1]
+            has_quotes = True
+            position = end
         else:
-            value, expanded, position = _piece(word, position, variables, unset, quoted)
-            first, *others = re.split(r'\s+', value) if expanded and fields and not quoted else [value]
-            results[-1] += first
-            results += others
-    if any(results):
-        return [result for result in results if result]
-    return [''] if had_quotes or not fields else []
+            piece = _expand_piece(word, position, variables, unset, in_double_quotes)
+            if piece.is_substituted and split_fields and not in_double_quotes:
+                first, *rest = re.split(r'\s+', piece.value)
+                fields[-1] += first
+                fields += rest
+            else:
+                fields[-1] += piece.value
+            position = piece.end
+    if any(fields):
+        return [field for field in fields if field]
+    # An empty word is an argument only if it is quoted.
+    if split_fields and not has_quotes:
+        return []
+    return ['']
 
 
-def _piece(word: str, position: int, variables: Mapping[str, str], unset: str, quoted: bool) -> tuple[str, bool, int]:
-    """The value of the next piece of a word, whether it is an expansion, and where it ends."""
-    match = _PIECE.match(word, position)
-    piece = match[0] if match else word[position]
-    end = position + len(piece)
-    if piece == '`' or piece == '$' and word.startswith(('(', '{'), end):
-        end = _closing(word, position if piece == '`' else end)
-        return variables.get('PWD', UNKNOWN) if word[position:end] in ('$(pwd)', '`pwd`') else UNKNOWN, True, end
-    if piece.startswith('$') and len(piece) > 1:
-        name = piece.strip('${}')
-        return variables.get(name, unset) if name.isidentifier() else UNKNOWN, True, end
-    if piece.startswith('\\') and len(piece) > 1 and (not quoted or piece[1] in '$`"\\\n'):
-        return piece[1].strip('\n'), False, end
-    if not quoted and re.search(r'\{[^{}]*(,|\.\.)[^{}]*\}', piece):  # brace expansion
-        return UNKNOWN, False, end
-    return piece, False, end
+def _expand_piece(word: str, start: int, variables: Mapping[str, str], unset: str, in_double_quotes: bool) -> _Piece:
+    match = _PIECE.match(word, start)
+    text = match[0] if match else word[start]
+    end = start + len(text)
+    if text == '`':
+        return _substitution(word, start, _end_of_pair(word, start), variables)
+    if text == '$' and word.startswith(('(', '{'), end):
+        return _substitution(word, start, _end_of_pair(word, end), variables)
+    if text.startswith('$') and len(text) > 1:
+        name = text.strip('${}')
+        if not name.isidentifier():  # such as $1 or $?
+            return _Piece(UNKNOWN, end, is_substituted=True)
+        return _Piece(variables.get(name, unset), end, is_substituted=True)
+    if text.startswith('\\') and len(text) > 1:
+        escaped = text[1]
+        if not in_double_quotes or escaped in '$`"\\\n':
+            return _Piece(escaped.strip('\n'), end)
+    if not in_double_quotes and _BRACE_EXPANSION.search(text):
+        return _Piece(UNKNOWN, end)
+    return _Piece(text, end)
 
 
-_TEMPLATE = re.compile(r'%\((\w+)\)s')
-_OPEN, _CLOSE = '\ue001', '\ue002'
-
-
-def masked(text: str) -> str:
-    """The text with each template as a plain word."""
-    return _TEMPLATE.sub(rf'{_OPEN}\1{_CLOSE}', text)
-
-
-def unmasked(text: str) -> str:
-    """Undo `masked`."""
-    return text.replace(_OPEN, '%(').replace(_CLOSE, ')s')
-
-
-def with_templates_unknown(text: str) -> str:
-    """The text with `UNKNOWN` for each template that is still in it."""
-    return _TEMPLATE.sub(UNKNOWN, text)
+def _substitution(word: str, start: int, end: int, variables: Mapping[str, str]) -> _Piece:
+    """The value of `$(...)`, of backticks, or of `${...}` with an operator. Only the output of `pwd` is known."""
+    value = UNKNOWN
+    if word[start:end] in ('$(pwd)', '`pwd`'):
+        value = variables.get('PWD', UNKNOWN)
+    return _Piece(value, end, is_substituted=True)

@@ -1,228 +1,231 @@
-"""A shell-string `runtest` as our parameters, where they can say the same.
-
-One pytest call as it is written, taken apart for `translate`.
-"""
+"""Translate a `runtest` shell string into our easyconfig parameters, where they can say the same."""
 
 from __future__ import annotations
 
 import re
 import shlex
-from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from eb_testdeps.shell import syntax
 from eb_testdeps.shell.command import Call, Command
-from eb_testdeps.shell.pytest_args import parse_arguments
+from eb_testdeps.shell.invocation import Invocation, literal_assignment, parse_invocation, quote_step
 from eb_testdeps.shell.reader import as_written
-from eb_testdeps.shell.syntax import ASSIGNMENT, UNKNOWN, Step, masked, unmasked, value_of
+from eb_testdeps.shell.syntax import Step, mask_templates, unmask_templates
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.support.text import joined, one_line
+from eb_testdeps.support.text import joined
+
+#: The end of a test id that names a function, and not a class.
+_TEST_FUNCTION = re.compile(r'::[a-z_]\w*(\[.*\])?$')
+
+
+class _Setup(NamedTuple):
+    """The steps in front of the first pytest call."""
+
+    #: The plain exports, for `test_env`.
+    exports: dict[str, str]
+    #: All other steps, each with the operator behind it, for `pretestopts`.
+    commands: list[str]
 
 
 @dataclass
-class Invocation:
-    """The parts of a call that our parameters can say. The options are as written, with their quotes."""
+class _LaterCalls:
+    """The pytest calls after the first one, sorted by the parameter that replaces them."""
 
-    env: dict[str, str] = field(default_factory=dict)
-    #: The words in front of pytest, such as a launcher.
-    prefix: list[str] = field(default_factory=list)
-    targets: list[str] = field(default_factory=list)
-    deselected: list[str] = field(default_factory=list)
-    options: list[str] = field(default_factory=list)
-    workers: str | None = None
-    last_failed: bool = False
-
-
-def literal(word: str) -> str | None:
-    """A word's value, if it is the same wherever the command runs."""
-    value = value_of(word, {}, UNKNOWN)
-    return None if UNKNOWN in value or re.search(r'(^|[=:])~', word) else value
-
-
-def shown(step: Step) -> str:
-    """A step as an error message quotes it."""
-    return f'`{one_line(unmasked(step.text), 60)}`'
-
-
-def invocation_of(step: Step, call: Call) -> Invocation:
-    """Take a call apart. Raises InputError if our parameters could not start pytest in the same way."""
-    found, words = Invocation(), list(step.words)
-    while ASSIGNMENT.match(words[0]) and (assignment := literal(words[0])) and '+=' not in words[0]:
-        name, _, value = assignment.partition('=')
-        found.env[name] = value
-        words.pop(0)
-    pytest = next((i for i, word in enumerate(words) if re.fullmatch(r'(\S*/)?(-m)?py\.?test[-\d.]*', word)), None)
-    if pytest is None:
-        raise InputError(f'{shown(step)} names pytest through a variable')
-    program = _python_before(words[:pytest], step) if call.as_module else pytest
-    if '/' in words[program]:
-        raise InputError(f'{shown(step)} names a pytest or Python by its path')
-    found.prefix = words[:program]
-    rest = deque(words[pytest + 1 :])
-    while rest:
-        word = rest.popleft()
-        if word.startswith('-'):
-            _add_option(found, word, rest.popleft() if rest and _takes(word, rest[0]) else None)
-        elif target := literal(word):
-            found.targets.append(target)
-        else:
-            raise InputError(f'in {shown(step)}, {one_line(word, 40)} is known only when the command runs')
-    return found
-
-
-def _python_before(words: list[str], step: Step) -> int:
-    """The place of the Python in `python -m pytest`."""
-    pythons = [index for index, word in enumerate(words) if re.search(r'python[\d.]*.?$', word)]
-    if not pythons or set(words[pythons[-1] + 1 :]) - {'-m', '-s', '-u', '-B'}:
-        raise InputError(f'{shown(step)} starts pytest in a way of its own')
-    return pythons[-1]
-
-
-def _takes(option: str, following: str) -> bool:
-    """An option takes the next word if it is known to, or if that word does not look like a path of tests."""
-    words = [literal(option) or option, literal(following) or UNKNOWN]
-    pair = parse_arguments(words, is_target=lambda word: bool(re.search(r'test|/|\.py', word)))
-    return not pair.targets and len(pair.options) == len(parse_arguments([option]).options)
-
-
-def _add_option(found: Invocation, word: str, following: str | None) -> None:
-    """`following` is the next word, if it is the option's value."""
-    written = [word] if following is None else [word, following]
-    options = parse_arguments([literal(part) or UNKNOWN for part in written]).options
-    name, value = options[0] if len(options) == 1 else ('', None)
-    if name == '--deselect' and value and value != UNKNOWN:
-        found.deselected.append(value)
-    elif name == '-n' and value and (value.isdecimal() or value == masked('%(parallel)s')):
-        found.workers = value
-    elif name == '--last-failed':
-        found.last_failed = True
-    else:
-        found.options.append(' '.join(written))
+    isolated_tests: list[str] = field(default_factory=list)
+    retries: int = 0
+    groups: dict[str, Any] = field(default_factory=dict)
 
 
 def translate(runtest: str, pretestopts: str = '', testopts: str = '') -> dict[str, Any]:
-    """The parameters that replace these three. Raises InputError, with the reason, if there are none."""
-    text = masked(f'{runtest.replace("%%", "%")} {testopts}')
-    command = as_written(text.replace(masked('%(python)s'), 'python'))
+    """The parameters that replace these three. Raises InputError, with the reason, if none can."""
+    text = mask_templates(f'{runtest.replace("%%", "%")} {testopts}')
+    command = as_written(text.replace(mask_templates('%(python)s'), 'python'))
     if not command.calls:
-        why = f' ({command.opaque[0]})' if command.opaque else ''
-        raise InputError(f'no pytest call can be seen in it{why}')
-    steps, calls = syntax.split(text), {call.step: call for call in command.calls}
-    first = min(calls)
-    _refuse_branches(command, steps, calls)
-    main = invocation_of(steps[first], calls[first])
-    later = _later_calls(steps, calls, main)
-    exports, commands = _setup(steps, first, text, pretestopts)
-    if commands and pretestopts.strip() and not pretestopts.rstrip().endswith(('&&', ';')):
-        raise InputError('pretestopts ends in a prefix for a command that is not pytest')
-    if commands or main.prefix:
-        pretestopts = joined(' ', pretestopts.strip(), *commands, *main.prefix) + ' '
-    deselected = [test for test in main.deselected if test not in later['isolated_tests']]
-    translated = {
-        'test_paths': main.targets,
-        'pretestopts': pretestopts,
-        'testopts': ' '.join(main.options),
-        'test_env': {**exports, **main.env},
-        'test_workers': _workers(main),
+        message = 'no pytest call can be seen in it'
+        if command.opaque:
+            message += f' ({command.opaque[0]})'
+        raise InputError(message)
+
+    steps = syntax.split(text)  # unlike command.steps, these still have %(python)s
+    calls = {call.step: call for call in command.calls}
+    _require_plain_sequence(command, steps, calls)
+    first_index = min(calls)
+    first_call = parse_invocation(steps[first_index], calls[first_index])
+    later_calls = _sort_later_calls(steps, calls, first_call)
+    setup = _read_setup(steps, first_index, text, pretestopts)
+    deselected = [test for test in first_call.deselected if test not in later_calls.isolated_tests]
+
+    parameters = {
+        'test_paths': first_call.targets,
+        'pretestopts': _extend_pretestopts(pretestopts, setup.commands, first_call.prefix),
+        'testopts': ' '.join(first_call.options),
+        'test_env': {**setup.exports, **first_call.env},
+        'test_workers': _test_workers(first_call),
         'deselected_tests': deselected,
-        **later,
+        'isolated_tests': later_calls.isolated_tests,
+        'test_retries': later_calls.retries,
+        'test_groups': later_calls.groups,
     }
-    if deselected and later['test_groups']:  # deselected_tests would hold for the later calls too
-        own = {'paths': main.targets, 'opts': shlex.join(f'--deselect={test}' for test in deselected)}
-        translated['test_groups'] = {'call 1': own, **later['test_groups']}
-        del translated['test_paths'], translated['deselected_tests']
-    return {key: _with_templates(value) for key, value in translated.items() if value or key == 'test_paths'}
+    if deselected and later_calls.groups:
+        # deselected_tests would hold for the later calls too, so the first call becomes a group with options.
+        options = shlex.join(f'--deselect={test}' for test in deselected)
+        parameters['test_groups'] = {'call 1': {'paths': first_call.targets, 'opts': options}, **later_calls.groups}
+        del parameters['test_paths']
+        del parameters['deselected_tests']
+    return {name: _restore_templates(value) for name, value in parameters.items() if value or name == 'test_paths'}
 
 
-def _refuse_branches(command: Command, steps: Sequence[Step], calls: Mapping[int, Call]) -> None:
-    for number, step in enumerate(steps):
-        call = calls.get(number)
-        if step.depth or step.before in ('|', '&') or command.ends_in_background or call and step.redirects:
-            raise InputError(f'{shown(step)} is in a subshell or a pipe, or its output is redirected')
-        if call and call.conditional or number <= min(calls) and step.before == '||':
-            raise InputError(f'{shown(step)} runs only under a condition')
+def _require_plain_sequence(command: Command, steps: Sequence[Step], calls: Mapping[int, Call]) -> None:
+    """Raise InputError for a subshell, a pipe, a background job, and a redirected or conditional pytest call."""
+    first_index = min(calls)
+    for index, step in enumerate(steps):
+        is_pytest = index in calls
+        is_in_subshell = step.depth > 0 or step.before in ('|', '&') or command.ends_in_background
+        if is_in_subshell or (is_pytest and step.redirects):
+            raise InputError(f'{quote_step(step)} is in a subshell or a pipe, or its output is redirected')
+        is_early_fallback = index <= first_index and step.before == '||'
+        if is_early_fallback or (is_pytest and calls[index].conditional):
+            raise InputError(f'{quote_step(step)} runs only under a condition')
 
 
-def _workers(main: Invocation) -> int | str | None:
-    if any(option.startswith(('-n', '--numproc')) for option in main.options):  # such as -n auto
-        return None
-    workers = main.workers or '1'
-    return max(1, int(workers)) if workers.isdecimal() else workers
-
-
-def _with_templates(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {unmasked(key): _with_templates(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_templates, value))
-    return unmasked(value) if isinstance(value, str) else value
-
-
-def _later_calls(steps: Sequence[Step], calls: Mapping[int, Call], main: Invocation) -> dict[str, Any]:
-    """The calls after the first, as retries, isolated tests or groups."""
-    if main.last_failed:
+def _sort_later_calls(steps: Sequence[Step], calls: Mapping[int, Call], first_call: Invocation) -> _LaterCalls:
+    """Sort the calls after the first into retries, isolated tests and groups. Raises InputError for anything else."""
+    if first_call.last_failed:
         raise InputError('its first call has --last-failed')
-    first = min(calls)
-    isolated: list[str] = []
-    groups: dict[str, Any] = {}
-    retries, is_retrying = 0, False
-    for number, step in enumerate(steps[first + 1 :], first + 1):
-        is_retrying |= step.before == '||'
-        if number not in calls:
-            repeats_setup = any(step.words == earlier.words for earlier in steps[:first])
-            if is_retrying and number < max(calls) and repeats_setup:
+    first_index = min(calls)
+    setup_words = {step.words for step in steps[:first_index]}
+    later = _LaterCalls()
+    is_fallback = False
+    for index in range(first_index + 1, len(steps)):
+        step = steps[index]
+        if step.before == '||':
+            is_fallback = True
+        if index not in calls:
+            repeats_setup_for_retry = is_fallback and index < max(calls) and step.words in setup_words
+            if repeats_setup_for_retry:
                 continue
-            raise InputError(f'{shown(step)} comes after a pytest call')
-        other = invocation_of(step, calls[number])
-        if is_retrying:
-            if isolated or groups or not _is_retry(other, main):
-                raise InputError(f'{shown(step)} follows || but is no retry of the first call')
-            retries += 1
-        elif (other.options, other.prefix) != (main.options, main.prefix) or other.deselected or other.last_failed:
-            raise InputError(f'{shown(step)} has other options than the first call')
-        elif _runs_one_test(other) and other.env == main.env and other.targets[0] in main.deselected:
-            isolated += other.targets
-        elif not other.targets or (main.deselected and not main.targets) or main.env.keys() - other.env.keys():
-            raise InputError(f'{shown(step)} would take over the rules, paths or variables of the first call')
+            raise InputError(f'{quote_step(step)} comes after a pytest call')
+
+        call = parse_invocation(step, calls[index])
+        if is_fallback:
+            if later.isolated_tests or later.groups or not _is_retry(call, first_call):
+                raise InputError(f'{quote_step(step)} follows || but is no retry of the first call')
+            later.retries += 1
+        elif _has_other_options(call, first_call):
+            raise InputError(f'{quote_step(step)} has other options than the first call')
+        elif _is_isolated_test(call, first_call):
+            later.isolated_tests += call.targets
+        elif _would_inherit_as_group(call, first_call):
+            raise InputError(f'{quote_step(step)} would take over the rules, paths or variables of the first call')
         else:
-            groups[f'call {len(groups) + 2}'] = _as_group(other, main)
-    return {'isolated_tests': isolated, 'test_retries': retries, 'test_groups': groups}
+            later.groups[f'call {len(later.groups) + 2}'] = _as_group(call, first_call)
+    return later
 
 
-def _runs_one_test(call: Invocation) -> bool:
-    """Whether a call names a single test function. Several tests in one process may build on one another."""
-    return len(call.targets) == 1 and bool(re.search(r'::[a-z_]\w*(\[.*\])?$', call.targets[0]))
+def _is_retry(call: Invocation, first_call: Invocation) -> bool:
+    if call.last_failed and not call.targets:
+        return True
+    return replace(call, last_failed=False, workers=first_call.workers) == first_call
 
 
-def _is_retry(other: Invocation, main: Invocation) -> bool:
-    return other.last_failed and not other.targets or replace(other, last_failed=False, workers=main.workers) == main
+def _has_other_options(call: Invocation, first_call: Invocation) -> bool:
+    if call.deselected or call.last_failed:
+        return True
+    return call.options != first_call.options or call.prefix != first_call.prefix
 
 
-def _as_group(other: Invocation, main: Invocation) -> dict[str, Any]:
-    group: dict[str, Any] = {'paths': other.targets}
-    if other.env:
-        group['env'] = other.env
-    if other.workers != main.workers:
-        group['workers'] = other.workers or 1
+def _is_isolated_test(call: Invocation, first_call: Invocation) -> bool:
+    """Whether a call runs a single test function, which the first call has deselected.
+
+    Several tests in one process may build on one another, so they cannot each get a process of their own.
+    """
+    if len(call.targets) != 1 or not _TEST_FUNCTION.search(call.targets[0]):
+        return False
+    return call.env == first_call.env and call.targets[0] in first_call.deselected
+
+
+def _would_inherit_as_group(call: Invocation, first_call: Invocation) -> bool:
+    """Whether a call, as an entry of `test_groups`, would get paths, rules or variables that it does not have now."""
+    if not call.targets:
+        return True
+    if first_call.deselected and not first_call.targets:
+        return True
+    return any(name not in call.env for name in first_call.env)
+
+
+def _as_group(call: Invocation, first_call: Invocation) -> dict[str, Any]:
+    group: dict[str, Any] = {'paths': call.targets}
+    if call.env:
+        group['env'] = call.env
+    if call.workers != first_call.workers:
+        group['workers'] = call.workers or 1
     return group
 
 
-def _setup(steps: Sequence[Step], first: int, text: str, pretestopts: str) -> tuple[dict[str, str], list[str]]:
-    """Of the steps before the first call: the plain exports, for `test_env`; and the rest, for `pretestopts`."""
-    exports: dict[str, str] = {}
-    commands: list[str] = []
-    only_exports = all(step.program == 'export' for step in steps[:first])
-    for step, following in zip(steps[:first], steps[1:]):
-        values = [literal(word) if ASSIGNMENT.match(word) else None for word in step.words[1:]]
-        pairs = dict(value.split('=', 1) for value in values if value)
-        earlier = ' '.join([pretestopts, *commands])
-        # `test_env` comes before all commands, so it is no place for a variable that they read or set.
-        is_bound = any(name.endswith('+') or name in earlier or re.search(rf'\$\{{?{name}\b', text) for name in pairs)
-        if only_exports and all(values) and not is_bound:
-            exports.update(pairs)
+def _read_setup(steps: Sequence[Step], first_index: int, text: str, pretestopts: str) -> _Setup:
+    """Sort the steps in front of the first call, which has the index `first_index`. `text` is the whole command."""
+    setup = _Setup(exports={}, commands=[])
+    setup_steps = steps[:first_index]
+    has_only_exports = all(step.program == 'export' for step in setup_steps)
+    for step, next_step in zip(setup_steps, steps[1:]):
+        variables = _literal_exports(step)
+        earlier_commands = ' '.join([pretestopts, *setup.commands])
+        if has_only_exports and variables is not None and _fit_in_test_env(variables, earlier_commands, text):
+            setup.exports.update(variables)
         else:
-            separator = ' &&' if following.before == '&&' else ';'
-            commands.append(text[step.start : step.end].strip() + separator)
-    return exports, commands
+            operator = ' &&' if next_step.before == '&&' else ';'
+            setup.commands.append(text[step.start : step.end].strip() + operator)
+    return setup
+
+
+def _literal_exports(step: Step) -> dict[str, str] | None:
+    """The variables that an `export` sets; None unless each of its arguments assigns a literal value."""
+    variables = {}
+    for word in step.words[1:]:
+        assignment = literal_assignment(word)
+        if assignment is None:
+            return None
+        name, value = assignment
+        variables[name] = value
+    return variables
+
+
+def _fit_in_test_env(variables: Mapping[str, str], earlier_commands: str, text: str) -> bool:
+    """`test_env` is set before all commands, so it is no place for a variable that they read or set."""
+    for name in variables:
+        is_appended_to = name.endswith('+')
+        if is_appended_to or name in earlier_commands or re.search(rf'\$\{{?{name}\b', text):
+            return False
+    return True
+
+
+def _extend_pretestopts(pretestopts: str, commands: list[str], prefix: list[str]) -> str:
+    """`pretestopts` with the commands before the first call, and the words right in front of pytest."""
+    if not commands and not prefix:
+        return pretestopts
+    existing = pretestopts.strip()
+    if commands and existing and not existing.endswith(('&&', ';')):
+        raise InputError('pretestopts ends in a prefix for a command that is not pytest')
+    return joined(' ', existing, *commands, *prefix) + ' '
+
+
+def _test_workers(first_call: Invocation) -> int | str | None:
+    if any(option.startswith(('-n', '--numproc')) for option in first_call.options):  # such as -n auto
+        return None
+    workers = first_call.workers or '1'
+    if workers.isdecimal():
+        return max(1, int(workers))
+    return workers
+
+
+def _restore_templates(value: Any) -> Any:
+    """Unmask the templates in all strings of a parameter's value."""
+    if isinstance(value, dict):
+        return {unmask_templates(key): _restore_templates(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_restore_templates(item) for item in value]
+    if isinstance(value, str):
+        return unmask_templates(value)
+    return value
