@@ -1,8 +1,8 @@
 import pytest
 from packaging.requirements import Requirement
 
+from eb_testdeps.check.needs.declared.formats import read_project
 from eb_testdeps.check.needs.declared.lookup import read_declared
-from eb_testdeps.check.needs.declared.project import read_project
 from eb_testdeps.check.transitive import applies
 from support import write
 

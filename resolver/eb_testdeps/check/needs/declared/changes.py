@@ -10,10 +10,13 @@ from eb_testdeps.model.names import canonical
 
 
 def changed_requirements(old: Sequence[Declared], new: Sequence[Declared], version: str) -> Iterator[Finding]:
-    """A note for each package that is new, gone or asked for in another way. `version` is that of the `old` ones."""
-    then, now = _by_package(old), _by_package(new)
-    for name in sorted(then.keys() | now.keys()):
-        before, after = _stated(then.get(name, ())), _stated(now.get(name, ()))
+    """A note for each package that is new, gone or required in another way. `version` is the old version."""
+    old_by_package = _by_package(old)
+    new_by_package = _by_package(new)
+    for name in sorted(old_by_package.keys() | new_by_package.keys()):
+        new_entries = new_by_package.get(name, [])
+        before = _normalised_text(old_by_package.get(name, []))
+        after = _normalised_text(new_entries)
         if before == after:
             continue
         if not before:
@@ -22,18 +25,21 @@ def changed_requirements(old: Sequence[Declared], new: Sequence[Declared], versi
             message = f'{before} is no longer declared, as it was in {version}'
         else:
             message = f'{after} was {before} in {version}'
-        evidence = tuple(each.cited for each in now.get(name, ()))
+        evidence = tuple(entry.cited for entry in new_entries)
         yield Finding(Code.REQUIREMENT_CHANGED, NOTE, message, name, evidence=evidence)
 
 
 def _by_package(declared: Sequence[Declared]) -> dict[str, list[Declared]]:
-    found: dict[str, list[Declared]] = {}
+    by_package: dict[str, list[Declared]] = {}
     for entry in declared:
-        found.setdefault(canonical(entry.requirement.name), []).append(entry)
-    return found
+        by_package.setdefault(canonical(entry.requirement.name), []).append(entry)
+    return by_package
 
 
-def _stated(entries: Sequence[Declared]) -> str:
-    """All that is said of one package, spelt so that the same requirements give the same text."""
-    requirements = (entry.requirement for entry in entries)
-    return ' and '.join(sorted({canonical(each.name) + str(each).removeprefix(each.name) for each in requirements}))
+def _normalised_text(entries: Sequence[Declared]) -> str:
+    """The requirements on one package, spelt so that equal requirements give the same text."""
+    texts = set()
+    for entry in entries:
+        name = entry.requirement.name
+        texts.add(canonical(name) + str(entry.requirement).removeprefix(name))
+    return ' and '.join(sorted(texts))

@@ -1,27 +1,27 @@
-"""The requirements that a project declares for its tests: the ones named, or those found by convention."""
+"""Choose the requirements that a project declares for its tests: the lists that are named, or the conventional ones."""
 
 from __future__ import annotations
 
-import glob
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 
-from eb_testdeps.check.needs.declared.project import read_project
-from eb_testdeps.check.needs.declared.project_file import Line
+from eb_testdeps.check.needs.declared.formats import find_pip_files, is_metadata_file, read_project
+from eb_testdeps.check.needs.declared.project_file import Line, Project
 from eb_testdeps.check.needs.declared.requirements_file import MAX_INCLUDE_DEPTH, THIS_PROJECT, RequirementsReader
 from eb_testdeps.check.needs.model import Declared
 from eb_testdeps.model.findings import Finding, bad_input
 from eb_testdeps.model.names import canonical
 from eb_testdeps.support.text import did_you_mean
 
-#: Lists for development count only if there is none for the tests.
-_PURPOSES = (('test', 'tests', 'testing'), ('dev',))
-_FOLDERS = ('.', 'build', 'ci', 'requirements', 'test', 'tests', 'testing')
+#: The conventional names of files, extras and dependency groups.
+_NAMES_FOR_TESTS = ('test', 'tests', 'testing')
+_NAMES_FOR_DEVELOPMENT = ('dev',)
+#: No more extras and groups than this are read. One that is included under several markers counts once for each.
+_MAX_LISTS = 1000
 
 
 @dataclass(frozen=True)
@@ -34,107 +34,138 @@ class Declarations:
 
 
 def read_declared(root: str, named: Sequence[str] | None = None) -> Declarations:
-    """The requirements of the tests and of the project itself.
+    """The requirements of the tests, followed by those of the project itself.
 
-    Each of `named` is a file, an extra or a group; `extra:` or `group:` in front says which.
+    Each of `named` is a file, an extra or a dependency group; `extra:` or `group:` in front says which. Without
+    `named`, the lists are chosen by convention.
     """
-    gatherer = _Gatherer(root)
-    reader, project = gatherer.reader, gatherer.project
+    project = read_project(root)
+    reader = RequirementsReader(root)
+    lookup = _Lookup(root, project, reader)
     if named is None:
-        gatherer.by_convention()
-    for name in named or ():
-        gatherer.by_name(name)
-    for_tests = len(reader.declared)
-    gatherer.add(project.runtime)
-    declared = [replace(entry, runtime=index >= for_tests) for index, entry in enumerate(reader.declared)]
-    return Declarations(project.name, tuple(declared), (*project.problems, *reader.problems))
+        lookup.add_by_convention()
+    else:
+        for name in named:
+            lookup.add_by_name(name)
+    for_tests = list(reader.declared)
+    lookup.add_lines(project.runtime)
+    runtime = [replace(entry, runtime=True) for entry in reader.declared[len(for_tests) :]]
+    return Declarations(project.name, declared=(*for_tests, *runtime), problems=(*project.problems, *reader.problems))
 
 
-class _Gatherer:
-    def __init__(self, root: str) -> None:
-        self.root = root
-        self.project = read_project(root)
-        self.reader = RequirementsReader(root)
-        self._lists = {'extra': self.project.extras, 'group': self.project.groups}
-        self._open: list[tuple[str, str]] = []
-        self._done: set[tuple[str, str, str]] = set()
+class _Lookup:
+    """Feeds lists of a project to a `RequirementsReader`, and follows the extras and groups that they include."""
 
-    def by_convention(self) -> None:
-        for purposes in _PURPOSES:
-            for path in self._conventional_files(purposes):
-                self.add([Line(f'-r {path}', '')])
-            for kind, lists in self._lists.items():
-                for name in filter(lists.__contains__, purposes):
-                    self._add_list(kind, name, '')
-            for lines in self.project.for_tests.values() if 'test' in purposes else ():
-                self.add(lines)
-            if self.reader.declared:
-                return
+    def __init__(self, root: str, project: Project, reader: RequirementsReader) -> None:
+        self._root = root
+        self._project = project
+        self._reader = reader
+        self._lists_by_kind = {'extra': project.extras, 'group': project.groups}
+        #: The kind and name of each list that is being read, the outermost first.
+        self._include_stack: list[tuple[str, str]] = []
+        #: The kind, name and marker of each list that has been read.
+        self._lists_read: set[tuple[str, str, str]] = set()
 
-    def _conventional_files(self, purposes: Sequence[str]) -> list[str]:
-        purpose = f'({"|".join(purposes)})'
-        named = rf'(.*/)?({purpose}[-_.]requirements|requirements[-_.]{purpose})'
-        pattern = re.compile(rf'({named}|requirements/{purpose}|{purpose}/requirements)\.(txt|in)')
-        paths = (p for folder in _FOLDERS for p in glob.glob(os.path.join(glob.escape(self.root), folder, '*.*')))
-        found = sorted(filter(pattern.fullmatch, (os.path.relpath(path, self.root) for path in paths)))
-        # Beside an .in file, the .txt file is a lock that a tool made of it.
-        return [path for path in found if not path.endswith('.txt') or path[:-3] + 'in' not in found]
+    def add_by_convention(self) -> None:
+        """Add the lists for the tests; or, if there are none, the lists for development."""
+        self._add_all_named(_NAMES_FOR_TESTS)
+        for lines in self._project.for_tests.values():
+            self.add_lines(lines)
+        if not self._reader.declared:
+            self._add_all_named(_NAMES_FOR_DEVELOPMENT)
 
-    def by_name(self, text: str) -> None:
-        kind, _, name = text.rpartition(':')
-        name = canonical(name.removeprefix('.').strip('[]'))
-        kinds = [k for k, lists in self._lists.items() if name in lists and kind in ('', k)]
-        if text in self.project.for_tests:
-            self.add(self.project.for_tests[text])
-        elif text in ('pyproject.toml', 'setup.cfg', 'setup.py', 'PKG-INFO'):
-            self.by_convention()
-        elif os.path.isfile(os.path.join(self.root, text)):
-            self.add([Line(f'-r {text}', '')])
-        elif kinds:
-            self._add_list(kinds[0], name, '')
+    def add_by_name(self, text: str) -> None:
+        """Add the file, extra or group that an entry of `test_requirements` names."""
+        if text in self._project.for_tests:
+            self.add_lines(self._project.for_tests[text])
+        elif is_metadata_file(text):
+            self.add_by_convention()
+        elif os.path.isfile(os.path.join(self._root, text)):
+            self._add_pip_file(text)
         else:
-            guess = did_you_mean(name, [*self.project.extras, *self.project.groups])
-            message = f'test_requirements: the source has no file, extra or dependency group {text!r}{guess}'
-            self.reader.problems.append(bad_input(message))
+            self._add_extra_or_group(text)
 
-    def add(self, lines: list[Line], marker: Marker | None = None) -> None:
-        """Read lines, following those that name the project itself or another group."""
-        declared = self.reader.declared
+    def add_lines(self, lines: list[Line], marker: Marker | None = None) -> None:
+        """Add lines, with `marker` as a further condition of each requirement."""
         for line in lines:
             if line.group:
                 self._add_list('group', line.group, line.where)
                 continue
-            first = len(declared)
-            self.reader.read_line(line.text, line.where, self.root)
-            entries = [_limited(entry, marker) for entry in declared[first:]]
-            del declared[first:]
-            for entry in entries:
-                if canonical(entry.requirement.name) in (THIS_PROJECT, canonical(self.project.name or '')):
-                    for extra in sorted(entry.requirement.extras):
-                        self._add_list('extra', canonical(extra), entry.where, entry.requirement.marker)
-                else:
-                    declared.append(entry)
+            for entry in self._parse(line):
+                self._add_entry(_with_marker(entry, marker))
+
+    def _add_all_named(self, names: Sequence[str]) -> None:
+        for path in find_pip_files(self._root, names):
+            self._add_pip_file(path)
+        for kind, lists in self._lists_by_kind.items():
+            for name in names:
+                if name in lists:
+                    self._add_list(kind, name, where='')
+
+    def _add_pip_file(self, path: str) -> None:
+        self.add_lines([Line(f'-r {path}', where='')])
+
+    def _add_extra_or_group(self, text: str) -> None:
+        """Add the list that `test`, `.[test]`, `extra:test` or `group:test` names. An extra wins over a group."""
+        stated_kind, _, written_name = text.rpartition(':')
+        name = canonical(written_name.removeprefix('.').strip('[]'))
+        for kind, lists in self._lists_by_kind.items():
+            if name in lists and stated_kind in ('', kind):
+                self._add_list(kind, name, where='')
+                return
+        guess = did_you_mean(name, [*self._project.extras, *self._project.groups])
+        self._report(f'test_requirements: the source has no file, extra or dependency group {text!r}{guess}')
+
+    def _parse(self, line: Line) -> list[Declared]:
+        """The requirements in a line and in the files that it includes, without adding them yet."""
+        declared = self._reader.declared
+        count_before = len(declared)
+        self._reader.read_line(line.text, line.where, folder=self._root)
+        entries = declared[count_before:]
+        del declared[count_before:]
+        return entries
+
+    def _add_entry(self, entry: Declared) -> None:
+        """Add a requirement. One on the project itself, such as `.[test]`, stands for the extras that it names."""
+        requirement = entry.requirement
+        if canonical(requirement.name) in (THIS_PROJECT, canonical(self._project.name or '')):
+            for extra in sorted(requirement.extras):
+                self._add_list('extra', canonical(extra), entry.where, requirement.marker)
+        else:
+            self._reader.declared.append(entry)
 
     def _add_list(self, kind: str, name: str, where: str, marker: Marker | None = None) -> None:
-        problem = None
-        if name not in self._lists[kind]:
-            problem = f'the project has no {kind} {name!r}'
-        elif (kind, name) in self._open:  # extras may include one another, but groups may not
-            problem = f'include cycle: the group {name!r} includes itself' if kind == 'group' else None
-        elif len(self._open) >= MAX_INCLUDE_DEPTH:
-            problem = f'includes are nested more than {MAX_INCLUDE_DEPTH} deep'
-        elif (kind, name, str(marker)) not in self._done and len(self._done) < 1000:
-            self._done.add((kind, name, str(marker)))
-            self._open.append((kind, name))
-            self.add(self._lists[kind][name], marker)
-            self._open.pop()
-        if problem:
-            self.reader.problems.append(bad_input(f'{where}: {problem}'))
+        """Add an extra or a group. `where` is the line that includes it."""
+        lists = self._lists_by_kind[kind]
+        if name not in lists:
+            self._report(f'{where}: the project has no {kind} {name!r}')
+            return
+        if (kind, name) in self._include_stack:
+            if kind == 'group':  # extras may include one another, but groups may not
+                self._report(f'{where}: include cycle: the group {name!r} includes itself')
+            return
+        if len(self._include_stack) >= MAX_INCLUDE_DEPTH:
+            self._report(f'{where}: includes are nested more than {MAX_INCLUDE_DEPTH} deep')
+            return
+        key = (kind, name, str(marker))
+        if key in self._lists_read or len(self._lists_read) >= _MAX_LISTS:
+            return
+        self._lists_read.add(key)
+        self._include_stack.append((kind, name))
+        self.add_lines(lists[name], marker)
+        self._include_stack.pop()
+
+    def _report(self, message: str) -> None:
+        self._reader.problems.append(bad_input(message))
 
 
-def _limited(entry: Declared, marker: Marker | None) -> Declared:
+def _with_marker(entry: Declared, marker: Marker | None) -> Declared:
+    """A copy of a requirement that applies only where `marker` holds too."""
     if marker is None:
         return entry
     requirement = Requirement(str(entry.requirement))
-    requirement.marker = Marker(f'({marker}) and ({requirement.marker})') if requirement.marker else marker
+    if requirement.marker:
+        requirement.marker = Marker(f'({marker}) and ({requirement.marker})')
+    else:
+        requirement.marker = marker
     return replace(entry, requirement=requirement)

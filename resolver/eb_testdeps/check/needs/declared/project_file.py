@@ -1,4 +1,4 @@
-"""What a packaging file lists, with the line and the comment of each requirement."""
+"""The types that the readers share: a file to read, and the lists of requirements that are copied from it."""
 
 from __future__ import annotations
 
@@ -14,14 +14,20 @@ from eb_testdeps.support.errors import InputError
 
 #: A comment is looked for this near to its line's end. A whole list may stand in one line.
 _COMMENT_CHARS = 1000
+#: So much of a requirement's start is used to find its line.
+_SEARCH_CHARS = 100
+_COMMENT = re.compile(r"""(?:['",\]]\s*|\s)(#[^'"].*)""")
+_LEADING_NAME = re.compile(r'(?:^|;)\s*([\w.-]+)', re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Line:
-    """A line of a requirements file, or the name of another dependency group."""
+    """An entry of a list of requirements: a line in pip's format, or the inclusion of a dependency group."""
 
     text: str
+    #: The file and the line number, for messages.
     where: str
+    #: The name of the dependency group to include. The text is then empty.
     group: str | None = None
 
 
@@ -31,59 +37,111 @@ class Project:
 
     name: str | None = None
     runtime: list[Line] = field(default_factory=list)
+    #: The extras and the dependency groups, by their canonical names.
     extras: dict[str, list[Line]] = field(default_factory=dict)
     groups: dict[str, list[Line]] = field(default_factory=dict)
-    #: What is for tests by its very place: `tests_require`, and tox's `deps`, by file.
+    #: Lists that are for the tests by definition, such as `tests_require` and tox's `deps`, by the name of their file.
     for_tests: dict[str, list[Line]] = field(default_factory=dict)
     problems: list[Finding] = field(default_factory=list)
 
+    def add_requirements(self, lines: list[Line], extra: str) -> None:
+        """Add lines to an extra, or to the runtime requirements if `extra` is empty."""
+        if extra:
+            self.extras.setdefault(canonical(extra), []).extend(lines)
+        else:
+            self.runtime.extend(lines)
+
+    def merge(self, later: Project) -> None:
+        """Add the lists of a later file. The name, runtime requirements and extras that are already known stay."""
+        self.name = self.name or later.name
+        self.runtime = self.runtime or later.runtime
+        known_extras = {extra: lines for extra, lines in self.extras.items() if lines}
+        self.extras = {**later.extras, **known_extras}
+        self.groups.update(later.groups)
+        for file_name, lines in later.for_tests.items():
+            if lines:
+                self.for_tests[file_name] = lines
+        self.problems += later.problems
+
 
 class ProjectFile:
-    """A file's text, in which to find the line and comment of a value. The parsers of TOML and INI forget them."""
+    """A file's text, in which to find the line and the comment of a value. The parsers of TOML and INI drop both.
+
+    An `index` counts lines from 0.
+    """
 
     def __init__(self, name: str, text: str) -> None:
-        self.name, self.text = name, text
+        self.name = name
+        self.text = text
         self._lines = text.split('\n')
 
-    def find(self, pattern: str, start: int = 0) -> int:
-        """The index of the first line from `start` on that matches; `start` if none does."""
-        search = re.compile(pattern).search
-        return next((index for index in range(start, len(self._lines)) if search(self._lines[index])), start)
+    def where(self, index: int) -> str:
+        return f'{self.name}:{index + 1}'
 
-    def key(self, table: str, key: str) -> int:
-        """The index of the line that sets a key of a table."""
-        start = self.find(rf'^\s*\[\s*{re.escape(table)}\s*\]')
-        return self.find(rf"""(^|[\s{{,.])['"]?{re.escape(key)}['"]?\s*[=:]""", start)
+    def index_of_key(self, table: str, key: str) -> int:
+        """The index of the line that sets a key of a TOML table or an INI section."""
+        table_index = self._search(rf'^\s*\[\s*{re.escape(table)}\s*\]', start=0)
+        return self._search(rf"""(^|[\s{{,.])['"]?{re.escape(key)}['"]?\s*[=:]""", start=table_index)
 
-    def line(self, text: str, index: int) -> Line:
-        """A requirement that stands in the line of that index, with that line's comment."""
-        comment = re.search(r"""(?:['",\]]\s*|\s)(#[^'"].*)""", self._lines[index][-_COMMENT_CHARS:])
-        return Line(f'{text} {comment[1]}' if comment and '#' not in text else text, f'{self.name}:{index + 1}')
+    def line(self, requirement: str, index: int) -> Line:
+        """A `Line` for a requirement that stands at `index`, with the comment that the file has there."""
+        comment = _COMMENT.search(self._lines[index][-_COMMENT_CHARS:])
+        if comment and '#' not in requirement:
+            return Line(f'{requirement} {comment[1]}', self.where(index))
+        return Line(requirement, self.where(index))
 
-    def lines(self, values: Any, start: int) -> list[Line]:
-        """A list of requirements that starts in the line of that index."""
+    def lines(self, values: Any, index: int) -> list[Line]:
+        """A `Line` for each entry of a parsed list that starts at `index`. Raises InputError if it is no such list."""
         if not isinstance(values, list):
-            raise InputError(f'{self.name}:{start + 1}: expected a list of requirements')
+            raise InputError(f'{self.where(index)}: expected a list of requirements')
         if len(values) > MAX_REQUIREMENTS:
-            raise InputError(f'{self.name}:{start + 1}: a list of more than {MAX_REQUIREMENTS:,} requirements')
-        found = []
+            raise InputError(f'{self.where(index)}: a list of more than {MAX_REQUIREMENTS:,} requirements')
+        lines = []
         for value in values:
             if isinstance(value, dict) and 'include-group' in value:
-                found.append(Line('', f'{self.name}:{start + 1}', canonical(str(value['include-group']))))
+                lines.append(Line('', self.where(index), group=canonical(str(value['include-group']))))
             else:
-                head = re.split(r"""['"\n]""", str(value))[0].strip()[:100]
-                start = self.find(rf'^[^#]*(?<![\w.-]){re.escape(head)}(?![\w.-])', start)
-                found.append(self.line(str(value), start))
-        return found
+                index = self._index_of_requirement(str(value), start=index)
+                lines.append(self.line(str(value), index))
+        return lines
+
+    def _index_of_requirement(self, requirement: str, start: int) -> int:
+        # The file may have a quote or a line break escaped, so only the text before the first is searched for.
+        head = re.split(r"""['"\n]""", requirement)[0].strip()[:_SEARCH_CHARS]
+        return self._search(rf'^[^#]*(?<![\w.-]){re.escape(head)}(?![\w.-])', start)
+
+    def _search(self, pattern: str, start: int) -> int:
+        """The index of the first line from `start` on that matches; `start` if none does."""
+        regex = re.compile(pattern)
+        for index in range(start, len(self._lines)):
+            if regex.search(self._lines[index]):
+                return index
+        return start
 
 
 def table_at(data: Any, path: str) -> dict[str, Any]:
-    """The table at a dotted path; an empty one if there is none."""
+    """The TOML table at a dotted path; an empty one if there is none."""
     for key in path.split('.'):
-        data = data.get(key) if isinstance(data, dict) else None
+        if not isinstance(data, dict):
+            return {}
+        data = data.get(key)
     return data if isinstance(data, dict) else {}
 
 
-def includes(files: Iterable[Any], where: str) -> list[Line]:
-    """The lines that include these requirements files."""
-    return [Line(f'-r {str(name).strip()}', where) for name in files]
+def include_lines(file_names: Iterable[Any], where: str) -> list[Line]:
+    """A `-r` line for each of these requirements files."""
+    return [Line(f'-r {str(name).strip()}', where) for name in file_names]
+
+
+def as_list(value: Any) -> list[Any]:
+    """A value that may be written as one item or as a list of items, as a list."""
+    return value if isinstance(value, list) else [value]
+
+
+def requirement_names(requirements: Any) -> list[str]:
+    """The package names in a list of requirements, or in a text with several."""
+    names = []
+    for text in as_list(requirements):
+        if isinstance(text, str):
+            names += _LEADING_NAME.findall(text)
+    return names

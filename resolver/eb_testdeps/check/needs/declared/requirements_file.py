@@ -1,4 +1,4 @@
-"""pip's requirements file format."""
+"""Parse pip's requirements file format."""
 
 from __future__ import annotations
 
@@ -12,115 +12,154 @@ from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import read_text
 
 MAX_INCLUDE_DEPTH = 32
-#: Of all requirements together, without their hashes and comments.
+#: The limit for all requirements together, without their hashes and comments.
 MAX_TOTAL_CHARS = 500_000
+#: The name that stands for the project itself in `.[test]`.
+THIS_PROJECT = 'this-project'
 
-_COMMENT = re.compile(r'(?:^|\s)#')
-_OPTION = re.compile(r'(--[\w-]+|-\w)[\s=]*(.*)')
+_COMMENT_START = re.compile(r'(?:^|\s)#')
+_OPTION = re.compile(r'(?P<name>--[\w-]+|-\w)[\s=]*(?P<value>.*)')
+#: The options that may follow a requirement.
 _TRAILING_OPTIONS = re.compile(r'\s(?:--(?:hash|config-settings|global-option|install-option)|-C)\b')
-_LOCATION = re.compile(r'[\w+]+://|file:|[./~]|\$\{|[^\s@;]*(?:/|\.(?:whl|zip|tar\.\w+|tgz)(?:$|[\s;[]))')
+#: The options that say where and how pip installs, and name no requirement.
 _GLOBAL_OPTIONS = frozenset(
     '-i -f --index-url --extra-index-url --no-index --find-links --no-binary --only-binary --prefer-binary --pre '
     '--require-hashes --trusted-host --use-feature --all-releases --only-final'.split()
 )
-#: The name that stands for the project itself in `.[test]`.
-THIS_PROJECT = 'this-project'
+#: The start of a URL or a path.
+_LOCATION = re.compile(r'[\w+]+://|file:|[./~]|\$\{|[^\s@;]*(?:/|\.(?:whl|zip|tar\.\w+|tgz)(?:$|[\s;[]))')
+_EGG_FRAGMENT = re.compile(r'[#&]egg=(?P<name>[^&\s]+)')
+_THIS_PROJECT_WITH_EXTRAS = re.compile(r'[./]+(?P<extras>\[.*\])')
+_ARCHIVE_NAME = re.compile(r'(?P<name>[\w.-]+?)-(?P<version>\d[\w.!+]*?)(?:-.*\.whl|\.tar\.\w+|\.zip)')
 
 
 class RequirementsReader:
-    """Gathers requirements from lines and the files that they include. A bad line hides no other."""
+    """Gathers requirements from lines, and from the files that they include. A bad line hides no other."""
 
     def __init__(self, root: str) -> None:
-        self.root = root
         self.declared: list[Declared] = []
         self.problems: list[Finding] = []
-        self._open: list[str] = []
-        self._done: set[tuple[str, bool]] = set()
-        self._lines = self._characters = 0
-        self._is_full = False
+        self._root = root
+        #: The real path of each file that is being read, the outermost first.
+        self._include_stack: list[str] = []
+        #: The real path of each file that has been read, and whether that was as a constraints file.
+        self._files_read: set[tuple[str, bool]] = set()
+        self._line_count = 0
+        self._character_count = 0
+        self._is_past_limit = False
 
-    def read_file(self, path: str, constraint: bool = False, origin: str = '') -> None:
-        """Read a file. `origin` is the line that includes it."""
-        name, real = os.path.relpath(path, self.root), os.path.realpath(path)
-        try:
-            if real in self._open:
-                cycle = [os.path.basename(p) for p in self._open[self._open.index(real) :]]
-                raise InputError(f'include cycle: {" -> ".join([*cycle, cycle[0]])}')
-            if len(self._open) >= MAX_INCLUDE_DEPTH:
-                raise InputError(f'includes are nested more than {MAX_INCLUDE_DEPTH} deep')
-            if (real, constraint) in self._done:
-                return
-            text = read_text(path, name=name)
-        except InputError as error:
-            self.problems.append(bad_input(f'{origin}: {error}' if origin else str(error)))
+    def read_line(self, line: str, where: str, folder: str, is_constraint: bool = False) -> None:
+        """Read a line that stands at `where`. The files that it includes are relative to `folder`."""
+        if self._is_past_limit or not line:
             return
-        self._done.add((real, constraint))
-        self._open.append(real)
-        for number, line in _joined_lines(text):
-            self.read_line(line, f'{name}:{number}', os.path.dirname(path), constraint)
-        self._open.pop()
-
-    def read_line(self, line: str, where: str, folder: str, constraint: bool = False) -> None:
-        """Read a line that stands at `where`, in a file of that folder."""
-        if self._is_full or not line:
-            return
-        text, *comment = _COMMENT.split(line.replace('\xa0', ' ').replace('\ufeff', ''), maxsplit=1)
+        text, comment = _split_comment(line)
         text = _TRAILING_OPTIONS.split(text, maxsplit=1)[0].strip()
         try:
-            self._count(text, where)
+            self._count_towards_limits(text, where)
             if option := _OPTION.fullmatch(text):
-                text = self._option(option[1], option[2].strip('\'"'), where, folder, constraint)
+                text = self._read_option(option['name'], option['value'].strip('\'"'), where, folder, is_constraint)
             if _LOCATION.match(text):
-                text = _named_by_location(text)
+                text = _requirement_for_location(text)
             if text:
                 requirement = parse_requirement(text, where)
-                self.declared.append(Declared(requirement, where, ''.join(comment).strip(), constraint))
+                self.declared.append(Declared(requirement, where, comment=comment, constraint=is_constraint))
         except InputError as error:
             self.problems.append(bad_input(str(error)))
 
-    def _count(self, text: str, where: str) -> None:
+    def _count_towards_limits(self, text: str, where: str) -> None:
         """Raises InputError for the first line past a limit."""
-        self._lines += bool(text and where)  # a line without a place is our own
-        self._characters += min(len(text), MAX_REQUIREMENT_CHARS)  # a longer one is refused by itself
-        if self._lines > MAX_REQUIREMENTS or self._characters > MAX_TOTAL_CHARS:
-            self._is_full = True
+        if text and where:  # a line without a place is not the project's, but ours
+            self._line_count += 1
+        self._character_count += min(len(text), MAX_REQUIREMENT_CHARS)  # a longer line is refused by itself
+        if self._line_count > MAX_REQUIREMENTS or self._character_count > MAX_TOTAL_CHARS:
+            self._is_past_limit = True
             limits = f'{MAX_REQUIREMENTS:,} requirements, or {MAX_TOTAL_CHARS:,} characters of them'
             raise InputError(f'{where}: the project has more than {limits}; the rest is not read')
 
-    def _option(self, name: str, value: str, where: str, folder: str, constraint: bool) -> str:
-        """Follow an option; return the requirement that it holds, if any."""
+    def _read_option(self, name: str, value: str, where: str, folder: str, is_constraint: bool) -> str:
+        """Follow a line that is an option. Returns the URL or path of an editable requirement; else nothing."""
         if name in ('-e', '--editable'):
-            return value if _LOCATION.match(value) or '@' in value else f'./{value}'
-        if name in ('-r', '--requirement', '-c', '--constraint'):
-            if '://' in value:
-                raise InputError(f'{where}: the included file is at a URL, and we download nothing')
-            path = os.path.normpath(os.path.join(folder, value.replace('\\', '/').replace('\0', '')))
-            self.read_file(path, constraint or name in ('-c', '--constraint'), where)
+            if _LOCATION.match(value) or '@' in value:
+                return value
+            return f'./{value}'
+        if name in ('-r', '--requirement'):
+            self._include(_included_path(value, folder, where), where, is_constraint)
+        elif name in ('-c', '--constraint'):
+            self._include(_included_path(value, folder, where), where, is_constraint=True)
         elif name not in _GLOBAL_OPTIONS:
             raise InputError(f'{where}: {name} is not an option of a requirements file')
         return ''
 
+    def _include(self, path: str, where: str, is_constraint: bool) -> None:
+        """Read a file. `where` is the line that includes it, if the project has one."""
+        name = os.path.relpath(path, self._root)
+        real_path = os.path.realpath(path)
+        try:
+            self._check_nesting(real_path)
+            if (real_path, is_constraint) in self._files_read:
+                return
+            text = read_text(path, name=name)
+        except InputError as error:
+            message = f'{where}: {error}' if where else str(error)
+            self.problems.append(bad_input(message))
+            return
+        self._files_read.add((real_path, is_constraint))
+        self._include_stack.append(real_path)
+        for number, line in _logical_lines(text):
+            self.read_line(line, f'{name}:{number}', os.path.dirname(path), is_constraint)
+        self._include_stack.pop()
 
-def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
+    def _check_nesting(self, real_path: str) -> None:
+        if real_path in self._include_stack:
+            start = self._include_stack.index(real_path)
+            cycle = [*self._include_stack[start:], real_path]
+            raise InputError(f'include cycle: {" -> ".join(map(os.path.basename, cycle))}')
+        if len(self._include_stack) >= MAX_INCLUDE_DEPTH:
+            raise InputError(f'includes are nested more than {MAX_INCLUDE_DEPTH} deep')
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Join the lines that end in a backslash to the next. Yields each result with the number of its first line."""
     parts: list[str] = []
-    for number, line in enumerate([*text.split('\n'), ''], 1):
-        continued = line.rstrip().endswith('\\') and not line.lstrip().startswith('#')
-        parts.append(line.rstrip()[:-1] if continued else line)
-        if not continued:
-            yield number - len(parts) + 1, ''.join(parts)
+    lines = [*text.split('\n'), '']  # the last line may end in a backslash too
+    for number, line in enumerate(lines, 1):
+        is_continued = line.rstrip().endswith('\\') and not line.lstrip().startswith('#')
+        if is_continued:
+            parts.append(line.rstrip()[:-1])
+        else:
+            yield number - len(parts), ''.join([*parts, line])
             parts = []
 
 
-def _named_by_location(text: str) -> str:
+def _split_comment(line: str) -> tuple[str, str]:
+    """The text of a line, and its comment without the `#`."""
+    line = line.replace('\xa0', ' ').replace('\ufeff', '')  # no-break spaces and byte order marks
+    comment_start = _COMMENT_START.search(line)
+    if comment_start is None:
+        return line, ''
+    return line[: comment_start.start()], line[comment_start.end() :].strip()
+
+
+def _included_path(value: str, folder: str, where: str) -> str:
+    if '://' in value:
+        raise InputError(f'{where}: the included file is at a URL, and we download nothing')
+    relative_path = value.replace('\\', '/').replace('\0', '')
+    return os.path.normpath(os.path.join(folder, relative_path))
+
+
+def _requirement_for_location(text: str) -> str:
     """The requirement that a URL or path stands for; empty if only building it would tell the name."""
-    location, *marker = re.split(r';\s' if '://' in text else ';', text, maxsplit=1)
+    # A URL may hold a semicolon, so pip wants a space between that and a marker.
+    marker_separator = r';\s' if '://' in text else ';'
+    location, *marker = re.split(marker_separator, text, maxsplit=1)
     location = location.strip()
-    if egg := re.search(r'[#&]egg=([^&\s]+)', location):
-        named = egg[1]
-    elif itself := re.fullmatch(r'[./]+(\[.*\])', location):
-        named = THIS_PROJECT + itself[1]
-    elif release := re.match(r'([\w.-]+?)-(\d[\w.!+]*?)(?:-.*\.whl|\.tar\.\w+|\.zip)', location.rpartition('/')[2]):
-        named = f'{release[1]}=={release[2]}'
+    file_name = location.rpartition('/')[2]
+    if egg := _EGG_FRAGMENT.search(location):
+        requirement = egg['name']
+    elif this_project := _THIS_PROJECT_WITH_EXTRAS.fullmatch(location):
+        requirement = THIS_PROJECT + this_project['extras']
+    elif archive := _ARCHIVE_NAME.match(file_name):
+        requirement = f'{archive["name"]}=={archive["version"]}'
     else:
         return ''
-    return ';'.join([named, *marker])
+    return ';'.join([requirement, *marker])

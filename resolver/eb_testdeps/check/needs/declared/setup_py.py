@@ -1,118 +1,211 @@
-"""Read the arguments of `setup()` from setup.py, without running it."""
+"""Read the requirements in setup.py, from the arguments of `setup()`, without running the file."""
 
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from typing import Any
 
+from eb_testdeps.check.needs.declared.project_file import Line, Project, ProjectFile, as_list, requirement_names
+from eb_testdeps.check.needs.imports.scan import scan_source
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.support.errors import InputError
 
-_MAX_ITEMS = 10_000
+#: Lists and strings are cut to this length, as a few lines of `a = a + a` can make them as long as they like.
+_MAX_LENGTH = 10_000
+_NAME_BEFORE_VERSION = re.compile(r'[\w.-]+(?=\s*[<>=!~[])')
 
 
-class Located(str):
-    """A string that remembers its line."""
+def read(file: ProjectFile, project: Project) -> None:
+    arguments = _setup_arguments(file.text)
+    name = arguments.get('name')
+    if isinstance(name, str) and UNKNOWN not in name:
+        project.name = str(name)
+    project.runtime = _lines(file, arguments.get('install_requires'))
+    project.for_tests[file.name] = _lines(file, arguments.get('tests_require'))
+    extras = arguments.get('extras_require')
+    if isinstance(extras, dict):
+        for key, value in extras.items():
+            extra, _, marker = key.partition(':')
+            project.add_requirements(_lines(file, value, marker), extra)
 
-    line = 1
+
+def build_needs(file: ProjectFile) -> list[str]:
+    """The packages that setup.py imports, and those in `setup_requires`."""
+    imported = [statement.module.partition('.')[0] for statement in scan_source(file.text).imports]
+    return imported + requirement_names(_setup_arguments(file.text).get('setup_requires'))
 
 
-def setup_arguments(text: str) -> dict[str, Any]:
+def _lines(file: ProjectFile, value: Any, marker: str = '') -> list[Line]:
+    """The lines for an argument that is a string or a list of strings. `marker` is added to each requirement."""
+    lines = []
+    for item in as_list(value):
+        if not isinstance(item, _LocatedString):
+            continue
+        for text in item.strip().splitlines():
+            requirement = _known_part(text)
+            if requirement and marker:
+                requirement += f'; {marker}'
+            lines.append(file.line(requirement, item.line_number - 1))
+    return lines
+
+
+def _known_part(requirement: str) -> str:
+    """A requirement; only its name if its version is computed, and nothing if its name is."""
+    if UNKNOWN not in requirement:
+        return requirement
+    name = _NAME_BEFORE_VERSION.match(requirement)
+    return name[0] if name else ''
+
+
+def _setup_arguments(text: str) -> dict[str, Any]:
     """The keyword arguments of `setup()`.
 
     Literals, names, sums and subscripts are followed. Anything else is None, or `UNKNOWN` inside a string.
     """
+    evaluator = _Evaluator()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter('ignore')
             tree = ast.parse(text)
-        reader = _Reader()
-        reader.visit(tree)
+        evaluator.visit(tree)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        line_number = getattr(error, 'lineno', None) or 1
         reason = getattr(error, 'msg', 'nested too deeply')
-        raise InputError(f'setup.py:{getattr(error, "lineno", None) or 1}: cannot be read: {reason}') from error
-    return reader.arguments
+        raise InputError(f'setup.py:{line_number}: cannot be read: {reason}') from error
+    return evaluator.setup_arguments
 
 
-def _located(text: str, node: ast.expr) -> Located:
-    located = Located(text[:_MAX_ITEMS])
-    located.line = node.lineno
-    return located
+class _LocatedString(str):
+    """A string that remembers its line in setup.py."""
+
+    line_number = 1
 
 
-class _Reader(ast.NodeVisitor):
-    """Goes through the file once, and keeps the value of each variable."""
+def _located(text: str, node: ast.expr) -> _LocatedString:
+    string = _LocatedString(text[:_MAX_LENGTH])
+    string.line_number = node.lineno
+    return string
+
+
+def _text_or_unknown(value: Any) -> str:
+    return value if isinstance(value, str) else UNKNOWN
+
+
+class _Evaluator(ast.NodeVisitor):
+    """Goes through the file once, from top to bottom, and keeps the value of each variable."""
 
     def __init__(self) -> None:
-        self.arguments: dict[str, Any] = {}
-        self._names: dict[str, Any] = {}
+        self.setup_arguments: dict[str, Any] = {}
+        self._variables: dict[str, Any] = {}
 
     def visit_Assign(self, node: ast.Assign) -> None:
         for target in node.targets:
-            self._store(target, self._value(node.value))
+            self._assign(target, self._value(node.value))
         self.generic_visit(node)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
-        self._store(node.target, self._value(node.value))
+        self._assign(node.target, self._value(node.value))
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
-        self._store(node.target, self._sum(node.target, node.value))
+        self._assign(node.target, self._sum(node.target, node.value))
 
     def visit_Call(self, node: ast.Call) -> None:
-        called = getattr(node.func, 'id', None) or getattr(node.func, 'attr', None)
-        if called == 'setup':
-            self.arguments.update(self._keywords(node))
-        elif called in ('append', 'extend') and isinstance(node.func, ast.Attribute) and node.args:
-            added = node.args[0] if called == 'extend' else ast.List([node.args[0]])
-            self._store(node.func.value, self._sum(node.func.value, added))
+        function = node.func
+        name = getattr(function, 'id', None) or getattr(function, 'attr', None)
+        if name == 'setup':
+            self.setup_arguments.update(self._keyword_arguments(node))
+        elif isinstance(function, ast.Attribute) and node.args:
+            variable = function.value
+            if name == 'extend':
+                self._assign(variable, self._sum(variable, node.args[0]))
+            elif name == 'append':
+                self._assign(variable, self._sum(variable, ast.List([node.args[0]])))
         self.generic_visit(node)
 
-    def _store(self, target: ast.expr, value: Any) -> None:
+    def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
-            self._names[target.id] = value
+            self._variables[target.id] = value
         elif isinstance(target, ast.Subscript):
-            table, key = self._value(target.value), self._value(target.slice)
-            if isinstance(table, dict) and isinstance(key, str):
-                table[key] = value
-
-    def _keywords(self, call: ast.Call) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for keyword in call.keywords:
-            value = self._value(keyword.value)
-            if keyword.arg:
-                found[keyword.arg] = value
-            elif isinstance(value, dict):
-                found.update(value)
-        return found
-
-    def _sum(self, left: ast.expr, right: ast.expr) -> Any:
-        values = [self._value(left), self._value(right)]
-        if any(isinstance(value, list) for value in values):
-            return [item for value in values if isinstance(value, list) for item in value][:_MAX_ITEMS]
-        if isinstance(values[0], str):
-            return _located(values[0] + (values[1] if isinstance(values[1], str) else UNKNOWN), left)
-        return None
+            mapping = self._value(target.value)
+            key = self._value(target.slice)
+            if isinstance(mapping, dict) and isinstance(key, str):
+                mapping[key] = value
 
     def _value(self, node: ast.expr | None) -> Any:
-        if isinstance(node, ast.Constant):
-            return _located(node.value, node) if isinstance(node.value, str) else None
+        """The string, list or dict that an expression stands for; None for anything else."""
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            return _located(node.value, node)
         if isinstance(node, ast.Name):
-            return self._names.get(node.id)
+            return self._variables.get(node.id)
         if isinstance(node, (ast.List, ast.Tuple, ast.Set)):
-            parts = (self._value(e.value) if isinstance(e, ast.Starred) else [self._value(e)] for e in node.elts)
-            return [item for part in parts if isinstance(part, list) for item in part][:_MAX_ITEMS]
+            return self._list(node.elts)
         if isinstance(node, ast.Dict):
-            pairs = ((self._value(key), self._value(value)) for key, value in zip(node.keys, node.values))
-            return {key: value for key, value in pairs if isinstance(key, str)}
+            return self._dict(node)
         if isinstance(node, ast.JoinedStr):
-            pieces = (self._value(v.value if isinstance(v, ast.FormattedValue) else v) for v in node.values)
-            return _located(''.join(piece if isinstance(piece, str) else UNKNOWN for piece in pieces), node)
+            return self._f_string(node)
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
             return self._sum(node.left, node.right)
         if isinstance(node, ast.Subscript):
-            table, key = self._value(node.value), self._value(node.slice)
-            return table.get(key) if isinstance(table, dict) and isinstance(key, str) else None
+            return self._subscript(node)
         if isinstance(node, ast.Call) and getattr(node.func, 'id', None) == 'dict':
-            return self._keywords(node)
+            return self._keyword_arguments(node)
         return None
+
+    def _list(self, elements: list[ast.expr]) -> list[Any]:
+        items = []
+        for element in elements:
+            if isinstance(element, ast.Starred):
+                unpacked = self._value(element.value)
+                if isinstance(unpacked, list):
+                    items += unpacked
+            else:
+                items.append(self._value(element))
+        return items[:_MAX_LENGTH]
+
+    def _dict(self, node: ast.Dict) -> dict[str, Any]:
+        mapping = {}
+        for key_node, value_node in zip(node.keys, node.values):
+            key = self._value(key_node)
+            if isinstance(key, str):
+                mapping[key] = self._value(value_node)
+        return mapping
+
+    def _f_string(self, node: ast.JoinedStr) -> _LocatedString:
+        pieces = []
+        for piece in node.values:
+            expression = piece.value if isinstance(piece, ast.FormattedValue) else piece
+            pieces.append(_text_or_unknown(self._value(expression)))
+        return _located(''.join(pieces), node)
+
+    def _sum(self, left_node: ast.expr, right_node: ast.expr) -> Any:
+        """The sum of two strings or two lists. If only one side is a list, the sum is that list."""
+        left = self._value(left_node)
+        right = self._value(right_node)
+        if isinstance(left, list) and isinstance(right, list):
+            return (left + right)[:_MAX_LENGTH]
+        if isinstance(left, list):
+            return left
+        if isinstance(right, list):
+            return right
+        if isinstance(left, str):
+            return _located(left + _text_or_unknown(right), left_node)
+        return None
+
+    def _subscript(self, node: ast.Subscript) -> Any:
+        mapping = self._value(node.value)
+        key = self._value(node.slice)
+        if isinstance(mapping, dict) and isinstance(key, str):
+            return mapping.get(key)
+        return None
+
+    def _keyword_arguments(self, call: ast.Call) -> dict[str, Any]:
+        arguments: dict[str, Any] = {}
+        for keyword in call.keywords:
+            value = self._value(keyword.value)
+            if keyword.arg:
+                arguments[keyword.arg] = value
+            elif isinstance(value, dict):  # **options
+                arguments.update(value)
+        return arguments
