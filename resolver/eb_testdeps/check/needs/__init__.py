@@ -1,10 +1,14 @@
-"""What a project's tests need. Nothing of the project is run to find that out.
+"""What a project's tests need, found without running any of the project's code.
 
-`gather` does it all, and gives the types of `model`; `joining` puts several calls together.
+`gather` is the way in, and returns the types of `model`. For each pytest call of a command, it uses:
 
-What pytest collects: `pytest_config`, `discovery`, and `plugins` with its table `known_plugins`. What those files
-import: `sources` scans each with `outline` and `imports`, and `graph` follows the imports with `locate` and
-`conditions`. What the project declares: `declared` chooses among the lists of `requirements_file` and `project`, which
-has `project_file`, `setup_py`, `tox` and `markers` behind it. `changes` compares two versions' lists, and `archive`
-unpacks a source.
+- `pytest_config`, which finds and reads pytest's configuration file;
+- `discovery`, which lists the files that pytest will collect;
+- `imports/`, which follows the imports of those files to the packages outside the project;
+- `plugins`, which knows the plugins that the call's options and settings ask for;
+- `merging`, which makes one need of several needs for the same name.
+
+`declared/` reads the requirements that the project declares.
+
+`archive` unpacks a source for all this, and `search` finds the tests of a project whose easyconfig names none.
 """

@@ -17,13 +17,14 @@ from functools import partial
 from typing import IO, NamedTuple
 
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.support.files import is_within
+from eb_testdeps.support.files import GIB, is_within
 from eb_testdeps.support.text import one_line
 
-MAX_UNPACKED_BYTES = 2 << 30
+MAX_UNPACKED_BYTES = 2 * GIB
 MAX_MEMBERS = 200_000
 
-_BROKEN = (
+#: The exceptions that reading a damaged archive can raise.
+_READ_ERRORS = (
     OSError,
     EOFError,
     ValueError,
@@ -33,83 +34,119 @@ _BROKEN = (
     zlib.error,
     lzma.LZMAError,
 )
+#: The entries that macOS adds to the archives that it makes.
+_MACOS_METADATA = ('._', '__MACOSX')
 
 
 class _Member(NamedTuple):
+    """A file, a link or a folder in a tar or zip archive. A folder has neither `open` nor `link_target`."""
+
     name: str
-    size: int
-    executable: bool = False
-    #: For a file; a folder has neither this nor a link.
+    size: int = 0
+    is_executable: bool = False
+    #: Opens the content of a file.
     open: Callable[[], IO[bytes] | None] | None = None
-    #: What a link points at, from the archive's top.
-    link: str | None = None
+    #: The path that a link points at, relative to the top of the archive.
+    link_target: str | None = None
 
 
 def unpack(archive: str, folder: str) -> str:
-    """Unpack into an empty folder, and return the source's top: that folder, or the only one in it."""
-    links = []
+    """Unpack into an empty folder, and return the top of the source: that folder, or the only folder in it."""
     try:
-        for member in _checked(archive):
-            path = os.path.normpath(os.path.join(folder, member.name))
-            os.makedirs(os.path.dirname(path) if member.open or member.link else path, exist_ok=True)
-            if member.link:
-                links.append((path, os.path.normpath(os.path.join(folder, member.link))))
-            elif member.open and (content := member.open()):
-                with content, open(path, 'wb') as file:
-                    shutil.copyfileobj(content, file)
-                if member.executable:
-                    os.chmod(path, 0o755)
-        # Links come last, so that nothing is written through one. Those that lead outside are left out.
-        for path, target in links:
-            if is_within(target, folder) and not os.path.lexists(path):
-                os.symlink(target, path)
-    except _BROKEN as error:
+        _extract(archive, folder)
+    except _READ_ERRORS as error:
         raise InputError(f'{archive}: cannot be unpacked: {one_line(str(error))}') from error
-    tops = [os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith(('._', '__MACOSX'))]
-    return tops[0] if len(tops) == 1 and os.path.isdir(tops[0]) else folder
+    entries = [os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith(_MACOS_METADATA)]
+    if len(entries) == 1 and os.path.isdir(entries[0]):
+        return entries[0]
+    return folder
 
 
 def holds_module(archive: str, name: str) -> bool:
     """Whether installing from an archive may bring a top-level module of that name."""
     try:
-        for member in _checked(archive):
-            parts = member.name.split('/')
-            if name in (part.partition('.')[0] for part in parts[:3]) and parts[-1].endswith(('.py', '.so', '.pyx')):
-                return True
-    except (InputError, *_BROKEN):
+        return any(_may_belong_to_module(member.name, name) for member in _checked_members(archive))
+    except (InputError, *_READ_ERRORS):
         return False
-    return False
 
 
-def _checked(archive: str) -> Iterator[_Member]:
-    total = 0
-    for number, member in enumerate(_members(archive), 1):
-        total += member.size
+def _may_belong_to_module(path: str, module: str) -> bool:
+    if not path.endswith(('.py', '.so', '.pyx')):
+        return False
+    leading_parts = path.split('/')[:3]  # deep enough for toy-1.0/src/toy
+    return any(part.partition('.')[0] == module for part in leading_parts)
+
+
+def _extract(archive: str, folder: str) -> None:
+    links = []
+    for member in _checked_members(archive):
+        path = os.path.normpath(os.path.join(folder, member.name))
+        if member.link_target:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            target = os.path.normpath(os.path.join(folder, member.link_target))
+            links.append((path, target))
+        elif member.open:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            if content := member.open():
+                _write_file(path, content, member.is_executable)
+        else:
+            os.makedirs(path, exist_ok=True)
+    # Links come last, so that nothing is written through one. Those that lead outside are left out.
+    for path, target in links:
+        if is_within(target, folder) and not os.path.lexists(path):
+            os.symlink(target, path)
+
+
+def _write_file(path: str, content: IO[bytes], is_executable: bool) -> None:
+    with content, open(path, 'wb') as file:
+        shutil.copyfileobj(content, file)
+    if is_executable:
+        os.chmod(path, 0o755)
+
+
+def _checked_members(archive: str) -> Iterator[_Member]:
+    """The members of an archive. Raises InputError at the first that escapes from it or exceeds a limit."""
+    total_size = 0
+    for count, member in enumerate(_members(archive), 1):
+        total_size += member.size
         if os.path.isabs(member.name) or '..' in member.name.split('/'):
             raise InputError(f'{archive}: the path {one_line(member.name)} escapes from the archive')
-        if total > MAX_UNPACKED_BYTES:
-            raise InputError(f'{archive}: unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB')
-        if number > MAX_MEMBERS:
+        if total_size > MAX_UNPACKED_BYTES:
+            raise InputError(f'{archive}: unpacks to more than the limit of {MAX_UNPACKED_BYTES // GIB} GiB')
+        if count > MAX_MEMBERS:
             raise InputError(f'{archive}: holds more than the limit of {MAX_MEMBERS:,} files')
         yield member
 
 
 def _members(archive: str) -> Iterator[_Member]:
     if tarfile.is_tarfile(archive):
-        with tarfile.open(archive) as tar:
-            for info in tar:
-                if info.issym() or info.islnk():
-                    start = os.path.dirname(info.name) if info.issym() else ''
-                    yield _Member(info.name, 0, link=os.path.join(start, info.linkname))
-                elif info.isfile():
-                    yield _Member(info.name, info.size, bool(info.mode & stat.S_IXUSR), partial(tar.extractfile, info))
-                elif info.isdir():
-                    yield _Member(info.name, 0)
-    elif zipfile.is_zipfile(archive):
-        with zipfile.ZipFile(archive) as zipped:
-            for entry in zipped.infolist():
-                opener = None if entry.is_dir() else partial(zipped.open, entry)
-                is_executable = bool(entry.external_attr >> 16 & stat.S_IXUSR)
-                yield _Member(entry.filename.replace('\\', '/'), entry.file_size, is_executable, opener)
-    else:
-        raise InputError(f'{archive}: neither a folder nor a tar or zip archive')
+        return _tar_members(archive)
+    if zipfile.is_zipfile(archive):
+        return _zip_members(archive)
+    raise InputError(f'{archive}: neither a folder nor a tar or zip archive')
+
+
+def _tar_members(archive: str) -> Iterator[_Member]:
+    with tarfile.open(archive) as tar:
+        for info in tar:
+            if info.issym():
+                yield _Member(info.name, link_target=os.path.join(os.path.dirname(info.name), info.linkname))
+            elif info.islnk():
+                yield _Member(info.name, link_target=info.linkname)
+            elif info.isfile():
+                is_executable = bool(info.mode & stat.S_IXUSR)
+                yield _Member(info.name, info.size, is_executable, open=partial(tar.extractfile, info))
+            elif info.isdir():
+                yield _Member(info.name)
+
+
+def _zip_members(archive: str) -> Iterator[_Member]:
+    with zipfile.ZipFile(archive) as zip_file:
+        for info in zip_file.infolist():
+            name = info.filename.replace('\\', '/')
+            if info.is_dir():
+                yield _Member(name, info.file_size)
+            else:
+                mode = info.external_attr >> 16
+                is_executable = bool(mode & stat.S_IXUSR)
+                yield _Member(name, info.file_size, is_executable, open=partial(zip_file.open, info))

@@ -14,89 +14,74 @@ from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import joined, one_line
 
 MAX_REQUIREMENT_CHARS = 4096
-#: For all that a project's tests declare, and for one list in a packaging file.
+#: The limit for all requirements that a project declares, and for each list in a packaging file.
 MAX_REQUIREMENTS = 5000
 
 
 @dataclass(frozen=True)
 class Declared:
-    """A requirement that the project states."""
+    """A requirement that the project declares."""
 
     requirement: Requirement
-    #: File and line.
+    #: The file and the line number.
     where: str
     comment: str = ''
-    #: From a constraints file: it limits the version, but does not ask for the package.
+    #: The requirement is from a constraints file: it limits the version, but does not ask for the package.
     constraint: bool = False
-    #: The project itself needs it, and not only its tests.
+    #: The project itself needs the package, and not only its tests.
     runtime: bool = False
 
     @property
     def cited(self) -> str:
-        """Where it stands, with its author's comment, as a finding's evidence."""
+        """Where the requirement stands, with its author's comment, as evidence for a finding."""
         return joined(': ', f'declared in {self.where}', one_line(self.comment))
-
-
-def range_of(entries: Iterable[Declared]) -> SpecifierSet:
-    """The versions that all of them allow."""
-    return SpecifierSet(','.join(str(entry.requirement.specifier) for entry in entries))
-
-
-def parse_requirement(text: str, where: str) -> Requirement:
-    """A requirement from its text. Errors start with `where`."""
-    if len(text) > MAX_REQUIREMENT_CHARS:
-        raise InputError(f'{where}: a requirement is longer than {MAX_REQUIREMENT_CHARS:,} characters')
-    try:
-        return Requirement(text.strip())
-    except (InvalidRequirement, RecursionError, SyntaxError) as error:
-        reason = one_line(str(error).partition('\n')[0], 90)
-        raise InputError(f'{where}: {one_line(text, 60)!r} is not a requirement: {reason}') from error
 
 
 @dataclass(frozen=True)
 class Need:
-    """A top-level name that the tests import from outside the project."""
+    """A top-level name that the tests, or pytest itself, import from outside the project."""
 
     name: str
-    #: Collection, or pytest's start, fails without it.
+    #: Collection, or pytest's start, fails without the name.
     required: bool
-    #: Where it is first used: a file and line, or an option of pytest's.
+    #: Where the name is first used: a file and line, or an option or setting of pytest's.
     first: str
-    #: How that use is made, in the words of `needs.imports`; empty if pytest itself asks for it.
+    #: How that import is made, in the words of `imports.scan`; empty if pytest itself makes it.
     how: str = ''
     #: The dotted modules that must import.
     modules: tuple[str, ...] = ()
-    #: The test files that depend on it.
+    #: The test files that depend on the name.
     files: frozenset[str] = frozenset()
+    #: The distribution that provides the name, for pytest and its plugins.
     distribution: str | None = None
-    #: Why it may not be required after all.
+    #: The reason why the name may not be required after all.
     doubt: str | None = None
-    #: No code that runs before its import could supply or skip it.
+    #: No code that could supply the name, or skip, runs before the import.
     plain: bool = True
-    #: For a plugin, a pattern for what pytest says without it.
+    #: For a plugin, a regular expression for pytest's error without it.
     symptom: str | None = None
 
     @property
     def first_file(self) -> str:
-        """The file in which it is first used. Means nothing if pytest itself asks for it."""
+        """The file in which the name is first used. This means nothing if pytest itself imports the name."""
         return self.first.rpartition(':')[0]
 
     @property
     def strength(self) -> tuple[bool, bool]:
-        """Compares higher for a need that is required, and then for one that is beyond doubt."""
+        """A sort key that is higher for a need that is required, and then for one that is beyond doubt."""
         return self.required, not self.doubt
 
 
 @dataclass(frozen=True, eq=False)
 class CallNeeds:
-    """What one pytest call requires, for asking pytest whether that is so."""
+    """What one pytest call requires, in the form in which pytest can be asked to confirm it."""
 
     call: Call
     #: For each required name, the paths of the test files that would fail without it.
     witnesses: Mapping[str, Sequence[str]]
-    #: What the command does, or leaves open, that cannot be repeated.
+    #: The reasons why the call cannot be repeated apart from its command.
     doubts: Sequence[str]
-    #: It has --continue-on-collection-errors.
+    #: The call has --continue-on-collection-errors.
     goes_on_after_errors: bool = False
 
 
@@ -107,11 +92,27 @@ class Needs:
     imports: tuple[Need, ...] = ()
     declared: tuple[Declared, ...] = ()
     test_files: tuple[str, ...] = ()
-    #: Whether we could see what pytest collects. If not, nothing can be called unused.
+    #: Whether we could see what pytest collects. If not, no requirement can be called unused.
     complete: bool = True
-    #: The project's own top-level names.
+    #: The canonical names of the project itself.
     own: frozenset[str] = frozenset()
     #: The folders that the run adds to the import path.
     paths: tuple[str, ...] = ()
     calls: tuple[CallNeeds, ...] = ()
     findings: tuple[Finding, ...] = ()
+
+
+def parse_requirement(text: str, where: str) -> Requirement:
+    """Parse a requirement. Raises InputError with a message that starts with `where`."""
+    if len(text) > MAX_REQUIREMENT_CHARS:
+        raise InputError(f'{where}: a requirement is longer than {MAX_REQUIREMENT_CHARS:,} characters')
+    try:
+        return Requirement(text.strip())
+    except (InvalidRequirement, RecursionError, SyntaxError) as error:
+        reason = one_line(str(error).partition('\n')[0], 90)
+        raise InputError(f'{where}: {one_line(text, 60)!r} is not a requirement: {reason}') from error
+
+
+def range_of(entries: Iterable[Declared]) -> SpecifierSet:
+    """The versions that all these requirements allow."""
+    return SpecifierSet(','.join(str(entry.requirement.specifier) for entry in entries))

@@ -1,112 +1,29 @@
-"""Follow imports from the files that pytest collects, through the project, to the packages outside it.
-
-Which file of the source tree an import leads to.
-"""
+"""Follow imports from the files that pytest collects, through the project, to the packages outside it."""
 
 from __future__ import annotations
 
-import functools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from eb_testdeps.check.needs.discovery import Collection
-from eb_testdeps.check.needs.imports.scan import GUARDED, REQUIRED, Import, Scan
+from eb_testdeps.check.needs.discovery import Collection, doubt_from_edits
+from eb_testdeps.check.needs.imports.locator import Locator
+from eb_testdeps.check.needs.imports.scan import GUARDED, REQUIRED, Import
 from eb_testdeps.check.needs.imports.sources import Sources
 from eb_testdeps.check.needs.model import Need
 from eb_testdeps.check.needs.plugins import is_built_in
 from eb_testdeps.check.needs.pytest_config import ancestors
 from eb_testdeps.shell.paths import Edits
-from eb_testdeps.support.files import names_in
-
-_COMPILED = ('.pyx', '.so', '.pyi', '.c', '.cc', '.cpp', '.f', '.f90', '.i', '.in')
-#: Far beyond any source archive; it keeps a check of `/` by mistake short.
-_MAX_FOLDERS = 50_000
-
-
-class Locator:
-    """Finds modules in `roots`, which are the source's folders on the import path."""
-
-    def __init__(self, roots: Sequence[str], is_declared: Callable[[str], bool]) -> None:
-        self._roots = roots
-        self._is_declared = is_declared
-        self._names = functools.cache(lambda folder: frozenset(names_in(folder)))
-        self.base = functools.cache(self._base)
-        self.locate = functools.cache(self._locate)
-
-    def _base(self, folder: str) -> str:
-        """The folder that pytest puts on the import path for a file in `folder`."""
-        while '__init__.py' in self._names(folder) and os.path.basename(folder).isidentifier():
-            folder = os.path.dirname(folder)
-        return folder
-
-    def packages_above(self, path: str) -> list[str]:
-        """The `__init__.py` files that are imported before a file, the outermost first."""
-        folder, found = os.path.dirname(path), []
-        while folder != self.base(os.path.dirname(path)):
-            found.append(os.path.join(folder, '__init__.py'))
-            folder = os.path.dirname(folder)
-        return found[::-1]
-
-    def _locate(self, module: str, folder: str) -> tuple[str, ...] | None:
-        """The files that importing `module` from a file in `folder` runs; None if it is not the project's."""
-        parts = [part for part in module.split('.') if part]
-        if module.startswith('.'):
-            for _ in range(len(module) - len(module.lstrip('.')) - 1):
-                folder = os.path.dirname(folder)
-            return self._descend(folder, parts)
-        base = self.base(folder)
-        roots = [root for root in self._roots if {parts[0], parts[0] + '.py'} & self._names(root)]
-        roots.sort(key=lambda root: root != base)
-        for root in roots:
-            if self._descend(root, parts[:1]):
-                return self._descend(root, parts)
-        # A folder without __init__.py is a namespace package, and an installed package of that name wins over it.
-        if roots and not self._is_declared(parts[0]):
-            files = next(filter(None, (self._descend(root, parts) for root in roots)), ())
-            if files or any(os.path.isdir(os.path.join(root, *parts)) for root in roots):
-                return files
-        return None
-
-    def _descend(self, folder: str, parts: list[str]) -> tuple[str, ...]:
-        files = []
-        for part in parts:
-            names, inner = self._names(folder), os.path.join(folder, part)
-            if part in names and '__init__.py' in self._names(inner):
-                files.append(os.path.join(inner, '__init__.py'))
-            elif part + '.py' in names:
-                return (*files, inner + '.py')
-            elif part not in names:
-                break
-            folder = inner
-        return tuple(files)
-
-
-def stray_modules(root: str, inside_packages: bool) -> dict[str, str]:
-    """Modules anywhere in the tree, or sources to compile them from: a build may make them importable."""
-    found: dict[str, str] = {}
-    for number, (folder, subfolders, files) in enumerate(os.walk(root)):
-        subfolders[:] = sorted(n for n in subfolders if not n.startswith('.')) if number < _MAX_FOLDERS else []
-        if 'pyvenv.cfg' in files:
-            subfolders.clear()
-            continue
-        is_package = '__init__.py' in files and folder != root
-        if is_package:
-            found.setdefault(os.path.basename(folder), folder)
-        if is_package and not inside_packages:
-            subfolders.clear()
-            continue
-        for name in files:
-            if name.endswith(('.py', *_COMPILED)):
-                found.setdefault(name.partition('.')[0], os.path.join(folder, name))
-    return found
 
 
 class _Edge(NamedTuple):
-    #: A file of the project, or a dotted module outside it.
+    """An import of one module by one file. `line`, `how` and `plain` are as in `Import`."""
+
+    importer: str
+    #: The path of a file of the project, or the dotted name of a module outside it.
     target: str
-    local: bool
+    is_local: bool
     line: int
     how: str
     plain: bool = True
@@ -121,128 +38,201 @@ class ImportGraph:
         edits: Edits,
         locator: Locator,
         collection: Collection,
-        plugins: list[str],
-        holds: Callable[[str], bool],
+        plugin_files: list[str],
+        condition_holds: Callable[[str], bool],
     ) -> None:
-        """`plugins` are files of the project that pytest loads before it collects. `holds` decides a condition."""
-        self._sources, self._edits, self._locator, self._collection = sources, edits, locator, collection
-        self._holds = holds
-        self._starts = {**dict.fromkeys(plugins), **collection.conftests, **collection.files}
+        """`plugin_files` are the project's files that pytest loads for `-p`, before it collects."""
+        self._sources = sources
+        self._edits = edits
+        self._locator = locator
+        self._collection = collection
+        self._condition_holds = condition_holds
+        #: The files that pytest itself imports, each with the reason why it may not after all, or None.
+        self._entry_files = {**dict.fromkeys(plugin_files), **collection.conftests, **collection.files}
+        #: The imports of each file that can be reached from those.
         self._edges: dict[str, list[_Edge]] = {}
-        pending = list(self._starts)
+        #: For each top-level name outside the project, the imports of it.
+        self._external_edges: dict[str, list[_Edge]] = {}
+        #: For each file, the files that import it in any way, and the files that require it.
+        self._importers: dict[str, set[str]] = {}
+        self._requirers: dict[str, set[str]] = {}
+
+        self._find_edges()
+        self._index_edges()
+        self._guard_imports_after_skips()
+        #: The files that collection is sure to import, each with the reason why it may not after all, or None.
+        self.imported = self._required_files(plain_only=False)
+
+    def needs(self, doubt_about: Callable[[str], str | None]) -> Iterator[Need]:
+        """A need for each name outside the project. `doubt_about` says why a name may not be required after all."""
+        plainly_required = self._required_files(plain_only=True)
+        plain_files = {path for path, doubt in plainly_required.items() if doubt is None}
+        for name, edges in self._external_edges.items():
+            required_edges = [edge for edge in edges if edge.how == REQUIRED and edge.importer in self.imported]
+            if required_edges:
+                yield self._required_need(name, required_edges, plain_files, doubt_about)
+            else:
+                yield self._optional_need(name, edges)
+
+    def _required_need(
+        self, name: str, edges: list[_Edge], plain_files: set[str], doubt_about: Callable[[str], str | None]
+    ) -> Need:
+        certain_edges = [edge for edge in edges if self.imported[edge.importer] is None]
+        strongest_edges = certain_edges or edges
+        first_edge = self._edge_to_cite(strongest_edges)
+        return Need(
+            name,
+            required=True,
+            first=self._where(first_edge),
+            how=REQUIRED,
+            modules=tuple(dict.fromkeys(edge.target for edge in strongest_edges)),
+            files=self._test_files_leading_to(strongest_edges, self._requirers),
+            doubt=self.imported[first_edge.importer] or doubt_about(name),
+            plain=any(edge.plain and edge.importer in plain_files for edge in edges),
+        )
+
+    def _optional_need(self, name: str, edges: list[_Edge]) -> Need:
+        first_edge = self._edge_to_cite(edges)
+        how = first_edge.how
+        if how == REQUIRED:
+            how = 'in a file that is imported only at times'
+        direct_users = [edge.importer for edge in edges if edge.importer in self._collection.files]
+        if direct_users:
+            files = frozenset(map(self._sources.name, direct_users))
+        else:
+            files = self._test_files_leading_to(edges, self._importers)
+        return Need(name, required=False, first=self._where(first_edge), how=how, files=files, plain=False)
+
+    def _edge_to_cite(self, edges: list[_Edge]) -> _Edge:
+        """The first import in a test file, or else the first of all."""
+        for edge in edges:
+            if edge.importer in self._collection.files:
+                return edge
+        return edges[0]
+
+    def _where(self, edge: _Edge) -> str:
+        return f'{self._sources.name(edge.importer)}:{edge.line}'
+
+    def _test_files_leading_to(self, edges: list[_Edge], importers: Mapping[str, set[str]]) -> frozenset[str]:
+        paths = _with_all_importers([edge.importer for edge in edges], importers)
+        return frozenset(map(self._sources.name, paths & self._collection.files.keys()))
+
+    def _find_edges(self) -> None:
+        pending = list(self._entry_files)
         while pending:
             path = pending.pop()
             if path not in self._edges:
-                self._edges[path] = list(self._edges_of(path))
-                pending += (edge.target for edge in self._edges[path] if edge.local)
-        self._index_importers()
-        self._guard_after_skips()
-        #: Each file that collection imports, with the reason why it may not after all, or None.
-        self.imported = self._reach(plain_only=False)
+                edges = list(self._edges_from(path))
+                self._edges[path] = edges
+                pending += [edge.target for edge in edges if edge.is_local]
 
-    def scan(self, path: str) -> Scan:
-        """What one of its files imports."""
-        return self._sources.scan(path)
+    def _edges_from(self, path: str) -> Iterator[_Edge]:
+        scan = self._sources.scan(path)
+        folder = os.path.dirname(path)
+        if path in self._entry_files:
+            for target in self._loaded_by_pytest_before(path):
+                if target != path:
+                    yield _Edge(path, target, is_local=True, line=0, how=REQUIRED)
+        for statement in scan.imports:
+            yield from self._edges_for_import(statement, path, folder)
+        for plugin in scan.plugins:
+            if not is_built_in(plugin.module):
+                yield from self._edges_for_import(plugin, path, folder)
 
-    def _edges_of(self, path: str) -> Iterator[_Edge]:
-        folder, scan = os.path.dirname(path), self.scan(path)
-        if path in self._starts:
-            conftests = (os.path.join(above, 'conftest.py') for above in ancestors(folder))
-            implied = [*filter(self._collection.conftests.__contains__, conftests), *self._locator.packages_above(path)]
-            # A conftest does not import the ones above it, nor a package the conftest in it.
-            kept = [other for other in implied if path in self._collection.files or other.endswith('__init__.py')]
-            yield from (_Edge(other, True, 0, REQUIRED) for other in kept if other != path)
-        for statement in (*scan.imports, *(plugin for plugin in scan.plugins if not is_built_in(plugin.module))):
-            yield from self._follow(statement, folder)
+    def _loaded_by_pytest_before(self, path: str) -> list[str]:
+        """The conftests and packages that a file depends on without importing them."""
+        conftests = []
+        # A conftest does not import the ones above it, nor a package the conftest in it.
+        if path in self._collection.files:
+            for folder in ancestors(os.path.dirname(path)):
+                conftest = os.path.join(folder, 'conftest.py')
+                if conftest in self._collection.conftests:
+                    conftests.append(conftest)
+        return conftests + self._locator.packages_above(path)
 
-    def _follow(self, statement: Import, folder: str) -> Iterator[_Edge]:
-        module, names, line, how, plain, when = statement
+    def _edges_for_import(self, statement: Import, importer: str, folder: str) -> Iterator[_Edge]:
+        """The edges for an import in the file `importer`, which lies in `folder`."""
+        module = statement.module
         if not module.strip():
             return
-        if when and self._holds(when):
+        how = statement.how
+        if statement.condition and self._condition_holds(statement.condition):
             how = REQUIRED
-        # An absolute import is the same from all folders of a package.
-        folder = folder if module.startswith('.') else self._locator.base(folder)
+        if not module.startswith('.'):
+            # An absolute import is the same from all folders of a package, so they share the locator's cached answer.
+            folder = self._locator.base_folder(folder)
         files = self._locator.locate(module, folder)
         if files is None:
-            yield _Edge(module, False, line, how, plain)
+            yield _Edge(importer, module, is_local=False, line=statement.line, how=how, plain=statement.plain)
             return
-        targets = dict.fromkeys(files)
-        if not files or files[-1].endswith('__init__.py'):
-            separator = '' if module.endswith('.') else '.'
-            for name in names:
-                targets.update(dict.fromkeys(self._locator.locate(module + separator + name, folder) or ()))
-        yield from (_Edge(target, True, line, how, plain) for target in targets)
+        targets = list(files)
+        is_package = not files or files[-1].endswith('__init__.py')
+        if is_package:  # the names in `from package import a, b` may be modules
+            prefix = module if module.endswith('.') else f'{module}.'
+            for name in statement.names:
+                targets += self._locator.locate(prefix + name, folder) or ()
+        for target in dict.fromkeys(targets):
+            yield _Edge(importer, target, is_local=True, line=statement.line, how=how, plain=statement.plain)
 
-    def _index_importers(self) -> None:
-        #: For each top-level name outside the project, its uses.
-        self._uses: dict[str, list[tuple[str, _Edge]]] = defaultdict(list)
-        #: For each file, those that import it: at all, and as a requirement.
-        self._parents: dict[bool, dict[str, set[str]]] = {False: defaultdict(set), True: defaultdict(set)}
+    def _index_edges(self) -> None:
+        self._external_edges = defaultdict(list)
+        self._importers = defaultdict(set)
+        self._requirers = defaultdict(set)
         for path in sorted(self._edges):
             for edge in self._edges[path]:
-                if not edge.local:
-                    self._uses[edge.target.partition('.')[0]].append((path, edge))
+                if not edge.is_local:
+                    self._external_edges[edge.target.partition('.')[0]].append(edge)
                     continue
-                self._parents[False][edge.target].add(path)
+                self._importers[edge.target].add(path)
                 if edge.how == REQUIRED:
-                    self._parents[True][edge.target].add(path)
+                    self._requirers[edge.target].add(path)
 
-    def _guard_after_skips(self) -> None:
+    def _guard_imports_after_skips(self) -> None:
         """Whatever follows the import of a file that may skip its importer is as good as guarded."""
-        skipping = self._upstream([path for path in self._edges if self.scan(path).skips], required_only=True)
-        for path in skipping:
+        files_with_skips = [path for path in self._edges if self._sources.scan(path).skips]
+        if not files_with_skips:
+            return
+        skipping_files = _with_all_importers(files_with_skips, self._requirers)
+        for path in skipping_files:
             edges = self._edges[path]
-            first = next((i for i, e in enumerate(edges) if e.target in skipping and e.how == REQUIRED), len(edges))
-            edges[first + 1 :] = [e._replace(how=GUARDED) if e.how == REQUIRED else e for e in edges[first + 1 :]]
-        if skipping:
-            self._index_importers()
+            may_have_skipped = False
+            for index, edge in enumerate(edges):
+                if edge.how != REQUIRED:
+                    continue
+                if may_have_skipped:
+                    edges[index] = edge._replace(how=GUARDED)
+                elif edge.target in skipping_files:
+                    may_have_skipped = True
+        self._index_edges()
 
-    def _upstream(self, paths: Iterable[str], required_only: bool) -> set[str]:
-        """The files, and all that import them."""
-        parents = self._parents[required_only]
-        found = set(paths)
-        pending = list(found)
-        while pending:
-            new = parents[pending.pop()] - found
-            found |= new
-            pending += new
-        return found
+    def _required_files(self, plain_only: bool) -> dict[str, str | None]:
+        """The files to which required imports lead from the entry files, each with a doubt or None.
 
-    def _reach(self, plain_only: bool) -> dict[str, str | None]:
-        """The files that are sure to be imported, each with a doubt or None."""
+        A file has no doubt if there is any way to it without one. With `plain_only`, only plain imports are followed.
+        """
         reached: dict[str, str | None] = {}
-        pending = list(self._starts.items())
+        pending = list(self._entry_files.items())
         while pending:
             path, doubt = pending.pop()
-            if doubt is None and (why := self._edits.why_edited(path)):
-                doubt = f'{self._sources.name(path)} may differ: {why}'
-            if path not in reached or doubt is None and reached[path] is not None:
-                reached[path] = doubt
-                edges = (edge for edge in self._edges[path] if edge.local and edge.how == REQUIRED)
-                pending += ((edge.target, doubt) for edge in edges if edge.plain or not plain_only)
+            if doubt is None:
+                doubt = doubt_from_edits(path, self._edits, self._sources)
+            if path in reached:
+                clears_doubt = doubt is None and reached[path] is not None
+                if not clears_doubt:
+                    continue
+            reached[path] = doubt
+            for edge in self._edges[path]:
+                if edge.is_local and edge.how == REQUIRED and (edge.plain or not plain_only):
+                    pending.append((edge.target, doubt))
         return reached
 
-    def needs(self, doubt_about: Callable[[str], str | None]) -> Iterator[Need]:
-        """A need for each name outside the project. `doubt_about` says why one may not be required after all."""
-        tests = self._collection.files
-        plainly = {path for path, doubt in self._reach(plain_only=True).items() if doubt is None}
-        for name, uses in self._uses.items():
-            required = [(path, edge) for path, edge in uses if edge.how == REQUIRED and path in self.imported]
-            sure = [(path, edge) for path, edge in required if self.imported[path] is None]
-            counted = sure or required or uses
-            direct = [(path, edge) for path, edge in counted if path in tests]
-            path, edge = (direct or counted)[0]
-            files = {path for path, _ in direct}
-            if required or not direct:
-                files = self._upstream((path for path, _ in counted), required_only=bool(required)) & tests.keys()
-            yield Need(
-                name,
-                required=bool(required),
-                first=f'{self._sources.name(path)}:{edge.line}',
-                how=edge.how if required or edge.how != REQUIRED else 'in a file that is imported only at times',
-                modules=tuple(dict.fromkeys(edge.target for _, edge in sure or required)),
-                files=frozenset(map(self._sources.name, files)),
-                doubt=(self.imported[path] or doubt_about(name)) if required else None,
-                plain=any(edge.plain and path in plainly for path, edge in required),
-            )
+
+def _with_all_importers(paths: Iterable[str], importers: Mapping[str, set[str]]) -> set[str]:
+    """The files `paths`, and all files from which a chain of `importers` leads to one of them."""
+    reached = set(paths)
+    pending = list(reached)
+    while pending:
+        new_paths = importers.get(pending.pop(), set()) - reached
+        reached |= new_paths
+        pending += new_paths
+    return reached

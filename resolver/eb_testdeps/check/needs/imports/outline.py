@@ -1,6 +1,9 @@
-"""The block structure of Python source, from brackets and indentation alone.
+"""Find the block structure of Python source, from brackets and indentation alone.
 
 Python's own parser is several times slower, and refuses source that is newer than itself.
+
+The source is first *masked*: strings become runs of `"`, comments become spaces, and all brackets become round. The
+masked text has the same length as the source, so an offset means the same in both.
 """
 
 from __future__ import annotations
@@ -9,6 +12,7 @@ import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from eb_testdeps.support.errors import InputError
 
@@ -24,22 +28,24 @@ _STRING_OR_COMMENT = re.compile(
     r"|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?",
     re.S,
 )
-_BRACKETS = str.maketrans('[]{}\f', '()() ')
-_COMPOUND = re.compile(r'(?:async\s+)?(if|elif|else|try|except|finally|with|for|while|def|class|match|case)\b')
-#: Its first line; and those that are indented further, are blank, or close a bracket.
-_FUNCTION = re.compile(r'^( *)def (\w+)\(.*(?:\n(?:\1[ )].*| *$))*', re.M)
-# No expression holds these at the start of a line, so they end whatever a stray bracket has left open.
-_RESTART = re.compile(r'(?:import|def|class)\s|from\s+[\w.]+\s+import\s')
+_ROUND_BRACKETS = str.maketrans('[]{}\f', '()() ')
+_COMPOUND_KEYWORD = re.compile(r'(?:async\s+)?(if|elif|else|try|except|finally|with|for|while|def|class|match|case)\b')
+#: A function's first line, and the following lines that are indented further, are blank, or close a bracket.
+_FUNCTION = re.compile(r'^(?P<indent> *)def (?P<name>\w+)\(.*(?:\n(?:(?P=indent)[ )].*| *$))*', re.M)
+#: No expression holds these at the start of a line, so they end whatever a stray bracket has left open.
+_CERTAIN_STATEMENT = re.compile(r'(?:import|def|class)\s|from\s+[\w.]+\s+import\s')
+_BRACKET_OR_COLON = re.compile(r'[()]|:(?!=)')
 
 
 @dataclass
 class Statement:
-    """A simple statement, or the header of a compound one with its body."""
+    """A simple statement, or the header of a compound statement with its body."""
 
-    #: The source with its strings blanked to quotes, its comments to spaces, and every bracket made round.
+    #: The masked text. A header is without its colon.
     code: str
+    #: The offset in the module's text.
     start: int
-    #: For a compound statement: `if`, `def` and so on.
+    #: The keyword of a compound statement, such as `if` or `def`; empty for a simple statement.
     keyword: str = ''
     body: list[Statement] = field(default_factory=list)
 
@@ -48,77 +54,107 @@ class Statement:
         return text[self.start : self.start + len(self.code)]
 
 
-def outline(text: str, name: str, matters: Callable[[str, str], bool]) -> Statement:
+class _OpenBlock(NamedTuple):
+    #: The indentation of the header.
+    column: int
+    header: Statement
+
+
+def outline(text: str, name: str, keep_body: Callable[[str, str], bool]) -> Statement:
     """A module as a tree of statements. `name` is what errors call the file.
 
-    A function keeps its body only if it `matters`, by its name and its code. Most of the time goes into those bodies.
+    Most of the time goes into the bodies of functions. So `keep_body` is given each function's name and masked code,
+    and a function for which it returns False may be left empty.
     """
-    masked = _STRING_OR_COMMENT.sub(_blank, text).translate(_BRACKETS)
-    masked = _FUNCTION.sub(functools.partial(_emptied, matters), masked)
-    module = Statement('', 0, 'module')
-    open_blocks = [(-1, module)]
-    statements = 0
-    for start, line in _logical_lines(masked):
-        statements += 1 + line.count(';')
-        if statements > MAX_STATEMENTS:
+    masked = _STRING_OR_COMMENT.sub(_mask_string_or_comment, text).translate(_ROUND_BRACKETS)
+    masked = _FUNCTION.sub(functools.partial(_blank_function_body, keep_body), masked)
+    module = Statement('', start=0, keyword='module')
+    open_blocks = [_OpenBlock(column=-1, header=module)]
+    statement_count = 0
+    for line_start, line in _logical_lines(masked):
+        statement_count += 1 + line.count(';')
+        if statement_count > MAX_STATEMENTS:
             raise InputError(f'{name}: more than {MAX_STATEMENTS:,} statements')
-        code = line.lstrip()
-        indent = len(line) - len(code)
-        column = len(line[:indent].expandtabs()) if '\t' in line else indent
-        while open_blocks[-1][0] >= column:
+
+        indent = len(line) - len(line.lstrip())
+        column = indent
+        if '\t' in line:
+            column = len(line[:indent].expandtabs())
+        while open_blocks[-1].column >= column:
             open_blocks.pop()
-        parent, start, code = open_blocks[-1][1], start + indent, code.rstrip()
-        compound = _COMPOUND.match(code)
-        colon = _header_end(code) if compound else -1
-        if compound and colon > 0:
-            header = Statement(code[:colon], start, compound[1])
-            parent.body.append(header)
-            open_blocks.append((column, header))
-            if len(open_blocks) > MAX_INDENTATION_LEVELS:
-                line_number = text.count('\n', 0, start) + 1
-                raise InputError(f'{name}:{line_number}: more than {MAX_INDENTATION_LEVELS} levels of indentation')
-            parent, start, code = header, start + colon + 1, code[colon + 1 :]
-        for part in code.split(';') if code else ():
-            simple = part.strip()
-            if simple:
-                parent.body.append(Statement(simple, start + part.index(simple[0])))
-            start += len(part) + 1
+
+        code = line.strip()
+        start = line_start + indent
+        if compound := _COMPOUND_KEYWORD.match(code):
+            colon = _colon_of_header(code)
+            if colon is not None:
+                header = Statement(code[:colon], start, keyword=compound[1])
+                open_blocks[-1].header.body.append(header)
+                open_blocks.append(_OpenBlock(column, header))
+                if len(open_blocks) > MAX_INDENTATION_LEVELS:
+                    line_number = text.count('\n', 0, start) + 1
+                    raise InputError(f'{name}:{line_number}: more than {MAX_INDENTATION_LEVELS} levels of indentation')
+                # The body may follow on the same line.
+                code = code[colon + 1 :]
+                start += colon + 1
+        if code:
+            _add_simple_statements(open_blocks[-1].header, code, start)
     return module
 
 
-def _blank(match: re.Match[str]) -> str:
-    return (' ' if match[0][0] == '#' else '"') * len(match[0])
+def _add_simple_statements(parent: Statement, code: str, start: int) -> None:
+    for part in code.split(';'):
+        stripped = part.strip()
+        if stripped:
+            parent.body.append(Statement(stripped, start + part.index(stripped[0])))
+        start += len(part) + 1
 
 
-def _emptied(matters: Callable[[str, str], bool], function: re.Match[str]) -> str:
-    """It keeps its length, so that all else keeps its place."""
-    code, indent, name = function[0], function[1], function[2]
-    header = f'{indent}def {name}():'
-    is_whole = code.count('(') == code.count(')') and len(code) > len(header) and not code.endswith('\\')
-    return header.ljust(len(code)) if is_whole and not matters(name, code) else code
+def _mask_string_or_comment(match: re.Match[str]) -> str:
+    text = match[0]
+    filler = ' ' if text[0] == '#' else '"'
+    return filler * len(text)
+
+
+def _blank_function_body(keep_body: Callable[[str, str], bool], function: re.Match[str]) -> str:
+    """A function's code, or a bare header that is padded to the same length, so that all offsets stay valid."""
+    code = function[0]
+    header = f'{function["indent"]}def {function["name"]}():'
+    is_whole_function = code.count('(') == code.count(')') and not code.endswith('\\')
+    if is_whole_function and len(code) > len(header) and not keep_body(function['name'], code):
+        return header.ljust(len(code))
+    return code
 
 
 def _logical_lines(masked: str) -> Iterator[tuple[int, str]]:
-    start = end = depth = 0
+    """Join the lines that brackets or a backslash continue. Yields each line that is not blank, after its offset."""
+    start = 0
+    end = 0
+    open_brackets = 0
     for line in masked.split('\n'):
-        if depth > 0 and _RESTART.match(line):
-            start, depth = end, 0
+        if open_brackets > 0 and _CERTAIN_STATEMENT.match(line):
+            start = end
+            open_brackets = 0
         end += len(line) + 1
-        depth += line.count('(') - line.count(')')
-        if depth <= 0 and not line.endswith('\\'):
-            logical = masked[start : end - 1]
-            if logical and not logical.isspace():
-                yield start, logical
-            start, depth = end, 0
+        open_brackets += line.count('(') - line.count(')')
+        if open_brackets <= 0 and not line.endswith('\\'):
+            logical_line = masked[start : end - 1]
+            if logical_line and not logical_line.isspace():
+                yield start, logical_line
+            start = end
+            open_brackets = 0
 
 
-def _header_end(code: str) -> int:
-    """The position of the colon that ends a compound statement's header."""
+def _colon_of_header(code: str) -> int | None:
+    """The offset of the colon that ends a compound statement's header; None for a line such as `match = 1`."""
     if code.endswith(':'):
         return len(code) - 1
-    depth = 0
-    for match in re.finditer(r'[()]|:(?!=)', code):
-        depth += {'(': 1, ')': -1}.get(match[0], 0)
-        if match[0] == ':' and depth == 0:
+    open_brackets = 0
+    for match in _BRACKET_OR_COLON.finditer(code):
+        if match[0] == '(':
+            open_brackets += 1
+        elif match[0] == ')':
+            open_brackets -= 1
+        elif open_brackets == 0:
             return match.start()
-    return -1
+    return None

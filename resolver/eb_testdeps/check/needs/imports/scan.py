@@ -1,8 +1,13 @@
-"""What one Python file imports, and whether it can be imported without each."""
+"""Scan one Python file: what it imports, and whether it can be imported without each of those modules.
+
+The patterns here are matched against a statement's `code`, in which `outline` has masked strings and comments and made
+all brackets round, unless a comment says that they are for its source.
+"""
 
 from __future__ import annotations
 
 import ast
+import glob
 import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,54 +21,114 @@ REQUIRED = 'required'
 GUARDED = 'guarded'
 CONDITIONAL = 'conditional'
 IN_FUNCTION = 'inside a function'
-#: A longer condition is not looked into.
+
+# The folders that a file adds to `sys.path` lie within its own source tree, or may lie anywhere.
+WITHIN_SOURCE = 'within the source'
+ANYWHERE = 'anywhere'
+
+#: In a list of names, this stands for the names that the file computes.
+COMPUTED = '*'
+
+#: A longer condition is not evaluated.
 MAX_CONDITION_CHARS = 200
-_MAX_CONDITIONS = 10
-#: A name that a `from` import takes counts as one, too.
+#: Each name that a `from` import takes counts as an import.
 MAX_IMPORTS = 10_000
-#: Each top-level name is looked for, and perhaps imported.
+#: The limit for top-level names, each of which is looked for and perhaps imported.
 MAX_PACKAGES = 1000
+_MAX_CONDITIONS = 10
+#: So many handlers of a `try`, and statements in its body, are looked at.
+_MAX_HANDLERS = 9
+_MAX_STATEMENTS_IN_TRY = 10
 #: A name that is not defined, so that no condition with it is sure to hold.
 _UNKNOWN_CONDITION = 'unknown'
 
-_IMPORT = re.compile(r'(lazy\s+)?(?:import\s+(.+)|from\b\s*([\w.\s]*?)\s*\bimport\b(.+))', re.S)
-_DYNAMIC = re.compile(r'\b(importorskip|import_module|__import__)\s*\(\s*(?:modname\s*=\s*)?"')
-_NEVER = re.compile(r'(?:el)?if\s+\(?(?:(?:\w+\.)*TYPE_CHECKING|MYPY|False|0|__name__\s*==\s*([\'"])__main__\1)\)?\s*')
-_CATCHES_IMPORTS = re.compile(r'except\s*$|\b(?:ImportError|ModuleNotFoundError|Exception|BaseException)\b')
-_SKIPS = re.compile(r'\b(?:importorskip|skip|skip_\w+|import_?or_?skip\w*)\s*\(|\braise\s+[\w.]*Skip')
-_CHANGES_PATH = re.compile(r'\bsys\.path\s*(?:\.(?:insert|append|extend)\b|\+?=(?!=)|\(.*\)\s*=)|\baddsitedir\b', re.S)
-_STUBS = re.compile(
+# These words are looked for in all code, which `in` does several times as fast as a regular expression.
+#: A statement without any of these words is of no interest.
+_RELEVANT_WORDS = ('import', 'skip', 'Skip', 'sys.', 'site', 'pytest_plugins', 'ignore', 'add', '__path__')
+#: Any function with one of these words is scanned, even a test.
+_ALWAYS_RELEVANT_WORDS = (
+    'import',
+    'addoption',
+    'addini',
+    'collect_ignore',
+    'option.ignore',
+    'norecursedirs',
+    'def pytest_',
+)
+
+# Imports
+_IMPORT = re.compile(
+    r'(?P<lazy>lazy\s+)?(?:import\s+(?P<modules>.+)|from\b\s*(?P<package>[\w.\s]*?)\s*\bimport\b(?P<names>.+))', re.S
+)
+_DYNAMIC_IMPORT = re.compile(r'\b(?P<function>importorskip|import_module|__import__)\s*\(\s*(?:modname\s*=\s*)?"')
+#: For the source: the whole first argument of a dynamic import.
+_QUOTED_MODULE = re.compile(r'([\'"])(?P<module>[A-Za-z_][\w.]*)\1\s*[,)]')
+#: For the source.
+_FROM_IMPORTLIB = re.compile(r'from\s+importlib\s+import\s[^\n]*\bimport_module\b')
+
+# Guards and skips
+#: For the source: a branch that is not taken when pytest imports the file.
+_NEVER_TAKEN = re.compile(
+    r'(?:el)?if\s+\(?(?:(?:\w+\.)*TYPE_CHECKING|MYPY|False|0|__name__\s*==\s*([\'"])__main__\1)\)?\s*'
+)
+_CATCHES_IMPORT_ERROR = re.compile(r'except\s*$|\b(?:ImportError|ModuleNotFoundError|Exception|BaseException)\b')
+_WITH_CATCH_WARNINGS = re.compile(r'with\s+[\w.]*catch_warnings\(.*\)')
+_SKIP = re.compile(r'\b(?:importorskip|skip|skip_\w+|import_?or_?skip\w*)\s*\(|\braise\s+[\w.]*Skip')
+#: A skip in a mark, a lambda or a decorator takes effect later, and only for a test.
+_DEFERRED_SKIP = re.compile(r'\bmark\.|\blambda\b|^@')
+
+# Changes to what can be imported
+_CHANGES_SYS_PATH = re.compile(
+    r'\bsys\.path\s*(?:\.(?:insert|append|extend)\b|\+?=(?!=)|\(.*\)\s*=)|\baddsitedir\b', re.S
+)
+#: For the source.
+_FOLDER_OUTSIDE_SOURCE = re.compile(r'environ|getenv|site|prefix|[(,]\s*[\'"][/~]')
+_CHANGES_SYS_MODULES = re.compile(
     r'\bsys\.modules(?:\(.*\)\s*=(?!=)|\.(?:setdefault|update)\b)'
     r'|\b(?:patch\.dict|setitem)\s*\(\s*sys\.modules\b'
     r'|(?<!\bin )\bsys\.meta_path\b',
     re.S,
 )
-_SETTING = re.compile(r'(pytest_plugins|collect_ignore_glob|collect_ignore|__path__)\b')
-# These are looked for in all code, which `in` does several times as fast as a regular expression.
-_WORTH_A_LOOK = ('import', 'skip', 'Skip', 'sys.', 'site', 'pytest_plugins', 'ignore', 'add', '__path__')
-_MATTERS_ANYWHERE = ('import', 'addoption', 'addini', 'collect_ignore', 'option.ignore', 'norecursedirs', 'def pytest_')
+#: For the source.
+_KEY_IN_SYS_MODULES = re.compile(r'modules(?:\[|\.setdefault\()\s*[\'"]([\w.]+)[\'"]')
+
+# pytest's hooks and variables
+#: The variables that pytest or Python reads from a module.
+_SPECIAL_VARIABLE = re.compile(r'(pytest_plugins|collect_ignore_glob|collect_ignore|__path__)\b')
+_COLLECTION_SETTING = re.compile(r'\bcollect_ignore\w*|\boption\.ignore\w*|\bnorecursedirs\b')
+_COLLECTION_HOOK = re.compile(r'def\s+(pytest_(?:ignore_collect|pycollect_makemodule|make_collect_report))\b')
+#: The hooks that run before any test file is imported.
+_EARLY_HOOK = re.compile(r'def\s+pytest_(?:configure|sessionstart|addoption|cmdline_main)\b')
+_ADDS_OPTION = re.compile(r'\b_?add(?:option|ini)\s*\(')
+_ADDS_LITERAL_OPTION = re.compile(r'add(?:option|ini)\s*\(\s*"+\s*[,)]')
+
 _CALL = re.compile(r'\b(\w+)\(')
-_FROM_IMPORTLIB = re.compile(r'from\s+importlib\s+import\s[^\n]*\bimport_module\b')
-_STEERS = re.compile(r'\bcollect_ignore\w*|\boption\.ignore\w*|\bnorecursedirs\b')
-_LITERAL = re.compile(r'[\'"]([^\'"\n]*)[\'"]')
-#: Hooks that run before any test file is imported.
-_EARLY_HOOKS = re.compile(r'def\s+pytest_(?:configure|sessionstart|addoption|cmdline_main)\b')
-_COLLECTION_HOOKS = re.compile(r'def\s+(pytest_(?:ignore_collect|pycollect_makemodule|make_collect_report))\b')
+#: For the source.
+_STRING_LITERAL = re.compile(r'[\'"]([^\'"\n]*)[\'"]')
 
 
 class Import(NamedTuple):
     """One module that a statement imports."""
 
-    #: With leading dots if relative.
+    #: A relative import has its leading dots.
     module: str
-    #: What a `from` import takes out of it.
+    #: The names that a `from` import takes out of the module.
     names: list[str]
     line: int
+    #: REQUIRED, GUARDED, CONDITIONAL or IN_FUNCTION.
     how: str
-    #: It is an import statement, and nothing is called before it in its file.
+    #: The file calls nothing before this import, so none of its code can have supplied the module.
     plain: bool = True
-    #: For a conditional one, an expression for `Interpreter.holds` that makes it required.
-    when: str = ''
+    #: For a conditional import, the expression for `Interpreter.holds` under which it is required.
+    condition: str = ''
+
+
+class Ignore(NamedTuple):
+    """An entry of `collect_ignore` or `collect_ignore_glob`, as a glob pattern."""
+
+    pattern: str
+    #: The entry is added under no condition.
+    is_certain: bool
 
 
 @dataclass
@@ -73,267 +138,401 @@ class Scan:
     imports: list[Import] = field(default_factory=list)
     #: The values of `pytest_plugins`, as imports.
     plugins: list[Import] = field(default_factory=list)
-    #: Patterns from `collect_ignore` and `collect_ignore_glob`, each with whether it applies for sure.
-    ignores: list[tuple[str, bool]] = field(default_factory=list)
-    #: Options and settings that it adds to pytest; '*' for names that it computes.
+    ignores: list[Ignore] = field(default_factory=list)
+    #: The options and settings that the file adds to pytest. It may hold COMPUTED.
     options: list[str] = field(default_factory=list)
-    #: Names that it puts into `sys.modules`; '*' for names that it computes.
-    stubs: list[str] = field(default_factory=list)
-    #: 'near' if it extends `sys.path` within its own tree, 'far' if perhaps beyond.
+    #: The top-level names that the file puts into `sys.modules`. It may hold COMPUTED.
+    stubbed_modules: list[str] = field(default_factory=list)
+    #: WITHIN_SOURCE or ANYWHERE if the file extends `sys.path`; else empty.
     path_change: str = ''
-    #: The functions that it calls before collection; and those of its own that skip, or change what can be imported.
-    called: list[str] = field(default_factory=list)
-    steering_functions: list[str] = field(default_factory=list)
-    #: It may skip whoever imports it.
+    #: The functions that the file calls before or during collection.
+    early_calls: list[str] = field(default_factory=list)
+    #: The file's own functions that skip, or that change `sys.path` or `sys.modules`.
+    functions_affecting_imports: list[str] = field(default_factory=list)
+    #: Importing the file may raise pytest's or unittest's skip.
     skips: bool = False
-    #: The hook or setting by which it decides, in code, what pytest collects.
-    steers_collection: str = ''
+    #: The hook or setting by which the file decides, in code, what pytest collects; else empty.
+    collection_override: str = ''
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Scan:
-        """Read its fields, as the cache stores them."""
-        rows = {key: [Import(*row) for row in data[key]] for key in ('imports', 'plugins')}
-        return cls(**{**data, **rows})
+        """Make a scan from its fields as the cache stores them, with lists in place of named tuples."""
+        fields = dict(data)
+        fields['imports'] = [Import(*row) for row in data['imports']]
+        fields['plugins'] = [Import(*row) for row in data['plugins']]
+        fields['ignores'] = [Ignore(*row) for row in data['ignores']]
+        return cls(**fields)
 
 
 def scan_source(text: str, name: str = 'source') -> Scan:
-    """Read a module's source, of any version of Python. `name` is what errors call the file."""
+    """Scan a module's source, of any version of Python. `name` is what errors call the file."""
+    module = outline(text, name, keep_body=_is_relevant_function)
     scanner = _Scanner(text, name)
-    scanner.block(outline(text, name, _matters).body, _Place(REQUIRED, early=True))
-    if len({each.module.partition('.')[0] for each in scanner.scan.imports}) > MAX_PACKAGES:
+    scanner.scan_block(module.body, _Context(REQUIRED, runs_early=True))
+    packages = {imported.module.partition('.')[0] for imported in scanner.scan.imports}
+    if len(packages) > MAX_PACKAGES:
         raise InputError(f'{name}: imports of more than {MAX_PACKAGES:,} packages')
     return scanner.scan
 
 
-def _matters(function: str, code: str) -> bool:
-    """Whether the scan could take anything from a function. What a test does to itself is of no interest."""
-    if function.startswith('pytest_') or _mentions(code, _MATTERS_ANYWHERE):
-        return True
-    return not function.startswith('test') and _mentions(code, _WORTH_A_LOOK)
+class _Context(NamedTuple):
+    """What surrounds a statement."""
 
-
-def _mentions(code: str, words: tuple[str, ...]) -> bool:
-    return any(map(code.__contains__, words))
-
-
-class _Place(NamedTuple):
-    """Where a statement stands."""
-
-    #: What an import there is, apart from the conditions.
+    #: How an import here is made, leaving `conditions` aside.
     how: str
-    #: It runs before or during collection.
-    early: bool
-    #: The conditions of the `if` statements and exception handlers around it.
+    #: The statement runs before or during collection.
+    runs_early: bool
+    #: The conditions of the `if` statements and exception handlers around the statement.
     conditions: tuple[str, ...] = ()
-    #: The outermost function around it.
+    #: The name of the outermost function around the statement.
     function: str = ''
+
+    def under(self, *conditions: str) -> _Context:
+        return self._replace(conditions=self.conditions + conditions)
 
 
 class _Scanner:
+    """Goes through the statements of one file in order, and fills in a `Scan`."""
+
     def __init__(self, text: str, name: str) -> None:
         self.scan = Scan()
-        self._text, self._name = text, name
-        self._imported_names = 0
-        self._has_called = False
-        #: The conditions under which the file has not been skipped so far; None if that is never sure.
-        self._not_skipped: list[str] | None = []
-        self._position, self._line = 0, 1
+        self._text = text
+        self._name = name
+        self._import_count = 0
+        #: The file has called a function at import time.
+        self._has_made_a_call = False
+        #: The conditions under which the file has not skipped itself so far; None if that is never sure.
+        self._not_skipped_if: list[str] | None = []
+        # Lines are counted from the last offset that was asked for, and not each time from the file's start.
+        self._last_offset = 0
+        self._last_line = 1
 
-    def _line_of(self, statement: Statement) -> int:
-        self._line += self._text.count('\n', self._position, statement.start)
-        self._position = statement.start
-        return self._line
-
-    def block(self, statements: list[Statement], place: _Place) -> None:
-        """Scan these statements, and all inside them."""
-        #: What must hold for the next `elif`, `else` or `except` to be reached; None if that cannot be said.
-        otherwise: tuple[str, ...] | None = None
+    def scan_block(self, statements: list[Statement], context: _Context) -> None:
+        # The conditions under which the next `elif`, `else` or `except` is reached; empty if they are not known.
+        otherwise: tuple[str, ...] = ()
         for index, statement in enumerate(statements):
             keyword = statement.keyword
             if not keyword:
-                self._statement(statement, place)
+                self._scan_simple_statement(statement, context)
             elif keyword == 'def':
-                self._function(statement, place)
-            elif keyword in ('if', 'elif'):
-                otherwise = self._branch(statement, place, before=otherwise if keyword == 'elif' and otherwise else ())
-            elif otherwise and (keyword == 'else' or keyword == 'except' and _CATCHES_IMPORTS.search(statement.code)):
-                self.block(statement.body, place._replace(conditions=(*place.conditions, *otherwise)))
-                otherwise = None
+                self._scan_function(statement, context)
+            elif keyword == 'if':
+                otherwise = self._scan_branch(statement, context, reached_if=())
+            elif keyword == 'elif':
+                otherwise = self._scan_branch(statement, context, reached_if=otherwise)
+            elif otherwise and _is_else_or_import_error_handler(statement):
+                self.scan_block(statement.body, context.under(*otherwise))
+                otherwise = ()
+            elif keyword == 'try':
+                following = statements[index + 1 : index + 1 + _MAX_HANDLERS]
+                self._scan_body(statement, context, how=_how_in_try(following))
+                otherwise = _conditions_for_import_error(statement)
             else:
-                inner = self._inside(statement, statements[index + 1 : index + 10])
-                self.block(statement.body, place._replace(how=inner) if place.how == REQUIRED else place)
-                otherwise = _lacking(statement) if keyword == 'try' else None
+                self._scan_body(statement, context, how=_how_in_other_block(statement))
+                otherwise = ()
 
-    def _branch(self, statement: Statement, place: _Place, before: tuple[str, ...]) -> tuple[str, ...]:
-        """Scan an `if` or `elif` that is reached under the conditions `before`. Returns those for the next branch."""
-        source, condition = statement.source(self._text), _UNKNOWN_CONDITION
+    def _scan_body(self, statement: Statement, context: _Context, how: str) -> None:
+        """Scan a block whose imports are made as `how` says, unless an outer block has already made them optional."""
+        if context.how == REQUIRED:
+            context = context._replace(how=how)
+        self.scan_block(statement.body, context)
+
+    def _scan_branch(self, statement: Statement, context: _Context, reached_if: tuple[str, ...]) -> tuple[str, ...]:
+        """Scan an `if` or `elif`. Returns the conditions under which the next branch is reached."""
+        source = statement.source(self._text)
+        condition = _UNKNOWN_CONDITION
         if len(source) < MAX_CONDITION_CHARS:
             condition = f'({source.removeprefix(statement.keyword)})'
-        if not _NEVER.fullmatch(source):
-            self.block(statement.body, place._replace(conditions=(*place.conditions, *before, condition)))
-        return (*before, f'not {condition}') if len(before) < _MAX_CONDITIONS else (_UNKNOWN_CONDITION,)
+        if not _NEVER_TAKEN.fullmatch(source):
+            self.scan_block(statement.body, context.under(*reached_if, condition))
+        if len(reached_if) >= _MAX_CONDITIONS:
+            return (_UNKNOWN_CONDITION,)
+        return (*reached_if, f'not {condition}')
 
-    def _function(self, statement: Statement, place: _Place) -> None:
-        if hook := _COLLECTION_HOOKS.match(statement.code):
-            self.scan.steers_collection = hook[1]
-        name = place.function or re.findall(r'\w+', statement.code.partition('(')[0])[-1]
-        self.block(statement.body, _Place(IN_FUNCTION, bool(_EARLY_HOOKS.match(statement.code)), function=name))
+    def _scan_function(self, statement: Statement, context: _Context) -> None:
+        if hook := _COLLECTION_HOOK.match(statement.code):
+            self.scan.collection_override = hook[1]
+        outermost_function = context.function or _function_name(statement)
+        is_early_hook = bool(_EARLY_HOOK.match(statement.code))
+        self.scan_block(statement.body, _Context(IN_FUNCTION, runs_early=is_early_hook, function=outermost_function))
 
-    def _statement(self, statement: Statement, place: _Place) -> None:
+    def _scan_simple_statement(self, statement: Statement, context: _Context) -> None:
         code = statement.code
-        if _mentions(code, _WORTH_A_LOOK):
+        if _contains_any(code, _RELEVANT_WORDS):
             if match := _IMPORT.fullmatch(code):
-                self._import(match, self._line_of(statement), place._replace(how=IN_FUNCTION) if match[1] else place)
+                self._scan_import(match, statement, context)
                 return
-            self._simple(statement, place)
-        if place.early and not code.startswith('@') and (called := _CALL.findall(code)):
-            self._has_called |= place.how != IN_FUNCTION
-            self.scan.called += [name for name in called[:3] if name not in self.scan.called[-50:]]
+            self._scan_other_statement(statement, context)
+        if context.runs_early and not code.startswith('@'):
+            self._note_early_calls(code, context)
 
-    def _new_import(self, module: str, names: list[str], line: int, place: _Place) -> Import:
-        self._imported_names += len(names) or 1
-        if self._imported_names > MAX_IMPORTS:
-            raise InputError(f'{self._name}: more than {MAX_IMPORTS:,} imports')
-        plain = not self._has_called
-        if place.how != REQUIRED:
-            return Import(module, names, line, place.how, plain)
-        if self._not_skipped is None:
-            return Import(module, names, line, GUARDED, plain)
-        when = ' and '.join([*place.conditions, *self._not_skipped])
-        return Import(module, names, line, CONDITIONAL if when else REQUIRED, plain, when)
-
-    def _inside(self, statement: Statement, following: list[Statement]) -> str:
-        """What an import in the body of a compound statement is. `following` may hold its handlers."""
-        if statement.keyword == 'try':
-            for handler in following:
-                if handler.keyword != 'except':
-                    break
-                # A name that we do not know may stand for ImportError.
-                names = re.findall(r'\w+', handler.code.partition(' as ')[0])[1:]
-                if _CATCHES_IMPORTS.search(handler.code) or not all(n.endswith(('Error', 'Warning')) for n in names):
-                    return REQUIRED if _only_raises(handler) else GUARDED
-            return REQUIRED
-        if statement.keyword == 'with':
-            return REQUIRED if re.fullmatch(r'with\s+[\w.]*catch_warnings\(.*\)', statement.code) else GUARDED
-        return REQUIRED if statement.keyword in ('class', 'finally') else CONDITIONAL
-
-    def _simple(self, statement: Statement, place: _Place) -> None:
-        """Take in a simple statement that is no import."""
-        code, source, scan = statement.code, statement.source(self._text), self.scan
-        at_import_time = place.how != IN_FUNCTION
-        if dynamic := _DYNAMIC.search(code):
-            self._dynamic_import(dynamic, statement, place)
-        if re.search(r'\b_?add(?:option|ini)\s*\(', code):
-            is_literal = re.search(r'add(?:option|ini)\s*\(\s*"+\s*[,)]', code)
-            scan.options += _LITERAL.findall(source)[:2] if is_literal else ['*']
-        skips = _SKIPS.search(code) and not re.search(r'\bmark\.|\blambda\b|^@', code)
-        if at_import_time and skips:
-            self._skip(' and '.join(place.conditions))
-        if at_import_time and (setting := _SETTING.match(code)):
-            self._setting(setting[1], statement, place)
-        elif steering := _STEERS.search(code):
-            scan.steers_collection = steering[0]
-        if place.early:
-            self._side_effects(code, source)
-        elif (skips or _CHANGES_PATH.search(code) or _STUBS.search(code)) and not place.function.startswith('test'):
-            scan.steering_functions.append(place.function)
-
-    def _skip(self, when: str) -> None:
-        """Note that the file skips itself here: under a condition, or always if that is empty."""
-        self.scan.skips = True
-        # That we do not know a module to be absent does not show that it is there.
-        if when and LACKS not in when and self._not_skipped is not None and len(self._not_skipped) < _MAX_CONDITIONS:
-            self._not_skipped.append(f'not ({when})')
-        else:
-            self._not_skipped = None
-
-    def _dynamic_import(self, call: re.Match[str], statement: Statement, place: _Place) -> None:
-        """`importorskip`, `__import__` or `import_module`, with a literal name."""
-        code, before = statement.code, statement.code[: call.start()]
-        name = re.match(r'([\'"])([A-Za-z_][\w.]*)\1\s*[,)]', statement.source(self._text)[call.end() - 1 :])
-        if name is None:
-            return
-        # A project may have an `import_module` of its own, which returns None for what is missing.
-        is_importlibs = before.endswith('importlib.') or not before.endswith('.') and _FROM_IMPORTLIB.search(self._text)
-        raises = call[1] == '__import__' or call[1] == 'import_module' and is_importlibs
-        is_certain = raises and re.fullmatch(r'[\w\s=.]*', before) and not re.search(r'\b(if|lambda|or|and)\b', code)
-        where = place if is_certain else place._replace(how=GUARDED)
-        self.scan.imports.append(self._new_import(name[2], [], self._line_of(statement), where))
-
-    def _import(self, match: re.Match[str], line: int, place: _Place) -> None:
-        for module, names in _imported(match):
-            self.scan.imports.append(self._new_import(module, names, line, place))
-            # Under these names, what a file does with them is not seen.
+    def _scan_import(self, match: re.Match[str], statement: Statement, context: _Context) -> None:
+        line = self._line_of(statement)
+        if match['lazy']:
+            context = context._replace(how=IN_FUNCTION)
+        for module, names in _parse_import(match):
+            self.scan.imports.append(self._make_import(module, names, line, context))
+            # The patterns look for `sys.path` and `sys.modules`, and do not see what is done under the bare names.
             if module == 'sys' and 'path' in names:
-                self.scan.path_change = self.scan.path_change or 'near'
+                self._note_path_change(WITHIN_SOURCE)
             if module == 'sys' and 'modules' in names:
-                self.scan.stubs.append('*')
-            if steering := _STEERS.search(' '.join(names)):
-                self.scan.steers_collection = steering[0]
+                self.scan.stubbed_modules.append(COMPUTED)
+            self._note_collection_setting(' '.join(names))
 
-    def _side_effects(self, code: str, source: str) -> None:
-        """Note changes to `sys.path` and `sys.modules`."""
-        scan = self.scan
-        if _CHANGES_PATH.search(code):
-            relative = '__file__' in self._text or _LITERAL.search(source)
-            outside = re.search(r'environ|getenv|site|prefix|[(,]\s*[\'"][/~]', source)
-            scan.path_change = 'far' if outside or not relative or scan.path_change == 'far' else 'near'
-        if _STUBS.search(code):
-            literal = re.search(r'modules(?:\[|\.setdefault\()\s*[\'"]([\w.]+)[\'"]', source)
-            scan.stubs.append(literal[1].partition('.')[0] if literal else '*')
+    def _scan_other_statement(self, statement: Statement, context: _Context) -> None:
+        """Scan a simple statement that is not an import statement."""
+        code = statement.code
+        source = statement.source(self._text)
+        at_import_time = context.how != IN_FUNCTION
 
-    def _setting(self, name: str, statement: Statement, place: _Place) -> None:
-        """Take in an assignment to one of the names that pytest or Python reads from a module."""
-        if name == '__path__':
-            self.scan.path_change = self.scan.path_change or 'near'
+        if call := _DYNAMIC_IMPORT.search(code):
+            self._scan_dynamic_import(call, statement, context)
+        if _ADDS_OPTION.search(code):
+            self._note_option(code, source)
+
+        skips = bool(_SKIP.search(code)) and not _DEFERRED_SKIP.search(code)
+        if skips and at_import_time:
+            self._note_skip(' and '.join(context.conditions))
+
+        variable = _SPECIAL_VARIABLE.match(code)
+        if variable and at_import_time:
+            self._scan_special_variable(variable[1], statement, context)
+        else:
+            self._note_collection_setting(code)
+
+        if context.runs_early:
+            self._note_changes_to_sys(code, source)
+        elif not context.function.startswith('test'):
+            affects_imports = skips or _CHANGES_SYS_PATH.search(code) or _CHANGES_SYS_MODULES.search(code)
+            if affects_imports:
+                self.scan.functions_affecting_imports.append(context.function)
+
+    def _scan_dynamic_import(self, call: re.Match[str], statement: Statement, context: _Context) -> None:
+        """Scan a call of `importorskip`, `__import__` or `import_module`, if it names a module by a literal."""
+        opening_quote = call.end() - 1
+        argument = _QUOTED_MODULE.match(statement.source(self._text)[opening_quote:])
+        if argument is None:
             return
-        values = _strings(statement.source(self._text))
+        code_before = statement.code[: call.start()]
+        raises = self._raises_if_missing(call['function'], code_before)
+        if not raises or not _is_always_evaluated(statement.code, code_before):
+            context = context._replace(how=GUARDED)
+        self.scan.imports.append(self._make_import(argument['module'], [], self._line_of(statement), context))
+
+    def _raises_if_missing(self, function: str, code_before: str) -> bool:
+        """Whether a function that imports a module by its name raises ImportError if the module is missing."""
+        if function != 'import_module':
+            return function == '__import__'
+        # A project may have an `import_module` of its own, which returns None for what is missing.
+        if code_before.endswith('.'):
+            return code_before.endswith('importlib.')
+        return bool(_FROM_IMPORTLIB.search(self._text))
+
+    def _scan_special_variable(self, name: str, statement: Statement, context: _Context) -> None:
+        """Scan a change to one of the variables that pytest or Python reads from a module."""
+        if name == '__path__':
+            self._note_path_change(WITHIN_SOURCE)
+            return
+        values = _assigned_strings(statement.source(self._text))
         if name == 'pytest_plugins':
             line = self._line_of(statement)
-            modules = (part for value in values or () for part in value.split(','))
-            self.scan.plugins += [self._new_import(module, [], line, place) for module in modules]
+            for value in values or ():
+                for module in value.split(','):
+                    self.scan.plugins.append(self._make_import(module, [], line, context))
         elif values is None:
-            self.scan.steers_collection = name
+            self.scan.collection_override = name
         else:
-            literal = name == 'collect_ignore'
-            patterns = [re.sub(r'([*?[])', r'[\1]', value) if literal else value for value in values]
-            self.scan.ignores += [(pattern, place.how == REQUIRED and not place.conditions) for pattern in patterns]
+            is_certain = context.how == REQUIRED and not context.conditions
+            for value in values:
+                pattern = glob.escape(value) if name == 'collect_ignore' else value
+                self.scan.ignores.append(Ignore(pattern, is_certain))
+
+    def _note_early_calls(self, code: str, context: _Context) -> None:
+        functions = _CALL.findall(code)
+        if not functions:
+            return
+        if context.how != IN_FUNCTION:
+            self._has_made_a_call = True
+        # Both limits keep the list short, and the scan fast, for a file with thousands of calls.
+        recent = self.scan.early_calls[-50:]
+        self.scan.early_calls += [function for function in functions[:3] if function not in recent]
+
+    def _note_option(self, code: str, source: str) -> None:
+        if _ADDS_LITERAL_OPTION.search(code):
+            self.scan.options += _STRING_LITERAL.findall(source)[:2]  # an option may have a short and a long name
+        else:
+            self.scan.options.append(COMPUTED)
+
+    def _note_skip(self, condition: str) -> None:
+        """Note that the file skips itself here: under a condition, or always if that is empty."""
+        self.scan.skips = True
+        if self._not_skipped_if is None:
+            return
+        # That a module is not known to be absent does not show that it is there, so `__lacks__` cannot be negated.
+        can_be_negated = bool(condition) and LACKS not in condition
+        if can_be_negated and len(self._not_skipped_if) < _MAX_CONDITIONS:
+            self._not_skipped_if.append(f'not ({condition})')
+        else:
+            self._not_skipped_if = None
+
+    def _note_collection_setting(self, code: str) -> None:
+        if setting := _COLLECTION_SETTING.search(code):
+            self.scan.collection_override = setting[0]
+
+    def _note_changes_to_sys(self, code: str, source: str) -> None:
+        if _CHANGES_SYS_PATH.search(code):
+            seems_relative = '__file__' in self._text or _STRING_LITERAL.search(source)
+            if seems_relative and not _FOLDER_OUTSIDE_SOURCE.search(source):
+                self._note_path_change(WITHIN_SOURCE)
+            else:
+                self._note_path_change(ANYWHERE)
+        if _CHANGES_SYS_MODULES.search(code):
+            if key := _KEY_IN_SYS_MODULES.search(source):
+                self.scan.stubbed_modules.append(key[1].partition('.')[0])
+            else:
+                self.scan.stubbed_modules.append(COMPUTED)
+
+    def _note_path_change(self, path_change: str) -> None:
+        if self.scan.path_change != ANYWHERE:
+            self.scan.path_change = path_change
+
+    def _make_import(self, module: str, names: list[str], line: int, context: _Context) -> Import:
+        self._import_count += max(len(names), 1)
+        if self._import_count > MAX_IMPORTS:
+            raise InputError(f'{self._name}: more than {MAX_IMPORTS:,} imports')
+        plain = not self._has_made_a_call
+        if context.how != REQUIRED:
+            return Import(module, names, line, context.how, plain)
+        if self._not_skipped_if is None:
+            return Import(module, names, line, GUARDED, plain)
+        if condition := ' and '.join([*context.conditions, *self._not_skipped_if]):
+            return Import(module, names, line, CONDITIONAL, plain, condition)
+        return Import(module, names, line, REQUIRED, plain)
+
+    def _line_of(self, statement: Statement) -> int:
+        """The line number of a statement. Statements must be asked for in the order of the file."""
+        self._last_line += self._text.count('\n', self._last_offset, statement.start)
+        self._last_offset = statement.start
+        return self._last_line
 
 
-def _imported(match: re.Match[str]) -> list[tuple[str, list[str]]]:
-    """The modules of an import statement, each with the names that it takes out of it."""
-    listed = re.sub(r'[()\\]', ' ', match[2] or match[4])
-    names = [re.sub(r'\s', '', re.split(r'\sas\s', name)[0]) for name in listed.split(',') if name.strip()]
-    if match[2]:
-        return [(name, []) for name in names if re.fullmatch(r'\w[\w.]*', name)]
-    module = re.sub(r'\s', '', match[3])
-    return [(module, [name for name in names if name != '*'])] if module else []
+def _is_relevant_function(name: str, code: str) -> bool:
+    """Whether the scan could take anything from a function. What a test does to itself is of no interest."""
+    if name.startswith('pytest_') or _contains_any(code, _ALWAYS_RELEVANT_WORDS):
+        return True
+    return not name.startswith('test') and _contains_any(code, _RELEVANT_WORDS)
 
 
-def _lacking(attempt: Statement) -> tuple[str, ...] | None:
-    """The condition under which a `try` is sure to raise ImportError: one of the modules that it imports is absent."""
-    matches = filter(None, (_IMPORT.fullmatch(statement.code) for statement in attempt.body[:10]))
-    tops = [module.partition('.')[0] for match in matches for module, _ in _imported(match)]
-    tests = [f'{LACKS}({top!r})' for top in tops if top]
-    return (f'({" or ".join(tests)})',) if tests else None
+def _contains_any(code: str, words: tuple[str, ...]) -> bool:
+    return any(map(code.__contains__, words))
+
+
+def _function_name(definition: Statement) -> str:
+    words: list[str] = re.findall(r'\w+', definition.code.partition('(')[0])
+    return words[-1]
+
+
+def _parse_import(match: re.Match[str]) -> list[tuple[str, list[str]]]:
+    """The modules of an import statement, each with the names that the statement takes out of it."""
+    if match['modules']:
+        modules = _names_without_aliases(match['modules'])
+        return [(module, []) for module in modules if re.fullmatch(r'\w[\w.]*', module)]
+    package = re.sub(r'\s', '', match['package'])
+    if not package:
+        return []
+    names = [name for name in _names_without_aliases(match['names']) if name != '*']
+    return [(package, names)]
+
+
+def _names_without_aliases(text: str) -> list[str]:
+    """The names in a list such as `(a.b as c, d)`."""
+    names = []
+    for item in re.sub(r'[()\\]', ' ', text).split(','):
+        if item.strip():
+            name = re.split(r'\sas\s', item)[0]
+            names.append(re.sub(r'\s', '', name))
+    return names
+
+
+def _is_always_evaluated(code: str, code_before: str) -> bool:
+    """Whether a call in a statement is sure to be made: it stands alone, or on the right of a plain assignment."""
+    return bool(re.fullmatch(r'[\w\s=.]*', code_before)) and not re.search(r'\b(if|lambda|or|and)\b', code)
+
+
+def _is_else_or_import_error_handler(statement: Statement) -> bool:
+    if statement.keyword == 'except':
+        return bool(_CATCHES_IMPORT_ERROR.search(statement.code))
+    return statement.keyword == 'else'
+
+
+def _how_in_try(following: list[Statement]) -> str:
+    """How an import in the body of a `try` is made. `following` starts with the handlers of the `try`."""
+    for handler in following:
+        if handler.keyword != 'except':
+            break
+        if _may_catch_import_error(handler):
+            return REQUIRED if _only_raises(handler) else GUARDED
+    return REQUIRED
+
+
+def _how_in_other_block(statement: Statement) -> str:
+    """How an import is made in a `class`, a `with`, a loop, or a branch whose condition is not known."""
+    if statement.keyword in ('class', 'finally'):
+        return REQUIRED
+    if statement.keyword != 'with':
+        return CONDITIONAL
+    if _WITH_CATCH_WARNINGS.fullmatch(statement.code):
+        return REQUIRED
+    return GUARDED  # any other context manager may swallow an ImportError
+
+
+def _may_catch_import_error(handler: Statement) -> bool:
+    if _CATCHES_IMPORT_ERROR.search(handler.code):
+        return True
+    # A name that does not look like an exception's may be a variable that holds ImportError.
+    names = re.findall(r'\w+', handler.code.partition(' as ')[0])[1:]
+    return not all(name.endswith(('Error', 'Warning')) for name in names)
 
 
 def _only_raises(handler: Statement) -> bool:
     """Whether a handler does nothing but report the failure with another exception."""
-    if not handler.body or any(s.keyword or _SKIPS.search(s.code) or _IMPORT.fullmatch(s.code) for s in handler.body):
+    if not handler.body:
         return False
+    for statement in handler.body:
+        if statement.keyword or _SKIP.search(statement.code) or _IMPORT.fullmatch(statement.code):
+            return False
     return bool(re.match(r'raise\b', handler.body[-1].code))
 
 
-def _strings(source: str) -> list[str] | None:
+def _conditions_for_import_error(try_statement: Statement) -> tuple[str, ...]:
+    """The conditions under which a `try` is sure to raise ImportError: a package that it imports is absent."""
+    alternatives = []
+    for statement in try_statement.body[:_MAX_STATEMENTS_IN_TRY]:
+        match = _IMPORT.fullmatch(statement.code)
+        if match is None:
+            continue
+        for module, _ in _parse_import(match):
+            if package := module.partition('.')[0]:  # a relative import has none
+                alternatives.append(f'{LACKS}({package!r})')
+    if not alternatives:
+        return ()
+    return (f'({" or ".join(alternatives)})',)
+
+
+def _assigned_strings(source: str) -> list[str] | None:
     """The strings that `x = [...]`, `x += [...]`, `x.append(...)` or `x.extend(...)` adds; None if computed."""
     try:
-        node = ast.parse(source).body[0]
-        value = getattr(node, 'value', None)
-        if isinstance(value, ast.Call) and getattr(value.func, 'attr', '') in ('append', 'extend'):
-            value = value.args[0]
-        literal = ast.literal_eval(value) if value else None
+        statement = ast.parse(source).body[0]
+        expression = getattr(statement, 'value', None)
+        if expression is None:
+            return None
+        if isinstance(expression, ast.Call) and getattr(expression.func, 'attr', '') in ('append', 'extend'):
+            expression = expression.args[0]
+        value = ast.literal_eval(expression)
     except (SyntaxError, ValueError, TypeError, IndexError, RecursionError, MemoryError):
         return None
-    items = [literal] if isinstance(literal, str) else literal
-    return list(items) if isinstance(items, (list, tuple)) and all(isinstance(i, str) for i in items) else None
+    if isinstance(value, str):
+        return [value]
+    if isinstance(value, (list, tuple)) and all(isinstance(item, str) for item in value):
+        return list(value)
+    return None
