@@ -1,6 +1,7 @@
 import pytest
 
 from eb_testdeps.shell.mentions import assigned_variables, has_parallel_launcher, has_pytest
+from eb_testdeps.shell.prelude import Prelude, split_prelude
 from eb_testdeps.shell.pytest_args import parse_arguments
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.shell.syntax import UNKNOWN
@@ -122,3 +123,7 @@ def test_the_variables_that_a_command_assigns(text, expected):
 def test_installing_pytest_is_not_running_it():
     assert has_pytest('pytest -k install')
     assert not has_pytest('pip install pytest')
+
+
+def test_pretestopts_that_is_only_a_comment_stays_in_front_of_pytest():
+    assert split_prelude('# export A=1 && ') == Prelude(prefix='# export A=1 && ')

@@ -29,9 +29,12 @@ def split_prelude(text: str, has_run: bool = False) -> Prelude:
     are kept.
     """
     try:
-        *setup_steps, pytest_step = syntax.split(f'{text} pytest')
+        steps = syntax.split(f'{text} pytest')
     except InputError:
         return Prelude(prefix=text)
+    if not steps:  # the text is a comment, which takes in pytest too
+        return Prelude(prefix=text)
+    *setup_steps, pytest_step = steps
     if pytest_step.depth or pytest_step.before == '|':
         return Prelude(prefix=text)
 
