@@ -174,4 +174,4 @@ def test_a_fault_of_ours_is_not_blamed_on_the_easyconfig(tmp_path):
         sys.executable, '-c', script, 'audit', path, '--format=json', env={'PYTHONPATH': ROOT / 'resolver'}
     )
     assert codes(result.findings) == [('undecided', None)]
-    assert 'a fault of its own (TypeError' in result.findings[0]['message']
+    assert 'internal error in eb-testdeps (TypeError' in result.findings[0]['message']

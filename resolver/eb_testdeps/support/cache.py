@@ -15,55 +15,61 @@ from eb_testdeps.support.files import write_atomically
 
 #: Builds unpack into ever new folders, so caches that nobody has written for this long are removed.
 MAX_AGE_SECONDS = 30 * 24 * 3600
-
-
-def cache_folder() -> Path:
-    """Where all caches lie."""
-    chosen = os.environ.get('EB_TESTDEPS_CACHE_DIR')
-    return Path(chosen or Path(os.environ.get('XDG_CACHE_HOME') or os.path.expanduser('~/.cache'), 'eb-testdeps'))
+#: How many digits of a digest the name of a cache file has.
+_NAME_DIGITS = 20
+_CACHE_FILES = '*-' + '[0-9a-f]' * _NAME_DIGITS + '.json'
 
 
 class Cache:
-    """Entries that are valid while their stamp is unchanged. `makers` are the source files that compute them."""
+    """A file of values by key. Each value has a stamp, and is valid only while the caller gives the same stamp.
 
-    def __init__(self, kind: str, scope: str, *makers: str) -> None:
-        identity = _digest(
-            b''.join(Path(maker).read_bytes() for maker in makers) + os.fsencode(scope) + __version__.encode()
-        )
-        self._path = cache_folder() / f'{kind}-{identity[:20]}.json'
+    `code_files` are the source files that compute the values. When one of them changes, the cache starts empty.
+    """
+
+    def __init__(self, kind: str, scope: str, *code_files: str) -> None:
+        code = b''.join(Path(path).read_bytes() for path in code_files)
+        identity = _digest(code + os.fsencode(scope) + __version__.encode())
+        self._path = cache_folder() / f'{kind}-{identity[:_NAME_DIGITS]}.json'
         self._entries = self._load()
         self._changed = False
 
-    def _load(self) -> dict[str, list[Any]]:
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            # The first line is the checksum of the second, so damage that leaves valid JSON is noticed too.
-            checksum, _, payload = self._path.read_bytes().partition(b'\n')
-            if checksum == json.dumps(_digest(payload)).encode():
-                return dict(json.loads(payload))
-        return {}
-
     def get(self, key: str, stamp: str) -> Any:
-        """The stored value, or None."""
+        """The value that was stored with this key and this stamp, or None."""
         entry = self._entries.get(key)
-        return entry[1] if entry and entry[0] == stamp else None
+        if entry and entry[0] == stamp:
+            return entry[1]
+        return None
 
     def put(self, key: str, stamp: str, value: Any) -> None:
-        """Store a value, which holds for as long as that stamp does."""
         self._entries[key] = [stamp, value]
         self._changed = True
 
     def save(self) -> None:
-        """Write the cache if it has changed, and remove those that have grown old."""
+        """Write the cache if it has changed, and remove the caches that have grown old."""
         if not self._changed:
             return
         payload = json.dumps(self._entries, separators=(',', ':')).encode()
         with contextlib.suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path, json.dumps(_digest(payload)).encode() + b'\n' + payload)
-            for other in self._path.parent.glob(f'*-{"[0-9a-f]" * 20}.json'):
-                if other.stat().st_mtime < time.time() - MAX_AGE_SECONDS:
-                    other.unlink()
+            write_atomically(self._path, _checksum_line(payload) + b'\n' + payload)
+            _remove_old_caches(self._path.parent)
         self._changed = False
+
+    def _load(self) -> dict[str, list[Any]]:
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            first_line, _, payload = self._path.read_bytes().partition(b'\n')
+            if first_line == _checksum_line(payload):
+                return dict(json.loads(payload))
+        return {}
+
+
+def cache_folder() -> Path:
+    """The folder that holds all our caches."""
+    configured = os.environ.get('EB_TESTDEPS_CACHE_DIR')
+    if configured:
+        return Path(configured)
+    cache_home = os.environ.get('XDG_CACHE_HOME') or os.path.expanduser('~/.cache')
+    return Path(cache_home, 'eb-testdeps')
 
 
 def content_stamp(data: bytes) -> str:
@@ -72,12 +78,23 @@ def content_stamp(data: bytes) -> str:
 
 
 def file_stamp(path: str) -> str:
-    """Changes with the file, even where a tool restores its modification time."""
+    """A stamp that changes with the file, even where a tool restores its modification time."""
     try:
         status = os.stat(path)
     except OSError:
         return 'absent'
     return f'{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}'
+
+
+def _remove_old_caches(folder: Path) -> None:
+    for path in folder.glob(_CACHE_FILES):
+        if path.stat().st_mtime < time.time() - MAX_AGE_SECONDS:
+            path.unlink()
+
+
+def _checksum_line(payload: bytes) -> bytes:
+    """The first line of a cache file. It shows up damage even if the rest is still valid JSON."""
+    return json.dumps(_digest(payload)).encode()
 
 
 def _digest(data: bytes) -> str:

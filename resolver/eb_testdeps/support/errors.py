@@ -1,4 +1,4 @@
-"""The error that users see without a traceback."""
+"""The errors that users see as a message, without a traceback."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class LoadError(InputError):
 
 @contextlib.contextmanager
 def about(what: object) -> Iterator[None]:
-    """Put the name of a file or a module in front of errors from code that does not know it."""
+    """Put the name of a file or a module in front of any InputError that the block raises."""
     try:
         yield
     except InputError as error:
@@ -24,5 +24,5 @@ def about(what: object) -> Iterator[None]:
 
 
 def as_own_fault(error: Exception) -> str:
-    """Words for an exception of ours, where one item of many is passed over for it."""
-    return f'eb-testdeps has failed on it by a fault of its own ({error!r}); please report this'
+    """The message for one item of many that is skipped because our own code has raised an exception."""
+    return f'internal error in eb-testdeps ({error!r}); please report this'

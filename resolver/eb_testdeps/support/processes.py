@@ -1,7 +1,4 @@
-"""Short helper processes, and the words for how a process ended.
-
-Apply a function to many items, in turn or on all cores.
-"""
+"""Child processes: run a short program, describe an exit status, and spread a function over all cores."""
 
 from __future__ import annotations
 
@@ -13,41 +10,48 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
+
+from eb_testdeps.support.text import joined
+
+T = TypeVar('T')
+#: Called with the number of items that are done, and the number of all items.
+OnProgress = Callable[[int, int], None]
+
+#: The exit status that a shell gives for a program that it cannot find.
+_NOT_FOUND = 127
+_MIN_ITEMS_PER_WORKER = 20
+_MAX_CHUNK_SIZE = 50
 
 
 @dataclass(frozen=True)
 class Completed:
-    """How a helper process has ended, and what it has printed."""
+    """How a program has ended, and what it has printed."""
 
-    #: None if it did not end in time.
+    #: The exit status; None if the program did not end in time.
     status: int | None
     output: str
     errors: str
 
     @property
-    def last_words(self) -> str:
-        """The last line of its errors, or else of its output."""
-        lines = (self.errors.strip() or self.output.strip()).splitlines()
-        return lines[-1].strip() if lines else ''
+    def last_line(self) -> str:
+        """The last line of standard error, or else of standard output."""
+        text = self.errors.strip() or self.output.strip()
+        if not text:
+            return ''
+        return text.splitlines()[-1].strip()
 
     def failure(self, timeout: float) -> str:
-        """Why it has failed, in a few words. `timeout` is the one that it had."""
-        ending = f'gave no answer within {timeout:g} s' if self.status is None else describe_status(self.status)
-        return f'{ending}: {self.last_words}' if self.last_words else ending
-
-
-def waiter_for(process: subprocess.Popen[bytes]) -> threading.Thread:
-    """A thread that ends with the process. `Popen.wait` with a timeout would poll, and be up to 50 ms late."""
-    waiter = threading.Thread(target=process.wait, daemon=True)
-    waiter.start()
-    return waiter
+        """Say in a few words why the program has failed. `timeout` is the time that it was given."""
+        if self.status is None:
+            return joined(': ', f'gave no answer within {timeout:g} s', self.last_line)
+        return joined(': ', describe_status(self.status), self.last_line)
 
 
 def run_briefly(argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd: str | None = None) -> Completed:
-    """Run a program to its end.
+    """Run a program to its end, and capture its output.
 
-    Never blocks past the timeout, even if the process cannot be killed, as happens with a hung GPU driver.
+    This never blocks past the timeout, even if the process cannot be killed, as happens with a hung GPU driver.
     """
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         try:
@@ -55,7 +59,7 @@ def run_briefly(argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd
                 argv, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, env=env, cwd=cwd, start_new_session=True
             )
         except OSError as error:
-            return Completed(127, '', f'{argv[0]}: {error.strerror}')
+            return Completed(_NOT_FOUND, output='', errors=f'{argv[0]}: {error.strerror}')
         waiter = waiter_for(process)
         try:
             waiter.join(timeout)
@@ -64,13 +68,18 @@ def run_briefly(argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
                 waiter.join(1)
-        output.seek(0)
-        errors.seek(0)
-        return Completed(status, output.read().decode(errors='replace'), errors.read().decode(errors='replace'))
+        return Completed(status, output=_read_back(output), errors=_read_back(errors))
+
+
+def waiter_for(process: subprocess.Popen[bytes]) -> threading.Thread:
+    """Start a thread that ends with the process. `Popen.wait` with a timeout would poll, and be up to 50 ms late."""
+    waiter = threading.Thread(target=process.wait, daemon=True)
+    waiter.start()
+    return waiter
 
 
 def signal_name(number: int) -> str:
-    """As in SIGSEGV."""
+    """The name of a signal, such as SIGSEGV."""
     try:
         return signal.Signals(number).name
     except ValueError:
@@ -78,44 +87,53 @@ def signal_name(number: int) -> str:
 
 
 def describe_status(status: int) -> str:
-    """An exit status in words.
+    """Put an exit status into words.
 
     `status` is negative for a signal, as in `subprocess`. A shell reports a signal as 128 plus its number.
     """
     if status < 0:
         return f'killed by {signal_name(-status)}'
-    hint = f', as a shell reports {signal_name(status - 128)}' if 128 < status < 160 else ''
-    return f'exit status {status}{hint}'
-
-
-T = TypeVar('T')
-#: Called with the number of items done, and of all.
-OnProgress = Callable[[int, int], None]
+    if 128 < status < 160:
+        return f'exit status {status}, as a shell reports {signal_name(status - 128)}'
+    return f'exit status {status}'
 
 
 def in_turn(function: Callable[[Any], T], items: Sequence[Any], progress: OnProgress) -> list[T]:
-    """The results for all items, from this process."""
-    return _gather(map(function, items), len(items), progress)
+    """Apply a function to each item, in this process."""
+    return _collect_results(map(function, items), len(items), progress)
 
 
 def in_parallel(function: Callable[[Any], T], items: Sequence[Any], progress: OnProgress) -> list[T]:
-    """The results for all items, in their order, from all cores.
+    """Apply a function to each item, on all cores. The results are in the order of the items.
 
-    Forked workers share what is loaded so far. Not for use inside eb, whose signal handlers remove its locks.
+    The workers are forked, and so share what is loaded so far. Do not use this inside eb: they would inherit its
+    signal handlers, which remove its locks.
     """
-    workers = min(len(os.sched_getaffinity(0)), len(items) // 20)
+    cores = len(os.sched_getaffinity(0))
+    workers = min(cores, len(items) // _MIN_ITEMS_PER_WORKER)
     if workers < 2:
         return in_turn(function, items, progress)
-    import multiprocessing  # slow to import, and with warm caches not needed
+    import multiprocessing  # slow to import, and not needed with warm caches
 
-    with multiprocessing.get_context('fork').Pool(workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
-        chunk = max(1, min(50, len(items) // workers // 10))
-        return _gather(pool.imap(function, items, chunk), len(items), progress)
+    context = multiprocessing.get_context('fork')
+    items_per_worker = len(items) // workers
+    chunk_size = max(1, min(_MAX_CHUNK_SIZE, items_per_worker // 10))
+    with context.Pool(workers, initializer=_ignore_ctrl_c) as pool:
+        return _collect_results(pool.imap(function, items, chunk_size), len(items), progress)
 
 
-def _gather(results: Iterable[T], total: int, progress: OnProgress) -> list[T]:
-    gathered = []
+def _read_back(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors='replace')
+
+
+def _ignore_ctrl_c() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _collect_results(results: Iterable[T], total: int, progress: OnProgress) -> list[T]:
+    collected = []
     for result in results:
-        gathered.append(result)
-        progress(len(gathered), total)
-    return gathered
+        collected.append(result)
+        progress(len(collected), total)
+    return collected

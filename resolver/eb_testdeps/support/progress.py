@@ -1,4 +1,4 @@
-"""Progress over many files or modules: a bar on a terminal, an occasional line in a batch log."""
+"""Show progress: as a bar on a terminal, or as an occasional line in a batch log."""
 
 from __future__ import annotations
 
@@ -7,37 +7,48 @@ import time
 from collections.abc import Callable
 from typing import TextIO
 
+#: How long to wait between progress lines in a log. A test run starts with this interval.
 FIRST_LINE_SECONDS = 30
+#: Work that is done sooner than this prints no line.
+_QUIET_SECONDS = 2
+_REDRAW_SECONDS = 0.1
+_BAR_WIDTH = 20
+_CLEAR_LINE = '\r\x1b[K'
 
 
 class Bar:
-    """One line that is drawn over and over, on a terminal only."""
+    """A progress bar that is redrawn in place. It draws nothing unless the stream is a terminal."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
-        self._drawn = 0.0
+        self._drawn_at = 0.0
 
     def draw(self, done: int, total: int, text: str) -> None:
-        """Draw it anew, unless it was drawn a moment ago."""
-        if self._stream.isatty() and time.monotonic() - self._drawn > 0.1:
-            filled = 20 * min(done, total) // max(total, 1)
-            line = f'[{"#" * filled:.<20}] {text}'[: shutil.get_terminal_size().columns - 1]
-            print(f'\r\x1b[K{line}', end='', file=self._stream, flush=True)
-            self._drawn = time.monotonic()
+        """Redraw the bar, unless it was drawn a moment ago."""
+        if not self._stream.isatty() or time.monotonic() - self._drawn_at <= _REDRAW_SECONDS:
+            return
+        filled = _BAR_WIDTH * min(done, total) // max(total, 1)
+        bar = ('#' * filled).ljust(_BAR_WIDTH, '.')
+        line = f'[{bar}] {text}'
+        width = shutil.get_terminal_size().columns - 1
+        print(_CLEAR_LINE + line[:width], end='', file=self._stream, flush=True)
+        self._drawn_at = time.monotonic()
 
     def clear(self) -> None:
-        """Leave the line empty for other output."""
-        if self._drawn:
-            print('\r\x1b[K', end='', file=self._stream, flush=True)
-            self._drawn = 0.0
+        """Erase the bar, so that other output can follow."""
+        if self._drawn_at:
+            print(_CLEAR_LINE, end='', file=self._stream, flush=True)
+            self._drawn_at = 0.0
 
 
 class Counting:
-    """Progress over many files or modules: a bar on a terminal, and otherwise a line now and then."""
+    """A context manager that shows how many files or modules are done. It gives the function to call after each."""
 
     def __init__(self, stream: TextIO, what: str) -> None:
-        self._stream, self._what, self._bar = stream, what, Bar(stream)
-        self._next_line = time.monotonic() + 2
+        self._stream = stream
+        self._what = what
+        self._bar = Bar(stream)
+        self._next_line_at = time.monotonic() + _QUIET_SECONDS
 
     def __enter__(self) -> Callable[[int, int], None]:
         return self._update
@@ -48,6 +59,6 @@ class Counting:
     def _update(self, done: int, total: int) -> None:
         text = f'{self._what}: {done:,} of {total:,}'
         self._bar.draw(done, total, text)
-        if not self._stream.isatty() and time.monotonic() > self._next_line:
+        if not self._stream.isatty() and time.monotonic() > self._next_line_at:
             print(text, file=self._stream, flush=True)
-            self._next_line = time.monotonic() + FIRST_LINE_SECONDS
+            self._next_line_at = time.monotonic() + FIRST_LINE_SECONDS

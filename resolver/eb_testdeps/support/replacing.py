@@ -9,7 +9,7 @@ from typing import Any
 
 @contextlib.contextmanager
 def replaced_attribute(owner: object, name: str, value: object) -> Iterator[None]:
-    """Set an attribute of an object or a class. One that was inherited before is inherited again afterwards."""
+    """Set an attribute of an object or a class. An attribute that was inherited is inherited again afterwards."""
     before = dict(vars(owner))
     setattr(owner, name, value)
     try:
@@ -25,13 +25,13 @@ def replaced_attribute(owner: object, name: str, value: object) -> Iterator[None
 def replaced_items(mapping: MutableMapping[str, Any], items: Mapping[str, Any]) -> Iterator[None]:
     """Give a dictionary, or `os.environ`, these items and no others."""
     before = dict(mapping)
-    _fill(mapping, dict(items))
+    _set_items(mapping, dict(items))  # a copy, as `items` may be that very mapping
     try:
         yield
     finally:
-        _fill(mapping, before)
+        _set_items(mapping, before)
 
 
-def _fill(mapping: MutableMapping[str, Any], items: dict[str, Any]) -> None:
+def _set_items(mapping: MutableMapping[str, Any], items: dict[str, Any]) -> None:
     mapping.clear()
     mapping.update(items)

@@ -13,7 +13,7 @@ from typing import Any
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import one_line
 
-#: For a value that may be None.
+#: The shape of None, as in `(str, NOTHING)`.
 NOTHING = type(None)
 _NOUNS = {str: 'a string', int: 'a whole number', float: 'a number', bool: 'true or false', NOTHING: 'nothing'}
 
@@ -27,7 +27,7 @@ class ListOf:
 
 @dataclass(frozen=True)
 class Row:
-    """A list or tuple whose items have these shapes in turn. Those after the first `needed` may be left out."""
+    """A list or tuple whose items have these shapes in turn. Only the first `needed` items must be there."""
 
     items: Sequence[Any]
     needed: int
@@ -46,28 +46,45 @@ class Fields:
 
     shapes: Mapping[str, Any]
     required: Sequence[str] = ()
-    #: For the keys that are not required, an empty value of any type says that there is nothing.
+    #: Whether a key that is not required may have an empty value of any type.
     may_be_empty: bool = False
 
 
 def check_shape(value: Any, shape: Any, name: str) -> None:
-    """Raise InputError unless a value has a shape. `name` is what the message calls the value."""
+    """Raise InputError unless a value has a shape. `name` is what the message calls the value; empty for a file."""
     choices = shape if isinstance(shape, tuple) else (shape,)
     for choice in choices:
         if isinstance(value, _python_type(choice)):
             if not isinstance(choice, type):
-                _check_parts(value, choice, name)
+                _check_contents(value, choice, name)
             return
-    expected = ' or '.join(dict.fromkeys(_noun(choice) for choice in choices if choice is not NOTHING))
+    nouns = [_noun(choice) for choice in choices if choice is not NOTHING]
+    expected = ' or '.join(dict.fromkeys(nouns))
     raise InputError(f'{name} must be {expected}, not {one_line(repr(value), 60)}')
 
 
+def name_of_item(name: str, key: str) -> str:
+    """What a message calls an item of the dictionary `name`. That is empty for the dictionary of a whole file."""
+    if not name:
+        return key
+    return f'{name}[{key!r}]'
+
+
+def missing_key_error(name: str, key: str) -> InputError:
+    if not name:
+        return InputError(f'{key!r} is missing')
+    return InputError(f'{key!r} is missing from {name}')
+
+
 def _python_type(shape: Any) -> Any:
+    """The type or types that `isinstance` takes for a shape."""
     if isinstance(shape, type):
         return shape
     if isinstance(shape, ListOf):
         return list, tuple, set
-    return (list, tuple) if isinstance(shape, Row) else dict
+    if isinstance(shape, Row):
+        return list, tuple
+    return dict
 
 
 def _noun(shape: Any) -> str:
@@ -75,18 +92,20 @@ def _noun(shape: Any) -> str:
         return _NOUNS[shape]
     if isinstance(shape, Row):
         return 'a tuple'
-    return 'a dictionary' if _python_type(shape) is dict else 'a list'
+    if _python_type(shape) is dict:
+        return 'a dictionary'
+    return 'a list'
 
 
-def _check_parts(value: Any, shape: ListOf | Row | MapOf | Fields, name: str) -> None:
+def _check_contents(value: Any, shape: ListOf | Row | MapOf | Fields, name: str) -> None:
     if isinstance(shape, ListOf):
         for index, item in enumerate(value):
             check_shape(item, shape.item, f'{name}[{index}]')
     elif isinstance(shape, Row):
         if not shape.needed <= len(value) <= len(shape.items):
             raise InputError(f'{name} must have {shape.needed} to {len(shape.items)} items, not {len(value)}')
-        for index, (item, own) in enumerate(zip(value, shape.items)):
-            check_shape(item, own, f'{name}[{index}]')
+        for index, item in enumerate(value):
+            check_shape(item, shape.items[index], f'{name}[{index}]')
     elif isinstance(shape, MapOf):
         for key, item in value.items():
             check_shape(key, str, f'a key of {name}')
@@ -96,11 +115,10 @@ def _check_parts(value: Any, shape: ListOf | Row | MapOf | Fields, name: str) ->
 
 
 def _check_fields(value: Mapping[Any, Any], shape: Fields, name: str) -> None:
-    """Without a `name`, the dictionary is the whole file."""
     for key in shape.required:
         if key not in value:
-            raise InputError(f'{key!r} is missing from {name}' if name else f'{key!r} is missing')
+            raise missing_key_error(name, key)
     for key, item in value.items():
-        is_nothing = shape.may_be_empty and not item and key not in shape.required
-        if key in shape.shapes and not is_nothing:
-            check_shape(item, shape.shapes[key], f'{name}[{key!r}]' if name else key)
+        is_unset = shape.may_be_empty and not item and key not in shape.required
+        if key in shape.shapes and not is_unset:
+            check_shape(item, shape.shapes[key], name_of_item(name, key))

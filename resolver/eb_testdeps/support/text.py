@@ -1,4 +1,4 @@
-"""Small helpers for the sentences that we print."""
+"""Format numbers, lists and foreign text for the messages that we print."""
 
 from __future__ import annotations
 
@@ -14,39 +14,47 @@ _UNPRINTABLE = re.compile(
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
     """A number with its noun, as in '1 test' and '1,200 tests'."""
-    return f'{number:,} {noun if number == 1 else plural or noun + "s"}'
+    if number != 1:
+        noun = plural or noun + 's'
+    return f'{number:,} {noun}'
 
 
 def some(items: Iterable[str], limit: int = 3) -> str:
-    """The first few items, and how many were left out."""
-    listed = list(items)
-    more = f' and {len(listed) - limit:,} more' if len(listed) > limit else ''
-    return ', '.join(listed[:limit]) + more
+    """The first few items, and how many were left out, as in 'a, b, c and 2 more'."""
+    all_items = list(items)
+    text = ', '.join(all_items[:limit])
+    if len(all_items) > limit:
+        text += f' and {len(all_items) - limit:,} more'
+    return text
 
 
 def joined(separator: str, *parts: str | None) -> str:
-    """The parts that are not empty, with a separator between them."""
+    """Join the parts that are not empty."""
     return separator.join(part for part in parts if part)
 
 
 def uncoloured(text: str) -> str:
-    """Text without a terminal's colour codes."""
-    return _COLOUR.sub('', text) if '\x1b' in text else text
+    """Remove a terminal's colour codes."""
+    if '\x1b' not in text:  # much faster than the pattern
+        return text
+    return _COLOUR.sub('', text)
 
 
 def printable(text: str) -> str:
-    """Text that is safe on a terminal and in XML: no colours, and control characters or stray bytes as escapes."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], uncoloured(text))
+    """Make text safe for a terminal and for XML: remove colours, and escape control characters and stray bytes."""
+    return _UNPRINTABLE.sub(_escaped, uncoloured(text))
 
 
 def one_line(text: str, width: int = 200) -> str:
-    """Printable text on one line, cut to a width."""
+    """Make text printable, put it on one line, and cut it to a width."""
     line = printable(' '.join(text.strip().splitlines()))
-    return line if len(line) <= width else line[: width - 3] + '...'
+    if len(line) <= width:
+        return line
+    return line[: width - 3] + '...'
 
 
 def duration(seconds: float) -> str:
-    """A time in the unit that suits it."""
+    """A time in the unit that suits it, as in '45 s' or '2.5 h'."""
     if seconds < 120:
         return f'{seconds:.0f} s'
     if seconds < 7200:
@@ -56,10 +64,18 @@ def duration(seconds: float) -> str:
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The choice that a misspelt word was probably meant to be, or None."""
-    return next(iter(difflib.get_close_matches(word, list(choices), 1, cutoff)), None)
+    matches = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)
+    return matches[0] if matches else None
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A suggestion to put at the end of a message; nothing if no choice is close."""
+    """A suggestion to put at the end of a message; empty if no choice is close."""
     match = closest(word, choices)
-    return f' (did you mean {match!r}?)' if match else ''
+    if not match:
+        return ''
+    return f' (did you mean {match!r}?)'
+
+
+def _escaped(match: re.Match[str]) -> str:
+    literal = ascii(match[0])
+    return literal[1:-1]  # without the quotes

@@ -1,6 +1,6 @@
 """Read JSON into our own types. A type's annotations are the only statement of its file's shape.
 
-They are evaluated when a file is read, so they say `Optional[X]`: Python 3.9 cannot evaluate `X | None`.
+The annotations are evaluated when a file is read, so they say `Optional[X]`: Python 3.9 cannot evaluate `X | None`.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_ori
 
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import MAX_SETTINGS_BYTES, read_text
-from eb_testdeps.support.shapes import Row, check_shape
+from eb_testdeps.support.shapes import Row, check_shape, missing_key_error, name_of_item
 from eb_testdeps.support.text import one_line
 
 T = TypeVar('T')
@@ -37,7 +37,7 @@ class Key(NamedTuple):
 
 
 def load_json(kind: type[T], path: Path, advice: str, limit: int = MAX_SETTINGS_BYTES) -> T:
-    """The object in a file that we have written. If that is damaged, the InputError ends in `advice`."""
+    """Read a file that we have written into a dataclass. If the file is damaged, the InputError ends in `advice`."""
     text = read_text(path, limit)
     try:
         return from_json(kind, json.loads(text))
@@ -49,21 +49,22 @@ def load_json(kind: type[T], path: Path, advice: str, limit: int = MAX_SETTINGS_
 
 def from_json(kind: type[T], data: object) -> T:
     """Make a dataclass from parsed JSON. Raises InputError, which names the first value that does not fit."""
-    made: T = _convert(kind, data, '')
-    return made
+    instance: T = _convert(kind, data, name='')
+    return instance
 
 
 @functools.cache
 def keys_of(kind: Any) -> dict[str, Key]:
     """The keys that the JSON object of a dataclass or a TypedDict can have."""
     annotations = get_type_hints(kind, include_extras=True)
-    if is_typed_dict(kind):
-        return {name: Key(annotation, name in kind.__required_keys__) for name, annotation in annotations.items()}
     keys = {}
-    for field in dataclasses.fields(kind):
-        if field.metadata != NOT_STORED:
-            has_default = field.default is not dataclasses.MISSING or field.default_factory is not dataclasses.MISSING
-            keys[field.name] = Key(annotations[field.name], is_required=not has_default)
+    if is_typed_dict(kind):
+        for name, annotation in annotations.items():
+            keys[name] = Key(annotation, is_required=name in kind.__required_keys__)
+    else:
+        for field in dataclasses.fields(kind):
+            if field.metadata != NOT_STORED:
+                keys[field.name] = Key(annotations[field.name], is_required=not _has_default(field))
     return keys
 
 
@@ -71,8 +72,12 @@ def is_typed_dict(annotation: Any) -> bool:
     return hasattr(annotation, '__required_keys__')
 
 
+def _has_default(field: dataclasses.Field[Any]) -> bool:
+    return field.default is not dataclasses.MISSING or field.default_factory is not dataclasses.MISSING
+
+
 def _convert(annotation: Any, value: Any, name: str) -> Any:
-    """`name` is the value's place in the file, as an error tells it."""
+    """Check a JSON value against an annotation, and make that type of it. `name` is what errors call the value."""
     if annotation in (str, int, bool, object):
         check_shape(value, annotation, name)
         return value
@@ -81,20 +86,21 @@ def _convert(annotation: Any, value: Any, name: str) -> Any:
         return value
     if get_origin(annotation):
         return _convert_generic(annotation, value, name)
-    if is_typed_dict(annotation):  # it stays a dictionary, so it can hold the keys of a later release too
-        known = _convert_keys(annotation, value, name)
-        return {**value, **known}
+    if is_typed_dict(annotation):
+        known_items = _convert_keys(annotation, value, name)
+        return {**value, **known_items}  # a dictionary can hold the keys of a later release too
     if dataclasses.is_dataclass(annotation):
         return annotation(**_convert_keys(annotation, value, name))  # type: ignore[operator]
-    if issubclass(annotation, tuple):
-        items = list(get_type_hints(annotation).values())
-        check_shape(value, Row(items, needed=len(items)), name)
+    if issubclass(annotation, tuple):  # a NamedTuple
+        item_types = list(get_type_hints(annotation).values())
+        check_shape(value, Row(item_types, needed=len(item_types)), name)
         return annotation(*value)
     check_shape(value, str, name)  # an enumeration of strings
     return annotation(value)
 
 
 def _convert_generic(annotation: Any, value: Any, name: str) -> Any:
+    """Convert a value for an annotation with brackets: `Annotated`, `Optional`, a mapping or a sequence."""
     origin = get_origin(annotation)
     arguments = get_args(annotation)
     if origin is Annotated:
@@ -117,13 +123,15 @@ def _convert_generic(annotation: Any, value: Any, name: str) -> Any:
 
 
 def _convert_keys(kind: Any, data: Any, name: str) -> dict[str, Any]:
-    """The values of the keys that a type knows. In a dataclass, null stands for a field's default."""
+    """Convert the values of the keys that a dataclass or a TypedDict knows."""
     check_shape(data, dict, name or 'its content')
     values = {}
     for key, (annotation, is_required) in keys_of(kind).items():
         if key not in data:
             if is_required:
-                raise InputError(f'{key!r} is missing from {name}' if name else f'{key!r} is missing')
-        elif data[key] is not None or is_required or is_typed_dict(kind):
-            values[key] = _convert(annotation, data[key], f'{name}[{key!r}]' if name else key)
+                raise missing_key_error(name, key)
+            continue
+        if data[key] is None and not is_required and not is_typed_dict(kind):
+            continue  # in a dataclass, null stands for the field's default
+        values[key] = _convert(annotation, data[key], name_of_item(name, key))
     return values
