@@ -94,5 +94,5 @@ def test_a_failure_outside_a_sample_is_neither_mended_nor_a_regression():
     whole = Record('toy', verdict='failed', tests=(passed, failed))
     left_out = replace(failed, outcome='deselected', rule='--sample')
     part = Record('toy', verdict='passed', tests=(passed, left_out), selection={'sample': 0.5})
-    assert not change_between(whole, PackageRun.of(part, '')).is_mended
+    assert not change_between(whole, PackageRun.of(part, '')).is_fixed
     assert not change_between(part, PackageRun.of(whole, '')).is_regression

@@ -1,13 +1,16 @@
-"""Runs side by side: what differs in each from the first."""
+"""Compare several runs: which tests have changed since the first run, and how the environments differ."""
 
 from __future__ import annotations
 
 import datetime
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Optional
 
 from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, OUTCOMES, Record, TestResult
+from eb_testdeps.record.parts import gpu_names
 
 #: The kinds of change in a test, in the order in which they are shown.
 KINDS = (
@@ -21,31 +24,33 @@ KINDS = (
     'no longer failing',
     'new',
 )
-_NEWLY = {
+_KIND_BY_NEW_OUTCOME = {
     'flaky': 'newly flaky',
     'skipped': 'newly skipped',
     'deselected': 'newly deselected',
     'not-run': 'newly not run',
 }
-#: What stands for a test of which a log does not tell whether it has failed.
+#: Shown in place of an outcome where a log does not tell whether the test has failed.
 UNKNOWN = '?'
-#: Names whose value is not the same in all runs, each with its value in every run.
+#: The rows of a table: for each name, its value in every run.
 Differences = Mapping[str, list[Optional[str]]]
 
 
 @dataclass(frozen=True)
 class LoggedRun(Record):
-    """What a log shows of a run. Its `tests` are only the failures, and may be whole suites."""
+    """What a log shows of a run. `tests` has only the failures, and an entry may be a whole suite."""
 
-    #: The numbers in the runner's own summary.
+    #: The counts in the test runner's own summary.
     told_counts: Mapping[str, int] = field(default_factory=dict)
-    #: It shows that no other test than these has failed.
+    #: Whether the log shows that nothing has failed besides `tests`.
     names_all_failures: bool = False
 
     @property
     def counts(self) -> dict[str, int]:
-        """Those of the summary; none if the log lacks that."""
-        return {outcome: self.told_counts.get(outcome, 0) for outcome in OUTCOMES if self.told_counts}
+        """The counts in the summary; empty if the log has no summary."""
+        if not self.told_counts:
+            return {}
+        return {outcome: self.told_counts.get(outcome, 0) for outcome in OUTCOMES}
 
 
 @dataclass(frozen=True)
@@ -58,16 +63,16 @@ class Column:
     changes: Mapping[str, list[TestResult]]
     #: Of several runs that failed or were cancelled, this one failed first, and may have brought the others down.
     failed_first: bool = False
-    #: How many of the first run's tests it has too; None for the first run.
+    #: How many tests this run has in common with the first run; None for the first run.
     shared: int | None = None
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The runs, and how what they ran on differs."""
+    """The compared runs, and the differences between their environments."""
 
     columns: Sequence[Column]
-    #: For each of 'settings', 'modules', 'packages' and 'variables'.
+    #: What differs between the runs in 'settings', 'modules', 'packages' and 'variables'.
     differences: Mapping[str, Differences]
     #: If one of the runs is a log: each test or suite that has failed anywhere, with its outcome in every run.
     failures: Differences = field(default_factory=dict)
@@ -75,70 +80,38 @@ class Comparison:
     first_tests: Collection[str] | None = None
 
 
-def compare(named: Sequence[tuple[str, Record]]) -> Comparison:
-    """Compare runs, each given with its label, with the first of them."""
-    records = [record for _, record in named]
+def compare(runs: Sequence[tuple[str, Record]]) -> Comparison:
+    """Compare runs with the first of them. Each run is given as its label and its record."""
+    records = [record for _, record in runs]
     if any(isinstance(record, LoggedRun) for record in records):
-        return _by_failures(named)
-    first_to_fail, first_tests = _first_to_fail(records), _labels(records[0])
-    columns: list[Column] = []
-    for label, record in named:
-        column = Column(label, record, {}, failed_first=record is first_to_fail)
-        if columns:
-            shared = first_tests & _labels(record)
-            column = replace(column, changes=_changes(records[0], record), shared=len(shared))
-        columns.append(column)
-    facts = [_facts(record) for record in records]
-    differences = {topic: _differences([each[topic] for each in facts]) for topic in facts[0]}
-    return Comparison(columns, differences, first_tests=first_tests)
+        return _compare_failures(runs)
+
+    first_to_fail = _first_to_fail(records)
+    base_label, base = runs[0]
+    base_tests = _test_labels(base)
+    columns = [Column(base_label, base, changes={}, failed_first=base is first_to_fail)]
+    for label, record in runs[1:]:
+        changes = _changed_tests(base, record)
+        common_tests = base_tests & _test_labels(record)
+        columns.append(Column(label, record, changes, failed_first=record is first_to_fail, shared=len(common_tests)))
+    return Comparison(columns, _environment_differences(records), first_tests=base_tests)
 
 
-def _labels(record: Record) -> set[str]:
+def _test_labels(record: Record) -> set[str]:
     return {test.label for test in record.tests if not test.is_outside_sample}
 
 
-def _by_failures(named: Sequence[tuple[str, Record]]) -> Comparison:
-    """A log names no test that has passed, and does not say what it ran on."""
-    failed = _under_common_names([record.having(*FAILURES) for _, record in named])
-    absent = [None if _knows_all_failures(record) else UNKNOWN for _, record in named]
-    columns = [Column(*named[0], changes={})]
-    for (label, record), own, unknown in zip(named[1:], failed[1:], absent[1:]):
-        changes = {
-            'newly failing': [test for name, test in own.items() if name not in failed[0] and not absent[0]],
-            'no longer failing': [test for name, test in failed[0].items() if name not in own and not unknown],
-        }
-        columns.append(Column(label, record, {kind: tests for kind, tests in changes.items() if tests}))
-    names = dict.fromkeys(name for own in failed for name in own)
-    rows = {name: [own[name].outcome if name in own else other for own, other in zip(failed, absent)] for name in names}
-    commonest_first = dict(sorted(rows.items(), key=lambda row: -sum(outcome in FAILURES for outcome in row[1])))
-    return Comparison(columns, differences={}, failures=commonest_first)
-
-
-def _knows_all_failures(record: Record) -> bool:
-    return (
-        record.names_all_failures
-        if isinstance(record, LoggedRun)
-        else _is_whole(record) and not record.having('not-run')
-    )
-
-
-def _under_common_names(of_each_run: Sequence[Sequence[TestResult]]) -> list[dict[str, TestResult]]:
-    """The paths in a log start from pytest's folder. So a name that ends a longer one is taken for that."""
-    longer: dict[str, str] = {}
-    for label in sorted({test.label for tests in of_each_run for test in tests}, key=len, reverse=True):
-        path, separator, rest = label.partition('::')
-        parts = path.split('/')
-        whole = longer.setdefault(label, label)
-        for start in range(1, len(parts)) if separator else ():
-            longer.setdefault('/'.join(parts[start:]) + separator + rest, whole)
-    named = [{longer[test.label]: test for test in tests} for tests in of_each_run]
-    return [own if len(own) == len(tests) else {t.label: t for t in tests} for own, tests in zip(named, of_each_run)]
+def _has_whole_suite(record: Record) -> bool:
+    return record.finished and record.verdict != CANCELLED and bool(record.tests) and not record.part
 
 
 def _first_to_fail(records: Sequence[Record]) -> Record | None:
-    if sum(record.verdict in (FAILED, CANCELLED) for record in records) < 2:
+    """The failed run that ended first; None unless several runs have failed or were cancelled."""
+    red = [record for record in records if record.verdict in (FAILED, CANCELLED)]
+    if len(red) < 2:
         return None
-    return min((record for record in records if record.verdict == FAILED), key=_end_time, default=None)
+    failed = [record for record in red if record.verdict == FAILED]
+    return min(failed, key=_end_time, default=None)
 
 
 def _end_time(record: Record) -> float:
@@ -148,29 +121,29 @@ def _end_time(record: Record) -> float:
         return 0.0
 
 
-def _changes(base: Record, other: Record) -> dict[str, list[TestResult]]:
-    """The tests of `other` by their kind of change. What a run did not get to says nothing about a test."""
-    before = {test.label: test for test in base.tests}
-    is_base_whole, is_other_whole = _is_whole(base), _is_whole(other)
+def _changed_tests(base: Record, record: Record) -> dict[str, list[TestResult]]:
+    """The tests that differ from `base`, by their kind of change. A test that a run did not get to has not changed."""
+    base_is_whole = _has_whole_suite(base)
+    record_is_whole = _has_whole_suite(record)
+    unmatched = {test.label: test for test in base.tests}
     changes: dict[str, list[TestResult]] = {kind: [] for kind in KINDS}
-    for test in other.tests:
-        kind = _kind_of_change(before.pop(test.label, None), test)
-        if kind == 'new' and not is_base_whole:
+    for test in record.tests:
+        old = unmatched.pop(test.label, None)
+        kind = _kind_of_change(old, test)
+        if kind == 'new' and not base_is_whole:
             continue
-        if kind == 'newly not run' and not is_other_whole:
+        if kind == 'newly not run' and not record_is_whole:
             continue
         if kind:
             changes[kind].append(test)
-    if is_other_whole:
-        changes['vanished'] = list(before.values())
-    elif other.collected and not other.scope and not other.only_deselected:  # it was given other paths
-        files = {(test.group, test.file) for test in other.tests if not test.uncollected}
-        changes['vanished'] = [test for test in before.values() if (test.group, test.file) in files]
+
+    if record_is_whole:
+        changes['vanished'] = list(unmatched.values())
+    elif record.collected and not record.scope and not record.only_deselected:
+        # The run was given other paths, so a test can only have vanished from a file that it has collected.
+        files = {(test.group, test.file) for test in record.tests if not test.uncollected}
+        changes['vanished'] = [test for test in unmatched.values() if (test.group, test.file) in files]
     return {kind: tests for kind, tests in changes.items() if tests}
-
-
-def _is_whole(record: Record) -> bool:
-    return record.finished and record.verdict != CANCELLED and bool(record.tests) and not record.part
 
 
 def _kind_of_change(old: TestResult | None, new: TestResult) -> str | None:
@@ -183,36 +156,130 @@ def _kind_of_change(old: TestResult | None, new: TestResult) -> str | None:
         return 'new'
     if old.outcome in (new.outcome, 'not-run'):
         return None
-    if new.outcome in _NEWLY:
-        return _NEWLY[new.outcome]
+    if new.outcome in _KIND_BY_NEW_OUTCOME:
+        return _KIND_BY_NEW_OUTCOME[new.outcome]
     return 'fixed' if was_failing else None
 
 
-def _facts(record: Record) -> dict[str, Mapping[str, str | None]]:
-    """What a run ran on, by topic."""
-    environment = record.environment
-    # A build has not loaded its own module, and a later run has.
-    modules = (name.rpartition('/') for name in environment.get('modules', ()) if not record.is_own_module(name))
+def _environment_differences(records: Sequence[Record]) -> dict[str, Differences]:
     return {
-        'settings': {
-            'host': environment.get('host'),
-            'arch': environment.get('arch'),
-            'cpu': environment.get('cpu'),
-            'python': environment.get('python'),
-            'pytest': environment.get('pytest'),
-            'backend': environment.get('backend'),
-            'driver': environment.get('driver'),
-            'version': record.software_version,
-            'module': record.module,
-            'gpus': ', '.join(str(gpu.get('name')) for gpu in environment.get('gpus', ())),
-        },
-        'modules': {name or version: version for name, _, version in modules},
-        'packages': {str(package.get('name')): package.get('version') for package in record.packages},
-        'variables': record.variables,
+        'settings': _differing_rows([_settings(record) for record in records]),
+        'modules': _differing_rows([_module_versions(record) for record in records]),
+        'packages': _differing_rows([_package_versions(record) for record in records]),
+        'variables': _differing_rows([record.variables for record in records]),
     }
 
 
-def _differences(of_each_run: Sequence[Mapping[str, str | None]]) -> Differences:
-    names = sorted({name for facts in of_each_run for name in facts})
-    rows = {name: [facts.get(name) for facts in of_each_run] for name in names}
-    return {name: row for name, row in rows.items() if len(set(row)) > 1}
+def _settings(record: Record) -> dict[str, str | None]:
+    environment = record.environment
+    return {
+        'host': environment.get('host'),
+        'arch': environment.get('arch'),
+        'cpu': environment.get('cpu'),
+        'python': environment.get('python'),
+        'pytest': environment.get('pytest'),
+        'backend': environment.get('backend'),
+        'driver': environment.get('driver'),
+        'version': record.software_version,
+        'module': record.module,
+        'gpus': ', '.join(gpu_names(environment)),
+    }
+
+
+def _module_versions(record: Record) -> dict[str, str]:
+    versions = {}
+    for module in record.environment.get('modules', ()):
+        if record.is_own_module(module):  # a build has not loaded its own module, and a later run has
+            continue
+        name, _, version = module.rpartition('/')
+        versions[name or version] = version
+    return versions
+
+
+def _package_versions(record: Record) -> dict[str, str | None]:
+    return {str(package.get('name')): package.get('version') for package in record.packages}
+
+
+def _differing_rows(values_per_run: Sequence[Mapping[str, str | None]]) -> Differences:
+    """The names whose value is not the same in all runs, in alphabetical order."""
+    names = set(chain.from_iterable(values_per_run))
+    rows = {}
+    for name in sorted(names):
+        row = [values.get(name) for values in values_per_run]
+        if len(set(row)) > 1:
+            rows[name] = row
+    return rows
+
+
+@dataclass(frozen=True)
+class _Failures:
+    """The failed tests of one run, by the names that they have in the comparison."""
+
+    tests: Mapping[str, TestResult]
+    #: Whether it is known that no other test has failed.
+    is_complete: bool
+
+    def outcome_of(self, name: str) -> str | None:
+        """The outcome of a test if it has failed, None if it has not, or else `UNKNOWN`."""
+        if name in self.tests:
+            return self.tests[name].outcome
+        return None if self.is_complete else UNKNOWN
+
+    def absent_from(self, other: _Failures) -> list[TestResult]:
+        """The tests that have failed in this run, and are known not to have failed in the other."""
+        return [test for name, test in self.tests.items() if other.outcome_of(name) is None]
+
+
+def _compare_failures(runs: Sequence[tuple[str, Record]]) -> Comparison:
+    """Compare only the failures, because a log names no test that has passed, and does not say what it ran on."""
+    failures_per_run = _failures_of([record for _, record in runs])
+    base = failures_per_run[0]
+    columns = []
+    for (label, record), failures in zip(runs, failures_per_run):
+        changes = {}
+        if newly_failing := failures.absent_from(base):
+            changes['newly failing'] = newly_failing
+        if no_longer_failing := base.absent_from(failures):
+            changes['no longer failing'] = no_longer_failing
+        columns.append(Column(label, record, changes))
+
+    failure_counts: Counter[str] = Counter()
+    for failures in failures_per_run:
+        failure_counts.update(failures.tests.keys())
+    rows = {}
+    for name, _ in failure_counts.most_common():
+        rows[name] = [failures.outcome_of(name) for failures in failures_per_run]
+    return Comparison(columns, differences={}, failures=rows)
+
+
+def _failures_of(records: Sequence[Record]) -> list[_Failures]:
+    failed_per_run = [record.having(*FAILURES) for record in records]
+    full_labels = _full_labels({test.label for test in chain.from_iterable(failed_per_run)})
+    failures_per_run = []
+    for record, failed in zip(records, failed_per_run):
+        by_name = {full_labels[test.label]: test for test in failed}
+        if len(by_name) != len(failed):  # two tests of one run were taken for the same
+            by_name = {test.label: test for test in failed}
+        failures_per_run.append(_Failures(by_name, is_complete=_knows_all_failures(record)))
+    return failures_per_run
+
+
+def _full_labels(labels: Collection[str]) -> dict[str, str]:
+    """Map each label to the longest one that ends in it, as the paths in a log are relative to pytest's own folder."""
+    full_labels: dict[str, str] = {}
+    for label in sorted(labels, key=len, reverse=True):
+        full_label = full_labels.setdefault(label, label)
+        path, separator, name = label.partition('::')
+        if not separator:
+            continue
+        parts = path.split('/')
+        for start in range(1, len(parts)):
+            shorter_path = '/'.join(parts[start:])
+            full_labels.setdefault(f'{shorter_path}::{name}', full_label)
+    return full_labels
+
+
+def _knows_all_failures(record: Record) -> bool:
+    if isinstance(record, LoggedRun):
+        return record.names_all_failures
+    return _has_whole_suite(record) and not record.having('not-run')

@@ -7,52 +7,60 @@ from dataclasses import dataclass
 
 from eb_testdeps.support.text import some
 
-FLAKY, ORDER, PARALLEL, ENVIRONMENT, DEPENDENCY, REAL, UNKNOWN = KINDS = (
-    'flaky',
-    'order',
-    'parallel',
-    'environment',
-    'dependency',
-    'real',
-    'unknown',
-)
+# The kinds of diagnosis.
+FLAKY = 'flaky'
+ORDER = 'order'
+PARALLEL = 'parallel'
+ENVIRONMENT = 'environment'
+DEPENDENCY = 'dependency'
+REAL = 'real'
+UNKNOWN = 'unknown'
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     """Why one test fails."""
 
+    #: The id of the test.
     id: str
-    #: `flaky`, `order`, `parallel`, `environment`, `dependency`, `real` or `unknown`.
+    #: The kind of failure: `flaky`, `order`, `parallel`, `environment`, `dependency`, `real` or `unknown`.
     kind: str
-    #: What was tried and seen, as a sentence.
+    #: A sentence that says what was tried, and what happened.
     evidence: str = ''
+    #: The test's entry in `test_groups`.
     group: str = ''
-    #: How often it was run again, in whatever way, and how often it failed then.
+    #: How often triage ran the test, in whatever way.
     tries: int = 0
+    #: How many of those tries failed.
     failures: int = 0
-    #: `order`: the tests that make it fail by running before it, or the files that do by being imported.
-    #: `real`: the test whose fixture fails in its teardown, if that is the error.
+    #: For `order`, the tests that make this test fail by running before it, or the files that do so by being imported.
+    #: For `real`, the test whose fixture fails in its teardown, if that is the error.
     after: tuple[str, ...] = ()
-    #: `order`: they do it by what they leave in the source folder, so a new process does not help.
+    #: For `order`, true if the tests in `after` break this test by files that they leave in the source folder. A new
+    #: process then does not help.
     through_files: bool = False
-    #: `parallel`: the tests that must run before it in the same process.
+    #: For `parallel`, the tests that must run before this test in the same process.
     needs: tuple[str, ...] = ()
-    #: `environment`: it passes without these. `order`: the tests of `after` leave these changed.
+    #: For `environment`, the variables without which the test passes. For `order`, the variables that the tests in
+    #: `after` leave changed.
     variables: tuple[str, ...] = ()
-    #: `dependency`: the module that mends it; that as a dependency, in Python source; and the list where it would win.
+    #: For `dependency`, the module with which the test passes.
     module: str = ''
+    #: For `dependency`, that module as an entry of a list of dependencies, in Python source.
     entry: str = ''
+    #: For `dependency`, the easyconfig parameter in which `entry` would take precedence.
     parameter: str = ''
-    #: `real`: a shell command that shows the failure.
+    #: For `real`, a shell command that reproduces the failure.
     command: str = ''
 
     def to_json(self) -> dict[str, object]:
-        """As a record has it. `after` is always there, and other keys only if they say something."""
+        """The diagnosis as a record stores it. Empty values are left out, except for `after`."""
         return {key: value for key, value in vars(self).items() if value or key == 'after'}
 
 
 def what_they_leave(culprits: Sequence[str], variables: Sequence[str]) -> str:
-    """The clause that follows the names of those tests; nothing if they leave no variable changed."""
+    """A clause to follow the names of some tests, as in ', which leaves HOME changed'; empty without variables."""
+    if not variables:
+        return ''
     verb = 'leaves' if len(culprits) == 1 else 'leave'
-    return f', which {verb} {some(variables)} changed' if variables else ''
+    return f', which {verb} {some(variables)} changed'

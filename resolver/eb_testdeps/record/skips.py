@@ -1,8 +1,10 @@
-"""Skipped tests, sorted by what would make them run. Only the words of their reasons tell."""
+"""Group skipped tests by what would make them run. This is a guess from the words of their reasons."""
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 
@@ -12,21 +14,22 @@ from eb_testdeps.model.names import spellings
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import Record
 
-_NOT_IMPORTED = re.compile(r"(?:could not import|^module) '([A-Za-z_]\w*)")
-_ADVICE = re.compile(r'\b[Ii]nstall (?:the )?(?!it |them |this )([A-Za-z][\w-]*) (?:if|to|in order) ')
+#: The reasons that `pytest.importorskip` gives.
+_IMPORTORSKIP = re.compile(r"(?:could not import|^module) '([A-Za-z_]\w*)")
+#: As in "install matplotlib to run this test".
+_ADVICE_TO_INSTALL = re.compile(r'\b[Ii]nstall (?:the )?(?!it |them |this )([A-Za-z][\w-]*) (?:if|to|in order) ')
 #: Without one of these, a package's name is only a word, as in "makes network requests".
-_LACKS = re.compile(r'(?i)requir|need|import|install|missing|available|found|without|\bno\b|[<>]=? ?\d')
+_SAYS_MISSING = re.compile(r'(?i)requir|need|import|install|missing|available|found|without|\bno\b|[<>]=? ?\d')
 _DEVICES = re.compile(r'(?i)\b(device|gpu|rank)s?\b|multi.?(gpu|device)|device.count')
 _HARDWARE = re.compile(
     r'(?i)(?<![a-z])([cgtx]pus?|cuda|cudnn|rocm|nvidia|amd|accelerators?|hardware|sm_?\d\d\w*)(?![a-z])'
 )
 #: As in "2 devices" or "multiple GPUs", but not "requires TPU devices".
 _SEVERAL = re.compile(r'(?i)\b([2-9]|\d\d+|two|three|four|eight|enough|more|multi\w*|several)\b|>\s*1|multi')
-_UNMET = (Code.MISSING_OPTIONAL, Code.VERSION_MISMATCH)
 
 
-class Want(Enum):
-    """What skipped tests lack, from what an admin can supply most easily."""
+class SkipCategory(Enum):
+    """What skipped tests need, in the order of how easily an admin can supply it."""
 
     PACKAGE = 'a package'
     DEVICES = 'more devices'
@@ -36,48 +39,84 @@ class Want(Enum):
 
 @dataclass(frozen=True)
 class Skips:
-    """The skipped tests that lack the same thing."""
+    """The skipped tests that need the same thing."""
 
-    want: Want
-    #: Their reasons, the commonest first.
+    want: SkipCategory
+    #: The tests by their reason, the commonest first.
     causes: tuple[Cause, ...]
     package: str = ''
-    #: What the check has said of that package, if it found it missing or of the wrong version.
+    #: The finding that this package is missing or has the wrong version, if the check has made one.
     finding: Finding | None = None
 
     @property
     def count(self) -> int:
-        """How many tests these are."""
+        """The number of tests."""
         return sum(len(cause.tests) for cause in self.causes)
 
 
 def sorted_skips(record: Record) -> list[Skips]:
-    """The record's skips: one entry for each package that they lack, and one for each other want."""
-    missing = {f.package: f for f in record.findings if f.package and f.code in _UNMET}
-    names = {spelling: package for package in missing for spelling in spellings(package)}
-    names.pop('test', None)  # pytest without its py, as in "test requires a GPU"
-    groups: dict[tuple[Want, str], list[Cause]] = {}
+    """Group a record's skipped tests: one entry for each package that they need, and one for each other category."""
+    finding_by_package = {}
+    for finding in record.findings:
+        if finding.package and finding.code in (Code.MISSING_OPTIONAL, Code.VERSION_MISMATCH):
+            finding_by_package[finding.package] = finding
+    missing_packages = _by_spelling(finding_by_package)
+
+    groups: dict[tuple[SkipCategory, str], list[Cause]] = defaultdict(list)
     for cause in by_cause(record.having('skipped')):
-        package = _package_in(cause.message, names)
-        want = Want.PACKAGE if package else _machine_in(cause.message)
-        groups.setdefault((want, package), []).append(cause)
-    skips = [Skips(want, tuple(causes), package, missing.get(package)) for (want, package), causes in groups.items()]
-    return sorted(skips, key=lambda each: (list(Want).index(each.want), -each.count))
+        package = _package_named_in(cause.message, missing_packages)
+        if package:
+            groups[SkipCategory.PACKAGE, package].append(cause)
+        else:
+            groups[_hardware_category(cause.message), ''].append(cause)
+
+    all_skips = []
+    for (category, package), causes in groups.items():
+        all_skips.append(Skips(category, tuple(causes), package, finding_by_package.get(package)))
+    categories = list(SkipCategory)
+    return sorted(all_skips, key=lambda skips: (categories.index(skips.want), -skips.count))
 
 
-def _package_in(reason: str, missing: dict[str, str]) -> str:
-    """The module that could not be imported, or a missing package that is named. `missing` has those by spelling."""
-    refused = _NOT_IMPORTED.search(reason)
-    module = missing_module(reason) or (refused[1] if refused else '')
-    if not module and (advice := _ADVICE.search(reason)):
-        module = advice[1].lower()
-    if not module and not _LACKS.search(reason):
+def _by_spelling(packages: Iterable[str]) -> dict[str, str]:
+    """Map each name that a reason may use for one of these packages to that package."""
+    by_spelling = {}
+    for package in packages:
+        for spelling in spellings(package):
+            by_spelling[spelling] = package
+    by_spelling.pop('test', None)  # pytest without its "py", but a plain word in "test requires a GPU"
+    return by_spelling
+
+
+def _package_named_in(reason: str, missing_packages: Mapping[str, str]) -> str:
+    """The missing package that a reason names, or else the module that it asks for; empty if there is neither."""
+    module = _module_asked_for(reason)
+    if module:
+        words = [module]
+    elif _SAYS_MISSING.search(reason):
+        words = re.findall(r'[\w-]+', reason)
+    else:
         return ''
-    words = (word.lower().replace('_', '-') for word in ([module] if module else re.findall(r'[\w-]+', reason)))
-    return next((missing[word] for word in words if word in missing), module)
+    for word in words:
+        spelling = word.lower().replace('_', '-')
+        if spelling in missing_packages:
+            return missing_packages[spelling]
+    return module
 
 
-def _machine_in(reason: str) -> Want:
+def _module_asked_for(reason: str) -> str:
+    """The module that could not be imported, or that the reason tells the user to install; empty if there is none."""
+    if module := missing_module(reason):
+        return module
+    if match := _IMPORTORSKIP.search(reason):
+        return match[1]
+    if match := _ADVICE_TO_INSTALL.search(reason):
+        return match[1].lower()
+    return ''
+
+
+def _hardware_category(reason: str) -> SkipCategory:
     if _DEVICES.search(reason) and _SEVERAL.search(reason):
-        return Want.DEVICES
-    return Want.HARDWARE if _HARDWARE.search(reason) else Want.UNKNOWN
+        return SkipCategory.DEVICES
+    if _HARDWARE.search(reason):
+        return SkipCategory.HARDWARE
+    return SkipCategory.UNKNOWN

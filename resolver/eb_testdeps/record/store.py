@@ -1,4 +1,4 @@
-"""Read and store records, and find them in a folder."""
+"""Read and save records, and find them in a folder."""
 
 from __future__ import annotations
 
@@ -13,93 +13,67 @@ from typing import Any
 
 from eb_testdeps.inside.protocol import digest_of
 from eb_testdeps.model.names import canonical
-from eb_testdeps.record.model import (
-    FAILURES,
-    FILE_NAME,
-    MAX_SHARDS,
-    SCHEMA,
-    Record,
-)
+from eb_testdeps.record.model import FAILURES, FILE_NAME, MAX_SHARDS, SCHEMA, Record
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import MIB, read_text
 from eb_testdeps.support.typed_json import from_json
 
 MAX_RECORD_BYTES = 1024 * MIB
-#: The records of a bundle's further extensions, and those that the record of another run has displaced.
+#: Matches the records of a bundle's further extensions, and records that were renamed to make room for another.
 QUALIFIED_NAMES = 'testdeps-report-*.json'
-#: The list of packages in the output of `test --all`.
+#: The file that lists the packages in the output folder of `test --all`.
 PLAN_NAME = 'testdeps-plan.json'
 
 
 def read_record(path: str | Path) -> Record:
-    """The record in a file, as it was written. Raises InputError, with the file's name and the cause."""
+    """Read a record file. Raises InputError, with the file's name and the cause."""
     try:
         data = json.loads(read_text(path, MAX_RECORD_BYTES))
     except json.JSONDecodeError as error:
         raise InputError(f'{path}:{error.lineno}: the record is truncated or not JSON ({error.msg})') from error
     except (RecursionError, ValueError) as error:
         raise InputError(f'{path}: not a record: it is nested too deeply, or holds too long a number') from error
-    schema = data.get('schema') if isinstance(data, dict) else None
-    if not isinstance(schema, int) or schema < 1:
-        raise InputError(f'{path}: not a record of eb-testdeps: it has no schema number')
-    if schema > SCHEMA:
-        reason = f'the record has schema {schema}, but this eb-testdeps reads up to {SCHEMA}'
-        raise InputError(f'{path}: {reason}; upgrade it')
+    _check_schema_number(data, path)
     try:
-        record = _from_json(data)
-        _check_sense(record)
+        record = _record_from_json(data)
+        _check_consistency(record)
     except InputError as error:
         raise InputError(f'{path}: not a valid record: {error}') from error
     return record
 
 
-def _from_json(data: Mapping[str, Any]) -> Record:
-    for key in ('verdict', 'tests'):
-        if data.get(key) is None:
-            raise InputError(f'{key!r} is missing')
-    # The schema requires none of these three.
-    defaults = {'name': 'unknown', 'finished': True, 'counted': bool(data['tests'])}
-    return from_json(Record, {**defaults, **data})
-
-
-def _check_sense(record: Record) -> None:
-    if record.is_green and (record.having('not-run') or len(record.having(*FAILURES)) > record.max_failed_tests):
-        raise InputError(f'its verdict is {record.verdict}, but tests failed or never ran')
-    if 'shard' in record.scope and not 1 <= record.scope['shard'] <= record.scope.get('of', 0) <= MAX_SHARDS:
-        raise InputError('"scope" names no possible shard')
+def store(record: Record, path: Path) -> None:
+    """Save a record. If the file holds a record with another `identity`, that is renamed and not overwritten."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(InputError, OSError):
+        existing = read_record(path)
+        if existing.identity != record.identity:
+            os.replace(path, _displaced_path(existing, path))
+    record.save(path)
+    # An earlier record of this identity may have been renamed, and is out of date now.
+    _displaced_path(record, path).unlink(missing_ok=True)
 
 
 def qualified(name: str, *qualifiers: str) -> str:
-    """A record's file name, made to differ by some words. Empty ones are left out."""
-    words = [re.sub(r'[^\w.+-]+', '-', qualifier) for qualifier in qualifiers if qualifier]
-    return '-'.join([name.removesuffix('.json'), *words]) + '.json'
-
-
-def store(record: Record, path: Path) -> None:
-    """Save a record. One in that place with another `identity` is not overwritten, but gets a name of its own."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with contextlib.suppress(InputError, OSError):
-        other = read_record(path)
-        if other.identity != record.identity:
-            os.replace(path, _place_aside(other, path))
-    record.save(path)
-    _place_aside(record, path).unlink(missing_ok=True)
-
-
-def _place_aside(record: Record, path: Path) -> Path:
-    module, package, iteration, selection = record.identity
-    is_plain = not iteration and not selection and package in map(canonical, module.split('/'))
-    return path.with_name(qualified(path.name, module or package, '' if is_plain else digest_of(record.identity)[:8]))
+    """Add some words to a record's file name, as in `testdeps-report-jaxlib.json`. Empty words are left out."""
+    parts = [name.removesuffix('.json')]
+    for qualifier in qualifiers:
+        if qualifier:
+            parts.append(re.sub(r'[^\w.+-]+', '-', qualifier))
+    return '-'.join(parts) + '.json'
 
 
 @contextlib.contextmanager
 def locked(folder: Path, waits: bool = False) -> Iterator[None]:
-    """Be the only run that writes to a folder. Raises InputError if another does, unless this one `waits`."""
+    """Lock a folder against other runs. If another run has the lock, raise InputError, or with `waits` wait for it."""
+    operation = fcntl.LOCK_EX
+    if not waits:
+        operation |= fcntl.LOCK_NB
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
+            fcntl.flock(descriptor, operation)
         except BlockingIOError as error:
             raise InputError(f'{folder}: another run is writing to it; wait, or choose another --output') from error
         except OSError:  # a file system without locks
@@ -109,8 +83,22 @@ def locked(folder: Path, waits: bool = False) -> Iterator[None]:
         os.close(descriptor)
 
 
+def records_in(path: Path) -> list[Path]:
+    """The record files that a path stands for. It may be a record, its folder, an installation, or hold shards."""
+    if not path.is_dir():
+        return [path]
+    if shards := shard_records(path):
+        return shards
+    for pattern in (FILE_NAME, f'easybuild/{FILE_NAME}', QUALIFIED_NAMES, f'easybuild/{QUALIFIED_NAMES}'):
+        if matches := sorted(path.glob(pattern)):
+            return [matches[0]]
+    if (path / PLAN_NAME).exists():
+        raise InputError(f'{path}: it holds the runs of many modules; `eb-testdeps stack` shows them')
+    raise InputError(f'{path}: the folder holds no {FILE_NAME}, and no folder shard-* with one')
+
+
 def shard_folder(output: Path, number: int) -> Path:
-    """Where one shard of a run has its record and its ledger."""
+    """The folder for the record and the ledger of one shard."""
     return output / f'shard-{number}'
 
 
@@ -120,19 +108,45 @@ def holds_shards(folder: Path) -> bool:
 
 
 def shard_records(folder: Path) -> list[Path]:
-    """The records of the shards below a folder."""
+    """The record files of the shards below a folder."""
     return sorted(folder.glob(f'shard-*/{FILE_NAME}'))
 
 
-def records_in(path: Path) -> list[Path]:
-    """A record itself; or that of a folder or an installation; or those of the shards below a folder."""
-    if not path.is_dir():
-        return [path]
-    if shards := shard_records(path):
-        return shards
-    for pattern in (FILE_NAME, f'easybuild/{FILE_NAME}', QUALIFIED_NAMES, f'easybuild/{QUALIFIED_NAMES}'):
-        if found := sorted(path.glob(pattern)):
-            return found[:1]
-    if (path / PLAN_NAME).exists():
-        raise InputError(f'{path}: it holds the runs of many modules; `eb-testdeps stack` shows them')
-    raise InputError(f'{path}: the folder holds no {FILE_NAME}, and no folder shard-* with one')
+def _check_schema_number(data: object, path: str | Path) -> None:
+    schema = None
+    if isinstance(data, dict):
+        schema = data.get('schema')
+    if not isinstance(schema, int) or schema < 1:
+        raise InputError(f'{path}: not a record of eb-testdeps: it has no schema number')
+    if schema > SCHEMA:
+        reason = f'the record has schema {schema}, but this eb-testdeps reads up to {SCHEMA}'
+        raise InputError(f'{path}: {reason}; upgrade it')
+
+
+def _record_from_json(data: Mapping[str, Any]) -> Record:
+    for key in ('verdict', 'tests'):
+        if data.get(key) is None:
+            raise InputError(f'{key!r} is missing')
+    # The schema requires none of these three keys.
+    defaults = {'name': 'unknown', 'finished': True, 'counted': bool(data['tests'])}
+    return from_json(Record, {**defaults, **data})
+
+
+def _check_consistency(record: Record) -> None:
+    if record.is_green:
+        has_too_many_failures = len(record.having(*FAILURES)) > record.max_failed_tests
+        if has_too_many_failures or record.having('not-run'):
+            raise InputError(f'its verdict is {record.verdict}, but tests failed or never ran')
+    scope = record.scope
+    if 'shard' in scope and not 1 <= scope['shard'] <= scope.get('of', 0) <= MAX_SHARDS:
+        raise InputError('"scope" names no possible shard')
+
+
+def _displaced_path(record: Record, path: Path) -> Path:
+    """The name that a record gets when another record takes its place at `path`."""
+    module, package, iteration, selection = record.identity
+    qualifiers = [module or package]
+    is_named_after_package = any(canonical(part) == package for part in module.split('/'))
+    if iteration or selection or not is_named_after_package:  # the module's name alone would be ambiguous
+        qualifiers.append(digest_of(record.identity)[:8])
+    return path.with_name(qualified(path.name, *qualifiers))
