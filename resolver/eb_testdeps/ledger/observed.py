@@ -1,125 +1,168 @@
-"""What the test processes have seen: their variables, their backend, and where their modules came from."""
+"""Sum up what the test processes have seen: their variables, their backend, and where their imports came from."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
-from eb_testdeps.ledger.model import Process, Purpose
+from eb_testdeps.ledger.model import Process, Purpose, Run
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, undecided
 from eb_testdeps.record.model import TestResult
 from eb_testdeps.record.parts import Environment, ProcessFacts, backend_facts
 from eb_testdeps.support.text import count, some
 
+_MODULES_SHOWN = 8
 
-def observed(calls: Sequence[PytestCall]) -> Environment:
-    """Entries for a record's `environment`. The first process speaks for all; what differed elsewhere is listed."""
-    seen = [event for call in calls for process in call.session.processes for event in process.all(protocol.Seen)]
-    found = Environment()
-    if each := [event.variables for event in seen if event.variables is not None]:
-        found['variables'] = each[0]
-        if varying := _varying(each):
-            found['varying_variables'] = varying
-    if imported := [event.imported for event in seen if event.imported]:
-        found['imported'] = imported[0]
-    processes = list(_processes(calls))
+
+def observed_environment(calls: Sequence[PytestCall]) -> Environment:
+    """The entries of a record's `environment` that only the test processes know. The first process speaks for all."""
+    events: list[protocol.Seen] = []
+    for call in calls:
+        events += call.session.all(protocol.Seen)
+    environment = Environment()
+
+    variables_per_process = [event.variables for event in events if event.variables is not None]
+    if variables_per_process:
+        environment['variables'] = variables_per_process[0]
+        if varying := _varying_variables(variables_per_process):
+            environment['varying_variables'] = varying
+
+    imports = [event.imported for event in events if event.imported]
+    if imports:
+        environment['imported'] = imports[0]
+
+    processes = _processes_with_backend(calls)
     if processes:
-        found.update(backend_facts(processes))
+        environment.update(backend_facts(processes))
         if any(call.run.has_own_backend for call in calls):
-            found['on_gpu'] = found['backend'] != 'cpu'
-    return found
+            environment['on_gpu'] = environment['backend'] != 'cpu'
+    return environment
 
 
-def workers_seen(calls: Sequence[PytestCall]) -> int | None:
-    """How many workers the first composed call had. Only pytest knows what `-n auto` or `-n $((...))` came to."""
-    return next((call.began.workers for call in calls if call.began and not call.run.is_shell), None)
-
-
-def _processes(calls: Sequence[PytestCall]) -> Iterator[ProcessFacts]:
-    """The processes that have started the backend. A test that is retried on the same kind of device counts once."""
-    counted: dict[tuple[object, ...], set[str]] = {}
+def observed_worker_count(calls: Sequence[PytestCall]) -> int | None:
+    """How many workers the first call that we composed had. Only pytest knows what `-n auto` came to."""
     for call in calls:
-        for process in call.session.processes:
-            if call.run.purpose is Purpose.ALL_GPUS and not process.attempts:  # it has only looked for further tests
-                continue
-            if facts := _backend_of(process, call):
-                kind = call.run.group, facts['backend'], len(facts['devices']), facts.get('on_purpose')
-                known = counted.setdefault(kind, set())
-                tests = {attempt.id for attempt in process.attempts} - known
-                known.update(tests)
-                yield {**facts, 'tests': len(tests)}
+        if call.began and not call.run.is_shell:
+            return call.began.workers
+    return None
 
 
-def _backend_of(process: Process, call: PytestCall) -> ProcessFacts | None:
-    events = process.all(protocol.Seen)
-    seen = next((event.backend for event in events if event.backend), None)
-    if seen is None:
-        return None
-    facts = ProcessFacts(run=call.run.number, backend=seen['platform'], devices=seen['devices'], tests=0)
-    if seen['errors']:
-        facts['errors'] = seen['errors']
-    settings = {f'{name}={value}' for event in events for name, value in (event.variables or {}).items()}
-    if facts['backend'] == 'cpu' and settings.intersection(call.run.cpu_settings):
-        facts['on_purpose'] = True
-    return facts
-
-
-def _varying(each: Sequence[Mapping[str, str]]) -> dict[str, list[str | None]]:
-    """All the values of the variables that are not the same in each process."""
-    names = dict.fromkeys(name for variables in each for name in variables)
-    values = {name: list(dict.fromkeys(variables.get(name) for variables in each)) for name in names}
-    return {name: several for name, several in values.items() if len(several) > 1}
-
-
-def with_variables_left(tests: Iterable[TestResult], calls: Sequence[PytestCall]) -> Iterator[TestResult]:
-    """The tests, each with the variables that it has left changed."""
-    left = {}
+def with_leaked_variables(tests: Iterable[TestResult], calls: Sequence[PytestCall]) -> Iterator[TestResult]:
+    """Give each test the names of the environment variables that it has left changed."""
+    leaked = {}
     for call in calls:
-        for process in call.session.processes:
-            left.update({(call.run.group, event.id): event.variables for event in process.all(protocol.LeftBehind)})
+        for event in call.session.all(protocol.LeftBehind):
+            leaked[call.run.group, event.id] = event.variables
     for test in tests:
-        if variables := left.get((test.group, test.id)):
+        if variables := leaked.get((test.group, test.id)):
             test = replace(test, leaves=tuple(variables))
         yield test
 
 
-def observer_findings(calls: Sequence[PytestCall]) -> Iterator[Finding]:
-    """A warning if a process's backend is not known, because the profile's observer has failed there."""
-    for process in (process for call in calls if call.run.has_own_backend for process in call.session.processes):
-        events = process.all(protocol.Seen)
-        fault = next((event.observer_fault for event in events if event.observer_fault), None)
-        if fault and not any(event.backend for event in events):
-            yield undecided(
-                f"where the tests have computed is not known, because the profile's observer raised {fault}"
-            )
-            return
+def observer_findings(calls: Sequence[PytestCall]) -> list[Finding]:
+    """One warning if the backend of any process is not known, because the profile's observer has raised there."""
+    for call in calls:
+        if not call.run.has_own_backend:
+            continue
+        for process in call.session.processes:
+            events = process.all(protocol.Seen)
+            faults = [event.observer_fault for event in events if event.observer_fault]
+            if faults and not any(event.backend for event in events):
+                reason = f"the profile's observer raised {faults[0]}"
+                return [undecided(f'where the tests have computed is not known, because {reason}')]
+    return []
 
 
-def source_findings(calls: Sequence[PytestCall]) -> Iterator[Finding]:
-    """Name the modules that came from the source tree where the build was to be tested."""
+def source_tree_findings(calls: Sequence[PytestCall]) -> Iterator[Finding]:
+    """Name the Python modules that the tests have imported from the source tree, and not from the build."""
     allowed: dict[str, str] = {}
     unbuilt: dict[str, str] = {}
-    for process in (process for call in calls for process in call.session.processes):
-        for event in process.all(protocol.FromSource):
+    for call in calls:
+        for event in call.session.all(protocol.FromSource):
             allowed.update(event.allowed)
             unbuilt.update(event.unbuilt)
     if unbuilt:
-        names = _outermost(unbuilt)
-        message = f'the tests took {some(names, 8)} from the source tree, and not from the build'
-        remedy = 'make the build install it'
-        fix = f'{remedy}; if it is only for the tests, set source_only_modules = {names[:8]!r}'
-        evidence = (some(unbuilt[name] for name in names),)
-        # An installed module's own shell string was written for the source tree, and has no way to declare this.
+        # A `runtest` string was written for the source tree, and has no way to declare source-only modules.
         severity = WARNING if all(call.run.is_shell for call in calls) else ERROR
-        yield Finding(Code.NOT_BUILT, severity, message, evidence=evidence, fix=fix, stock_fix=remedy)
+        yield _not_built(unbuilt, severity)
     if allowed:
         names = _outermost(allowed)
         what = count(len(names), 'helper or source-only module', 'helpers or source-only modules')
-        yield Finding(Code.FROM_SOURCE, NOTE, f'the tests took {what} from the source tree: {some(names, 8)}')
+        message = f'the tests took {what} from the source tree: {some(names, _MODULES_SHOWN)}'
+        yield Finding(Code.FROM_SOURCE, NOTE, message)
 
 
-def _outermost(modules: dict[str, str]) -> list[str]:
-    """Without those that lie in another of them."""
+def _not_built(file_by_module: Mapping[str, str], severity: str) -> Finding:
+    names = _outermost(file_by_module)
+    files = [file_by_module[name] for name in names]
+    stock_fix = 'make the build install it'
+    return Finding(
+        Code.NOT_BUILT,
+        severity,
+        f'the tests took {some(names, _MODULES_SHOWN)} from the source tree, and not from the build',
+        evidence=(some(files),),
+        fix=f'{stock_fix}; if it is only for the tests, set source_only_modules = {names[:_MODULES_SHOWN]!r}',
+        stock_fix=stock_fix,
+    )
+
+
+def _outermost(modules: Mapping[str, str]) -> list[str]:
+    """The names of the modules whose parent package is not among them."""
     return sorted(name for name in modules if name.rpartition('.')[0] not in modules)
+
+
+def _varying_variables(variables_per_process: Sequence[Mapping[str, str]]) -> dict[str, list[str | None]]:
+    """All the values of each variable that is not the same in all processes."""
+    varying = {}
+    for name in dict.fromkeys(chain.from_iterable(variables_per_process)):
+        values = dict.fromkeys(variables.get(name) for variables in variables_per_process)
+        if len(values) > 1:
+            varying[name] = list(values)
+    return varying
+
+
+def _processes_with_backend(calls: Sequence[PytestCall]) -> list[ProcessFacts]:
+    """The processes that have started the backend. A test that is retried on the same kind of device counts once."""
+    processes = []
+    counted_tests: dict[tuple[object, ...], set[str]] = defaultdict(set)
+    for call in calls:
+        for process in call.session.processes:
+            if call.run.purpose is Purpose.ALL_GPUS and not process.attempts:
+                continue  # the process has only looked for further tests
+            facts = _backend_of(process, call.run)
+            if facts is None:
+                continue
+            kind = (call.run.group, facts['backend'], len(facts['devices']), facts.get('on_purpose'))
+            new_tests = {attempt.id for attempt in process.attempts} - counted_tests[kind]
+            counted_tests[kind] |= new_tests
+            facts['tests'] = len(new_tests)
+            processes.append(facts)
+    return processes
+
+
+def _backend_of(process: Process, run: Run) -> ProcessFacts | None:
+    """What a process has reported about its backend, with `tests` still at 0; None if it has started no backend."""
+    events = process.all(protocol.Seen)
+    backends = [event.backend for event in events if event.backend]
+    if not backends:
+        return None
+    backend = backends[0]
+    facts = ProcessFacts(run=run.number, backend=backend['platform'], devices=backend['devices'], tests=0)
+    if backend['errors']:
+        facts['errors'] = backend['errors']
+    if facts['backend'] == 'cpu' and _has_any_setting(events, run.cpu_settings):
+        facts['on_purpose'] = True
+    return facts
+
+
+def _has_any_setting(events: Iterable[protocol.Seen], settings: Sequence[str]) -> bool:
+    """Whether a process had one of these environment variables, each given as NAME=value."""
+    for event in events:
+        for name, value in (event.variables or {}).items():
+            if f'{name}={value}' in settings:
+                return True
+    return False
