@@ -1,10 +1,30 @@
-"""The check: what the tests need against what is there.
+"""Compare what a project's tests need (`needs/`) with the packages that are available (`supply/`).
 
-`check` has the three kinds of check, and `source` is the one for a command. `judge` makes the findings, with
-`transitive`, `shadows`, `waivers` and `fixes`, which has `new_easyconfig` as its last resort. Before one of the
-`suspects` becomes an error, `confirm` asks real pytest through `reproduce`, or the real command shows it. Before the
-build, `evidence` doubts all that is not proven.
+The entry points:
 
-`version` looks at the software's own version, once that is installed, and `remedies` at an error of the tests
-that names what is missing. `gone_files` finds rules whose file the source lacks.
+checks           the three kinds of check: from easyconfigs alone, before the build, and just before the tests
+source           `eb-testdeps check SOURCE`
+
+Reading the source only suggests that an import will fail. These files decide whether that is an error:
+
+collect          repeats one pytest call as far as its collection
+confirm          tests the suspect imports against that collection
+full_collection  collects everything, for a check that no test run follows
+evidence         what counts as proof before the build, when pytest cannot be asked
+
+The findings:
+
+compare          packages that are missing, broken or of the wrong version
+transitive       the requirements of those packages
+shadowing        packages that are available in several versions
+pip_check        an easyconfig against the metadata of its own package
+missing_paths    deselected or ignored files that the source does not have
+waivers          applies `waived_requirements`
+
+The fixes:
+
+fixes            chooses the dependency to add
+new_easyconfig   ports or drafts an easyconfig, if no existing one will do
+error_fixes      the fix for an error message that names a missing module or plugin
+worth_loading    the packages to load modules for, if no easyconfig lists the test dependencies
 """

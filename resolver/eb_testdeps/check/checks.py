@@ -1,21 +1,23 @@
-"""The whole check: gather the needs, look at the supply, judge."""
+"""The three kinds of check. Each gathers what the tests need, finds out what is available, and compares the two."""
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from eb_testdeps.check import evidence
-from eb_testdeps.check.collect import Stage
+from eb_testdeps.check.collect import PytestSetup
 from eb_testdeps.check.compare import compare_needs
-from eb_testdeps.check.confirm import confirmed, confirmed_by_whole_collection, convicted
+from eb_testdeps.check.confirm import apply_collection_errors, confirm_suspects
 from eb_testdeps.check.error_fixes import ErrorFixes
 from eb_testdeps.check.fixes import Catalogue
+from eb_testdeps.check.full_collection import confirm_by_full_collection
 from eb_testdeps.check.needs.discovery import PACKAGE_FOLDERS
 from eb_testdeps.check.needs.gather import Suite, gather_needs
 from eb_testdeps.check.needs.imports.conditions import Interpreter
-from eb_testdeps.check.needs.model import Needs
+from eb_testdeps.check.needs.model import Need, Needs
 from eb_testdeps.check.supply import live
 from eb_testdeps.check.supply.model import Package, Supply
 from eb_testdeps.check.supply.stdlib import standard_library
@@ -27,20 +29,21 @@ from eb_testdeps.support.text import one_line
 
 @dataclass(frozen=True)
 class Checked:
-    """The findings of a check, and what it has learnt on the way."""
+    """The findings of a check, with the data that they rest on."""
 
     findings: tuple[Finding, ...]
-    #: The packages that the tests use or the project declares.
+    #: The available packages that the tests use or the project declares.
     packages: tuple[Package, ...] = ()
     needs: Needs = Needs()
-    #: None if Python could not be asked.
+    #: None if the tests' Python could not be asked for its packages.
     supply: Supply | None = None
 
 
 def check_from_easyconfigs(suite: Suite, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> Checked:
-    """Against what easyconfigs promise. Only positive evidence gives an error."""
-    needs = _gather(suite, supply, lambda name, is_declared: evidence.is_known(name, is_declared, catalogue))
-    return _judged(evidence.with_doubts(needs, supply, catalogue), supply, catalogue, waivers)
+    """Check a suite against the packages that easyconfigs list. Only positive evidence gives an error."""
+    needs = _gather_needs(suite, supply, functools.partial(evidence.is_third_party, catalogue=catalogue))
+    needs = evidence.doubt_unproven(needs, supply, catalogue)
+    return _compare(needs, supply, catalogue, waivers)
 
 
 def check_before_build(
@@ -52,20 +55,21 @@ def check_before_build(
     promised: Sequence[Package] = (),
     try_imports: bool = True,
 ) -> Checked:
-    """Against a real Python, but without pytest. Only positive evidence gives an error.
+    """Check a suite against a real Python, without starting pytest. Only positive evidence gives an error.
 
-    `listed` should be there by now, and `promised` will be by the time the tests run. Without `try_imports`, no code
-    of the project or of any package runs.
+    :param listed: The packages that should be installed by now, according to the easyconfig.
+    :param promised: The packages that the build will install before the tests run.
+    :param try_imports: If false, no code of the project or of any package runs.
     """
     env = _probe_environment(suite)
-    supply = _look(python, env, listed)
-    supply = replace(supply, packages=(*reversed(promised), *supply.packages))
-    needs = _gather(suite, supply, lambda name, is_declared: evidence.is_known(name, is_declared, catalogue))
-    supply = live.with_names(supply, env, _names(needs))
+    supply = _probe_supply(python, env, listed, promised)
+    needs = _gather_needs(suite, supply, functools.partial(evidence.is_third_party, catalogue=catalogue))
+    supply = live.locate_names(supply, env, _import_names(needs))
     if try_imports:
-        supply = _with_imports_tried(supply, env, needs, remember=False)
-        supply = replace(supply, failures=tuple(f for f in supply.failures if evidence.is_proven(f, supply)))
-    return _judged(evidence.with_doubts(needs, supply, catalogue), supply, catalogue, waivers)
+        supply = _try_required_imports(supply, env, needs, remember=False)
+        supply = evidence.drop_unproven_failures(supply)
+    needs = evidence.doubt_unproven(needs, supply, catalogue)
+    return _compare(needs, supply, catalogue, waivers)
 
 
 def check_live(
@@ -78,51 +82,62 @@ def check_live(
     is_built: bool = True,
     try_imports: bool = True,
 ) -> Checked:
-    """Against a real Python, where the tests could start now. Only what pytest confirms gives an error.
+    """Check a suite against a real Python in which the tests could start now. Only what pytest confirms is an error.
 
-    `pinned` is the software's import name, if the tests will be made to import its build. Unless the project
-    `is_built`, its source stands in for that, pytest collects everything, and imports that have worked before are not
-    tried again. Without `try_imports`, a package that is there but broken is left for the run to show.
+    :param listed: The packages that should be installed by now, according to the easyconfig.
+    :param pinned: The software's import name, if the tests will be made to import it from the installation.
+    :param is_built: If false, the source stands in for the installation, pytest collects all tests, and imports that
+        have worked in an earlier check are not tried again.
+    :param try_imports: If false, a package that is installed but broken is left for the test run to reveal.
     """
     env = _probe_environment(suite)
-    needs, supply = survey(suite, _look(python, env, listed))
+    needs, supply = survey(suite, _probe_supply(python, env, listed))
     if try_imports:
-        supply = _with_imports_tried(supply, env, needs, remember=not is_built)
+        supply = _try_required_imports(supply, env, needs, remember=not is_built)
+
     root = suite.root or '/'
-    stage = Stage(
-        python,
-        root,
-        suite.env,
-        built=supply.built(suite.name, pinned, suite.env) if pinned else (),
-        unbuilt=() if is_built else [os.path.join(root, folder) for folder in PACKAGE_FOLDERS],
-    )
+    built_packages = []
+    if pinned:
+        built_packages = supply.built(suite.name, pinned, suite.env)
+
     if is_built:
-        needs, supply = confirmed(needs, supply, stage)
+        setup = PytestSetup(python, root, suite.env, built_packages)
+        needs, supply = confirm_suspects(needs, supply, setup)
     else:
-        fix_for = ErrorFixes(catalogue, supply, needs.declared).for_error
-        needs, supply = confirmed_by_whole_collection(needs, supply, stage, fix_for)
-    return _judged(needs, supply, catalogue, waivers)
+        source_folders = [os.path.join(root, folder) for folder in PACKAGE_FOLDERS]
+        setup = PytestSetup(python, root, suite.env, built_packages, source_folders)
+        error_fixes = ErrorFixes(catalogue, supply, needs.declared)
+        needs, supply = confirm_by_full_collection(needs, supply, setup, error_fixes)
+    return _compare(needs, supply, catalogue, waivers)
 
 
 def after_real_collection(
     checked: Checked, errors: Mapping[str, str], catalogue: Catalogue, waivers: Mapping[str, str]
 ) -> Checked:
-    """The check once more, now that the real command has failed with these errors. They are as for `convicted`."""
+    """Revise a check after the real test command has failed to collect.
+
+    `errors` has the error text for each file that pytest could not collect, and under '' why pytest could not start.
+    """
     if checked.supply is None:
         return checked
-    needs = convicted(checked.needs, checked.supply, errors)
-    return checked if needs == checked.needs else _judged(needs, checked.supply, catalogue, waivers)
+    needs = apply_collection_errors(checked.needs, checked.supply, errors)
+    if needs == checked.needs:
+        return checked
+    return _compare(needs, checked.supply, catalogue, waivers)
 
 
 def own_import_findings(package: str, suite: Suite, checked: Checked, catalogue: Catalogue) -> list[Finding]:
-    """An error if an installed package cannot be imported. Its tests may all skip for that, and others pass."""
+    """An error if the installed software itself cannot be imported.
+
+    The test run might not show this: the tests that import the software may all skip, and the others pass.
+    """
     supply = checked.supply
     if supply is None:
         return []
-    failures = live.try_imports(supply.python or 'python', _probe_environment(suite), [package], ())
+    error_fixes = ErrorFixes(catalogue, supply, checked.needs.declared)
     findings = []
-    for failure in failures:
-        fix = ErrorFixes(catalogue, supply, checked.needs.declared).for_error(failure.error)
+    for failure in live.try_imports(supply.python or 'python', _probe_environment(suite), [package], paths=()):
+        fix = error_fixes.for_error(failure.error)
         if not fix or failure.missing == package:
             fix = 'build the module again'
         message = f'the module is installed, but import {package} fails: {one_line(failure.error, 300)}'
@@ -131,57 +146,98 @@ def own_import_findings(package: str, suite: Suite, checked: Checked, catalogue:
 
 
 def survey(suite: Suite, supply: Supply) -> tuple[Needs, Supply]:
-    """What a suite needs; and the supply of a real Python, with those of the needs that it finds. Judges nothing."""
-    needs = _gather(suite, supply, lambda name, is_declared: True)
-    return needs, live.with_names(supply, _probe_environment(suite), _names(needs))
+    """Gather a suite's needs, and extend the supply of a real Python by the needed names that this Python finds."""
+    # Unlike before the build, any name that Python does not have counts as absent.
+    needs = _gather_needs(suite, supply, is_third_party=lambda name, is_declared: True)
+    supply = live.locate_names(supply, _probe_environment(suite), _import_names(needs))
+    return needs, supply
 
 
 def _probe_environment(suite: Suite) -> dict[str, str]:
-    """That of the first pytest call."""
-    env = {name: value for name, value in {**suite.env, **suite.command.first_env}.items() if value is not None}
-    # A command that changes these leaves the decision to the run, and may name folders that it has yet to make.
-    env.update({name: suite.env[name] for name in ('PATH', 'PYTHONPATH', 'PYTHONHOME') if name in suite.env})
-    cwd = next((call.cwd for call in suite.command.calls if os.path.isdir(call.cwd)), '')
-    folders = filter(None, env.get('PYTHONPATH', '').split(':'))
-    return {**env, 'PYTHONPATH': ':'.join(os.path.join(cwd, folder) for folder in folders)}
+    """The environment in which to look for packages: that of the test command's first pytest call."""
+    variables = {**suite.env, **suite.command.first_env}
+    env = {name: value for name, value in variables.items() if value is not None}
+
+    # Ignore the command's changes to these. They may name folders that it has yet to make, so only the run can tell.
+    for name in ('PATH', 'PYTHONPATH', 'PYTHONHOME'):
+        if name in suite.env:
+            env[name] = suite.env[name]
+
+    # The probe runs in another folder than pytest will, so it needs absolute paths.
+    cwd = _first_existing_cwd(suite)
+    folders = [os.path.join(cwd, folder) for folder in env.get('PYTHONPATH', '').split(':') if folder]
+    env['PYTHONPATH'] = ':'.join(folders)
+    return env
 
 
-def _look(python: str, env: Mapping[str, str], listed: Sequence[Package]) -> Supply:
-    supply = live.probe_packages(python, env, ())
-    return replace(supply, listed=(*listed, *supply.listed))
+def _first_existing_cwd(suite: Suite) -> str:
+    for call in suite.command.calls:
+        if os.path.isdir(call.cwd):
+            return call.cwd
+    return ''
 
 
-def _gather(suite: Suite, supply: Supply, is_evidence: Callable[[str, bool], bool]) -> Needs:
-    """`is_evidence` says whether it means anything that nothing brings a name."""
+def _probe_supply(
+    python: str, env: Mapping[str, str], listed: Sequence[Package], promised: Sequence[Package] = ()
+) -> Supply:
+    """The packages that a Python has, preceded by those that the build will install."""
+    supply = live.probe_packages(python, env, names=())
+    return replace(supply, packages=(*reversed(promised), *supply.packages), listed=(*listed, *supply.listed))
+
+
+def _gather_needs(suite: Suite, supply: Supply, is_third_party: Callable[[str, bool], bool]) -> Needs:
+    """Gather a suite's needs, deciding the conditions around its imports from the supply.
+
+    `is_third_party` takes a name and whether the project declares it. Only a name for which it is true can count as
+    absent, since the build may generate any other.
+    """
     version = supply.markers['python_full_version']
-    standard = standard_library(version)
+    standard_modules = standard_library(version)
 
-    def lacks(name: str, is_declared: bool) -> bool:
-        is_there = name in standard or supply.provider(name) is not None or supply.can_import(name)
-        return not is_there and is_evidence(name, is_declared)
+    def is_absent(name: str, is_declared: bool) -> bool:
+        if name in standard_modules or supply.provider(name) is not None or supply.can_import(name):
+            return False
+        return is_third_party(name, is_declared)
 
-    return gather_needs(suite, Interpreter(version, supply.pytest_major, lacks))
-
-
-def _names(needs: Needs) -> set[str]:
-    declared = {canonical(entry.requirement.name).replace('-', '_') for entry in needs.declared}
-    return declared | {need.name for need in needs.imports}
+    return gather_needs(suite, Interpreter(version, supply.pytest_major, is_absent))
 
 
-def _with_imports_tried(supply: Supply, env: Mapping[str, str], needs: Needs, remember: bool) -> Supply:
-    """Import what collection requires, apart from what is only promised."""
-    promised = [package for package in supply.packages if not package.location]
-    required = [need for need in needs.imports if need.required and not any(p.brings(need.name) for p in promised)]
-    # What seems absent is tried last all the same, because an earlier import may have extended the path.
+def _import_names(needs: Needs) -> set[str]:
+    """The names that the tests import, and the likely import names of the declared requirements."""
+    names = {need.name for need in needs.imports}
+    for declaration in needs.declared:
+        names.add(canonical(declaration.requirement.name).replace('-', '_'))
+    return names
+
+
+def _try_required_imports(supply: Supply, env: Mapping[str, str], needs: Needs, remember: bool) -> Supply:
+    """Import what pytest's collection requires, and record in the supply which imports work and which fail."""
+    required = _required_now(needs, supply)
+    # What seems absent is tried too, but last, because an earlier import may extend sys.path.
     required.sort(key=lambda need: need.name not in supply.importable)
-    modules = [module for need in required for module in need.modules]
+    modules: list[str] = []
+    for need in required:
+        modules += need.modules
+
     failures = live.try_imports(supply.python or 'python', env, modules, needs.paths, remember)
-    failed = {failure.module.partition('.')[0] for failure in failures}
-    found = {need.name for need in required if need.modules and need.name not in failed}
-    present = tuple(failure for failure in failures if failure.module.partition('.')[0] in supply.importable)
-    return replace(supply, failures=present, importable=supply.importable | found)
+    failed_names = {failure.top_level_name for failure in failures}
+    imported_names = {need.name for need in required if need.modules and need.name not in failed_names}
+    # A name that Python does not even find is missing, not broken.
+    broken = tuple(failure for failure in failures if failure.top_level_name in supply.importable)
+    return replace(supply, failures=broken, importable=supply.importable | imported_names)
 
 
-def _judged(needs: Needs, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> Checked:
-    judgement = compare_needs(needs, supply, catalogue)
-    return Checked(tuple(waive(judgement.findings, waivers, needs.complete)), judgement.packages, needs, supply)
+def _required_now(needs: Needs, supply: Supply) -> list[Need]:
+    """The required imports, less those of packages that the build has yet to install."""
+    future_packages = [package for package in supply.packages if not package.is_installed]
+    required = []
+    for need in needs.imports:
+        if need.required and not any(package.brings(need.name) for package in future_packages):
+            required.append(need)
+    return required
+
+
+def _compare(needs: Needs, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> Checked:
+    comparison = compare_needs(needs, supply, catalogue)
+    findings = waive(comparison.findings, waivers, report_unused=needs.complete)
+    return Checked(tuple(findings), comparison.packages, needs, supply)

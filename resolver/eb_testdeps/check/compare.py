@@ -1,45 +1,27 @@
-"""Needs against supply. Only evidence that the tests cannot run is an error."""
+"""Compare the needs with the supply, and make a finding for each package that is missing, broken or out of range.
+
+A finding is an error only if the tests cannot be collected without the package, and there is no doubt about that.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.check.fixes import Catalogue, Fix, satisfies
 from eb_testdeps.check.needs.imports.scan import REQUIRED
 from eb_testdeps.check.needs.model import Declared, Need, Needs, range_of
-from eb_testdeps.check.shadowing import fix_by_order, hidden_companions, shadow_findings
+from eb_testdeps.check.shadowing import fix_by_order, shadow_findings, shadowing_siblings
 from eb_testdeps.check.supply.model import ImportFailure, Package, Supply
 from eb_testdeps.check.supply.stdlib import removed_in
 from eb_testdeps.check.transitive import Unmet, applies, requirement_findings, with_requirements
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, ranked, undecided
 from eb_testdeps.model.names import canonical, may_import_as
-from eb_testdeps.support.text import count, joined, one_line, some
-
-
-@dataclass
-class _Subject:
-    """One package, with what is known of it from the declarations, the imports and the supply."""
-
-    name: str
-    declared: list[Declared] = field(default_factory=list)
-    needs: list[Need] = field(default_factory=list)
-    package: Package | None = None
-
-    @property
-    def need(self) -> Need | None:
-        return max(self.needs, key=lambda need: need.strength, default=None)
-
-    @property
-    def specifier(self) -> SpecifierSet:
-        return range_of(self.declared)
-
-    @property
-    def asked_for(self) -> list[Declared]:
-        return [entry for entry in self.declared if not entry.constraint]
+from eb_testdeps.support.text import count, one_line, some
 
 
 @dataclass(frozen=True)
@@ -47,201 +29,436 @@ class NeedsComparison:
     """The result of `compare_needs`."""
 
     findings: tuple[Finding, ...]
-    #: The packages that the tests use or the project declares, as they were found.
+    #: The available packages that the tests use or the project declares.
     packages: tuple[Package, ...]
 
 
 def compare_needs(needs: Needs, supply: Supply, catalogue: Catalogue) -> NeedsComparison:
-    """A finding for each package that is missing, broken, hidden or out of range."""
-    return _Judge(needs, supply, catalogue).judgement()
+    """Make a finding, with its fix, for each package that is missing, broken, shadowed or out of range."""
+    needed_packages = _PackageMatcher(supply, catalogue).match(needs)
+    findings = _Comparer(needed_packages, needs, supply, catalogue).findings()
+    available = dict.fromkeys(needed.available for needed in needed_packages if needed.available)
+    return NeedsComparison(tuple(ranked(findings)), tuple(available))
 
 
-class _Judge:
-    def __init__(self, needs: Needs, supply: Supply, catalogue: Catalogue) -> None:
-        self._needs, self._supply, self._catalogue = needs, supply, catalogue
-        self._subjects = self._match()
+@dataclass
+class _NeededPackage:
+    """One package, with all declarations and imports that refer to it."""
 
-    def _match(self) -> list[_Subject]:
-        supply = self._supply
-        subjects: dict[str, _Subject] = {}
+    name: str
+    #: The package that the supply has for this name, if any.
+    available: Package | None
+    declarations: list[Declared] = field(default_factory=list)
+    imports: list[Need] = field(default_factory=list)
 
-        def subject(name: str) -> _Subject:
-            return subjects.setdefault(canonical(name), _Subject(name, package=supply.named(name)))
+    @property
+    def requests(self) -> list[Declared]:
+        """The declarations that ask for the package. A line of a constraints file only limits the version."""
+        return [declaration for declaration in self.declarations if not declaration.constraint]
 
-        for entry in self._needs.declared:
-            if applies(entry.requirement, supply.markers):
-                subject(entry.requirement.name).declared.append(entry)
-        declared, modules_of = list(subjects.values()), functools.cache(self._catalogue.modules_of)
-        for need in self._needs.imports:
-            provider = supply.provider(need.name)
-            if provider is None and supply.can_import(need.name) and not any(self._is(s, need) for s in declared):
-                continue  # the standard library
-            name = need.distribution or (provider.name if provider else need.name)
-            found = subjects.get(canonical(name)) or next((s for s in declared if self._is(s, need)), None)
-            if found is None and provider is None:
-                absent = (s for s in declared if s.package is None)
-                found = next((s for s in absent if need.name in modules_of(s.name)), None)
-            found = found or subject(name)
-            found.needs.append(need)
-            found.package = found.package or provider
-        return [found for found in subjects.values() if found.needs or found.asked_for]
+    @property
+    def specifier(self) -> SpecifierSet:
+        return range_of(self.declarations)
 
-    @staticmethod
-    def _is(subject: _Subject, need: Need) -> bool:
-        return may_import_as(subject.name, need.name) or bool(subject.package and subject.package.brings(need.name))
+    @property
+    def extras(self) -> set[str]:
+        extras: set[str] = set()
+        for declaration in self.declarations:
+            extras.update(declaration.requirement.extras)
+        return extras
 
-    def judgement(self) -> NeedsComparison:
+    @property
+    def main_import(self) -> Need | None:
+        """The import that matters most: a required one before an optional one, then one that is beyond doubt."""
+        return max(self.imports, key=lambda need: need.strength, default=None)
+
+    @property
+    def is_requested_or_required(self) -> bool:
+        return bool(self.requests) or any(need.required for need in self.imports)
+
+    @property
+    def is_undeclared_optional(self) -> bool:
+        """Whether the package appears only in optional imports, and neither in a requirement nor in a pytest option."""
+        need = self.main_import
+        if need is None or need.required or self.requests:
+            return False
+        return _is_import_statement(need)
+
+    def may_provide(self, module: str) -> bool:
+        if may_import_as(self.name, module):
+            return True
+        return self.available is not None and self.available.brings(module)
+
+
+class _BrokenImport(NamedTuple):
+    package: _NeededPackage
+    need: Need
+    failure: ImportFailure
+
+    @property
+    def is_raised_by_package(self) -> bool:
+        """Whether the error comes from the imported package's own files, and not from one of its dependencies."""
+        return f'/{self.need.name}/' in (self.failure.where or '')
+
+
+class _PackageMatcher:
+    """Groups declarations and imports by package. The two use different names, as with PyYAML and `yaml`."""
+
+    def __init__(self, supply: Supply, catalogue: Catalogue) -> None:
+        self._supply = supply
+        self._import_names_of = functools.cache(catalogue.modules_of)
+        self._by_name: dict[str, _NeededPackage] = {}
+        self._declared: list[_NeededPackage] = []
+
+    def match(self, needs: Needs) -> list[_NeededPackage]:
+        for declaration in needs.declared:
+            if applies(declaration.requirement, self._supply.markers):
+                self._get_or_add(declaration.requirement.name).declarations.append(declaration)
+        self._declared = list(self._by_name.values())
+
+        for need in needs.imports:
+            self._add_import(need)
+        return [needed for needed in self._by_name.values() if needed.imports or needed.requests]
+
+    def _add_import(self, need: Need) -> None:
+        provider = self._supply.provider(need.name)
+        is_standard_library = provider is None and self._supply.can_import(need.name)
+        if is_standard_library and self._declared_provider(need.name) is None:
+            return
+
+        if need.distribution:
+            name = need.distribution
+        elif provider:
+            name = provider.name
+        else:
+            name = need.name
+
+        needed = self._by_name.get(canonical(name)) or self._declared_provider(need.name)
+        if needed is None and provider is None:
+            needed = self._declared_provider_by_easyconfigs(need.name)
+        if needed is None:
+            needed = self._get_or_add(name)
+
+        needed.imports.append(need)
+        if needed.available is None:
+            needed.available = provider
+
+    def _get_or_add(self, name: str) -> _NeededPackage:
+        key = canonical(name)
+        if key not in self._by_name:
+            self._by_name[key] = _NeededPackage(name, available=self._supply.named(name))
+        return self._by_name[key]
+
+    def _declared_provider(self, module: str) -> _NeededPackage | None:
+        for needed in self._declared:
+            if needed.may_provide(module):
+                return needed
+        return None
+
+    def _declared_provider_by_easyconfigs(self, module: str) -> _NeededPackage | None:
+        """The declared but missing package to which some easyconfig gives this `modulename`.
+
+        This comes last, because it loads the index of all easyconfigs.
+        """
+        for needed in self._declared:
+            if needed.available is None and module in self._import_names_of(needed.name):
+                return needed
+        return None
+
+
+class _Comparer:
+    """Makes the findings for the needed packages."""
+
+    def __init__(self, packages: Sequence[_NeededPackage], needs: Needs, supply: Supply, catalogue: Catalogue) -> None:
+        self._packages = packages
+        self._needs = needs
+        self._supply = supply
+        self._catalogue = catalogue
+
+    def findings(self) -> list[Finding]:
         findings = list(self._needs.findings)
-        undeclared = []
-        for subject in self._subjects:
-            need = subject.need
-            if not self._is_missing(subject):
-                findings += self._mismatch(subject)
-            elif need and not need.required and need.how and not subject.asked_for:
-                undeclared.append(need.name)
-            else:
-                findings.append(self._missing(subject, need))
-        if undeclared:
-            names = some(sorted(undeclared, key=str.lower), 8)
-            message = f'absent, but optional and not among the test requirements: {names}'
-            findings.append(Finding(Code.UNDECLARED_OPTIONAL, NOTE, message))
-        used = [s.package for s in self._subjects if s.package and (s.asked_for or s.need and s.need.required)]
-        extras = {canonical(s.name): {e for d in s.declared for e in d.requirement.extras} for s in self._subjects}
+        findings += self._direct_findings()
+
+        used = []
+        extras = {}
+        for needed in self._packages:
+            extras[canonical(needed.name)] = needed.extras
+            if needed.available and needed.is_requested_or_required:
+                used.append(needed.available)
         closure, unmet = with_requirements(used, extras, self._supply, self._needs.own)
-        findings += self._broken(unmet)
+
+        findings += self._broken_import_findings(unmet)
         findings += requirement_findings(unmet, findings, self._supply, self._catalogue)
-        findings += shadow_findings([*closure, *hidden_companions(used, self._supply)], self._supply)
-        packages = dict.fromkeys(subject.package for subject in self._subjects if subject.package)
-        return NeedsComparison(tuple(ranked(findings)), tuple(packages))
+        findings += shadow_findings(closure + shadowing_siblings(used, self._supply), self._supply)
+        return findings
 
-    def _is_missing(self, subject: _Subject) -> bool:
-        need, supply = subject.need, self._supply
+    def _direct_findings(self) -> Iterator[Finding]:
+        """The findings for needed packages that are missing or out of range."""
+        undeclared_optional = []
+        for needed in self._packages:
+            need = needed.main_import
+            if not self._is_missing(needed):
+                mismatch = self._version_mismatch(needed)
+                if mismatch:
+                    yield mismatch
+            elif need is None:
+                yield self._missing_declared(needed)
+            elif needed.is_undeclared_optional:
+                undeclared_optional.append(need.name)
+            else:
+                yield self._missing_import(needed, need)
+
+        if undeclared_optional:
+            names = some(sorted(undeclared_optional, key=str.lower), 8)
+            message = f'absent, but optional and not among the test requirements: {names}'
+            yield Finding(Code.UNDECLARED_OPTIONAL, NOTE, message)
+
+    # Missing packages
+
+    def _is_missing(self, needed: _NeededPackage) -> bool:
+        need = needed.main_import
         if need is None:
-            return subject.package is None and not supply.can_import(canonical(subject.name).replace('-', '_'))
-        # An easyconfig states one import name of a package, or none.
-        return not supply.meets(need) and not (subject.package and not subject.package.location)
+            likely_import_name = canonical(needed.name).replace('-', '_')
+            return needed.available is None and not self._supply.can_import(likely_import_name)
+        if self._supply.meets(need):
+            return False
+        # An easyconfig states at most one import name, so a package that is not installed yet may well have this one.
+        return needed.available is None or needed.available.is_installed
 
-    def _evidence(self, subject: _Subject, need: Need | None) -> list[str]:
-        declared = subject.asked_for[:1]
-        parts = [f'declared in {entry.where}' for entry in declared]
-        if need and need.how:
-            parts.append(f'first used in {need.first}' + ('' if need.how == REQUIRED else f' ({need.how})'))
-        comments = [f"the author's comment: {one_line(entry.comment)}" for entry in declared if entry.comment]
-        return [', '.join(parts), *comments] if parts else []
-
-    def _needed_by(self, need: Need) -> str:
-        if need.how and len(need.files) > len(self._needs.test_files):  # reading has not found them
-            return f'needed by {count(len(need.files), "test file")}'
-        if need.how and need.files:
-            return f'needed by {len(need.files):,} of {count(len(self._needs.test_files), "test file")}'
-        return f'needed by {need.first}'
-
-    def _missing(self, subject: _Subject, need: Need | None) -> Finding:
-        """The finding for a package that is not there. `need` is None if it is only declared."""
-        if need:
-            return self._missing_import(subject, need)
-        name, evidence = subject.name, tuple(self._evidence(subject, None))
+    def _missing_declared(self, needed: _NeededPackage) -> Finding:
+        """The finding for a missing package that the project declares, but that no test is seen to import."""
+        name = needed.name
+        evidence = _evidence(needed, need=None)
         if canonical(name).startswith('pytest-'):
-            effect = '; tests that use its fixtures or marks will fail'
-            finding = _absence(name, effect, required=False, doubt=self._supply.mentioned.get(canonical(name)))
-            return self._with_fix(replace(finding, evidence=evidence), subject)
-        if self._needs.complete or any(entry.runtime for entry in subject.declared):
+            finding = _missing_finding(
+                name,
+                detail='; tests that use its fixtures or marks will fail',
+                is_required=False,
+                doubt=self._supply.mentioned.get(canonical(name)),
+                evidence=evidence,
+            )
+            return self._dependency_fix(needed, name).on(finding)
+
+        if self._needs.complete or any(declaration.runtime for declaration in needed.declarations):
             message = f'{name} is declared and missing, but no test imports it'
             return Finding(Code.MISSING_UNUSED, NOTE, message, name, evidence=evidence)
         return undecided(f'{name} is declared and missing; whether a test uses it is not known', name, evidence)
 
-    def _missing_import(self, subject: _Subject, need: Need) -> Finding:
-        supply, name = self._supply, subject.name
-        if not subject.declared and not need.distribution and not removed_in(name):
+    def _missing_import(self, needed: _NeededPackage, need: Need) -> Finding:
+        name = needed.name
+        is_only_import_name = not needed.declarations and not need.distribution
+        if is_only_import_name and not removed_in(name):
             name = self._catalogue.distribution_of(need.name) or name
-        effect = f', {self._needed_by(need)}' if need.required else '; some tests may skip or fail'
-        if need.how:
-            effect = f' (import {need.name}){effect}'
-        doubts = [need.doubt, supply.mentioned.get(canonical(name)), supply.mentioned.get(canonical(need.name))]
-        if need.required:
-            doubts += supply.unknown_providers
-        finding = _absence(name, effect, need.required, doubt=next(filter(None, doubts), None))
-        finding = replace(finding, evidence=tuple(self._evidence(subject, need)), files=need.files)
-        if (version := removed_in(need.name)) and need.name != 'distutils':
-            return replace(finding, fix=f'Python {version} removed {need.name}: patch the code that imports it')
-        promised = filter(None, (*supply.listed, subject.package))
-        listed = next((package for package in promised if package.brings(need.name) or package.name == name), None)
-        if listed and need.required:
-            return self._unseen(finding, listed)
-        return self._with_fix(finding, subject)
 
-    def _unseen(self, finding: Finding, listed: Package) -> Finding:
-        supply = self._supply
+        detail = ''
+        if _is_import_statement(need):
+            detail += f' (import {need.name})'
+        if need.required:
+            detail += f', {self._needed_by(need)}'
+        else:
+            detail += '; some tests may skip or fail'
+
+        finding = _missing_finding(
+            name,
+            detail=detail,
+            is_required=need.required,
+            doubt=self._doubt_about_absence(name, need),
+            evidence=_evidence(needed, need),
+            files=need.files,
+        )
+
+        python_version = removed_in(need.name)
+        if python_version and need.name != 'distutils':  # setuptools still provides distutils
+            return replace(finding, fix=f'Python {python_version} removed {need.name}: patch the code that imports it')
+
+        listed = self._listed_provider(needed, name, need)
+        if listed and need.required:
+            return self._explain_not_on_path(finding, listed)
+        return self._dependency_fix(needed, name).on(finding)
+
+    def _doubt_about_absence(self, name: str, need: Need) -> str | None:
+        mentioned = self._supply.mentioned
+        reasons = [need.doubt, mentioned.get(canonical(name)), mentioned.get(canonical(need.name))]
+        if need.required:
+            reasons += self._supply.unknown_providers
+        for reason in reasons:
+            if reason:
+                return reason
+        return None
+
+    def _listed_provider(self, needed: _NeededPackage, name: str, need: Need) -> Package | None:
+        """The package that should provide an import, according to an easyconfig, a module file or its own metadata."""
+        candidates = list(self._supply.listed)
+        if needed.available:
+            candidates.append(needed.available)
+        for package in candidates:
+            if package.brings(need.name) or package.name == name:
+                return package
+        return None
+
+    def _explain_not_on_path(self, finding: Finding, listed: Package) -> Finding:
         evidence = (
             *finding.evidence,
-            f'{listed.name} {listed.version} is listed by {listed.owner}, but {supply.python} cannot see it',
-            f'looked in {some(supply.searched, 12)}',
+            f'{listed.name} {listed.version} is listed by {listed.owner}, but {self._supply.python} cannot see it',
+            f'looked in {some(self._supply.searched, 12)}',
         )
         fix = f'find where {listed.name} was installed, and why that folder is not on PYTHONPATH or EBPYTHONPREFIXES'
         return replace(finding, evidence=evidence, fix=fix)
 
-    def _with_fix(self, finding: Finding, subject: _Subject) -> Finding:
-        need, runtime = subject.need, any(entry.runtime for entry in subject.asked_for)
-        name, module = finding.package or subject.name, need.name if need else None
-        is_declared = bool(subject.declared or need and need.distribution)
-        fix = self._catalogue.fix(name, module, subject.specifier, runtime, is_declared)
+    # Wrong versions
+
+    def _version_mismatch(self, needed: _NeededPackage) -> Finding | None:
+        package = needed.available
+        if package is None:
+            return None
+        violated = []
+        for declaration in needed.declarations:
+            if not satisfies(package.version, declaration.requirement.specifier):
+                violated.append(declaration)
+        if not violated:
+            return None
+
+        files: set[str] = set()
+        for need in needed.imports:
+            if _is_import_statement(need):
+                files.update(need.files)
+        comments = [declaration.comment for declaration in violated if declaration.comment]
+
+        finding = Finding(
+            Code.VERSION_MISMATCH,
+            WARNING,
+            f'{package} is outside the declared range {violated[0].requirement.specifier}',
+            needed.name,
+            evidence=tuple(declaration.cited for declaration in violated),
+            files=frozenset(files),
+            modules=package.modules or tuple(need.name for need in needed.imports),
+            comment=one_line(comments[0]) if comments else '',
+        )
+        fix = fix_by_order(needed.name, needed.specifier, self._supply)
+        if fix is None:
+            fix = self._dependency_fix(needed, needed.name)
         return fix.on(finding)
 
-    def _mismatch(self, subject: _Subject) -> Iterator[Finding]:
-        package = subject.package
-        broken = [d for d in subject.declared if package and not satisfies(package.version, d.requirement.specifier)]
-        if package and broken:
-            message = f'{package} is outside the declared range {broken[0].requirement.specifier}'
-            files = frozenset(file for need in subject.needs if need.how for file in need.files)
-            finding = Finding(
-                Code.VERSION_MISMATCH,
-                WARNING,
-                message,
-                subject.name,
-                evidence=tuple(entry.cited for entry in broken),
-                files=files,
-                modules=package.modules or tuple(need.name for need in subject.needs),
-                comment=next((one_line(entry.comment) for entry in broken if entry.comment), ''),
-            )
-            fix = fix_by_order(subject.name, subject.specifier, self._supply)
-            yield fix.on(finding) if fix else self._with_fix(finding, subject)
+    # Packages that are installed, but fail to import
 
-    def _broken(self, unmet: list[Unmet]) -> Iterator[Finding]:
-        """One finding a cause: a package that fails because of another is mentioned with that one."""
-        absent = {need.name for s in self._subjects for need in s.needs if need.required and self._is_missing(s)}
-        causes: dict[str, list[tuple[_Subject, Need, ImportFailure]]] = {}
-        for subject in self._subjects:
-            for need in subject.needs:
-                failure = next((f for f in self._supply.failures if f.module in need.modules), None)
-                if failure and (failure.missing or '').partition('.')[0] not in absent:
-                    causes.setdefault(failure.error, []).append((subject, need, failure))
-        for group in causes.values():
-            group.sort(key=lambda item: f'/{item[1].name}/' not in (item[2].where or ''))
-            finding = self._broken_import(*group[0], unmet)
-            others = (f'it also breaks {some(s.name for s, _, _ in group[1:])}',) if group[1:] else ()
-            yield replace(finding, evidence=finding.evidence + others)
+    def _broken_import_findings(self, unmet: Sequence[Unmet]) -> Iterator[Finding]:
+        """One finding for each distinct error. Further packages that fail with the same error are named in it."""
+        for same_error in self._broken_imports_by_error().values():
+            cause, *affected = sorted(same_error, key=lambda broken: not broken.is_raised_by_package)
+            yield self._broken_import_finding(cause, affected, unmet)
 
-    def _broken_import(self, subject: _Subject, need: Need, failure: ImportFailure, unmet: list[Unmet]) -> Finding:
-        name, error = subject.name, one_line(failure.error, 300)
-        evidence = [f'{self._needed_by(need)}; {subject.package or name}', *self._evidence(subject, need)[:1]]
-        evidence += [f'raised in {failure.where}'] if failure.where else []
+    def _broken_imports_by_error(self) -> dict[str, list[_BrokenImport]]:
+        reported_as_missing = set()
+        for needed in self._packages:
+            for need in needed.imports:
+                if need.required and self._is_missing(needed):
+                    reported_as_missing.add(need.name)
+
+        by_error: dict[str, list[_BrokenImport]] = {}
+        for needed in self._packages:
+            for need in needed.imports:
+                failure = self._supply.failure_of(need)
+                if failure is None:
+                    continue
+                missing_name = (failure.missing or '').partition('.')[0]
+                if missing_name not in reported_as_missing:
+                    by_error.setdefault(failure.error, []).append(_BrokenImport(needed, need, failure))
+        return by_error
+
+    def _broken_import_finding(
+        self, cause: _BrokenImport, affected: Sequence[_BrokenImport], unmet: Sequence[Unmet]
+    ) -> Finding:
+        needed, need, failure = cause
+        evidence = [f'{self._needed_by(need)}; {needed.available or needed.name}']
+        evidence += _evidence(needed, need)[:1]
+        if failure.where:
+            evidence.append(f'raised in {failure.where}')
+        if affected:
+            evidence.append(f'it also breaks {some(broken.package.name for broken in affected)}')
+
+        error = one_line(failure.error, 300)
         if need.doubt:
-            return undecided(f'import {failure.module} fails ({error}); undecided because {need.doubt}', name, evidence)
-        message = f'{name} is installed, but import {failure.module} fails: {error}'
-        finding = Finding(Code.BROKEN_IMPORT, ERROR, message, name, evidence=tuple(evidence), files=need.files)
-        if failure.missing and not failure.missing.startswith(need.name + '.'):
-            fix = self._catalogue.fix(failure.missing.partition('.')[0], None, SpecifierSet())
-            return fix.on(finding)
-        if own := next((entry for entry in unmet if entry.parent == subject.package), None):
-            fix = fix_by_order(own.name, own.specifier, self._supply) or Fix('')
-            return replace(fix, text=joined('. ', f'{own}; that is the likely cause', fix.text)).on(finding)
-        return replace(finding, fix=f'repair or replace {subject.package or name}')
+            message = f'import {failure.module} fails ({error}); undecided because {need.doubt}'
+            return undecided(message, needed.name, evidence)
+        message = f'{needed.name} is installed, but import {failure.module} fails: {error}'
+        finding = Finding(Code.BROKEN_IMPORT, ERROR, message, needed.name, evidence=tuple(evidence), files=need.files)
+        return self._broken_import_fix(cause, unmet).on(finding)
+
+    def _broken_import_fix(self, broken: _BrokenImport, unmet: Sequence[Unmet]) -> Fix:
+        needed, need, failure = broken
+        if failure.missing and not failure.missing.startswith(f'{need.name}.'):
+            missing_package = failure.missing.partition('.')[0]
+            return self._catalogue.fix(missing_package, module=None, specifier=SpecifierSet())
+
+        for requirement in unmet:
+            if requirement.parent == needed.available:
+                explanation = f'{requirement}; that is the likely cause'
+                reordering = fix_by_order(requirement.name, requirement.specifier, self._supply)
+                if reordering is None:
+                    return Fix(explanation)
+                return replace(reordering, text=f'{explanation}. {reordering.text}')
+        return Fix(f'repair or replace {needed.available or needed.name}')
+
+    # Shared by all kinds of finding
+
+    def _dependency_fix(self, needed: _NeededPackage, name: str) -> Fix:
+        """The fix that adds a dependency for a package. `name` is the best known name of its distribution."""
+        module = None
+        is_declared = bool(needed.declarations)
+        need = needed.main_import
+        if need is not None:
+            module = need.name
+            is_declared = is_declared or bool(need.distribution)
+        is_runtime = any(declaration.runtime for declaration in needed.requests)
+        return self._catalogue.fix(name, module, needed.specifier, runtime=is_runtime, is_declared=is_declared)
+
+    def _needed_by(self, need: Need) -> str:
+        if not _is_import_statement(need) or not need.files:
+            return f'needed by {need.first}'
+        total = len(self._needs.test_files)
+        if len(need.files) > total:  # pytest has collected files that the scan did not find
+            return f'needed by {count(len(need.files), "test file")}'
+        return f'needed by {len(need.files):,} of {count(total, "test file")}'
 
 
-def _absence(name: str, effect: str, required: bool, doubt: str | None) -> Finding:
-    """`effect` ends the sentence that says that the package is missing."""
+def _is_import_statement(need: Need) -> bool:
+    """Whether the project's code asks for a package, as opposed to one of pytest's options or settings."""
+    return bool(need.how)
+
+
+def _evidence(needed: _NeededPackage, need: Need | None) -> tuple[str, ...]:
+    """A line that says where a package is declared and first used, and a line for the comment on its declaration."""
+    requests = needed.requests
+    places = []
+    if requests:
+        places.append(f'declared in {requests[0].where}')
+    if need and need.how == REQUIRED:
+        places.append(f'first used in {need.first}')
+    elif need and need.how:
+        places.append(f'first used in {need.first} ({need.how})')
+
+    lines = []
+    if places:
+        lines.append(', '.join(places))
+    if requests and requests[0].comment:
+        lines.append(f"the author's comment: {one_line(requests[0].comment)}")
+    return tuple(lines)
+
+
+def _missing_finding(
+    name: str,
+    *,
+    detail: str,
+    is_required: bool,
+    doubt: str | None,
+    evidence: tuple[str, ...],
+    files: frozenset[str] = frozenset(),
+) -> Finding:
+    """The finding for a missing package. `detail` follows the word "missing" in its message."""
     if doubt:
-        return undecided(f'{name} may be missing{effect}; undecided because {doubt}', name)
-    if required:
-        return Finding(Code.MISSING_REQUIRED, ERROR, f'{name} is missing{effect}', name)
-    return Finding(Code.MISSING_OPTIONAL, WARNING, f'{name} is missing{effect}', name)
+        message = f'{name} may be missing{detail}; undecided because {doubt}'
+        return Finding(Code.UNDECIDED, WARNING, message, name, evidence=evidence, files=files)
+    message = f'{name} is missing{detail}'
+    if is_required:
+        return Finding(Code.MISSING_REQUIRED, ERROR, message, name, evidence=evidence, files=files)
+    return Finding(Code.MISSING_OPTIONAL, WARNING, message, name, evidence=evidence, files=files)

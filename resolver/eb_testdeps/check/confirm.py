@@ -1,234 +1,223 @@
-"""A scan accuses, pytest convicts: a missing or broken import stops the tests only if real collection fails by it.
+"""Confirm with real pytest that an import which looks missing or broken does make collection fail.
 
-The imports that reading the source accuses, and what pytest's errors make of them.
+Reading the source cannot tell that for certain: a conftest may extend sys.path, or skip the file that has the import.
+So such an import is only a suspect, and does not stop the tests until pytest has failed on it.
 """
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
-from typing import NamedTuple, Optional
+from typing import NamedTuple
 
-from eb_testdeps.check.collect import CollectResult, Stage, collect, nearest_repeatable, obstacle
+from eb_testdeps.check.collect import NO_FILE, CollectResult, PytestSetup, collect, why_not_repeatable
 from eb_testdeps.check.needs.imports.scan import CONDITIONAL, GUARDED, REQUIRED
 from eb_testdeps.check.needs.model import CallNeeds, Need, Needs
 from eb_testdeps.check.supply.model import ImportFailure, Supply
 from eb_testdeps.check.waivers import is_waived
-from eb_testdeps.inside.protocol import PACKAGE
-from eb_testdeps.model.findings import ERROR, Code, Finding, undecided
-from eb_testdeps.model.hints import NO_MODULE, cause_in
+from eb_testdeps.model.hints import NO_MODULE
 from eb_testdeps.model.names import canonical
-from eb_testdeps.support.files import names_in
-from eb_testdeps.support.text import one_line, some
 
 
-class Suspect(NamedTuple):
-    """An import that may fail."""
+class SuspectImport(NamedTuple):
+    """An import of a package that is missing or broken."""
 
     need: Need
-    #: None if it is missing.
+    #: How importing the package has failed; None if the package is missing.
     failure: ImportFailure | None
 
     @property
-    def symptom(self) -> str:
-        """A pattern for the error that it would cause in pytest."""
+    def error_pattern(self) -> str:
+        """A regular expression for the error that this import would cause in pytest."""
         if self.failure:
-            kind, _, message = self.failure.error.partition(': ')
-            return re.escape(message.strip().partition('\n')[0] or kind)
-        return self.need.symptom or rf"""No module named ['"]?{re.escape(self.need.name)}(?![\w-])"""
+            exception, _, message = self.failure.error.partition(': ')
+            first_line = message.strip().partition('\n')[0]
+            return re.escape(first_line or exception)
+        if self.need.symptom:
+            return self.need.symptom
+        return rf"""No module named ['"]?{re.escape(self.need.name)}(?![\w-])"""
 
-    def is_shown_by(self, error: str) -> bool:
-        """Whether an error of pytest's is that one."""
-        return bool(re.search(self.symptom, error))
-
-
-def suspects_among(needs: Needs, supply: Supply) -> dict[str, Suspect]:
-    """All imports that are missing or broken, by name. A project may turn even an optional one into an error."""
-    found = {}
-    for need in needs.imports:
-        failure = next((failure for failure in supply.failures if failure.module in need.modules), None)
-        if failure or not supply.meets(need):
-            found[need.name] = Suspect(need, failure)
-    return found
+    def explains(self, error: str) -> bool:
+        """Whether this import is the cause of an error that pytest has printed."""
+        return re.search(self.error_pattern, error) is not None
 
 
-def symptoms(needs: Needs, supply: Supply, waivers: Mapping[str, str]) -> list[str]:
-    """Patterns for the errors of the real command's collection that are to end the step."""
-    if any(call.goes_on_after_errors for call in needs.calls):
-        return []
-    if not needs.complete and not waivers:  # reading has not seen what is collected, so any package is a suspect
-        return [NO_MODULE.pattern]
-    suspects = suspects_among(needs, supply).values()
-    certain = (suspect for suspect in suspects if suspect.need.how != CONDITIONAL)
-    return [suspect.symptom for suspect in certain if not is_waived(suspect.need.name, waivers)]
+class _Outcome(Enum):
+    """What the collection of one pytest call shows about one suspect import."""
 
-
-def convicted(needs: Needs, supply: Supply, errors: Mapping[str, str]) -> Needs:
-    """The needs, with each that an error shows as required beyond doubt, be it one that reading has missed.
-
-    `errors` has the text for each file that pytest cannot collect, and under '' why it cannot start.
-    """
-    imports = {need.name: need for need in needs.imports}
-    for name in dict.fromkeys(name for text in errors.values() for name in NO_MODULE.findall(text)):
-        is_own = canonical(name) in needs.own or name.startswith('_')  # as a compiled module that the build makes
-        if name not in imports and not is_own and not supply.can_import(name):
-            first = next(file for file, text in errors.items() if name in NO_MODULE.findall(text))
-            imports[name] = Need(name, required=False, first=first or "pytest's start", how=REQUIRED)
-    for name, suspect in suspects_among(replace(needs, imports=tuple(imports.values())), supply).items():
-        files = [file for file, text in errors.items() if suspect.is_shown_by(text)]
-        if not files:
-            continue
-        need = suspect.need
-        if not need.required:
-            need = replace(need, files=frozenset(filter(None, files)))
-        imports[name] = replace(need, required=True, doubt=None)
-    return replace(needs, imports=tuple(imports.values()))
-
-
-#: Gives the fix for an error's text, if it knows one.
-FixFor = Callable[[str], Optional[str]]
-
-
-class _Ruling(Enum):
-    #: pytest has failed, and shows this fault.
-    SHOWN = auto()
-    #: Its files have failed before they came to it.
+    #: pytest has failed on the import.
+    CONFIRMED = auto()
+    #: pytest has failed on something else before it reached the import.
     MASKED = auto()
-    #: A file that imports it was collected, so something supplies it.
-    SUPPLIED = auto()
-    #: Its files are skipped, or left out.
-    AVOIDED = auto()
+    #: A file with the import was collected, so the package is available after all.
+    IMPORTED = auto()
+    #: The files with the import are skipped or ignored.
+    SKIPPED = auto()
     UNKNOWN = auto()
 
 
-def confirmed_by_whole_collection(needs: Needs, supply: Supply, stage: Stage, fix_for: FixFor) -> tuple[Needs, Supply]:
-    """For a check that no real run follows. It also finds what reading misses, as an import by a computed name."""
-    calls = [call for call in needs.calls if not call.call.fallback and not call.call.arguments.only_lists]
-    hearings = {call: collect(call.call, stage, None) for call in calls if not obstacle(call)}
-    needs, supply = confirmed(needs, supply, stage, hearings)
-    errors = {}
-    for hearing in hearings.values():
-        errors.update(_errors_of(hearing, stage.root))
-    for call in filter(obstacle, calls):
-        errors.update(_missing_modules(call, stage))
-    if PACKAGE in NO_MODULE.findall(errors.get('', '')):
-        message = 'this Python ignores PYTHONPATH, so pytest cannot be asked whether it can collect the tests'
-        return replace(needs, findings=(*needs.findings, undecided(message))), supply
-    needs = convicted(needs, supply, errors)
-    suspects = suspects_among(needs, supply).values()
-    unexplained = {file: text for file, text in errors.items() if not any(each.is_shown_by(text) for each in suspects)}
-    at_top = (name.partition('.')[0] for folder in stage.unbuilt for name in names_in(folder))
-    own = {*needs.own, *map(canonical, at_top)}
-    return replace(needs, findings=(*needs.findings, *_of_other_errors(unexplained, own, fix_for))), supply
+_FAILED_OUTCOMES = frozenset([_Outcome.CONFIRMED, _Outcome.MASKED])
 
 
-def _missing_modules(call: CallNeeds, stage: Stage) -> dict[str, str]:
-    """For a call that cannot be repeated exactly. Any other error may come from the launcher or variable it lacks."""
-    nearest = nearest_repeatable(call)
-    if nearest is None:
-        return {}
-    errors = _errors_of(collect(nearest, stage, None), stage.root)
-    return {file: text for file, text in errors.items() if NO_MODULE.search(text)}
+def find_suspects(imports: Iterable[Need], supply: Supply) -> dict[str, SuspectImport]:
+    """The imports that are missing or broken, by name.
+
+    Optional imports are included, because a project may catch the ImportError and raise an error of its own.
+    """
+    suspects = {}
+    for need in imports:
+        failure = supply.failure_of(need)
+        if failure or not supply.meets(need):
+            suspects[need.name] = SuspectImport(need, failure)
+    return suspects
 
 
-def _of_other_errors(errors: Mapping[str, str], own: Collection[str], fix_for: FixFor) -> Iterator[Finding]:
-    """A project can miss a package in any words. So each is an error, unless a build might mend it."""
-    causes = {file: cause_in(text) or text.strip().rpartition('\n')[2] for file, text in errors.items()}
-    certain = [file for file, cause in causes.items() if not _may_need_build(cause, own)]
-    files = certain or list(causes)
-    if not files:
-        return
-    what = f'pytest cannot collect {some(filter(None, files)) or "anything"}'
-    cause = one_line(causes[files[0]], 200)
-    if certain:
-        fix = fix_for(errors[files[0]]) or 'see what `pytest --collect-only` says'
-        yield Finding(Code.COLLECTION_FAILED, ERROR, f'{what}: {cause}', fix=fix)
-    else:
-        yield undecided(f'{what}, unless the build changes that: {cause}')
-
-
-def _may_need_build(cause: str, own: Collection[str]) -> bool:
-    """As for "cannot import name 'x' from 'toy'", and "No package metadata was found for toy"."""
-    names_project = any(canonical(word) in own for word in re.findall(r"(?:'|for )([\w-]+)", cause))
-    return names_project or "No module named '_" in cause or cause.startswith('FileNotFoundError')
-
-
-def _errors_of(hearing: CollectResult, root: str) -> dict[str, str]:
-    """By file; and under '' why pytest has broken down, if it has."""
-    failed = (file for file in hearing.files if file.outcome == 'failed')
-    errors = {os.path.relpath(file.path, os.path.realpath(root)): file.error for file in failed}
-    status = hearing.finished.status
-    if status not in (0, 2, 5) or (status == 2 and not hearing.files):
-        errors[''] = hearing.finished.errors + hearing.finished.output
-    return errors
-
-
-def confirmed(
-    needs: Needs, supply: Supply, stage: Stage, hearings: Mapping[CallNeeds, CollectResult] | None = None
+def confirm_suspects(
+    needs: Needs, supply: Supply, setup: PytestSetup, collected: Mapping[CallNeeds, CollectResult] | None = None
 ) -> tuple[Needs, Supply]:
-    """Both as pytest has found them. Starts no pytest if nothing is suspected, or for a call that has its hearing."""
-    suspects = {name: suspect for name, suspect in suspects_among(needs, supply).items() if suspect.need.required}
-    rulings: dict[str, list[_Ruling]] = {name: [] for name in suspects}
-    doubts: dict[str, str] = {}
-    for call in needs.calls:
-        still_open = (name for name in suspects if set(rulings[name]) <= {_Ruling.SHOWN, _Ruling.MASKED})
-        own = [suspects[name] for name in still_open if call in _deciding_calls(needs.calls, name)]
-        if own and (why := obstacle(call)):
-            doubts.update(dict.fromkeys((suspect.need.name for suspect in own), why))
-        elif own:
-            witnesses = [call.witnesses[suspect.need.name] for suspect in own]
-            hearing = (hearings or {}).get(call) or collect(call.call, stage, witnesses)
-            for suspect in own:
-                rulings[suspect.need.name].append(_ruling(suspect, call, hearing))
-    stops = any(name not in doubts and set(own) == {_Ruling.SHOWN} for name, own in rulings.items())
-    imports, cleared = [], set()
+    """Let pytest collect the files that require a suspect import, and correct the needs and the supply accordingly.
+
+    pytest is not started if there is no suspect, nor for a call whose result is already in `collected`.
+    """
+    required = [need for need in needs.imports if need.required]
+    suspects = find_suspects(required, supply)
+    outcomes, doubts = _collect_suspects(suspects, needs.calls, setup, collected or {})
+    is_any_confirmed = any(outcomes[name] == {_Outcome.CONFIRMED} for name in outcomes if name not in doubts)
+
+    imports = []
+    harmless_names = set()
     for need in needs.imports:
         if need.name in doubts:
             need = replace(need, doubt=doubts[need.name])
-        elif need.name in rulings:
-            need = _after_rulings(need, set(rulings[need.name]), stops)
-            cleared.update([need.name] if not need.required or _Ruling.SUPPLIED in rulings[need.name] else [])
+        elif need.name in outcomes:
+            need = _apply_outcomes(need, outcomes[need.name], is_any_confirmed)
+            if not need.required or _Outcome.IMPORTED in outcomes[need.name]:
+                harmless_names.add(need.name)
         imports.append(need)
-    supplied = {name for name, own in rulings.items() if _Ruling.SUPPLIED in own}
-    failures = tuple(failure for failure in supply.failures if failure.module.partition('.')[0] not in cleared)
-    supply = replace(supply, importable=supply.importable | supplied, failures=failures)
+
+    imported_names = {name for name in outcomes if _Outcome.IMPORTED in outcomes[name]}
+    failures = tuple(failure for failure in supply.failures if failure.top_level_name not in harmless_names)
+    supply = replace(supply, importable=supply.importable | imported_names, failures=failures)
     return replace(needs, imports=tuple(imports)), supply
 
 
+def symptoms(needs: Needs, supply: Supply, waivers: Mapping[str, str]) -> list[str]:
+    """Regular expressions for the collection errors at which the real test command should be stopped."""
+    if any(call_needs.goes_on_after_errors for call_needs in needs.calls):
+        return []
+    if not needs.complete and not waivers:
+        # The scan has not seen all files that pytest collects, so any missing module counts.
+        return [NO_MODULE.pattern]
+
+    patterns = []
+    for name, suspect in find_suspects(needs.imports, supply).items():
+        if suspect.need.how != CONDITIONAL and not is_waived(name, waivers):
+            patterns.append(suspect.error_pattern)
+    return patterns
+
+
+def apply_collection_errors(needs: Needs, supply: Supply, errors: Mapping[str, str]) -> Needs:
+    """Mark each import that pytest has failed on as required, including any that the scan of the source has missed.
+
+    `errors` has the error text for each file that pytest could not collect, and under NO_FILE why it could not start.
+    """
+    imports = {need.name: need for need in needs.imports}
+    for file, error in errors.items():
+        for name in NO_MODULE.findall(error):
+            # A name with an underscore in front is likely a compiled module that the build makes.
+            is_project_module = canonical(name) in needs.own or name.startswith('_')
+            if name not in imports and not is_project_module and not supply.can_import(name):
+                imports[name] = Need(name, required=False, first=file or "pytest's start", how=REQUIRED)
+
+    for name, suspect in find_suspects(imports.values(), supply).items():
+        failed_files = {file for file, error in errors.items() if suspect.explains(error)}
+        if not failed_files:
+            continue
+        need = suspect.need
+        files = need.files
+        if not need.required:
+            files = frozenset(failed_files - {NO_FILE})
+        imports[name] = replace(need, required=True, doubt=None, files=files)
+    return replace(needs, imports=tuple(imports.values()))
+
+
+def _collect_suspects(
+    suspects: Mapping[str, SuspectImport],
+    calls: Sequence[CallNeeds],
+    setup: PytestSetup,
+    collected: Mapping[CallNeeds, CollectResult],
+) -> tuple[dict[str, set[_Outcome]], dict[str, str]]:
+    """Collect each pytest call that decides on a suspect.
+
+    Returns the outcomes of those calls, and the reason where such a call cannot be repeated, both by import name.
+    """
+    outcomes: dict[str, set[_Outcome]] = {name: set() for name in suspects}
+    doubts = {}
+    for call_needs in calls:
+        to_check = {}
+        for name, suspect in suspects.items():
+            has_only_failed = outcomes[name] <= _FAILED_OUTCOMES
+            if has_only_failed and call_needs in _deciding_calls(calls, name):
+                to_check[name] = suspect
+        if not to_check:
+            continue
+
+        reason = why_not_repeatable(call_needs)
+        if reason:
+            doubts.update(dict.fromkeys(to_check, reason))
+            continue
+
+        result = collected.get(call_needs)
+        if result is None:
+            file_groups = [call_needs.witnesses[name] for name in to_check]
+            result = collect(call_needs.call, setup, file_groups)
+        for name, suspect in to_check.items():
+            outcomes[name].add(_outcome_for(suspect, call_needs.witnesses[name], result))
+    return outcomes, doubts
+
+
 def _deciding_calls(calls: Sequence[CallNeeds], name: str) -> list[CallNeeds]:
-    """The first call that needs a name, with those that run in its place if it fails."""
-    first, *others = [each for each in calls if name in each.witnesses]
-    return [first, *(each for each in others if each.call.fallback and each.call.chain == first.call.chain)]
+    """The first call that requires an import, and the calls after `||` that run in its place if it fails."""
+    first, *later_calls = [call_needs for call_needs in calls if name in call_needs.witnesses]
+    deciding = [first]
+    for later in later_calls:
+        if later.call.fallback and later.call.chain == first.call.chain:
+            deciding.append(later)
+    return deciding
 
 
-def _after_rulings(need: Need, rulings: set[_Ruling], stops: bool) -> Need:
-    """`stops` says that another fault is confirmed. The fixes of those that it masks are then given along with it."""
-    if rulings == {_Ruling.SHOWN}:
+def _outcome_for(suspect: SuspectImport, importing_files: Sequence[str], result: CollectResult) -> _Outcome:
+    status = result.process.status
+    if status is None:  # timed out
+        return _Outcome.UNKNOWN
+
+    errors = result.errors_by_file('/').values()
+    # bash reports a signal as 128 plus its number.
+    has_same_signal = suspect.failure is not None and suspect.failure.signal == status - 128
+    if has_same_signal or any(suspect.explains(error) for error in errors):
+        return _Outcome.CONFIRMED
+
+    paths = {os.path.realpath(file) for file in importing_files}
+    if any(file.path in paths and file.outcome == 'passed' for file in result.files):
+        return _Outcome.IMPORTED
+    if errors:
+        return _Outcome.MASKED
+    if paths and result.files:
+        return _Outcome.SKIPPED
+    return _Outcome.UNKNOWN
+
+
+def _apply_outcomes(need: Need, outcomes: set[_Outcome], is_any_confirmed: bool) -> Need:
+    if outcomes == {_Outcome.CONFIRMED}:
         return replace(need, doubt=None)
-    if stops and need.plain and rulings <= {_Ruling.SHOWN, _Ruling.MASKED}:
+    if is_any_confirmed and need.plain and outcomes <= _FAILED_OUTCOMES:
+        # The tests stop anyway, for another import. Report this one too, so that one round of fixes is enough.
         return need
-    if rulings == {_Ruling.AVOIDED}:
+    if outcomes == {_Outcome.SKIPPED}:
         return replace(need, required=False, doubt=None, how=GUARDED)
-    if _Ruling.MASKED in rulings:
+    if _Outcome.MASKED in outcomes:
         return replace(need, doubt='pytest fails by something else before it comes to that')
     return replace(need, doubt='pytest does not fail by it when it collects')
-
-
-def _ruling(suspect: Suspect, call: CallNeeds, hearing: CollectResult) -> _Ruling:
-    finished = hearing.finished
-    if finished.status is None:
-        return _Ruling.UNKNOWN
-    errors = _errors_of(hearing, '/').values()
-    crashed = suspect.failure and suspect.failure.signal == finished.status - 128
-    if crashed or any(suspect.is_shown_by(error) for error in errors):
-        return _Ruling.SHOWN
-    witnesses = set(map(os.path.realpath, call.witnesses[suspect.need.name]))
-    outcomes = {file.outcome for file in hearing.files if file.path in witnesses}
-    if 'passed' in outcomes:
-        return _Ruling.SUPPLIED
-    if errors:
-        return _Ruling.MASKED
-    return _Ruling.AVOIDED if witnesses and hearing.files else _Ruling.UNKNOWN

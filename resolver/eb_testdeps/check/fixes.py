@@ -1,4 +1,4 @@
-"""The line to add to an easyconfig, from the easyconfigs of the same toolchain generation."""
+"""Choose the dependency that provides a missing package, from the easyconfigs of the build's toolchain generation."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from eb_testdeps.check.new_easyconfig import SYSTEM, draft, nearest_to_port, port_command, version_for
+from eb_testdeps.check.new_easyconfig import SYSTEM, best_to_port, draft_easyconfig, draft_version, port_command
 from eb_testdeps.check.supply.index import Index
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.check.supply.recipe import Recipe
@@ -20,28 +20,21 @@ from eb_testdeps.model.findings import Finding
 from eb_testdeps.model.names import canonical, version_numbers
 from eb_testdeps.support.text import some
 
-_Providers = Sequence[tuple[Recipe, Package]]
-#: How a fix names each parameter.
-_PLACES = {
+#: An easyconfig, and the package in it that was searched for.
+_Provider = tuple[Recipe, Package]
+
+#: How the text of a fix refers to each easyconfig parameter.
+_PARAMETER_PHRASES = {
     'builddependencies': 'builddependencies',
     'dependencies': 'dependencies (not builddependencies: the package itself needs it)',
 }
+_BUNDLE_NAME = re.compile(r'(^|[-_])bundle([-_]|$)', re.IGNORECASE)
 
-
-def satisfies(version: str | None, specifier: SpecifierSet) -> bool:
-    """Whether a version is in a range.
-
-    A version that is unknown, or not in Python's form, is given the benefit of the doubt.
-    """
-    try:
-        return version is None or specifier.contains(Version(version), prereleases=True)
-    except InvalidVersion:
-        return True
-
-
-def is_older(version: str | None, other: str | None) -> bool:
-    """Whether both versions are known, and the first is the lower."""
-    return bool(version and other) and version_numbers(version) < version_numbers(other)
+# How well an easyconfig suits as the dependency for a package that it installs, from worst to best.
+_APPLICATION = 0
+_GENERAL_BUNDLE = 1
+_DEDICATED_EASYCONFIG = 2
+_TEST_BUNDLE = 3
 
 
 @dataclass(frozen=True)
@@ -49,16 +42,17 @@ class Fix:
     """What to do about a package that is missing, or has the wrong version."""
 
     text: str
-    #: The dependency to add, as Python source, and the easyconfig parameter to add it to.
+    #: The dependency to add, as Python source.
     entry: str | None = None
+    #: The easyconfig parameter to add `entry` to.
     parameter: str | None = None
-    #: The text of a new easyconfig, if none will do.
+    #: The text of a new easyconfig, if no existing one will do.
     draft: str | None = None
     #: Two modules, in the order in which to load them.
     order: tuple[str, ...] = ()
 
     def on(self, finding: Finding) -> Finding:
-        """The finding with this fix."""
+        """Return a copy of a finding that carries this fix."""
         return replace(
             finding, fix=self.text, entry=self.entry, parameter=self.parameter, draft=self.draft, order=self.order
         )
@@ -66,18 +60,22 @@ class Fix:
 
 @dataclass(frozen=True)
 class Catalogue:
-    """The easyconfigs that a build could depend on. The index is loaded only once a question needs it."""
+    """The easyconfigs that a build could depend on.
+
+    The index and the toolchains are slow to get, so they are given as functions and called on first use.
+    """
 
     load: Callable[[], Index] = Index
-    #: The build's toolchain and those below it. If unknown, easyconfigs for the same Python count.
+    #: Returns the build's toolchain and its subtoolchains. If there are none, all easyconfigs for `python` count.
     toolchains: Callable[[], Sequence[tuple[str, str]]] = tuple
+    #: The version of the build's Python.
     python: str | None = None
     is_installed: Callable[[Recipe], bool] = lambda _: False
-    #: The software being built, which cannot depend on itself.
+    #: The name of the software being built, which cannot depend on itself.
     building: str = ''
-    #: The versions of the dependencies that it has already.
+    #: The version of each dependency that the build already has, by name.
     present: dict[str, str] = field(default_factory=dict)
-    #: The tests get any installed module that they need, so a fix is to install one, and not to edit the easyconfig.
+    #: Whether the test run loads any installed module that it needs. A fix is then to install one, not to add it.
     loads_by_itself: bool = False
 
     @cached_property
@@ -88,144 +86,246 @@ class Catalogue:
     def _toolchains(self) -> Sequence[tuple[str, str]]:
         return self.toolchains()
 
+    @property
+    def _is_generation_known(self) -> bool:
+        return bool(self._toolchains or self.python)
+
     def modules_of(self, distribution: str) -> set[str]:
         """The import names that the easyconfigs give a distribution."""
-        packages = (package for _, package in self._index.providers(distribution))
-        return {module for p in packages if canonical(p.name) == canonical(distribution) for module in p.modules}
-
-    def knows(self, module: str) -> bool:
-        """Whether an easyconfig brings that name. In another generation, it may have been part of another package."""
-        is_placed = bool(self._toolchains or self.python)
-        return any(not is_placed or self.is_usable(recipe) for recipe, _ in self._index.providers(module))
+        modules: set[str] = set()
+        for _, package in self._index.providers(distribution):
+            if canonical(package.name) == canonical(distribution):
+                modules.update(package.modules)
+        return modules
 
     def distribution_of(self, module: str) -> str | None:
-        """The name under which the easyconfigs bring an import name, if they agree."""
+        """The distribution that provides an import name; None if the easyconfigs disagree, or the names are equal."""
         names = {canonical(package.name): package.name for _, package in self._index.providers(module)}
-        return next(iter(names.values())) if len(names) == 1 and canonical(module) not in names else None
+        if len(names) != 1 or canonical(module) in names:
+            return None
+        [name] = names.values()
+        return name
 
-    def fix(
-        self, name: str, module: str | None, specifier: SpecifierSet, runtime: bool = False, is_declared: bool = False
-    ) -> Fix:
-        """How to get a distribution, or else an import name.
+    def knows(self, module: str) -> bool:
+        """Whether an easyconfig of the build's generation provides an import name.
 
-        `runtime` says that the software itself needs it, and `is_declared` that the name is a distribution's.
+        Other generations do not count, since the name may be part of another package there.
         """
-        parameter = 'dependencies' if runtime else 'builddependencies'
-        general = f'add a module that provides {name}{specifier} to {_PLACES[parameter]}'
-        is_enough_to_install = self.loads_by_itself and not runtime
-        if is_enough_to_install:
-            general = f'install a module that provides {name}{specifier}'
-        if not self._index:
-            return Fix(general)
-        if not self._toolchains and not self.python:
-            return Fix(f'{general}; `eb-testdeps provides {name}` lists the easyconfigs that do')
-        providers = self._index.providers(name)
-        if module and not providers:
-            providers = self._index.providers(module)
-        usable = [(recipe, package) for recipe, package in providers if self.is_usable(recipe)]
-        if not usable and not self.loads_by_itself and (extension := self._as_own_extension(providers, specifier)):
-            return Fix(f'add {extension} to exts_list, before the package that needs it')
-        related = [(recipe, package) for recipe, package in usable if self._closeness(recipe, package)]
-        fitting = [(recipe, package) for recipe, package in related if satisfies(package.version, specifier)]
-        if fitting:
-            recipe, package = max(fitting, key=lambda pair: self._preference(*pair))
-            return self._by_installing(recipe) if is_enough_to_install else self._by_adding(recipe, package, parameter)
-        own = [r for r, package in providers if r.is_about(package.name) and satisfies(package.version, specifier)]
-        if higher := [recipe for recipe in own if self._needs_higher_toolchain(recipe)]:
-            if is_enough_to_install:
-                return self._by_installing(higher[0])
-            file, toolchain = os.path.basename(higher[0].path), '/'.join(higher[0].toolchain)
-            return Fix(f'{general}; {file} does, but for that this easyconfig needs the toolchain {toolchain}')
-        dead_end = (
-            f'{general}; no easyconfig of this toolchain generation does{self._why_not(providers, usable, related)}'
-        )
-        toolchains = dict(self._toolchains)
-        if port := nearest_to_port(own, self.python or '', toolchains):
-            return Fix(f'{dead_end}. Port one with `{port_command(port, toolchains)}`')
-        python = self._python_recipe()
-        if python is None or not (providers or is_declared):  # any other name may be the project's own
-            return Fix(dead_end)
-        version = version_for(specifier, (package.version for _, package in providers if package.version))
-        return Fix(f'{dead_end}. `eb-testdeps check` drafts one', draft=draft(name, version, module, python))
-
-    def _as_own_extension(self, providers: _Providers, specifier: SpecifierSet) -> tuple[str, str] | None:
-        """The name and version, if an easyconfig of the software being built has the package as an extension."""
-        for recipe, package in sorted(providers, key=lambda pair: self._distance(pair[0])):
-            is_own = canonical(recipe.name) == canonical(self.building) and not recipe.is_about(package.name)
-            if is_own and package.version and satisfies(package.version, specifier):
-                return package.name, package.version
-        return None
-
-    def _why_not(self, providers: _Providers, usable: _Providers, related: _Providers) -> str:
-        """What is wrong with the likeliest provider, as a sentence's end. Each list is a part of the one before."""
-        if versions := {str(package.version) for _, package in related}:
-            return f', they have {some(sorted(versions, key=version_numbers))}'
-        if usable:
-            return f', but for {some(sorted({recipe.name for recipe, _ in usable}))}, which would bring much else'
-        if not providers:
-            return ', nor any other'
-        recipe, _ = min(providers, key=lambda pair: (-closeness(*pair), self._distance(pair[0])))
-        what = 'Python' if recipe.python != self.python else 'toolchain'
-        return f'; {os.path.basename(recipe.path)} is for another {what}'
-
-    def _distance(self, recipe: Recipe) -> list[int]:
-        """Compares lower for a generation that is nearer to ours, going by the versions of Python."""
-        pairs = zip(version_numbers(recipe.python), version_numbers(self.python))
-        return [abs(its - ours) for its, ours in pairs] or [sys.maxsize]
-
-    def _needs_higher_toolchain(self, recipe: Recipe) -> bool:
-        """Whether it is for our very Python, but with a kind of toolchain that ours does not include."""
-        is_other_kind = bool(self._toolchains) and recipe.toolchain[0] not in dict(self._toolchains)
-        return is_other_kind and self.python is not None and recipe.python == self.python
-
-    def _python_recipe(self) -> Recipe | None:
-        """The easyconfig of the build's own Python."""
-        same = [recipe for recipe in self._index.recipes_named('Python') if recipe.version == self.python]
-        usable = [recipe for recipe in same if not self._toolchains or recipe.toolchain in self._toolchains]
-        return min(usable, key=lambda recipe: len(recipe.suffix), default=None)
-
-    def _by_installing(self, recipe: Recipe) -> Fix:
-        if self.is_installed(recipe):
-            return Fix(f'pass --with {recipe.module}', recipe.entry, 'builddependencies')
-        return Fix(f'install {recipe.entry}, from {os.path.basename(recipe.path)}', recipe.entry, 'builddependencies')
-
-    def _by_adding(self, recipe: Recipe, package: Package, parameter: str) -> Fix:
-        if self.present.get(recipe.name) == recipe.version:
-            return Fix(f'{recipe.entry} is a dependency and should bring it: check that module, and the import path')
-        text, notes = f'add {recipe.entry} to {_PLACES[parameter]}', []
-        if not recipe.is_about(package.name):
-            notes.append(f'it brings {package.name} {package.version}')
-        if recipe.name in self.present:
-            notes.append(f'in place of {recipe.name} {self.present[recipe.name]}')
-        if notes:
-            text += f' ({"; ".join(notes)})'
-        return Fix(text) if recipe.name in self.present else Fix(text, recipe.entry, parameter)
+        if not self._is_generation_known:
+            return bool(self._index.providers(module))
+        return any(self.is_usable(recipe) for recipe, _ in self._index.providers(module))
 
     def is_usable(self, recipe: Recipe) -> bool:
-        """Whether the build could depend on it, going by its toolchain and its Python."""
-        if canonical(recipe.name) == canonical(self.building) or recipe.name == 'Python' and self.python:
+        """Whether the build could depend on an easyconfig, judging by the toolchain and the version of Python."""
+        if canonical(recipe.name) == canonical(self.building):
+            return False
+        if recipe.name == 'Python' and self.python:  # the build has its Python already
             return False
         if not self._toolchains:
             return self.python is not None and recipe.python == self.python
         # The system toolchain is below every other, but its Python packages are for another Python.
         if recipe.toolchain == SYSTEM and (len(self._toolchains) > 1 or recipe.python != self.python):
             return False
-        return recipe.toolchain in self._toolchains and (recipe.python in (self.python, None) or not self.python)
+        if recipe.toolchain not in self._toolchains:
+            return False
+        return not self.python or recipe.python in (self.python, None)
+
+    def fix(
+        self, name: str, module: str | None, specifier: SpecifierSet, runtime: bool = False, is_declared: bool = False
+    ) -> Fix:
+        """The best way to give the build a package.
+
+        :param name: The name of the distribution, or the import name if no other is known.
+        :param module: An import name to search by, if no easyconfig has `name`.
+        :param runtime: Whether the software itself needs the package, and not only its tests.
+        :param is_declared: Whether `name` is known to be the name of a distribution.
+        """
+        parameter = 'dependencies' if runtime else 'builddependencies'
+        is_enough_to_install = self.loads_by_itself and not runtime
+        if is_enough_to_install:
+            advice = f'install a module that provides {name}{specifier}'
+        else:
+            advice = f'add a module that provides {name}{specifier} to {_PARAMETER_PHRASES[parameter]}'
+
+        if not self._index:
+            return Fix(advice)
+        if not self._is_generation_known:
+            return Fix(f'{advice}; `eb-testdeps provides {name}` lists the easyconfigs that do')
+
+        providers = self._index.providers(name)
+        if module and not providers:
+            providers = self._index.providers(module)
+        usable = [(recipe, package) for recipe, package in providers if self.is_usable(recipe)]
+
+        if not usable and not self.loads_by_itself:
+            extension = self._extension_of_same_software(providers, specifier)
+            if extension:
+                return Fix(f'add {(extension.name, extension.version)} to exts_list, before the package that needs it')
+
+        best = self._best_provider(usable, specifier)
+        if best:
+            recipe, package = best
+            if is_enough_to_install:
+                return self._install_fix(recipe)
+            return self._add_dependency_fix(recipe, package, parameter)
+
+        dedicated = _dedicated_easyconfigs(providers, specifier)
+        for recipe in dedicated:
+            if self._needs_higher_toolchain(recipe):
+                if is_enough_to_install:
+                    return self._install_fix(recipe)
+                filename = os.path.basename(recipe.path)
+                toolchain = '/'.join(recipe.toolchain)
+                return Fix(f'{advice}; {filename} does, but for that this easyconfig needs the toolchain {toolchain}')
+
+        advice += f'; {self._why_none_fits(providers, usable)}'
+        toolchain_versions = dict(self._toolchains)
+        to_port = best_to_port(dedicated, self.python or '', toolchain_versions)
+        if to_port:
+            return Fix(f'{advice}. Port one with `{port_command(to_port, toolchain_versions)}`')
+
+        python = self._python_recipe()
+        # A name that is neither declared nor in any easyconfig may be one of the project's own modules.
+        is_distribution = bool(providers) or is_declared
+        if python is None or not is_distribution:
+            return Fix(advice)
+        known_versions = [package.version for _, package in providers if package.version]
+        draft = draft_easyconfig(name, draft_version(specifier, known_versions), module, python)
+        return Fix(f'{advice}. `eb-testdeps check` drafts one', draft=draft)
+
+    def _extension_of_same_software(self, providers: Sequence[_Provider], specifier: SpecifierSet) -> Package | None:
+        """The package, if an easyconfig of the software being built has it as an extension. The nearest one counts."""
+        for recipe, package in sorted(providers, key=self._generation_distance):
+            is_same_software = canonical(recipe.name) == canonical(self.building)
+            if not is_same_software or recipe.is_about(package.name):
+                continue
+            if package.version and satisfies(package.version, specifier):
+                return package
+        return None
+
+    def _best_provider(self, usable: Sequence[_Provider], specifier: SpecifierSet) -> _Provider | None:
+        fitting = []
+        for recipe, package in usable:
+            if self._closeness(recipe, package) > _APPLICATION and satisfies(package.version, specifier):
+                fitting.append((recipe, package))
+        return max(fitting, key=self._preference, default=None)
+
+    def _preference(self, provider: _Provider) -> tuple[object, ...]:
+        """A sort key that is highest for the provider to recommend."""
+        recipe, package = provider
+        return (
+            self.is_installed(recipe),
+            self._closeness(recipe, package),
+            -len(recipe.suffix),
+            -len(recipe.name),  # Pillow before Pillow-SIMD
+            version_numbers(package.version),
+            recipe.version,
+        )
 
     def _closeness(self, recipe: Recipe, package: Package) -> int:
-        """A bundle that was made for the tests of this very software, such as astropy-testing, comes first."""
-        is_companion = re.fullmatch(rf'{re.escape(canonical(self.building))}-test[\w-]*', canonical(recipe.name))
-        return 3 if is_companion else closeness(recipe, package)
+        """Like `closeness`, but highest for a bundle made for the tests of this software, such as astropy-testing."""
+        test_bundle_name = rf'{re.escape(canonical(self.building))}-test[\w-]*'
+        if re.fullmatch(test_bundle_name, canonical(recipe.name)):
+            return _TEST_BUNDLE
+        return closeness(recipe, package)
 
-    def _preference(self, recipe: Recipe, package: Package) -> tuple[object, ...]:
-        plain = -len(recipe.suffix), -len(recipe.name)  # Pillow before Pillow-SIMD
-        newest = version_numbers(package.version), recipe.version
-        return self.is_installed(recipe), self._closeness(recipe, package), plain, newest
+    def _generation_distance(self, provider: _Provider) -> list[int]:
+        """A sort key that is lowest for the generation nearest to the build's, judging by the version of Python."""
+        recipe, _ = provider
+        pairs = zip(version_numbers(recipe.python), version_numbers(self.python))
+        differences = [abs(theirs - ours) for theirs, ours in pairs]
+        return differences or [sys.maxsize]
+
+    def _needs_higher_toolchain(self, recipe: Recipe) -> bool:
+        """Whether an easyconfig is for the build's Python, but for a toolchain above the build's (foss above gfbf)."""
+        if not self._toolchains or self.python is None:
+            return False
+        toolchain_name = recipe.toolchain[0]
+        return recipe.python == self.python and toolchain_name not in dict(self._toolchains)
+
+    def _python_recipe(self) -> Recipe | None:
+        """The easyconfig of the build's Python."""
+        candidates = []
+        for recipe in self._index.recipes_named('Python'):
+            has_usable_toolchain = not self._toolchains or recipe.toolchain in self._toolchains
+            if recipe.version == self.python and has_usable_toolchain:
+                candidates.append(recipe)
+        return min(candidates, key=lambda recipe: len(recipe.suffix), default=None)
+
+    def _why_none_fits(self, providers: Sequence[_Provider], usable: Sequence[_Provider]) -> str:
+        """Say why the likeliest provider cannot be recommended. `usable` are the providers that the build could use."""
+        versions = set()
+        for recipe, package in usable:
+            if self._closeness(recipe, package) > _APPLICATION:
+                versions.add(str(package.version))
+        none_does = 'no easyconfig of this toolchain generation does'
+        if versions:
+            return f'{none_does}, they have {some(sorted(versions, key=version_numbers))}'
+        if usable:
+            applications = sorted({recipe.name for recipe, _ in usable})
+            return f'{none_does}, but for {some(applications)}, which would bring much else'
+        if not providers:
+            return f'{none_does}, nor any other'
+
+        nearest, _ = min(providers, key=lambda provider: (-closeness(*provider), self._generation_distance(provider)))
+        difference = 'toolchain' if nearest.python == self.python else 'Python'
+        return f'{none_does}; {os.path.basename(nearest.path)} is for another {difference}'
+
+    def _install_fix(self, recipe: Recipe) -> Fix:
+        if self.is_installed(recipe):
+            text = f'pass --with {recipe.module}'
+        else:
+            text = f'install {recipe.entry}, from {os.path.basename(recipe.path)}'
+        return Fix(text, entry=recipe.entry, parameter='builddependencies')
+
+    def _add_dependency_fix(self, recipe: Recipe, package: Package, parameter: str) -> Fix:
+        if self.present.get(recipe.name) == recipe.version:
+            return Fix(f'{recipe.entry} is a dependency and should bring it: check that module, and the import path')
+
+        replaces_dependency = recipe.name in self.present
+        notes = []
+        if not recipe.is_about(package.name):
+            notes.append(f'it brings {package.name} {package.version}')
+        if replaces_dependency:
+            notes.append(f'in place of {recipe.name} {self.present[recipe.name]}')
+
+        text = f'add {recipe.entry} to {_PARAMETER_PHRASES[parameter]}'
+        if notes:
+            text += f' ({"; ".join(notes)})'
+        if replaces_dependency:
+            # Give no entry to add automatically, since the easyconfig would then list the dependency twice.
+            return Fix(text)
+        return Fix(text, entry=recipe.entry, parameter=parameter)
+
+
+def satisfies(version: str | None, specifier: SpecifierSet) -> bool:
+    """Whether a version is in a range. A version that is unknown, or not valid by PEP 440, is assumed to be."""
+    if version is None:
+        return True
+    try:
+        return specifier.contains(Version(version), prereleases=True)
+    except InvalidVersion:
+        return True
 
 
 def closeness(recipe: Recipe, package: Package) -> int:
-    """2 for an easyconfig of the package itself, 1 for a general bundle, 0 for an application that holds it."""
-    if recipe.is_about(package.name) or any(map(recipe.is_about, package.modules)):
-        return 2
-    family = canonical(package.name).startswith(canonical(recipe.name) + '-')  # pytest-mock in pytest
-    return 1 if family or re.search(r'(?i)(^|[-_])bundle([-_]|$)', recipe.name) or recipe.name == 'Python' else 0
+    """How well an easyconfig suits as the dependency for one of its packages.
+
+    The result is 2 for an easyconfig of the package itself, 1 for a general bundle, and 0 for an application that
+    happens to include the package.
+    """
+    if any(recipe.is_about(name) for name in (package.name, *package.modules)):
+        return _DEDICATED_EASYCONFIG
+    is_same_family = canonical(package.name).startswith(f'{canonical(recipe.name)}-')  # pytest-mock in pytest
+    if is_same_family or _BUNDLE_NAME.search(recipe.name) or recipe.name == 'Python':
+        return _GENERAL_BUNDLE
+    return _APPLICATION
+
+
+def _dedicated_easyconfigs(providers: Sequence[_Provider], specifier: SpecifierSet) -> list[Recipe]:
+    """The easyconfigs, of any generation, that are named after the package and have a version in the range."""
+    recipes = []
+    for recipe, package in providers:
+        if recipe.is_about(package.name) and satisfies(package.version, specifier):
+            recipes.append(recipe)
+    return recipes

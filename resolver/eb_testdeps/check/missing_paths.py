@@ -1,9 +1,13 @@
-"""Rules and options that name a file which the source does not have. Only a run can judge the rest of an id."""
+"""Warn of deselected, isolated or ignored tests whose file is not in the source.
+
+Only the path of a test id is checked here. Whether the rest of the id matches a test shows when the tests run.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from eb_testdeps.check.needs.gather import Suite
 from eb_testdeps.inside.rule_paths import paths_named, with_new_path
@@ -15,46 +19,75 @@ from eb_testdeps.shell.paths import ANY_FILE
 from eb_testdeps.shell.syntax import UNKNOWN
 
 
+class _Reference(NamedTuple):
+    """A path or a test id that an easyconfig names."""
+
+    test_id: str
+    #: The easyconfig parameter or the pytest option that names it.
+    origin: str
+    #: The folder that a corrected path should be relative to.
+    base: str
+
+
 def gone_files(suite: Suite, settings: Settings | None = None) -> list[Finding]:
-    """A warning for each. Nothing is said where the command may yet make the file, or looks in an installation."""
-    root, calls = suite.root, suite.command.calls
-    if root is None or any(map(_looks_elsewhere, calls)):
+    """A warning for each path in a parameter or a pytest option that the source does not have."""
+    root = suite.root
+    calls = suite.command.calls
+    if root is None or any(_may_see_other_files(call) for call in calls):
         return []
-    parameters = _of_parameters(settings) if settings and settings.composed else {}
+
+    parameters = _parameter_by_test_id(settings)
     findings = []
     for call in calls:
-        rules = [(source, rule, root) for rule, source in parameters.items()]
-        rules += [(option, rule, call.cwd) for option, rule in _of_options(call) if rule not in parameters]
-        for source, rule, base in rules:
-            if _is_gone(rule, call, root, is_prefix=source == '--deselect'):
-                message = f'{source} {rule!r} names a file that the source does not have'
-                fix = fix_for_gone_file(source, with_new_path(rule, base, root))
+        for reference in _references(call, parameters, root):
+            if _is_missing(reference, call, root):
+                message = f'{reference.origin} {reference.test_id!r} names a file that the source does not have'
+                corrected = with_new_path(reference.test_id, reference.base, root)
+                fix = fix_for_gone_file(reference.origin, corrected)
                 findings.append(Finding(Code.STALE_DESELECT, WARNING, message, fix=fix))
     return list(dict.fromkeys(findings))
 
 
-def _looks_elsewhere(call: Call) -> bool:
-    return bool(call.doubts or call.edits.why_edited(ANY_FILE)) or UNKNOWN in call.cwd or call.arguments.has('--pyargs')
+def _may_see_other_files(call: Call) -> bool:
+    """Whether the command may make files before a pytest call, or the call may look outside the source."""
+    if call.doubts or call.edits.why_edited(ANY_FILE):
+        return True
+    return UNKNOWN in call.cwd or call.arguments.has('--pyargs')
 
 
-def _of_parameters(settings: Settings) -> dict[str, str]:
-    """The parameter of each rule."""
-    return {
-        **{rule.id: 'isolated_tests' for rule in settings.isolated},
-        **{rule.id: 'deselected_tests' for rule in settings.deselected},
-    }
+def _parameter_by_test_id(settings: Settings | None) -> dict[str, str]:
+    parameters = {}
+    if settings and settings.composed:
+        for rule in settings.isolated:
+            parameters[rule.id] = 'isolated_tests'
+        for rule in settings.deselected:
+            parameters[rule.id] = 'deselected_tests'
+    return parameters
 
 
-def _of_options(call: Call) -> Iterator[tuple[str, str]]:
+def _references(call: Call, parameters: Mapping[str, str], root: str) -> Iterator[_Reference]:
+    for test_id, parameter in parameters.items():
+        yield _Reference(test_id, origin=parameter, base=root)
     for option in ('--ignore', '--deselect'):
-        yield from ((option, value) for value in call.arguments.values(option) if UNKNOWN not in value)
+        for value in call.arguments.values(option):
+            if UNKNOWN not in value and value not in parameters:
+                yield _Reference(value, origin=option, base=call.cwd)
 
 
-def _is_gone(rule: str, call: Call, root: str, is_prefix: bool) -> bool:
-    """An id starts from pytest's root folder, which may be any from the source's top down to a test path."""
-    path = rule.partition('::')[0]
-    if os.path.isabs(path) or set('*?') & set(path):
+def _is_missing(reference: _Reference, call: Call, root: str) -> bool:
+    path = reference.test_id.partition('::')[0]
+    if os.path.isabs(path) or '*' in path or '?' in path:
         return False
-    targets = (os.path.join(call.cwd, target.partition('::')[0]) for target in call.arguments.targets)
-    bases = [root, call.cwd, *(target for target in targets if is_prefix)]
-    return not any(os.path.exists(os.path.join(base, path)) or paths_named(rule, base, is_prefix) for base in bases)
+
+    # --deselect takes a prefix of an id. An id is relative to pytest's rootdir, which may be any folder from the top of
+    # the source down to a test path.
+    is_prefix = reference.origin == '--deselect'
+    bases = [root, call.cwd]
+    if is_prefix:
+        for target in call.arguments.targets:
+            bases.append(os.path.join(call.cwd, target.partition('::')[0]))
+
+    for base in bases:
+        if os.path.exists(os.path.join(base, path)) or paths_named(reference.test_id, base, is_prefix):
+            return False
+    return True

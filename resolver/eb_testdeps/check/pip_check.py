@@ -1,7 +1,4 @@
-"""What `pip check` will say of a package's own requirements, judging by the easyconfigs of its dependencies.
-
-Whether a package has installed under the version that its easyconfig states.
-"""
+"""Compare an easyconfig with the metadata of the package that it installs: its requirements, and its version."""
 
 from __future__ import annotations
 
@@ -25,45 +22,73 @@ def own_requirements(
     doubt_about: Callable[[Declared], str | None],
     is_enforced: bool,
 ) -> Iterator[Finding]:
-    """A finding for each that is not met. It is an error if the build `is_enforced`, and nothing leaves a doubt.
+    """Predict `pip check`: yield a finding for each runtime requirement that the dependencies do not meet.
 
-    `doubt_about` says why the build may not require it after all.
+    :param doubt_about: Returns a reason why the built package may not have a requirement after all, or None.
+    :param is_enforced: Whether the build runs `pip check`. A finding is then an error, unless there is a doubt.
     """
-    for entry in declared:
-        requirement = entry.requirement
-        if not entry.runtime or entry.constraint or not applies(requirement, supply.markers):
+    for declaration in declared:
+        requirement = declaration.requirement
+        if not declaration.runtime or declaration.constraint or not applies(requirement, supply.markers):
             continue
-        found = supply.named(requirement.name)
-        if found and satisfies(found.version, requirement.specifier):
+        package = supply.named(requirement.name)
+        if package and satisfies(package.version, requirement.specifier):
             continue
-        state = f'has {found}' if found else 'no dependency brings it'
-        message = f'it requires {requirement.name}{requirement.specifier}, but {state}'
-        if doubt := doubt_about(entry) or _why_unsure(requirement.name, found, supply):
+
+        if package:
+            message = f'it requires {requirement.name}{requirement.specifier}, but has {package}'
+        else:
+            message = f'it requires {requirement.name}{requirement.specifier}, but no dependency brings it'
+
+        doubt = doubt_about(declaration) or _doubt_about_supply(requirement.name, package, supply)
+        if doubt:
             finding = undecided(f'{message}; undecided because {doubt}')
         elif is_enforced:
             finding = Finding(Code.PIP_CHECK, ERROR, f'pip check will fail: {message}')
+        elif package:
+            finding = Finding(Code.VERSION_MISMATCH, WARNING, message)
         else:
-            finding = Finding(Code.VERSION_MISMATCH if found else Code.MISSING_OPTIONAL, WARNING, message)
-        fix = catalogue.fix(requirement.name, None, requirement.specifier, runtime=True, is_declared=True)
-        yield fix.on(replace(finding, package=requirement.name, evidence=(entry.cited,)))
+            finding = Finding(Code.MISSING_OPTIONAL, WARNING, message)
+        finding = replace(finding, package=requirement.name, evidence=(declaration.cited,))
 
-
-def _why_unsure(name: str, found: Package | None, supply: Supply) -> str | None:
-    if found is None:
-        # OpenCV's easyconfig installs opencv-contrib-python, and lists no Python package.
-        signs = (supply.mentioned.get(part) for part in (canonical(name), *canonical(name).split('-')))
-        return next(filter(None, (*signs, *supply.unknown_providers)), None)
-    return None if canonical(found.name) == canonical(name) else f'{found.name} may number its versions otherwise'
+        fix = catalogue.fix(
+            requirement.name, module=None, specifier=requirement.specifier, runtime=True, is_declared=True
+        )
+        yield fix.on(finding)
 
 
 def version_findings(name: str, stated: str | None, installed: str | None, fix: str | None) -> list[Finding]:
-    """A warning if they differ in more than a local part such as +cuda. `fix` is the profile's `version_fix`."""
+    """A warning if a package is installed under another version than its easyconfig states.
+
+    A local part such as `+cuda` is ignored. `fix` is the `version_fix` of the package's profile; without one, the
+    versions are not compared.
+    """
     if not fix or not stated or not installed:
         return []
     try:
-        if Version(Version(installed).public) == Version(Version(stated).public):
+        if _public_version(installed) == _public_version(stated):
             return []
     except InvalidVersion:  # an easyconfig may name a commit
         return []
     message = f'{name} is installed as version {installed}, but its easyconfig says {stated}'
     return [Finding(Code.WRONG_VERSION, WARNING, message, name, fix=fix)]
+
+
+def _doubt_about_supply(name: str, package: Package | None, supply: Supply) -> str | None:
+    """A reason why the dependencies may meet a requirement after all. `package` is what they list for it."""
+    if package is not None:
+        if canonical(package.name) == canonical(name):
+            return None
+        return f'{package.name} may number its versions otherwise'
+
+    # Try each word of the name too: OpenCV's easyconfig installs opencv-contrib-python, but lists no Python package.
+    for candidate in (canonical(name), *canonical(name).split('-')):
+        if candidate in supply.mentioned:
+            return supply.mentioned[candidate]
+    if supply.unknown_providers:
+        return supply.unknown_providers[0]
+    return None
+
+
+def _public_version(version: str) -> Version:
+    return Version(Version(version).public)

@@ -1,4 +1,4 @@
-"""`check SOURCE`: a folder or an archive against the modules that are loaded now."""
+"""`eb-testdeps check SOURCE`: check a folder or an archive against the modules that are loaded now."""
 
 from __future__ import annotations
 
@@ -21,51 +21,74 @@ from eb_testdeps.support.errors import InputError
 
 @dataclass(frozen=True)
 class SourceCheck:
-    """What to check. Whatever is None is found by convention."""
+    """The options of `eb-testdeps check SOURCE`. A value that is None is found by convention."""
 
     #: A folder or an archive.
     path: str
+    #: The test command, as a shell string.
     command: str | None = None
+    #: The files, extras or dependency groups that hold the test requirements.
     requirements: Sequence[str] | None = None
     python: str | None = None
-    #: Execute nothing.
+    #: If true, no code of the project or of any package runs.
     static: bool = False
 
 
 def check_source(request: SourceCheck, catalogue: Catalogue, env: Mapping[str, str]) -> Sequence[Finding]:
-    """The findings for the source's tests, in that environment."""
-    python, env = _interpreter(request.python, env), _without_easybuild(env)
+    """Check whether the tests of a source can run in an environment."""
+    python = _named_python(request.python) if request.python else _loaded_python(env)
+    env = _without_easybuild(env)
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
-        root = os.path.abspath(request.path) if os.path.isdir(request.path) else unpack(request.path, scratch)
+        root = _source_folder(request.path, scratch)
         command = read_command(request.command or default_command(root), root, env)
-        suite = Suite('', root, command, env, request.requirements)
+        suite = Suite(name='', root=root, command=command, env=env, requirements=request.requirements)
         if request.static:
-            checked = check_before_build(suite, python, catalogue, {}, try_imports=False)
+            checked = check_before_build(suite, python, catalogue, waivers={}, try_imports=False)
         else:
-            checked = check_live(suite, python, catalogue, {}, is_built=False)
+            checked = check_live(suite, python, catalogue, waivers={}, is_built=False)
         return ranked([*checked.findings, *gone_files(suite)])
 
 
-def _without_easybuild(env: Mapping[str, str]) -> dict[str, str]:
-    """EasyBuild may be a loaded module itself, and its packages are not the tests'."""
-    kept = [
-        os.path.abspath(folder)
-        for folder in env.get('PYTHONPATH', '').split(':')
-        if folder and not any(os.path.isdir(f'{folder}/{ours}') for ours in ('easybuild/framework', 'eb_testdeps'))
-    ]
-    return {**env, 'PYTHONPATH': ':'.join(kept)}
+def _source_folder(path: str, scratch: str) -> str:
+    if os.path.isdir(path):
+        return os.path.abspath(path)
+    return unpack(path, scratch)
 
 
-def _interpreter(named: str | None, env: Mapping[str, str]) -> str:
-    if named:
-        if found := shutil.which(named):
-            return os.path.abspath(found)
-        raise InputError(f'{named}: no such program')
+def _named_python(name: str) -> str:
+    python = shutil.which(name)
+    if not python:
+        raise InputError(f'{name}: no such program')
+    return os.path.abspath(python)
+
+
+def _loaded_python(env: Mapping[str, str]) -> str:
+    """The interpreter of the loaded Python module, or else the one on PATH."""
     root = env.get('EBROOTPYTHON')
-    found = shutil.which('python', path=root and f'{root}/bin') or shutil.which('python3')
-    if found is None:
+    python = None
+    if root is None:
+        python = shutil.which('python')
+    elif root:
+        python = shutil.which('python', path=f'{root}/bin')
+    if python is None:
+        python = shutil.which('python3')
+
+    if python is None:
         raise InputError('there is no Python on PATH; load a Python module')
-    if not root and os.path.dirname(found) == os.path.dirname(sys.executable):
+    if not root and os.path.dirname(python) == os.path.dirname(sys.executable):
         reason = "no Python module is loaded, and EasyBuild's own Python is not the tests'"
         raise InputError(f'{reason}; load one, or pass --python')
-    return os.path.abspath(found)
+    return os.path.abspath(python)
+
+
+def _without_easybuild(env: Mapping[str, str]) -> dict[str, str]:
+    """Take EasyBuild off PYTHONPATH. It may be a loaded module itself, but its packages are not for the tests."""
+    folders = []
+    for folder in env.get('PYTHONPATH', '').split(':'):
+        if folder and not _holds_easybuild(folder):
+            folders.append(os.path.abspath(folder))
+    return {**env, 'PYTHONPATH': ':'.join(folders)}
+
+
+def _holds_easybuild(folder: str) -> bool:
+    return os.path.isdir(f'{folder}/easybuild/framework') or os.path.isdir(f'{folder}/eb_testdeps')

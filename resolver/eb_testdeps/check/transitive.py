@@ -1,9 +1,10 @@
-"""The requirements of requirements."""
+"""Follow the requirements in the metadata of installed packages, and report those that are not met."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
@@ -17,70 +18,111 @@ from eb_testdeps.model.names import canonical
 from eb_testdeps.support.text import some
 
 
-def applies(requirement: Requirement, markers: Mapping[str, str], extras: Collection[str] = ()) -> bool:
-    """Whether a requirement's marker holds for that Python, with any of these extras or none."""
-    marker = requirement.marker
-    try:
-        return marker is None or any(marker.evaluate({**markers, 'extra': extra}) for extra in ('', *extras))
-    except (UndefinedComparison, UndefinedEnvironmentName, ValueError, KeyError):
-        return False
-
-
 @dataclass(frozen=True)
 class Unmet:
     """A requirement of an installed package that is missing, or has the wrong version."""
 
+    #: The package that has the requirement.
     parent: Package
     name: str
     specifier: SpecifierSet
+    #: The package that is available in the wrong version; None if it is missing.
     found: Package | None
 
     def __str__(self) -> str:
-        state = f'has {self.found}' if self.found else 'it is missing'
-        return f'{self.parent.name} {self.parent.version} requires {self.name}{self.specifier}, but {state}'
+        requires = f'{self.parent.name} {self.parent.version} requires {self.name}{self.specifier}'
+        if self.found:
+            return f'{requires}, but has {self.found}'
+        return f'{requires}, but it is missing'
+
+
+def applies(requirement: Requirement, markers: Mapping[str, str], extras: Collection[str] = ()) -> bool:
+    """Whether a requirement's environment marker holds, either without an extra or with one of `extras`."""
+    marker = requirement.marker
+    if marker is None:
+        return True
+    try:
+        return any(marker.evaluate({**markers, 'extra': extra}) for extra in ('', *extras))
+    except (UndefinedComparison, UndefinedEnvironmentName, ValueError, KeyError):
+        return False
 
 
 def with_requirements(
     packages: Iterable[Package], extras: Mapping[str, Collection[str]], supply: Supply, own: Collection[str] = ()
 ) -> tuple[list[Package], list[Unmet]]:
-    """The packages and all that they require, and what of that is not met. `own` is not installed yet."""
-    pending = [(package, frozenset(extras.get(canonical(package.name), ()))) for package in packages]
-    seen: dict[tuple[Package, frozenset[str]], None] = {}
-    unmet: dict[Unmet, None] = {}
-    for package, chosen in pending:
-        if (package, chosen) in seen:
+    """Return the packages with all that they require, directly or not, and the requirements that are not met.
+
+    :param extras: The extras that are wanted of `packages`, by canonical name.
+    :param own: The canonical names of the project under test. Requirements on these are ignored, since the project may
+        not be installed yet.
+    """
+    pending: deque[tuple[Package, frozenset[str]]] = deque()
+    for package in packages:
+        pending.append((package, frozenset(extras.get(canonical(package.name), ()))))
+
+    visited = set()
+    closure = []
+    unmet = []
+    while pending:
+        package, package_extras = pending.popleft()
+        if (package, package_extras) in visited:
             continue
-        seen[package, chosen] = None
-        for text in package.requires:
-            try:
-                requirement = Requirement(text) if chosen or 'extra ==' not in text else None
-            except InvalidRequirement:
+        visited.add((package, package_extras))
+        closure.append(package)
+
+        for requirement in _requirements_of(package, package_extras, supply.markers):
+            if canonical(requirement.name) in own:
                 continue
-            if requirement and applies(requirement, supply.markers, chosen) and canonical(requirement.name) not in own:
-                found = supply.named(requirement.name)
-                if found:
-                    pending.append((found, frozenset(requirement.extras)))
-                if not found or not satisfies(found.version, requirement.specifier):
-                    unmet[Unmet(package, requirement.name, requirement.specifier, found)] = None
-    return list(dict.fromkeys(package for package, _ in seen)), list(unmet)
+            available = supply.named(requirement.name)
+            if available:
+                pending.append((available, frozenset(requirement.extras)))
+            if not available or not satisfies(available.version, requirement.specifier):
+                unmet.append(Unmet(package, requirement.name, requirement.specifier, found=available))
+
+    # A package is visited once for each set of extras, which makes duplicates.
+    return list(dict.fromkeys(closure)), list(dict.fromkeys(unmet))
 
 
 def requirement_findings(
-    unmet: Iterable[Unmet], known: Iterable[Finding], supply: Supply, catalogue: Catalogue
+    unmet: Iterable[Unmet], earlier_findings: Iterable[Finding], supply: Supply, catalogue: Catalogue
 ) -> list[Finding]:
-    """One finding for each package that others lack, unless one of the `known` says so already."""
-    missing = (finding for finding in known if finding.code in (Code.MISSING_REQUIRED, Code.MISSING_OPTIONAL))
-    said = {canonical(finding.package) for finding in missing if finding.package}
-    groups: dict[str, list[Unmet]] = {}
-    for entry in unmet:
-        if canonical(entry.name) not in said:
-            groups.setdefault(canonical(entry.name), []).append(entry)
-    findings = []
-    for first, *others in groups.values():
-        code = Code.VERSION_MISMATCH if first.found else Code.MISSING_OPTIONAL
-        finding = Finding(code, WARNING, str(first), first.name)
-        if others:
-            finding = replace(finding, evidence=(f'also required by {some(entry.parent.name for entry in others)}',))
-        fix = fix_by_order(first.name, first.specifier, supply)
-        findings.append((fix or catalogue.fix(first.name, None, first.specifier, is_declared=True)).on(finding))
-    return findings
+    """One warning for each package with unmet requirements on it, unless it has been reported as missing already."""
+    reported = set()
+    for finding in earlier_findings:
+        if finding.package and finding.code in (Code.MISSING_REQUIRED, Code.MISSING_OPTIONAL):
+            reported.add(canonical(finding.package))
+
+    by_name: dict[str, list[Unmet]] = {}
+    for requirement in unmet:
+        name = canonical(requirement.name)
+        if name not in reported:
+            by_name.setdefault(name, []).append(requirement)
+    return [_unmet_finding(requirements, supply, catalogue) for requirements in by_name.values()]
+
+
+def _requirements_of(package: Package, extras: Collection[str], markers: Mapping[str, str]) -> Iterator[Requirement]:
+    """The requirements in a package's metadata that are valid, and that apply with these extras."""
+    for text in package.requires:
+        if not extras and 'extra ==' in text:
+            continue  # saves parsing it
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            continue
+        if applies(requirement, markers, extras):
+            yield requirement
+
+
+def _unmet_finding(requirements: Sequence[Unmet], supply: Supply, catalogue: Catalogue) -> Finding:
+    """The warning for all unmet requirements on one package. The first of them decides the message and the fix."""
+    first, *rest = requirements
+    evidence = []
+    if rest:
+        evidence.append(f'also required by {some(requirement.parent.name for requirement in rest)}')
+    code = Code.VERSION_MISMATCH if first.found else Code.MISSING_OPTIONAL
+    finding = Finding(code, WARNING, str(first), first.name, evidence=tuple(evidence))
+
+    fix = fix_by_order(first.name, first.specifier, supply)
+    if fix is None:
+        fix = catalogue.fix(first.name, module=None, specifier=first.specifier, is_declared=True)
+    return fix.on(finding)

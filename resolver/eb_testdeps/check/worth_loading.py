@@ -1,13 +1,13 @@
-"""The absent packages that are worth loading a module for, where no easyconfig says what the tests need."""
+"""Choose the missing packages that are worth loading a module for, when no easyconfig lists the test dependencies."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.check.needs.model import Need, Needs, range_of
+from eb_testdeps.check.needs.model import Declared, Need, Needs, range_of
 from eb_testdeps.check.supply.model import Package, Supply
 from eb_testdeps.check.supply.stdlib import was_ever_standard
 from eb_testdeps.check.transitive import applies
@@ -16,38 +16,54 @@ from eb_testdeps.model.names import canonical, may_import_as
 
 @dataclass(frozen=True)
 class Wanted:
-    """One such package."""
+    """A missing package that the tests would use."""
 
     #: The distribution's name if that is known, else the import name.
     name: str
-    #: None for a plugin that nothing imports.
+    #: The import name; None for a pytest plugin that nothing imports.
     module: str | None
     specifier: SpecifierSet
 
     def is_met_by(self, package: Package) -> bool:
-        """Whether that is it, in whatever version."""
+        """Whether `package` is the wanted one, in any version."""
         return canonical(package.name) == canonical(self.name) or package.brings(self.module or '')
 
 
 def wanted_by(needs: Needs, supply: Supply) -> Iterator[Wanted]:
-    """What pytest or the tests themselves ask for, and the plugins and optional imports that the project declares.
+    """The missing packages that pytest or the tests ask for, and the declared plugins and optional imports.
 
-    What the package itself requires is not among them: a module that lacks that is broken, and its tests must show it.
+    The project's runtime requirements are left out: a module that lacks one is broken, and its tests must show that.
     """
-    declared = [entry for entry in needs.declared if applies(entry.requirement, supply.markers)]
-    for need in sorted(needs.imports, key=lambda need: not need.required):
-        own = [entry for entry in declared if may_import_as(entry.requirement.name, need.name)]
-        if supply.meets(need) or was_ever_standard(need.name) or any(entry.runtime for entry in own):
+    declarations = [declaration for declaration in needs.declared if applies(declaration.requirement, supply.markers)]
+    yield from _wanted_imports(needs, declarations, supply)
+    yield from _wanted_plugins(declarations, supply)
+
+
+def _wanted_imports(needs: Needs, declarations: Sequence[Declared], supply: Supply) -> Iterator[Wanted]:
+    required_first = sorted(needs.imports, key=lambda need: not need.required)
+    for need in required_first:
+        if supply.meets(need) or was_ever_standard(need.name):
             continue
-        if need.required or own or _is_of_tests(need, needs):
-            name = need.distribution or next((entry.requirement.name for entry in own), need.name)
-            yield Wanted(name, need.name, range_of(own))
-    for entry in declared:
-        name = entry.requirement.name
-        if canonical(name).startswith('pytest-') and not (entry.runtime or entry.constraint or supply.named(name)):
-            yield Wanted(name, None, entry.requirement.specifier)
+        matching = [declared for declared in declarations if may_import_as(declared.requirement.name, need.name)]
+        if any(declared.runtime for declared in matching):
+            continue
+        if matching:
+            yield Wanted(need.distribution or matching[0].requirement.name, need.name, range_of(matching))
+        elif need.required or _is_used_by_tests(need, needs):
+            yield Wanted(need.distribution or need.name, need.name, SpecifierSet())
 
 
-def _is_of_tests(need: Need, needs: Needs) -> bool:
-    """And not of a part of the package that they may never reach."""
-    return not need.how or need.first_file in needs.test_files or need.first_file.endswith('conftest.py')
+def _wanted_plugins(declarations: Sequence[Declared], supply: Supply) -> Iterator[Wanted]:
+    for declaration in declarations:
+        if declaration.runtime or declaration.constraint:
+            continue
+        requirement = declaration.requirement
+        if canonical(requirement.name).startswith('pytest-') and supply.named(requirement.name) is None:
+            yield Wanted(requirement.name, module=None, specifier=requirement.specifier)
+
+
+def _is_used_by_tests(need: Need, needs: Needs) -> bool:
+    """Whether pytest or a test file asks for a package, as opposed to project code that the tests may never reach."""
+    if not need.how:  # one of pytest's options or settings asks for it
+        return True
+    return need.first_file in needs.test_files or need.first_file.endswith('conftest.py')

@@ -1,6 +1,11 @@
-"""What is there for the tests, as the types of `model`.
+"""Find out which Python packages are available to the tests, or will be after a build.
 
-`live` asks a real Python, and `modules` says which loaded module brings what. `paper` goes by easyconfigs instead,
-with `recipe` for one of them and `stdlib` for Python's own modules. `index` has all recipes of the robot path.
-`site` has a site's module files, and `loading` loads one.
+model        `Package`, and `Supply`: all the packages of one Python
+live         asks a real Python for its packages, and tries imports in it
+easyconfigs  predicts the packages from easyconfigs, when nothing is installed
+recipe       reads the Python packages from the parameters of one easyconfig
+index        searches all easyconfigs of the robot path by package name
+stdlib       the standard library of each Python version
+modules      loads environment modules, and inspects the loaded ones
+site         reads a site's module files without loading them
 """

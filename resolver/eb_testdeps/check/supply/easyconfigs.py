@@ -1,9 +1,9 @@
-"""What a set of easyconfigs promises, with nothing installed."""
+"""Predict a build's Python packages from the easyconfigs of its dependencies, with nothing installed."""
 
 from __future__ import annotations
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from eb_testdeps.check.supply.model import Package, Supply
@@ -15,55 +15,73 @@ from eb_testdeps.model.names import canonical, spellings
 
 @dataclass
 class Closure:
-    """An easyconfig's dependencies, and theirs."""
+    """The direct and indirect dependencies of an easyconfig."""
 
-    #: In the order in which they are loaded.
+    #: The dependencies, in the order in which their modules are loaded.
     recipes: list[Recipe] = field(default_factory=list)
-    #: Why dependencies are missing from those.
+    #: For each dependency that is missing from `recipes`, the reason.
     gaps: list[str] = field(default_factory=list)
 
     @property
     def python(self) -> str | None:
-        """The version of the Python among them."""
-        return next((recipe.version for recipe in self.recipes if recipe.name == 'Python'), None)
+        """The version of the first Python among the dependencies."""
+        return _python_version(self.recipes)
 
     @property
     def findings(self) -> list[Finding]:
-        """A warning for each gap."""
+        """A warning for each dependency that could not be read."""
         return [undecided(f'{gap}, so what it brings is not known') for gap in self.gaps]
 
 
 def supply_from_easyconfigs(
     closure: Sequence[Recipe], promised: Sequence[Package] = (), gaps: Sequence[str] = ()
 ) -> Supply:
-    """The supply of a build with these dependencies.
+    """The packages that a build will have.
 
-    `closure` is in the order of loading, so that the last wins. `promised` is what the build itself adds, and `gaps`
-    say why dependencies are missing from the closure.
+    :param closure: The dependencies in the order of loading. The packages of a later one hide those of an earlier one.
+    :param promised: The packages that the build itself installs.
+    :param gaps: The reasons why dependencies are missing from `closure`.
     """
-    python = next((recipe.version for recipe in reversed(closure) if recipe.name == 'Python'), None)
+    python = _python_version(reversed(closure))
+    unknown_providers = list(gaps)
     if python is None:
-        gaps = [*gaps, 'no dependency is Python, so the tests get the packages of some other Python']
+        unknown_providers.append('no dependency is Python, so the tests get the packages of some other Python')
     elif version_tuple(python) < (3,):
-        gaps = [*gaps, 'the standard library of Python 2 is not known']
+        unknown_providers.append('the standard library of Python 2 is not known')
+
+    packages = list(reversed(promised))
+    for recipe in reversed(closure):
+        packages += recipe.packages
+
     version = python or platform.python_version()
-    packages = (*reversed(promised), *(package for recipe in reversed(closure) for package in recipe.packages))
     return Supply(
-        markers_for(version),
-        packages,
-        standard_library(version),
-        unknown_providers=tuple(gaps),
-        mentioned=_mentioned(closure),
+        markers=markers_for(version),
+        packages=tuple(packages),
+        importable=standard_library(version),
+        unknown_providers=tuple(unknown_providers),
+        mentioned=_mentioned_packages(closure),
     )
 
 
-def _mentioned(closure: Sequence[Recipe]) -> dict[str, str]:
-    """The names that these easyconfigs may bring without listing them, each with the reason to think so."""
+def _python_version(recipes: Iterable[Recipe]) -> str | None:
+    for recipe in recipes:
+        if recipe.name == 'Python':
+            return recipe.version
+    return None
+
+
+def _mentioned_packages(closure: Sequence[Recipe]) -> dict[str, str]:
+    """The packages that the easyconfigs may install without listing them, each with the reason to think so."""
     reasons = {}
     for recipe in closure:
         # A C++ library such as flatbuffers has the name of its Python bindings, but is not built with Python.
-        if recipe.python and not any(recipe.is_about(name) for name, _, _ in recipe.contents):
-            reasons.update(dict.fromkeys(spellings(recipe.name), f'the dependency {recipe.module} has that name'))
+        if recipe.python and not _lists_package_of_same_name(recipe):
+            for name in spellings(recipe.name):
+                reasons[name] = f'the dependency {recipe.module} has that name'
         for name in recipe.sanity_check_imports:
             reasons[canonical(name)] = f'the sanity check of {recipe.module} mentions it'
     return reasons
+
+
+def _lists_package_of_same_name(recipe: Recipe) -> bool:
+    return any(recipe.is_about(name) for name, _version, _modules in recipe.contents)

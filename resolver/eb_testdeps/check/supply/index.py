@@ -6,7 +6,6 @@ import functools
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 from eb_testdeps.check.supply import recipe as recipe_module
 from eb_testdeps.check.supply.model import Package
@@ -16,10 +15,79 @@ from eb_testdeps.support.cache import Cache, file_stamp
 from eb_testdeps.support.errors import InputError, as_own_fault
 from eb_testdeps.support.processes import OnProgress, in_parallel, in_turn
 
+#: A recipe's search keys, and the recipe as JSON. The list is empty for a recipe without Python packages.
+_Row = list[str]
+
+
+class Index:
+    """The easyconfigs that install Python packages, searchable by the name of a package."""
+
+    def __init__(self, rows: Iterable[_Row] = (), problems: Sequence[str] = ()) -> None:
+        self._rows = [row for row in rows if row]
+        #: An error message for each easyconfig that could not be read.
+        self.problems = problems
+
+    @classmethod
+    def of(cls, recipes: Iterable[Recipe]) -> Index:
+        return cls(map(_row_of, recipes))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def names(self) -> set[str]:
+        """All canonical names that the index can be searched by."""
+        names: set[str] = set()
+        for keys, _recipe_json in self._rows:
+            names.update(keys.split())
+        return names
+
+    def providers(self, name: str) -> list[tuple[Recipe, Package]]:
+        """The easyconfigs that provide a distribution or an import name, each with the matching package."""
+        providers = []
+        for recipe in self._search(name):
+            package = _matching_package(recipe, name)
+            if package is not None:
+                providers.append((recipe, package))
+        return providers
+
+    def recipes_named(self, name: str) -> list[Recipe]:
+        """The easyconfigs with exactly this software name."""
+        return [recipe for recipe in self._search(name) if recipe.name == name]
+
+    def _search(self, name: str) -> list[Recipe]:
+        key = f' {canonical(name)} '
+        recipes = []
+        for keys, recipe_json in self._rows:
+            if key in keys:
+                recipes.append(Recipe.from_json(json.loads(recipe_json)))
+        return recipes
+
+
+def load_index(
+    folders: Sequence[str], read: Callable[[str], Recipe], scope: str, progress: OnProgress, all_cores: bool = False
+) -> Index:
+    """Index the easyconfigs in some folders. Only files that are new or have changed since the last time are read.
+
+    `scope` is part of the cache's key. It must cover everything that `read` depends on, other than the file itself.
+    """
+    rows_by_filename: dict[str, _Row] = {}
+    problems = []
+    for folder in dict.fromkeys(map(os.path.abspath, folders)):
+        for path, result in _index_folder(folder, read, scope, progress, all_cores).items():
+            if isinstance(result, str):
+                problems.append(result)
+            else:
+                # As in EasyBuild's robot, the first file of a name counts.
+                filename = path.rpartition('/')[2]
+                rows_by_filename.setdefault(filename, result)
+    return Index(rows_by_filename.values(), problems)
+
 
 def easyconfigs_below(folder: str) -> Iterator[str]:
-    """The easyconfigs in a tree. Archived ones are left out, as EasyBuild leaves them out by default."""
-    pending, followed = [folder], {os.path.realpath(folder)}
+    """The paths of the easyconfigs in a tree. Like EasyBuild by default, this leaves out archived ones."""
+    pending = [folder]
+    followed_links = {os.path.realpath(folder)}
     while pending:
         try:
             entries = sorted(os.scandir(pending.pop()), key=lambda entry: entry.name)
@@ -31,68 +99,53 @@ def easyconfigs_below(folder: str) -> Iterator[str]:
             if not entry.is_dir():
                 if entry.name.endswith('.eb'):
                     yield entry.path
-            elif not entry.is_symlink():
-                pending.append(entry.path)
-            elif (real := os.path.realpath(entry.path)) not in followed:
-                followed.add(real)
-                pending.append(entry.path)
+                continue
+            if entry.is_symlink():
+                target = os.path.realpath(entry.path)
+                if target in followed_links:
+                    continue
+                followed_links.add(target)
+            pending.append(entry.path)
 
 
-def _keys(recipe: Recipe) -> str:
-    """The names that lead to a recipe, between spaces. Searching these is quicker than building a table of them."""
-    keys = set(spellings(recipe.name)).union(map(canonical, recipe.sanity_check_imports))
-    for name, _, modules in recipe.contents:
-        keys.update(spellings(name), map(canonical, modules))
-    return f' {" ".join(sorted(keys))} '
+def _matching_package(recipe: Recipe, name: str) -> Package | None:
+    """The package of a recipe that has this distribution name, or else this import name."""
+    packages = recipe.packages
+    for package in packages:
+        if canonical(package.name) == canonical(name):
+            return package
+
+    module = name.replace('-', '_')
+    for package in packages:
+        if package.brings(module) or package.brings(name):
+            return package
+
+    # An easyconfig of that name whose sanity check imports the package provides it, whatever its easyblock is.
+    if recipe.is_about(name) and canonical(name) in map(canonical, recipe.sanity_check_imports):
+        return Package(recipe.name, recipe.version, modules=(module,), owner=recipe.module)
+    return None
 
 
-class Index:
-    """The recipes that bring something to Python, to be searched by the name of a package."""
+def _index_folder(
+    folder: str, read: Callable[[str], Recipe], scope: str, progress: OnProgress, all_cores: bool
+) -> dict[str, _Row | str]:
+    """The result of `_read_row` for each easyconfig in a folder, by path, from the cache where possible."""
+    cache = Cache('easyconfigs', folder + scope, __file__, recipe_module.__file__)
+    stamps = {path: file_stamp(path) for path in easyconfigs_below(folder)}
+    results = {path: cache.get(path, stamp) for path, stamp in stamps.items()}
+    uncached = [path for path, result in results.items() if result is None]
 
-    def __init__(self, rows: Iterable[list[str]] = (), problems: Sequence[str] = ()) -> None:
-        """A row has a recipe's keys, and the recipe as JSON."""
-        self._rows = list(rows)
-        #: Why easyconfigs could not be read.
-        self.problems = problems
-
-    @classmethod
-    def of(cls, recipes: Iterable[Recipe]) -> Index:
-        """An index of these recipes."""
-        return cls(filter(None, map(_row_of, recipes)))
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    @property
-    def names(self) -> set[str]:
-        """All the names that lead to a recipe."""
-        return {name for keys, _ in self._rows for name in keys.split()}
-
-    def providers(self, name: str) -> list[tuple[Recipe, Package]]:
-        """The easyconfigs that bring a distribution or an import name, each with its package."""
-        module = name.replace('-', '_')
-        found = []
-        for recipe in self._mentioning(name):
-            packages = recipe.packages
-            exact = [package for package in packages if canonical(package.name) == canonical(name)]
-            matches = exact or [package for package in packages if package.brings(module) or package.brings(name)]
-            # An easyconfig of that name which checks the import brings it, whatever its easyblock is.
-            if not matches and recipe.is_about(name) and canonical(name) in map(canonical, recipe.sanity_check_imports):
-                matches = [Package(recipe.name, recipe.version, (module,), recipe.module)]
-            found += [(recipe, package) for package in matches[:1]]
-        return found
-
-    def recipes_named(self, name: str) -> list[Recipe]:
-        """The easyconfigs of that software."""
-        return [recipe for recipe in self._mentioning(name) if recipe.name == name]
-
-    def _mentioning(self, name: str) -> list[Recipe]:
-        key = f' {canonical(name)} '
-        return [Recipe.from_json(json.loads(text)) for keys, text in self._rows if key in keys]
+    apply = in_parallel if all_cores else in_turn
+    new_results = apply(functools.partial(_read_row, read), uncached, progress)
+    for path, result in zip(uncached, new_results):
+        cache.put(path, stamps[path], result)
+        results[path] = result
+    cache.save()
+    return results
 
 
-def _row(read: Callable[[str], Recipe], path: str) -> list[str] | str:
-    """A row of the index. Empty for an easyconfig that brings nothing to Python; a reason if it cannot be read."""
+def _read_row(read: Callable[[str], Recipe], path: str) -> _Row | str:
+    """The row for an easyconfig file, or an error message if the file cannot be read."""
     try:
         recipe = read(path)
     except InputError as error:
@@ -102,34 +155,20 @@ def _row(read: Callable[[str], Recipe], path: str) -> list[str] | str:
     return _row_of(recipe)
 
 
-def _row_of(recipe: Recipe) -> list[str]:
+def _row_of(recipe: Recipe) -> _Row:
     if not recipe.contents and not recipe.sanity_check_imports:
         return []
-    return [_keys(recipe), json.dumps(list(vars(recipe).values()))]
+    return [_search_keys(recipe), json.dumps(recipe.to_json())]
 
 
-def load_index(
-    folders: Sequence[str], read: Callable[[str], Recipe], scope: str, progress: OnProgress, all_cores: bool = False
-) -> Index:
-    """The index of some folders. Only the files that the cache does not know are read.
+def _search_keys(recipe: Recipe) -> str:
+    """The names under which a recipe is found, each between spaces.
 
-    `scope` stands for all else that `read` depends on.
+    Searching these strings for one name is quicker than building a table of all names.
     """
-    rows: dict[str, Any] = {}
-    problems = []
-    for folder in dict.fromkeys(map(os.path.abspath, folders)):
-        cache = Cache('easyconfigs', folder + scope, __file__, recipe_module.__file__)
-        stamps = {path: file_stamp(path) for path in easyconfigs_below(folder)}
-        known = {path: cache.get(path, stamp) for path, stamp in stamps.items()}
-        unknown = [path for path, row in known.items() if row is None]
-        rows_of = in_parallel if all_cores else in_turn
-        for path, row in zip(unknown, rows_of(functools.partial(_row, read), unknown, progress)):
-            cache.put(path, stamps[path], row)
-            known[path] = row
-        cache.save()
-        for path, row in known.items():
-            if isinstance(row, str):
-                problems.append(row)
-            else:
-                rows.setdefault(path.rpartition('/')[2], row)  # as for EasyBuild, the first file of a name counts
-    return Index(filter(None, rows.values()), problems)
+    keys = set(spellings(recipe.name))
+    keys.update(map(canonical, recipe.sanity_check_imports))
+    for name, _version, modules in recipe.contents:
+        keys.update(spellings(name))
+        keys.update(map(canonical, modules))
+    return f' {" ".join(sorted(keys))} '

@@ -1,4 +1,4 @@
-"""Ask the module's own Python what is there."""
+"""Ask the Python that will run the tests for its packages, by running `inside/probe.py` in it."""
 
 from __future__ import annotations
 
@@ -18,70 +18,34 @@ from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import is_within
 from eb_testdeps.support.processes import Completed, run_briefly
 
-#: Importing a large package from a cold network file system takes minutes.
+#: In seconds. Importing a large package from a cold network file system takes minutes.
 PROBE_TIMEOUT = 300
-#: What a shell changes from one command to the next.
-_VOLATILE = ('_', 'OLDPWD', 'PWD', 'SHLVL')
-
-
-def _ask(python: str, env: Mapping[str, str], request: dict[str, Any]) -> tuple[list[dict[str, Any]], Completed]:
-    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as name:
-        folder = Path(name)
-        question, answer, empty = folder / 'request.json', folder / 'answer.jsonl', folder / 'empty'
-        question.write_text(json.dumps(request))
-        answer.touch()
-        empty.mkdir()
-        argv = [python, '-s', str(copy_script('probe.py', folder)), str(question), str(answer)]
-        finished = run_briefly(argv, env, PROBE_TIMEOUT, str(empty))
-        return [json.loads(line) for line in answer.read_text().split('\n')[:-1]], finished
-
-
-def _answer(python: str, env: Mapping[str, str], request: dict[str, Any]) -> dict[str, Any]:
-    answers, finished = _ask(python, env, request)
-    if not answers:
-        raise InputError(f'{python} (which must be Python 3.8 or newer) failed: {finished.failure(PROBE_TIMEOUT)}')
-    return answers[0]
+#: The variables that a shell changes from one command to the next. They must not invalidate the cache.
+_VOLATILE_VARIABLES = ('_', 'OLDPWD', 'PWD', 'SHLVL')
+#: The probe runs in an empty folder of this name, so that it imports nothing from the working directory.
+_PROBE_FOLDER = 'empty'
+#: The endings of import path entries that would only clutter a message about where Python has looked.
+_UNINTERESTING_PATHS = ('.zip', 'lib-dynload', f'/{_PROBE_FOLDER}')
 
 
 def probe_packages(python: str, env: Mapping[str, str], names: Iterable[str]) -> Supply:
-    """The installed packages, and which of `names` Python finds. Imports none of them."""
-    answer, modules = _answer(python, env, {'names': sorted(names), 'distributions': True}), LoadedModules(env)
-    packages = [
-        Package(
-            name=entry['name'],
-            version=entry['version'],
-            modules=tuple(entry['modules']),
-            owner=modules.owner(entry['location']),
-            location=entry['location'],
-            requires=tuple(entry['requires']),
-            plugins=tuple(entry['plugins']),
-        )
-        for entry in answer['distributions']
-    ]
+    """List the installed packages, and see which of the top-level `names` Python finds. Nothing is imported."""
+    answer = _ask_probe(python, env, {'names': sorted(names), 'distributions': True})
+    loaded = LoadedModules(env)
     supply = Supply(
-        answer['markers'],
-        tuple(packages),
+        markers=answer['markers'],
+        packages=tuple(_installed_package(distribution, loaded) for distribution in answer['distributions']),
         python=python,
-        searched=tuple(folder for folder in answer['path'] if not folder.endswith(('.zip', 'lib-dynload', '/empty'))),
-        listed=tuple(modules.listed()),
+        searched=tuple(folder for folder in answer['path'] if not folder.endswith(_UNINTERESTING_PATHS)),
+        listed=tuple(loaded.listed()),
     )
-    return _with_found(supply, answer, modules)
+    return _add_located_names(supply, answer, loaded)
 
 
-def with_names(supply: Supply, env: Mapping[str, str], names: Iterable[str]) -> Supply:
-    """The supply, with those of further names that its Python finds. Imports none of them."""
-    return _with_found(supply, _answer(supply.python or 'python', env, {'names': sorted(names)}), LoadedModules(env))
-
-
-def _with_found(supply: Supply, answer: dict[str, Any], modules: LoadedModules) -> Supply:
-    found = {name: path for name, path in answer['found'].items() if path is not None}
-    without_metadata = []
-    for name, path in found.items():
-        is_standard = is_within(path, answer['stdlib']) and '-packages/' not in path or 'lib-dynload' in path
-        if os.path.isabs(path) and not is_standard and not supply.provider(name):
-            folder = os.path.dirname(path)
-            without_metadata.append(Package(name, None, (name,), modules.owner(folder), folder))
-    return replace(supply, packages=(*supply.packages, *without_metadata), importable=supply.importable | found.keys())
+def locate_names(supply: Supply, env: Mapping[str, str], names: Iterable[str]) -> Supply:
+    """Extend a supply by those of the top-level `names` that its Python finds. Nothing is imported."""
+    answer = _ask_probe(supply.python or 'python', env, {'names': sorted(names)})
+    return _add_located_names(supply, answer, LoadedModules(env))
 
 
 def try_imports(
@@ -91,35 +55,115 @@ def try_imports(
     paths: Sequence[str],
     remember: bool = False,
 ) -> list[ImportFailure]:
-    """Import each module. One that kills the probe is a failure, and a new probe goes on with the rest.
+    """Import each module, with `paths` added to the import path, and return the failures.
 
-    With `remember`, imports that have all worked are not tried again until a file that they used changes.
+    An import that kills or hangs the probe is a failure, and a new probe goes on with the other packages. With
+    `remember`, imports that have all worked are not tried again until a file that they used changes.
     """
     cache = Cache('probe', python, __file__)
-    question = content_stamp(
-        repr((sorted(item for item in env.items() if item[0] not in _VOLATILE), modules, paths)).encode()
-    )
-    known = cache.get(repr(paths), question) if remember else None
-    if known and known['stamp'] == _stamp(known['used']):
-        return []
+    cache_key = repr(paths)
+    request_stamp = _request_stamp(env, modules, paths)
+    if remember:
+        cached = cache.get(cache_key, request_stamp)
+        if cached and cached['stamp'] == _files_stamp(cached['used']):
+            return []
+
     failures = []
     pending = list(modules)
     while pending:
-        answers, finished = _ask(python, env, {'modules': pending, 'paths': list(paths)})
-        tried = [answer for answer in answers if 'module' in answer]
-        failures += [ImportFailure(**answer) for answer in tried if 'error' in answer]
-        pending = pending[len(tried) :]
+        answers, process = _run_probe(python, env, {'modules': pending, 'paths': list(paths)})
+        attempts = [answer for answer in answers if 'module' in answer]
+        for attempt in attempts:
+            if 'error' in attempt:
+                failures.append(ImportFailure(**attempt))
+        pending = pending[len(attempts) :]
         if pending:
-            reason = finished.failure(PROBE_TIMEOUT)
-            killer = -finished.status if finished.status and finished.status < 0 else None
-            failures.append(ImportFailure(pending[0], reason, signal=killer))
-            top = pending[0].partition('.')[0]
-            pending = [module for module in pending if module.partition('.')[0] != top]
-        elif remember and not failures and (used := answers[-1].get('used')):
-            cache.put(repr(paths), question, {'used': used, 'stamp': _stamp(used)})
-            cache.save()
+            fatal = _fatal_import(pending[0], process)
+            failures.append(fatal)
+            pending = [module for module in pending if module.partition('.')[0] != fatal.top_level_name]
+        elif remember and not failures:
+            used_files = answers[-1].get('used')
+            if used_files:
+                cache.put(cache_key, request_stamp, {'used': used_files, 'stamp': _files_stamp(used_files)})
+                cache.save()
     return failures
 
 
-def _stamp(files: Iterable[str]) -> str:
-    return content_stamp(repr(list(map(file_stamp, files))).encode())
+def _run_probe(python: str, env: Mapping[str, str], request: dict[str, Any]) -> tuple[list[dict[str, Any]], Completed]:
+    """Run the probe. Returns the answers that it wrote before it ended, and how it ended."""
+    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
+        folder = Path(scratch)
+        request_file = folder / 'request.json'
+        request_file.write_text(json.dumps(request))
+        answer_file = folder / 'answer.jsonl'
+        answer_file.touch()
+        cwd = folder / _PROBE_FOLDER
+        cwd.mkdir()
+
+        script = copy_script('probe.py', folder)
+        argv = [python, '-s', str(script), str(request_file), str(answer_file)]
+        process = run_briefly(argv, env, PROBE_TIMEOUT, str(cwd))
+        complete_lines = answer_file.read_text().split('\n')[:-1]
+        return [json.loads(line) for line in complete_lines], process
+
+
+def _ask_probe(python: str, env: Mapping[str, str], request: dict[str, Any]) -> dict[str, Any]:
+    """Run the probe for a request that has one answer. Raises InputError if there is none."""
+    answers, process = _run_probe(python, env, request)
+    if not answers:
+        raise InputError(f'{python} (which must be Python 3.8 or newer) failed: {process.failure(PROBE_TIMEOUT)}')
+    return answers[0]
+
+
+def _installed_package(distribution: Mapping[str, Any], loaded: LoadedModules) -> Package:
+    return Package(
+        name=distribution['name'],
+        version=distribution['version'],
+        modules=tuple(distribution['modules']),
+        owner=loaded.owner(distribution['location']),
+        location=distribution['location'],
+        requires=tuple(distribution['requires']),
+        plugins=tuple(distribution['plugins']),
+    )
+
+
+def _add_located_names(supply: Supply, answer: dict[str, Any], loaded: LoadedModules) -> Supply:
+    """Mark the names that the probe has located as importable. One without metadata becomes a package of its own."""
+    located = set()
+    without_metadata = []
+    for name, path in answer['found'].items():
+        if path is None:
+            continue
+        located.add(name)
+        if not os.path.isabs(path) or _is_in_standard_library(path, answer['stdlib']):
+            continue
+        if supply.provider(name) is None:
+            folder = os.path.dirname(path)
+            package = Package(name, version=None, modules=(name,), owner=loaded.owner(folder), location=folder)
+            without_metadata.append(package)
+    return replace(supply, packages=(*supply.packages, *without_metadata), importable=supply.importable | located)
+
+
+def _is_in_standard_library(path: str, stdlib_folder: str) -> bool:
+    if 'lib-dynload' in path:
+        return True
+    # site-packages and dist-packages may lie below the standard library's folder.
+    return is_within(path, stdlib_folder) and '-packages/' not in path
+
+
+def _fatal_import(module: str, process: Completed) -> ImportFailure:
+    """The failure for the import during which the probe died or timed out."""
+    signal = None
+    if process.status is not None and process.status < 0:
+        signal = -process.status
+    return ImportFailure(module, error=process.failure(PROBE_TIMEOUT), signal=signal)
+
+
+def _request_stamp(env: Mapping[str, str], modules: Sequence[str], paths: Sequence[str]) -> str:
+    variables = sorted((name, value) for name, value in env.items() if name not in _VOLATILE_VARIABLES)
+    return content_stamp(repr((variables, modules, paths)).encode())
+
+
+def _files_stamp(paths: Iterable[str]) -> str:
+    stamps = [file_stamp(path) for path in paths]
+    return content_stamp(repr(stamps).encode())

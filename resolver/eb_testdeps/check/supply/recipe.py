@@ -1,194 +1,292 @@
-"""What an easyconfig promises to Python, from its parameters."""
+"""Work out from an easyconfig's parameters which Python packages it installs."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Optional
+from typing import Any, NamedTuple, Optional
 
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.model.names import canonical, spellings
+
+_TEMPLATE = re.compile(r'%\((\w+)\)s')
+#: The dependencies for which EasyBuild defines templates such as %(pyver)s, each with the prefix of those templates.
+_TEMPLATE_PREFIXES = {'Python': 'py', 'CUDA': 'cuda', 'CUDAcore': 'cuda', 'Java': 'java', 'Perl': 'perl', 'R': 'r'}
+#: The ways in which a sanity check names a Python module.
+_SANITY_CHECK_IMPORT = re.compile(
+    r'(?:site|dist)-packages/([A-Za-z_]\w*)'
+    r'|\bfrom ([A-Za-z_]\w*)[\w.]* import\b'
+    r'|\bpython[\d.]* (?:-s )?-m (\w+)'
+    r'|\bimport ([A-Za-z_][\w., ]*)'
+)
 
 
 class Kind(Enum):
     """Whether an easyblock installs Python packages."""
 
-    #: What it installs is one.
+    #: The software itself is a Python package, as with PythonPackage.
     PACKAGE = auto()
-    #: Its extensions are.
+    #: The extensions are Python packages, as with PythonBundle.
     BUNDLE = auto()
     OTHER = auto()
 
 
-#: The kind of an easyblock that is named, or else found by the software's name. None if there is no such easyblock.
+#: Takes the name of an easyblock, or None and the name of the software. Returns None if there is no such easyblock.
 KindOf = Callable[[Optional[str], str], Optional[Kind]]
-#: The name, version and options of the software, of a component, or of an extension.
-_Part = tuple[str, Any, Mapping[str, Any]]
-
-_IMPORTS = re.compile(
-    r'(?:site|dist)-packages/([A-Za-z_]\w*)|\bfrom ([A-Za-z_]\w*)[\w.]* import\b|\bpython[\d.]* (?:-s )?-m (\w+)'
-    r'|\bimport ([A-Za-z_][\w., ]*)'
-)
-_TEMPLATE = re.compile(r'%\((\w+)\)s')
+#: The name, the version and the import names of a package.
+_ListedPackage = tuple[str, str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """As much of an easyconfig as others need to know who depend on it."""
+    """A summary of an easyconfig: what is needed to choose it as a dependency."""
 
     path: str
     name: str
     version: str
+    #: The `versionsuffix`, with its templates resolved.
     suffix: str
+    #: The toolchain's name and version.
     toolchain: tuple[str, str]
-    #: The version of Python that it depends on, or is.
+    #: The version of the Python dependency; for Python itself, its own version.
     python: str | None
-    #: Name, version and import names of each package.
-    contents: tuple[tuple[str, str, tuple[str, ...]], ...]
-    #: Import names that its sanity checks mention.
+    #: The Python packages that the easyconfig installs.
+    contents: tuple[_ListedPackage, ...]
+    #: The import names that `sanity_check_paths` and `sanity_check_commands` mention.
     sanity_check_imports: tuple[str, ...]
 
     @property
     def module(self) -> str:
-        """Its module's name, in EasyBuild's default scheme."""
-        toolchain = '' if self.toolchain[0] == 'system' else '-{}-{}'.format(*self.toolchain)
-        return f'{self.name}/{self.version}{toolchain}{self.suffix}'
+        """The module's name in EasyBuild's default naming scheme."""
+        toolchain_name, toolchain_version = self.toolchain
+        if toolchain_name == 'system':
+            return f'{self.name}/{self.version}{self.suffix}'
+        return f'{self.name}/{self.version}-{toolchain_name}-{toolchain_version}{self.suffix}'
 
     @property
     def entry(self) -> str:
-        """How another easyconfig names it as a dependency, as Python source."""
-        return repr((self.name, self.version, self.suffix) if self.suffix else (self.name, self.version))
+        """The entry for this easyconfig in a list of dependencies, as Python source."""
+        if self.suffix:
+            return repr((self.name, self.version, self.suffix))
+        return repr((self.name, self.version))
 
     @property
     def packages(self) -> list[Package]:
-        """The Python packages that it installs, in their order."""
-        return [Package(name, version or None, tuple(modules), self.module) for name, version, modules in self.contents]
+        """The Python packages that the easyconfig installs, in the order of installation."""
+        owner = self.module
+        return [Package(name, version or None, tuple(modules), owner) for name, version, modules in self.contents]
 
     def is_about(self, name: str) -> bool:
-        """Whether it is named after that package, and does not merely hold it."""
-        return bool(spellings(self.name) & spellings(name))
+        """Whether the easyconfig is named after a package, as opposed to just including it."""
+        return not spellings(self.name).isdisjoint(spellings(name))
+
+    def to_json(self) -> list[Any]:
+        """The values of all fields, as the index stores them."""
+        return list(vars(self).values())
 
     @classmethod
     def from_json(cls, row: list[Any]) -> Recipe:
-        """Read the list of its fields, as the index stores it."""
-        recipe = cls(*row)
-        return replace(
-            recipe,
-            toolchain=(recipe.toolchain[0], recipe.toolchain[1]),
-            contents=tuple((name, version, tuple(modules)) for name, version, modules in recipe.contents),
-            sanity_check_imports=tuple(recipe.sanity_check_imports),
+        path, name, version, suffix, toolchain, python, contents, sanity_check_imports = row
+        return cls(
+            path=path,
+            name=name,
+            version=version,
+            suffix=suffix,
+            toolchain=tuple(toolchain),
+            python=python,
+            contents=tuple((package, release, tuple(modules)) for package, release, modules in contents),
+            sanity_check_imports=tuple(sanity_check_imports),
         )
 
 
-def fill(text: Any, values: Mapping[str, str]) -> str:
-    """Fill in the templates that we know, twice, as one may hold another."""
-    filled = str(text)
-    for _ in range(2 if '%' in filled else 0):
-        filled = _TEMPLATE.sub(lambda match: values.get(match[1], match[0]), filled)
-    return filled
+class _PackageSpec(NamedTuple):
+    """A Python package as an easyconfig specifies it: the software itself, a component or an extension."""
 
-
-def flat_dependencies(parameters: Mapping[str, Any], key: str) -> list[Any]:
-    """The entries of a list of dependencies, which may hold a list for each iteration of the build."""
-    found: list[Any] = []
-    for entry in parameters.get(key) or ():
-        is_nested = isinstance(entry, list) and all(isinstance(item, (tuple, list, dict)) for item in entry)
-        found += entry if is_nested else [entry]
-    return found
-
-
-def dependency_entries(parameters: Mapping[str, Any], with_build: bool = True) -> list[tuple[Any, ...]]:
-    """The dependencies as tuples, whether EasyBuild has parsed them into dictionaries or not."""
-    keys = ('builddependencies', 'dependencies') if with_build else ('dependencies',)
-    entries = (entry for key in keys for entry in flat_dependencies(parameters, key))
-    return [(entry['name'], entry['version']) if isinstance(entry, dict) else tuple(entry) for entry in entries]
-
-
-def name_version_options(entry: Any) -> tuple[str, Any, dict[str, Any]]:
-    """An entry of `exts_list` or `components`, which may be a name alone, or lack its options."""
-    parts: list[Any] = [entry] if isinstance(entry, str) else list(entry)
-    name, version, options = (parts + [None, None])[:3]
-    return name, version, options or {}
-
-
-def stated_modulename(options: Mapping[str, Any]) -> Any:
-    """The `modulename` of an extension, or that in the `options` of a whole easyconfig. None if there is none."""
-    inner = options.get('options')
-    return options.get('modulename', inner.get('modulename') if isinstance(inner, dict) else None)
-
-
-def template_values(parameters: Mapping[str, Any]) -> dict[str, str]:
-    """The templates that names, versions and suffixes are made of."""
-    name, version = str(parameters['name']), str(parameters['version'])
-    parts = version.split('.')
-    values = {'name': name, 'namelower': name.lower(), 'version': version}
-    values.update(zip(('version_major', 'version_minor', 'version_patch'), parts))
-    values.update(version_major_minor='.'.join(parts[:2]), version_major_minor_patch='.'.join(parts[:3]))
-    values.update(versionsuffix=str(parameters.get('versionsuffix', '')))
-    prefixes = {'Python': 'py', 'CUDA': 'cuda', 'CUDAcore': 'cuda', 'Java': 'java', 'Perl': 'perl', 'R': 'r'}
-    for dependency, its_version, *_ in dependency_entries(parameters):
-        if dependency in prefixes and isinstance(its_version, str):
-            prefix, parts = prefixes[dependency], its_version.split('.')
-            values[f'{prefix}ver'], values[f'{prefix}majver'] = its_version, parts[0]
-            values[f'{prefix}shortver'] = '.'.join(parts[:2])
-    return values
+    name: str
+    version: Any
+    options: Mapping[str, Any]
 
 
 def summarise(path: str, parameters: Mapping[str, Any], kind_of: KindOf) -> Recipe:
-    """The recipe of the easyconfig that has these parameters."""
-    values, toolchain = template_values(parameters), parameters['toolchain']
-    name, version = values['name'], values['version']
-    contents = [_content(part, values) for part in _python_parts(parameters, values, kind_of)]
+    """Make the `Recipe` for an easyconfig's parameters."""
+    templates = template_values(parameters)
+    toolchain = parameters['toolchain']
+    name = templates['name']
+    version = templates['version']
+
+    contents = {}
+    for spec in _package_specs(parameters, templates, kind_of):
+        package_name, package_version, modules = _resolve_package(spec, templates)
+        contents[canonical(package_name)] = (package_name, package_version, modules)
+
     return Recipe(
         path=path,
         name=name,
         version=version,
-        suffix=fill(values['versionsuffix'], values),
+        suffix=fill(templates['versionsuffix'], templates),
         toolchain=(str(toolchain['name']), str(toolchain['version'])),
-        python=version if name == 'Python' else values.get('pyver'),
-        contents=tuple({canonical(content[0]): content for content in contents}.values()),
-        sanity_check_imports=_sanity_check_imports(parameters, values),
+        python=version if name == 'Python' else templates.get('pyver'),
+        contents=tuple(contents.values()),
+        sanity_check_imports=_sanity_check_imports(parameters, templates),
     )
 
 
-def _sanity_check_imports(parameters: Mapping[str, Any], values: Mapping[str, str]) -> tuple[str, ...]:
-    checks = [parameters.get('sanity_check_paths'), parameters.get('sanity_check_commands')]
-    mentioned = (text for match in _IMPORTS.findall(fill(checks, values)) for text in match if text)
-    names = {word.partition('.')[0] for text in mentioned for word in re.split('[, ]+', text)}
-    return tuple(sorted(names - {'', 'as'}))
+def template_values(parameters: Mapping[str, Any]) -> dict[str, str]:
+    """The values of those of EasyBuild's templates that names, versions and suffixes use."""
+    name = str(parameters['name'])
+    version = str(parameters['version'])
+    parts = version.split('.')
+    values = {'name': name, 'namelower': name.lower(), 'version': version}
+    values.update(zip(('version_major', 'version_minor', 'version_patch'), parts))
+    values['version_major_minor'] = '.'.join(parts[:2])
+    values['version_major_minor_patch'] = '.'.join(parts[:3])
+    values['versionsuffix'] = str(parameters.get('versionsuffix', ''))
+
+    for dependency, dependency_version, *_ in dependency_entries(parameters):
+        if dependency in _TEMPLATE_PREFIXES and isinstance(dependency_version, str):
+            prefix = _TEMPLATE_PREFIXES[dependency]
+            parts = dependency_version.split('.')
+            values[f'{prefix}ver'] = dependency_version
+            values[f'{prefix}majver'] = parts[0]
+            values[f'{prefix}shortver'] = '.'.join(parts[:2])
+    return values
 
 
-def _python_parts(parameters: Mapping[str, Any], values: Mapping[str, str], kind_of: KindOf) -> Iterator[_Part]:
-    """Of the software itself, its components and its extensions, those that are Python packages."""
-    kind = kind_of(parameters.get('easyblock'), values['name'])
+def fill(text: Any, values: Mapping[str, str]) -> str:
+    """Resolve the templates that have a value, and leave the others as they are."""
+    resolved = str(text)
+    if '%' not in resolved:
+        return resolved
+    # The value of one template may hold another, as %(versionsuffix)s often does.
+    for _ in range(2):
+        resolved = _TEMPLATE.sub(lambda match: values.get(match[1], match[0]), resolved)
+    return resolved
+
+
+def flat_dependencies(parameters: Mapping[str, Any], key: str) -> list[Any]:
+    """The entries of a dependency parameter. A parameter with one list for each iteration of the build is flattened."""
+    entries: list[Any] = []
+    for entry in parameters.get(key) or ():
+        is_nested = isinstance(entry, list) and all(isinstance(item, (tuple, list, dict)) for item in entry)
+        if is_nested:
+            entries.extend(entry)
+        else:
+            entries.append(entry)
+    return entries
+
+
+def dependency_entries(parameters: Mapping[str, Any], with_build: bool = True) -> list[tuple[Any, ...]]:
+    """The dependencies as tuples, whether EasyBuild has parsed them into dictionaries or not."""
+    entries = []
+    if with_build:
+        entries += flat_dependencies(parameters, 'builddependencies')
+    entries += flat_dependencies(parameters, 'dependencies')
+    return [_as_tuple(entry) for entry in entries]
+
+
+def name_version_options(entry: Any) -> tuple[str, Any, dict[str, Any]]:
+    """Unpack an entry of `exts_list` or `components`, which may be a name alone, or lack its options."""
+    if isinstance(entry, str):
+        return entry, None, {}
+    padded: list[Any] = [*entry, None, None]
+    name, version, options = padded[:3]
+    return name, version, options or {}
+
+
+def stated_modulename(options: Mapping[str, Any]) -> Any:
+    """The `modulename` of an extension, or the one in an easyconfig's `options`. None if neither is set."""
+    if 'modulename' in options:
+        return options['modulename']
+    nested_options = options.get('options')
+    if isinstance(nested_options, dict):
+        return nested_options.get('modulename')
+    return None
+
+
+def _as_tuple(dependency: Any) -> tuple[Any, ...]:
+    if isinstance(dependency, dict):
+        return dependency['name'], dependency['version']
+    return tuple(dependency)
+
+
+def _package_specs(
+    parameters: Mapping[str, Any], templates: Mapping[str, str], kind_of: KindOf
+) -> Iterator[_PackageSpec]:
+    """The Python packages among the software itself, its components and its extensions."""
+    kind = kind_of(parameters.get('easyblock'), templates['name'])
     if kind is Kind.PACKAGE:
-        yield values['name'], values['version'], parameters
-    default = parameters.get('default_easyblock') or ('PythonPackage' if kind is Kind.BUNDLE else None)
+        yield _PackageSpec(templates['name'], templates['version'], parameters)
+    is_bundle = kind is Kind.BUNDLE
+    yield from _component_specs(parameters, templates, kind_of, is_bundle)
+    yield from _extension_specs(parameters, templates, kind_of, is_bundle)
+
+
+def _component_specs(
+    parameters: Mapping[str, Any], templates: Mapping[str, str], kind_of: KindOf, is_python_bundle: bool
+) -> Iterator[_PackageSpec]:
+    default_easyblock = parameters.get('default_easyblock') or None
+    if default_easyblock is None and is_python_bundle:
+        default_easyblock = 'PythonPackage'
+    default_options = parameters.get('default_component_specs') or {}
+
     for component in parameters.get('components') or ():
         if isinstance(component, str):  # Intel's easyblocks have components too, which are plain strings
             continue
-        name, version, own = name_version_options(component)
-        name, options = fill(name, values), {**(parameters.get('default_component_specs') or {}), **own}
-        if (kind_of(options.get('easyblock'), name) or kind_of(default, '')) is Kind.PACKAGE:
-            yield name, version, options
-    default = parameters.get('exts_defaultclass')
-    are_packages = kind_of(default, '') is Kind.PACKAGE if default else kind is Kind.BUNDLE
-    for name, version, own in map(name_version_options, parameters.get('exts_list') or ()):
-        options = {**(parameters.get('exts_default_options') or {}), **own}
-        if are_packages or kind_of(options.get('easyblock'), '') is Kind.PACKAGE:
-            yield fill(name, values), version, options
+        name, version, options = name_version_options(component)
+        name = fill(name, templates)
+        options = {**default_options, **options}
+        kind = kind_of(options.get('easyblock'), name) or kind_of(default_easyblock, '')
+        if kind is Kind.PACKAGE:
+            yield _PackageSpec(name, version, options)
 
 
-def _content(part: _Part, values: Mapping[str, str]) -> tuple[str, str, tuple[str, ...]]:
-    """An entry of `Recipe.contents`."""
-    name, version, options = part
-    own = {**values, 'name': name, 'namelower': name.lower()}
-    stated = stated_modulename(options)
-    if stated is None:
-        stated = name.lower().replace('-', '_')
-    # It may be False, a list, dotted, or go on with more code after a semicolon.
-    texts = stated if isinstance(stated, (list, tuple)) else [stated or '']
-    modules = [match[0] for text in texts if (match := re.match(r'\w+', fill(text, own)))]
-    return fill(options.get('extension_name') or name, own), fill(version or '', values), tuple(modules)
+def _extension_specs(
+    parameters: Mapping[str, Any], templates: Mapping[str, str], kind_of: KindOf, is_python_bundle: bool
+) -> Iterator[_PackageSpec]:
+    default_class = parameters.get('exts_defaultclass')
+    is_python_by_default = is_python_bundle
+    if default_class:
+        is_python_by_default = kind_of(default_class, '') is Kind.PACKAGE
+    default_options = parameters.get('exts_default_options') or {}
+
+    for extension in parameters.get('exts_list') or ():
+        name, version, options = name_version_options(extension)
+        options = {**default_options, **options}
+        if is_python_by_default or kind_of(options.get('easyblock'), '') is Kind.PACKAGE:
+            yield _PackageSpec(fill(name, templates), version, options)
+
+
+def _resolve_package(spec: _PackageSpec, templates: Mapping[str, str]) -> _ListedPackage:
+    package_templates = {**templates, 'name': spec.name, 'namelower': spec.name.lower()}
+    name = fill(spec.options.get('extension_name') or spec.name, package_templates)
+    version = fill(spec.version or '', templates)
+    return name, version, _import_names(spec, package_templates)
+
+
+def _import_names(spec: _PackageSpec, templates: Mapping[str, str]) -> tuple[str, ...]:
+    """The top-level names in a package's `modulename`, or the name that EasyBuild assumes without one."""
+    modulename = stated_modulename(spec.options)
+    if modulename is None:
+        modulename = spec.name.lower().replace('-', '_')
+
+    # A modulename may be False, a list, dotted, or go on with more code after a semicolon.
+    if not isinstance(modulename, (list, tuple)):
+        modulename = [modulename or '']
+    names = []
+    for text in modulename:
+        match = re.match(r'\w+', fill(text, templates))
+        if match:
+            names.append(match[0])
+    return tuple(names)
+
+
+def _sanity_check_imports(parameters: Mapping[str, Any], templates: Mapping[str, str]) -> tuple[str, ...]:
+    checks = [parameters.get('sanity_check_paths'), parameters.get('sanity_check_commands')]
+    names = set()
+    for groups in _SANITY_CHECK_IMPORT.findall(fill(checks, templates)):
+        imported = ''.join(groups)  # only one group matches
+        for word in re.split('[, ]+', imported):
+            names.add(word.partition('.')[0])
+    return tuple(sorted(names - {'', 'as'}))

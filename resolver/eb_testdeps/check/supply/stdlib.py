@@ -1,4 +1,4 @@
-"""The standard library and markers of a Python that is only on paper, and so cannot be asked."""
+"""The standard library and environment markers of a Python version, for a Python that is not installed yet."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 
 from eb_testdeps.model.names import version_numbers
 
-_ALWAYS = (
+_IN_ALL_VERSIONS = (
     'abc antigravity argparse array ast asyncio atexit base64 bdb binascii bisect builtins bz2 cProfile calendar '
     'cmath cmd code codecs codeop collections colorsys compileall concurrent configparser contextlib contextvars '
     'copy copyreg csv ctypes curses dataclasses datetime dbm decimal difflib dis doctest email encodings ensurepip '
@@ -24,8 +24,13 @@ _ALWAYS = (
     'webbrowser winreg winsound wsgiref xml xmlrpc zipapp zipfile zipimport zlib '
     '__future__ __main__'
 )
-_ADDED = {(3, 9): 'graphlib zoneinfo', (3, 11): 'tomllib', (3, 14): 'annotationlib compression', (3, 15): 'profiling'}
-_REMOVED = {
+_ADDED_IN = {
+    (3, 9): 'graphlib zoneinfo',
+    (3, 11): 'tomllib',
+    (3, 14): 'annotationlib compression',
+    (3, 15): 'profiling',
+}
+_REMOVED_IN = {
     (3, 9): 'dummy_threading',
     (3, 10): 'formatter parser symbol',
     (3, 11): 'binhex',
@@ -36,31 +41,46 @@ _REMOVED = {
 
 
 def version_tuple(version: str) -> tuple[int, ...]:
-    """The first two numbers of a version."""
+    """The major and minor number of a version."""
     return version_numbers(version)[:2]
 
 
 def standard_library(version: str) -> frozenset[str]:
-    """The top-level modules that come with that Python."""
-    wanted = version_tuple(version)
-    parts = [names for since, names in _ADDED.items() if wanted >= since]
-    parts += [names for until, names in _REMOVED.items() if wanted < until]
-    # Private modules are too many to list by version; ours are near enough.
-    private = [name for name in getattr(sys, 'stdlib_module_names', sys.builtin_module_names) if name.startswith('_')]
-    return frozenset([*' '.join([_ALWAYS, *parts]).split(), *private])
+    """The top-level modules that come with a version of Python."""
+    python = version_tuple(version)
+    modules = _IN_ALL_VERSIONS.split()
+    for first_version_with, names in _ADDED_IN.items():
+        if python >= first_version_with:
+            modules += names.split()
+    for first_version_without, names in _REMOVED_IN.items():
+        if python < first_version_without:
+            modules += names.split()
+
+    # Private modules are too many to list by version. Those of the running Python are near enough.
+    running_python = getattr(sys, 'stdlib_module_names', sys.builtin_module_names)
+    modules += [name for name in running_python if name.startswith('_')]
+    return frozenset(modules)
 
 
 def was_ever_standard(module: str) -> bool:
-    """Whether only some versions of Python have a module."""
-    return any(module in names.split() for names in (*_ADDED.values(), *_REMOVED.values()))
+    """Whether a module is in the standard library of some versions of Python, but not of all."""
+    return any(module in names.split() for names in (*_ADDED_IN.values(), *_REMOVED_IN.values()))
 
 
 def removed_in(module: str) -> str | None:
-    """The version of Python that dropped a module."""
-    return next((f'{until[0]}.{until[1]}' for until, names in _REMOVED.items() if module in names.split()), None)
+    """The version of Python that dropped a module from the standard library, such as '3.12'."""
+    for (major, minor), names in _REMOVED_IN.items():
+        if module in names.split():
+            return f'{major}.{minor}'
+    return None
 
 
 def markers_for(version: str) -> dict[str, str]:
-    """The environment markers that follow from Python's version."""
-    full = '.'.join([*re.findall(r'\d+', version), '0', '0'][:3])
-    return {'python_version': full.rpartition('.')[0], 'python_full_version': full, 'implementation_version': full}
+    """The values of the environment markers that follow from Python's version."""
+    numbers = re.findall(r'\d+', version) + ['0', '0']
+    full_version = '.'.join(numbers[:3])
+    return {
+        'python_version': full_version.rpartition('.')[0],
+        'python_full_version': full_version,
+        'implementation_version': full_version,
+    }
