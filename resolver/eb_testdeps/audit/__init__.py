@@ -1,5 +1,10 @@
-"""The parts of an audit that need no EasyBuild. `eb/audit_tree.py` and `eb/audit_site.py` drive them.
+"""The parts of `eb-testdeps audit` that do not need EasyBuild. The `audit_*` files of `eb/commands/` drive them.
 
-`model` has what is audited and the result. `defects` judges a test command, and `modules` an installed module.
-`changed` asks git, `baseline` holds the accepted findings, and `summary` draws the rest.
+model     what to audit, and the result
+defects   flaws in an easyconfig's test command
+modules   loads an installed module, and checks its Python packages
+records   how an installed module was tested
+changed   the files that git reports as changed
+baseline  the findings that a site has accepted
+summary   the result as text, Markdown or JSON
 """

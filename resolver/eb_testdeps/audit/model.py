@@ -1,4 +1,4 @@
-"""What an audit looks at, and what it gives."""
+"""What to audit, and the result of an audit, as plain data."""
 
 from __future__ import annotations
 
@@ -11,19 +11,22 @@ from eb_testdeps.model.findings import Finding
 
 
 class State(Enum):
-    """How something is tested. Each value is the word in the JSON, and the phrase in a summary."""
+    """How an easyconfig or a module is tested."""
 
     def __init__(self, word: str, phrase: str) -> None:
-        self.word, self.phrase = word, phrase
+        #: The state's name in JSON output.
+        self.word = word
+        #: The text that follows a count in the summary.
+        self.phrase = phrase
 
     @property
     def rank(self) -> int:
-        """Its place among the states of its kind."""
+        """The position of the state in its enumeration."""
         return list(type(self)).index(self)
 
 
 class EasyconfigState(State):
-    """From the best. A bundle has the best of its extensions."""
+    """How an easyconfig is tested, from best to worst. A bundle gets the best state among its extensions."""
 
     PYTEST = 'pytest', 'tested with pytest'
     ANOTHER_COMMAND = 'another command', 'with another command'
@@ -35,7 +38,7 @@ class EasyconfigState(State):
 
 
 class ModuleState(State):
-    """From the worst. A bundle has the worst of its records."""
+    """How an installed module was tested, from worst to best. A bundle gets the worst state among its records."""
 
     FAILED_LATER = 'failed', 'failed when tested later'
     FAILURES_IGNORED = 'failures ignored', 'failures ignored'
@@ -48,15 +51,17 @@ class ModuleState(State):
 
 @dataclass(frozen=True)
 class Filter:
-    """Which software to audit, by patterns in any case. Without patterns, all is wanted."""
+    """Selects software by shell-style patterns, ignoring case. An empty list of patterns selects everything."""
 
     names: Sequence[str] = ()
     toolchains: Sequence[str] = ()
 
     def wants(self, name: str, toolchain: tuple[str, str] | None) -> bool:
-        """`toolchain` is None if it is not known."""
-        spellings = ['/'.join(toolchain), '-'.join(toolchain), toolchain[0]] if toolchain else ['']
-        return _matches(self.names, [name]) and _matches(self.toolchains, spellings)
+        """Whether the filter selects a piece of software. `toolchain` is a name and a version, or None if unknown."""
+        toolchain_spellings = ['']
+        if toolchain:
+            toolchain_spellings = ['/'.join(toolchain), '-'.join(toolchain), toolchain[0]]
+        return _matches(self.names, [name]) and _matches(self.toolchains, toolchain_spellings)
 
 
 @dataclass
@@ -65,10 +70,16 @@ class Audit:
 
     #: What was audited: 'easyconfig' or 'module'.
     unit: str
-    #: How each of those is tested, by its name.
+    #: How each easyconfig or module is tested, by name.
     tested: dict[str, State] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
 
-def _matches(patterns: Sequence[str], texts: Iterable[str]) -> bool:
-    return not patterns or any(fnmatch.fnmatch(text.lower(), pattern.lower()) for text in texts for pattern in patterns)
+def _matches(patterns: Sequence[str], spellings: Iterable[str]) -> bool:
+    if not patterns:
+        return True
+    for spelling in spellings:
+        for pattern in patterns:
+            if fnmatch.fnmatch(spelling.lower(), pattern.lower()):
+                return True
+    return False

@@ -1,4 +1,4 @@
-"""Audit one installed module, loaded in a clean process."""
+"""Audit one installed module: load it in a clean environment, and check its Python packages."""
 
 from __future__ import annotations
 
@@ -17,61 +17,89 @@ from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import is_within
 
-_KEPT = ('HOME', 'USER', 'LANG', 'LC_', 'LMOD_', 'MODULES', 'MODULEPATH', 'TMPDIR')
+#: The prefixes of the variables that a clean environment inherits.
+_INHERITED_PREFIXES = ('HOME', 'USER', 'LANG', 'LC_', 'LMOD_', 'MODULES', 'MODULEPATH', 'TMPDIR')
 
 
 def clean_environment(env: Mapping[str, str]) -> dict[str, str]:
-    """What a new login has, with the site's settings for its module tool."""
-    return {
-        'PATH': '/usr/local/bin:/usr/bin:/bin',
-        **{name: value for name, value in env.items() if name.startswith(_KEPT)},
-    }
+    """An environment like that of a new login, with the site's settings for its module tool."""
+    clean = {'PATH': '/usr/local/bin:/usr/bin:/bin'}
+    for name, value in env.items():
+        if name.startswith(_INHERITED_PREFIXES):
+            clean[name] = value
+    return clean
 
 
 def audit_module(
     module: SiteModule, promised: Sequence[Package], tool: str, env: Mapping[str, str], timeout: float
 ) -> list[Finding]:
-    """Load a module, and see whether its Python has the packages that it has `promised`, and all that they require."""
+    """Load a module, and check that its Python finds its packages and all that they require.
+
+    :param promised: The packages that the module's easyconfig lists.
+    :param tool: The command of Lmod or Environment Modules.
+    :param timeout: The seconds that loading the module may take.
+    """
     try:
-        loaded = modules.load(tool, module, env, timeout=timeout)
+        module_env = modules.load(tool, module, env, timeout=timeout)
     except InputError as error:
         return [Finding(Code.LOAD_FAILED, ERROR, str(error), fix='repair or remove the module')]
-    if 'EBROOTPYTHON' not in loaded or not module.root:
+
+    if 'EBROOTPYTHON' not in module_env or not module.root:
         return []
     if not promised and not any(Path(module.root).glob('lib*/python*')):
         return []
-    python = os.path.join(loaded['EBROOTPYTHON'], 'bin', 'python')
-    names = {name for package in promised for name in package.modules}
+
+    python = os.path.join(module_env['EBROOTPYTHON'], 'bin', 'python')
+    import_names: set[str] = set()
+    for package in promised:
+        import_names.update(package.modules)
     try:
-        supply = live.probe_packages(python, {**loaded, 'PYTHONDONTWRITEBYTECODE': '1'}, names)
+        supply = live.probe_packages(python, {**module_env, 'PYTHONDONTWRITEBYTECODE': '1'}, import_names)
     except InputError as error:
         return [undecided(str(error))]
-    findings = [*_broken_promises(promised, supply), *_of_requirements(os.path.realpath(module.root), supply)]
+
+    return [
+        *_missing_package_findings(promised, supply),
+        *_requirement_findings(os.path.realpath(module.root), supply),
+        *_wrong_version_findings(promised, supply),
+    ]
+
+
+def _missing_package_findings(promised: Sequence[Package], supply: Supply) -> Iterator[Finding]:
     for package in promised:
-        if found := supply.named(package.name):
-            fix = profile_named(package.name).version_fix
-            findings += version_findings(package.name, package.version, found.version, fix)
-    return findings
-
-
-def _broken_promises(promised: Sequence[Package], supply: Supply) -> Iterator[Finding]:
-    for package in promised:
-        # Without a modulename, the import name is only EasyBuild's guess, which an easyblock may know better.
-        if package.modules and supply.importable.isdisjoint(package.modules) and not supply.named(package.name):
-            what = f'{package.name} {package.version}'
-            message = f'its easyconfig promises {what}, but Python cannot find {package.modules[0]}'
-            yield Finding(Code.PROMISE_BROKEN, ERROR, message, package.name, fix='rebuild the module')
-
-
-def _of_requirements(root: str, supply: Supply) -> Iterator[Finding]:
-    own = [package for package in supply.packages if is_within(os.path.realpath(package.location or '/'), root)]
-    closure, unmet = with_requirements(own, {}, supply)
-    for entry in unmet:
-        fix = (
-            f'give the module that brings {entry.parent.name} a dependency that provides {entry.name}{entry.specifier}'
+        if not package.modules or not supply.importable.isdisjoint(package.modules):
+            continue
+        # Without a modulename, the import name is only EasyBuild's guess. So the package's metadata is enough.
+        if supply.named(package.name):
+            continue
+        message = (
+            f'its easyconfig promises {package.name} {package.version}, but Python cannot find {package.modules[0]}'
         )
-        if entry.found:
-            yield Finding(Code.VERSION_MISMATCH, WARNING, str(entry), entry.name, fix=fix)
+        yield Finding(Code.PROMISE_BROKEN, ERROR, message, package.name, fix='rebuild the module')
+
+
+def _requirement_findings(root: str, supply: Supply) -> Iterator[Finding]:
+    """The findings for unmet or shadowed requirements of the packages that are installed below `root`."""
+    packages = []
+    for package in supply.packages:
+        location = os.path.realpath(package.location or '/')
+        if is_within(location, root):
+            packages.append(package)
+
+    closure, unmet = with_requirements(packages, extras={}, supply=supply)
+    for requirement in unmet:
+        wanted = f'{requirement.name}{requirement.specifier}'
+        fix = f'give the module that brings {requirement.parent.name} a dependency that provides {wanted}'
+        if requirement.found:
+            yield Finding(Code.VERSION_MISMATCH, WARNING, str(requirement), requirement.name, fix=fix)
         else:
-            yield Finding(Code.MISSING_REQUIRED, ERROR, str(entry), entry.name, fix=fix)
+            yield Finding(Code.MISSING_REQUIRED, ERROR, str(requirement), requirement.name, fix=fix)
     yield from shadow_findings(closure, supply)
+
+
+def _wrong_version_findings(promised: Sequence[Package], supply: Supply) -> Iterator[Finding]:
+    for package in promised:
+        installed = supply.named(package.name)
+        if installed:
+            fix = profile_named(package.name).version_fix
+            yield from version_findings(package.name, stated=package.version, installed=installed.version, fix=fix)
