@@ -50,11 +50,10 @@ def test_fixes_come_from_the_same_generation_and_never_from_an_application(paper
         for finding in paper(files, dependencies=STACK[:1]).findings
         if finding['severity'] == 'error'
     }
-    ending = 'no easyconfig of this toolchain generation does, they have 2.1.0. `eb-testdeps check` drafts one'
+    ending = 'this toolchain generation only has version 2.1.0. `eb-testdeps check` prints a draft easyconfig for it'
     assert fixes.pop('absl-py').endswith(ending)
-    assert all(
-        'easyconfig of this toolchain generation does' in fixes.pop(name) for name in ('portpicker', 'annotationlib')
-    )
+    assert 'no easyconfig of this toolchain generation provides it' in fixes.pop('portpicker')
+    assert 'no easyconfig provides it' in fixes.pop('annotationlib')
     assert {name: fix.partition(' to ')[0] for name, fix in fixes.items()} == {
         'flatbuffers': "add ('flatbuffers-python', '23.5.26')",
         'pillow': "add ('Pillow', '10.0.0')",
@@ -95,7 +94,7 @@ def test_without_a_fitting_easyconfig_the_fix_says_why_and_how_to_get_one(paper,
     assert port in found['earlier']['fix']
     assert 'later-4-GCCcore-13.2.0.eb is for another Python' in found['later']['fix']
     assert found.pop('higher')['fix'].endswith('needs the toolchain foss/2023a')
-    assert 'but for Application, which would bring much else' in found['held']['fix']
+    assert 'it only comes as part of Application' in found['held']['fix']
     versions = {name: re.findall("version = '(.*)'", finding.get('draft', '')) for name, finding in found.items()}
     assert versions == {'earlier': [], 'later': ['4'], 'held': ['5'], 'nowhere': ['6'], 'undeclared': []}
 

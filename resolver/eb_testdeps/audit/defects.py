@@ -39,9 +39,9 @@ def _retry_defects(first: Call, second: Call, operators: list[str]) -> Iterator[
 
     if not second.fallback and _repeats_passing_tests(first, second):
         if '||' in operators:
-            reason = '&& and || bind alike, so the second call does not wait for a failure'
+            reason = '&& and || have equal precedence, so the second call does not wait for a failure'
         else:
-            reason = 'two calls are alike'
+            reason = 'two pytest calls run the same tests'
         yield Finding(Code.RUNS_TWICE, WARNING, f'a suite that passes runs twice: {reason}', fix=_CONVERT_FIX)
 
 

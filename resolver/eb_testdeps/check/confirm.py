@@ -219,5 +219,5 @@ def _apply_outcomes(need: Need, outcomes: set[_Outcome], is_any_confirmed: bool)
     if outcomes == {_Outcome.SKIPPED}:
         return replace(need, required=False, doubt=None, how=GUARDED)
     if _Outcome.MASKED in outcomes:
-        return replace(need, doubt='pytest fails by something else before it comes to that')
-    return replace(need, doubt='pytest does not fail by it when it collects')
+        return replace(need, doubt='pytest fails on another error before it reaches this import')
+    return replace(need, doubt='pytest does not fail on this import when it collects the tests')

@@ -176,13 +176,13 @@ class Catalogue:
                     return self._install_fix(recipe)
                 filename = os.path.basename(recipe.path)
                 toolchain = '/'.join(recipe.toolchain)
-                return Fix(f'{advice}; {filename} does, but for that this easyconfig needs the toolchain {toolchain}')
+                return Fix(f'{advice}; {filename} provides it, but needs the toolchain {toolchain}')
 
         advice += f'; {self._why_none_fits(providers, usable)}'
         toolchain_versions = dict(self._toolchains)
         to_port = best_to_port(dedicated, self.python or '', toolchain_versions)
         if to_port:
-            return Fix(f'{advice}. Port one with `{port_command(to_port, toolchain_versions)}`')
+            return Fix(f'{advice}. Port an older easyconfig with `{port_command(to_port, toolchain_versions)}`')
 
         python = self._python_recipe()
         # A name that is neither declared nor in any easyconfig may be one of the project's own modules.
@@ -191,7 +191,7 @@ class Catalogue:
             return Fix(advice)
         known_versions = [package.version for _, package in providers if package.version]
         draft = draft_easyconfig(name, draft_version(specifier, known_versions), module, python)
-        return Fix(f'{advice}. `eb-testdeps check` drafts one', draft=draft)
+        return Fix(f'{advice}. `eb-testdeps check` prints a draft easyconfig for it', draft=draft)
 
     def _extension_of_same_software(self, providers: Sequence[_Provider], specifier: SpecifierSet) -> Package | None:
         """The package, if an easyconfig of the software being built has it as an extension. The nearest one counts."""
@@ -258,18 +258,18 @@ class Catalogue:
         for recipe, package in usable:
             if self._closeness(recipe, package) > _APPLICATION:
                 versions.add(str(package.version))
-        none_does = 'no easyconfig of this toolchain generation does'
         if versions:
-            return f'{none_does}, they have {some(sorted(versions, key=version_numbers))}'
+            return f'this toolchain generation only has version {some(sorted(versions, key=version_numbers))}'
         if usable:
             applications = sorted({recipe.name for recipe, _ in usable})
-            return f'{none_does}, but for {some(applications)}, which would bring much else'
+            return f'in this toolchain generation it only comes as part of {some(applications)}'
         if not providers:
-            return f'{none_does}, nor any other'
+            return 'no easyconfig provides it'
 
         nearest, _ = min(providers, key=lambda provider: (-closeness(*provider), self._generation_distance(provider)))
         difference = 'toolchain' if nearest.python == self.python else 'Python'
-        return f'{none_does}; {os.path.basename(nearest.path)} is for another {difference}'
+        filename = os.path.basename(nearest.path)
+        return f'no easyconfig of this toolchain generation provides it; {filename} is for another {difference}'
 
     def _install_fix(self, recipe: Recipe) -> Fix:
         if self.is_installed(recipe):

@@ -79,7 +79,7 @@ def _doubt_about_supply(name: str, package: Package | None, supply: Supply) -> s
     if package is not None:
         if canonical(package.name) == canonical(name):
             return None
-        return f'{package.name} may number its versions otherwise'
+        return f'{package.name} may number its versions differently'
 
     # Try each word of the name too: OpenCV's easyconfig installs opencv-contrib-python, but lists no Python package.
     for candidate in (canonical(name), *canonical(name).split('-')):
