@@ -1,11 +1,29 @@
-"""Starts and watches the tests.
+"""Start the tests and watch them. The way in is `step.run_job`.
 
-`step` takes a `job` from its check to its record, and `profile` is what a project adds to that. `as_command`,
-`environment` and `circumstances` prepare it, and `machine/` says what the node offers. `backend` sees to it that the
-tests use the GPU, and `gpu_proof` tries that without them.
+Before the tests:
+    job.py                what a test step is given
+    step.py               takes a job from the check of its requirements to its record
+    as_command.py         the easyconfig's tests as one shell command, which the check reads
+    environment.py        the environment variables of the tests
+    first_record.py       what a record says before any test has run
+    missing_packages.py   leaves out the tests that lack a package, where that is allowed
+    machine/              the job's GPUs, cores and memory, and the number of workers
+    backend.py            makes sure that the tests of a GPU build use the GPU
+    gpu_doctor.py         tries the GPUs without any tests, for `doctor --gpu`
 
-For composed runs, `groups` sets up each group after the `prelude`, and `composed` starts pytest as often as it takes.
-`plugin` gets our plugin into it. `supervisor` runs each command in a `shell`, with a `watch` over its processes, a
-`tally` of its tests, which looks for a `common_cause`, and `progress` for the user; `reaper` ends whatever is left.
-The `onlooker` counts the tests of commands that it does not start. `shortfall` is what a found suite lacks.
+The commands:
+    launch.py             one command to run, and what all commands of a test step share
+    groups.py             sets up `test_paths` and each of `test_groups`
+    group_runner.py       starts pytest for one group, as often as it takes
+    plugin.py             gets our plugin into pytest, and our hook into unittest
+
+While a command runs:
+    supervisor.py         runs each command to its end
+    shell.py              its bash process
+    watch.py              follows its test processes in the ledger
+    timeouts.py           ends the tests that hang
+    tally.py              counts outcomes, and gives up when nearly all tests fail
+    progress.py           the progress bar
+    reaper.py             ends the processes that are left
+    external_commands.py  counts the tests of commands that an easyblock starts itself
 """

@@ -1,23 +1,16 @@
-"""The environment that the tests get. EasyBuild's own is never changed."""
+"""The environment variables that the tests get. Each function returns a copy, so EasyBuild's own stay as they are."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
-from eb_testdeps.model.findings import WARNING, Code, Finding
 from eb_testdeps.model.profile import Export, Profile
-from eb_testdeps.run.machine.gpus import AMD, HIP, NVIDIA, Gpu, Gpus, valid_tokens
+from eb_testdeps.run.machine.gpus import CUDA_VARIABLE, ROCR_VARIABLE
 from eb_testdeps.shell.mentions import assigned_variables, has_parallel_launcher, identifiers_in
-from eb_testdeps.shell.syntax import UNKNOWN
 
-#: With these, MPI and other libraries for distributed work take a test for a member of a cluster.
-_SCHEDULER = re.compile(
-    r'(?:SLURMD?|PBS|LSB|SGE|FLUX|PMIX?|OMPI_COMM_WORLD|KUBERNETES_SERVICE)_\w+|OMPI_MCA_orte_hnp_uri', re.A
-)
-_SITE_SETTINGS = re.compile(r'SLURM_CONF\w*|PMIX_MCA_\w+')
 THREAD_VARIABLES = ('OMP_NUM_THREADS', 'OPENBLAS_NUM_THREADS', 'MKL_NUM_THREADS', 'BLIS_NUM_THREADS')
-#: The variables that a record keeps, besides those of the profile and those that the easyconfig sets.
+#: Patterns for the variables that every record keeps, besides those of the profile and those that the easyconfig sets.
 RECORDED = (
     r'(NCCL|NVIDIA|HSA|OMP)_\w+',
     r'\w+_(VISIBLE_DEVICES|NUM_THREADS)',
@@ -26,62 +19,53 @@ RECORDED = (
     r'OPENBLAS_CORETYPE|FLEXIBLAS|LD_PRELOAD',
 )
 
+#: With these variables, MPI and other libraries for distributed work take a test for a member of a cluster.
+_SCHEDULER_VARIABLE = re.compile(
+    r'(?:SLURMD?|PBS|LSB|SGE|FLUX|PMIX?|OMPI_COMM_WORLD|KUBERNETES_SERVICE)_\w+|OMPI_MCA_orte_hnp_uri', re.A
+)
+#: These look like the scheduler's variables, but configure the site and not one job.
+_SITE_VARIABLE = re.compile(r'SLURM_CONF\w*|PMIX_MCA_\w+')
 
-def changed(env: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
-    """An environment with some variables set, and those that are None removed."""
-    return {name: value for name, value in {**env, **changes}.items() if value is not None}
+
+def with_changes(env: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+    """`env` with some variables set. A value of None unsets a variable."""
+    merged = {**env, **changes}
+    return {name: value for name, value in merged.items() if value is not None}
 
 
 def without_scheduler(env: Mapping[str, str], command: str) -> dict[str, str]:
-    """Without the scheduler's variables. Those that the command names stay, and a launcher needs all."""
+    """`env` without the scheduler's variables. Those that the command names stay, and a launcher keeps all."""
+    result = dict(env)
     if has_parallel_launcher(command):
-        return dict(env)
-    hidden = {name for name in env if _SCHEDULER.fullmatch(name) and not _SITE_SETTINGS.fullmatch(name)}
-    return changed(env, dict.fromkeys(hidden - identifiers_in(command)))
+        return result
+    named = identifiers_in(command)
+    for name in env:
+        if _SCHEDULER_VARIABLE.fullmatch(name) and not _SITE_VARIABLE.fullmatch(name) and name not in named:
+            del result[name]
+    return result
 
 
 def with_exports(
-    env: Mapping[str, str], exports: tuple[Export, ...], own: Mapping[str, str | None], text: str
+    env: Mapping[str, str], exports: tuple[Export, ...], test_env: Mapping[str, str | None], shell_text: str
 ) -> dict[str, str]:
-    """The environment with the easyconfig's `test_env`, and the exports that nothing has decided otherwise.
+    """`env` with the easyconfig's `test_env`, and with the profile's exports unless something else has set them.
 
-    `own` is that `test_env`, and `text` the shell string or `pretestopts`.
+    `shell_text` is the easyconfig's test command or its `pretestopts`, which may set variables too.
     """
-    result = changed(env, own)
-    chosen = {*result, *own, *assigned_variables(text)}
+    result = with_changes(env, test_env)
+    already_chosen = {*result, *test_env, *assigned_variables(shell_text)}
     for export in exports:
         if export.is_flag:
             flags = result.get(export.name, '')
-            if own.get(export.name, '') is not None and export.value.partition('=')[0] not in flags + text:
+            option = export.value.partition('=')[0]
+            is_unset_on_purpose = export.name in test_env and test_env[export.name] is None
+            if not is_unset_on_purpose and option not in flags + shell_text:
                 result[export.name] = f'{flags} {export.value}'.strip()
-        elif chosen.isdisjoint((export.name, *export.rivals)):
+        elif already_chosen.isdisjoint((export.name, *export.rivals)):
             result[export.name] = export.value
     return result
 
 
-def hiding_gpus(profile: Profile) -> dict[str, str]:
-    """The variables that keep the tests on the CPU."""
-    return {NVIDIA: '', AMD: '', **profile.cpu_only}
-
-
-def selecting(gpus: Gpus, *chosen: Gpu) -> dict[str, str]:
-    """The variables that give a process these GPUs.
-
-    HIP counts within what ROCR leaves visible, and reads CUDA's variable too.
-    """
-    tokens = {gpus.variable: ','.join(gpu.token for gpu in chosen)}
-    within = ','.join(map(str, range(len(chosen))))
-    return {**tokens, HIP: within, NVIDIA: within} if gpus.variable == AMD else tokens
-
-
-def foreign_gpus(settings: list[Mapping[str, str | None]], gpus: Gpus, env: Mapping[str, str]) -> Iterator[Finding]:
-    """Warn where the easyconfig names a GPU that is not the job's."""
-    if gpus.variable not in env and not gpus.exposed and not gpus.devices:
-        return
-    for value in dict.fromkeys(variables.get(gpus.variable) or '' for variables in settings):
-        tokens = [] if UNKNOWN in value else valid_tokens(value)
-        foreign = [token for token in tokens if not any(gpu.is_named_by(token) for gpu in gpus.devices)]
-        if foreign:
-            own = ', '.join(gpu.token for gpu in gpus.devices) or 'none'
-            message = f'{gpus.variable}={value} in the easyconfig names a GPU outside this job, whose GPUs are: {own}'
-            yield Finding(Code.FOREIGN_GPU, WARNING, message, fix=f"drop {gpus.variable}, so that the job's own holds")
+def without_gpus(env: Mapping[str, str], profile: Profile) -> dict[str, str]:
+    """`env` with the variables that keep the tests on the CPU."""
+    return {**env, CUDA_VARIABLE: '', ROCR_VARIABLE: '', **profile.cpu_only}

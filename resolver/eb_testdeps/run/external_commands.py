@@ -1,4 +1,4 @@
-"""Count the tests of commands that someone else starts, as an easyblock with a test step of its own does."""
+"""Count the tests of commands that we do not start, such as those of an easyblock's own test step."""
 
 from __future__ import annotations
 
@@ -32,135 +32,167 @@ from eb_testdeps.shell.mentions import has_parallel_launcher
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.support.errors import InputError
 
-#: The number in the ledger of whatever starts without our being told.
-_UNTOLD = 1
+#: The ledger's run for all tests that start without a call of `before`, as through `subprocess`.
+_UNANNOUNCED_RUN = 1
 
 
 @dataclass
-class _Commands:
+class _ConcurrentCommands:
     """Commands that run at the same time. They have one environment, and so are one run in the ledger."""
 
     watch: Watch
+    #: How many of the commands have not ended yet.
     running: int = 0
+    #: The first exit status that is not 0.
     status: int = 0
     outputs: list[str] = field(default_factory=list)
 
 
 class ExternalCommands:
-    """Is told before and after each command, which gets this process's environment or a copy of that.
+    """Counts the tests of commands that inherit this process's environment, or get a copy of it.
 
-    `begin` gets the unfinished record, in front of the first command. No fault of ours leaves `before` or `after`:
-    `record` raises it.
+    The caller calls `before` and `after` around each command. Neither ever raises an exception, so that a bug of ours
+    cannot fail the easyblock's tests; `record` raises it later.
+
+    `on_first_command` gets the unfinished record just before the first command starts.
     """
 
-    def __init__(self, job: Job, begin: Callable[[Record], None]) -> None:
-        self._job, self._begin = job, begin
+    def __init__(self, job: Job, on_first_command: Callable[[Record], None]) -> None:
+        runtime = job.runtime
+        self._job = job
+        self._on_first_command = on_first_command
         self._ledger = Ledger(Path(job.record.ledger))
-        self._variables = protocol.Variables('|'.join(environment.RECORDED), job.runtime.secrets)
+        self._variables = protocol.Variables('|'.join(environment.RECORDED), runtime.secrets)
+
+        #: None if Python is too old for the probe. The plugin needs the same version, 3.8.
         self._supply: Supply | None = None
-        with contextlib.suppress(InputError):  # the plugin needs what the probe needs: Python 3.8
-            self._supply = probe_packages(job.runtime.python, job.runtime.env, ())
-        hardware = plan_hardware(job.settings, job.software.profile, as_written(''), job.runtime.env)
-        self._first = record_at_start(
-            job, hardware, Checked((), supply=self._supply), self._variables.pick(job.runtime.env)
-        )
+        with contextlib.suppress(InputError):
+            self._supply = probe_packages(runtime.python, runtime.env, ())
+        hardware = plan_hardware(job.settings, job.profile, as_written(''), runtime.env)
+        checked = Checked(findings=(), supply=self._supply)
+        self._first_record = record_at_start(job, hardware, checked, self._variables.pick(runtime.env))
+
         self._plugin: Plugin | None = None
-        self._began = time.monotonic()
-        self._untold = self._start_watch(_UNTOLD, '')
-        self._latest = _Commands(self._untold)
+        self._started_at = time.monotonic()
+        self._unannounced = self._start_watch(_UNANNOUNCED_RUN, command='')
+        self._latest = _ConcurrentCommands(self._unannounced)
         self._lock = threading.Lock()
-        self._fault: Exception | None = None
+        self._error: Exception | None = None
 
     @property
     def has_seen_something(self) -> bool:
-        """Whether a command, or any test, has started."""
-        self._ledger.refresh(_UNTOLD)
-        return self._latest.watch is not self._untold or bool(self._untold.processes)
+        """Whether any command or any test has started."""
+        self._ledger.refresh(_UNANNOUNCED_RUN)
+        return self._latest.watch is not self._unannounced or bool(self._unannounced.processes)
 
     @contextlib.contextmanager
     def present(self) -> Iterator[None]:
-        """Have the environment lead to us for a time. A step that runs nothing leaves nothing."""
-        with installed_plugin(self._ledger.folder, self._job.software.profile.backend) as plugin:
+        """Put our pytest plugin on PYTHONPATH while the block runs. A block that runs nothing leaves no ledger."""
+        with installed_plugin(self._ledger.folder, self._job.profile.backend) as plugin:
             self._plugin = plugin
             try:
-                self._lead_to(_UNTOLD, '', self._job.root)
+                self._export_plan_between_commands()
                 yield
             finally:
-                _set_variables(plugin.without_us(os.environ))
+                _export_plugin_variables(plugin.removed_from(os.environ))
         if not self.has_seen_something:
             self._ledger.remove()
 
-    @contextlib.contextmanager
-    def _guarded(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            except Exception as error:
-                self._fault = self._fault or error
-
     def before(self, command: str, cwd: str) -> None:
         """Prepare the environment for a command that is about to start."""
-        with self._guarded():
+        with self._lock, self._deferring_errors():
             if not self._latest.running:
                 number = self._latest.watch.number + 1
-                self._latest = _Commands(self._start_watch(number, command))
-                if number == _UNTOLD + 1:
-                    self._begin(self._first)
-                self._lead_to(number, command, cwd)
+                self._latest = _ConcurrentCommands(self._start_watch(number, command))
+                if number == _UNANNOUNCED_RUN + 1:
+                    self._on_first_command(self._first_record)
+                self._export_plan(number, command, cwd)
             self._latest.running += 1
 
     def after(self, status: int, output: str) -> None:
         """Write down how a command has ended."""
-        with self._guarded():
-            latest = self._latest
-            latest.running, latest.status = latest.running - 1, latest.status or status
-            latest.outputs.append(output)
-            if not latest.running:
-                self._ledger.output_file(latest.watch.number).write_text(''.join(latest.outputs), 'utf-8', 'replace')
-                _note_end(latest.watch, latest.status)
-                self._lead_to(_UNTOLD, '', self._job.root)
+        with self._lock, self._deferring_errors():
+            commands = self._latest
+            commands.running -= 1
+            commands.status = commands.status or status
+            commands.outputs.append(output)
+            if not commands.running:
+                output_file = self._ledger.output_file(commands.watch.number)
+                output_file.write_text(''.join(commands.outputs), encoding='utf-8', errors='replace')
+                _note_end(commands.watch, commands.status)
+                self._export_plan_between_commands()
+
+    def record(self, step_failure: Finding | None) -> Record:
+        """The finished record. `step_failure` says why the easyblock has failed the step, if it has."""
+        if self._error:
+            raise self._error
+        if self._latest.running:  # eb has been interrupted
+            self._latest.watch.ask_for_stacks()
+        _note_end(self._unannounced, status=0)
+        self._ledger.refresh()
+
+        runs = self._ledger.runs()
+        test_runs = [run for run in runs if _runs_tests(run)]
+        if not test_runs:
+            test_runs = runs[-1:]  # the last command is the likeliest to have run tests that we have not seen
+        cancellation = None
+        if step_failure and step_failure.code == Code.CANCELLED:
+            cancellation = step_failure
+        fix_for = ErrorFixes(self._job.runtime.catalogue, self._supply).for_error
+        record = account(self._first_record, test_runs, cancellation, fix_for)
+        seconds = round(time.monotonic() - self._started_at, 1)
+        record = with_verdict(replace(record, finished=True, seconds=seconds), fix_for)
+
+        if step_failure is None:
+            return record
+        # A command's failure says nothing new if its tests account for it.
+        if step_failure.code != Code.EASYBLOCK_FAILED and errors(record.findings):
+            return record
+        return with_verdict(replace(record, findings=(*record.findings, step_failure)), fix_for)
+
+    @contextlib.contextmanager
+    def _deferring_errors(self) -> Iterator[None]:
+        """Keep the first exception for `record` to raise."""
+        try:
+            yield
+        except Exception as error:
+            if self._error is None:
+                self._error = error
 
     def _start_watch(self, number: int, command: str) -> Watch:
-        hints = [vars(hint) for hint in self._job.software.profile.hints]
-        started = protocol.RunStarted(number, '', command, Purpose.SHELL.value, hints, has_own_backend=False)
+        started = protocol.RunStarted(
+            number=number,
+            group='',
+            command=command,
+            purpose=Purpose.SHELL.value,
+            hints=[vars(hint) for hint in self._job.profile.hints],
+            has_own_backend=False,
+        )
         return Watch(self._ledger, started)
 
-    def _lead_to(self, number: int, command: str, cwd: str) -> None:
-        """The plan is always in the same place, so that an earlier copy of the environment leads to it too."""
-        job, plugin = self._job, self._plugin
+    def _export_plan_between_commands(self) -> None:
+        self._export_plan(_UNANNOUNCED_RUN, command='', cwd=self._job.root)
+
+    def _export_plan(self, number: int, command: str, cwd: str) -> None:
+        """Set this process's variables so that the tests that start next load our plugin, and count for that run."""
+        job = self._job
+        plugin = self._plugin
         if plugin is None or self._supply is None:
             return
         plan = protocol.Plan(
-            os.path.realpath(job.root),
-            job.software.import_name,
-            self._variables,
-            has_observer=job.software.profile.backend is not None,
+            root=os.path.realpath(job.root),
+            package=job.software.import_name,
+            variables=self._variables,
+            has_observer=job.profile.backend is not None,
             ranks=has_parallel_launcher(command),
             compares_files=True,
             run=number,
             ledger=str(self._ledger.folder),
         )
-        env = plugin.for_shell_string(plugin.without_us(os.environ), command, cwd, self._supply)
-        _set_variables({**env, protocol.PLAN_VARIABLE: self._ledger.write_plan(plan, 'latest')})
-
-    def record(self, objection: Finding | None) -> Record:
-        """The judged record. `objection` says why the step has failed in the eyes of whoever ran it."""
-        if self._fault:
-            raise self._fault
-        if self._latest.running:  # eb has been interrupted
-            self._latest.watch.ask_for_stacks()
-        _note_end(self._untold, 0)
-        self._ledger.refresh()
-        runs = self._ledger.runs()
-        fix_for = ErrorFixes(self._job.runtime.catalogue, self._supply).for_error
-        stop = objection if objection and objection.code == Code.CANCELLED else None
-        # If no test was seen, the last command is the likeliest to have run some.
-        record = account(self._first, list(filter(_is_of_tests, runs)) or runs[-1:], stop, fix_for)
-        record = with_verdict(replace(record, finished=True, seconds=round(time.monotonic() - self._began, 1)), fix_for)
-        # A command's failure says nothing new if its tests account for it.
-        if objection is None or objection.code != Code.EASYBLOCK_FAILED and errors(record.findings):
-            return record
-        return with_verdict(replace(record, findings=(*record.findings, objection)), fix_for)
+        env = plugin.env_for_shell_string(plugin.removed_from(os.environ), command, cwd, self._supply)
+        # The plan is always in the same file, so that an earlier copy of the environment finds it too.
+        env[protocol.PLAN_VARIABLE] = self._ledger.write_plan(plan, 'latest')
+        _export_plugin_variables(env)
 
 
 def _note_end(watch: Watch, status: int) -> None:
@@ -169,8 +201,8 @@ def _note_end(watch: Watch, status: int) -> None:
     watch.note_end(status)
 
 
-def _set_variables(env: Mapping[str, str]) -> None:
-    """Give this process those of `env` that may lead to us."""
+def _export_plugin_variables(env: Mapping[str, str]) -> None:
+    """Make `os.environ` agree with `env` in the variables through which our plugin is loaded."""
     for name in protocol.LEADING_VARIABLES:
         if name in env:
             os.environ[name] = env[name]
@@ -178,8 +210,8 @@ def _set_variables(env: Mapping[str, str]) -> None:
             os.environ.pop(name, None)
 
 
-def _is_of_tests(run: Run) -> bool:
-    """An easyblock also configures, installs, probes and measures in its test step."""
-    written = as_written(run.command)
-    calls = [call for call in written.calls if not call.arguments.only_lists]
-    return bool(pytest_calls(run) or run.scripts or calls or written.unittest_steps)
+def _runs_tests(run: Run) -> bool:
+    """Whether a command is there to run tests. A test step may also configure, install, probe and measure."""
+    command = as_written(run.command)
+    calls_pytest = any(not call.arguments.only_lists for call in command.calls)
+    return bool(pytest_calls(run) or run.scripts or calls_pytest or command.unittest_steps)

@@ -7,83 +7,116 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding
-from eb_testdeps.model.profile import Probed
-from eb_testdeps.model.settings import Group
+from eb_testdeps.model.profile import Probed, Profile
 from eb_testdeps.run.as_command import command_of
-from eb_testdeps.run.environment import changed, selecting
-from eb_testdeps.run.groups import resources_of
-from eb_testdeps.run.job import Job
-from eb_testdeps.run.machine.gpus import Gpu, driver_version
+from eb_testdeps.run.environment import with_changes
+from eb_testdeps.run.groups import worker_resources
+from eb_testdeps.run.job import MAIN_GROUP, Job
+from eb_testdeps.run.machine.gpus import Gpu, Gpus, driver_version
 from eb_testdeps.run.machine.hardware import Hardware, plan_hardware
 from eb_testdeps.run.machine.workers import size_workers
 from eb_testdeps.support.files import GIB
-from eb_testdeps.support.text import count, joined, one_line, some
+from eb_testdeps.support.text import count, one_line, some
 
 
 def prove_gpus(job: Job) -> Iterator[Finding]:
-    """The GPUs, the exports, the plan for the workers, and what the backend gets in each of them."""
-    if not job.software.profile.platform:
+    """Findings on the job's GPUs, the tests' exports, the number of workers, and where each worker computes."""
+    settings = job.settings
+    profile = job.profile
+    site_env = job.runtime.env
+    if not profile.platform:
         message = f'{job.record.module} is no GPU build: its easyconfig depends on neither CUDA nor ROCm'
         yield Finding(Code.GPU, ERROR, message, fix='name the module of a GPU build')
         return
-    command = command_of(job.settings, job.root, job.runtime.env)
-    hardware = plan_hardware(job.settings, job.software.profile, command, job.runtime.env)
+
+    command = command_of(settings, job.root, site_env)
+    hardware = plan_hardware(settings, profile, command, site_env)
     yield from hardware.findings
     if not hardware.gpus.devices:
         message = f'this job has no GPU: {hardware.gpus.reason}'
         yield Finding(Code.GPU, ERROR, message, fix='run this on a GPU node, in a job that has asked for one')
         return
-    found = joined(', with the driver ', f'this job has {count(len(hardware.gpus.devices), "GPU")}', driver_version())
-    yield Finding(Code.GPU, NOTE, found, evidence=tuple(map(_described, hardware.gpus.devices)))
-    env = changed(job.environment(Group('', ())), command.first_env)
-    exports = [f'{name}={value}' for name, value in env.items() if job.runtime.env.get(name) != value]
+    yield _gpus_note(hardware.gpus)
+
+    env = with_changes(job.environment(MAIN_GROUP), command.first_env)
+    yield from _export_findings(profile, env, site_env)
+
+    workers = size_workers(worker_resources(job, hardware, env), profile, settings.workers, settings.why_workers)
+    if settings.composed:
+        yield Finding(Code.GPU, NOTE, f'the tests would get {workers.reasoning}')
+    else:
+        yield Finding(Code.GPU, NOTE, f'with test_paths, the tests would get {workers.reasoning}')
+
+    # A library that the tests merely use may not be there, or not be meant for GPUs.
+    is_backend_optional = profile.backend is not None and not profile.backend.is_own
+    for finding in _probe_workers(job, hardware, env, workers.count):
+        if finding.severity == ERROR and is_backend_optional:
+            finding = replace(finding, severity=WARNING)
+        yield finding
+
+
+def _gpus_note(gpus: Gpus) -> Finding:
+    message = f'this job has {count(len(gpus.devices), "GPU")}'
+    driver = driver_version()
+    if driver:
+        message += f', with the driver {driver}'
+    return Finding(Code.GPU, NOTE, message, evidence=tuple(_describe_gpu(gpu) for gpu in gpus.devices))
+
+
+def _describe_gpu(gpu: Gpu) -> str:
+    memory = f'{gpu.memory / GIB:.0f} GiB' if gpu.memory else 'memory unknown'
+    description = f'{gpu.token}: {gpu.name}, {memory}'
+    if gpu.is_exclusive:
+        description += ', exclusive compute mode'
+    return description
+
+
+def _export_findings(profile: Profile, env: Mapping[str, str], site_env: Mapping[str, str]) -> Iterator[Finding]:
+    exports = [f'{name}={value}' for name, value in env.items() if site_env.get(name) != value]
     yield Finding(Code.GPU, NOTE, f'the tests get {count(len(exports), "export")}', evidence=tuple(exports))
-    for name, value in {**job.software.profile.cpu_only, **job.software.profile.cpu_synonyms}.items():
+    cpu_settings = {**profile.cpu_only, **profile.cpu_synonyms}
+    for name, value in cpu_settings.items():
         if env.get(name) == value:
             yield Finding(Code.GPU, WARNING, f'{name}={value} sends the tests to the CPU', fix='unset it')
-    workers = size_workers(
-        resources_of(job, hardware, env), job.software.profile, job.settings.workers, job.settings.why_workers
-    )
-    how = 'the tests would get' if job.settings.composed else 'with test_paths, the tests would get'
-    yield Finding(Code.GPU, NOTE, f'{how} {workers.reasoning}')
-    yield from _probes(job, hardware, env, workers.count)
 
 
-def _described(gpu: Gpu) -> str:
-    memory = f'{gpu.memory / GIB:.0f} GiB' if gpu.memory else 'memory unknown'
-    return joined(', ', f'{gpu.token}: {gpu.name}', memory, 'exclusive compute mode' if gpu.is_exclusive else None)
+def _probe_workers(job: Job, hardware: Hardware, env: Mapping[str, str], workers: int) -> list[Finding]:
+    """Start the backend as each worker would, and then as the tests that need all GPUs would."""
+    gpus = hardware.gpus
+    backend = job.profile.backend
 
+    def probe(*devices: Gpu) -> Probed | None:
+        probe_env = dict(env)
+        if hardware.assigns_gpus:
+            probe_env.update(gpus.env_for(*devices))
+        if backend is None:
+            return None
+        return backend.probe(job.runtime.python, probe_env, job.root)
 
-def _probes(job: Job, hardware: Hardware, env: Mapping[str, str], workers: int) -> Iterator[Finding]:
-    gpus, backend = hardware.gpus, job.software.profile.backend
-
-    def probe(*chosen: Gpu) -> Probed | None:
-        own = selecting(gpus, *chosen) if hardware.assigns_gpus else {}
-        return backend.probe(job.runtime.python, {**env, **own}, job.root) if backend else None
-
-    # All at once, as the workers start: only that shows whether they fit onto their GPUs together.
-    assigned = [gpus.devices[worker % len(gpus.devices)] for worker in range(workers)]
+    # The probes start all at once, as the workers do: only that shows whether they fit onto their GPUs together.
+    assigned = [gpus.for_worker(worker) for worker in range(workers)]
     with ThreadPoolExecutor(workers) as pool:
         results = list(pool.map(probe, assigned))
-    findings = [_of_probe(f'worker {number}', result, 1) for number, result in enumerate(results, 1)]
+
+    findings = []
+    for number, result in enumerate(results, 1):
+        findings.append(_probe_finding(f'worker {number}', result, expected_gpus=1))
     if hardware.assigns_gpus and gpus.can_be_used_together:
-        findings.append(_of_probe('the pass with all GPUs', probe(*gpus.devices), len(gpus.devices)))
-    for finding in findings:
-        # A library that the tests merely use may not be there, or not be meant for GPUs.
-        is_foreign = finding.severity == ERROR and backend is not None and not backend.is_own
-        yield replace(finding, severity=WARNING) if is_foreign else finding
+        result = probe(*gpus.devices)
+        findings.append(_probe_finding('the pass with all GPUs', result, expected_gpus=len(gpus.devices)))
+    return findings
 
 
-def _of_probe(who: str, result: Probed | None, expected: int) -> Finding:
+def _probe_finding(process: str, result: Probed | None, expected_gpus: int) -> Finding:
     if result is None:
-        return Finding(Code.GPU, WARNING, f'{who} is not tried, because this profile has no way to')
-    reasons = tuple(one_line(error, 400) for error in result.errors[:4])
+        return Finding(Code.GPU, WARNING, f'{process} is not tried, because this profile has no way to')
+    evidence = tuple(one_line(error, 400) for error in result.errors[:4])
     if result.platform == 'cpu':
         fix = 'repair the driver or the GPU libraries; if other workers have a GPU, use fewer'
-        return Finding(Code.GPU, ERROR, f'{who} computes on the CPU', evidence=reasons, fix=fix)
+        return Finding(Code.GPU, ERROR, f'{process} computes on the CPU', evidence=evidence, fix=fix)
     if result.errors:
-        return Finding(Code.GPU, ERROR, f'{who} cannot compute', evidence=reasons, fix='mend the error below')
-    message = f'{who} computes on {count(len(result.devices), "GPU")}: {some(result.devices, 8)}'
-    if len(result.devices) < expected:
-        return Finding(Code.GPU, ERROR, f'{message}, but was given {expected}', fix='check the driver')
+        return Finding(Code.GPU, ERROR, f'{process} cannot compute', evidence=evidence, fix='mend the error below')
+    message = f'{process} computes on {count(len(result.devices), "GPU")}: {some(result.devices, 8)}'
+    if len(result.devices) < expected_gpus:
+        return Finding(Code.GPU, ERROR, f'{message}, but was given {expected_gpus}', fix='check the driver')
     return Finding(Code.GPU, NOTE, message)

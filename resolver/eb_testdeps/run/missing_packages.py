@@ -1,7 +1,7 @@
-"""Run what can run of a suite that lacks packages, and list the rest as not run.
+"""Run what can run of a suite that lacks packages, and list the other tests as not run.
 
-That is for suites to which no easyconfig has promised anything. A package that the module itself requires is never
-excused like this.
+This is only for suites that the easyconfig does not run, and whose requirements it therefore need not provide. A test
+that lacks a package which the installed module itself requires is never excused.
 """
 
 from __future__ import annotations
@@ -24,153 +24,222 @@ from eb_testdeps.model.names import canonical, may_import_as
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.run.job import Job
 
-#: What the check may have said of a package that turns out to be lacking.
-_ABSENCES = (Code.LACKING, Code.MISSING_OPTIONAL, Code.UNDECIDED)
+#: The check's findings on a package that give way to ours, once a test has not run for want of that package.
+_SUPERSEDED_CODES = (Code.LACKING, Code.MISSING_OPTIONAL, Code.UNDECIDED)
 
 
 class MissingPackages:
-    """What one job lacks. Its `job` and `checked` take the place of those that were given."""
+    """The packages that one job's tests lack.
+
+    The caller goes on with the attributes `job` and `checked`. These are without the test paths that cannot run, and
+    without the check's errors about their packages.
+    """
 
     def __init__(self, job: Job, checked: Checked, choice: Choice) -> None:
+        self.job = job
         self._choice = choice
-        self.job, self._supply, self._needs = job, checked.supply, checked.needs
-        self._remedies = ErrorFixes(job.runtime.catalogue, checked.supply, checked.needs.declared)
-        missing = [each for each in checked.findings if each.code == Code.MISSING_REQUIRED and self._is_excused(each)]
-        #: What is said of each package that is lacking.
-        self._findings = {each.package or '': _lacking(each) for each in missing}
+        self._supply = checked.supply
+        self._needs = checked.needs
+        self._fixes = ErrorFixes(job.runtime.catalogue, checked.supply, checked.needs.declared)
+        #: The finding for each missing package.
+        self._findings: dict[str, Finding] = {}
         #: The packages that each test file lacks.
-        self._blocked: dict[str, list[str]] = {}
-        for each in missing:
-            for file in sorted(each.files or self._needs.test_files):  # pytest and its plugins are needed by all
-                self._blocked.setdefault(file, []).append(each.package or '')
-        self._left_out: list[str] = []
-        paths = tuple(part for path in job.settings.paths for part in self._startable(path))
-        findings = [finding for finding in checked.findings if finding not in missing]
-        if paths and all(each.files for each in missing):
-            self.job = replace(job, settings=replace(job.settings, paths=paths))
-        else:  # these errors stop the step
+        self._packages_by_file: dict[str, list[str]] = {}
+        #: The test files that pytest does not get to see.
+        self._left_out_files: list[str] = []
+
+        findings = []
+        is_needed_by_all = False
+        for finding in checked.findings:
+            package = finding.package or ''
+            if finding.code != Code.MISSING_REQUIRED or self._is_required_by_module(package):
+                findings.append(finding)
+                continue
+            self._findings[package] = _as_lacking(finding)
+            if not finding.files:  # pytest itself, or one of its plugins
+                is_needed_by_all = True
+            for file in sorted(finding.files or self._needs.test_files):
+                self._packages_by_file.setdefault(file, []).append(package)
+
+        paths: list[str] = []
+        for path in job.settings.paths:
+            paths += self._narrow_path(path)
+        if paths and not is_needed_by_all:
+            settings = replace(job.settings, paths=tuple(paths))
+            self.job = replace(job, settings=settings)
+        else:  # nothing can run, so these errors stop the step
             findings += self._findings.values()
-            self._left_out = list(self._blocked)
+            self._left_out_files = list(self._packages_by_file)
         self.checked = replace(checked, findings=tuple(findings))
 
-    def _is_excused(self, finding: Finding) -> bool:
-        return not self._is_required_by_module(finding.package or '')
+    def excuses(self, message: str) -> bool:
+        """Whether a test that fails with this message will count as not run."""
+        return self._missing_package_in(message) is not None
 
-    def _is_required_by_module(self, name: str) -> bool:
-        return any(may_import_as(own, name) or may_import_as(name, own) for own in self._lacked_by_module)
+    def mark_as_not_run(self, record: Record) -> Record:
+        """The record in which each test that lacks a package has not run, with a finding for each such package."""
+        tests = {}
+        for test in record.tests:
+            tests[test.group, test.id] = self._excuse(test)
+        part = Part(self._choice, ())
+        for file in self._left_out_files:
+            if part.has_file(file):
+                uncollected = TestResult(file, 'error', uncollected=True)
+                tests['', file] = _as_not_run(uncollected, self._packages_by_file[file])
 
-    @cached_property
-    def _lacked_by_module(self) -> list[str]:
-        """What its metadata asks for in vain, and what importing it stumbles over."""
-        job, supply = self.job, self._supply
-        if supply is None:
-            return []
-        own = supply.named(job.record.name) or supply.provider(job.software.import_name)
-        _, unmet = with_requirements(filter(None, [own]), {}, supply)
-        failures = live.try_imports(job.runtime.python, job.suite.env, [job.software.import_name], ())
-        return [
-            *(entry.name for entry in unmet if not entry.found),
-            *(failure.missing for failure in failures if failure.missing),
-        ]
+        lacking: list[str] = []
+        for test in tests.values():
+            lacking += test.lacks
+        packages = dict.fromkeys(lacking)
+        findings = [self._findings[package] for package in packages if package in self._findings]
+        for finding in record.findings:
+            is_superseded = finding.code in _SUPERSEDED_CODES and finding.package in packages
+            if not is_superseded:
+                findings.append(finding)
+        return _untested_if_empty(replace(record, tests=tuple(tests.values()), findings=tuple(findings)))
 
-    def _startable(self, path: str) -> Iterator[str]:
-        """The path without what would keep pytest from starting. Files that merely fail to import can stay.
+    # The test paths
 
-        pytest loads the conftests of a path, and of its folders that are named test*, before it collects anything.
+    def _narrow_path(self, path: str) -> Iterator[str]:
+        """The parts of a test path with which pytest can start. Files that merely fail to import can stay.
+
+        pytest loads the conftest.py of a path, and of its folders that are named test*, before it collects anything.
         """
-        if not self._files_in(path) or not self._blocked:
+        if not self._test_files_in(path) or not self._packages_by_file:
             yield path
-        elif self._is_blocked(path):
-            self._left_out += self._files_in(path)
-        elif not self.job.site_packages and any(map(self._has_early_conftest, self._parts_of(path))):
-            yield from (kept for part in self._parts_of(path) for kept in self._startable(part))
+        elif self._lacks_packages_everywhere(path):
+            self._left_out_files += self._test_files_in(path)
+        elif not self.job.site_packages and self._has_failing_early_conftest(path):
+            for child in self._children_with_tests(path):
+                yield from self._narrow_path(child)
         else:
             yield path
 
-    def _files_in(self, path: str) -> list[str]:
-        return [file for file in self._needs.test_files if f'{file}/'.startswith(_as_prefix(path))]
+    def _test_files_in(self, path: str) -> list[str]:
+        prefix = _folder_prefix(path)
+        return [file for file in self._needs.test_files if f'{file}/'.startswith(prefix)]
 
-    def _is_blocked(self, path: str) -> bool:
-        return all(file in self._blocked for file in self._files_in(path))
+    def _lacks_packages_everywhere(self, path: str) -> bool:
+        return all(file in self._packages_by_file for file in self._test_files_in(path))
 
-    def _parts_of(self, path: str) -> list[str]:
-        """The files and folders right below it that hold tests."""
-        prefix = _as_prefix(path)
-        below = (file.removeprefix(prefix) for file in self._files_in(path) if file.startswith(prefix))
-        return list(dict.fromkeys(prefix + file.partition('/')[0] for file in below))
+    def _children_with_tests(self, path: str) -> list[str]:
+        """The files and folders right below a path that hold tests."""
+        prefix = _folder_prefix(path)
+        children = []
+        for file in self._test_files_in(path):
+            if file.startswith(prefix):
+                name = file.removeprefix(prefix).partition('/')[0]
+                children.append(prefix + name)
+        return list(dict.fromkeys(children))
 
-    def _has_early_conftest(self, path: str) -> bool:
-        is_early = os.path.basename(path).startswith('test') and os.path.isfile(f'{self.job.root}/{path}/conftest.py')
-        return is_early and self._is_blocked(path)
+    def _has_failing_early_conftest(self, path: str) -> bool:
+        """Whether a folder test* right below a path has a conftest.py that may lack a package, as all its tests do."""
+        for child in self._children_with_tests(path):
+            conftest = f'{self.job.root}/{child}/conftest.py'
+            is_loaded_early = os.path.basename(child).startswith('test') and os.path.isfile(conftest)
+            if is_loaded_early and self._lacks_packages_everywhere(child):
+                return True
+        return False
 
-    def accounted(self, record: Record) -> Record:
-        """The record in which all that lacks a package has not run, with a finding for each such package."""
-        part = Part(self._choice, ())
-        left_out = [TestResult(file, 'error', uncollected=True) for file in self._left_out if part.has_file(file)]
-        tests = {(test.group, test.id): self._excused(test) for test in record.tests}
-        tests.update({('', test.id): _not_run(test, self._blocked[test.id]) for test in left_out})
-        lacking = dict.fromkeys(name for test in tests.values() for name in test.lacks)
-        others = [each for each in record.findings if each.code not in _ABSENCES or each.package not in lacking]
-        findings = (*(self._findings[name] for name in lacking if name in self._findings), *others)
-        return _unless_empty(replace(record, tests=tuple(tests.values()), findings=findings))
+    # The failures
 
-    def excuses(self, message: str) -> bool:
-        """Whether a test that fails with that message will count as not run."""
-        return self._absent_package(message) is not None
-
-    def _excused(self, test: TestResult) -> TestResult:
-        name = self._absent_package(test.message) if test.outcome in ('failed', 'error') else None
-        if name is None:
+    def _excuse(self, test: TestResult) -> TestResult:
+        """The result as not run if the test has failed for want of a package, and else unchanged."""
+        if test.outcome not in ('failed', 'error'):
             return test
-        # A file shows only the first import that fails.
-        return _not_run(test, [name, *(self._blocked.get(test.id, ()) if test.uncollected else ())])
+        package = self._missing_package_in(test.message)
+        if package is None:
+            return test
+        packages = [package]
+        if test.uncollected:  # a file shows only the first import that fails
+            packages += self._packages_by_file.get(test.id, [])
+        return _as_not_run(test, packages)
 
-    def _absent_package(self, message: str) -> str | None:
-        """The package for want of which a test has failed with that message, if that excuses it."""
-        module = missing_module(message) if message.startswith('ModuleNotFoundError') else None
-        if module and self._is_there(module):
-            return None
-        name = self._name_of(module) if module else self._remedies.absent_plugin(message)
-        if name is None or self._is_required_by_module(name):
-            return None
-        if name not in self._findings:
-            finding = Finding(Code.MISSING_REQUIRED, ERROR, '', name)
-            self._findings[name] = _lacking(self._remedies.fix_for_package(name, module).on(finding))
-        return name
+    def _missing_package_in(self, message: str) -> str | None:
+        """The package whose absence a failure's message shows, if that excuses the test. It gets a finding too."""
+        module = None
+        if message.startswith('ModuleNotFoundError'):
+            module = missing_module(message)
 
-    def _is_there(self, module: str) -> bool:
-        """Then a test's failure to import it is a real one."""
+        package: str | None
+        if not module:
+            package = self._fixes.absent_plugin(message)
+        elif self._is_installed(module):
+            return None
+        else:
+            package = self._distribution_of(module)
+        if package is None or self._is_required_by_module(package):
+            return None
+
+        if package not in self._findings:
+            fix = self._fixes.fix_for_package(package, module)
+            finding = Finding(Code.MISSING_REQUIRED, ERROR, message='', package=package)
+            self._findings[package] = _as_lacking(fix.on(finding))
+        return package
+
+    def _is_installed(self, module: str) -> bool:
+        """Whether a module is there, or may be, so that a test's failure to import it is a real failure."""
         supply = self._supply
         if supply is None or supply.provider(module) or supply.can_import(module):
             return True
         return was_ever_standard(module) or module in standard_library(supply.markers['python_full_version'])
 
-    def _name_of(self, module: str) -> str:
-        known = (*self._findings, *(entry.requirement.name for entry in self._needs.declared))
-        name = next((name for name in known if may_import_as(name, module)), None)
-        return name or self.job.runtime.catalogue.distribution_of(module) or module
+    def _distribution_of(self, module: str) -> str:
+        declared = [entry.requirement.name for entry in self._needs.declared]
+        for package in [*self._findings, *declared]:
+            if may_import_as(package, module):
+                return package
+        return self.job.runtime.catalogue.distribution_of(module) or module
+
+    # The installed module's own requirements
+
+    def _is_required_by_module(self, package: str) -> bool:
+        return any(may_import_as(name, package) or may_import_as(package, name) for name in self._missing_for_module)
+
+    @cached_property
+    def _missing_for_module(self) -> list[str]:
+        """The missing packages that the metadata of the package under test requires, or that importing it needs."""
+        job = self.job
+        supply = self._supply
+        if supply is None:
+            return []
+        import_name = job.software.import_name
+
+        names = []
+        package = supply.named(job.record.name) or supply.provider(import_name)
+        if package:
+            _, unmet = with_requirements([package], {}, supply)
+            names = [requirement.name for requirement in unmet if not requirement.found]
+        for failure in live.try_imports(job.runtime.python, job.suite.env, [import_name], ()):
+            if failure.missing:
+                names.append(failure.missing)
+        return names
 
 
-def _as_prefix(path: str) -> str:
+def _folder_prefix(path: str) -> str:
+    """What the names of all files below a path start with."""
     return f'{os.path.normpath(path)}/'.removeprefix('./')
 
 
-def _not_run(test: TestResult, names: Sequence[str]) -> TestResult:
-    lacks = tuple({canonical(name): name for name in names}.values())
+def _as_not_run(test: TestResult, packages: Sequence[str]) -> TestResult:
+    spellings = {canonical(package): package for package in packages}
+    lacks = tuple(spellings.values())
     message = f'it needs {", ".join(lacks)}'
     return TestResult(test.id, 'not-run', test.group, message=message, uncollected=test.uncollected, lacks=lacks)
 
 
-def _lacking(missing: Finding) -> Finding:
-    """Its words are the same in each shard, so that a merged run has it once."""
-    message = f'{missing.package} is missing, so the tests that need it have not run'
-    return replace(missing, code=Code.LACKING, message=message, evidence=(), files=frozenset())
+def _as_lacking(finding: Finding) -> Finding:
+    """The finding that tests have not run for want of a package."""
+    # All shards word it alike, so that a merged run has it once.
+    message = f'{finding.package} is missing, so the tests that need it have not run'
+    return replace(finding, code=Code.LACKING, message=message, evidence=(), files=frozenset())
 
 
-def _unless_empty(record: Record) -> Record:
-    """Files that are only named like tests, such as a package's test_utils.py, are no suite that has failed."""
-    faults = errors(record.findings)
-    if record.tests or record.part or {finding.code for finding in faults} != {Code.NO_TESTS}:
+def _untested_if_empty(record: Record) -> Record:
+    """The record without its error if the files were only named like tests, as a package's test_utils.py may be."""
+    error_codes = {finding.code for finding in errors(record.findings)}
+    if record.tests or record.part or error_codes != {Code.NO_TESTS}:
         return record
     note = Finding(Code.UNTESTED, NOTE, 'the files that are named like tests hold none')
-    return replace(record, findings=(note, *(finding for finding in record.findings if finding not in faults)))
+    other_findings = [finding for finding in record.findings if finding.severity != ERROR]
+    return replace(record, findings=(note, *other_findings))

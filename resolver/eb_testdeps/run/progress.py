@@ -1,4 +1,4 @@
-"""Tests done, failures so far and time left: a bar on a terminal, an occasional line in a batch log."""
+"""Show the tests done, the failures and the time left: as a bar on a terminal, or a line now and then in a log."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ from typing import NamedTuple, TextIO
 from eb_testdeps.support.progress import FIRST_LINE_SECONDS, Bar
 from eb_testdeps.support.text import count, duration, one_line
 
+#: The time between two lines in a log.
 LINE_SECONDS = 300
 #: A test is named once it has run for this long.
 LONG_TEST_SECONDS = 10
-#: The time left is told once this share of the tests is done, and only while the pace keeps within this factor.
+#: The time left is told once this share of the tests is done.
 _SHARE_FOR_ESTIMATE = 0.5
-_STEADY_PACE = 1.5
+#: The time left is told only while the pace of the tests keeps within this factor.
+_MAX_CHANGE_OF_PACE = 1.5
+_MAX_NAME_CHARS = 120
 
 
 class Activity(NamedTuple):
@@ -25,7 +28,7 @@ class Activity(NamedTuple):
 
 
 class Progress:
-    """How far the tests are. `label` takes the place of our bar where EasyBuild draws its own."""
+    """Tells the user how far the tests are. Where EasyBuild draws a bar of its own, `label` sets the text of that."""
 
     def __init__(
         self,
@@ -35,44 +38,63 @@ class Progress:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._bar = Bar(stream) if stream.isatty() else None
-        self._say, self._label, self._clock = say, label, clock
-        self._next_line = clock() + FIRST_LINE_SECONDS
+        self._say = say
+        self._label = label
+        self._clock = clock
+        self._next_line_at = clock() + FIRST_LINE_SECONDS
         self.begin_run()
 
     def begin_run(self) -> None:
-        """Count the times from now on. The lines keep their pace, however many short runs there are."""
-        self._collecting_since = self._clock()
+        """Count the times from now on. The lines in a log keep their interval, however many short runs there are."""
+        self._started_at = self._clock()
         #: When each number of finished tests was first seen.
         self._times: dict[int, float] = {}
 
     def update(self, done: int, total: int | None, failures: int, longest: Activity | None = None) -> None:
-        """Show these counts, if it is time to. `total` is None if it cannot be known, and 0 before any test is.
+        """Show these counts, if it is time to.
 
-        `longest` is what has been going on for the longest time.
+        `total` is 0 until a test is collected, and None if it cannot be known. `longest` is the test or file that has
+        been going on for the longest time.
         """
         now = self._clock()
-        if total != 0:
-            text = self._while_testing(done, total, failures, longest, now)
-        elif longest:
-            text = f'collecting tests for {duration(now - self._collecting_since)}, at {_named(longest)}'
+        if total == 0:
+            text = self._text_before_tests(longest, now)
         else:
-            text = f'the test command has run for {duration(now - self._collecting_since)}'
+            self._times.setdefault(done, now)
+            text = self._text_during_tests(done, total, failures, longest, now)
+
         if self._bar and self._label:
             self._label(text)
         elif self._bar:
             self._bar.draw(done, total or 0, text)
-        elif now >= self._next_line:
+        elif now >= self._next_line_at:
             self._say(text)
-            self._next_line = now + LINE_SECONDS
+            self._next_line_at = now + LINE_SECONDS
 
-    def _while_testing(self, done: int, total: int | None, failures: int, longest: Activity | None, now: float) -> str:
-        self._times.setdefault(done, now)
-        tests = count(done, 'test') if total is None else f'{done:,} of {total:,} tests'
-        text = f'{tests} done, {failures:,} failed'
-        if total and total * _SHARE_FOR_ESTIMATE <= done < total and (pace := self._steady_pace(done, now)):
-            text += f', about {duration(pace * (total - done))} left'
+    def clear(self) -> None:
+        """Take the bar away."""
+        if self._bar:
+            self._bar.clear()
+
+    def _text_before_tests(self, longest: Activity | None, now: float) -> str:
+        elapsed = duration(now - self._started_at)
+        if longest:
+            return f'collecting tests for {elapsed}, at {one_line(longest.name, _MAX_NAME_CHARS)}'
+        return f'the test command has run for {elapsed}'
+
+    def _text_during_tests(
+        self, done: int, total: int | None, failures: int, longest: Activity | None, now: float
+    ) -> str:
+        if total is None:
+            text = f'{count(done, "test")} done, {failures:,} failed'
+        else:
+            text = f'{done:,} of {total:,} tests done, {failures:,} failed'
+        if total and total * _SHARE_FOR_ESTIMATE <= done < total:
+            pace = self._steady_pace(done, now)
+            if pace:
+                text += f', about {duration(pace * (total - done))} left'
         if longest and longest.seconds >= LONG_TEST_SECONDS:
-            text += f'; {duration(longest.seconds)} in {_named(longest)}'
+            text += f'; {duration(longest.seconds)} in {one_line(longest.name, _MAX_NAME_CHARS)}'
         return text
 
     def _steady_pace(self, done: int, now: float) -> float | None:
@@ -83,15 +105,6 @@ class Progress:
             return None
         earlier = (self._times[middle] - self._times[first]) / (middle - first)
         later = (now - self._times[middle]) / (done - middle)
-        if max(earlier, later) > _STEADY_PACE * min(earlier, later):
+        if max(earlier, later) > _MAX_CHANGE_OF_PACE * min(earlier, later):
             return None
         return (now - self._times[first]) / (done - first)
-
-    def clear(self) -> None:
-        """Take the bar away."""
-        if self._bar:
-            self._bar.clear()
-
-
-def _named(activity: Activity) -> str:
-    return one_line(activity.name, 120)

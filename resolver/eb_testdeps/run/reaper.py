@@ -1,7 +1,9 @@
 """Find and end the processes of a command.
 
-They stay in our session and process group, as under stock EasyBuild. So they are known by their descent from the
-command's shell, and by a variable that they inherit. This file also runs by itself, as the watchdog.
+The processes stay in our session and process group, as under stock EasyBuild. So they are known by their descent from
+the command's shell, and by a variable that they inherit.
+
+The watchdog runs this file as a script, so it may import only the standard library.
 """
 
 from __future__ import annotations
@@ -15,74 +17,103 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-#: Every process of the tests inherits this variable.
-MARK = 'EB_TESTDEPS_MARK'
-
-
-def _status(pid: int | str) -> list[str]:
-    """State, parent and so on; empty if there is no such process."""
-    try:
-        return Path(f'/proc/{pid}/stat').read_bytes().rpartition(b')')[2].decode().split()
-    except OSError:
-        return []
+#: Every process of a command inherits this variable. Its value is the command's mark.
+MARK_VARIABLE = 'EB_TESTDEPS_MARK'
+#: One round of SIGKILL may miss a process that is forking, and a process that waits for a driver never ends.
+_MAX_KILL_ROUNDS = 50
 
 
 def is_alive(pid: int) -> bool:
     """Whether a process exists, and is no zombie."""
-    return _status(pid)[:1] not in ([], ['Z'], ['X'])
-
-
-def _is_marked(pid: int, mark: str) -> bool:
-    try:
-        return f'{MARK}={mark}'.encode() in Path(f'/proc/{pid}/environ').read_bytes().split(b'\0')
-    except OSError:
-        return False
+    return _parent_if_alive(pid) is not None
 
 
 def members(roots: set[int], mark: str | None = None) -> set[int]:
     """The living processes that are among `roots` or carry the mark, with all their descendants."""
-    statuses = ((int(name), _status(name)) for name in os.listdir('/proc') if name.isdigit())
-    parents = {pid: int(status[1]) for pid, status in statuses if status and status[0] not in 'ZX'}
-    found = {pid for pid in parents if pid in roots or mark and _is_marked(pid, mark)}
-    while children := {pid for pid, parent in parents.items() if parent in found} - found:
-        found |= children
-    return found
+    parents = _living_processes()
+    pids = set()
+    for pid in parents:
+        if pid in roots or (mark and _has_mark(pid, mark)):
+            pids.add(pid)
+    while True:
+        children = {pid for pid, parent in parents.items() if parent in pids}
+        if children <= pids:
+            return pids
+        pids |= children
 
 
-def send(pids: set[int], number: int) -> None:
-    """Signal those that are still there."""
+def send_signal(pids: set[int], signum: int) -> None:
+    """Send a signal to each of these processes that still exists."""
     for pid in pids:
         with contextlib.suppress(OSError):
-            os.kill(pid, number)
+            os.kill(pid, signum)
 
 
 def end_all(roots: set[int], mark: str | None, grace: float = 0) -> None:
-    """With a grace period SIGTERM comes first, so that a launcher can end its processes on other nodes."""
+    """Kill the processes that `members` finds.
+
+    With some seconds of `grace`, SIGTERM comes first, so that a launcher can end its processes on other nodes.
+    """
     alive = members(roots, mark)
     if grace:
-        send(alive, signal.SIGTERM)
+        send_signal(alive, signal.SIGTERM)
         deadline = time.monotonic() + grace
         while alive and time.monotonic() < deadline:
             time.sleep(0.05)
             alive = members(alive, mark)
-    for _ in range(50):  # some may be forking, and one that waits for a driver never ends
+    for _ in range(_MAX_KILL_ROUNDS):
         if not alive:
             return
-        send(alive, signal.SIGKILL)
+        send_signal(alive, signal.SIGKILL)
         time.sleep(0.02)
         alive = members(alive, mark)
 
 
 @contextlib.contextmanager
 def watchdog(root: int, mark: str | None) -> Iterator[None]:
-    """End a command's processes if we are killed ourselves: that closes the pipe before the line is written."""
-    argv = ['/bin/sh', '-c', 'read -r _ || exec "$@"', 'sh', sys.executable, '-I', __file__, str(root), mark or '']
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, start_new_session=True) as guard:
+    """Have another process end a command's processes if we are killed while the block runs.
+
+    That process waits for a line from us. If we die, its pipe closes without one, and it runs this file.
+    """
+    run_this_file = [sys.executable, '-I', __file__, str(root), mark or '']
+    argv = ['/bin/sh', '-c', 'read -r _ || exec "$@"', 'sh', *run_this_file]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, start_new_session=True) as process:
         try:
             yield
         finally:
-            guard.communicate(b'\n')
+            process.communicate(b'\n')
+
+
+def _living_processes() -> dict[int, int]:
+    """The id of each living process of this node, with the id of its parent."""
+    parents = {}
+    for name in os.listdir('/proc'):
+        if name.isdigit():
+            parent = _parent_if_alive(int(name))
+            if parent is not None:
+                parents[int(name)] = parent
+    return parents
+
+
+def _parent_if_alive(pid: int) -> int | None:
+    try:
+        stat = Path(f'/proc/{pid}/stat').read_bytes()
+    except OSError:
+        return None
+    # The state and the parent follow the program's name, which is in brackets and may hold any bytes.
+    fields = stat.rpartition(b')')[2].decode().split()
+    if not fields or fields[0] in ('Z', 'X'):  # a zombie, or dead
+        return None
+    return int(fields[1])
+
+
+def _has_mark(pid: int, mark: str) -> bool:
+    try:
+        variables = Path(f'/proc/{pid}/environ').read_bytes().split(b'\0')
+    except OSError:
+        return False
+    return f'{MARK_VARIABLE}={mark}'.encode() in variables
 
 
 if __name__ == '__main__':
-    end_all({int(sys.argv[1])}, sys.argv[2])
+    end_all(roots={int(sys.argv[1])}, mark=sys.argv[2])

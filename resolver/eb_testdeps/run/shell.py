@@ -13,31 +13,27 @@ from pathlib import Path
 from eb_testdeps.support.processes import waiter_for
 
 
-def bash() -> str:
-    """The one that EasyBuild would take."""
-    return shutil.which('bash') or '/bin/bash'
-
-
 class Shell:
     """A running command, whose output a thread copies to a file."""
 
     def __init__(self, command: str, cwd: str, env: Mapping[str, str], output: Path) -> None:
         output.touch()
-        reading, writing = os.pipe()
+        bash = shutil.which('bash') or '/bin/bash'  # as EasyBuild finds it
+        read_end, write_end = os.pipe()
         try:
             self._process = subprocess.Popen(
-                [bash(), '-c', command],
+                [bash, '-c', command],
                 stdin=subprocess.DEVNULL,
-                stdout=writing,
+                stdout=write_end,
                 stderr=subprocess.STDOUT,
                 cwd=cwd,
                 env=env,
             )
         finally:
-            os.close(writing)
+            os.close(write_end)
         self.pid = self._process.pid
         self._waiter = waiter_for(self._process)
-        self._copier = threading.Thread(target=_copy, args=(reading, output), daemon=True)
+        self._copier = threading.Thread(target=_copy_output, args=(read_end, output), daemon=True)
         self._copier.start()
 
     @property
@@ -47,8 +43,10 @@ class Shell:
 
     @property
     def roots(self) -> set[int]:
-        """bash, for as long as its process id is its own."""
-        return {self.pid} if self.status is None else set()
+        """bash's process id for `reaper`; none once bash has ended, because another process may then get that id."""
+        if self.status is None:
+            return {self.pid}
+        return set()
 
     def wait(self, seconds: float | None = None) -> bool:
         """Wait for bash, and return whether it has ended."""
@@ -61,9 +59,10 @@ class Shell:
         return not self._copier.is_alive()
 
 
-def _copy(pipe: int, path: Path) -> None:
+def _copy_output(pipe: int, path: Path) -> None:
     with open(pipe, 'rb', buffering=0) as source:
         with contextlib.suppress(OSError), open(path, 'ab', buffering=0) as file:
             shutil.copyfileobj(source, file)
-        while source.read(1 << 16):  # with a full disk, the tests must not block or get SIGPIPE
+        # With a full disk we go on reading, because the tests must neither block nor get SIGPIPE.
+        while source.read(1 << 16):
             pass

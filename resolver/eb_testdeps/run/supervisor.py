@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import signal
 import threading
 import time
 import uuid
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import FrameType
 
 from eb_testdeps.inside import protocol
@@ -17,7 +16,8 @@ from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.ledger.reading import Ledger
 from eb_testdeps.model.profile import Profile
 from eb_testdeps.run import reaper
-from eb_testdeps.run.job import Console, Launch
+from eb_testdeps.run.job import Console
+from eb_testdeps.run.launch import Launch
 from eb_testdeps.run.shell import Shell
 from eb_testdeps.run.tally import Tally
 from eb_testdeps.run.timeouts import Timeouts
@@ -25,159 +25,227 @@ from eb_testdeps.run.watch import POLL_SECONDS, Stop, Watch
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.support.processes import signal_name
 
+#: How long a launcher gets to end its ranks, and a command's last output gets to arrive.
 GRACE_SECONDS = 3
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-#: How a command ends if one of those has reached it: by the signal, as a shell reports it, or as pytest does.
-_SIGNALLED = (*(-number for number in _SIGNALS), *(128 + number for number in _SIGNALS), 2)
+_CANCELLING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+#: pytest's exit status after Ctrl-C.
+_PYTEST_INTERRUPTED = 2
+#: Takes the place of the command's number in the mark of `pretestopts`, whose processes live until the step ends.
+_SETUP_NUMBER = 0
+
+
+@dataclass(frozen=True)
+class _RunningCommand:
+    launch: Launch
+    #: The shell text that really runs, which a site's hook may have changed.
+    text: str
+    shell: Shell
+    watch: Watch
+    #: What `reaper` knows the command's processes by.
+    mark: str | None
 
 
 class Supervisor:
     """Starts each command, and watches it to its end.
 
-    With `report_only`, it ends nothing that stock EasyBuild would let run. `deadline` is as in `RunOptions`.
+    With `report_only`, it ends nothing that stock EasyBuild would let run. `deadline` is when to stop the tests, by
+    `time.monotonic`.
     """
 
     def __init__(
-        self,
-        ledger: Ledger,
-        console: Console,
-        profile: Profile,
-        report_only: bool = False,
-        deadline: float = math.inf,
-        tally: Tally | None = None,
+        self, ledger: Ledger, console: Console, profile: Profile, tally: Tally, report_only: bool, deadline: float
     ) -> None:
         self.ledger = ledger
-        #: The signal that we have received.
+        #: The first signal that we have received.
         self.signal: int | None = None
-        #: The exit status of the shell string, once it has ended.
+        #: The exit status of `runtest`, once that has ended.
         self.shell_status: int | None = None
-        self._console, self._profile, self._tally = console, profile, tally or Tally()
-        self._mark = None if report_only else uuid.uuid4().hex
-        self._runs = 0
+        self._console = console
+        self._profile = profile
+        self._tally = tally
+        self._report_only = report_only
         self._deadline = deadline
+        self._step_id = uuid.uuid4().hex
+        self._commands_started = 0
 
     @property
-    def gave_up(self) -> str:
-        """Why we have stopped the tests as hopeless; empty if we have not."""
+    def reason_to_give_up(self) -> str:
+        """Why it makes no sense to go on with the tests; empty while it does."""
         if time.monotonic() > self._deadline:
             return 'the time is used up'
-        return self._tally.hopeless if self._mark else ''
+        if self._report_only:
+            return ''
+        return self._tally.reason_to_give_up
 
     @property
     def stopping(self) -> bool:
         """Whether no further command is to start."""
-        return bool(self.signal or self.gave_up) or self.ledger.has_missing_package
+        return bool(self.signal or self.reason_to_give_up) or self.ledger.has_missing_package
 
     @contextlib.contextmanager
-    def in_charge(self) -> Iterator[None]:
-        """Hold back signals until the record is written, and then end what `pretestopts` has started."""
+    def deferring_signals(self) -> Iterator[None]:
+        """Only note signals while the block runs, so that the record still gets written.
 
-        def note(number: int, _: FrameType | None) -> None:
-            self.signal = self.signal or number
-
-        is_main = threading.current_thread() is threading.main_thread()
-        handled = [number for number in _SIGNALS if is_main and signal.getsignal(number) != signal.SIG_IGN]
-        previous = {number: signal.signal(number, note) for number in handled}
+        The end of the block also ends the processes that `pretestopts` has started.
+        """
+        previous_handlers = {}
+        if threading.current_thread() is threading.main_thread():  # no other thread can set a handler
+            for signum in _CANCELLING_SIGNALS:
+                if signal.getsignal(signum) != signal.SIG_IGN:
+                    previous_handlers[signum] = signal.signal(signum, self._note_signal)
         try:
             yield
         finally:
             self._console.progress.clear()
-            if self._mark:
-                reaper.end_all(set(), f'{self._mark}-0')
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+            if not self._report_only:
+                reaper.end_all(set(), self._mark(_SETUP_NUMBER))
+            for signum, handler in previous_handlers.items():
+                signal.signal(signum, handler)
 
     def run(self, launch: Launch) -> int:
-        """Run a command, and return its number in the ledger.
-
-        What `pretestopts` starts lives until the end of the step.
-        """
-        self._runs += 1
-        number, is_setup, folder = self._runs, launch.purpose is Purpose.SETUP, self.ledger.folder
-        plan = replace(launch.plan, run=number, ledger=str(folder))
-        launch = replace(launch, command=self._console.before(launch.command), plan=plan)
-        watch = self._start_watch(number, launch)
-        mark = self._mark and f'{self._mark}-{0 if is_setup else number}'
-        env = {**launch.env, reaper.MARK: mark} if mark else dict(launch.env)
-        if not is_setup:
-            env[protocol.PLAN_VARIABLE] = self.ledger.write_plan(plan, str(number))
-        shell = Shell(launch.command, launch.cwd, env, self.ledger.output_file(number))
+        """Run a command to its end, and return its number in the ledger."""
+        self._commands_started += 1
+        number = self._commands_started
+        command = self._start(launch, number)
         try:
-            stop = self._see_through(launch, shell, watch, mark)
-            watch.note_end(shell.status, stop)
+            stop = self._wait_for(command)
+            command.watch.note_end(command.shell.status, stop)
         finally:
             self._console.progress.clear()
-            self._console.after(launch.command, shell.status, sorted(folder.glob(f'{number}[.-]*output')))
+            output_files = sorted(self.ledger.folder.glob(f'{number}[.-]*output'))
+            self._console.after(command.text, command.shell.status, output_files)
         return number
 
-    def _start_watch(self, number: int, launch: Launch) -> Watch:
+    def _note_signal(self, signum: int, frame: FrameType | None) -> None:
+        if self.signal is None:
+            self.signal = signum
+
+    def _mark(self, number: int) -> str | None:
+        """The mark for the processes of one command. In report mode, the tests get no such variable."""
+        if self._report_only:
+            return None
+        return f'{self._step_id}-{number}'
+
+    def _start(self, launch: Launch, number: int) -> _RunningCommand:
+        text = self._console.before(launch.command)
         backend = self._profile.backend
         started = protocol.RunStarted(
             number=number,
             group=launch.group,
-            command=launch.command,
+            command=text,
             purpose=launch.purpose.value,
             hints=[vars(hint) for hint in self._profile.hints],
             has_own_backend=backend is not None and backend.is_own,
             cpu_settings=launch.cpu_settings,
         )
-        return Watch(self.ledger, started)
+        watch = Watch(self.ledger, started)
 
-    def _see_through(self, launch: Launch, shell: Shell, watch: Watch, mark: str | None) -> Stop | None:
-        """Returns why we have stopped the command, if we have."""
+        env = dict(launch.env)
+        mark = self._mark(_SETUP_NUMBER if launch.purpose is Purpose.SETUP else number)
+        if mark:
+            env[reaper.MARK_VARIABLE] = mark
+        if launch.plan is not None:
+            plan = replace(launch.plan, run=number, ledger=str(self.ledger.folder))
+            env[protocol.PLAN_VARIABLE] = self.ledger.write_plan(plan, str(number))
+        shell = Shell(text, launch.cwd, env, self.ledger.output_file(number))
+        return _RunningCommand(launch, text, shell, watch, mark)
+
+    def _wait_for(self, command: _RunningCommand) -> Stop | None:
+        """Watch a command until it ends, and clean up after it. Returns why we have stopped it, if we have."""
+        shell = command.shell
+        is_shell_string = command.launch.purpose is Purpose.SHELL
         stop = None
         try:
-            with reaper.watchdog(shell.pid, mark):
-                stop = self._poll(launch, shell, watch, Timeouts(launch, watch, shell, mark, self._tally))
+            with reaper.watchdog(shell.pid, command.mark):
+                stop = self._poll(command)
         except Exception:
-            # A fault of ours must not cost a shell string its result.
-            while launch.purpose is Purpose.SHELL and not self.signal and not shell.wait(POLL_SECONDS):
-                pass
+            # A bug of ours must not cost `runtest` its result, so that command may run to its end.
+            while is_shell_string and not self.signal:
+                if shell.wait(POLL_SECONDS):
+                    break
             raise
         finally:
-            if launch.purpose is Purpose.SHELL and not stop:
+            if is_shell_string and not stop:
                 self.shell_status = shell.status
-            if stop or shell.status is None or mark and launch.purpose is not Purpose.SETUP:
-                reaper.end_all(shell.roots, mark, GRACE_SECONDS if stop and launch.plan.ranks else 0)
-            shell.wait_for_output(POLL_SECONDS if launch.purpose is Purpose.SETUP else GRACE_SECONDS)
+            _clean_up(command, was_stopped=stop is not None)
         return stop
 
-    def _poll(self, launch: Launch, shell: Shell, watch: Watch, timeouts: Timeouts) -> Stop | None:
+    def _poll(self, command: _RunningCommand) -> Stop | None:
+        """Follow a command's tests. Returns None when it has ended, or the reason why it must be stopped."""
+        shell = command.shell
+        watch = command.watch
+        timeouts = Timeouts(command.launch, watch, shell, command.mark, self._tally)
         while True:
-            has_ended = shell.wait(POLL_SECONDS) and not self._goes_on_in_background(launch, shell, watch)
-            if has_ended and shell.status in _SIGNALLED:
+            has_ended = shell.wait(POLL_SECONDS) and not self._goes_on_in_background(command)
+            if has_ended and _means_cancelled(shell.status):
                 time.sleep(POLL_SECONDS * 2)  # a scheduler signals all processes, and perhaps us last
-            self._count_new_tests(launch, watch)
+            self._count_new_tests(command)
             if self.signal:
                 watch.ask_for_stacks()
                 return Stop(signal_name(self.signal))
+
             for process in watch.note_deaths(has_ended):
                 if process.busy_with:
-                    self._tally.count(launch.group, process.busy_with, 'crashed')
-            if self.ledger.has_missing_package and (has_ended or watch.has_ended_call()):
+                    self._tally.count(command.launch.group, process.busy_with, 'crashed')
+            if self.ledger.has_missing_package and (has_ended or watch.has_call_ended_with_collection_errors()):
                 return Stop('a package that the tests import is missing')
             if has_ended:
                 return None
-            if self.gave_up:
+
+            if self.reason_to_give_up:
                 watch.ask_for_stacks()
-                return Stop(self.gave_up)
-            if stop := timeouts.enforce():
+                return Stop(self.reason_to_give_up)
+            stop = timeouts.enforce()
+            if stop:
                 return stop
-            tally = self._tally
-            total = None if tally.has_grown else tally.total
-            self._console.progress.update(tally.done, total, tally.failures, watch.longest_activity())
+            self._show_progress(watch)
 
-    def _count_new_tests(self, launch: Launch, watch: Watch) -> None:
+    def _count_new_tests(self, command: _RunningCommand) -> None:
+        launch = command.launch
         are_first_tries = launch.purpose in (Purpose.MAIN, Purpose.RESUME)
-        for process, collected, attempts in watch.read():
-            self._tally.expect(launch.group, collected)
-            for attempt in attempts:
+        for news in command.watch.read():
+            self._tally.expect(launch.group, news.collected)
+            for attempt in news.attempts:
                 self._tally.count(launch.group, attempt.id, attempt.outcome)
-            if are_first_tries and not process.started.rank:
-                self._tally.weigh_causes(attempts)
+            is_first_rank = not news.process.started.rank
+            if are_first_tries and is_first_rank:
+                self._tally.look_for_common_cause(news.attempts)
 
-    def _goes_on_in_background(self, launch: Launch, shell: Shell, watch: Watch) -> bool:
-        """Stock EasyBuild waits for all that holds the command's output open. We wait only for tests."""
-        if launch.purpose is not Purpose.SHELL or shell.wait_for_output(POLL_SECONDS):
+    def _show_progress(self, watch: Watch) -> None:
+        tally = self._tally
+        total = None if tally.has_grown else tally.total
+        self._console.progress.update(tally.done, total, tally.failures, watch.longest_activity())
+
+    def _goes_on_in_background(self, command: _RunningCommand) -> bool:
+        """Whether we have to wait for processes that `runtest` has left behind.
+
+        Stock EasyBuild waits for every process that holds the command's output open. We wait only for tests.
+        """
+        if command.launch.purpose is not Purpose.SHELL or command.shell.wait_for_output(POLL_SECONDS):
             return False
-        return not self._mark or as_written(launch.command).tests_in_background or watch.has_running_pytest()
+        return self._report_only or as_written(command.text).tests_in_background or command.watch.has_running_pytest()
+
+
+def _means_cancelled(status: int | None) -> bool:
+    """Whether a command may have this exit status because a cancelling signal has reached it."""
+    for signum in _CANCELLING_SIGNALS:
+        if status in (-signum, 128 + signum):  # as Python and as a shell report a signal
+            return True
+    return status == _PYTEST_INTERRUPTED
+
+
+def _clean_up(command: _RunningCommand, was_stopped: bool) -> None:
+    """End the processes that a command has left, and wait for the rest of its output.
+
+    What `pretestopts` has started in the background, such as a server for the tests, lives on.
+    """
+    shell = command.shell
+    plan = command.launch.plan
+    is_setup = command.launch.purpose is Purpose.SETUP
+    ends_leftovers = command.mark is not None and not is_setup
+    if was_stopped or shell.status is None or ends_leftovers:
+        grace = 0
+        if was_stopped and plan is not None and plan.ranks:
+            grace = GRACE_SECONDS
+        reaper.end_all(shell.roots, command.mark, grace)
+    shell.wait_for_output(POLL_SECONDS if is_setup else GRACE_SECONDS)

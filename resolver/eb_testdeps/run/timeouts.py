@@ -8,14 +8,14 @@ import time
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.model import Process, Purpose
 from eb_testdeps.run import reaper
-from eb_testdeps.run.job import Launch
+from eb_testdeps.run.launch import Launch
 from eb_testdeps.run.shell import Shell
 from eb_testdeps.run.tally import Tally
 from eb_testdeps.run.watch import POLL_SECONDS, Stop, Watch
 
 
 class Timeouts:
-    """Holds one command of ours to the limits of its launch. `mark` is what `reaper` knows its processes by."""
+    """Enforces the time limits of one launch. `mark` is what `reaper` knows the command's processes by."""
 
     def __init__(self, launch: Launch, watch: Watch, shell: Shell, mark: str | None, tally: Tally) -> None:
         self._launch = launch
@@ -49,7 +49,7 @@ class Timeouts:
         limit = self._launch.startup_timeout
         if not limit or any(process.running for process in processes):
             return None
-        if time.monotonic() - self._watch.last_news <= limit or not self._is_in_pytest():
+        if time.monotonic() - self._watch.last_event_at <= limit or not self._is_in_pytest():
             return None
         for process in processes:
             if process.busy_with:
@@ -57,7 +57,7 @@ class Timeouts:
         return Stop(f'pytest made no progress outside a test for {limit:g} s', stalled=True)
 
     def _is_in_pytest(self) -> bool:
-        """Between its pytest calls, a shell string may do what it likes."""
+        """Whether the time is being spent in pytest. Between its pytest calls, `runtest` may do what it likes."""
         processes = self._watch.processes
         if any(process.cut or process.last(protocol.Fault) for process in processes):
             return False
@@ -69,19 +69,19 @@ class Timeouts:
         """Take a process's stack, and kill it with its children; unless its test ends at this very moment."""
         watch = self._watch
         ledger = watch.ledger
-        size = ledger.bytes_read(process)
+        bytes_before = ledger.bytes_read(process)
         pids = set()
         if watch.is_local(process):
             pids = {process.started.pid} & reaper.members(self._shell.roots, self._mark)
         if pids:
-            reaper.send(pids, protocol.STACK_SIGNAL)
+            reaper.send_signal(pids, protocol.STACK_SIGNAL)
             time.sleep(POLL_SECONDS)
-            reaper.send(pids, signal.SIGSTOP)
+            reaper.send_signal(pids, signal.SIGSTOP)
         ledger.refresh(watch.number)
-        if ledger.bytes_read(process) != size:
-            reaper.send(pids, signal.SIGCONT)
+        if ledger.bytes_read(process) != bytes_before:
+            reaper.send_signal(pids, signal.SIGCONT)
             return
         ledger.note(protocol.TimedOut(process.name, limit, time.time()))
         self._tally.count(self._launch.group, process.busy_with or '', 'timeout')
-        watch.last_news = time.monotonic()
-        reaper.send(reaper.members(pids), signal.SIGKILL)
+        watch.last_event_at = time.monotonic()
+        reaper.send_signal(reaper.members(pids), signal.SIGKILL)

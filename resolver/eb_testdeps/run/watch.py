@@ -23,7 +23,7 @@ class Stop:
     """Why we have ended a command."""
 
     reason: str
-    #: It has made no progress outside a test.
+    #: The command has made no progress outside a test.
     stalled: bool = False
 
 
@@ -39,10 +39,10 @@ class News(NamedTuple):
 class _Position:
     """How far the events of one process have been read."""
 
-    #: When it last wrote an event, by `time.monotonic`.
+    #: When the process last wrote an event, by `time.monotonic`.
     written_at: float
-    size: int = 0
-    attempts: int = 0
+    bytes_read: int = 0
+    attempts_read: int = 0
     has_collected: bool = False
 
 
@@ -55,9 +55,9 @@ class Watch:
     def __init__(self, ledger: Ledger, started: protocol.RunStarted) -> None:
         self.ledger = ledger
         self.number = started.number
-        self._began = time.monotonic()
+        self._started_at = time.monotonic()
         #: When any of the command's processes last wrote an event.
-        self.last_news = self._began
+        self.last_event_at = self._started_at
         self._host = socket.gethostname()
         self._machine = Machine()
         self._oom_kills = self._machine.oom_kills()
@@ -89,28 +89,28 @@ class Watch:
         """Whether a pytest process that we know is still at work on this node."""
         return any(self.is_alive_here(process) for process in self.open_processes)
 
-    def has_ended_call(self) -> bool:
+    def has_call_ended_with_collection_errors(self) -> bool:
         """Whether a call that could not collect a file has come to its end, with all its errors written down."""
         sessions = {process.started.session for process in self.processes if process.uncollected}
         ended = {process.name for process in self.processes if process.last(protocol.Closed)}
         return bool(sessions) and sessions <= ended
 
     def read(self) -> list[News]:
-        """Take in what is new in the ledger."""
+        """Read the new events in the ledger, and return the news of each process."""
         now = time.monotonic()
-        # Who is gone is settled before reading, so that a process's last lines are never missed.
+        # We look for vanished processes before we read, so that their last events are never missed.
         for process in self.open_processes:
             if self.is_local(process) and not self.is_alive_here(process):
                 self._gone_since.setdefault(process.name, now)
         if self.ledger.refresh(self.number):
-            self.last_news = now
+            self.last_event_at = now
         return [self._news_of(process, now) for process in self.processes]
 
     def _news_of(self, process: Process, now: float) -> News:
         position = self._positions.setdefault(process.name, _Position(now))
         size = self.ledger.bytes_read(process)
-        if size != position.size:
-            position.size = size
+        if size != position.bytes_read:
+            position.bytes_read = size
             position.written_at = now
 
         tests: Sequence[str] = ()
@@ -119,14 +119,14 @@ class Watch:
             position.has_collected = True
             tests = (*collected.tests, *collected.set_aside)
 
-        attempts = process.attempts[position.attempts :]
-        position.attempts += len(attempts)
+        attempts = process.attempts[position.attempts_read :]
+        position.attempts_read += len(attempts)
         return News(process, tests, attempts)
 
     def silent_seconds(self, process: Process) -> float:
         """How long ago a process wrote its last event."""
         position = self._positions.get(process.name)
-        if position is None or position.size != self.ledger.bytes_read(process):
+        if position is None or position.bytes_read != self.ledger.bytes_read(process):
             return 0.0
         return time.monotonic() - position.written_at
 
@@ -145,7 +145,8 @@ class Watch:
         for process in self.open_processes:
             gone_for = now - self._gone_since.get(process.name, now)
             # While the command runs we wait a moment, in case the signal that ended the process is on its way to us.
-            if gone_for > POLL_SECONDS or (command_has_ended and not self.is_alive_here(process)):
+            is_dead = gone_for > POLL_SECONDS or (command_has_ended and not self.is_alive_here(process))
+            if is_dead:
                 out_of_memory = self.is_local(process) and self._has_new_oom_kill()
                 self.ledger.note(protocol.Died(process.name, time.time() - gone_for, out_of_memory))
                 dead.append(process)
@@ -162,17 +163,18 @@ class Watch:
         self.ledger.refresh(self.number)
         pids = set()
         for process in self.processes:
-            is_busy = process.activity and not process.ended_in_order and not process.last(protocol.Died)
-            if is_busy and self.is_local(process):
+            if process.ended_in_order or process.last(protocol.Died):
+                continue
+            if process.activity and self.is_local(process):
                 pids.add(process.started.pid)
         if pids:
-            reaper.send(pids, protocol.STACK_SIGNAL)
+            reaper.send_signal(pids, protocol.STACK_SIGNAL)
             time.sleep(POLL_SECONDS)
 
     def note_end(self, status: int | None, stop: Stop | None = None) -> None:
         """Write down how the command has ended."""
         self.ledger.refresh(self.number)
-        seconds = time.monotonic() - self._began
+        seconds = time.monotonic() - self._started_at
         stop = stop or Stop('')
         self.ledger.note(protocol.RunEnded(self.number, status, seconds, stop.reason, stop.stalled))
 

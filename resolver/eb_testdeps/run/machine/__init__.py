@@ -1,5 +1,7 @@
-"""What the job has of the node, and how the tests share it.
+"""The part of the node that belongs to the job, and how the tests share it.
 
-`gpus` and `limits` find the job's GPUs, cores and memory. `hardware` decides whether the tests run on a GPU, and
-`workers` how many run at once.
+gpus.py      finds the job's GPUs
+limits.py    finds its cores and memory
+hardware.py  decides whether the tests run on a GPU
+workers.py   decides how many pytest-xdist workers there are, and which cores each gets
 """

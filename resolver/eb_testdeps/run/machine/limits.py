@@ -1,4 +1,4 @@
-"""What this job may use of the node: cores and memory."""
+"""Find the cores and the memory that this job may use, from the kernel, its control groups and Slurm."""
 
 from __future__ import annotations
 
@@ -7,28 +7,26 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+from eb_testdeps.support.files import MIB
+
+#: Stands for the size of the node's memory if /proc/meminfo cannot be read.
+_UNLIMITED_BYTES = 1 << 62
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ''
+class MemoryLimit(NamedTuple):
+    #: In bytes.
+    size: int
+    #: Who sets the limit, in words for the user.
+    source: str
 
 
 @dataclass(frozen=True)
 class Machine:
-    """This node, as the files below `root` describe it."""
+    """This node, as the files below `root` describe it. Both versions of cgroups are read."""
 
     root: Path = Path('/')
-
-    def _cgroups(self, controller: str) -> Iterator[Path]:
-        """Our control group and those above it, whose limits hold for us too. Both versions of the hierarchy."""
-        for line in _read(self.root / 'proc/self/cgroup').splitlines():
-            _, controllers, path = line.split(':', 2)
-            if not controllers or controller in controllers.split(','):
-                own = Path(path.lstrip('/'))
-                yield from (self.root / 'sys/fs/cgroup' / controllers / part for part in (own, *own.parents))
 
     def cpus(self) -> list[int]:
         """The cores that this process may run on."""
@@ -37,32 +35,67 @@ class Machine:
     def cpu_quota(self) -> int | None:
         """How many cores' worth of time the control groups allow; None if there is no limit."""
         quotas = []
-        for folder in self._cgroups('cpu'):
-            text = _read(folder / 'cpu.max') or _read(folder / 'cpu.cfs_quota_us') + _read(folder / 'cpu.cfs_period_us')
-            if match := re.match(r'(\d+)\s+([1-9]\d*)', text):
-                quotas.append(max(1, int(match[1]) // int(match[2])))
+        for folder in self._cgroup_folders('cpu'):
+            text = _read_or_empty(folder / 'cpu.max')
+            if not text:
+                text = _read_or_empty(folder / 'cpu.cfs_quota_us') + _read_or_empty(folder / 'cpu.cfs_period_us')
+            match = re.match(r'(?P<quota>\d+)\s+(?P<period>[1-9]\d*)', text)
+            if match:
+                cores = int(match['quota']) // int(match['period'])
+                quotas.append(max(1, cores))
         return min(quotas, default=None)
 
-    def memory(self, env: Mapping[str, str]) -> tuple[int, str]:
-        """The bytes that the job may use, and who says so."""
-        total = re.search(r'MemTotal:\s*(\d+)', _read(self.root / 'proc/meminfo'))
-        limits = [(int(total[1]) * 1024 if total else 1 << 62, 'the node')]
-        for folder in self._cgroups('memory'):
-            values = (_read(folder / name).strip() for name in ('memory.max', 'memory.limit_in_bytes'))
-            limits += [(int(value), 'the cgroup') for value in values if value.isdigit()]
-        per_node, per_cpu, cpus = (
-            env.get(f'SLURM_{name}', '') for name in ('MEM_PER_NODE', 'MEM_PER_CPU', 'CPUS_ON_NODE')
-        )
-        if per_node.isdigit():
-            limits.append((int(per_node) << 20, 'Slurm'))
-        elif per_cpu.isdigit() and cpus.isdigit():
-            limits.append((int(per_cpu) * int(cpus) << 20, 'Slurm'))
-        return min(limit for limit in limits if limit[0])  # --mem=0 asks Slurm for all of it
+    def memory(self, env: Mapping[str, str]) -> MemoryLimit:
+        """The lowest limit on the job's memory."""
+        limits = [MemoryLimit(self._node_memory(), 'the node'), MemoryLimit(_slurm_memory(env), 'Slurm')]
+        for folder in self._cgroup_folders('memory'):
+            for name in ('memory.max', 'memory.limit_in_bytes'):
+                value = _read_or_empty(folder / name).strip()
+                if value.isdigit():
+                    limits.append(MemoryLimit(int(value), 'the cgroup'))
+        return min(limit for limit in limits if limit.size)
 
     def oom_kills(self) -> int:
         """How many processes of our control group the kernel has killed for want of memory."""
-        for folder in self._cgroups('memory'):
-            text = _read(folder / 'memory.events') or _read(folder / 'memory.oom_control')
-            if match := re.search(r'^oom_kill (\d+)', text, re.M):
+        for folder in self._cgroup_folders('memory'):
+            text = _read_or_empty(folder / 'memory.events') or _read_or_empty(folder / 'memory.oom_control')
+            match = re.search(r'^oom_kill (\d+)', text, re.M)
+            if match:
                 return int(match[1])
         return 0
+
+    def _node_memory(self) -> int:
+        match = re.search(r'MemTotal:\s*(\d+)', _read_or_empty(self.root / 'proc/meminfo'))
+        if match is None:
+            return _UNLIMITED_BYTES
+        return int(match[1]) * 1024
+
+    def _cgroup_folders(self, controller: str) -> Iterator[Path]:
+        """The folder of our control group, and those of the groups above it, whose limits hold for us too."""
+        for line in _read_or_empty(self.root / 'proc/self/cgroup').splitlines():
+            _, controllers, path = line.split(':', 2)
+            is_version_2 = not controllers
+            if is_version_2 or controller in controllers.split(','):
+                hierarchy = self.root / 'sys/fs/cgroup' / controllers
+                cgroup = Path(path.lstrip('/'))
+                for folder in (cgroup, *cgroup.parents):
+                    yield hierarchy / folder
+
+
+def _slurm_memory(env: Mapping[str, str]) -> int:
+    """The bytes that Slurm has granted on this node. 0 means no limit, as it does in `--mem=0`."""
+    per_node = env.get('SLURM_MEM_PER_NODE', '')
+    if per_node.isdigit():
+        return int(per_node) * MIB
+    per_cpu = env.get('SLURM_MEM_PER_CPU', '')
+    cpus = env.get('SLURM_CPUS_ON_NODE', '')
+    if per_cpu.isdigit() and cpus.isdigit():
+        return int(per_cpu) * int(cpus) * MIB
+    return 0
+
+
+def _read_or_empty(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ''
