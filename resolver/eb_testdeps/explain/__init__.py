@@ -1,9 +1,22 @@
-"""Finds the cause in the log of a build. Where our test step has run, that is the verdict which it has logged.
+"""Find the cause of a failure in the log of a build, for `eb-testdeps explain`.
 
-`lines` reads the log however it was saved, and `scan` picks out the `facts`. What spans several lines has a reader of
-its own: `build_errors`, `crash`, `suites` and `unittest_output`.
+From a log to its facts:
+    lines.py            reads the log, however it was saved
+    scan.py             goes through the lines once
+    facts.py            what the scan keeps
+    build_errors.py     reads the error with which EasyBuild has ended the build
+    crash.py            reads Python's stacks at a fatal error
+    suites.py           reads the summaries of PyTorch's and TensorFlow's easyblocks
+    unittest_output.py  reads unittest's report
 
-`diagnosis` turns the facts into findings, with the help of `failures`, and of `without_tests` and `pip_errors` if no
-test has failed. `recipe` tells what the test command exports and leaves out, and `drawing` shows both. `as_run` makes
-a log something to compare.
+From the facts to findings:
+    diagnosis.py        picks the cause
+    failures.py         sums up failed tests by their errors
+    without_tests.py    explains a log that shows no failed test
+    pip_errors.py       explains a failure of `pip check` or `pip list`
+    command_summary.py  what the test command exports and leaves out
+
+The results:
+    render.py           an explanation as text, Markdown or JSON
+    as_run.py           a log as a run, for `eb-testdeps compare`
 """

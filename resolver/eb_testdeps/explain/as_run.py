@@ -1,9 +1,9 @@
-"""A log as a run that can be compared with others. It knows the failures by name, and the rest at most by number."""
+"""Read a log as a run that can be compared with others. A log names the failed tests, and at most counts the rest."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
 from eb_testdeps.check.fixes import Catalogue
@@ -18,42 +18,65 @@ from eb_testdeps.support.errors import InputError
 
 
 def is_log(path: Path) -> bool:
-    """Whether a RUN is a file that is not meant to be a record."""
+    """Whether a path is a file with text that is not JSON, and so is not meant to be a record."""
     if not path.is_file() or path.suffix == '.json':
         return False
     with open(path, 'rb') as stream:
-        return not next(filter(None, map(str.strip, log_lines(stream, str(path)))), '{').startswith('{')
+        for line in log_lines(stream, str(path)):
+            text = line.strip()
+            if text:
+                return not text.startswith('{')
+    return False
 
 
 def run_of_log(path: Path) -> LoggedRun:
-    """Raises InputError if the file says nothing of a build or of tests."""
+    """The run that a log tells of. Raises InputError if the file says nothing of a build or of tests."""
     with open(path, 'rb') as stream:
         facts = scan_log(log_lines(stream, str(path)))
     findings = explain(facts, Catalogue).findings
     if findings[0].code == Code.UNDECIDED:
         raise InputError(f'{path}: it is no record, and {findings[0].message}')
-    outputs = [] if facts.suites.failed else list(_standing_outputs(facts))
-    failed = facts.suites.failed or {test: why for output in outputs for test, why in output.failed_tests.items()}
-    tests = [TestResult(test, 'failed', message=message) for test, message in failed.items()]
-    crashes = (output.crash for output in outputs if output.crash and output.has_died)
-    tests += [TestResult(crash.test, 'crashed', message=crash.error) for crash in crashes if crash.test]
+
+    failures = dict(facts.suites.failed)
+    outputs = []
+    if not failures:
+        outputs = _final_outputs(facts)
+    counts: Counter[str] = Counter()
+    for output in outputs:
+        failures.update(output.failed_tests)
+        counts += Counter(output.counts)
+
+    tests = [TestResult(test, 'failed', message=message) for test, message in failures.items()]
+    for output in outputs:
+        crash = output.crash
+        if crash and output.has_died and crash.test:
+            tests.append(TestResult(crash.test, 'crashed', message=crash.error))
+
+    has_failed = errors(findings) or facts.error
     return LoggedRun(
         facts.easyconfig or path.name,
-        verdict=FAILED if errors(findings) or facts.error else PASSED,
+        verdict=FAILED if has_failed else PASSED,
         finished=True,
         findings=tuple(findings),
         tests=tuple(tests),
-        told_counts=sum((Counter(output.counts) for output in outputs), Counter()),
-        names_all_failures=facts.suites.is_whole or bool(outputs) and all(map(_names_all_failures, outputs)),
+        told_counts=counts,
+        names_all_failures=facts.suites.names_all_failures or _name_all_failures(outputs),
     )
 
 
-def _names_all_failures(output: RunnerOutput) -> bool:
-    return output.counts is not None and len(output.failed_tests) >= output.failures
-
-
-def _standing_outputs(facts: LogFacts) -> Iterator[RunnerOutput]:
-    """Without the failures that a retry has undone."""
+def _final_outputs(facts: LogFacts) -> list[RunnerOutput]:
+    """The output of each call, except for the calls that a retry has taken the place of."""
+    outputs: list[RunnerOutput] = []
     for command in facts.commands:
-        outputs = list(command.outputs)
-        yield from outputs[-1:] if command.may_retry else outputs
+        if command.may_retry and command.outputs:
+            outputs.append(command.outputs[-1])
+        else:
+            outputs += command.outputs
+    return outputs
+
+
+def _name_all_failures(outputs: Sequence[RunnerOutput]) -> bool:
+    """Whether there are outputs, and each names as many failed tests as its summary counts."""
+    if not outputs:
+        return False
+    return all(output.counts is not None and len(output.failed_tests) >= output.failures for output in outputs)

@@ -1,4 +1,4 @@
-"""What a logged test command exports, leaves out, and runs alone."""
+"""Sum up what a logged test command exports, leaves out, and runs alone."""
 
 from __future__ import annotations
 
@@ -11,38 +11,55 @@ from eb_testdeps.shell.syntax import UNKNOWN
 
 @dataclass(frozen=True)
 class CommandSummary:
-    """The parts of a long test command that a reader looks for."""
+    """The parts of a long test command that a reader looks for. The fields are keys of `explain --format json`."""
 
     exports: dict[str, str] = field(default_factory=dict)
-    #: The tests that it deselects, and its other filters.
+    #: The tests that the command deselects, and its other filters.
     deselected: list[str] = field(default_factory=list)
     #: Tests that one call deselects and another runs alone.
     isolated: list[str] = field(default_factory=list)
-    #: None if the log does not tell.
+    #: Whether the calls of the isolated tests have started; None if the log does not tell.
     isolated_started: bool | None = None
 
 
-def summary_of(command: LoggedCommand) -> CommandSummary:
-    """It is empty if no pytest call can be seen in the command."""
+def summarise_command(command: LoggedCommand) -> CommandSummary:
+    """The summary of a command; an empty one if no pytest call can be seen in it."""
     calls = as_written(command.text).calls
     if not calls:
         return CommandSummary()
-    main = calls[0].arguments
-    run_later = {target for call in calls[1:] for target in call.arguments.targets}
-    dropped = list(dict.fromkeys(main.values('--deselect')))
-    filters = [f'{option} {value}' for option in ('-k', '-m', '--ignore') for value in main.values(option)]
-    return CommandSummary(
-        exports={name: value.replace(UNKNOWN, '$...') for name, value in calls[0].env.items() if value is not None},
-        deselected=[test for test in dropped if test not in run_later] + filters,
-        isolated=[test for test in dropped if test in run_later],
-        isolated_started=_have_later_calls_started(command),
-    )
+    main_call, *later_calls = calls
+    arguments = main_call.arguments
+
+    exports = {}
+    for name, value in main_call.env.items():
+        if value is not None:
+            exports[name] = value.replace(UNKNOWN, '$...')
+
+    run_later: set[str] = set()
+    for call in later_calls:
+        run_later.update(call.arguments.targets)
+    deselected = []
+    isolated = []
+    for test in dict.fromkeys(arguments.values('--deselect')):
+        if test in run_later:
+            isolated.append(test)
+        else:
+            deselected.append(test)
+    for option in ('-k', '-m', '--ignore'):
+        for value in arguments.values(option):
+            deselected.append(f'{option} {value}')
+
+    return CommandSummary(exports, deselected, isolated, isolated_started=_have_later_calls_started(command))
 
 
 def _have_later_calls_started(command: LoggedCommand) -> bool | None:
-    if len(command.outputs) != 1:
-        return True if command.outputs else None
-    # A log that is cut short may show only an isolated test's call. One with several tests is the main call.
-    (output,) = command.outputs
-    is_main = output.interrupted or output.failures > 1 or (output.selected or 0) > 1
-    return False if is_main and command.is_red else None
+    if not command.outputs:
+        return None
+    if len(command.outputs) > 1:
+        return True
+    # A log that is cut short may show only an isolated test's call. A call with several tests is the main one.
+    output = command.outputs[0]
+    is_main_call = output.interrupted or output.failures > 1 or (output.selected or 0) > 1
+    if is_main_call and command.has_failed:
+        return False
+    return None

@@ -1,16 +1,17 @@
-"""What Python prints at a fatal error: where it was, and in which test."""
+"""Read the stacks that Python prints at a fatal error, to tell where it was and in which test."""
 
 from __future__ import annotations
 
 import re
 from typing import NamedTuple
 
-FATAL = 'Fatal Python error: '
+FATAL_ERROR = 'Fatal Python error: '
 _MAX_LINES = 5000
+_MAX_LINE_CHARS = 2000
 _FRAMES_SHOWN = 4
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (\S+)')
-_OF_RUNNER = re.compile(r'/(?:_pytest|pluggy|xdist|execnet|pytest|unittest)/|/bin/pytest$|^<')
-#: What pytest has printed of its progress: a test's id under -v, and else its file.
+_TEST_RUNNER_FILE = re.compile(r'/(?:_pytest|pluggy|xdist|execnet|pytest|unittest)/|/bin/pytest$|^<')
+#: The start of a line of pytest's progress: a test's id under -v, and else its file.
 _PROGRESS = re.compile(r'[\w./-]+\.py(?:::\S+)?(?= |$)')
 
 
@@ -21,55 +22,83 @@ class Frame(NamedTuple):
     line: str
     function: str
 
+    @property
+    def is_test(self) -> bool:
+        file_name = self.file.rpartition('/')[2]
+        return self.function.startswith('test') and 'test' in file_name
+
 
 class Crash:
-    """Reads the lines from a fatal error on. `progress` is pytest's latest line that starts with a test file."""
+    """One fatal error, which reads the lines that follow it.
 
-    def __init__(self, line: str, progress: str) -> None:
-        self.error = line.partition(FATAL)[2].strip()[:100]
-        started = _PROGRESS.match(line.partition(FATAL)[0][:500]) or _PROGRESS.match(progress)
-        self._started = started[0] if started else ''
+    `line` announces the error, and `progress_line` is pytest's latest line that starts with a test file.
+    """
+
+    def __init__(self, line: str, progress_line: str) -> None:
+        before, _, error = line.partition(FATAL_ERROR)
+        self.error = error.strip()[:100]
+        progress = _PROGRESS.match(before[:500]) or _PROGRESS.match(progress_line)
+        #: The test or file that pytest has named last.
+        self._last_named = progress[0] if progress else ''
+        #: The stack of each thread, with the innermost frame first.
         self._threads: list[list[Frame]] = []
-        self._current: list[Frame] = []
+        self._crashed_thread: list[Frame] = []
         #: The start of a frame's line, which a terminal has wrapped.
-        self._begun = ''
-        self._lines = 0
+        self._unfinished_line = ''
+        self._lines_read = 0
 
-    def take(self, line: str) -> bool:
-        """Returns whether the line may still belong to the stacks."""
-        self._lines += 1
-        text, self._begun = (self._begun + line).lstrip(), ''
+    def read(self, line: str) -> bool:
+        """Read the next line. Returns whether more of the stacks may follow."""
+        self._lines_read += 1
+        text = (self._unfinished_line + line).lstrip()
+        self._unfinished_line = ''
         if 'most recent call first' in text:
             self._threads.append([])
             if text.startswith(('Current thread', 'Stack')):
-                self._current = self._threads[-1]
-        elif frame := _FRAME.match(text[:2000]):
-            self._threads = self._threads or [[]]
+                self._crashed_thread = self._threads[-1]
+        elif frame := _FRAME.match(text[:_MAX_LINE_CHARS]):
+            if not self._threads:
+                self._threads.append([])
             self._threads[-1].append(Frame(*frame.groups()))
-        elif text.startswith('File "') and len(text) < 2000:
-            self._begun = text
-        return self._lines < _MAX_LINES and not text.startswith(('Extension modules', '=='))
+        elif text.startswith('File "') and len(text) < _MAX_LINE_CHARS:
+            self._unfinished_line = text
+        return self._lines_read < _MAX_LINES and not text.startswith(('Extension modules', '=='))
 
     @property
     def test(self) -> str:
         """The test that was running, or else its file; empty if the log shows neither."""
-        if '::' in self._started:
-            return self._started
+        named = self._last_named
+        if '::' in named:
+            return named
         frame = self._test_frame()
         if frame is None:
-            return self._started
-        file = self._started if self._started and frame.file.endswith(self._started) else frame.file
-        return f'{file}::{frame.function}'
-
-    def _test_frame(self) -> Frame | None:
-        frames = (frame for thread in (self._current, *self._threads) for frame in reversed(thread))
-        return next((f for f in frames if f.function.startswith('test') and 'test' in f.file.rpartition('/')[2]), None)
+            return named
+        if named and frame.file.endswith(named):
+            return f'{named}::{frame.function}'
+        return f'{frame.file}::{frame.function}'
 
     @property
     def stack(self) -> list[str]:
-        """The innermost frames of the thread that has failed; or else of the tests' thread, or of the first."""
-        test_frame = self._test_frame()
-        of_test = next((thread for thread in self._threads if test_frame in thread), None)
-        thread = self._current or of_test or next(iter(self._threads), [])
-        frames = [frame for frame in thread if not _OF_RUNNER.search(frame.file)]
+        """The innermost frames outside the test runner, as lines for the user."""
+        frames = [frame for frame in self._thread_to_show() if not _TEST_RUNNER_FILE.search(frame.file)]
         return [f'at {frame.file}:{frame.line} in {frame.function}' for frame in frames[:_FRAMES_SHOWN]]
+
+    def _thread_to_show(self) -> list[Frame]:
+        """The thread that has crashed; or else the one that runs the test, or else the first."""
+        if self._crashed_thread:
+            return self._crashed_thread
+        test_frame = self._test_frame()
+        for thread in self._threads:
+            if test_frame in thread:
+                return thread
+        if self._threads:
+            return self._threads[0]
+        return []
+
+    def _test_frame(self) -> Frame | None:
+        """The outermost frame of a test function, preferably in the thread that has crashed."""
+        for thread in (self._crashed_thread, *self._threads):
+            for frame in reversed(thread):
+                if frame.is_test:
+                    return frame
+        return None

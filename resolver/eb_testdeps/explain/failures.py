@@ -1,9 +1,10 @@
-"""The failures in one pytest call's output, summed up by cause."""
+"""Sum up the failures in the output of one test call, by their errors."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
@@ -15,71 +16,112 @@ from eb_testdeps.model.hints import missing_module
 from eb_testdeps.support.text import count, some
 
 _CAUSES_SHOWN = 5
-_FIX = 'mend the cause, or deselect the tests with a reason'
+_TESTS_SHOWN = 5
+_GENERAL_FIX = 'mend the cause, or deselect the tests with a reason'
+
+
+class _Cause(NamedTuple):
+    """An error, and how many of the failures in the log have it."""
+
+    message: str
+    failures: int
 
 
 def failures_finding(output: RunnerOutput, remarks: Sequence[str], catalogue: Callable[[], Catalogue]) -> Finding:
-    """One error that names the commonest cause. `remarks` end its evidence."""
-    counted = (output.causes or _uncut(output.short_causes)).most_common()
-    causes = [(output.examples[key], number) for key, number in counted]
-    numbers = [number for _, number in causes]
-    total = output.failures or max(sum(numbers), len(output.failed_tests))
-    in_collection = output.interrupted or output.collection_errors > 0 and not output.count('failed')
+    """One error that names the commonest cause. `remarks` go at the end of its evidence."""
+    causes = _causes(output)
+    total = output.failures
+    if not total:
+        total = max(sum(cause.failures for cause in causes), len(output.failed_tests))
+    in_collection = output.interrupted or (output.collection_errors > 0 and not output.count('failed'))
     code = Code.COLLECTION_FAILED if in_collection else Code.TESTS_FAILED
-    tests = [] if in_collection else list(output.failed_tests) or output.headings
-    what, evidence = _what(output, total, in_collection), (*_listed(causes, tests), *remarks)
+    headline = _headline(output, total, in_collection)
+
+    evidence = _cause_lines(causes)
+    tests = list(output.failed_tests) or output.headings
+    if tests and not in_collection:
+        evidence.append(f'such as {some(tests, _TESTS_SHOWN)}')
+    evidence += remarks
     if not causes:
-        return Finding(code, ERROR, what, evidence=evidence, fix=_FIX)
-    cause = causes[0][0]
-    if module := missing_module(cause):
-        known = catalogue()
-        name = known.distribution_of(module) or module
-        fix = known.fix(name, module, SpecifierSet())
-        message = f'{what}; {name} is missing (import {module})'
+        return Finding(code, ERROR, headline, evidence=tuple(evidence), fix=_GENERAL_FIX)
+
+    error = causes[0].message
+    module = missing_module(error)
+    if module:
+        easyconfigs = catalogue()
+        package = easyconfigs.distribution_of(module) or module
+        fix = easyconfigs.fix(package, module, SpecifierSet())
+        message = f'{headline}; {package} is missing (import {module})'
         if total > 1:
-            message += f' in {_share(numbers, total)}'
-        return Finding(Code.MISSING_REQUIRED, ERROR, message, name, evidence=evidence, fix=fix.text, entry=fix.entry)
+            message += f' in {_share_of_commonest(causes, total)}'
+        return Finding(
+            Code.MISSING_REQUIRED, ERROR, message, package, evidence=tuple(evidence), fix=fix.text, entry=fix.entry
+        )
+
     if total > 1:
-        what += f', {_share(numbers, total)}'
-    if len(causes) == 1:  # the message has it already
-        evidence = evidence[1:]
-    return Finding(code, ERROR, f'{what} with: {cause}', evidence=evidence, fix=plugin_fix(cause, catalogue) or _FIX)
-
-
-def _uncut(causes: Counter[str]) -> Counter[str]:
-    """pytest cuts each message at the terminal's width. Such a one counts as the commonest that it is the start of."""
-    whole: Counter[str] = Counter()
-    for key in sorted(causes, key=lambda key: (key.endswith('...'), -len(key))):
-        fitting = (other for other, _ in whole.most_common() if other.startswith(key.removesuffix('...')))
-        whole[next(fitting, key) if key.endswith('...') else key] += causes[key]
-    return whole
+        headline += f', {_share_of_commonest(causes, total)}'
+    if len(causes) == 1:
+        del evidence[0]  # the message names that cause already
+    fix_text = plugin_fix(error, catalogue) or _GENERAL_FIX
+    return Finding(code, ERROR, f'{headline} with: {error}', evidence=tuple(evidence), fix=fix_text)
 
 
 def plugin_fix(error: str, catalogue: Callable[[], Catalogue]) -> str | None:
-    """The plugin that an error asks for, and how to get it. Only such an error waits for the easyconfigs."""
-    return ErrorFixes(catalogue()).for_error(error) if unknown_to_pytest(error) else None
+    """How to get the pytest plugin that an error asks for, if it does. Only then is the slow `catalogue` called."""
+    if not unknown_to_pytest(error):
+        return None
+    return ErrorFixes(catalogue()).for_error(error)
 
 
-def _what(output: RunnerOutput, total: int, in_collection: bool) -> str:
-    if output.in_conftest:
+def _causes(output: RunnerOutput) -> list[_Cause]:
+    """The errors in the tracebacks, or else those in the short summary; the commonest first."""
+    counter = output.causes or _merge_truncated(output.short_causes)
+    return [_Cause(output.examples[key], failures) for key, failures in counter.most_common()]
+
+
+def _merge_truncated(causes: Counter[str]) -> Counter[str]:
+    """Count each message that pytest has cut at the terminal's width as the commonest one that starts like it."""
+    merged: Counter[str] = Counter()
+    for key in _whole_and_long_first(causes):
+        merged_key = key
+        if key.endswith('...'):
+            for candidate, _ in merged.most_common():
+                if candidate.startswith(key.removesuffix('...')):
+                    merged_key = candidate
+                    break
+        merged[merged_key] += causes[key]
+    return merged
+
+
+def _whole_and_long_first(messages: Iterable[str]) -> list[str]:
+    return sorted(messages, key=lambda message: (message.endswith('...'), -len(message)))
+
+
+def _headline(output: RunnerOutput, total: int, in_collection: bool) -> str:
+    if output.conftest_failed:
         return 'a conftest.py could not be imported'
-    what = count(total, 'collection error') if in_collection else f'{count(total, "test")} failed'
-    return what if output.counts else f'at least {what}'
+    headline = count(total, 'collection error') if in_collection else f'{count(total, "test")} failed'
+    if not output.counts:
+        return f'at least {headline}'
+    return headline
 
 
-def _share(numbers: Sequence[int], total: int) -> str:
-    """How many of the failures have the first cause. A log that is cut short shows only some of the `total`."""
-    shown = sum(numbers)
-    if len(numbers) > 1:
-        return f'{numbers[0]:,} of the {shown:,} that the log shows' if shown < total else f'{numbers[0]:,}'
+def _share_of_commonest(causes: Sequence[_Cause], total: int) -> str:
+    """How many of the failures have the first cause, in words. A log that is cut short shows only some of `total`."""
+    commonest = causes[0].failures
+    shown = sum(cause.failures for cause in causes)
+    if len(causes) > 1:
+        if shown < total:
+            return f'{commonest:,} of the {shown:,} that the log shows'
+        return f'{commonest:,}'
     share = f'all {shown:,}' if shown > 1 else 'the one'
-    return f'{share} that the log shows' if shown < total else share
+    if shown < total:
+        return f'{share} that the log shows'
+    return share
 
 
-def _listed(causes: Sequence[tuple[str, int]], tests: Sequence[str]) -> list[str]:
-    lines = [f'{number:,} x {message}' for message, number in causes[:_CAUSES_SHOWN]]
+def _cause_lines(causes: Sequence[_Cause]) -> list[str]:
+    lines = [f'{cause.failures:,} x {cause.message}' for cause in causes[:_CAUSES_SHOWN]]
     if len(causes) > _CAUSES_SHOWN:
         lines.append(f'and {count(len(causes) - _CAUSES_SHOWN, "more cause")}')
-    if tests:
-        lines.append(f'such as {some(tests, 5)}')
     return lines

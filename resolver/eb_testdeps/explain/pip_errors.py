@@ -1,90 +1,123 @@
-"""The cause and the fix when EasyBuild's `pip check` or `pip list` has failed a build."""
+"""Name the cause and the fix when EasyBuild's `pip check` or `pip list` has failed a build."""
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.model.findings import ERROR, Code, Finding
 from eb_testdeps.support.text import some
 
-_SHOWN = 10
-_MISSING = re.compile(r'\S+ \S+ requires (?P<wanted>.+), which is not installed\.?')
-_CONFLICT = re.compile(r'\S+ \S+ (?:has requirement|requires) (?P<wanted>.+), but you have \S+ \S+.*')
-_SYSTEM_PYTHON = re.compile(r'`(/usr)?(/local)?/bin/python')
-_LISTED = re.compile(r"[\w.-]+( \S+)?( \(.*'pip list' output.*\))?")
-#: What EasyBuild says in front of a list of packages; our words for it; and the fix.
-_OF_PIP_LIST = (
-    (
-        "version of '0.0.0'",
-        'these packages have the version 0.0.0',
-        'add what gives them their version to builddependencies, such as setuptools-scm or poetry, or install their '
-        'wheels; if they have none, name them in unversioned_packages. For packages of the system, pass '
+
+class _PipListError(NamedTuple):
+    """One of the errors that EasyBuild finds in the output of `pip list`."""
+
+    #: Words from the line that EasyBuild prints in front of the packages.
+    heading: str
+    description: str
+    fix: str
+
+
+_PIP_LIST_ERRORS = (
+    _PipListError(
+        heading="version of '0.0.0'",
+        description='these packages have the version 0.0.0',
+        fix='add what gives them their version to builddependencies, such as setuptools-scm or poetry, or install '
+        'their wheels; if they have none, name them in unversioned_packages. For packages of the system, pass '
         'eb --ignore-pip-unversioned-pkgs',
     ),
-    ('with a wrong name', 'these extensions are not among the packages', 'give each the name that `pip list` shows'),
-    (
-        'with a wrong version',
-        'these extensions are installed with another version',
-        'give each the version that `pip list` shows, or the source of the version that is meant',
+    _PipListError(
+        heading='with a wrong name',
+        description='these extensions are not among the packages',
+        fix='give each the name that `pip list` shows',
+    ),
+    _PipListError(
+        heading='with a wrong version',
+        description='these extensions are installed with another version',
+        fix='give each the version that `pip list` shows, or the source of the version that is meant',
     ),
 )
+_PACKAGES_SHOWN = 10
+_NOT_INSTALLED = re.compile(r'\S+ \S+ requires (?P<requirement>.+), which is not installed\.?')
+_WRONG_VERSION = re.compile(r'\S+ \S+ (?:has requirement|requires) (?P<requirement>.+), but you have \S+ \S+.*')
+_SYSTEM_PYTHON = re.compile(r'`(/usr)?(/local)?/bin/python')
+_PACKAGE_LINE = re.compile(r"[\w.-]+( \S+)?( \(.*'pip list' output.*\))?")
+
+
+@dataclass
+class _UnmetRequirement:
+    """All that `pip check` says about one required package."""
+
+    specifier: SpecifierSet = field(default_factory=SpecifierSet)
+    lines: list[str] = field(default_factory=list)
 
 
 def pip_findings(lines: Sequence[str], catalogue: Callable[[], Catalogue]) -> list[Finding]:
-    """Nothing if these lines of an error are about something else."""
+    """The findings for the lines of an error; none if the error is not about pip."""
     lines = [line.strip() for line in lines]
-    unmet = list(_of_pip_check(lines, catalogue))
-    if any(map(_SYSTEM_PYTHON.search, lines[:1])):
+    findings = list(_pip_check_findings(lines, catalogue))
+    if lines and _SYSTEM_PYTHON.search(lines[0]):
         fix = "that is the system's Python: unless the package is the recipe's own, mend it with the system's tools"
-        unmet = [replace(finding, fix=fix, entry=None) for finding in unmet]
-    return [*unmet, *_of_pip_list(lines)]
+        findings = [replace(finding, fix=fix, entry=None) for finding in findings]
+    findings += _pip_list_findings(lines)
+    return findings
 
 
-def _of_pip_check(lines: Sequence[str], catalogue: Callable[[], Catalogue]) -> Iterator[Finding]:
-    """One error for each package that is wanted."""
-    unmet: dict[str, tuple[Requirement, list[str]]] = {}
+def _pip_check_findings(lines: Sequence[str], catalogue: Callable[[], Catalogue]) -> Iterator[Finding]:
+    """An error for each package that is missing or has the wrong version, and one for all unsupported wheels."""
+    unmet_by_name = _unmet_requirements(lines)
+    names = list(unmet_by_name)
+    for name in names[:_PACKAGES_SHOWN]:
+        unmet = unmet_by_name[name]
+        fix = catalogue().fix(name, None, unmet.specifier, runtime=True, is_declared=True)
+        message = f'`pip check` failed: {unmet.lines[0]}'
+        evidence = tuple(unmet.lines[1:4])
+        yield Finding(Code.PIP_CHECK, ERROR, message, name, evidence=evidence, fix=fix.text, entry=fix.entry)
+    if len(names) > _PACKAGES_SHOWN:
+        yield Finding(Code.PIP_CHECK, ERROR, f'`pip check` also wants {some(names[_PACKAGES_SHOWN:], 50)}')
+
+    unsupported = [line for line in lines if line.endswith('is not supported on this platform')]
+    if unsupported:
+        fix_text = 'install it from its source, or from a wheel for this Python and processor'
+        yield Finding(Code.PIP_CHECK, ERROR, f'`pip check` failed: {some(unsupported)}', fix=fix_text)
+
+
+def _unmet_requirements(lines: Sequence[str]) -> dict[str, _UnmetRequirement]:
+    unmet_by_name: dict[str, _UnmetRequirement] = {}
     for line in lines:
-        if wanted := _wanted(line):
-            known, told = unmet.setdefault(wanted.name, (wanted, []))
-            known.specifier &= wanted.specifier
-            told.append(line.rstrip('.'))
-    for name, (wanted, (first, *others)) in list(unmet.items())[:_SHOWN]:
-        fix = catalogue().fix(name, None, wanted.specifier, runtime=True, is_declared=True)
-        message = f'`pip check` failed: {first}'
-        yield Finding(Code.PIP_CHECK, ERROR, message, name, evidence=tuple(others[:3]), fix=fix.text, entry=fix.entry)
-    if len(unmet) > _SHOWN:
-        yield Finding(Code.PIP_CHECK, ERROR, f'`pip check` also wants {some(list(unmet)[_SHOWN:], 50)}')
-    if unsupported := [line for line in lines if line.endswith('is not supported on this platform')]:
-        remedy = 'install it from its source, or from a wheel for this Python and processor'
-        yield Finding(Code.PIP_CHECK, ERROR, f'`pip check` failed: {some(unsupported)}', fix=remedy)
+        requirement = _requirement_in(line)
+        if requirement is not None:
+            unmet = unmet_by_name.setdefault(requirement.name, _UnmetRequirement())
+            unmet.specifier &= requirement.specifier
+            unmet.lines.append(line.rstrip('.'))
+    return unmet_by_name
 
 
-def _wanted(line: str) -> Requirement | None:
-    match = _MISSING.fullmatch(line) or _CONFLICT.fullmatch(line)
+def _requirement_in(line: str) -> Requirement | None:
+    match = _NOT_INSTALLED.fullmatch(line) or _WRONG_VERSION.fullmatch(line)
+    if match is None:
+        return None
     try:
-        return Requirement(match['wanted']) if match else None
+        return Requirement(match['requirement'])
     except InvalidRequirement:
         return None
 
 
-def _of_pip_list(lines: Sequence[str]) -> Iterator[Finding]:
-    for place, line in enumerate(lines):
-        for words, what, fix in _OF_PIP_LIST:
-            if words in line:
-                yield Finding(
-                    Code.PIP_CHECK, ERROR, f'`pip list` shows that {what}: {_listed(lines[place + 1 :])}', fix=fix
-                )
+def _pip_list_findings(lines: Sequence[str]) -> Iterator[Finding]:
+    for index, line in enumerate(lines):
+        for error in _PIP_LIST_ERRORS:
+            if error.heading in line:
+                packages = itertools.takewhile(_PACKAGE_LINE.fullmatch, lines[index + 1 :])
+                message = f'`pip list` shows that {error.description}: {some(packages, _PACKAGES_SHOWN)}'
+                yield Finding(Code.PIP_CHECK, ERROR, message, fix=error.fix)
         if line.startswith("Package '") and 'in unversioned_packages' in line:
+            first_sentence = line.partition('. ')[0]
             fix = 'remove it from unversioned_packages, or spell it as `pip list` does'
-            yield Finding(Code.PIP_CHECK, ERROR, line.partition('. ')[0], fix=fix)
-
-
-def _listed(lines: Sequence[str]) -> str:
-    """The packages at the start of some lines."""
-    end = next((place for place, line in enumerate(lines) if not _LISTED.fullmatch(line)), len(lines))
-    return some(lines[:end], _SHOWN)
+            yield Finding(Code.PIP_CHECK, ERROR, first_sentence, fix=fix)

@@ -1,4 +1,4 @@
-"""An explanation as text, Markdown or JSON."""
+"""Draw an explanation as text, Markdown or JSON."""
 
 from __future__ import annotations
 
@@ -12,43 +12,56 @@ from eb_testdeps.report.markup import code
 from eb_testdeps.report.text import finding_lines
 from eb_testdeps.support.text import count, joined, one_line
 
-_LISTED = 10
+_ITEMS_IN_TEXT = 10
 
 
-def explanation_text(found: Explanation) -> str:
-    """The cause in the first line, and the fix in the next."""
+def explanation_text(explanation: Explanation) -> str:
+    """An explanation for a terminal, with the cause in the first line and the fix in the next."""
     lines: list[str] = []
-    for finding in found.findings:
-        first = joined(': ', None if lines else finding.easyconfig, finding.message)
-        lines += finding_lines(replace(finding, package=None), first)
-    for title, items in _lists(found.command, exports_in_one_line=True).items():
-        lines += [f'{title}:', *(f'  {one_line(item, 400)}' for item in items[:_LISTED])]
-        if len(items) > _LISTED:
+    for finding in explanation.findings:
+        headline = finding.message
+        if not lines:
+            headline = joined(': ', finding.easyconfig, finding.message)
+        lines += finding_lines(replace(finding, package=None), headline)
+
+    for title, items in _command_sections(explanation.command, exports_in_one_line=True).items():
+        lines.append(f'{title}:')
+        for item in items[:_ITEMS_IN_TEXT]:
+            lines.append(f'  {one_line(item, 400)}')
+        if len(items) > _ITEMS_IN_TEXT:
             lines.append('  ...')
     return '\n'.join(lines)
 
 
-def explanation_markdown(found: Explanation) -> str:
-    """The same as the text, with nothing left out."""
-    lines = [findings_markdown(found.findings)]
-    for title, items in _lists(found.command, exports_in_one_line=False).items():
-        lines += [f'- {title}:', *(f'  - {code(item)}' for item in items)]
+def explanation_markdown(explanation: Explanation) -> str:
+    """An explanation in Markdown. Unlike the text, it leaves nothing out."""
+    lines = [findings_markdown(explanation.findings)]
+    for title, items in _command_sections(explanation.command, exports_in_one_line=False).items():
+        lines.append(f'- {title}:')
+        for item in items:
+            lines.append(f'  - {code(item)}')
     return '\n'.join(lines)
 
 
-def explanation_json(found: Explanation) -> dict[str, Any]:
-    """The findings, beside the fields of the command's summary."""
-    return {'findings': [finding.to_json() for finding in found.findings], **vars(found.command)}
+def explanation_json(explanation: Explanation) -> dict[str, Any]:
+    """An explanation as data: the findings, beside the fields of the command's summary."""
+    findings = [finding.to_json() for finding in explanation.findings]
+    return {'findings': findings, **vars(explanation.command)}
 
 
-def _lists(command: CommandSummary, exports_in_one_line: bool) -> dict[str, list[str]]:
-    exports = [f'{name}={value}' for name, value in command.exports.items()]
-    isolated = count(len(command.isolated), 'isolated test')
-    if command.isolated_started is False:
-        isolated += ', which never started'
-    lists = {
-        count(len(exports), 'export'): [' '.join(exports)] if exports and exports_in_one_line else exports,
-        'deselected': command.deselected,
-        isolated: command.isolated,
-    }
-    return {title: items for title, items in lists.items() if items}
+def _command_sections(command: CommandSummary, exports_in_one_line: bool) -> dict[str, list[str]]:
+    """The lists in a command's summary that are not empty, by their titles."""
+    sections = {}
+    if command.exports:
+        exports = [f'{name}={value}' for name, value in command.exports.items()]
+        if exports_in_one_line:
+            exports = [' '.join(exports)]
+        sections[count(len(command.exports), 'export')] = exports
+    if command.deselected:
+        sections['deselected'] = command.deselected
+    if command.isolated:
+        title = count(len(command.isolated), 'isolated test')
+        if command.isolated_started is False:
+            title += ', which never started'
+        sections[title] = command.isolated
+    return sections

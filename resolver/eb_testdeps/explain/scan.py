@@ -1,4 +1,8 @@
-"""Pick the facts out of a log, in one pass and in bounded memory."""
+"""Pick the facts out of a log, in one pass and in bounded memory.
+
+A log may have millions of lines. So a line meets a regular expression only after a cheap test, such as of its first
+character; and a long line is cut short first.
+"""
 
 from __future__ import annotations
 
@@ -6,58 +10,79 @@ import re
 from collections.abc import Iterable
 
 from eb_testdeps.explain.build_errors import ErrorReader
-from eb_testdeps.explain.crash import FATAL, Crash
-from eb_testdeps.explain.facts import LogFacts, LoggedCommand, Mark, OwnVerdict, RunnerOutput
-from eb_testdeps.explain.unittest_output import UnittestReader, starts_report
+from eb_testdeps.explain.crash import FATAL_ERROR, Crash
+from eb_testdeps.explain.facts import LogFacts, LoggedCommand, LoggedVerdict, Notice, RunnerOutput
+from eb_testdeps.explain.unittest_output import UnittestReader, starts_unittest_report
 from eb_testdeps.record.model import PASSED
 from eb_testdeps.report.summary import CANNOT_RUN, VERDICT_PHRASES
 
+_MAX_MATCHED_CHARS = 2000
+_MAX_ERROR_CHARS = 500
+
+# What pytest prints
+
+#: The first characters of the lines that matter in a command's output.
+_OUTPUT_LINE_STARTS = '_=!+[0123456789EFITcgnprsw'
 _SUMMARY = re.compile(
     r'(?:=+ )?((?:\d+ [a-z ]+?, )*\d+ [a-z ]+?|no tests ran) in \d+\.\d+ ?s(?:econds)?(?: \([\d:]+\))?(?: =+)?'
 )
 _COLLECTED = re.compile(
-    r'(?:collecting \.\.\. )?collected (\d+) items?(.*)|\d+ workers? \[(\d+) items?\]|gw0 \[(\d+)\]'
+    r'(?:collecting \.\.\. )?collected (?P<total>\d+) items?(?P<details>.*)'
+    r'|\d+ workers? \[(?P<xdist>\d+) items?\]|gw0 \[(?P<old_xdist>\d+)\]'
 )
-_SECTION = re.compile(r'_+ ([^_ ].*|_\w.*) _+')
+_TRACEBACK_HEADING = re.compile(r'_+ ([^_ ].*|_\w.*) _+')
 _EXCEPTION = re.compile(r'E +((?:[\w.]+(?:Error|Exception|Warning|Failure)\b|Failed:|assert ).*)')
-_SHORT = re.compile(r'(FAILED|ERROR) (\S.*?)(?: - (.*))?')
-_VERBOSE = re.compile(r'(\S+\.py::.+?) FAILED(?: +\[ *\d+%\])?')
-_CRASH = re.compile(r"worker 'gw\d+' crashed while running '(.*)'")
-_STARTS = re.compile(
+_SHORT_SUMMARY = re.compile(r'(?:FAILED|ERROR) (?P<test>\S.*?)(?: - (?P<message>.*))?')
+_TEST_FILE_SUFFIX = re.compile(r'\.(py|rst|txt|md)\b')
+_VERBOSE_FAILURE = re.compile(r'(\S+\.py::.+?) FAILED(?: +\[ *\d+%\])?')
+_WORKER_CRASH = re.compile(r"worker 'gw\d+' crashed while running '(.*)'")
+_PATH_NOT_FOUND = re.compile(r'ERROR: (file or directory not found.*|not found.*)')
+
+# What EasyBuild prints
+
+#: How the lines start that are sure to be EasyBuild's, and no output of a command.
+_SURE_EASYBUILD_STARTS = ('== ', 'ERROR EasyBuild ', 'ERROR: Build of', 'ERROR: Installation of')
+_POSSIBLE_EASYBUILD_STARTS = ('== ', 'ERROR: ', 'ERROR EasyBuild ', 'WARNING: ', '(partial)')
+_COMMAND_START = re.compile(
     r'INFO Running (?:interactive )?(?:shell )?command(?: in .*:$| \'(.*)\' in )|INFO running cmd: (.*)'
 )
-_ENDS = (
+_COMMAND_ENDS = (
     re.compile(r'command.*? FAILED \(exit code (?P<status>-?\d+)(?:, see output above\): (?P<text>.*))?'),
     re.compile(r"""cmd "(?P<text>.*)" exited with exit code (?P<status>-?\d+)"""),
     re.compile(r'command.*? completed (?P<status>successfully)(?: \(see output above\): (?P<text>.*))?'),
 )
+_FAILED_TEST_COMMAND = re.compile(r"WARNING shell command '(.*)' failed in test step")
+#: A row of the table that EasyBuild prints on the console when a command has failed.
+_COMMAND_TABLE_ROW = re.compile(r' +(?P<label>full command|exit code) +-> +(?P<value>.*)')
 _EASYCONFIG = re.compile(r'(?:[Bb]uild of|step for|easyconfig(?: file)?|Installation of) (?:\S*/)?([\w.+-]+\.eb)\b')
-_MARKS = {
-    Mark.TIME_LIMIT: re.compile(r'CANCELLED AT \S+ DUE TO TIME LIMIT|PBS: job killed: walltime.*|TERM_RUNLIMIT.*'),
-    Mark.CANCELLED: re.compile(r'CANCELLED AT \S+(?: DUE TO [A-Za-z ]+)?'),
-    Mark.OUT_OF_MEMORY: re.compile(r'Detected \d+ oom[-_]kill events?'),
-    Mark.SIGNAL: re.compile(r'signal received \((\d+)\)'),
-    Mark.SUCCESS: re.compile(
+_STEP = re.compile(r'INFO Starting (?P<in_log>\w+) step$|^==\s+(?P<on_console>\w+)(?: [a-z ]+)?\.\.\.$')
+#: The console announces a step as in `== testing...` and `== taking care of extensions...`.
+_STEPS_BY_CONSOLE_WORD = {'testing': 'test', 'taking': 'extensions'}
+
+# What EasyBuild, a scheduler or the kernel says about the whole build
+
+_NOTICES = {
+    Notice.TIME_LIMIT: re.compile(r'CANCELLED AT \S+ DUE TO TIME LIMIT|PBS: job killed: walltime.*|TERM_RUNLIMIT.*'),
+    Notice.CANCELLED: re.compile(r'CANCELLED AT \S+(?: DUE TO [A-Za-z ]+)?'),
+    Notice.OUT_OF_MEMORY: re.compile(r'Detected \d+ oom[-_]kill events?'),
+    Notice.SIGNAL: re.compile(r'signal received \((\d+)\)'),
+    Notice.SUCCESS: re.compile(
         r'COMPLETED: Installation ended successfully|Collecting build stats|Build succeeded for ([1-9]\d*) out of \1\b'
     ),
-    Mark.FAILURE_IGNORED: re.compile(r'Test failure ignored'),
-    Mark.TESTS_SKIPPED: re.compile(r'Skipping test step'),
-    Mark.RUNTEST_IS_TUPLE: re.compile(
+    Notice.FAILURE_IGNORED: re.compile(r'Test failure ignored'),
+    Notice.TESTS_SKIPPED: re.compile(r'Skipping test step'),
+    Notice.RUNTEST_IS_TUPLE: re.compile(
         r"""setting easyconfig parameter (?:runtest: value \(|exts_list: .*'runtest': \(['"])"""
     ),
-    Mark.TEST_STEP_FAILED: re.compile(r'failed in test step|raised during test step'),
+    Notice.TEST_STEP_FAILED: re.compile(r'failed in test step|raised during test step'),
 }
-_MARK_WORDS = re.compile(r'CANCELLED|job killed|TERM_RUNLIMIT|oom[-_]kill|signal received')
-#: Most lines of a log are passed over by their first character alone.
-_TELLING_STARTS = '_=!+[0123456789EFITcgnprsw'
-_PHRASES = '|'.join([*VERDICT_PHRASES.values(), CANNOT_RUN])
-_OURS = re.compile(rf'(?:==|INFO|step:) (?P<line>\S+ tests (?P<phrase>{_PHRASES}): .*)')
-_MAX_CRASHES = 100
-#: How the lines start that are sure to be EasyBuild's, and no output of a command.
-_OF_EASYBUILD = ('== ', 'ERROR EasyBuild ', 'ERROR: Build of', 'ERROR: Installation of')
-#: As the log names a step, and as the console does.
-_STEP = re.compile(r'INFO Starting (\w+) step$|^==\s+(\w+)(?: [a-z ]+)?\.\.\.$')
-_STEPS_ON_CONSOLE = {'testing': 'test', 'taking': 'extensions'}
+#: A line that is not EasyBuild's can be a notice only if it has one of these.
+_INTERRUPTION_WORDS = re.compile(r'CANCELLED|job killed|TERM_RUNLIMIT|oom[-_]kill|signal received')
+
+# What our easyblocks print
+
+_VERDICT_PHRASE = '|'.join([*VERDICT_PHRASES.values(), CANNOT_RUN])
+_VERDICT = re.compile(rf'(?:==|INFO|step:) (?P<line>\S+ tests (?P<phrase>{_VERDICT_PHRASE}): .*)')
 
 
 def scan_log(lines: Iterable[str]) -> LogFacts:
@@ -65,229 +90,339 @@ def scan_log(lines: Iterable[str]) -> LogFacts:
     scanner = _Scanner()
     for line in lines:
         if line:
-            scanner.take(line)
-    return scanner.result()
+            scanner.read(line)
+    return scanner.finish()
 
 
 class _Scanner:
     def __init__(self) -> None:
-        self.facts = LogFacts()
-        self.facts.commands.append(LoggedCommand())
-        #: The error of the traceback that is being read.
-        self._cause = ''
+        self._facts = LogFacts()
+        self._facts.commands.append(LoggedCommand())
+        #: The step that the build is in.
+        self._step = ''
         #: The next line is a command's text.
         self._awaits_command = False
-        self._errors, self._step = ErrorReader(), ''
-        #: Whichever of these is there gets the next lines, too.
+        #: The error of the pytest traceback that is being read.
+        self._traceback_error = ''
+        #: The latest line in which pytest has named the file or test that it runs.
+        self._progress_line = ''
+        # These read things that have several lines. While one of them is at work, it gets each line too.
+        self._errors = ErrorReader()
         self._crash: Crash | None = None
         self._unittest: UnittestReader | None = None
-        #: The latest line in which pytest has named the file or test that it runs.
-        self._progress = ''
+
+    def read(self, line: str) -> None:
+        """Read the next line, which must not be empty."""
+        facts = self._facts
+        first = line[0]
+        facts.last_lines.append(line)
+
+        if self._errors.is_reading or self._crash or self._unittest or facts.suites.is_reading:
+            self._pass_to_readers(line)
+        elif 'fail' in line or 'Failing' in line or first in '/M':
+            facts.suites.read(line[:_MAX_MATCHED_CHARS], facts.last_lines)
+
+        if first in 'FER' and not self._unittest and starts_unittest_report(line.rstrip()):
+            self._start_unittest_report(line)
+        elif self._awaits_command:
+            self._command.text = line.strip()
+            self._awaits_command = False
+        elif first == 'E' and line.startswith('E '):
+            self._read_traceback_error(line)
+        elif line.startswith(_POSSIBLE_EASYBUILD_STARTS):
+            self._read_easybuild_line(line)
+        elif first == ' ':
+            if facts.verdict and self._is_fix_of_verdict(line, facts.verdict):
+                facts.verdict.fix = line.strip().removeprefix('fix: ')
+            elif '->' in line:
+                self._read_command_table_row(line)
+        elif first in _OUTPUT_LINE_STARTS:
+            self._read_output_line(line[:_MAX_MATCHED_CHARS].rstrip())
+
+        if line.endswith(('No module named pytest', 'pytest: command not found')):
+            self._output.usage_error = "No module named 'pytest'"
+        if first == ' ':
+            return
+        if FATAL_ERROR in line and not self._output.crash:
+            self._crash = Crash(line, self._progress_line)
+            self._output.crash = self._crash
+        elif first.islower() and ('.py ' in line or '.py::' in line):
+            self._progress_line = line[:500]
+            if ' FAILED' in line:
+                self._read_verbose_failure(line)
+
+    def finish(self) -> LogFacts:
+        """The facts, once all lines have been read."""
+        self._end_traceback()
+        self._errors.close()
+        if self._unittest:
+            self._unittest.end_traceback()
+        self._facts.error = self._errors.error
+        return self._facts
 
     @property
     def _command(self) -> LoggedCommand:
-        return self.facts.commands[-1]
+        return self._facts.commands[-1]
 
     @property
     def _output(self) -> RunnerOutput:
-        """That of the present pytest call."""
+        """The output of the current test call. A call is added if the command has none yet."""
         outputs = self._command.outputs
         if not outputs:
             outputs.append(RunnerOutput())
         return outputs[-1]
 
-    def result(self) -> LogFacts:
-        """The facts, once all lines have been taken."""
-        self.close_section()
-        self._errors.close()
-        if self._unittest:
-            self._unittest.close()
-        self.facts.error = self._errors.error
-        return self.facts
+    # Things that have several lines
 
-    def close_section(self) -> None:
-        """Count the traceback that has ended."""
-        if self._cause:
-            self._output.note(self._output.causes, self._cause)
-        self._cause = ''
-
-    def take(self, line: str) -> None:
-        """Read the next line, which is not empty."""
-        first = line[0]
-        self.facts.last_lines.append(line)
-        if self._errors.is_reading or self._crash or self._unittest or self.facts.suites.is_reading:
-            self._go_on_reading(line)
-        elif 'fail' in line or 'Failing' in line or first in '/M':
-            self.facts.suites.take(line[:2000], self.facts.last_lines)
-        if first in 'FER' and not self._unittest and starts_report(line.rstrip()):
-            self._begin_unittest(line)
-        elif self._awaits_command:
-            self._command.text, self._awaits_command = line.strip(), False
-        elif first == 'E' and line[1:2] == ' ':
-            self._of_traceback(line)
-        elif line.startswith(('== ', 'ERROR: ', 'ERROR EasyBuild ', 'WARNING: ', '(partial)')):
-            self._of_easybuild(line)
-        elif first == ' ':
-            ours = self.facts.ours
-            if ours and not ours.is_green and ours.fix is None and line.lstrip().startswith('fix: '):
-                ours.fix = line.strip().removeprefix('fix: ')
-            elif '->' in line:
-                self._of_console(line)
-        elif first in _TELLING_STARTS:
-            self._of_pytest(line[:2000].rstrip())
-        if line.endswith(('No module named pytest', 'pytest: command not found')):
-            self._output.usage_error = "No module named 'pytest'"
-        if first != ' ':
-            if FATAL in line and not self._output.crash:
-                self._crash = self._output.crash = Crash(line, self._progress)
-            elif first.islower() and ('.py ' in line or '.py::' in line):
-                self._progress = line[:500]
-                if ' FAILED' in line and (verbose := _VERBOSE.fullmatch(line[:2000].rstrip())):
-                    self._output.note_failure(verbose[1], '')
-
-    def _go_on_reading(self, line: str) -> None:
-        """Give a line to those that read something of several lines."""
-        is_easybuilds = line.startswith(_OF_EASYBUILD)
-        if self._errors.is_reading and not is_easybuilds:
+    def _pass_to_readers(self, line: str) -> None:
+        is_from_easybuild = line.startswith(_SURE_EASYBUILD_STARTS)
+        if self._errors.is_reading and not is_from_easybuild:
             self._errors.add(line)
-        if self._crash and not self._crash.take(line):
-            self._crash = None
-        if self._unittest and (is_easybuilds or not self._unittest.take(line[:2000].rstrip())):
-            self._unittest.close()
-            self._unittest = None
-        self.facts.suites.take(line[:2000], self.facts.last_lines)
+        if self._crash:
+            goes_on = self._crash.read(line)
+            if not goes_on:
+                self._crash = None
+        if self._unittest:
+            goes_on = not is_from_easybuild and self._unittest.read(line[:_MAX_MATCHED_CHARS].rstrip())
+            if not goes_on:
+                self._unittest.end_traceback()
+                self._unittest = None
+        self._facts.suites.read(line[:_MAX_MATCHED_CHARS], self._facts.last_lines)
 
-    def _begin_unittest(self, line: str) -> None:
-        self.close_section()
-        self._command.outputs.append(RunnerOutput())
-        self._unittest = UnittestReader(self._output)
-        self._unittest.take(line.rstrip())
+    def _start_unittest_report(self, line: str) -> None:
+        self._end_traceback()
+        output = RunnerOutput(runner='unittest')
+        self._command.outputs.append(output)
+        self._unittest = UnittestReader(output)
+        self._unittest.read(line.rstrip())
 
-    def _of_traceback(self, line: str) -> None:
-        """Of a chain of exceptions, the last one counts."""
-        if exception := _EXCEPTION.match(line):
-            self._cause = exception[1].strip()[:500]
-        elif not self._cause or self._cause.endswith(':'):
-            self._cause = f'{self._cause} {line[1:500].strip()}'.strip()
+    # EasyBuild's lines
 
-    def _of_console(self, line: str) -> None:
-        """EasyBuild's summary of a command that has failed."""
-        if match := re.match(r' +(full command|exit code) +-> +(.*)', line):
-            label, value = match[1], match[2].strip()
-            if label == 'full command' and value != self._command.text:
-                self._start(value)
-            elif label == 'exit code' and re.fullmatch(r'-?\d{1,4}', value):
-                self._command.status = int(value)
-
-    def _start(self, text: str) -> None:
-        self.close_section()
-        if not self._command.is_test:
-            self.facts.commands.pop()
-        self.facts.commands.append(LoggedCommand(text))
-
-    def _of_easybuild(self, line: str) -> None:
-        facts, start = self.facts, line[:2000]
-        facts.is_easybuild |= not line.startswith(('ERROR: ', 'WARNING: '))
+    def _read_easybuild_line(self, line: str) -> None:
+        if not line.startswith(('ERROR: ', 'WARNING: ')):
+            self._facts.is_easybuild = True
         if ' DEBUG ' in line[:70]:
             self._errors.close()
             return
-        self._of_error(line)
-        if usage := re.match(r'ERROR: (file or directory not found.*|not found.*)', line):
-            self._output.usage_error = usage[1][:300]
-        self._mark(line)
-        # EasyBuild also parses the easyconfigs of the dependencies.
-        if '.eb' in line and not (facts.easyconfig and 'Parsing' in line) and (named := _EASYCONFIG.search(start)):
-            facts.easyconfig = named[1]
-        if ' tests ' in line and (ours := _OURS.search(start)):
-            self._of_ours(OwnVerdict(ours['line'], is_green=ours['phrase'] == VERDICT_PHRASES[PASSED]))
+        self._follow_steps_and_errors(line)
+        if not_found := _PATH_NOT_FOUND.match(line):  # this one is pytest's, and only looks like EasyBuild's
+            self._output.usage_error = not_found[1][:300]
+        self._read_notices(line)
+        if '.eb' in line:
+            self._read_easyconfig_name(line)
+        if ' tests ' in line:
+            self._read_verdict(line)
         if 'command' in line or 'cmd' in line:
-            self._of_command(line)
+            self._read_command_line(line)
 
-    def _of_error(self, line: str) -> None:
-        """An error that EasyBuild has got over is none, unless it was told to ignore it."""
-        marks = self.facts.marks
-        if self._errors.is_reading and not line.startswith(_OF_EASYBUILD):
+    def _follow_steps_and_errors(self, line: str) -> None:
+        notices = self._facts.notices
+        if self._errors.is_reading and not line.startswith(_SURE_EASYBUILD_STARTS):
             return
-        if self._errors.begin(line, self._step):
-            marks.pop(Mark.SUCCESS, None)
+        if self._errors.start(line, self._step):
+            notices.pop(Notice.SUCCESS, None)
         elif step := _STEP.search(line[:200].rstrip()):
-            self._step = step[1] or _STEPS_ON_CONSOLE.get(step[2], step[2])
-        elif _MARKS[Mark.SUCCESS].search(line) and Mark.FAILURE_IGNORED not in marks:
+            word = step['on_console']
+            self._step = step['in_log'] or _STEPS_BY_CONSOLE_WORD.get(word, word)
+        elif _NOTICES[Notice.SUCCESS].search(line) and Notice.FAILURE_IGNORED not in notices:
+            # An error that EasyBuild has got over is none, unless EasyBuild was told to ignore it.
             self._errors.error = None
 
-    def _of_ours(self, verdict: OwnVerdict) -> None:
-        """One package's pass does not hide an earlier one's failure."""
-        earlier = self.facts.ours
-        if earlier is None or earlier.is_green or not verdict.is_green:
-            self.facts.ours = verdict
+    def _read_notices(self, line: str) -> None:
+        notices = self._facts.notices
+        for notice, pattern in _NOTICES.items():
+            if notice in notices:
+                continue
+            match = pattern.search(line)
+            if match:
+                text = match[1] if notice is Notice.SIGNAL else match[0]
+                notices[notice] = text[:300]
 
-    def _of_command(self, line: str) -> None:
-        if start := _STARTS.search(line):
-            self._start((start[1] or start[2] or '').strip())
-            self._awaits_command = not self._command.text
-        elif end := next(filter(None, (pattern.search(line) for pattern in _ENDS)), None):
-            self.close_section()
-            text = (end['text'] or '').strip()
-            if text and self._command.text and text != self._command.text and self._command.status is not None:
-                self._start(text)
-            self._command.text = text or self._command.text
-            self._command.status = 0 if end['status'] == 'successfully' else int(end['status'][:4])
-        elif (full := re.search(r"WARNING shell command '(.*)' failed in test step", line)) and not self._command.text:
-            self._command.text = full[1]
+    def _read_easyconfig_name(self, line: str) -> None:
+        if self._facts.easyconfig and 'Parsing' in line:  # EasyBuild also parses the easyconfigs of the dependencies
+            return
+        match = _EASYCONFIG.search(line[:_MAX_MATCHED_CHARS])
+        if match:
+            self._facts.easyconfig = match[1]
 
-    def _mark(self, line: str) -> None:
-        for mark, pattern in _MARKS.items():
-            if mark not in self.facts.marks and (match := pattern.search(line)):
-                self.facts.marks[mark] = match[1 if mark is Mark.SIGNAL else 0][:300]
+    def _read_verdict(self, line: str) -> None:
+        match = _VERDICT.search(line[:_MAX_MATCHED_CHARS])
+        if match is None:
+            return
+        is_green = match['phrase'] == VERDICT_PHRASES[PASSED]
+        earlier = self._facts.verdict
+        if is_green and earlier and not earlier.is_green:
+            return  # one package's pass does not hide an earlier one's failure
+        self._facts.verdict = LoggedVerdict(match['line'], is_green)
 
-    def _of_pytest(self, line: str) -> None:
-        first = line[0]
-        if first == '_' and (section := _SECTION.fullmatch(line)):
-            self.close_section()
-            if section[1].startswith('ERROR collecting'):
-                self._output.collection_errors += 1
-            elif len(self._output.headings) < 3:
-                self._output.headings.append(section[1][:200])
-        elif first == '=' and 'test session starts' in line:
-            self.close_section()
-            self._command.outputs.append(RunnerOutput())
-        elif ' in ' in line and first in '=n0123456789' and (summary := _SUMMARY.fullmatch(line)):
-            self._of_summary(summary[1])
-        elif first in 'FE' and (short := _SHORT.fullmatch(line)) and re.search(r'\.(py|rst|txt|md)\b', short[2]):
-            self._of_short_summary(short[2], short[3])
-        elif first in 'cg0123456789' and (collected := _COLLECTED.match(line)):
-            details = {word: int(n) for n, word in re.findall(r'(\d{1,9}) (\w+)', collected[2] or '')}
-            total = int((collected[1] or collected[3] or collected[4])[:9])
-            self._output.selected = details.get('selected', total - details.get('deselected', 0))
-            self._output.skipped_files = details.get('skipped', 0)
-        elif line.startswith('run-last-failure: rerun'):
-            self._output.only_last_failed = True
-        elif first == '!' and 'stopping after' in line:
-            self._output.stopped_early = True
-        elif line.startswith('ImportError while loading conftest'):
-            self._output.in_conftest = True
-        elif first == '!' and 'during collection' in line:
-            self._output.interrupted = True
-        elif first == 'w' and (crash := _CRASH.match(line)):
-            crashes = self._output.crashes
-            if crash[1] not in crashes and len(crashes) < _MAX_CRASHES:
-                crashes.append(crash[1])
-        elif first == '+' and ' Timeout ' in line:
-            self._output.timed_out = True
-        elif ': error: unrecognized arguments' in line:
+    @staticmethod
+    def _is_fix_of_verdict(line: str, verdict: LoggedVerdict) -> bool:
+        return not verdict.is_green and verdict.fix is None and line.lstrip().startswith('fix: ')
+
+    # The start and end of a command
+
+    def _read_command_line(self, line: str) -> None:
+        start = _COMMAND_START.search(line)
+        if start:
+            text = (start[1] or start[2] or '').strip()
+            self._start_command(text)
+            self._awaits_command = not text
+            return
+
+        for pattern in _COMMAND_ENDS:
+            end = pattern.search(line)
+            if end:
+                status = 0 if end['status'] == 'successfully' else int(end['status'][:4])
+                self._end_command((end['text'] or '').strip(), status)
+                return
+
+        failed = _FAILED_TEST_COMMAND.search(line)
+        if failed and not self._command.text:
+            self._command.text = failed[1]
+
+    def _read_command_table_row(self, line: str) -> None:
+        row = _COMMAND_TABLE_ROW.match(line)
+        if row is None:
+            return
+        value = row['value'].strip()
+        if row['label'] == 'full command' and value != self._command.text:
+            self._start_command(value)
+        elif row['label'] == 'exit code' and re.fullmatch(r'-?\d{1,4}', value):
+            self._command.status = int(value)
+
+    def _start_command(self, text: str) -> None:
+        self._end_traceback()
+        if not self._command.is_test:
+            self._facts.commands.pop()
+        self._facts.commands.append(LoggedCommand(text))
+
+    def _end_command(self, text: str, status: int) -> None:
+        self._end_traceback()
+        current = self._command
+        names_another_command = text and current.text and text != current.text
+        if names_another_command and current.status is not None:  # the log lacks that command's start
+            self._start_command(text)
+        if text:
+            self._command.text = text
+        self._command.status = status
+
+    # A command's output
+
+    def _read_output_line(self, line: str) -> None:
+        if self._read_pytest_line(line):
+            return
+        if ': error: unrecognized arguments' in line:
             self._output.usage_error = line.partition(': error: ')[2]
-        elif _MARK_WORDS.search(line):
-            self._mark(line)
+        elif _INTERRUPTION_WORDS.search(line):
+            self._read_notices(line)
 
-    def _of_summary(self, text: str) -> None:
-        self.close_section()
+    def _read_pytest_line(self, line: str) -> bool:
+        """Read a line if it is one of pytest's, and return whether it is. The methods called here do the same."""
+        first = line[0]
+        if first == '_':
+            return self._read_traceback_heading(line)
+        if first == '=' and 'test session starts' in line:
+            self._end_traceback()
+            self._command.outputs.append(RunnerOutput())
+            return True
+        if first in '=n':
+            return self._read_summary(line)
+        if first.isdigit():
+            return self._read_summary(line) or self._read_collected(line)
+        if first in 'cg':
+            return self._read_collected(line)
+        if first in 'FE':
+            return self._read_short_summary(line)
+        if first == 'w':
+            return self._read_worker_crash(line)
+        return self._read_announcement(line)
+
+    def _read_traceback_heading(self, line: str) -> bool:
+        match = _TRACEBACK_HEADING.fullmatch(line)
+        if match is None:
+            return False
+        self._end_traceback()
+        heading = match[1]
+        if heading.startswith('ERROR collecting'):
+            self._output.collection_errors += 1
+        else:
+            self._output.add_heading(heading)
+        return True
+
+    def _read_summary(self, line: str) -> bool:
+        if ' in ' not in line:
+            return False
+        match = _SUMMARY.fullmatch(line)
+        if match is None:
+            return False
+        self._end_traceback()
         if self._output.counts is not None:  # with -q, nothing marks the start of a call
             self._command.outputs.append(RunnerOutput())
-        self._output.counts = {word.rstrip('s'): int(n) for n, word in re.findall(r'(\d{1,9}) ([a-z ]+)', text)}
+        counts = re.findall(r'(\d{1,9}) ([a-z ]+)', match[1])
+        self._output.counts = {outcome.rstrip('s'): int(number) for number, outcome in counts}
+        return True
 
-    def _of_short_summary(self, test: str, message: str | None) -> None:
-        self.close_section()
-        output = self._output
-        output.note_failure(test, message or '')
+    def _read_collected(self, line: str) -> bool:
+        match = _COLLECTED.match(line)
+        if match is None:
+            return False
+        digits = match['total'] or match['xdist'] or match['old_xdist']
+        total = int(digits[:9])
+        details = {word: int(number) for number, word in re.findall(r'(\d{1,9}) (\w+)', match['details'] or '')}
+        self._output.selected = details.get('selected', total - details.get('deselected', 0))
+        self._output.skipped_files = details.get('skipped', 0)
+        return True
+
+    def _read_short_summary(self, line: str) -> bool:
+        match = _SHORT_SUMMARY.fullmatch(line)
+        if match is None or not _TEST_FILE_SUFFIX.search(match['test']):
+            return False
+        self._end_traceback()
+        message = match['message'] or ''
+        self._output.add_failed_test(match['test'], message)
         if message and message != '...':
-            output.note(output.short_causes, message)
+            self._output.add_short_summary_error(message)
+        return True
+
+    def _read_worker_crash(self, line: str) -> bool:
+        match = _WORKER_CRASH.match(line)
+        if match is None:
+            return False
+        self._output.add_worker_crash(match[1])
+        return True
+
+    def _read_announcement(self, line: str) -> bool:
+        first = line[0]
+        if line.startswith('run-last-failure: rerun'):
+            self._output.only_last_failed = True
+        elif line.startswith('ImportError while loading conftest'):
+            self._output.conftest_failed = True
+        elif first == '!' and 'stopping after' in line:
+            self._output.stopped_early = True
+        elif first == '!' and 'during collection' in line:
+            self._output.interrupted = True
+        elif first == '+' and ' Timeout ' in line:
+            self._output.timed_out = True
+        else:
+            return False
+        return True
+
+    def _read_verbose_failure(self, line: str) -> None:
+        match = _VERBOSE_FAILURE.fullmatch(line[:_MAX_MATCHED_CHARS].rstrip())
+        if match:
+            self._output.add_failed_test(match[1], message='')
+
+    def _read_traceback_error(self, line: str) -> None:
+        """Read a line of a traceback that pytest has marked with E. Of a chain of exceptions, the last one counts."""
+        exception = _EXCEPTION.match(line)
+        if exception:
+            self._traceback_error = exception[1].strip()[:_MAX_ERROR_CHARS]
+        elif not self._traceback_error or self._traceback_error.endswith(':'):
+            text = line[1:_MAX_ERROR_CHARS].strip()
+            self._traceback_error = f'{self._traceback_error} {text}'.strip()
+
+    def _end_traceback(self) -> None:
+        """Count the error of the traceback that was being read, if any."""
+        if self._traceback_error:
+            self._output.add_traceback_error(self._traceback_error)
+        self._traceback_error = ''

@@ -1,88 +1,135 @@
-"""What a log says if it shows no failed test. That there was none is said only on evidence."""
+"""Explain a log that shows no failed test. We say that no test has failed only if the log has evidence of that."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.explain.build_errors import BuildError
-from eb_testdeps.explain.facts import LogFacts, LoggedCommand, Mark
+from eb_testdeps.explain.facts import LogFacts, LoggedCommand, Notice
 from eb_testdeps.explain.pip_errors import pip_findings
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, undecided
 
-_WHOLE_LOG = "pass EasyBuild's whole log, which has the tests' output"
-_STEP = re.compile(r'failed in (\w+) step|^(Sanity) check failed')
-_COMMAND = re.compile(r"""cmd "(.*?)(?:" exited|$)|[Ss]hell command '(.*)' failed|sanity check command (.*) failed""")
-_OF_TESTS = re.compile(r'(?<![/\w-])(py|unit|run_?|nose|c)?tests?(\.py)?(?![/\w-])|make\b.* check\b')
+_WHOLE_LOG_FIX = "pass EasyBuild's whole log"
+_SUMMARIES_SHOWN = 5
+_FAILED_STEP = re.compile(r'failed in (\w+) step|^(Sanity) check failed')
+_FAILED_COMMAND = re.compile(
+    r"""cmd "(.*?)(?:" exited|$)|[Ss]hell command '(.*)' failed|sanity check command (.*) failed"""
+)
+_TEST_COMMAND = re.compile(r'(?<![/\w-])(py|unit|run_?|nose|c)?tests?(\.py)?(?![/\w-])|make\b.* check\b')
 _FAILED_TESTS = re.compile(r'\b([1-9]\d*|tests?) failed\b')
-_SOUNDS_BAD = re.compile(r'(?i)error|\bfail|exception|fatal|\bfault\b')
+_FAILURE_WORD = re.compile(r'(?i)error|\bfail|exception|fatal|\bfault\b')
 
 
 def findings_without_tests(
     facts: LogFacts, command: LoggedCommand | None, catalogue: Callable[[], Catalogue]
 ) -> list[Finding]:
-    """`command` is the last one that has run tests, if any has."""
-    marks, error = facts.marks, facts.error
-    if command is None and Mark.RUNTEST_IS_TUPLE in marks and Mark.TESTS_SKIPPED not in marks and not error:
+    """The findings for such a log; at least one. `command` is the last that has run tests, if any has."""
+    notices = facts.notices
+    error = facts.error
+    ignored_runtest = Notice.RUNTEST_IS_TUPLE in notices and Notice.TESTS_SKIPPED not in notices
+    if ignored_runtest and command is None and error is None:
         message = 'no tests ran: runtest is a tuple, which EasyBuild skips without a word'
         return [Finding(Code.RUNTEST_IGNORED, ERROR, message, fix='remove the comma at the end of its value')]
-    if error and (of_pip := pip_findings(error.lines, catalogue)):
-        return of_pip
-    if {Mark.TEST_STEP_FAILED, Mark.FAILURE_IGNORED} & marks.keys():
-        return [_quoting(Code.TESTS_FAILED, ERROR, 'the test step failed', error.lines if error else (), _WHOLE_LOG)]
+
+    error_lines = error.lines if error else ()
+    findings = pip_findings(error_lines, catalogue)
+    if findings:
+        return findings
+    if Notice.TEST_STEP_FAILED in notices or Notice.FAILURE_IGNORED in notices:
+        return [_unseen_failures_finding('the test step failed', error_lines)]
     if error:
-        return [_of_error(error)]
-    if evidence := _evidence_of_no_failure(facts, command):
+        return [_build_error_finding(error)]
+
+    evidence = _evidence_of_no_failure(facts, command)
+    if evidence:
         return [Finding(Code.NO_TEST_FAILURE, NOTE, f'this log has no test failure; {evidence}')]
-    return _of_unknown_text(facts, catalogue)
+    return _last_lines_findings(facts, catalogue)
 
 
-def _quoting(code: Code, severity: str, what: str, lines: Sequence[str], fix: str | None = None) -> Finding:
-    """A finding with all lines of an error."""
-    message = f'{what}: {lines[0].strip()}' if lines else what
-    return Finding(code, severity, message, evidence=tuple(f'| {line}' for line in lines[1:]), fix=fix)
-
-
-def _of_error(error: BuildError) -> Finding:
-    named, command = _STEP.search(error.text), _COMMAND.search(error.text)
-    # The tests of an extension run in the extensions step. If they fail there, EasyBuild 5 says so, and 4 does not.
-    step = (named[1] or named[2]) if named else error.step.removesuffix('extensions')
+def _build_error_finding(error: BuildError) -> Finding:
+    step = _failed_step(error)
     if step == 'test':
-        return _quoting(Code.TESTS_FAILED, ERROR, 'the test step failed', error.lines, _WHOLE_LOG)
+        return _unseen_failures_finding('the test step failed', error.lines)
     # A sanity check may run tests, too.
-    seems_test = command and _OF_TESTS.search(''.join(command.groups('')))
-    if seems_test and step.lower() in ('', 'sanity', 'sanitycheck'):
-        return _quoting(Code.TESTS_FAILED, ERROR, 'a command that seems to run tests failed', error.lines, _WHOLE_LOG)
+    if step.lower() in ('', 'sanity', 'sanitycheck') and _names_test_command(error):
+        return _unseen_failures_finding('a command that seems to run tests failed', error.lines)
     if step:
-        what = 'this log has no test failure; the build failed elsewhere'
-        return _quoting(Code.NO_TEST_FAILURE, NOTE, what, error.lines)
+        headline = 'this log has no test failure; the build failed elsewhere'
+        return _quoting_finding(Code.NO_TEST_FAILURE, NOTE, headline, error.lines)
     if _FAILED_TESTS.search(error.lines[0]):
-        return _quoting(Code.TESTS_FAILED, ERROR, 'tests failed', error.lines, _WHOLE_LOG)
-    what = 'the build failed, and this log does not show whether in its tests'
-    return _quoting(Code.UNREAD_ERROR, ERROR, what, error.lines, "pass EasyBuild's whole log")
+        return _unseen_failures_finding('tests failed', error.lines)
+    headline = 'the build failed, and this log does not show whether in its tests'
+    return _quoting_finding(Code.UNREAD_ERROR, ERROR, headline, error.lines, fix=_WHOLE_LOG_FIX)
+
+
+def _failed_step(error: BuildError) -> str:
+    """The step in which the build has failed; empty if that is unknown, or does not tell whether tests have failed."""
+    match = _FAILED_STEP.search(error.text)
+    if match:
+        return match[1] or match[2]
+    # The tests of an extension run in the extensions step. If they fail there, EasyBuild 5 says so, and 4 does not.
+    return error.step.removesuffix('extensions')
+
+
+def _names_test_command(error: BuildError) -> bool:
+    match = _FAILED_COMMAND.search(error.text)
+    if match is None:
+        return False
+    command = ''.join(match.groups(default=''))
+    return _TEST_COMMAND.search(command) is not None
+
+
+def _unseen_failures_finding(headline: str, error_lines: Sequence[str]) -> Finding:
+    """The error for tests that have failed, and whose output the log lacks."""
+    fix = f"{_WHOLE_LOG_FIX}, which has the tests' output"
+    return _quoting_finding(Code.TESTS_FAILED, ERROR, headline, error_lines, fix=fix)
+
+
+def _quoting_finding(
+    code: Code, severity: str, headline: str, error_lines: Sequence[str], fix: str | None = None
+) -> Finding:
+    """A finding with the first line of EasyBuild's error in its message, and the other lines as its evidence."""
+    message = headline
+    if error_lines:
+        message += f': {error_lines[0].strip()}'
+    return Finding(code, severity, message, evidence=_quoted(error_lines[1:]), fix=fix)
+
+
+def _quoted(lines: Iterable[str]) -> tuple[str, ...]:
+    return tuple(f'| {line}' for line in lines)
 
 
 def _evidence_of_no_failure(facts: LogFacts, command: LoggedCommand | None) -> str | None:
-    outputs = [output for output in command.outputs if output.counts] if command else []
-    if outputs:
-        each = (', '.join(f'{n:,} {word}' for word, n in (output.counts or {}).items()) for output in outputs[:5])
-        return f'{outputs[0].runner} reported {"; ".join(each)}'
-    if command and command.status == 0:
-        return 'the test command succeeded'
-    if Mark.TESTS_SKIPPED in facts.marks:
+    if command:
+        outputs = [output for output in command.outputs if output.counts]
+        if outputs:
+            summaries = [_counts_text(output.counts or {}) for output in outputs[:_SUMMARIES_SHOWN]]
+            return f'{outputs[0].runner} reported {"; ".join(summaries)}'
+        if command.status == 0:
+            return 'the test command succeeded'
+    if Notice.TESTS_SKIPPED in facts.notices:
         return 'the test step was skipped'
-    return 'the build succeeded, and shows no run of pytest or unittest' if Mark.SUCCESS in facts.marks else None
+    if Notice.SUCCESS in facts.notices:
+        return 'the build succeeded, and shows no run of pytest or unittest'
+    return None
 
 
-def _of_unknown_text(facts: LogFacts, catalogue: Callable[[], Catalogue]) -> list[Finding]:
+def _counts_text(counts: Mapping[str, int]) -> str:
+    return ', '.join(f'{number:,} {outcome}' for outcome, number in counts.items())
+
+
+def _last_lines_findings(facts: LogFacts, catalogue: Callable[[], Catalogue]) -> list[Finding]:
+    """The findings for a text in which the scan has recognised no result, judging by its last lines."""
     lines = list(facts.last_lines)
-    if facts.is_easybuild and not any(map(_FAILED_TESTS.search, lines)):
+    tells_of_failed_tests = any(_FAILED_TESTS.search(line) for line in lines)
+    if facts.is_easybuild and not tells_of_failed_tests:
         return [undecided('this log ends before the build does, and does not show how any test has ended')]
-    if of_pip := pip_findings(lines, catalogue):
-        return of_pip
-    if any(map(_SOUNDS_BAD.search, lines)):
+    findings = pip_findings(lines, catalogue)
+    if findings:
+        return findings
+    if any(_FAILURE_WORD.search(line) for line in lines):
         message = 'this tells of a failure, in a form that cannot be read; it ends with:'
-        evidence = tuple(f'| {line}' for line in lines)
-        return [Finding(Code.UNREAD_ERROR, ERROR, message, evidence=evidence, fix="pass EasyBuild's whole log")]
+        return [Finding(Code.UNREAD_ERROR, ERROR, message, evidence=_quoted(lines), fix=_WHOLE_LOG_FIX)]
     return [undecided('this shows neither EasyBuild nor any test, so nothing can be said of it')]
