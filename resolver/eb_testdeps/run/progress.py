@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import time
 from collections.abc import Callable
 from typing import NamedTuple, TextIO
@@ -47,7 +48,9 @@ class Progress:
     def begin_run(self) -> None:
         """Count the times from now on. The lines in a log keep their interval, however many short runs there are."""
         self._started_at = self._clock()
-        #: When each number of finished tests was first seen.
+        #: The numbers of finished tests that have been seen, in rising order.
+        self._counts: list[int] = []
+        #: When each of those numbers was first seen.
         self._times: dict[int, float] = {}
 
     def update(self, done: int, total: int | None, failures: int, longest: Activity | None = None) -> None:
@@ -60,7 +63,9 @@ class Progress:
         if total == 0:
             text = self._text_before_tests(longest, now)
         else:
-            self._times.setdefault(done, now)
+            if done not in self._times:
+                self._times[done] = now
+                bisect.insort(self._counts, done)
             text = self._text_during_tests(done, total, failures, longest, now)
 
         if self._bar and self._label:
@@ -99,8 +104,8 @@ class Progress:
 
     def _steady_pace(self, done: int, now: float) -> float | None:
         """The seconds that a test takes, if the earlier and the later half of the finished tests agree on that."""
-        first = min(self._times)
-        middle = min(self._times, key=lambda number: abs(number - (first + done) / 2))
+        first = self._counts[0]
+        middle = self._nearest_count((first + done) / 2)
         if not first < middle < done:
             return None
         earlier = (self._times[middle] - self._times[first]) / (middle - first)
@@ -108,3 +113,9 @@ class Progress:
         if max(earlier, later) > _MAX_CHANGE_OF_PACE * min(earlier, later):
             return None
         return (now - self._times[first]) / (done - first)
+
+    def _nearest_count(self, target: float) -> int:
+        """Of the numbers seen, the one nearest to `target`. A long run has many, and asks five times a second."""
+        index = bisect.bisect_left(self._counts, target)
+        neighbours = self._counts[max(0, index - 1) : index + 1]
+        return min(neighbours, key=lambda number: abs(number - target))
