@@ -308,7 +308,7 @@ def _signal_finding(status: int | None, crash: Crash | None, after_summary: bool
         message += f' in {test}'
     fix = _CONVERT_FIX
     if test:
-        fix = 'run that alone, to see whether it always crashes; mend the cause, or deselect it with a reason'
+        fix = 'run that test alone, to see whether it always crashes; if so, patch it or deselect it'
     return Finding(Code.SIGNAL, ERROR, message, evidence=tuple(evidence), fix=fix)
 
 
@@ -326,7 +326,7 @@ def _usage_error_fix(error: str, catalogue: Callable[[], Catalogue], hints: Sequ
     guesses = hints_for(error, hints)
     if guesses:
         return f'{guesses[0]} (a guess)'
-    return 'mend the command'
+    return 'correct the test command'
 
 
 def _exit_status_finding(status: int, output: RunnerOutput) -> Finding:

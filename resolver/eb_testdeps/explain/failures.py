@@ -17,7 +17,7 @@ from eb_testdeps.support.text import count, some
 
 _CAUSES_SHOWN = 5
 _TESTS_SHOWN = 5
-_GENERAL_FIX = 'mend the cause, or deselect the tests with a reason'
+_GENERAL_FIX = 'patch the source, or deselect the tests in the easyconfig with a comment that says why'
 
 
 class _Cause(NamedTuple):

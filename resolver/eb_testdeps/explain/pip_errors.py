@@ -64,7 +64,7 @@ def pip_findings(lines: Sequence[str], catalogue: Callable[[], Catalogue]) -> li
     lines = [line.strip() for line in lines]
     findings = list(_pip_check_findings(lines, catalogue))
     if lines and _SYSTEM_PYTHON.search(lines[0]):
-        fix = "that is the system's Python: unless the package is the recipe's own, mend it with the system's tools"
+        fix = "that is the system's Python: unless the package is the recipe's own, fix it with the system's tools"
         findings = [replace(finding, fix=fix, entry=None) for finding in findings]
     findings += _pip_list_findings(lines)
     return findings

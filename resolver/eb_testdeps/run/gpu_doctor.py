@@ -109,13 +109,13 @@ def _probe_workers(job: Job, hardware: Hardware, env: Mapping[str, str], workers
 
 def _probe_finding(process: str, result: Probed | None, expected_gpus: int) -> Finding:
     if result is None:
-        return Finding(Code.GPU, WARNING, f'{process} is not tried, because this profile has no way to')
+        return Finding(Code.GPU, WARNING, f'{process} is not tried, because the easyblock has no GPU probe')
     evidence = tuple(one_line(error, 400) for error in result.errors[:4])
     if result.platform == 'cpu':
         fix = 'repair the driver or the GPU libraries; if other workers have a GPU, use fewer'
         return Finding(Code.GPU, ERROR, f'{process} computes on the CPU', evidence=evidence, fix=fix)
     if result.errors:
-        return Finding(Code.GPU, ERROR, f'{process} cannot compute', evidence=evidence, fix='mend the error below')
+        return Finding(Code.GPU, ERROR, f'{process} cannot compute', evidence=evidence, fix='fix the error below')
     message = f'{process} computes on {count(len(result.devices), "GPU")}: {some(result.devices, 8)}'
     if len(result.devices) < expected_gpus:
         return Finding(Code.GPU, ERROR, f'{message}, but was given {expected_gpus}', fix='check the driver')

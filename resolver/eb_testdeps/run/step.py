@@ -265,9 +265,9 @@ class _Step:
             return None
         cause = self._tally.common_error
         if cause:
-            fix = self._fix_for(cause) or 'mend that cause; `eb-testdeps test --resume` runs all tests despite it'
+            fix = self._fix_for(cause) or 'fix that error, or run all tests despite it: `eb-testdeps test --resume`'
         else:
-            fix = 'mend the cause below; it is unlikely to lie in single tests'
+            fix = 'fix the cause below; it is unlikely to lie in single tests'
         return Finding(Code.GAVE_UP, ERROR, f'stopped early, because {reason}', fix=fix)
 
     def _fix_for(self, error: str) -> str | None:
