@@ -41,7 +41,7 @@ import os, sys
 sys.path[:0] = [{str(ROOT / 'resolver')!r}, {str(ROOT / 'tests')!r}]
 from pathlib import Path
 from support import run_suite
-from eb_testdeps.run.profile import Profile
+from eb_testdeps.model.profile import Profile
 env = {{**os.environ, 'PATH': '{tmp_path}/bin:' + os.environ['PATH']}}
 files = {{'tests/test_a.py': 'import jax\\ndef test_a(): jax.devices()'}}
 python, profile = os.environ['EBROOTPYTHON'] + '/bin/python', Profile('cuda', verify_jax_backend=True)

@@ -283,7 +283,7 @@ def test_a_sites_hook_gets_what_easybuild_gives_it(site):
 @pytest.mark.parametrize('mode', ['enforce', 'report'])
 @pytest.mark.parametrize('passes', [True, False])
 def test_a_fault_of_ours_after_the_tests_leaves_their_result_and_runs_none_again(site, tmp_path, mode, passes):
-    hooks = write(site.folder, {'hooks.py': 'import eb_testdeps.run.step\neb_testdeps.run.step.judge = None\n'})
+    hooks = write(site.folder, {'hooks.py': 'import eb_testdeps.run.step\neb_testdeps.run.step.with_verdict = None\n'})
     files = {'tests/test_a.py': f'def test_1():\n    open("{tmp_path}/runs", "a").write("x")\n    assert {passes}\n'}
 
     result = site.eb(site.package(files, **RUNTEST), f'--hooks={hooks}/hooks.py', env={'EB_TESTDEPS_MODE': mode})
