@@ -144,8 +144,8 @@ def test_pytorchs_easyblock_tells_the_command_that_it_would_run(site):
 import os, sys
 from eb_testdeps.eb import config
 config.configure_with_modules([])
-from eb_testdeps.eb.easyconfig import Easyconfig
-from eb_testdeps.eb.own_commands import own_settings
+from eb_testdeps.eb.easyconfig.model import Easyconfig
+from eb_testdeps.eb.installed.own_commands import own_settings
 easyconfig = Easyconfig.parse(sys.argv[1])
 print(own_settings(easyconfig, easyconfig.targets[0], '/python', os.getcwd(), dict(os.environ)).shell_string)
 """

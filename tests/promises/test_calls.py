@@ -427,7 +427,7 @@ def test_a_script_that_leaves_quietly_is_named_and_one_that_starts_others_is_not
     files = {'tests/test_a.py': f'raise SystemExit\n{UNITTEST_SCRIPT}', 'tests/test_b.py': UNITTEST_SCRIPT}
     record = run({**files, 'run.py': driver}, runtest='python tests/test_a.py && python run.py')
     assert record.is_green
-    assert record.noted('uncounted')[0].message == '`python tests/test_a.py` ran no test that could be counted'
+    assert record.findings_with('uncounted')[0].message == '`python tests/test_a.py` ran no test that could be counted'
 
 
 def test_the_same_script_again_makes_up_for_its_early_death(run):

@@ -153,9 +153,9 @@ def is_true(error, suite, truth, record, stock):
     evidence = {
         'collection-failed': truth.faults('import error'),
         'not-collected': truth.faults('import error'),
-        'pytest-failed': truth.faults('broken') or suite.has_workers and truth.faults('import error'),
+        'pytest-failed': truth.faults('broken') or (suite.has_workers and truth.faults('import error')),
         'exit-status': truth.faults('abort at exit', 'set status'),
-        'call-not-run': unrun(suite, truth) or stock and '-k nothing' in suite.parameters['runtest'],
+        'call-not-run': unrun(suite, truth) or (stock and '-k nothing' in suite.parameters['runtest']),
         'unclear-end': stock and truth.failed(),
         'too-few-passed': none_passed or truth.failed(),
         'no-tests': none_passed and '-k nothing' in suite.parameters.get('runtest', ''),

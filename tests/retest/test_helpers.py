@@ -5,7 +5,7 @@ from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.check.supply.site import ModuleGraph, SiteModule, site_modules
-from eb_testdeps.check.worth_loading import Wanted
+from eb_testdeps.check.worth_loading import WantedPackage
 from eb_testdeps.eb.easyconfig.site import Provider
 from eb_testdeps.eb.installed.test_dependencies import choose_test_dependencies
 from support import write
@@ -41,7 +41,7 @@ class Offer:
     ],
 )
 def test_it_is_of_the_same_generation_and_replaces_nothing(loads, declared, expected):
-    wanted = [Wanted('plot', 'plot', SpecifierSet(declared))]
+    wanted = [WantedPackage('plot', 'plot', SpecifierSet(declared))]
     helpers = choose_test_dependencies(wanted, Offer(loads), SiteModule('toy/1', '', ('toy/1',)), LOADED, ())
     assert [helper.provider.module.name for helper in helpers] == expected
 

@@ -133,7 +133,7 @@ def test_durations_do_not_part_numbered_steps():
 def test_a_green_merge_says_what_shards_cannot_show(shards):
     leak = 'import os\ndef test_leak(): os.environ["DIRTY"] = "1"\n'
     record = merged(shards({'tests/test_a.py': MANY + leak}, 2))
-    (note,) = record.noted(Code.PASSED_ALONE)
+    (note,) = record.findings_with(Code.PASSED_ALONE)
     assert note.message.endswith('another shard cannot show here; tests/test_a.py::test_leak left DIRTY changed')
 
 

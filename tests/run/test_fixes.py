@@ -35,7 +35,7 @@ def using(fixture):
             'pytest tests',
             'the running of async tests comes from pytest-trio: add a module',
         ),
-        (using('misspelt'), 'pytest tests', 'resolve the cause'),
+        (using('misspelt'), 'pytest tests', 'fix the cause'),
     ],
 )
 def test_what_pytest_does_not_know_is_traced_to_its_plugin(run, files, runtest, fix):

@@ -364,7 +364,7 @@ def test_the_modules_that_a_projects_runner_passes_over_count_as_skipped(run):
     record = run(MODULES, runtest='cd tests && python run_tests.py')
 
     assert record.verdict == 'passed'
-    assert record.noted('no-tests') == []
+    assert record.findings_with('no-tests') == []
     assert {test.id: test.message for test in record.having('skipped')} == {
         'tests/test_lacks.py': 'ImportError: Install reportlab if you want to draw.',
         'tests/test_offline.py': 'OSError: no network',

@@ -11,7 +11,7 @@ from eb_testdeps.check.shadowing import shadow_findings
 from eb_testdeps.check.supply import live, modules
 from eb_testdeps.check.supply.model import Package, Supply
 from eb_testdeps.check.supply.site import SiteModule
-from eb_testdeps.check.transitive import with_requirements
+from eb_testdeps.check.transitive import requirement_closure
 from eb_testdeps.jax.profile import profile_named
 from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
 from eb_testdeps.support.errors import InputError
@@ -86,7 +86,7 @@ def _requirement_findings(root: str, supply: Supply) -> Iterator[Finding]:
         if is_within(location, root):
             packages.append(package)
 
-    closure, unmet = with_requirements(packages, extras={}, supply=supply)
+    closure, unmet = requirement_closure(packages, extras={}, supply=supply)
     for requirement in unmet:
         wanted = f'{requirement.name}{requirement.specifier}'
         fix = f'give the module that brings {requirement.parent.name} a dependency that provides {wanted}'

@@ -76,7 +76,7 @@ def _is_full_retest(record: Record) -> bool:
         return False
     if not record.speaks_for_suite or record.swapped_modules or 'source' in record.selection:
         return False
-    if with_trait(record.findings, Trait.CUT_SHORT) or record.noted(Code.SHARD_MISSING):
+    if with_trait(record.findings, Trait.CUT_SHORT) or record.findings_with(Code.SHARD_MISSING):
         return False
     return record.verdict != UNTESTED
 
@@ -108,7 +108,7 @@ def _supersede(results: list[_PackageResult], run: PackageRun) -> list[_PackageR
 def _build_result(record: Record) -> _PackageResult:
     if record.verdict == UNTESTED:
         finding = None
-        if record.noted(Code.SKIPPED):
+        if record.findings_with(Code.SKIPPED):
             finding = Finding(Code.TESTS_SKIPPED, WARNING, 'installed with its test step skipped', fix=_RETEST_FIX)
         return _PackageResult(record, ModuleState.SKIPPED, finding)
     if record.is_green:

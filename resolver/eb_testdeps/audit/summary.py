@@ -10,7 +10,7 @@ from typing import Any
 from eb_testdeps.audit.model import Audit, EasyconfigState, ModuleState
 from eb_testdeps.model.findings import ERROR, SEVERITIES, Code, Finding, Trait
 from eb_testdeps.report import markup
-from eb_testdeps.report.summary import tally
+from eb_testdeps.report.summary import severity_counts
 from eb_testdeps.support.text import count, joined, one_line, printable, some
 
 #: Within a severity, these codes come first and in this order: what hides failures, then what stops tests.
@@ -106,7 +106,7 @@ def _state_counts(audit: Audit) -> str:
 
 
 def _finding_counts(audit: Audit, accepted: int) -> str:
-    line = tally(audit.findings)
+    line = severity_counts(audit.findings)
     if accepted:
         line += f'; {accepted:,} more in the baseline'
     return line

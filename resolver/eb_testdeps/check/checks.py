@@ -28,7 +28,7 @@ from eb_testdeps.support.text import one_line
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckResult:
     """The findings of a check, with the data that they rest on."""
 
     findings: tuple[Finding, ...]
@@ -39,7 +39,9 @@ class Checked:
     supply: Supply | None = None
 
 
-def check_from_easyconfigs(suite: Suite, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> Checked:
+def check_from_easyconfigs(
+    suite: Suite, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]
+) -> CheckResult:
     """Check a suite against the packages that easyconfigs list. Only positive evidence gives an error."""
     needs = _gather_needs(suite, supply, functools.partial(evidence.is_third_party, catalogue=catalogue))
     needs = evidence.doubt_unproven(needs, supply, catalogue)
@@ -54,7 +56,7 @@ def check_before_build(
     listed: Sequence[Package] = (),
     promised: Sequence[Package] = (),
     try_imports: bool = True,
-) -> Checked:
+) -> CheckResult:
     """Check a suite against a real Python, without starting pytest. Only positive evidence gives an error.
 
     :param listed: The packages that should be installed by now, according to the easyconfig.
@@ -81,7 +83,7 @@ def check_live(
     pinned: str | None = None,
     is_built: bool = True,
     try_imports: bool = True,
-) -> Checked:
+) -> CheckResult:
     """Check a suite against a real Python in which the tests could start now. Only what pytest confirms is an error.
 
     :param listed: The packages that should be installed by now, according to the easyconfig.
@@ -98,7 +100,7 @@ def check_live(
     root = suite.root or '/'
     built_packages = []
     if pinned:
-        built_packages = supply.built(suite.name, pinned, suite.env)
+        built_packages = supply.built_import_names(suite.name, pinned, suite.env)
 
     if is_built:
         setup = PytestSetup(python, root, suite.env, built_packages)
@@ -112,8 +114,8 @@ def check_live(
 
 
 def after_real_collection(
-    checked: Checked, errors: Mapping[str, str], catalogue: Catalogue, waivers: Mapping[str, str]
-) -> Checked:
+    checked: CheckResult, errors: Mapping[str, str], catalogue: Catalogue, waivers: Mapping[str, str]
+) -> CheckResult:
     """Revise a check after the real test command has failed to collect.
 
     `errors` has the error text for each file that pytest could not collect, and under '' why pytest could not start.
@@ -126,7 +128,7 @@ def after_real_collection(
     return _compare(needs, checked.supply, catalogue, waivers)
 
 
-def own_import_findings(package: str, suite: Suite, checked: Checked, catalogue: Catalogue) -> list[Finding]:
+def software_import_findings(package: str, suite: Suite, checked: CheckResult, catalogue: Catalogue) -> list[Finding]:
     """An error if the installed software itself cannot be imported.
 
     The test run might not show this: the tests that import the software may all skip, and the others pass.
@@ -237,7 +239,7 @@ def _required_now(needs: Needs, supply: Supply) -> list[Need]:
     return required
 
 
-def _compare(needs: Needs, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> Checked:
+def _compare(needs: Needs, supply: Supply, catalogue: Catalogue, waivers: Mapping[str, str]) -> CheckResult:
     comparison = compare_needs(needs, supply, catalogue)
     findings = waive(comparison.findings, waivers, report_unused=needs.complete)
-    return Checked(tuple(findings), comparison.packages, needs, supply)
+    return CheckResult(tuple(findings), comparison.packages, needs, supply)

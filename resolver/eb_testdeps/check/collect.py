@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from eb_testdeps.check.needs.discovery import all_arguments
 from eb_testdeps.check.needs.model import CallNeeds
 from eb_testdeps.inside.copying import importable_copy
-from eb_testdeps.inside.protocol import PACKAGE, TRIAL_VARIABLE, CollectRequest, FileResult
+from eb_testdeps.inside.protocol import COLLECT_REQUEST_VARIABLE, PACKAGE, CollectRequest, FileResult
 from eb_testdeps.shell.command import Call
-from eb_testdeps.shell.paths import expand
+from eb_testdeps.shell.paths import expand_glob
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.support.processes import Completed, run_briefly
 from eb_testdeps.support.text import joined
@@ -100,7 +100,7 @@ def collect(call: Call, setup: PytestSetup, file_groups: Sequence[Sequence[str]]
         request_file.write_text(json.dumps(vars(request)))
 
         env['PYTHONPATH'] = joined(':', env.get('PYTHONPATH'), *setup.source_folders, str(folder))
-        env[TRIAL_VARIABLE] = str(request_file)
+        env[COLLECT_REQUEST_VARIABLE] = str(request_file)
         env['PYTHONDONTWRITEBYTECODE'] = '1'
         env['PYTHONNOUSERSITE'] = '1'
 
@@ -187,7 +187,7 @@ def _expanded_arguments(call: Call) -> Iterator[str]:
 
 def _expand_glob(word: str, cwd: str) -> list[str]:
     """The paths that a shell glob matches. Any other word is returned as it is, since it may not be a path at all."""
-    matches = expand(word, cwd)
+    matches = expand_glob(word, cwd)
     if matches == [os.path.normpath(os.path.join(cwd, word))]:
         return [word]
     return matches

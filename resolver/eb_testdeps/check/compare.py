@@ -14,11 +14,11 @@ from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.check.fixes import Catalogue, Fix, satisfies
 from eb_testdeps.check.needs.imports.scan import REQUIRED
-from eb_testdeps.check.needs.model import Declared, Need, Needs, range_of
+from eb_testdeps.check.needs.model import DeclaredRequirement, Need, Needs, allowed_versions
 from eb_testdeps.check.shadowing import fix_by_order, shadow_findings, shadowing_siblings
 from eb_testdeps.check.supply.model import ImportFailure, Package, Supply
 from eb_testdeps.check.supply.stdlib import removed_in
-from eb_testdeps.check.transitive import Unmet, applies, requirement_findings, with_requirements
+from eb_testdeps.check.transitive import UnmetRequirement, applies, requirement_closure, requirement_findings
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, ranked, undecided
 from eb_testdeps.model.names import canonical, may_import_as
 from eb_testdeps.support.text import count, one_line, some
@@ -48,17 +48,17 @@ class _NeededPackage:
     name: str
     #: The package that the supply has for this name, if any.
     available: Package | None
-    declarations: list[Declared] = field(default_factory=list)
+    declarations: list[DeclaredRequirement] = field(default_factory=list)
     imports: list[Need] = field(default_factory=list)
 
     @property
-    def requests(self) -> list[Declared]:
+    def requests(self) -> list[DeclaredRequirement]:
         """The declarations that ask for the package. A line of a constraints file only limits the version."""
         return [declaration for declaration in self.declarations if not declaration.constraint]
 
     @property
     def specifier(self) -> SpecifierSet:
-        return range_of(self.declarations)
+        return allowed_versions(self.declarations)
 
     @property
     def extras(self) -> set[str]:
@@ -185,7 +185,7 @@ class _Comparer:
             extras[canonical(needed.name)] = needed.extras
             if needed.available and needed.is_requested_or_required:
                 used.append(needed.available)
-        closure, unmet = with_requirements(used, extras, self._supply, self._needs.own)
+        closure, unmet = requirement_closure(used, extras, self._supply, self._needs.own)
 
         findings += self._broken_import_findings(unmet)
         findings += requirement_findings(unmet, findings, self._supply, self._catalogue)
@@ -237,7 +237,7 @@ class _Comparer:
                 doubt=self._supply.mentioned.get(canonical(name)),
                 evidence=evidence,
             )
-            return self._dependency_fix(needed, name).on(finding)
+            return self._dependency_fix(needed, name).apply_to(finding)
 
         if self._needs.complete or any(declaration.runtime for declaration in needed.declarations):
             message = f'{name} is declared and missing, but no test imports it'
@@ -274,7 +274,7 @@ class _Comparer:
         listed = self._listed_provider(needed, name, need)
         if listed and need.required:
             return self._explain_not_on_path(finding, listed)
-        return self._dependency_fix(needed, name).on(finding)
+        return self._dependency_fix(needed, name).apply_to(finding)
 
     def _doubt_about_absence(self, name: str, need: Need) -> str | None:
         mentioned = self._supply.mentioned
@@ -337,11 +337,11 @@ class _Comparer:
         fix = fix_by_order(needed.name, needed.specifier, self._supply)
         if fix is None:
             fix = self._dependency_fix(needed, needed.name)
-        return fix.on(finding)
+        return fix.apply_to(finding)
 
     # Packages that are installed, but fail to import
 
-    def _broken_import_findings(self, unmet: Sequence[Unmet]) -> Iterator[Finding]:
+    def _broken_import_findings(self, unmet: Sequence[UnmetRequirement]) -> Iterator[Finding]:
         """One finding for each distinct error. Further packages that fail with the same error are named in it."""
         for same_error in self._broken_imports_by_error().values():
             cause, *affected = sorted(same_error, key=lambda broken: not broken.is_raised_by_package)
@@ -366,7 +366,7 @@ class _Comparer:
         return by_error
 
     def _broken_import_finding(
-        self, cause: _BrokenImport, affected: Sequence[_BrokenImport], unmet: Sequence[Unmet]
+        self, cause: _BrokenImport, affected: Sequence[_BrokenImport], unmet: Sequence[UnmetRequirement]
     ) -> Finding:
         needed, need, failure = cause
         evidence = [f'{self._needed_by(need)}; {needed.available or needed.name}']
@@ -382,9 +382,9 @@ class _Comparer:
             return undecided(message, needed.name, evidence)
         message = f'{needed.name} is installed, but import {failure.module} fails: {error}'
         finding = Finding(Code.BROKEN_IMPORT, ERROR, message, needed.name, evidence=tuple(evidence), files=need.files)
-        return self._broken_import_fix(cause, unmet).on(finding)
+        return self._broken_import_fix(cause, unmet).apply_to(finding)
 
-    def _broken_import_fix(self, broken: _BrokenImport, unmet: Sequence[Unmet]) -> Fix:
+    def _broken_import_fix(self, broken: _BrokenImport, unmet: Sequence[UnmetRequirement]) -> Fix:
         needed, need, failure = broken
         if failure.missing and not failure.missing.startswith(f'{need.name}.'):
             missing_package = failure.missing.partition('.')[0]

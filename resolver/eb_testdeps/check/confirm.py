@@ -104,7 +104,7 @@ def confirm_suspects(
     return replace(needs, imports=tuple(imports)), supply
 
 
-def symptoms(needs: Needs, supply: Supply, waivers: Mapping[str, str]) -> list[str]:
+def fatal_error_patterns(needs: Needs, supply: Supply, waivers: Mapping[str, str]) -> list[str]:
     """Regular expressions for the collection errors at which the real test command should be stopped."""
     if any(call_needs.goes_on_after_errors for call_needs in needs.calls):
         return []
@@ -172,16 +172,16 @@ def _collect_suspects(
 
         result = collected.get(call_needs)
         if result is None:
-            file_groups = [call_needs.witnesses[name] for name in to_check]
+            file_groups = [call_needs.importing_files[name] for name in to_check]
             result = collect(call_needs.call, setup, file_groups)
         for name, suspect in to_check.items():
-            outcomes[name].add(_outcome_for(suspect, call_needs.witnesses[name], result))
+            outcomes[name].add(_outcome_for(suspect, call_needs.importing_files[name], result))
     return outcomes, doubts
 
 
 def _deciding_calls(calls: Sequence[CallNeeds], name: str) -> list[CallNeeds]:
     """The first call that requires an import, and the calls after `||` that run in its place if it fails."""
-    first, *later_calls = [call_needs for call_needs in calls if name in call_needs.witnesses]
+    first, *later_calls = [call_needs for call_needs in calls if name in call_needs.importing_files]
     deciding = [first]
     for later in later_calls:
         if later.call.fallback and later.call.chain == first.call.chain:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.check.fixes import Catalogue, Fix
-from eb_testdeps.check.needs.model import Declared
+from eb_testdeps.check.needs.model import DeclaredRequirement
 from eb_testdeps.check.needs.plugins import KNOWN_PLUGINS, Feature
 from eb_testdeps.check.supply.model import Package, Supply
 from eb_testdeps.model.hints import missing_module
@@ -35,7 +35,7 @@ class ErrorFixes:
 
     catalogue: Catalogue
     supply: Supply | None = None
-    declared: Sequence[Declared] = ()
+    declared: Sequence[DeclaredRequirement] = ()
 
     def for_error(self, error: str) -> str | None:
         """The fix for an error message; None if the message does not say what is missing."""
@@ -110,7 +110,7 @@ class ErrorFixes:
             return None
         return self.supply.named(distribution)
 
-    def _declaration_of(self, distribution: str) -> Declared | None:
+    def _declaration_of(self, distribution: str) -> DeclaredRequirement | None:
         for declaration in self.declared:
             if canonical(declaration.requirement.name) == canonical(distribution):
                 return declaration

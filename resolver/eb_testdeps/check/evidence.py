@@ -10,14 +10,14 @@ from dataclasses import replace
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.check.needs.model import Need, Needs
 from eb_testdeps.check.supply.model import ImportFailure, Supply
-from eb_testdeps.check.supply.stdlib import was_ever_standard
-from eb_testdeps.check.transitive import with_requirements
+from eb_testdeps.check.supply.stdlib import is_standard_in_some_versions
+from eb_testdeps.check.transitive import requirement_closure
 from eb_testdeps.model.names import may_import_as
 
 
 def is_third_party(module: str, is_declared: bool, catalogue: Catalogue) -> bool:
     """Whether a top-level name is known to come from outside the project, so that the build will not generate it."""
-    return is_declared or was_ever_standard(module) or catalogue.knows(module)
+    return is_declared or is_standard_in_some_versions(module) or catalogue.knows(module)
 
 
 def doubt_unproven(needs: Needs, supply: Supply, catalogue: Catalogue) -> Needs:
@@ -55,6 +55,6 @@ def _is_for_missing_requirement(failure: ImportFailure, supply: Supply) -> bool:
     package = supply.provider(failure.top_level_name)
     if package is None:
         return False
-    _, unmet = with_requirements([package], extras={}, supply=supply)
+    _, unmet = requirement_closure([package], extras={}, supply=supply)
     missing_names = [requirement.name for requirement in unmet if requirement.found is None]
     return any(may_import_as(name, failure.missing or '') for name in missing_names)

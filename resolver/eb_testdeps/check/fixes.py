@@ -51,7 +51,7 @@ class Fix:
     #: Two modules, in the order in which to load them.
     order: tuple[str, ...] = ()
 
-    def on(self, finding: Finding) -> Finding:
+    def apply_to(self, finding: Finding) -> Finding:
         """Return a copy of a finding that carries this fix."""
         return replace(
             finding, fix=self.text, entry=self.entry, parameter=self.parameter, draft=self.draft, order=self.order

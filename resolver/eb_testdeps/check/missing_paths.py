@@ -29,7 +29,7 @@ class _Reference(NamedTuple):
     base: str
 
 
-def gone_files(suite: Suite, settings: Settings | None = None) -> list[Finding]:
+def missing_path_findings(suite: Suite, settings: Settings | None = None) -> list[Finding]:
     """A warning for each path in a parameter or a pytest option that the source does not have."""
     root = suite.root
     calls = suite.command.calls

@@ -8,18 +8,18 @@ from dataclasses import replace
 from packaging.version import InvalidVersion, Version
 
 from eb_testdeps.check.fixes import Catalogue, satisfies
-from eb_testdeps.check.needs.model import Declared
+from eb_testdeps.check.needs.model import DeclaredRequirement
 from eb_testdeps.check.supply.model import Package, Supply
 from eb_testdeps.check.transitive import applies
 from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
 from eb_testdeps.model.names import canonical
 
 
-def own_requirements(
-    declared: Iterable[Declared],
+def pip_check_findings(
+    declared: Iterable[DeclaredRequirement],
     supply: Supply,
     catalogue: Catalogue,
-    doubt_about: Callable[[Declared], str | None],
+    doubt_about: Callable[[DeclaredRequirement], str | None],
     is_enforced: bool,
 ) -> Iterator[Finding]:
     """Predict `pip check`: yield a finding for each runtime requirement that the dependencies do not meet.
@@ -54,7 +54,7 @@ def own_requirements(
         fix = catalogue.fix(
             requirement.name, module=None, specifier=requirement.specifier, runtime=True, is_declared=True
         )
-        yield fix.on(finding)
+        yield fix.apply_to(finding)
 
 
 def version_findings(name: str, stated: str | None, installed: str | None, fix: str | None) -> list[Finding]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from eb_testdeps.check.checks import check_before_build, check_live
 from eb_testdeps.check.fixes import Catalogue
-from eb_testdeps.check.missing_paths import gone_files
+from eb_testdeps.check.missing_paths import missing_path_findings
 from eb_testdeps.check.needs.archive import unpack
 from eb_testdeps.check.needs.gather import Suite, default_command
 from eb_testdeps.model.findings import Finding, ranked
@@ -46,7 +46,7 @@ def check_source(request: SourceCheck, catalogue: Catalogue, env: Mapping[str, s
             checked = check_before_build(suite, python, catalogue, waivers={}, try_imports=False)
         else:
             checked = check_live(suite, python, catalogue, waivers={}, is_built=False)
-        return ranked([*checked.findings, *gone_files(suite)])
+        return ranked([*checked.findings, *missing_path_findings(suite)])
 
 
 def _source_folder(path: str, scratch: str) -> str:

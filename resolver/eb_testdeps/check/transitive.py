@@ -19,7 +19,7 @@ from eb_testdeps.support.text import some
 
 
 @dataclass(frozen=True)
-class Unmet:
+class UnmetRequirement:
     """A requirement of an installed package that is missing, or has the wrong version."""
 
     #: The package that has the requirement.
@@ -47,9 +47,9 @@ def applies(requirement: Requirement, markers: Mapping[str, str], extras: Collec
         return False
 
 
-def with_requirements(
+def requirement_closure(
     packages: Iterable[Package], extras: Mapping[str, Collection[str]], supply: Supply, own: Collection[str] = ()
-) -> tuple[list[Package], list[Unmet]]:
+) -> tuple[list[Package], list[UnmetRequirement]]:
     """Return the packages with all that they require, directly or not, and the requirements that are not met.
 
     :param extras: The extras that are wanted of `packages`, by canonical name.
@@ -77,14 +77,14 @@ def with_requirements(
             if available:
                 pending.append((available, frozenset(requirement.extras)))
             if not available or not satisfies(available.version, requirement.specifier):
-                unmet.append(Unmet(package, requirement.name, requirement.specifier, found=available))
+                unmet.append(UnmetRequirement(package, requirement.name, requirement.specifier, found=available))
 
     # A package is visited once for each set of extras, which makes duplicates.
     return list(dict.fromkeys(closure)), list(dict.fromkeys(unmet))
 
 
 def requirement_findings(
-    unmet: Iterable[Unmet], earlier_findings: Iterable[Finding], supply: Supply, catalogue: Catalogue
+    unmet: Iterable[UnmetRequirement], earlier_findings: Iterable[Finding], supply: Supply, catalogue: Catalogue
 ) -> list[Finding]:
     """One warning for each package with unmet requirements on it, unless it has been reported as missing already."""
     reported = set()
@@ -92,7 +92,7 @@ def requirement_findings(
         if finding.package and finding.code in (Code.MISSING_REQUIRED, Code.MISSING_OPTIONAL):
             reported.add(canonical(finding.package))
 
-    by_name: dict[str, list[Unmet]] = {}
+    by_name: dict[str, list[UnmetRequirement]] = {}
     for requirement in unmet:
         name = canonical(requirement.name)
         if name not in reported:
@@ -113,7 +113,7 @@ def _requirements_of(package: Package, extras: Collection[str], markers: Mapping
             yield requirement
 
 
-def _unmet_finding(requirements: Sequence[Unmet], supply: Supply, catalogue: Catalogue) -> Finding:
+def _unmet_finding(requirements: Sequence[UnmetRequirement], supply: Supply, catalogue: Catalogue) -> Finding:
     """The warning for all unmet requirements on one package. The first of them decides the message and the fix."""
     first, *rest = requirements
     evidence = []
@@ -125,4 +125,4 @@ def _unmet_finding(requirements: Sequence[Unmet], supply: Supply, catalogue: Cat
     fix = fix_by_order(first.name, first.specifier, supply)
     if fix is None:
         fix = catalogue.fix(first.name, module=None, specifier=first.specifier, is_declared=True)
-    return fix.on(finding)
+    return fix.apply_to(finding)

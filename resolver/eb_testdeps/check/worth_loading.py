@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.check.needs.model import Declared, Need, Needs, range_of
+from eb_testdeps.check.needs.model import DeclaredRequirement, Need, Needs, allowed_versions
 from eb_testdeps.check.supply.model import Package, Supply
-from eb_testdeps.check.supply.stdlib import was_ever_standard
+from eb_testdeps.check.supply.stdlib import is_standard_in_some_versions
 from eb_testdeps.check.transitive import applies
 from eb_testdeps.model.names import canonical, may_import_as
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedPackage:
     """A missing package that the tests would use."""
 
     #: The distribution's name if that is known, else the import name.
@@ -29,7 +29,7 @@ class Wanted:
         return canonical(package.name) == canonical(self.name) or package.brings(self.module or '')
 
 
-def wanted_by(needs: Needs, supply: Supply) -> Iterator[Wanted]:
+def wanted_packages(needs: Needs, supply: Supply) -> Iterator[WantedPackage]:
     """The missing packages that pytest or the tests ask for, and the declared plugins and optional imports.
 
     The project's runtime requirements are left out: a module that lacks one is broken, and its tests must show that.
@@ -39,27 +39,31 @@ def wanted_by(needs: Needs, supply: Supply) -> Iterator[Wanted]:
     yield from _wanted_plugins(declarations, supply)
 
 
-def _wanted_imports(needs: Needs, declarations: Sequence[Declared], supply: Supply) -> Iterator[Wanted]:
+def _wanted_imports(
+    needs: Needs, declarations: Sequence[DeclaredRequirement], supply: Supply
+) -> Iterator[WantedPackage]:
     required_first = sorted(needs.imports, key=lambda need: not need.required)
     for need in required_first:
-        if supply.meets(need) or was_ever_standard(need.name):
+        if supply.meets(need) or is_standard_in_some_versions(need.name):
             continue
         matching = [declared for declared in declarations if may_import_as(declared.requirement.name, need.name)]
         if any(declared.runtime for declared in matching):
             continue
         if matching:
-            yield Wanted(need.distribution or matching[0].requirement.name, need.name, range_of(matching))
+            yield WantedPackage(
+                need.distribution or matching[0].requirement.name, need.name, allowed_versions(matching)
+            )
         elif need.required or _is_used_by_tests(need, needs):
-            yield Wanted(need.distribution or need.name, need.name, SpecifierSet())
+            yield WantedPackage(need.distribution or need.name, need.name, SpecifierSet())
 
 
-def _wanted_plugins(declarations: Sequence[Declared], supply: Supply) -> Iterator[Wanted]:
+def _wanted_plugins(declarations: Sequence[DeclaredRequirement], supply: Supply) -> Iterator[WantedPackage]:
     for declaration in declarations:
         if declaration.runtime or declaration.constraint:
             continue
         requirement = declaration.requirement
         if canonical(requirement.name).startswith('pytest-') and supply.named(requirement.name) is None:
-            yield Wanted(requirement.name, module=None, specifier=requirement.specifier)
+            yield WantedPackage(requirement.name, module=None, specifier=requirement.specifier)
 
 
 def _is_used_by_tests(need: Need, needs: Needs) -> bool:

@@ -82,26 +82,26 @@ def print_findings(findings: Sequence[Finding], format: str) -> int:
     """Print findings, and return the exit status for them."""
     # These take a while to import, and not every command prints findings.
     from eb_testdeps.report.markdown import findings_markdown
-    from eb_testdeps.report.summary import tally
+    from eb_testdeps.report.summary import severity_counts
     from eb_testdeps.report.text import findings_text
 
     if format == 'json':
         print_json(findings=[finding.to_json() for finding in findings])
     elif format == 'markdown':
-        print(f'**{tally(findings)}**\n\n{findings_markdown(findings)}')
+        print(f'**{severity_counts(findings)}**\n\n{findings_markdown(findings)}')
     else:
-        print(joined('\n', findings_text(findings), tally(findings)))
+        print(joined('\n', findings_text(findings), severity_counts(findings)))
     return 1 if errors(findings) else 0
 
 
 def locate_run(text: str, env: Mapping[str, str]) -> Path:
     """A path as it is; or else the place of that module's record. EasyBuild must have been set up."""
     from eb_testdeps.eb.easyconfig.site import Site
-    from eb_testdeps.eb.installed.find import run_of_module
+    from eb_testdeps.eb.installed.find import record_folder_of_module
 
     if os.path.lexists(text):
         return Path(text)
-    path = run_of_module(text, Site(env))
+    path = record_folder_of_module(text, Site(env))
     if path is None:
         raise InputError(f'{text}: no such file, folder, module or failed build')
     return path

@@ -39,7 +39,7 @@ from typing import NoReturn
 from eb_testdeps.cli import common
 from eb_testdeps.eb import config
 from eb_testdeps.eb.easyconfig import robot
-from eb_testdeps.eb.finish.command import call_to_finish
+from eb_testdeps.eb.finish.command import finish_command
 from eb_testdeps.support.errors import InputError
 
 
@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> NoReturn:
     if eb is None:
         raise InputError("there is no eb on PATH; load EasyBuild's module, or activate its environment")
     config.configure_with_modules(easybuild_options)
-    call = call_to_finish(robot.locate_easyconfig(options.easyconfig), easybuild_options, env)
+    call = finish_command(robot.locate_easyconfig(options.easyconfig), easybuild_options, env)
     common.say(call.announcement)
     config.clean_up()
     eb = os.path.abspath(eb)

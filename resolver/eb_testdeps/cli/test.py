@@ -44,7 +44,7 @@ from eb_testdeps.cli.report import FORMATTERS, print_record
 from eb_testdeps.eb import config
 from eb_testdeps.eb.commands.stack_run import DEFAULT_MINUTES, StackRequest, StackRun
 from eb_testdeps.eb.easyconfig.site import Site
-from eb_testdeps.eb.installed.find import fetch_if_missing, find_subject, requests_for_iterations
+from eb_testdeps.eb.installed.find import fetch_if_missing, find_package_to_test, requests_for_iterations
 from eb_testdeps.eb.installed.package import InstalledPackage
 from eb_testdeps.eb.installed.stack import ModuleChoice
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
@@ -53,7 +53,7 @@ from eb_testdeps.record.store import holds_shards
 from eb_testdeps.retest import slurm
 from eb_testdeps.retest.local import run_iterations
 from eb_testdeps.retest.on_slurm import Submission, submit_shards
-from eb_testdeps.retest.request import Request, Retest, Shard, prepare
+from eb_testdeps.retest.request import Request, Retest, Shard, prepare_retest
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import some
@@ -127,17 +127,17 @@ def run(options: argparse.Namespace) -> int:
     if others and (options.slurm or options.shard):
         raise InputError(f'{options.module} has multi_deps; choose one version for the shards with --with')
     find = functools.partial(_find_and_tell, site=site)
-    retest = prepare(first, find)
+    retest = prepare_retest(first, find)
     if options.slurm:
         return _run_on_slurm(retest, submission, options)
-    further = [prepare(replace(request, output=retest.output), find) for request in others]
+    further = [prepare_retest(replace(request, output=retest.output), find) for request in others]
     status = print_record(run_iterations([retest, *further], common.say), options.format)
     common.say(f'record: {retest.output / FILE_NAME}')
     return status
 
 
 def _find_and_tell(request: Request, earlier: Record | None, site: Site) -> InstalledPackage:
-    package = find_subject(request, earlier, site)
+    package = find_package_to_test(request, earlier, site)
     others = [target.name for target in package.easyconfig.targets if target.name != package.target.name]
     if others and 'extension' not in request.selection and not earlier:
         common.say(f'testing only {package.target.name}; --extension or --all reaches {some(others, 6)}')

@@ -35,7 +35,7 @@ from eb_testdeps.cli.common import locate_run
 from eb_testdeps.eb import config
 from eb_testdeps.eb.build.failed.store import FailedBuild
 from eb_testdeps.eb.easyconfig.site import Site
-from eb_testdeps.eb.installed.find import find_subject
+from eb_testdeps.eb.installed.find import find_package_to_test
 from eb_testdeps.model.findings import errors
 from eb_testdeps.model.hints import missing_module
 from eb_testdeps.record.diagnosis import ENVIRONMENT, REAL, UNKNOWN
@@ -44,9 +44,9 @@ from eb_testdeps.record.store import store
 from eb_testdeps.report.text import headline
 from eb_testdeps.report.triage import triage_markdown, triage_text
 from eb_testdeps.retest.local import output_folder
-from eb_testdeps.retest.request import prepare, repeating
+from eb_testdeps.retest.request import prepare_retest, request_to_repeat
 from eb_testdeps.retest.runs import open_run
-from eb_testdeps.retest.triage.session import Triage, failures_of, run_triage
+from eb_testdeps.retest.triage.session import TriageRequest, failures_of, run_triage
 
 _DEFAULT_MINUTES = 60
 _FORMATTERS = {'text': triage_text, 'json': Record.dumps, 'markdown': triage_markdown}
@@ -75,8 +75,10 @@ def run(options: argparse.Namespace) -> int:
     record = open_run([place])
     output = options.output
     if failures_of(record):
-        retest = prepare(repeating(record, place, output), functools.partial(find_subject, site=Site(env)))
-        record = run_triage(Triage(retest, record, place, options.budget * 60, easybuild_options), common.say)
+        retest = prepare_retest(
+            request_to_repeat(record, place, output), functools.partial(find_package_to_test, site=Site(env))
+        )
+        record = run_triage(TriageRequest(retest, record, place, options.budget * 60, easybuild_options), common.say)
         output = retest.output
     else:
         common.say('\n'.join(headline(record)))

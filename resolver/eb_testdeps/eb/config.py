@@ -70,7 +70,7 @@ def has_modules_tool() -> bool:
     return True
 
 
-def module_tool() -> str:
+def modules_tool_command() -> str:
     """The program behind the `module` command."""
     return str(modules_tool().cmd)
 

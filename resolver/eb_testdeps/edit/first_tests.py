@@ -29,12 +29,12 @@ def propose_first_tests(runs: Sequence[Record]) -> Proposal:
 
     changes: list[Change] = [_repeat_pytest_call(run)]
     # Each of these findings names a module that was loaded for the tests.
-    for finding in run.noted(Code.HELPER):
+    for finding in run.findings_with(Code.HELPER):
         changes.append(SetDependency(finding.entry or '', BUILD_DEPENDENCIES, f'the tests need {finding.package}'))
     changes += _deselect_tests_that_lacked_packages(run)
 
     notes = []
-    for finding in run.noted(Code.LACKING):
+    for finding in run.findings_with(Code.LACKING):
         message = f'the tests that need {finding.package} are left out'
         notes.append(Finding(Code.NOT_UPDATED, NOTE, message, fix=finding.fix))
     return Proposal(changes, notes)

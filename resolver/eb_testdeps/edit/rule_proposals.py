@@ -10,7 +10,7 @@ from eb_testdeps.edit.failures import GOOD_OUTCOMES, Failure, Machine, good_mach
 from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.ledger.rules import unmatched_rules
 from eb_testdeps.model.settings import Rule, Settings
-from eb_testdeps.record.diagnosis import ORDER, PARALLEL, Diagnosis, what_they_leave
+from eb_testdeps.record.diagnosis import ORDER, PARALLEL, Diagnosis, leaked_variables_clause
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.support.text import joined, some
 
@@ -68,7 +68,7 @@ def _tests_to_isolate(failed_id: str, diagnosis: Diagnosis) -> dict[str, str]:
         reason = f'leaves files that make {failed_id} fail'
         return {earlier_id: reason for earlier_id in diagnosis.after if '::' in earlier_id}
     if diagnosis.kind == ORDER:
-        effect = what_they_leave(diagnosis.after, diagnosis.variables)
+        effect = leaked_variables_clause(diagnosis.after, diagnosis.variables)
         return {failed_id: f'fails after {some(diagnosis.after)}{effect}'}
     return {}
 

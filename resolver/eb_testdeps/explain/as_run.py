@@ -59,7 +59,7 @@ def run_of_log(path: Path) -> LoggedRun:
         finished=True,
         findings=tuple(findings),
         tests=tuple(tests),
-        told_counts=counts,
+        summary_counts=counts,
         names_all_failures=facts.suites.names_all_failures or _name_all_failures(outputs),
     )
 

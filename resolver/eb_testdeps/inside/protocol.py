@@ -27,9 +27,9 @@ PLAN_VARIABLE = 'EB_TESTDEPS_PLAN'
 #: Holds the name of the pytest process that started this process.
 PARENT_VARIABLE = 'EB_TESTDEPS_PARENT'
 #: Holds the path of a `CollectRequest`.
-TRIAL_VARIABLE = 'EB_TESTDEPS_TRIAL'
+COLLECT_REQUEST_VARIABLE = 'EB_TESTDEPS_TRIAL'
 #: The variables that make a process load this package.
-LEADING_VARIABLES = (PLAN_VARIABLE, 'PYTHONPATH', 'EBPYTHONPREFIXES', 'PYTEST_PLUGINS')
+PLUGIN_VARIABLES = (PLAN_VARIABLE, 'PYTHONPATH', 'EBPYTHONPREFIXES', 'PYTEST_PLUGINS')
 
 #: Makes a process write its stack. The supervisor sends this signal before it kills a test.
 STACK_SIGNAL = signal.SIGRTMAX - 1
@@ -42,8 +42,8 @@ UNITTEST = 'unittest'
 
 #: Created when the test step starts, so that its age gives that time by the file system's clock.
 START_FILE = 'start'
-#: Created when an error in collection matches one of `Plan.symptoms`.
-CONVICTED_FILE = 'convicted'
+#: Created when an error in collection matches one of `Plan.missing_package_errors`.
+MISSING_PACKAGE_FILE = 'missing-package'
 
 # The suffixes of one process's files, which are all named after the process.
 
@@ -220,7 +220,7 @@ class Plan:
     #: The cores of a pytest process that has no workers.
     cpus: Sequence[int] = ()
     #: Patterns for the errors that missing packages would cause. If collection shows such an error, no test starts.
-    symptoms: Sequence[str] = ()
+    missing_package_errors: Sequence[str] = ()
     #: Go on after a file has failed to collect.
     keep_going: bool = False
     #: Whether a launcher such as mpirun may start pytest several times at once.
@@ -273,7 +273,7 @@ class CollectRequest:
     root: str
     #: For each such package, the files that import it; None to collect everything.
     #: Collection stops once, for every package, one of its files has failed or all of them have been collected.
-    witnesses: Sequence[Sequence[str]] | None
+    importing_files: Sequence[Sequence[str]] | None
     #: The top-level packages to import from the installation.
     built: Sequence[str]
     #: The path of the file to write the results to, one `FileResult` a line.

@@ -28,7 +28,7 @@ class PytestCall:
     #: The processes that have died, except those that another rank has taken down.
     deaths: Sequence[Death]
     #: Under a launcher, the rank that failed first in this run.
-    blame: FirstFailure | None
+    first_failure: FirstFailure | None
 
     @property
     def label(self) -> str:
@@ -139,7 +139,7 @@ class PytestCall:
             only_drops_options = arguments.setting <= earlier_arguments.setting
             if not only_drops_options or not _had_unrecognized_arguments(earlier):
                 return False
-        if arguments.goes_on or matching_fallbacks(self.run, self.session):
+        if arguments.continues_earlier_call or matching_fallbacks(self.run, self.session):
             return True
 
         # Without --last-failed or ||, only the very same call is a retry.

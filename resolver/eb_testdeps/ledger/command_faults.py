@@ -120,7 +120,7 @@ def _unseen_tests_fault(run: Run, calls: Sequence[PytestCall], context: StepCont
             ERROR,
             f'{_label_of(unseen)} never started, because an earlier call failed',
             fix='use test_paths and isolated_tests, which run everything whatever fails',
-            stock_fix='resolve that failure, and test again',
+            stock_fix='fix that failure, and test again',
         )
     if run.status != 0 or not run.is_shell:
         return None

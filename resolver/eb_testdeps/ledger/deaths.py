@@ -109,7 +109,7 @@ def _reported_signal(run: Run, session: Session, process: Process) -> signal.Sig
 
 
 def _has_died(run: Run, session: Session, process: Process) -> bool:
-    if process.ended_in_order or process.cut:
+    if process.ended_in_order or process.is_truncated:
         return False
     if process.last(Died):
         return True

@@ -13,7 +13,7 @@ from eb_testdeps.ledger.model import Purpose, Run
 from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding
 from eb_testdeps.model.hints import cause_in, hints_for
 from eb_testdeps.shell.flow import what_discards_status
-from eb_testdeps.shell.pytest_args import parse_arguments, with_its_quotes
+from eb_testdeps.shell.pytest_args import parse_arguments, requoted_expression
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.support.processes import describe_status
 from eb_testdeps.support.text import one_line, uncoloured
@@ -91,13 +91,13 @@ def tests_explain_status(call: PytestCall, status: int) -> bool:
     if finished is None:
         death = call.main_death
         died_in_test = death is not None and bool(death.attempt.id)
-        return is_due_to_failures or died_in_test or call.blame is not None
+        return is_due_to_failures or died_in_test or call.first_failure is not None
     if finished.other_cause:
         return False
     return is_due_to_failures or bool(call.deaths)
 
 
-def own_fault(error: str) -> Finding:
+def internal_error_finding(error: str) -> Finding:
     """The warning for an exception in our own code, which costs our count and never the tests' result."""
     message = f'eb-testdeps has failed ({one_line(error)}), so the tests are not counted and their exit status decides'
     return Finding(Code.UNCOUNTED, WARNING, message, fix='report this to the makers of eb-testdeps, with the log')
@@ -126,11 +126,11 @@ def last_lines(run: Run) -> tuple[str, ...]:
 def _counting_fault(call: PytestCall) -> Finding | None:
     """The finding for a call whose events are incomplete, so that nothing else can be said about it."""
     session = call.session
-    if any(process.cut for process in session.processes):
+    if any(process.is_truncated for process in session.processes):
         message = 'the ledger could not be written to its end, so the tests after that are not counted'
         return Finding(Code.LEDGER_LOST, ERROR, message, fix="make room on the disk that holds EasyBuild's log")
     if fault := session.first(protocol.Fault):
-        return own_fault(fault.message)
+        return internal_error_finding(fault.message)
     if session.first(protocol.Eluded):
         message = f'{call.label} has a runner of its own, which ran tests where they cannot be counted'
         return Finding(Code.UNCOUNTED, WARNING, message, fix='let it run them in one process, or through pytest')
@@ -149,7 +149,7 @@ def _start_fault(call: PytestCall, context: StepContext) -> Finding | None:
     if problem := call.session.first(protocol.Problem):
         verb = 'failed' if has_collected else 'could not start'
         finding = runner_error(f'{call.label} {verb}', problem.message, context)
-        if quoted := with_its_quotes(call.session.args):
+        if quoted := requoted_expression(call.session.args):
             return replace(finding, fix=f'quote the expression: {quoted}')
         return finding
     if not call.began:
@@ -246,12 +246,12 @@ def _was_cut_off(call: PytestCall) -> bool:
         return True
     if call.session.main.ended_in_order:
         return False
-    return call.run.was_cut_off or call.blame is not None
+    return call.run.was_cut_off or call.first_failure is not None
 
 
 def _continues_earlier_call(call: PytestCall) -> bool:
     """Whether a call has --last-failed or --stepwise, and so may rightly have no tests."""
-    return parse_arguments(call.session.args).goes_on
+    return parse_arguments(call.session.args).continues_earlier_call
 
 
 def _shares_its_process(call: PytestCall) -> bool:

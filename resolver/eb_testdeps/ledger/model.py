@@ -85,7 +85,7 @@ class Process:
     #: The test in which an exception, such as that of `pytest.exit`, has ended the session.
     abandoned_test: str | None = None
     #: The process could not write the rest of its events.
-    cut: bool = False
+    is_truncated: bool = False
     crash_output: CrashOutput = CrashOutput()
     _events: dict[type, list[Event]] = field(default_factory=dict)
 

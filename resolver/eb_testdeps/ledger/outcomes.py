@@ -69,7 +69,7 @@ def blocker_of(test: str, outcome: str, reason: str, failed: Mapping[str, str]) 
     return None
 
 
-def why_blocked(blocker: str) -> str:
+def blocked_message(blocker: str) -> str:
     """The message for a test that counts as not run, because it was only skipped after another's failure."""
     return f'they were skipped only because {blocker} had failed at first'
 
@@ -79,8 +79,8 @@ def _add_group(outcomes: Outcomes, group: str, calls: Sequence[PytestCall]) -> N
     first_failures: dict[str, FirstFailure] = {}
     for call in calls:
         ranks[call.session.rank].add_call(call)
-        if call.blame:
-            first_failures.setdefault(call.blame.test, call.blame)
+        if call.first_failure:
+            first_failures.setdefault(call.first_failure.test, call.first_failure)
 
     for rank in ranks.values():
         outcomes.recovered_files += rank.recovered_files
@@ -297,7 +297,7 @@ class _RankOutcomes:
         if attempt.outcome not in _PASSES:
             blocker = self._blockers.get(test)
             if blocker and not self._unresolved.get(blocker):
-                return TestResult(test, 'not-run', self._group, message=why_blocked(blocker), shared=True)
+                return TestResult(test, 'not-run', self._group, message=blocked_message(blocker), shared=True)
         elif test in self._resolved_failures:
             flaky = self._resolved_failures[test]._replace(outcome='flaky', seconds=attempt.seconds)
             return self._result_from(flaky, retry=self._retry_differences.get(test, ''))

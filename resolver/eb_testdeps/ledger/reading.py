@@ -58,7 +58,7 @@ class Ledger:
     @property
     def has_missing_package(self) -> bool:
         """Whether a call's collection has confirmed that a package is missing."""
-        return (self.folder / protocol.CONVICTED_FILE).exists()
+        return (self.folder / protocol.MISSING_PACKAGE_FILE).exists()
 
     def note(self, event: Event) -> None:
         """Add an event of the supervisor's. If the disk is full, this object still knows of it."""
@@ -79,7 +79,7 @@ class Ledger:
                 has_grown = True
                 self._add_process_event(name, line)
             if suffix == protocol.CUT_FILE and name in self._processes:
-                self._processes[name].cut = True
+                self._processes[name].is_truncated = True
         return has_grown
 
     def bytes_read(self, process: Process) -> int:
@@ -140,7 +140,7 @@ class Ledger:
             event = protocol.decode(line)
         except (KeyError, TypeError, ValueError):
             if process:
-                process.cut = True
+                process.is_truncated = True
             return
         if isinstance(event, protocol.Started):
             self._processes[name] = Process(name, event)

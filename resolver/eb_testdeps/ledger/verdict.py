@@ -28,7 +28,7 @@ def with_verdict(record: Record, fix_for: FixFinder = lambda _: None) -> Record:
     if errors(_without(findings, Code.UNCLEAR_END)):
         findings = _without(findings, Code.UNCLEAR_END)
     if not errors(findings):
-        if record.noted(Code.UNTESTED):
+        if record.findings_with(Code.UNTESTED):
             return replace(record, findings=tuple(findings), verdict=UNTESTED)
         if too_few_passes := _too_few_passes(record):
             findings.append(too_few_passes)
@@ -54,7 +54,7 @@ def _causes_first(record: Record, fix_for: FixFinder) -> list[Finding]:
     # If the set-up has ended a resumed run, its failures are all old ones, and nothing follows from them.
     if not _has_ended_in_setup(record):
         consequences = with_trait(existing, Trait.CONSEQUENCE)
-    last = consequences + record.noted(Code.LACKING)
+    last = consequences + record.findings_with(Code.LACKING)
 
     findings = [finding for finding in existing if finding not in last]
     findings += _failure_findings(record, fix_for)
@@ -141,7 +141,7 @@ def _specific_fix(code: Code, causes: Sequence[Cause], record: Record, fix_for: 
     if fix := fix_for(commonest.message):
         return fix
     # A shard had the easyconfigs at hand when it was judged, and whoever merges the shards may not.
-    for earlier in record.noted(code):
+    for earlier in record.findings_with(code):
         is_for_this_cause = len(causes) == 1 or earlier.cause == one_line(commonest.message)
         if earlier.fix and is_for_this_cause:
             return earlier.fix
@@ -153,8 +153,8 @@ def _specific_fix(code: Code, causes: Sequence[Cause], record: Record, fix_for: 
 def _general_fix(failed: Sequence[TestResult], record: Record) -> str:
     """The fix for failed tests whose cause is not known. How tests can be left out depends on what runs them."""
     have_timed_out = all(test.outcome == 'timeout' for test in failed)
-    remedy = 'raise the time limit' if have_timed_out else 'resolve the cause'
-    if record.noted(Code.SUITE_FOUND):
+    remedy = 'raise the time limit' if have_timed_out else 'fix the cause'
+    if record.findings_with(Code.SUITE_FOUND):
         return f'{remedy}; `eb-testdeps triage` looks for it'
     if record.has_our_parameters and not record.shell_run:
         return f'{remedy}, or name the tests and a reason in deselected_tests'
@@ -178,7 +178,7 @@ def _remarks_on_failures(record: Record) -> Iterator[str]:
     run = record.shell_run
     if run is not None and run.get('status') == 0:
         yield _remark_on_hidden_failures(as_written(run.get('command', '')), record)
-    if record.noted(Code.SUITE_FOUND):
+    if record.findings_with(Code.SUITE_FOUND):
         yield 'no easyconfig says how to run these tests, so they may lack a variable, a service or their own runner'
     if record.is_sample or record.scope or _is_merged_from_shards(record):
         yield 'a test that needs one of another file, or one far before it, fails in a shard or a sample too'
@@ -201,7 +201,7 @@ def _remark_on_hidden_failures(command: Command, record: Record) -> str:
 
 def _unrun_tests(record: Record) -> Finding | None:
     """The error for tests that never ran, apart from those that a missing package already explains."""
-    missing_packages = {finding.package for finding in record.noted(Code.LACKING)}
+    missing_packages = {finding.package for finding in record.findings_with(Code.LACKING)}
     unrun = [test for test in record.having('not-run') if missing_packages.isdisjoint(test.lacks)]
     if not unrun:
         return None
@@ -213,7 +213,7 @@ def _unrun_tests(record: Record) -> Finding | None:
     if record.shell_run and record.has_our_parameters and not was_cut_short:
         fix = 'use test_paths, which runs the rest after a crash or a failure'
     else:
-        fix = 'resolve that, and test again'
+        fix = 'fix that, and test again'
     return Finding(Code.NOT_RUN, ERROR, message, fix=fix)
 
 
@@ -235,7 +235,7 @@ def _too_few_passes(record: Record) -> Finding | None:
     if 'only' in record.selection and record.tests and not record.selected_count:
         message = f'the named tests are deselected, by {record.tests[0].rule}'
         return Finding(Code.TOO_FEW_PASSED, ERROR, message, fix='if that is in deselected_tests, add --only-deselected')
-    if record.noted(Code.SUITE_FOUND):  # no easyconfig has promised that any test can run here
+    if record.findings_with(Code.SUITE_FOUND):  # no easyconfig has promised that any test can run here
         return Finding(Code.NOT_RUN, ERROR, f'no test passed{skips}', fix='supply what the tests lack')
     if record.has_our_parameters:
         message = f'{count(passes, "test")} passed, fewer than min_passed_tests = {minimum}{skips}'

@@ -41,16 +41,16 @@ class LoggedRun(Record):
     """What a log shows of a run. `tests` has only the failures, and an entry may be a whole suite."""
 
     #: The counts in the test runner's own summary.
-    told_counts: Mapping[str, int] = field(default_factory=dict)
+    summary_counts: Mapping[str, int] = field(default_factory=dict)
     #: Whether the log shows that nothing has failed besides `tests`.
     names_all_failures: bool = False
 
     @property
     def counts(self) -> dict[str, int]:
         """The counts in the summary; empty if the log has no summary."""
-        if not self.told_counts:
+        if not self.summary_counts:
             return {}
-        return {outcome: self.told_counts.get(outcome, 0) for outcome in OUTCOMES}
+        return {outcome: self.summary_counts.get(outcome, 0) for outcome in OUTCOMES}
 
 
 @dataclass(frozen=True)

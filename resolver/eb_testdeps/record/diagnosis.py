@@ -58,7 +58,7 @@ class Diagnosis:
         return {key: value for key, value in vars(self).items() if value or key == 'after'}
 
 
-def what_they_leave(culprits: Sequence[str], variables: Sequence[str]) -> str:
+def leaked_variables_clause(culprits: Sequence[str], variables: Sequence[str]) -> str:
     """A clause to follow the names of some tests, as in ', which leaves HOME changed'; empty without variables."""
     if not variables:
         return ''

@@ -236,7 +236,7 @@ class Record:
         main_error = self.main_error
         return [finding for finding in self.findings if finding is not main_error]
 
-    def noted(self, code: Code) -> list[Finding]:
+    def findings_with(self, code: Code) -> list[Finding]:
         """The findings with this code."""
         return [finding for finding in self.findings if finding.code == code]
 

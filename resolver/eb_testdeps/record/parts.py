@@ -167,7 +167,7 @@ class CommandResult(TypedDict, total=False):
     shard: int
 
 
-def fallen_back(processes: Sequence[ProcessFacts]) -> list[ProcessFacts]:
+def cpu_fallbacks(processes: Sequence[ProcessFacts]) -> list[ProcessFacts]:
     """The processes that have run tests on the CPU, although the easyconfig did not ask for that."""
     on_cpu = [process for process in processes if process['backend'] == 'cpu']
     return [process for process in on_cpu if process['tests'] and not process.get('on_purpose')]
@@ -176,7 +176,7 @@ def fallen_back(processes: Sequence[ProcessFacts]) -> list[ProcessFacts]:
 def backend_facts(processes: Sequence[ProcessFacts]) -> Environment:
     """The entries of `environment` about the backend. A run is a GPU run only if no process fell back to the CPU."""
     on_gpu = [process for process in processes if process['backend'] != 'cpu']
-    candidates = fallen_back(processes) or on_gpu or processes
+    candidates = cpu_fallbacks(processes) or on_gpu or processes
     process = candidates[0]
     facts = Environment(backend=process['backend'], devices=process.get('devices', ()), processes=processes)
     if 'errors' in process:

@@ -41,7 +41,7 @@ class SkipCategory(Enum):
 class Skips:
     """The skipped tests that need the same thing."""
 
-    want: SkipCategory
+    category: SkipCategory
     #: The tests by their reason, the commonest first.
     causes: tuple[Cause, ...]
     package: str = ''
@@ -74,7 +74,7 @@ def sorted_skips(record: Record) -> list[Skips]:
     for (category, package), causes in groups.items():
         all_skips.append(Skips(category, tuple(causes), package, finding_by_package.get(package)))
     categories = list(SkipCategory)
-    return sorted(all_skips, key=lambda skips: (categories.index(skips.want), -skips.count))
+    return sorted(all_skips, key=lambda skips: (categories.index(skips.category), -skips.count))
 
 
 def _by_spelling(packages: Iterable[str]) -> dict[str, str]:

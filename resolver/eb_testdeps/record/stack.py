@@ -58,7 +58,7 @@ class PackageRun(Record):
     @property
     def missing_package_findings(self) -> list[Finding]:
         """A finding for each missing package that has kept some or all of the tests from running."""
-        return self.noted(Code.LACKING) + self.noted(Code.MISSING_REQUIRED)
+        return self.findings_with(Code.LACKING) + self.findings_with(Code.MISSING_REQUIRED)
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ class Stack:
         return sorted(regressions, key=lambda change: change.module.lower())
 
     @property
-    def mended(self) -> list[str]:
+    def fixed_modules(self) -> list[str]:
         """The modules with a package that passes now, and did not before."""
         return sorted({change.module for change in self.changes or () if change.is_fixed})
 
@@ -259,7 +259,7 @@ def _specific_causes(result: ModuleResult) -> Iterator[tuple[str, int]]:
     # Suites that merely take too long have nothing in common.
     time_limit_messages: set[str] = set()
     for run in result.runs:
-        time_limit_messages.update(finding.message for finding in run.noted(Code.TIME_LIMIT))
+        time_limit_messages.update(finding.message for finding in run.findings_with(Code.TIME_LIMIT))
     for run in result.runs:
         for message, test_count in run.causes.items():
             if message not in time_limit_messages and not _GENERIC_MESSAGE.fullmatch(cause_key(message)):

@@ -54,7 +54,7 @@ def store(record: Record, path: Path) -> None:
     _displaced_path(record, path).unlink(missing_ok=True)
 
 
-def qualified(name: str, *qualifiers: str) -> str:
+def qualified_file_name(name: str, *qualifiers: str) -> str:
     """Add some words to a record's file name, as in `testdeps-report-jaxlib.json`. Empty words are left out."""
     parts = [name.removesuffix('.json')]
     for qualifier in qualifiers:
@@ -149,4 +149,4 @@ def _displaced_path(record: Record, path: Path) -> Path:
     is_named_after_package = any(canonical(part) == package for part in module.split('/'))
     if iteration or selection or not is_named_after_package:  # the module's name alone would be ambiguous
         qualifiers.append(digest_of(record.identity)[:8])
-    return path.with_name(qualified(path.name, *qualifiers))
+    return path.with_name(qualified_file_name(path.name, *qualifiers))

@@ -116,7 +116,7 @@ def _skips_section(record: Record) -> Section:
     rows = []
     for skips in sorted_skips(record):
         for cause in skips.causes:
-            rows.append([len(cause.tests), skips.package or skips.want.value, cause.message])
+            rows.append([len(cause.tests), skips.package or skips.category.value, cause.message])
     total = len(record.having('skipped'))
     return table_section(f'Skips ({total:,})', ['tests', 'for want of', 'reason'], rows)
 

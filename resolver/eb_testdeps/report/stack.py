@@ -62,7 +62,7 @@ def stack_json(stack: Stack) -> dict[str, Any]:
         'shared_causes': [{'message': cause.message, 'modules': list(cause.modules)} for cause in stack.shared_causes],
         'missing': [_missing_package_json(missing) for missing in stack.missing_packages],
         'regressions': _regressions_json(stack),
-        'mended': stack.mended,
+        'mended': stack.fixed_modules,
         'new': stack.new_modules,
         'gone': stack.gone_modules,
         'problems': list(stack.problems),
@@ -85,7 +85,11 @@ def totals_line(stack: Stack) -> str:
 
 def other_changes(stack: Stack) -> list[tuple[str, list[str]]]:
     """The changes since the earlier run that are no regressions: a title for each kind, and its modules."""
-    kinds = {'passing now': stack.mended, 'new in this run': stack.new_modules, 'not in this run': stack.gone_modules}
+    kinds = {
+        'passing now': stack.fixed_modules,
+        'new in this run': stack.new_modules,
+        'not in this run': stack.gone_modules,
+    }
     return [(title, modules) for title, modules in kinds.items() if modules]
 
 

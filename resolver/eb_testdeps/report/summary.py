@@ -53,7 +53,7 @@ def counts_text(record: Record) -> str:
     return ', '.join(f'{number:,} {outcome_word(outcome)}' for outcome, number in nonzero_counts(record).items())
 
 
-def tally(findings: Sequence[Finding]) -> str:
+def severity_counts(findings: Sequence[Finding]) -> str:
     """A text such as '1 error, 2 warnings, 0 notes'."""
     counts = Counter(finding.severity for finding in findings)
     return ', '.join(count(counts[severity], severity) for severity in SEVERITIES)
@@ -149,7 +149,7 @@ def _how_passed(record: Record) -> str:
     if not record.counted:
         return 'by exit status alone; they are not counted'
     text = counts_text(record) or 'none were selected'
-    if record.noted(Code.UNCOUNTED):
+    if record.findings_with(Code.UNCOUNTED):
         text += '; a part of the command is not counted'
     return text
 
@@ -208,4 +208,4 @@ def _rule_effect(rule: RuleResult, left_out: int) -> str:
 
 
 def _messages(record: Record, code: Code) -> list[str]:
-    return [finding.message for finding in record.noted(code)]
+    return [finding.message for finding in record.findings_with(code)]

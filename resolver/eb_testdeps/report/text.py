@@ -106,7 +106,9 @@ def _sections(record: Record) -> dict[str, list[Entry]]:
         'failures, by cause:': [_failure_entry(cause) for cause in by_cause(record.having(*FAILURES))],
         'triage has found:': [_diagnosis_entry(diagnosis) for diagnosis in record.triage],
         'passed on retry, after this failure:': [_flaky_entry(test) for test in record.having('flaky')],
-        'not run, for want of:': [_missing_package_entry(finding, record) for finding in record.noted(Code.LACKING)],
+        'not run, for want of:': [
+            _missing_package_entry(finding, record) for finding in record.findings_with(Code.LACKING)
+        ],
         'left out or set aside:': [_rule_entry(row) for row in rule_rows(record)],
         'skipped, for want of:': [_skip_entry(skips) for skips in skip_groups],
         'findings:': _warning_entries(non_errors, record),
@@ -116,7 +118,7 @@ def _sections(record: Record) -> dict[str, list[Entry]]:
 def _findings_to_list(record: Record, skip_groups: list[Skips]) -> list[Finding]:
     """The findings that no other part of the summary tells, and that matter after this run."""
     shown_with_skips = [skips.finding for skips in skip_groups]
-    has_stopped_early = bool(record.noted(Code.GAVE_UP))
+    has_stopped_early = bool(record.findings_with(Code.GAVE_UP))
     was_stopped_by_check = not record.runs and not record.is_green
     findings = []
     for finding in record.other_findings:
@@ -173,7 +175,7 @@ def _skip_entry(skips: Skips) -> Entry:
             line += f'; fix: {skips.finding.fix}'
         return [line]
     reasons = [f'"{one_line(cause.message, 80)}"' for cause in skips.causes]
-    return [f'{skips.count:,} x {skips.want.value}: {some(reasons, _MAX_SKIP_REASONS)}']
+    return [f'{skips.count:,} x {skips.category.value}: {some(reasons, _MAX_SKIP_REASONS)}']
 
 
 def _warning_entries(findings: list[Finding], record: Record) -> list[Entry]:

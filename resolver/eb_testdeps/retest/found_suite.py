@@ -75,7 +75,7 @@ class FoundSuite:
 
 def find_suite(job: Job, supply: Supply) -> FoundSuite | None:
     """Look for tests in the job's source folder, and then in the installed package. None if neither has any."""
-    packages = supply.built(job.record.name, job.software.import_name, job.runtime.env)
+    packages = supply.built_import_names(job.record.name, job.software.import_name, job.runtime.env)
     paths = tests_in_source(job.root, packages)
     if paths:
         return FoundSuite(

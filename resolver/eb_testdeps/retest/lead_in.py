@@ -26,7 +26,7 @@ Runner = Callable[[Mapping[str, Choice]], Record]
 def failures_to_recheck(record: Record, earlier: Record | None) -> list[TestResult]:
     """The failures that a run of the whole suite may not have. `earlier` is the run that `record` resumes."""
     is_partial = record.is_sample or bool(record.scope) or bool(record.resumed)
-    if record.verdict == CANCELLED or not is_partial or record.noted(Code.GAVE_UP):
+    if record.verdict == CANCELLED or not is_partial or record.findings_with(Code.GAVE_UP):
         return []
     earlier_results = {}
     if earlier:
@@ -81,7 +81,7 @@ def _is_confirmed(failure: TestResult, earlier_result: TestResult | None) -> boo
 
 
 def _as_cancelled(record: Record, cancelled_recheck: Record) -> Record:
-    findings = (*cancelled_recheck.noted(Code.CANCELLED), *record.findings)
+    findings = (*cancelled_recheck.findings_with(Code.CANCELLED), *record.findings)
     return with_verdict(replace(record, findings=findings))
 
 

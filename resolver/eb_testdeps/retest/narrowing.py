@@ -20,7 +20,7 @@ from eb_testdeps.retest.suite_files import SuiteFiles
 from eb_testdeps.run.job import Job
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.shell.translate import translate
-from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.support.errors import InputError, errors_prefixed_with
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class RequestedPart:
 
 def requested_job(job: Job, request: Request) -> Job:
     """The job with the paths, options and workers that a request names."""
-    with about(job.record.easyconfig):
+    with errors_prefixed_with(job.record.easyconfig):
         return replace(job, settings=_requested_settings(job, request))
 
 
@@ -65,7 +65,7 @@ def _requested_settings(job: Job, request: Request) -> Settings:
     paths = selection.get('paths')
     only_deselected = selection.get('only_deselected')
     if settings.shell_string and (paths or request.workers or only_deselected):
-        with about('those options need test_paths, and runtest cannot be converted'):
+        with errors_prefixed_with('those options need test_paths, and runtest cannot be converted'):
             settings = _convert_runtest(settings)
     if paths:
         settings = replace(settings, paths=tuple(paths), groups=())

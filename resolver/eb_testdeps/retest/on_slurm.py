@@ -16,7 +16,7 @@ from eb_testdeps.retest.later_runs import remember_run
 from eb_testdeps.retest.request import Retest
 from eb_testdeps.retest.resume import unresumable_error
 from eb_testdeps.retest.runs import open_run
-from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.support.errors import InputError, errors_prefixed_with
 from eb_testdeps.support.files import read_text, write_atomically
 from eb_testdeps.support.shapes import ListOf, MapOf, check_shape
 from eb_testdeps.support.text import joined
@@ -59,7 +59,7 @@ class Submission:
             saved = json.loads(read_text(file))
         except ValueError as error:
             raise InputError(f'{file}: it is not JSON; remove it, and give the options for sbatch again') from error
-        with about(str(file)):
+        with errors_prefixed_with(str(file)):
             check_shape(saved, MapOf(ListOf(str)), 'it')
         return replace(self, sbatch_options={**saved, **self.sbatch_options})
 

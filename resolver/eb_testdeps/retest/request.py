@@ -135,14 +135,14 @@ class Retest:
     runs_all: bool = False
 
 
-def repeating(run: Record, place: Path, output: Path | None) -> Request:
+def request_to_repeat(run: Record, place: Path, output: Path | None) -> Request:
     """A request to test again what `run` has tested. `place` is where that run lies."""
     if not run.easyconfig_path and not run.module:
         raise InputError(f'{place}: the record does not say which module it is of')
     return Request(run.easyconfig_path or run.module, output=output, resume=place)
 
 
-def prepare(request: Request, find: SubjectFinder) -> Retest:
+def prepare_retest(request: Request, find: SubjectFinder) -> Retest:
     """Open the run to resume, and find the package to test. Raises InputError if the two do not fit together."""
     earlier = None
     if request.resume:

@@ -13,7 +13,7 @@ from typing import cast
 
 from eb_testdeps.check.supply.modules import LoadedModules, first_changed_since, installed_at
 from eb_testdeps.inside.protocol import Choice
-from eb_testdeps.ledger.outcomes import blocker_of, function_of, why_blocked
+from eb_testdeps.ledger.outcomes import blocked_message, blocker_of, function_of
 from eb_testdeps.model.findings import NOTE, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import FAILURES, UNSETTLED, Record, RuleResult, TestResult
@@ -216,7 +216,7 @@ def _reopen_blocked_tests(tests: Sequence[TestResult]) -> list[TestResult]:
     for test in tests:
         blocker = blocker_of(test.id, test.outcome, test.message, failed)
         if blocker:
-            test = replace(test, outcome='not-run', message=why_blocked(blocker), shared=True)
+            test = replace(test, outcome='not-run', message=blocked_message(blocker), shared=True)
         reopened.append(test)
     return reopened
 

@@ -10,7 +10,7 @@ from eb_testdeps.model.findings import WARNING, Code, Finding
 from eb_testdeps.model.settings import Group, Settings
 from eb_testdeps.run.environment import with_changes
 from eb_testdeps.shell.command import Command
-from eb_testdeps.shell.paths import Edits, expand
+from eb_testdeps.shell.paths import Edits, expand_glob
 from eb_testdeps.shell.prelude import split_prelude
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.support.text import joined
@@ -39,7 +39,7 @@ def pytest_arguments(group: Group, testopts: str, cwd: str) -> str:
     return joined(' ', shlex.join(paths), testopts.strip(), group.opts.strip())
 
 
-def idle_settings(settings: Settings) -> Iterator[Finding]:
+def unused_parameter_findings(settings: Settings) -> Iterator[Finding]:
     """Warnings for the parameters that are set, and that the command leaves without effect."""
     if settings.runtest_was_tuple:
         message = 'runtest is a tuple of one string, which stock EasyBuild skips without a word'
@@ -100,7 +100,7 @@ def _expand_pattern(path: str, cwd: str) -> list[str]:
     """The paths that a glob pattern matches. A test id, or a path that is no pattern, is returned as it is."""
     if '::' in path:
         return [path]
-    matches = expand(path, cwd)
+    matches = expand_glob(path, cwd)
     if matches == [os.path.normpath(os.path.join(cwd, path))]:
         return [path]
     return [os.path.relpath(match, cwd) for match in matches]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from eb_testdeps.model.findings import Code, Finding
 from eb_testdeps.model.profile import Backend, Profile
 from eb_testdeps.record.model import Record
-from eb_testdeps.record.parts import fallen_back
+from eb_testdeps.record.parts import cpu_fallbacks
 from eb_testdeps.run.environment import with_changes
 from eb_testdeps.run.job import Job
 from eb_testdeps.run.machine.hardware import Hardware
@@ -45,7 +45,7 @@ def cpu_fallback_findings(profile: Profile, hardware: Hardware, record: Record) 
         return []
 
     processes = record.environment.get('processes', ())
-    on_cpu = fallen_back(processes)
+    on_cpu = cpu_fallbacks(processes)
     misses_required_gpu = hardware.must_use_gpu and record.environment.get('backend') == 'cpu'
     if not on_cpu and not misses_required_gpu:
         return []

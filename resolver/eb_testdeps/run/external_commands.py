@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from eb_testdeps.check.checks import Checked
+from eb_testdeps.check.checks import CheckResult
 from eb_testdeps.check.error_fixes import ErrorFixes
 from eb_testdeps.check.supply.live import probe_packages
 from eb_testdeps.check.supply.model import Supply
@@ -69,7 +69,7 @@ class ExternalCommands:
         with contextlib.suppress(InputError):
             self._supply = probe_packages(runtime.python, runtime.env, ())
         hardware = plan_hardware(job.settings, job.profile, as_written(''), runtime.env)
-        checked = Checked(findings=(), supply=self._supply)
+        checked = CheckResult(findings=(), supply=self._supply)
         self._first_record = record_at_start(job, hardware, checked, self._variables.pick(runtime.env))
 
         self._plugin: Plugin | None = None
@@ -80,13 +80,13 @@ class ExternalCommands:
         self._error: Exception | None = None
 
     @property
-    def has_seen_something(self) -> bool:
+    def has_started(self) -> bool:
         """Whether any command or any test has started."""
         self._ledger.refresh(_UNANNOUNCED_RUN)
         return self._latest.watch is not self._unannounced or bool(self._unannounced.processes)
 
     @contextlib.contextmanager
-    def present(self) -> Iterator[None]:
+    def plugin_on_path(self) -> Iterator[None]:
         """Put our pytest plugin on PYTHONPATH while the block runs. A block that runs nothing leaves no ledger."""
         with installed_plugin(self._ledger.folder, self._job.profile.backend) as plugin:
             self._plugin = plugin
@@ -95,7 +95,7 @@ class ExternalCommands:
                 yield
             finally:
                 _export_plugin_variables(plugin.removed_from(os.environ))
-        if not self.has_seen_something:
+        if not self.has_started:
             self._ledger.remove()
 
     def before(self, command: str, cwd: str) -> None:
@@ -203,7 +203,7 @@ def _note_end(watch: Watch, status: int) -> None:
 
 def _export_plugin_variables(env: Mapping[str, str]) -> None:
     """Make `os.environ` agree with `env` in the variables through which our plugin is loaded."""
-    for name in protocol.LEADING_VARIABLES:
+    for name in protocol.PLUGIN_VARIABLES:
         if name in env:
             os.environ[name] = env[name]
         else:

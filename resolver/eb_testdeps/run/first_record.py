@@ -10,7 +10,7 @@ import socket
 from collections.abc import Mapping
 from dataclasses import replace
 
-from eb_testdeps.check.checks import Checked
+from eb_testdeps.check.checks import CheckResult
 from eb_testdeps.check.supply.model import Package, Supply
 from eb_testdeps.check.supply.modules import LoadedModules
 from eb_testdeps.inside.protocol import Variables, digest_of
@@ -26,10 +26,10 @@ from eb_testdeps.run.machine.hardware import Hardware, plan_hardware
 from eb_testdeps.shell.mentions import assigned_variables
 
 #: The recorded variables that only hand out GPUs and cores. The scheduler or we set them, and they change no test.
-OF_THE_JOB = re.compile(r'\w+_(VISIBLE_DEVICES|NUM_THREADS)')
+RESOURCE_VARIABLE = re.compile(r'\w+_(VISIBLE_DEVICES|NUM_THREADS)')
 
 
-def record_at_start(job: Job, hardware: Hardware, checked: Checked, variables: Mapping[str, str]) -> Record:
+def record_at_start(job: Job, hardware: Hardware, checked: CheckResult, variables: Mapping[str, str]) -> Record:
     """The job's record with all that is known before a test runs. `variables` are those to write into it."""
     settings = job.settings
     environment: Environment = {
@@ -147,7 +147,7 @@ def _settings_text(settings: Settings) -> str:
 
 
 def _variables_text(variables: Mapping[str, str]) -> str:
-    relevant = [(name, value) for name, value in variables.items() if not OF_THE_JOB.fullmatch(name)]
+    relevant = [(name, value) for name, value in variables.items() if not RESOURCE_VARIABLE.fullmatch(name)]
     return repr(sorted(relevant))
 
 

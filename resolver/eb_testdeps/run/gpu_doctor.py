@@ -19,7 +19,7 @@ from eb_testdeps.support.files import GIB
 from eb_testdeps.support.text import count, one_line, some
 
 
-def prove_gpus(job: Job) -> Iterator[Finding]:
+def diagnose_gpus(job: Job) -> Iterator[Finding]:
     """Findings on the job's GPUs, the tests' exports, the number of workers, and where each worker computes."""
     settings = job.settings
     profile = job.profile

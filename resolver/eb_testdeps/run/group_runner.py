@@ -171,7 +171,7 @@ class GroupRunner:
 
     def _rest_after_crashes(self, calls: Sequence[PytestCall], choice: Choice) -> Choice | None:
         """The tests that a crash has left unrun. None if there are none, or if these calls have made no progress."""
-        has_crashed = any(call.deaths or call.blame for call in calls)
+        has_crashed = any(call.deaths or call.first_failure for call in calls)
         if not has_crashed or any(_has_stopped_early(call) for call in calls):
             return None
         if not _has_collected(calls):
@@ -253,7 +253,7 @@ class GroupRunner:
             build=step.build,
             slots=slots,
             cpus=main_process_cpus,
-            symptoms=step.symptoms,
+            missing_package_errors=step.missing_package_errors,
             keep_going=True,
             ranks=group.has_launcher,
             partial=step.partial,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from eb_testdeps.check.checks import Checked
+from eb_testdeps.check.checks import CheckResult
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.check.needs.gather import Suite
 from eb_testdeps.check.supply.model import Package
@@ -148,7 +148,7 @@ class RunOptions:
     #: Run these parts of these groups again, and nothing of any other group.
     rerun: Mapping[str, Choice] | None = None
     #: The check's result, if the same job has been checked before.
-    checked: Checked | None = None
+    checked: CheckResult | None = None
     #: When to stop the tests, by `time.monotonic`.
     deadline: float = math.inf
     #: Go on although nearly all tests fail for one cause.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from eb_testdeps.check.checks import Checked
+from eb_testdeps.check.checks import CheckResult
 from eb_testdeps.inside.protocol import Build, Plan, Variables
 from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.model.settings import DEFAULT_TEST_TIMEOUT
@@ -39,14 +39,14 @@ class StepSetup:
 
     job: Job
     hardware: Hardware
-    checked: Checked
+    checked: CheckResult
     plugin: Plugin
     startup_timeout: float
     # `Plan` says what the other fields mean.
     root: str
     variables: Variables
     build: Build
-    symptoms: Sequence[str]
+    missing_package_errors: Sequence[str]
     partial: bool
     is_repeat: bool
 

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from eb_testdeps.check.checks import Checked
+from eb_testdeps.check.checks import CheckResult
 from eb_testdeps.check.error_fixes import ErrorFixes
 from eb_testdeps.check.supply import live
-from eb_testdeps.check.supply.stdlib import standard_library, was_ever_standard
-from eb_testdeps.check.transitive import with_requirements
+from eb_testdeps.check.supply.stdlib import is_standard_in_some_versions, standard_library
+from eb_testdeps.check.transitive import requirement_closure
 from eb_testdeps.inside.choice import Part
 from eb_testdeps.inside.protocol import Choice
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, errors
@@ -35,7 +35,7 @@ class MissingPackages:
     without the check's errors about their packages.
     """
 
-    def __init__(self, job: Job, checked: Checked, choice: Choice) -> None:
+    def __init__(self, job: Job, checked: CheckResult, choice: Choice) -> None:
         self.job = job
         self._choice = choice
         self._supply = checked.supply
@@ -174,7 +174,7 @@ class MissingPackages:
         if package not in self._findings:
             fix = self._fixes.fix_for_package(package, module)
             finding = Finding(Code.MISSING_REQUIRED, ERROR, message='', package=package)
-            self._findings[package] = _as_lacking(fix.on(finding))
+            self._findings[package] = _as_lacking(fix.apply_to(finding))
         return package
 
     def _is_installed(self, module: str) -> bool:
@@ -182,7 +182,7 @@ class MissingPackages:
         supply = self._supply
         if supply is None or supply.provider(module) or supply.can_import(module):
             return True
-        return was_ever_standard(module) or module in standard_library(supply.markers['python_full_version'])
+        return is_standard_in_some_versions(module) or module in standard_library(supply.markers['python_full_version'])
 
     def _distribution_of(self, module: str) -> str:
         declared = [entry.requirement.name for entry in self._needs.declared]
@@ -208,7 +208,7 @@ class MissingPackages:
         names = []
         package = supply.named(job.record.name) or supply.provider(import_name)
         if package:
-            _, unmet = with_requirements([package], {}, supply)
+            _, unmet = requirement_closure([package], {}, supply)
             names = [requirement.name for requirement in unmet if not requirement.found]
         for failure in live.try_imports(job.runtime.python, job.suite.env, [import_name], ()):
             if failure.missing:

@@ -28,7 +28,7 @@ def is_alive(pid: int) -> bool:
     return _parent_if_alive(pid) is not None
 
 
-def members(roots: set[int], mark: str | None = None) -> set[int]:
+def find_processes(roots: set[int], mark: str | None = None) -> set[int]:
     """The living processes that are among `roots` or carry the mark, with all their descendants."""
     parents = _living_processes()
     pids = set()
@@ -50,23 +50,23 @@ def send_signal(pids: set[int], signum: int) -> None:
 
 
 def end_all(roots: set[int], mark: str | None, grace: float = 0) -> None:
-    """Kill the processes that `members` finds.
+    """Kill the processes that `find_processes` finds.
 
     With some seconds of `grace`, SIGTERM comes first, so that a launcher can end its processes on other nodes.
     """
-    alive = members(roots, mark)
+    alive = find_processes(roots, mark)
     if grace:
         send_signal(alive, signal.SIGTERM)
         deadline = time.monotonic() + grace
         while alive and time.monotonic() < deadline:
             time.sleep(0.05)
-            alive = members(alive, mark)
+            alive = find_processes(alive, mark)
     for _ in range(_MAX_KILL_ROUNDS):
         if not alive:
             return
         send_signal(alive, signal.SIGKILL)
         time.sleep(0.02)
-        alive = members(alive, mark)
+        alive = find_processes(alive, mark)
 
 
 @contextlib.contextmanager

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from eb_testdeps.check.checks import Checked, after_real_collection, check_live, own_import_findings
-from eb_testdeps.check.confirm import symptoms
+from eb_testdeps.check.checks import CheckResult, after_real_collection, check_live, software_import_findings
+from eb_testdeps.check.confirm import fatal_error_patterns
 from eb_testdeps.check.error_fixes import ErrorFixes
 from eb_testdeps.inside.protocol import Build, Choice, Plan
 from eb_testdeps.ledger.account import account
-from eb_testdeps.ledger.faults import own_fault
+from eb_testdeps.ledger.faults import internal_error_finding
 from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.ledger.reading import Ledger
 from eb_testdeps.ledger.verdict import with_verdict
@@ -22,7 +22,7 @@ from eb_testdeps.model.hints import missing_module
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.record.parts import CommandResult, Environment
-from eb_testdeps.run.as_command import idle_settings
+from eb_testdeps.run.as_command import unused_parameter_findings
 from eb_testdeps.run.backend import cpu_fallback_findings, verify_backend
 from eb_testdeps.run.first_record import record_at_start, recorded_variables
 from eb_testdeps.run.groups import run_groups
@@ -43,7 +43,7 @@ DEFAULT_STARTUP_TIMEOUT = 1800
 def run_job(job: Job, console: Console, options: RunOptions | None = None) -> tuple[Record, int | None]:
     """Run a test step. Returns its record, and any signal that has cancelled it, which the caller must pass on."""
     if not job.settings.has_tests:
-        findings = (*job.record.findings, *idle_settings(job.settings))
+        findings = (*job.record.findings, *unused_parameter_findings(job.settings))
         record = replace(job.record, verdict=UNTESTED, finished=True, findings=findings)
         console.save(record)
         return record, None
@@ -51,7 +51,7 @@ def run_job(job: Job, console: Console, options: RunOptions | None = None) -> tu
     return _Step(job, console, options or RunOptions()).run()
 
 
-def check_job(job: Job) -> Checked:
+def check_job(job: Job) -> CheckResult:
     """Check what a job's tests need against what its Python has."""
     software = job.software
     runtime = job.runtime
@@ -73,12 +73,12 @@ def check_job(job: Job) -> Checked:
             try_imports=not job.runs_what_it_can,
         )
         if software.must_import and (job.runs_what_it_can or not errors(checked.findings)):
-            import_errors = own_import_findings(software.import_name, suite, checked, runtime.catalogue)
+            import_errors = software_import_findings(software.import_name, suite, checked, runtime.catalogue)
             checked = replace(checked, findings=(*import_errors, *checked.findings))
     except Exception as error:  # the check never stops tests that could have run, not even by a bug of its own
         reason = str(error) if isinstance(error, InputError) else repr(error)
         warning = undecided(f'the requirements could not be checked, so the run decides: {reason}')
-        return Checked(findings=(warning,))
+        return CheckResult(findings=(warning,))
     return checked
 
 
@@ -123,7 +123,7 @@ class _Step:
         command = job.suite.command
         ignores_errors = job.report_only or job.record.failure_ignored
 
-        findings = [*self._hardware.findings, *self._checked.findings, *idle_settings(job.settings)]
+        findings = [*self._hardware.findings, *self._checked.findings, *unused_parameter_findings(job.settings)]
         if ignores_errors or not errors(findings):
             findings += verify_backend(job, self._hardware, command, self._env)
         record = record_at_start(job, self._hardware, self._checked, self._variables.pick(self._env))
@@ -195,7 +195,7 @@ class _Step:
             root=os.path.realpath(job.root),
             variables=self._variables,
             build=_build_under_test(job, self._checked),
-            symptoms=_errors_that_end_the_step(job, self._checked),
+            missing_package_errors=_errors_that_end_the_step(job, self._checked),
             partial=bool(record.scope or record.tests) or self._options.choice != Choice(),
             is_repeat=start.is_repeat or record.is_sample or self._options.picks_tests,
         )
@@ -223,7 +223,7 @@ class _Step:
         for test in record.having('error'):
             if test.uncollected:
                 errors_by_file[test.file] = f'{test.message}\n{test.detail}'
-        startup_errors = errors(record.noted(Code.PYTEST_FAILED))
+        startup_errors = errors(record.findings_with(Code.PYTEST_FAILED))
         errors_by_file[''] = '\n'.join(finding.message for finding in startup_errors)
 
         rechecked = after_real_collection(self._checked, errors_by_file, job.runtime.catalogue, job.settings.waivers)
@@ -234,7 +234,7 @@ class _Step:
 
     def _with_exit_status_only(self, record: Record, status: int, bug: Exception) -> Record:
         """The record of a `runtest` that has run to its end, but whose tests a bug of ours has left uncounted."""
-        findings = [*record.findings, own_fault(repr(bug))]
+        findings = [*record.findings, internal_error_finding(repr(bug))]
         stop = self._stop_finding()
         if stop:
             findings.insert(0, stop)
@@ -295,19 +295,19 @@ def _startup_timeout(settings: Settings) -> float:
     return max(DEFAULT_STARTUP_TIMEOUT, settings.timeout or 0)
 
 
-def _build_under_test(job: Job, checked: Checked) -> Build:
+def _build_under_test(job: Job, checked: CheckResult) -> Build:
     import_name = job.software.import_name
     packages = [import_name]
     if checked.supply:
-        packages = checked.supply.built(job.record.name, import_name, job.runtime.env)
+        packages = checked.supply.built_import_names(job.record.name, import_name, job.runtime.env)
     return Build(packages, source_only=(*job.settings.source_only, *job.profile.source_only_modules))
 
 
-def _errors_that_end_the_step(job: Job, checked: Checked) -> list[str]:
+def _errors_that_end_the_step(job: Job, checked: CheckResult) -> list[str]:
     """Patterns for the collection errors that would prove a package missing, where the check could only suspect it."""
     if checked.supply is None or job.report_only or job.record.failure_ignored or job.runs_what_it_can:
         return []
-    return symptoms(checked.needs, checked.supply, job.settings.waivers)
+    return fatal_error_patterns(checked.needs, checked.supply, job.settings.waivers)
 
 
 def _shell_string_launch(step: StepSetup, text: str, env: Mapping[str, str], choice: Choice) -> Launch:
@@ -321,7 +321,7 @@ def _shell_string_launch(step: StepSetup, text: str, env: Mapping[str, str], cho
         choice=choice,
         has_observer=job.profile.backend is not None,
         build=step.build if job.software.is_installed else None,
-        symptoms=step.symptoms,
+        missing_package_errors=step.missing_package_errors,
         keep_going=bool(errors(step.checked.findings)) and not job.report_only,
         ranks=bool(command.opaque) or any(call.parallel for call in command.calls),
         partial=step.partial,

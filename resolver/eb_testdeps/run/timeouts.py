@@ -59,7 +59,7 @@ class Timeouts:
     def _is_in_pytest(self) -> bool:
         """Whether the time is being spent in pytest. Between its pytest calls, `runtest` may do what it likes."""
         processes = self._watch.processes
-        if any(process.cut or process.last(protocol.Fault) for process in processes):
+        if any(process.is_truncated or process.last(protocol.Fault) for process in processes):
             return False
         if self._launch.purpose in (Purpose.SHELL, Purpose.SETUP):
             return any(self._watch.is_alive_here(process) for process in processes)
@@ -72,7 +72,7 @@ class Timeouts:
         bytes_before = ledger.bytes_read(process)
         pids = set()
         if watch.is_local(process):
-            pids = {process.started.pid} & reaper.members(self._shell.roots, self._mark)
+            pids = {process.started.pid} & reaper.find_processes(self._shell.roots, self._mark)
         if pids:
             reaper.send_signal(pids, protocol.STACK_SIGNAL)
             time.sleep(POLL_SECONDS)
@@ -84,4 +84,4 @@ class Timeouts:
         ledger.note(protocol.TimedOut(process.name, limit, time.time()))
         self._tally.count(self._launch.group, process.busy_with or '', 'timeout')
         watch.last_event_at = time.monotonic()
-        reaper.send_signal(reaper.members(pids), signal.SIGKILL)
+        reaper.send_signal(reaper.find_processes(pids), signal.SIGKILL)

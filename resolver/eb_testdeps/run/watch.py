@@ -180,4 +180,4 @@ class Watch:
 
 
 def _has_ended(process: Process) -> bool:
-    return bool(process.ended_in_order or process.cut or process.last(protocol.Died))
+    return bool(process.ended_in_order or process.is_truncated or process.last(protocol.Died))

@@ -15,7 +15,7 @@ from eb_testdeps.support.files import is_within
 ANY_FILE = UNKNOWN
 
 
-def expand(pattern: str, folder: str) -> list[str]:
+def expand_glob(pattern: str, folder: str) -> list[str]:
     """The absolute paths that the shell makes of a pattern in a folder; the pattern itself if it matches nothing."""
     path = os.path.normpath(os.path.join(folder, pattern))
     if os.path.exists(path):

@@ -89,7 +89,7 @@ class Arguments:
         return values[-1] if values else None
 
     @property
-    def goes_on(self) -> bool:
+    def continues_earlier_call(self) -> bool:
         """Whether the call takes up the tests that an earlier call has failed or not reached."""
         return self.has('--last-failed', *STEPWISE_OPTIONS)
 
@@ -161,7 +161,7 @@ def is_dotted_name(target: str) -> bool:
     return all(map(str.isidentifier, target.split('.')))
 
 
-def with_its_quotes(args: Sequence[str]) -> str | None:
+def requoted_expression(args: Sequence[str]) -> str | None:
     """The first -k or -m whose expression has lost its quotes, as it should be written; None if there is none.
 
     Given `-k not slow`, pytest takes `slow` for a path.

@@ -15,7 +15,7 @@ class LoadError(InputError):
 
 
 @contextlib.contextmanager
-def about(what: object) -> Iterator[None]:
+def errors_prefixed_with(what: object) -> Iterator[None]:
     """Put the name of a file or a module in front of any InputError that the block raises."""
     try:
         yield
@@ -23,6 +23,6 @@ def about(what: object) -> Iterator[None]:
         raise type(error)(f'{what}: {error}') from error
 
 
-def as_own_fault(error: Exception) -> str:
+def internal_error_message(error: Exception) -> str:
     """The message for one item of many that is skipped because our own code has raised an exception."""
     return f'internal error in eb-testdeps ({error!r}); please report this'

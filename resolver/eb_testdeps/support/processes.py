@@ -98,12 +98,12 @@ def describe_status(status: int) -> str:
     return f'exit status {status}'
 
 
-def in_turn(function: Callable[[Any], T], items: Sequence[Any], progress: OnProgress) -> list[T]:
+def map_serially(function: Callable[[Any], T], items: Sequence[Any], progress: OnProgress) -> list[T]:
     """Apply a function to each item, in this process."""
     return _collect_results(map(function, items), len(items), progress)
 
 
-def in_parallel(function: Callable[[Any], T], items: Sequence[Any], progress: OnProgress) -> list[T]:
+def map_in_parallel(function: Callable[[Any], T], items: Sequence[Any], progress: OnProgress) -> list[T]:
     """Apply a function to each item, on all cores. The results are in the order of the items.
 
     The workers are forked, and so share what is loaded so far. Do not use this inside eb: they would inherit its
@@ -112,7 +112,7 @@ def in_parallel(function: Callable[[Any], T], items: Sequence[Any], progress: On
     cores = len(os.sched_getaffinity(0))
     workers = min(cores, len(items) // _MIN_ITEMS_PER_WORKER)
     if workers < 2:
-        return in_turn(function, items, progress)
+        return map_serially(function, items, progress)
     import multiprocessing  # slow to import, and not needed with warm caches
 
     context = multiprocessing.get_context('fork')

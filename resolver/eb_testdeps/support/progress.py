@@ -41,7 +41,7 @@ class Bar:
             self._drawn_at = 0.0
 
 
-class Counting:
+class ProgressCounter:
     """A context manager that shows how many files or modules are done. It gives the function to call after each."""
 
     def __init__(self, stream: TextIO, what: str) -> None:

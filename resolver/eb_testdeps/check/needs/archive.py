@@ -62,7 +62,7 @@ def unpack(archive: str, folder: str) -> str:
     return folder
 
 
-def holds_module(archive: str, name: str) -> bool:
+def may_provide_module(archive: str, name: str) -> bool:
     """Whether installing from an archive may bring a top-level module of that name."""
     try:
         return any(_may_belong_to_module(member.name, name) for member in _checked_members(archive))

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from eb_testdeps.check.needs.imports.sources import Sources
 from eb_testdeps.check.needs.pytest_config import Config, absolute_path, ancestors, find_config
 from eb_testdeps.shell.command import Call
-from eb_testdeps.shell.paths import Edits, expand
+from eb_testdeps.shell.paths import Edits, expand_glob
 from eb_testdeps.shell.pytest_args import Arguments, is_dotted_name, parse_arguments
 from eb_testdeps.shell.syntax import UNKNOWN
 from eb_testdeps.support.errors import InputError
@@ -80,7 +80,7 @@ def _arguments_and_config(
     call: Call, env: Mapping[str, str], pytest_major: int | None, root: str = ''
 ) -> tuple[Arguments, Config]:
     def is_target(word: str) -> bool:
-        paths = expand(word.partition('::')[0], call.cwd)
+        paths = expand_glob(word.partition('::')[0], call.cwd)
         return any(map(os.path.exists, paths))
 
     call_env = {**env, **call.env}
@@ -164,7 +164,7 @@ class _Walker:
                 for path in (package, f'{package}.py'):
                     if os.path.exists(path):
                         return [path]
-        return expand(target, self._call.cwd)
+        return expand_glob(target, self._call.cwd)
 
     def _add_target_folder(self, folder: str) -> None:
         # pytest loads the conftests of a target's `test*` folders when it starts, even if it then ignores the folders.
@@ -247,7 +247,7 @@ def _ignored_by_options(arguments: Arguments, cwd: str) -> list[str]:
     """The values of `--ignore` and `--ignore-glob`, as patterns for absolute paths."""
     patterns: list[str] = []
     for value in arguments.values('--ignore'):
-        patterns += map(glob.escape, expand(value, cwd))
+        patterns += map(glob.escape, expand_glob(value, cwd))
     for value in arguments.values('--ignore-glob'):
         patterns.append(absolute_path(cwd, value))
     return patterns

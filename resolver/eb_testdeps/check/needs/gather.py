@@ -215,7 +215,7 @@ class _Gatherer:
         continues_on_errors = arguments.has('--continue-on-collection-errors')
         if continues_on_errors:
             obstacles.append(_CONTINUES_ON_ERRORS)
-        return CallNeeds(call, witnesses=test_files, doubts=obstacles, goes_on_after_errors=continues_on_errors)
+        return CallNeeds(call, importing_files=test_files, doubts=obstacles, goes_on_after_errors=continues_on_errors)
 
     def _is_project_package(self, name: str) -> bool:
         is_named_like_project = any(may_import_as(project, name) for project in self._project_names)

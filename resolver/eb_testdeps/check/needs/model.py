@@ -19,7 +19,7 @@ MAX_REQUIREMENTS = 5000
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredRequirement:
     """A requirement that the project declares."""
 
     requirement: Requirement
@@ -78,7 +78,7 @@ class CallNeeds:
 
     call: Call
     #: For each required name, the paths of the test files that would fail without it.
-    witnesses: Mapping[str, Sequence[str]]
+    importing_files: Mapping[str, Sequence[str]]
     #: The reasons why the call cannot be repeated apart from its command.
     doubts: Sequence[str]
     #: The call has --continue-on-collection-errors.
@@ -90,7 +90,7 @@ class Needs:
     """What a whole test command needs."""
 
     imports: tuple[Need, ...] = ()
-    declared: tuple[Declared, ...] = ()
+    declared: tuple[DeclaredRequirement, ...] = ()
     test_files: tuple[str, ...] = ()
     #: Whether we could see what pytest collects. If not, no requirement can be called unused.
     complete: bool = True
@@ -113,6 +113,6 @@ def parse_requirement(text: str, where: str) -> Requirement:
         raise InputError(f'{where}: {one_line(text, 60)!r} is not a requirement: {reason}') from error
 
 
-def range_of(entries: Iterable[Declared]) -> SpecifierSet:
+def allowed_versions(entries: Iterable[DeclaredRequirement]) -> SpecifierSet:
     """The versions that all these requirements allow."""
     return SpecifierSet(','.join(str(entry.requirement.specifier) for entry in entries))

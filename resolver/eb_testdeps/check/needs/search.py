@@ -11,7 +11,7 @@ from eb_testdeps.check.needs.discovery import PACKAGE_FOLDERS, discover
 from eb_testdeps.check.needs.imports.sources import Sources
 from eb_testdeps.check.needs.pytest_config import find_config
 from eb_testdeps.shell.command import Call
-from eb_testdeps.shell.paths import expand
+from eb_testdeps.shell.paths import expand_glob
 from eb_testdeps.shell.pytest_args import parse_arguments
 
 _NAMED_FOR_TESTS = re.compile(r'(?i)(unit_?)?test(s|ing|suite)?|tests?_\w+|\w+_tests?')
@@ -66,7 +66,7 @@ def _existing_testpaths(root: str) -> list[str]:
     """The project's own `testpaths`, as far as its source archive has them."""
     paths = []
     for pattern in find_config(root, parse_arguments(())).words('testpaths'):
-        for path in expand(pattern, root):
+        for path in expand_glob(pattern, root):
             if os.path.exists(path):
                 paths.append(os.path.relpath(path, root))
     return paths

@@ -12,8 +12,8 @@ from eb_testdeps.check.supply.model import Package
 from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.model.names import canonical, spellings
 from eb_testdeps.support.cache import Cache, file_stamp
-from eb_testdeps.support.errors import InputError, as_own_fault
-from eb_testdeps.support.processes import OnProgress, in_parallel, in_turn
+from eb_testdeps.support.errors import InputError, internal_error_message
+from eb_testdeps.support.processes import OnProgress, map_in_parallel, map_serially
 
 #: A recipe's search keys, and the recipe as JSON. The list is empty for a recipe without Python packages.
 _Row = list[str]
@@ -135,7 +135,7 @@ def _index_folder(
     results = {path: cache.get(path, stamp) for path, stamp in stamps.items()}
     uncached = [path for path, result in results.items() if result is None]
 
-    apply = in_parallel if all_cores else in_turn
+    apply = map_in_parallel if all_cores else map_serially
     new_results = apply(functools.partial(_read_row, read), uncached, progress)
     for path, result in zip(uncached, new_results):
         cache.put(path, stamps[path], result)
@@ -151,7 +151,7 @@ def _read_row(read: Callable[[str], Recipe], path: str) -> _Row | str:
     except InputError as error:
         return str(error)
     except Exception as error:
-        return f'{path}: {as_own_fault(error)}'
+        return f'{path}: {internal_error_message(error)}'
     return _row_of(recipe)
 
 

@@ -153,7 +153,7 @@ class Supply:
                 return failure
         return None
 
-    def built(self, software: str, package: str, env: Mapping[str, str]) -> list[str]:
+    def built_import_names(self, software: str, package: str, env: Mapping[str, str]) -> list[str]:
         """All top-level import names of the software under test. `package` is the one that its easyconfig names."""
         names = {package}
         for distribution in self._distributions_of(software, package, env):

@@ -23,7 +23,7 @@ _SANITY_CHECK_IMPORT = re.compile(
 )
 
 
-class Kind(Enum):
+class EasyblockKind(Enum):
     """Whether an easyblock installs Python packages."""
 
     #: The software itself is a Python package, as with PythonPackage.
@@ -34,7 +34,7 @@ class Kind(Enum):
 
 
 #: Takes the name of an easyblock, or None and the name of the software. Returns None if there is no such easyblock.
-KindOf = Callable[[Optional[str], str], Optional[Kind]]
+KindOf = Callable[[Optional[str], str], Optional[EasyblockKind]]
 #: The name, the version and the import names of a package.
 _ListedPackage = tuple[str, str, tuple[str, ...]]
 
@@ -125,7 +125,7 @@ def summarise(path: str, parameters: Mapping[str, Any], kind_of: KindOf) -> Reci
         path=path,
         name=name,
         version=version,
-        suffix=fill(templates['versionsuffix'], templates),
+        suffix=resolve_templates(templates['versionsuffix'], templates),
         toolchain=(str(toolchain['name']), str(toolchain['version'])),
         python=version if name == 'Python' else templates.get('pyver'),
         contents=tuple(contents.values()),
@@ -154,7 +154,7 @@ def template_values(parameters: Mapping[str, Any]) -> dict[str, str]:
     return values
 
 
-def fill(text: Any, values: Mapping[str, str]) -> str:
+def resolve_templates(text: Any, values: Mapping[str, str]) -> str:
     """Resolve the templates that have a value, and leave the others as they are."""
     resolved = str(text)
     if '%' not in resolved:
@@ -216,9 +216,9 @@ def _package_specs(
 ) -> Iterator[_PackageSpec]:
     """The Python packages among the software itself, its components and its extensions."""
     kind = kind_of(parameters.get('easyblock'), templates['name'])
-    if kind is Kind.PACKAGE:
+    if kind is EasyblockKind.PACKAGE:
         yield _PackageSpec(templates['name'], templates['version'], parameters)
-    is_bundle = kind is Kind.BUNDLE
+    is_bundle = kind is EasyblockKind.BUNDLE
     yield from _component_specs(parameters, templates, kind_of, is_bundle)
     yield from _extension_specs(parameters, templates, kind_of, is_bundle)
 
@@ -235,10 +235,10 @@ def _component_specs(
         if isinstance(component, str):  # Intel's easyblocks have components too, which are plain strings
             continue
         name, version, options = name_version_options(component)
-        name = fill(name, templates)
+        name = resolve_templates(name, templates)
         options = {**default_options, **options}
         kind = kind_of(options.get('easyblock'), name) or kind_of(default_easyblock, '')
-        if kind is Kind.PACKAGE:
+        if kind is EasyblockKind.PACKAGE:
             yield _PackageSpec(name, version, options)
 
 
@@ -248,20 +248,20 @@ def _extension_specs(
     default_class = parameters.get('exts_defaultclass')
     is_python_by_default = is_python_bundle
     if default_class:
-        is_python_by_default = kind_of(default_class, '') is Kind.PACKAGE
+        is_python_by_default = kind_of(default_class, '') is EasyblockKind.PACKAGE
     default_options = parameters.get('exts_default_options') or {}
 
     for extension in parameters.get('exts_list') or ():
         name, version, options = name_version_options(extension)
         options = {**default_options, **options}
-        if is_python_by_default or kind_of(options.get('easyblock'), '') is Kind.PACKAGE:
-            yield _PackageSpec(fill(name, templates), version, options)
+        if is_python_by_default or kind_of(options.get('easyblock'), '') is EasyblockKind.PACKAGE:
+            yield _PackageSpec(resolve_templates(name, templates), version, options)
 
 
 def _resolve_package(spec: _PackageSpec, templates: Mapping[str, str]) -> _ListedPackage:
     package_templates = {**templates, 'name': spec.name, 'namelower': spec.name.lower()}
-    name = fill(spec.options.get('extension_name') or spec.name, package_templates)
-    version = fill(spec.version or '', templates)
+    name = resolve_templates(spec.options.get('extension_name') or spec.name, package_templates)
+    version = resolve_templates(spec.version or '', templates)
     return name, version, _import_names(spec, package_templates)
 
 
@@ -276,7 +276,7 @@ def _import_names(spec: _PackageSpec, templates: Mapping[str, str]) -> tuple[str
         modulename = [modulename or '']
     names = []
     for text in modulename:
-        match = re.match(r'\w+', fill(text, templates))
+        match = re.match(r'\w+', resolve_templates(text, templates))
         if match:
             names.append(match[0])
     return tuple(names)
@@ -285,7 +285,7 @@ def _import_names(spec: _PackageSpec, templates: Mapping[str, str]) -> tuple[str
 def _sanity_check_imports(parameters: Mapping[str, Any], templates: Mapping[str, str]) -> tuple[str, ...]:
     checks = [parameters.get('sanity_check_paths'), parameters.get('sanity_check_commands')]
     names = set()
-    for groups in _SANITY_CHECK_IMPORT.findall(fill(checks, templates)):
+    for groups in _SANITY_CHECK_IMPORT.findall(resolve_templates(checks, templates)):
         imported = ''.join(groups)  # only one group matches
         for word in re.split('[, ]+', imported):
             names.add(word.partition('.')[0])

@@ -62,7 +62,7 @@ def standard_library(version: str) -> frozenset[str]:
     return frozenset(modules)
 
 
-def was_ever_standard(module: str) -> bool:
+def is_standard_in_some_versions(module: str) -> bool:
     """Whether a module is in the standard library of some versions of Python, but not of all."""
     return any(module in names.split() for names in (*_ADDED_IN.values(), *_REMOVED_IN.values()))
 

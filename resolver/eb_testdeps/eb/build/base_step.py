@@ -35,13 +35,13 @@ from eb_testdeps.eb.build.records import (
     publish_record,
     save_record,
 )
-from eb_testdeps.eb.easyconfig.easyblocks import inherits, profile_of, step_of
+from eb_testdeps.eb.easyconfig.easyblocks import inherits, kind_of_test_step, profile_of
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.model.findings import NOTE, Code, Finding, errors, ranked
 from eb_testdeps.model.names import canonical
 from eb_testdeps.model.settings import OFF, OURS, OWN, Settings, site_mode
 from eb_testdeps.record.model import FAILURES, FILE_NAME, UNTESTED, Record
-from eb_testdeps.record.store import qualified
+from eb_testdeps.record.store import qualified_file_name
 from eb_testdeps.report.text import record_text
 from eb_testdeps.run.job import Job
 from eb_testdeps.support.errors import InputError
@@ -67,7 +67,7 @@ class BaseStep(abc.ABC):
         self._is_component = bundle is not None
         #: Whether this tests the software itself, or the extension that has the software's name.
         self._is_main = not self._is_component and canonical(easyblock.name) == canonical(self._master.name)
-        self._kind = step_of(type(easyblock))
+        self._kind = kind_of_test_step(type(easyblock))
         self._mode = current_mode()
         #: The latest record of each iteration, by file name.
         self._records: dict[str, Record] = {}
@@ -214,10 +214,10 @@ class BaseStep(abc.ABC):
     def _record_file_name(self) -> str:
         """The name of the record's file. For all but one package of a build, it includes the package's name."""
         iteration = str(getattr(self._master, 'iter_idx', 0) or '')
-        plain_name = qualified(FILE_NAME, iteration)
+        plain_name = qualified_file_name(FILE_NAME, iteration)
         if self._may_use_plain_name(plain_name):
             return plain_name
-        return qualified(FILE_NAME, self._easyblock.name, iteration)
+        return qualified_file_name(FILE_NAME, self._easyblock.name, iteration)
 
     def _may_use_plain_name(self, plain_name: str) -> bool:
         """The plain name is for the package that has the software's name; failing that, for the first one tested."""

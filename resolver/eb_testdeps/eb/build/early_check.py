@@ -13,8 +13,8 @@ from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
 from easybuild.tools.hooks import load_hooks
 
-from eb_testdeps.check.checks import Checked, check_before_build
-from eb_testdeps.check.needs.archive import holds_module
+from eb_testdeps.check.checks import CheckResult, check_before_build
+from eb_testdeps.check.needs.archive import may_provide_module
 from eb_testdeps.check.needs.gather import Suite
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.eb.build.base_step import current_mode
@@ -23,7 +23,7 @@ from eb_testdeps.eb.build.jobs import profile_for
 from eb_testdeps.eb.build.records import first_record, publish_record, save_record
 from eb_testdeps.eb.build.site_hooks import site_hooks_file
 from eb_testdeps.eb.easyconfig.model import Easyconfig
-from eb_testdeps.eb.easyconfig.sources import is_wheel, prepare
+from eb_testdeps.eb.easyconfig.sources import is_wheel, prepare_source
 from eb_testdeps.eb.easyconfig.targets import Target
 from eb_testdeps.model.findings import Finding, errors
 from eb_testdeps.model.settings import ENFORCE, OFF
@@ -84,7 +84,7 @@ def _reaches_test_step(master: Any) -> bool:
 
 def _can_check(master: Any, target: Target) -> bool:
     """Whether this build will run the target's tests, with a command that we can read."""
-    if target.own_tests or target.is_skipped:
+    if target.has_own_tests or target.is_skipped:
         return False
     is_extension = target.index is not None
     if is_extension and (not master.exts or build_option('skip_extensions')):
@@ -112,7 +112,7 @@ def _check_target(master: Any, easyconfig: Easyconfig, target: Target) -> list[F
     if not source or is_wheel(source):
         return _check_suite(master, easyconfig, target, target.suite(None, env=env))
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
-        unpacked = prepare(target, source, easyconfig.finder, scratch)
+        unpacked = prepare_source(target, source, easyconfig.finder, scratch)
         return _check_suite(master, easyconfig, target, target.suite(unpacked.root, unpacked.edits, env))
 
 
@@ -140,7 +140,7 @@ def _check_suite(master: Any, easyconfig: Easyconfig, target: Target, suite: Sui
     return list(result.findings)
 
 
-def _find_in_earlier_sources(master: Any, target: Target, result: Checked) -> list[Package]:
+def _find_in_earlier_sources(master: Any, target: Target, result: CheckResult) -> list[Package]:
     """Look for the imports that seem to be missing in the archives that are installed before this extension.
 
     An easyconfig states at most one import name for an archive, which may well hold more.
@@ -156,7 +156,7 @@ def _find_in_earlier_sources(master: Any, target: Target, result: Checked) -> li
     packages = []
     for need in result.needs.imports:
         is_missing = need.required and not result.supply.can_import(need.name)
-        if is_missing and any(holds_module(archive, need.name) for archive in archives):
+        if is_missing and any(may_provide_module(archive, need.name) for archive in archives):
             packages.append(Package(need.name, None, (need.name,)))
     return packages
 

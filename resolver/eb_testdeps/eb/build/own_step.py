@@ -71,7 +71,7 @@ class OwnStep(BaseStep):
         def before_command(command: ShellCommand) -> None:
             commands.before(command.text, command.folder)
 
-        stack.enter_context(commands.present())
+        stack.enter_context(commands.plugin_on_path())
         stack.enter_context(watch_shell_commands(before=before_command, after=commands.after))
         stack.enter_context(self._noting_reported_failures())
         stack.enter_context(self._reporting_on_sigterm(commands))
@@ -125,7 +125,7 @@ class OwnStep(BaseStep):
     def _report_on(self, commands: ExternalCommands) -> None:
         """Save and print the record of the tests that these commands have run, at most once."""
         try:
-            if self._has_reported or not commands.has_seen_something:
+            if self._has_reported or not commands.has_started:
                 return
             self._has_reported = True
             record = commands.record(self._failure_as_finding())

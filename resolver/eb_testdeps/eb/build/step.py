@@ -16,7 +16,7 @@ from easybuild.tools.build_log import EasyBuildError, print_warning
 
 from eb_testdeps.eb.build.base_step import BaseStep
 from eb_testdeps.eb.build.console import encodable, make_console, say
-from eb_testdeps.eb.easyconfig.parameters import values_of
+from eb_testdeps.eb.easyconfig.parameters import read_test_parameters
 from eb_testdeps.model.parameters import PARAMETERS, read_settings, refuse_misspelt
 from eb_testdeps.model.settings import ENFORCE, OURS, REPORT, Settings
 from eb_testdeps.record.model import Record
@@ -79,11 +79,11 @@ class TestStep(BaseStep):
         """Read how the easyconfig wants these tests to run. Raises InputError for a parameter that is wrong."""
         easyblock = self._easyblock
         if self._kind != OURS:  # a stock easyblock has none of our parameters
-            values = values_of(easyblock.cfg, own_options={})
+            values = read_test_parameters(easyblock.cfg, own_options={})
         else:
             self._refuse_unknown_parameters()
             # At the top level of a bundle, our parameters are only for the extension that has the bundle's name.
-            values = values_of(easyblock.cfg, own_options=None if self._is_main else easyblock.options)
+            values = read_test_parameters(easyblock.cfg, own_options=None if self._is_main else easyblock.options)
         if values['runtest'] is True and easyblock.testcmd:  # a subclass has its own command
             values['runtest'] = easyblock.testcmd
         return read_settings(values, easyblock.python_cmd or 'python')

@@ -11,7 +11,7 @@ from eb_testdeps.eb.build.base_step import current_mode
 from eb_testdeps.eb.build.own_step import OwnStep
 from eb_testdeps.eb.build.parts import components_of
 from eb_testdeps.eb.build.step import TestStep
-from eb_testdeps.eb.easyconfig.easyblocks import inherits, step_of
+from eb_testdeps.eb.easyconfig.easyblocks import inherits, kind_of_test_step
 from eb_testdeps.eb.easyconfig.parameters import PARTS_OF_MAKE_COMMAND
 from eb_testdeps.model.settings import GENERIC, OFF, OURS
 from eb_testdeps.shell.mentions import has_pytest, has_unittest
@@ -49,7 +49,7 @@ def wrap_late_test_step(master: Any) -> None:
 
 def _wrap_test_step(easyblock: Any, install_records_after: str, bundle: Any = None) -> None:
     """Give one easyblock our test step, if it may run Python tests. `install_records_after` names a method of it."""
-    kind = step_of(type(easyblock))
+    kind = kind_of_test_step(type(easyblock))
     if kind == OURS or hasattr(easyblock, 'testdeps') or not _may_run_python_tests(easyblock):
         return
     step = TestStep(easyblock, bundle) if kind == GENERIC else OwnStep(easyblock, bundle)

@@ -9,18 +9,18 @@ from eb_testdeps.audit.defects import command_defects
 from eb_testdeps.audit.model import EasyconfigState
 from eb_testdeps.check.shadowing import shadow_findings
 from eb_testdeps.check.supply.easyconfigs import supply_from_easyconfigs
-from eb_testdeps.check.supply.recipe import Kind
+from eb_testdeps.check.supply.recipe import EasyblockKind
 from eb_testdeps.eb.commands.check_easyconfig import check_target
 from eb_testdeps.eb.easyconfig.model import DependencyLookup, Easyconfig
 from eb_testdeps.eb.easyconfig.parameters import PARTS_OF_MAKE_COMMAND
 from eb_testdeps.eb.easyconfig.targets import Target
 from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
-from eb_testdeps.run.as_command import idle_settings
+from eb_testdeps.run.as_command import unused_parameter_findings
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.shell.syntax import with_templates_unknown
-from eb_testdeps.support.errors import InputError, about, as_own_fault
+from eb_testdeps.support.errors import InputError, errors_prefixed_with, internal_error_message
 
-_PYTHON_KINDS = (Kind.PACKAGE, Kind.BUNDLE)
+_PYTHON_KINDS = (EasyblockKind.PACKAGE, EasyblockKind.BUNDLE)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def audit_file(path: str) -> FileAudit:
         easyconfig = Easyconfig.read(path)
         toolchain = easyconfig.recipe.toolchain
         name = easyconfig.name
-        with about(path):
+        with errors_prefixed_with(path):
             steps = _audit_test_steps(easyconfig)
     except Exception as error:  # one file must not end the audit of thousands
         return FileAudit(path, name, toolchain, EasyconfigState.UNREADABLE, findings=(_finding_for_exception(error),))
@@ -91,14 +91,14 @@ def _finding_for_exception(error: Exception) -> Finding:
     """Only an InputError is the easyconfig's fault. Any other exception is ours."""
     if isinstance(error, InputError):
         return Finding(Code.BAD_EASYCONFIG, ERROR, str(error))
-    return undecided(as_own_fault(error))
+    return undecided(internal_error_message(error))
 
 
 def _dependency_findings(path: str, lookup: DependencyLookup) -> list[Finding]:
     easyconfig = Easyconfig.read(path)
     closure = easyconfig.closure(lookup)
     findings = closure.findings
-    with about(path):
+    with errors_prefixed_with(path):
         for target in easyconfig.targets:
             if not _runs_pytest(target):
                 continue
@@ -134,7 +134,7 @@ def _audit_target(target: Target, easyconfig: Easyconfig) -> _StepAudit:
     runtest = target.options.get('runtest')
     if target.is_skipped:
         return _StepAudit(EasyconfigState.UNTESTED)
-    if target.own_tests and not isinstance(runtest, str):
+    if target.has_own_tests and not isinstance(runtest, str):
         return _StepAudit(EasyconfigState.ITS_EASYBLOCK)
 
     findings = []
@@ -152,7 +152,7 @@ def _audit_target(target: Target, easyconfig: Easyconfig) -> _StepAudit:
     command = target.suite(None).command
     if settings.shell_string:
         findings += command_defects(command)
-    findings += [finding for finding in idle_settings(settings) if finding.code != Code.RUNTEST_IGNORED]
+    findings += [finding for finding in unused_parameter_findings(settings) if finding.code != Code.RUNTEST_IGNORED]
 
     # Our easyblocks count the tests themselves, so they fail even where the command's exit status cannot.
     cannot_fail = any(finding.code in (Code.STATUS_IGNORED, Code.NO_TEST_COMMAND) for finding in findings)

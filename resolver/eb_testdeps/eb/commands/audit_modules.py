@@ -14,11 +14,11 @@ from eb_testdeps.audit.modules import audit_module, clean_environment
 from eb_testdeps.audit.records import how_tested, later_runs
 from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.check.supply.site import SiteModule, site_modules
-from eb_testdeps.eb.config import module_folders, module_tool
+from eb_testdeps.eb.config import module_folders, modules_tool_command
 from eb_testdeps.eb.easyconfig.robot import read_recipe
 from eb_testdeps.model.findings import Finding, bad_input
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.support.progress import Counting
+from eb_testdeps.support.progress import ProgressCounter
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def audit_site(wanted: Filter, env: Mapping[str, str], load_timeout: float, fold
 
     `folders` hold the records of further runs of `eb-testdeps test`.
     """
-    tool = module_tool()
+    tool = modules_tool_command()
     clean_env = clean_environment({**env, 'MODULEPATH': env.get('MODULEPATH', '')})
     modules = _select_modules(wanted, env)
 
@@ -61,7 +61,7 @@ def audit_site(wanted: Filter, env: Mapping[str, str], load_timeout: float, fold
     audit = Audit('module')
     runs_by_module = later_runs(folders, lambda problem: audit.findings.append(bad_input(problem)))
     cores = len(os.sched_getaffinity(0))
-    with ThreadPoolExecutor(cores) as pool, Counting(sys.stderr, 'loading modules') as progress:
+    with ThreadPoolExecutor(cores) as pool, ProgressCounter(sys.stderr, 'loading modules') as progress:
         for installed, load_findings in zip(modules, pool.map(load_and_check, modules)):
             name = installed.module.name
             state, record_findings = how_tested(installed.module, runs_by_module.get(name, ()))

@@ -17,8 +17,8 @@ from eb_testdeps.eb.easyconfig.lookups import QuickLookup
 from eb_testdeps.eb.easyconfig.robot import robot_index, robot_path
 from eb_testdeps.model.findings import ranked
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.support.processes import in_parallel
-from eb_testdeps.support.progress import Counting
+from eb_testdeps.support.processes import map_in_parallel
+from eb_testdeps.support.progress import ProgressCounter
 
 _cached_lookup = functools.cache(QuickLookup)
 
@@ -32,8 +32,8 @@ def audit_tree(
     easyconfig whose source is missing.
     """
     paths = paths or robot_path()
-    with Counting(sys.stderr, 'reading easyconfigs') as progress:
-        audits = in_parallel(audit_file, _easyconfig_files(paths, since), progress)
+    with ProgressCounter(sys.stderr, 'reading easyconfigs') as progress:
+        audits = map_in_parallel(audit_file, _easyconfig_files(paths, since), progress)
     audits = [audit for audit in audits if wanted.wants(audit.name, audit.toolchain)]
     if fetch:
         for audit in audits:
@@ -73,8 +73,8 @@ def _check_dependencies(audits: Sequence[FileAudit], search_path: tuple[str, ...
         # Load these before the workers are forked, or each worker would load them again.
         robot_index(all_cores=True)
         _cached_lookup(search_path)
-    with Counting(sys.stderr, 'checking the tested ones') as progress:
-        checked = in_parallel(functools.partial(_check_in_worker, search_path), tested, progress)
+    with ProgressCounter(sys.stderr, 'checking the tested ones') as progress:
+        checked = map_in_parallel(functools.partial(_check_in_worker, search_path), tested, progress)
 
     checked_by_path = {audit.path: audit for audit in checked}
     return [checked_by_path.get(audit.path, audit) for audit in audits]

@@ -10,22 +10,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from eb_testdeps.check.checks import check_from_easyconfigs
-from eb_testdeps.check.missing_paths import gone_files
+from eb_testdeps.check.missing_paths import missing_path_findings
 from eb_testdeps.check.needs.declared.changes import changed_requirements
 from eb_testdeps.check.needs.declared.lookup import read_declared
-from eb_testdeps.check.needs.model import Declared
+from eb_testdeps.check.needs.model import DeclaredRequirement
 from eb_testdeps.check.needs.search import tests_in_source
-from eb_testdeps.check.pip_check import own_requirements
+from eb_testdeps.check.pip_check import pip_check_findings
 from eb_testdeps.check.supply.easyconfigs import Closure, supply_from_easyconfigs
 from eb_testdeps.check.supply.recipe import stated_modulename
 from eb_testdeps.eb.easyconfig.lookups import ExactLookup
 from eb_testdeps.eb.easyconfig.model import Easyconfig
-from eb_testdeps.eb.easyconfig.sources import PreparedSource, prepare, source_name
+from eb_testdeps.eb.easyconfig.sources import PreparedSource, prepare_source, source_name
 from eb_testdeps.eb.easyconfig.targets import BUILD_COMMANDS, Target
 from eb_testdeps.model.findings import NOTE, WARNING, Code, Finding, ranked, undecided
 from eb_testdeps.model.names import canonical, import_name
-from eb_testdeps.run.as_command import idle_settings
-from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.run.as_command import unused_parameter_findings
+from eb_testdeps.support.errors import InputError, errors_prefixed_with
 from eb_testdeps.support.text import count, some
 
 _MISSING_PACKAGE_CODES = (Code.MISSING_REQUIRED, Code.MISSING_OPTIONAL, Code.UNDECIDED)
@@ -35,7 +35,7 @@ _FIX_FOR_MISSING_SOURCE = 'run `eb --fetch`, or `eb-testdeps check` with --sourc
 def check_easyconfig(path: str, source: str | None = None) -> list[Finding]:
     """The findings for all Python packages of an easyconfig. `source` replaces the source of the main package."""
     easyconfig = Easyconfig.parse(path)
-    with about(path):
+    with errors_prefixed_with(path):
         easyconfig.refuse_misplaced_parameters()
         tested_targets = [target for target in easyconfig.targets if target.is_tested()]
 
@@ -59,10 +59,10 @@ def check_target(easyconfig: Easyconfig, target: Target, closure: Closure, sourc
     if source_path:
         try:
             with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
-                prepared = prepare(target, source_path, easyconfig.finder, scratch)
+                prepared = prepare_source(target, source_path, easyconfig.finder, scratch)
                 suite = target.suite(prepared.root, prepared.edits)
                 checked = check_from_easyconfigs(suite, supply, catalogue, waivers)
-                missing_files = gone_files(suite, target.settings(prepared.root))
+                missing_files = missing_path_findings(suite, target.settings(prepared.root))
                 return [*checked.findings, *missing_files, *prepared.findings]
         except InputError as error:
             if source:
@@ -85,10 +85,10 @@ def _imports_not_checked(target: Target, reason: str) -> Finding:
 
 def _check_tested_targets(easyconfig: Easyconfig, targets: Sequence[Target], source: str | None) -> list[Finding]:
     closure = easyconfig.closure(ExactLookup())
-    main_target = easyconfig.main_among(targets)
+    main_target = easyconfig.main_target(targets)
     findings = closure.findings
     for target in targets:
-        target_findings = list(idle_settings(target.settings()))
+        target_findings = list(unused_parameter_findings(target.settings()))
         if source and target is main_target:
             target_findings += check_target(easyconfig, target, closure, source)
             target_findings += _requirement_changes(easyconfig, target, source)
@@ -113,9 +113,9 @@ def _requirement_changes(easyconfig: Easyconfig, target: Target, new_source: str
         return []
 
 
-def _declared_requirements(easyconfig: Easyconfig, target: Target, source: str) -> Sequence[Declared]:
+def _declared_requirements(easyconfig: Easyconfig, target: Target, source: str) -> Sequence[DeclaredRequirement]:
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
-        prepared = prepare(target, source, easyconfig.finder, scratch)
+        prepared = prepare_source(target, source, easyconfig.finder, scratch)
         return read_declared(prepared.root, target.settings().requirements).declared
 
 
@@ -139,7 +139,7 @@ class _UntestedCheck:
     def run(self, source: str | None) -> list[Finding]:
         """The findings for all packages. `source` replaces the source of the main package."""
         targets = self._easyconfig.targets
-        main_target = self._easyconfig.main_among(targets)
+        main_target = self._easyconfig.main_target(targets)
         findings = [Finding(Code.UNTESTED, NOTE, 'it runs no Python tests')]
         missing_sources = []
         for target in targets:
@@ -168,7 +168,7 @@ class _UntestedCheck:
 
     def _check_source(self, target: Target, source: str) -> list[Finding]:
         with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
-            prepared = prepare(target, source, self._easyconfig.finder, scratch)
+            prepared = prepare_source(target, source, self._easyconfig.finder, scratch)
             findings = self._check_runtime_requirements(target, prepared)
             reported_packages = {canonical(finding.package) for finding in findings if finding.package}
             for note in self._notes_on_tests(target, prepared):
@@ -187,10 +187,10 @@ class _UntestedCheck:
         runtime_versions = {recipe.name: recipe.version for recipe in closure.recipes}
         catalogue = replace(self._catalogue, present=runtime_versions)
         why_uncertain = functools.partial(self._why_uncertain, target, prepared)
-        findings = own_requirements(declarations.declared, supply, catalogue, why_uncertain, runs_pip_check)
+        findings = pip_check_findings(declarations.declared, supply, catalogue, why_uncertain, runs_pip_check)
         return [*declarations.problems, *findings]
 
-    def _why_uncertain(self, target: Target, prepared: PreparedSource, requirement: Declared) -> str | None:
+    def _why_uncertain(self, target: Target, prepared: PreparedSource, requirement: DeclaredRequirement) -> str | None:
         """Why the installed package may not have a requirement after all. Easyconfigs often edit those away."""
         for key in (*BUILD_COMMANDS, 'postinstallcmds'):
             if target.options.get(key):

@@ -10,7 +10,7 @@ from typing import Any
 from eb_testdeps.eb.easyconfig.differences import without_test_parameters
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.parameters import STOCK_PARAMETERS
-from eb_testdeps.eb.easyconfig.sources import prepare
+from eb_testdeps.eb.easyconfig.sources import prepare_source
 from eb_testdeps.eb.easyconfig.targets import Target
 from eb_testdeps.edit.convert import replace_runtest, set_easyblock
 from eb_testdeps.edit.convert_caveats import convert_deselects, coverage_notes
@@ -131,7 +131,7 @@ def _convert_target(
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
         root = None
         if source:
-            root = prepare(target, source, easyconfig.finder, scratch).root
+            root = prepare_source(target, source, easyconfig.finder, scratch).root
         notes += coverage_notes(target.suite(root).command.calls, root)
         if 'deselected_tests' in new_values:
             deselects = convert_deselects(new_values['deselected_tests'], root)

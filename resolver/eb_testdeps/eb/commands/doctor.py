@@ -22,7 +22,7 @@ from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.eb.installed.find import find_module
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.model.settings import ENFORCE, OFF, REPORT, site_mode
-from eb_testdeps.run.gpu_doctor import prove_gpus
+from eb_testdeps.run.gpu_doctor import diagnose_gpus
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import read_text
 from eb_testdeps.support.processes import run_briefly
@@ -85,7 +85,7 @@ def examine_gpus(name: str, env: Mapping[str, str]) -> list[Finding]:
     """The findings on which of this job's GPUs the tests of an installed module would get."""
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
         package = find_module(name, Site(env))
-        return list(prove_gpus(package.job_without_source(scratch)))
+        return list(diagnose_gpus(package.job_without_source(scratch)))
 
 
 def _examine_easyblocks(env: Mapping[str, str], options: Sequence[str]) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from eb_testdeps.check.fixes import closeness, satisfies
 from eb_testdeps.check.supply.index import Index
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.check.supply.recipe import Recipe
-from eb_testdeps.eb.easyconfig.catalogue import toolchains_below
+from eb_testdeps.eb.easyconfig.catalogue import toolchain_hierarchy
 
 
 def providers_of(wanted: Requirement, index: Index, toolchain: tuple[str, str] | None) -> list[tuple[Recipe, Package]]:
@@ -25,7 +25,7 @@ def providers_of(wanted: Requirement, index: Index, toolchain: tuple[str, str] |
     for recipe, package in candidates:
         if not satisfies(package.version, wanted.specifier):
             continue
-        if toolchain and recipe.toolchain not in toolchains_below(*toolchain):
+        if toolchain and recipe.toolchain not in toolchain_hierarchy(*toolchain):
             continue
         providers.append((recipe, package))
     return sorted(providers, key=_sort_key)

@@ -12,17 +12,17 @@ from pathlib import Path
 
 from eb_testdeps.eb.easyconfig.robot import robot_index
 from eb_testdeps.eb.easyconfig.site import Site
-from eb_testdeps.eb.installed.find import fetch_if_missing, find_subject
+from eb_testdeps.eb.installed.find import fetch_if_missing, find_package_to_test
 from eb_testdeps.eb.installed.package import cores_to_use
-from eb_testdeps.eb.installed.stack import ModuleChoice, entries_for
+from eb_testdeps.eb.installed.stack import ModuleChoice, plan_packages
 from eb_testdeps.record.stack import Stack
 from eb_testdeps.record.store import locked
 from eb_testdeps.retest import slurm
 from eb_testdeps.retest.on_slurm import Submission
 from eb_testdeps.retest.request import Shard
-from eb_testdeps.retest.stack.local import Tester, default_jobs, run_pool
+from eb_testdeps.retest.stack.local import PackageTester, default_jobs, run_pool
 from eb_testdeps.retest.stack.on_slurm import jobs_folder, submit_stack
-from eb_testdeps.retest.stack.plan import StackPlan, lay_out, read_plan
+from eb_testdeps.retest.stack.plan import StackPlan, create_output_folder, read_plan
 from eb_testdeps.retest.stack.reading import read_stack
 from eb_testdeps.support.errors import InputError
 
@@ -69,7 +69,7 @@ class StackRun:
         if request.resume:
             plan = read_plan(request.resume)
         if request.modules:
-            packages = entries_for(request.modules, self._site, self._say)
+            packages = plan_packages(request.modules, self._site, self._say)
             plan = StackPlan([replace(package, sample=request.sample) for package in packages])
         shard = request.shard
         if shard:
@@ -87,7 +87,7 @@ class StackRun:
         with locked(self.output):
             if request.resume:
                 slurm.refuse_while_active(jobs_folder(request.resume))
-            lay_out(self.output, self.plan, request.resume)
+            create_output_folder(self.output, self.plan, request.resume)
             if request.fetch:
                 self._fetch_sources()
             yield
@@ -109,7 +109,7 @@ class StackRun:
         # The processes that are forked for the packages share what is loaded here.
         site.preload()
         robot_index(all_cores=True)
-        tester = Tester(self.output, functools.partial(find_subject, site=site), request.workers)
+        tester = PackageTester(self.output, functools.partial(find_package_to_test, site=site), request.workers)
         cores_per_package = request.workers or 1
         max_jobs = max(1, cores_to_use(site.env) // cores_per_package)
         jobs = request.jobs or default_jobs(max_jobs, site.env)
@@ -128,4 +128,4 @@ class StackRun:
 
     def results(self) -> Stack:
         """The records of the planned packages, as they are now."""
-        return read_stack([package.place_in(self.output) for package in self.plan.packages])
+        return read_stack([package.folder_in(self.output) for package in self.plan.packages])

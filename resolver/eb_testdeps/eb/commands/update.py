@@ -26,7 +26,7 @@ from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, ranked
 from eb_testdeps.model.names import canonical, without_version
 from eb_testdeps.record.model import Record
-from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.support.errors import InputError, errors_prefixed_with
 from eb_testdeps.support.files import read_bytes
 from eb_testdeps.support.text import count, did_you_mean, some
 
@@ -45,7 +45,7 @@ def update_easyconfig(
     all_runs = list(runs.values())
     runs_by_package: dict[str, list[Record]] = {}
     for run_name, run in runs.items():
-        with about(run_name):
+        with errors_prefixed_with(run_name):
             runs_by_package.setdefault(_tested_package(run, easyconfig), []).append(run)
 
     findings: list[Finding] = []
@@ -57,7 +57,7 @@ def update_easyconfig(
     for package, package_runs in runs_by_package.items():
         editor = Editor(document, package)
         catalogue = easyconfig.catalogue(easyconfig.dependency_versions.get('Python'))
-        with about(path):
+        with errors_prefixed_with(path):
             if not editor.target.has_command:
                 findings += _add_first_tests(editor, package_runs, catalogue, Site(env))
             if not editor.target.has_command:  # no tests could be added
@@ -204,7 +204,7 @@ def _refuse_second_version(change: SetDependency, editor: Editor, runs: Sequence
 def _notes_for_user(runs: Sequence[Record], swapped_entries: Mapping[str, str]) -> Iterator[Finding]:
     """Yield notes on the possible changes that only the user can decide on."""
     for run in runs:
-        yield from run.noted(Code.RULE_CAN_GO)
+        yield from run.findings_with(Code.RULE_CAN_GO)
         for module in run.selection.get('modules', ()):
             if module not in swapped_entries:
                 yield Finding(Code.NOT_UPDATED, NOTE, f'a run had --with {module}, whose easyconfig is not found')

@@ -28,7 +28,7 @@ def catalogue_for_name(easyconfig: str) -> Catalogue:
         toolchains = _toolchains_from_file_name(easyconfig)
     else:
         python = recipe.python
-        toolchains = toolchains_below(*recipe.toolchain)
+        toolchains = toolchain_hierarchy(*recipe.toolchain)
     return Catalogue(robot_index, lambda: toolchains, python, is_installed)
 
 
@@ -52,7 +52,7 @@ def is_installed(recipe: Recipe) -> bool:
 
 
 @functools.cache
-def toolchains_below(name: str, version: str) -> tuple[tuple[str, str], ...]:
+def toolchain_hierarchy(name: str, version: str) -> tuple[tuple[str, str], ...]:
     """The name and version of each subtoolchain, from the lowest, and then of the toolchain itself."""
     try:
         with quietly():
@@ -66,4 +66,4 @@ def _toolchains_from_file_name(file_name: str) -> tuple[tuple[str, str], ...]:
     match = _TOOLCHAIN_IN_FILE_NAME.search(file_name)
     if match is None:
         return ()
-    return toolchains_below(match['name'], match['version'])
+    return toolchain_hierarchy(match['name'], match['version'])

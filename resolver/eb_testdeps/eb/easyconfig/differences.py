@@ -44,7 +44,7 @@ def new_dependencies(easyconfig: Easyconfig, installed_copy: str | None) -> list
     return [dependency for dependency in current if _module_identity(dependency) not in built_modules]
 
 
-def unbuilt_edits(easyconfig: Easyconfig, installed_copy: str | None) -> tuple[str, ...]:
+def edits_needing_rebuild(easyconfig: Easyconfig, installed_copy: str | None) -> tuple[str, ...]:
     """The names of the edited parameters that only a new build can honour."""
     if not installed_copy or _have_same_content(installed_copy, easyconfig.path):
         return ()

@@ -9,11 +9,11 @@ from typing import Any
 from easybuild.framework.easyconfig.easyconfig import get_easyblock_class
 from easybuild.tools.build_log import EasyBuildError
 
-from eb_testdeps.check.supply.recipe import Kind
+from eb_testdeps.check.supply.recipe import EasyblockKind
 from eb_testdeps.jax.profile import with_jax_knowledge
 from eb_testdeps.model.profile import Profile, gpu_platform
 from eb_testdeps.model.settings import GENERIC, OURS, OWN
-from eb_testdeps.support.errors import about
+from eb_testdeps.support.errors import errors_prefixed_with
 from eb_testdeps.support.shapes import Fields, ListOf, check_shape
 
 # A profile in a site's easyblock may well lack the comma of a tuple, or give a number as a variable's value.
@@ -44,7 +44,7 @@ def _import_easyblock(easyblock: str | None, software: str) -> Any:
         return None
 
 
-def kind_of(easyblock: str | None, software: str) -> Kind | None:
+def kind_of(easyblock: str | None, software: str) -> EasyblockKind | None:
     """What the named easyblock installs, or without a name the software-specific one. None if there is neither."""
     if easyblock:
         cls = easyblock_class(easyblock, '')
@@ -56,10 +56,10 @@ def kind_of(easyblock: str | None, software: str) -> Kind | None:
     if cls is None:
         return None
     if inherits(cls, 'PythonPackage'):
-        return Kind.PACKAGE
+        return EasyblockKind.PACKAGE
     if inherits(cls, 'PythonBundle', 'EB_Python'):
-        return Kind.BUNDLE
-    return Kind.OTHER
+        return EasyblockKind.BUNDLE
+    return EasyblockKind.OTHER
 
 
 def inherits(easyblock: Any, *names: str) -> bool:
@@ -67,7 +67,7 @@ def inherits(easyblock: Any, *names: str) -> bool:
     return any(cls.__name__ in names for cls in _mro(easyblock))
 
 
-def step_of(easyblock: Any) -> str:
+def kind_of_test_step(easyblock: Any) -> str:
     """Whose test step an easyblock class has: OURS, PythonPackage's GENERIC one, or its OWN."""
     if hasattr(easyblock, 'test_profile'):
         return OURS
@@ -91,7 +91,7 @@ def profile_of(easyblock: Any, env: Mapping[str, str], packages: Sequence[str]) 
     if not hasattr(easyblock, 'test_profile'):
         return with_jax_knowledge(Profile(gpu_platform(env)))
     profile = easyblock.test_profile(env, packages)
-    with about(f'the test_profile of {easyblock.__name__}'):
+    with errors_prefixed_with(f'the test_profile of {easyblock.__name__}'):
         check_shape(vars(profile), _PROFILE_SHAPE, '')
         check_shape([vars(export) for export in profile.exports], ListOf(_EXPORT_SHAPE), 'exports')
     return with_jax_knowledge(profile)

@@ -16,8 +16,8 @@ from easybuild.tools.systemtools import pick_dep_version
 from easybuild.tools.toolchain.toolchain import is_system_toolchain
 
 from eb_testdeps.check.supply.index import easyconfigs_below
-from eb_testdeps.check.supply.recipe import dependency_entries, fill, template_values
-from eb_testdeps.eb.easyconfig.catalogue import toolchains_below
+from eb_testdeps.check.supply.recipe import dependency_entries, resolve_templates, template_values
+from eb_testdeps.eb.easyconfig.catalogue import toolchain_hierarchy
 from eb_testdeps.eb.easyconfig.model import Easyconfig, UnresolvedDependency
 from eb_testdeps.eb.easyconfig.reading import quietly
 from eb_testdeps.support.errors import InputError
@@ -89,8 +89,8 @@ class QuickLookup:
             if version is False or dependency.name in filtered_names:
                 continue
 
-            stem = f'{fill(dependency.name, templates)}-{fill(version, templates)}'
-            versionsuffix = fill(dependency.versionsuffix, templates)
+            stem = f'{resolve_templates(dependency.name, templates)}-{resolve_templates(version, templates)}'
+            versionsuffix = resolve_templates(dependency.versionsuffix, templates)
             file_names = []
             for toolchain in _toolchains_to_try(dependency.toolchain, easyconfig.recipe.toolchain):
                 file_names.append(f'{stem}{_toolchain_label(*toolchain)}{versionsuffix}.eb')
@@ -136,7 +136,7 @@ def _toolchains_to_try(stated: Any, parent_toolchain: tuple[str, str]) -> list[t
         return [(stated['name'], stated['version'])]
     if stated:
         return [stated]
-    toolchains = list(toolchains_below(*parent_toolchain))
+    toolchains = list(toolchain_hierarchy(*parent_toolchain))
     if not build_option('minimal_toolchains'):
         toolchains.reverse()
     return toolchains

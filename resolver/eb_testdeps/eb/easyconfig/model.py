@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.check.supply.easyconfigs import Closure
-from eb_testdeps.check.supply.recipe import Kind, Recipe, dependency_entries, summarise, template_values
-from eb_testdeps.eb.easyconfig.catalogue import is_installed, toolchains_below
+from eb_testdeps.check.supply.recipe import EasyblockKind, Recipe, dependency_entries, summarise, template_values
+from eb_testdeps.eb.easyconfig.catalogue import is_installed, toolchain_hierarchy
 from eb_testdeps.eb.easyconfig.easyblocks import easyblock_class, inherits, kind_of
 from eb_testdeps.eb.easyconfig.reading import parameters_of, parse_with_easybuild, read_parameters
 from eb_testdeps.eb.easyconfig.robot import robot_index
@@ -65,7 +65,7 @@ class Easyconfig:
         return os.path.basename(self.path)
 
     @property
-    def kind(self) -> Kind | None:
+    def kind(self) -> EasyblockKind | None:
         """Whether the top-level easyblock installs a Python package, a bundle of them, or something else."""
         return kind_of(self.parameters.get('easyblock'), self.name)
 
@@ -89,11 +89,11 @@ class Easyconfig:
                 templates[name] = str(value)
 
         targets = list(extension_targets(self.parameters, self.recipe, templates))
-        if self.kind is Kind.PACKAGE:
+        if self.kind is EasyblockKind.PACKAGE:
             targets.insert(0, software_target(self.parameters, self.recipe, templates))
         return targets
 
-    def main_among(self, targets: Sequence[Target]) -> Target:
+    def main_target(self, targets: Sequence[Target]) -> Target:
         """The target that has the software's name, or else the last one."""
         for target in targets:
             if self._has_software_name(target):
@@ -173,7 +173,7 @@ class Easyconfig:
         """
         versions = self.dependency_versions
         toolchain = self.parameters['toolchain']
-        toolchains = partial(toolchains_below, toolchain['name'], toolchain['version'])
+        toolchains = partial(toolchain_hierarchy, toolchain['name'], toolchain['version'])
         if self.parsed is None:
             # The versions may be unresolved templates, and there may be no module tool to ask what is installed.
             return Catalogue(robot_index, toolchains, python, building=self.name, present=versions)

@@ -24,7 +24,7 @@ def with_our_options(extra_vars: dict[str, Any] | None) -> dict[str, Any]:
     return options
 
 
-def values_of(cfg: Any, own_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def read_test_parameters(cfg: Any, own_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The values of the test parameters in an easyblock's `cfg`.
 
     An extension's `cfg` is a copy of its bundle's, with the bundle's values. Pass the extension's options as

@@ -14,7 +14,7 @@ from eb_testdeps.check.supply.recipe import Recipe, summarise
 from eb_testdeps.eb.easyconfig.easyblocks import kind_of
 from eb_testdeps.eb.easyconfig.reading import read_parameters
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.support.progress import Counting
+from eb_testdeps.support.progress import ProgressCounter
 
 _cached_index: Index | None = None
 
@@ -61,7 +61,7 @@ def _load_robot_index(all_cores: bool) -> Index:
     disabled_level = logging.root.manager.disable
     logging.disable(max(disabled_level, logging.ERROR))
     try:
-        with Counting(sys.stderr, 'indexing easyconfigs') as progress:
+        with ProgressCounter(sys.stderr, 'indexing easyconfigs') as progress:
             return load_index(robot_path(), read_recipe, cache_scope, progress, all_cores)
     finally:
         logging.disable(disabled_level)

@@ -60,7 +60,7 @@ class Site:
         """Which modules load which."""
         return ModuleGraph(self.modules)
 
-    def called(self, name: str) -> list[SiteModule]:
+    def modules_named(self, name: str) -> list[SiteModule]:
         """The modules with this full name, or else those that `module load` knows by this name."""
         exact_matches = [module for module in self.modules if module.name == name]
         if exact_matches:

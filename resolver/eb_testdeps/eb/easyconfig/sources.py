@@ -107,7 +107,7 @@ def fetch_sources(options: Sequence[str], env: Mapping[str, str], path: str) -> 
     subprocess.run(['eb', '--fetch', *options, path], env=env, stdout=sys.stderr, check=False)
 
 
-def prepare(
+def prepare_source(
     target: Target, source: str, finder: SourceFinder, scratch: str, to_run: bool = False, foreign: bool = False
 ) -> PreparedSource:
     """Unpack an archive into `scratch`, and apply the target's patches.

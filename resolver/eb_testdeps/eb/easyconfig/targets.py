@@ -11,8 +11,8 @@ from easybuild.framework.easyconfig.templates import template_constant_dict
 
 from eb_testdeps.check.needs.gather import Suite
 from eb_testdeps.check.supply.model import Package
-from eb_testdeps.check.supply.recipe import Recipe, fill, name_version_options
-from eb_testdeps.eb.easyconfig.easyblocks import easyblock_class, has_own_tests, inherits, step_of
+from eb_testdeps.check.supply.recipe import Recipe, name_version_options, resolve_templates
+from eb_testdeps.eb.easyconfig.easyblocks import easyblock_class, has_own_tests, inherits, kind_of_test_step
 from eb_testdeps.eb.easyconfig.parameters import STOCK_PARAMETERS, UNTEMPLATED
 from eb_testdeps.model.names import canonical
 from eb_testdeps.model.parameters import PARAMETERS, read_settings, refuse_misspelt
@@ -54,7 +54,7 @@ class Target:
     @property
     def step(self) -> str:
         """Whose test step the easyblock has: OURS, GENERIC or OWN."""
-        return step_of(self.easyblock)
+        return kind_of_test_step(self.easyblock)
 
     @property
     def easyblock_name(self) -> str:
@@ -67,14 +67,14 @@ class Target:
         return 'test' in (self.options.get('skipsteps') or ())
 
     @property
-    def own_tests(self) -> bool:
+    def has_own_tests(self) -> bool:
         """Whether the easyblock has its own way to test, and `runtest = False` does not turn that off."""
         return self.options.get('runtest') is not False and has_own_tests(self.easyblock)
 
     @property
     def has_command(self) -> bool:
         """Whether the easyconfig or the easyblock says how to test the package."""
-        return self.settings().has_tests or self.own_tests
+        return self.settings().has_tests or self.has_own_tests
 
     def is_tested(self) -> bool:
         """Whether a build runs tests for the package."""
@@ -124,7 +124,7 @@ class Target:
                 doubts.append(f'{key} may change what pytest finds')
 
         settings = self.settings(root)
-        if not settings.has_tests and self.own_tests:
+        if not settings.has_tests and self.has_own_tests:
             command = read_command('pytest', cwd, variables, edits=edits, unset=unset_value)
             doubts.append(f'{self.easyblock_name} runs the tests in a way of its own')
         else:
@@ -183,8 +183,8 @@ def extension_targets(parameters: Mapping[str, Any], recipe: Recipe, templates: 
 
     for index, entry in enumerate(parameters.get('exts_list') or ()):
         name, version, extension_options = name_version_options(entry)
-        name = fill(name, templates)
-        version = fill(version or '', templates)
+        name = resolve_templates(name, templates)
+        version = resolve_templates(version or '', templates)
         if canonical(name) not in package_names:
             continue
 
@@ -214,7 +214,7 @@ def _name_and_version_templates(name: str, version: str) -> dict[str, str]:
 
 def _resolve_templates(value: Any, templates: Mapping[str, str]) -> Any:
     if isinstance(value, str):
-        return with_templates_unknown(fill(value, templates))
+        return with_templates_unknown(resolve_templates(value, templates))
     if isinstance(value, dict):
         return {key: _resolve_templates(item, templates) for key, item in value.items()}
     if isinstance(value, (list, tuple)):

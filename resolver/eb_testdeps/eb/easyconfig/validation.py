@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from eb_testdeps.check.supply.recipe import flat_dependencies
-from eb_testdeps.support.errors import about
+from eb_testdeps.support.errors import errors_prefixed_with
 from eb_testdeps.support.shapes import NOTHING, Fields, ListOf, MapOf, Row, check_shape
 
 # A tuple of shapes allows any one of them.
@@ -50,7 +50,7 @@ _EASYCONFIG = Fields(
 
 def validate_parameters(path: str, parameters: Mapping[str, Any]) -> None:
     """Raise an InputError that names the file and the parameter, if a parameter has the wrong type."""
-    with about(f'{path}: not a valid easyconfig'):
+    with errors_prefixed_with(f'{path}: not a valid easyconfig'):
         check_shape(parameters, _EASYCONFIG, '')
         # These lists may hold a list for each iteration of the build, so their entries are checked apart.
         for key in ('dependencies', 'builddependencies'):

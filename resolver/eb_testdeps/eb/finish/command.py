@@ -45,7 +45,7 @@ class EbCommand:
     announcement: str
 
 
-def call_to_finish(easyconfig_path: str, user_options: Sequence[str], env: Mapping[str, str]) -> EbCommand:
+def finish_command(easyconfig_path: str, user_options: Sequence[str], env: Mapping[str, str]) -> EbCommand:
     """Make the command that finishes the latest failed build of an easyconfig.
 
     `user_options` are further options for `eb`. Raises InputError if there is no build that can be finished.

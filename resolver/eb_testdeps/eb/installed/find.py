@@ -9,7 +9,7 @@ from pathlib import Path
 
 from eb_testdeps.check.supply.site import SiteModule
 from eb_testdeps.eb.build.failed.store import FailedBuild, describe_build_path, failed_builds
-from eb_testdeps.eb.easyconfig.differences import new_dependencies, unbuilt_edits
+from eb_testdeps.eb.easyconfig.differences import edits_needing_rebuild, new_dependencies
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.multi_deps import iterations_to_test
 from eb_testdeps.eb.easyconfig.robot import locate_easyconfig
@@ -25,11 +25,11 @@ from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.store import read_record
 from eb_testdeps.retest.request import Request
-from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.support.errors import InputError, errors_prefixed_with
 from eb_testdeps.support.text import did_you_mean, joined, some
 
 
-def find_subject(request: Request, earlier: Record | None, site: Site) -> InstalledPackage:
+def find_package_to_test(request: Request, earlier: Record | None, site: Site) -> InstalledPackage:
     """Find the package to test for a request, with its source. `earlier` is the run to resume, if any."""
     selection = request.selection
     extension = selection.get('extension')
@@ -46,7 +46,7 @@ def find_subject(request: Request, earlier: Record | None, site: Site) -> Instal
         ignores_own_test_step=_user_names_other_tests(package.target, selection),
         swapped_modules=swapped_modules,
         iteration=earlier.iteration if earlier else request.iteration,
-        unbuilt_edits=unbuilt_edits(package.easyconfig, package.built_from),
+        unbuilt_edits=edits_needing_rebuild(package.easyconfig, package.built_from),
     )
     if not extension and not has_foreign_source and 'paths' not in selection:
         _refuse_arbitrary_choice(package)
@@ -64,7 +64,7 @@ def requests_for_iterations(request: Request, site: Site) -> list[Request]:
     """Split a request into one for each version of a module's `multi_deps`. Any other module needs just one."""
     if request.resume:
         return [request]
-    package = find_subject(request, None, site)
+    package = find_package_to_test(request, None, site)
     if package.failed_build:
         record = read_record(package.failed_build.folder / FILE_NAME)
         return [replace(request, iteration=record.iteration)]
@@ -72,14 +72,14 @@ def requests_for_iterations(request: Request, site: Site) -> list[Request]:
     return [replace(request, iteration=iteration) for iteration in iterations]
 
 
-def run_of_module(name: str, site: Site) -> Path | None:
+def record_folder_of_module(name: str, site: Site) -> Path | None:
     """The folder with the record of a module's build, be that installed or failed. None if there is no such module."""
     failed_build = _failed_build_of_uninstalled(name, module_name=name, site=site)
     if failed_build:
         return failed_build.folder
-    if not site.called(name):
+    if not site.modules_named(name):
         return None
-    with about(name):
+    with errors_prefixed_with(name):
         module = _installed_module(name, site)
     if not module.root:
         return None
@@ -97,7 +97,7 @@ def _read_easyconfig(name: str, site: Site) -> Easyconfig | None:
     """Read the easyconfig with that name, or else the one that the module with that name was built from."""
     if name.endswith('.eb'):
         return Easyconfig.read(locate_easyconfig(name))
-    modules = site.called(name)
+    modules = site.modules_named(name)
     if not modules:
         return None
     return site.easyconfigs.get(modules[0])
@@ -157,7 +157,7 @@ def _failed_build_of_uninstalled(name: str, module_name: str, site: Site) -> Fai
     if not builds:
         return None
     # When a bundle is built again, its old module file stays, but its old installation goes with the easyconfig in it.
-    if any(module.easyconfig for module in site.called(module_name)):
+    if any(module.easyconfig for module in site.modules_named(module_name)):
         return None
     if len(builds) > 1:
         candidates = sorted(build.module for build in builds)
@@ -168,7 +168,7 @@ def _failed_build_of_uninstalled(name: str, module_name: str, site: Site) -> Fai
 def _package_of_module(
     name: str, named_easyconfig: Easyconfig | None, extension: str | None, site: Site
 ) -> InstalledPackage:
-    with about(name):
+    with errors_prefixed_with(name):
         module = _installed_module(_full_module_name(name, named_easyconfig), site)
         built_from = module.easyconfig
         if named_easyconfig is None and built_from is None:
@@ -215,7 +215,7 @@ def _package_of_failed_build(
 
 def _installed_module(name: str, site: Site) -> SiteModule:
     """The one installed module with that name. Raises InputError if there is none, or the name is ambiguous."""
-    matches = site.called(name)
+    matches = site.modules_named(name)
     if not matches:
         suggestion = did_you_mean(name, [module.name for module in site.modules])
         build_path = describe_build_path()
@@ -235,14 +235,14 @@ def _with_build_templates(easyconfig: Easyconfig, module: SiteModule, site: Site
 
 def _choose_target(easyconfig: Easyconfig, extension: str | None) -> Target:
     """The named extension; or else the easyconfig's main package, with a preference for those that have tests."""
-    with about(easyconfig.path):
+    with errors_prefixed_with(easyconfig.path):
         targets = easyconfig.targets
         if extension:
             targets = [target for target in targets if canonical(target.name) == canonical(extension)]
         if not targets:
             raise InputError(joined(' ', 'it installs no Python package', extension))
         tested_targets = [target for target in targets if target.is_tested()]
-        return easyconfig.main_among(tested_targets or targets)
+        return easyconfig.main_target(tested_targets or targets)
 
 
 def _refuse_arbitrary_choice(package: InstalledPackage) -> None:

@@ -20,11 +20,11 @@ from eb_testdeps.check.supply.recipe import Recipe, stated_modulename
 from eb_testdeps.check.supply.site import SiteModule
 from eb_testdeps.eb.build.failed.store import FailedBuild
 from eb_testdeps.eb.build.jobs import make_job
-from eb_testdeps.eb.config import module_tool
+from eb_testdeps.eb.config import modules_tool_command
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.multi_deps import variant_of
 from eb_testdeps.eb.easyconfig.site import Site
-from eb_testdeps.eb.easyconfig.sources import prepare
+from eb_testdeps.eb.easyconfig.sources import prepare_source
 from eb_testdeps.eb.easyconfig.targets import Target
 from eb_testdeps.eb.installed.own_commands import settings_of_own_test_step
 from eb_testdeps.model.findings import NOTE, WARNING, Code, Finding
@@ -32,7 +32,7 @@ from eb_testdeps.model.names import without_version
 from eb_testdeps.model.settings import OWN, Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job
-from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.support.errors import InputError, errors_prefixed_with
 from eb_testdeps.support.text import some
 
 #: The stack size that PythonPackage sets in place of an unlimited one.
@@ -90,7 +90,7 @@ class InstalledPackage:
 
     def runtime_modules(self) -> list[str]:
         """The modules that a user gets by loading the package's module."""
-        env = modules.load(module_tool(), self.module, self.env)
+        env = modules.load(modules_tool_command(), self.module, self.env)
         return LoadedModules(env).names
 
     def other_modules(self) -> list[tuple[str, Recipe]]:
@@ -127,7 +127,9 @@ class InstalledPackage:
         if not self.source:  # the tests are installed with the package
             return self._make_job(first, root=scratch, scratch=scratch)
         finder = self.easyconfig.finder
-        unpacked = prepare(self.target, self.source, finder, scratch, to_run=True, foreign=self.has_foreign_source)
+        unpacked = prepare_source(
+            self.target, self.source, finder, scratch, to_run=True, foreign=self.has_foreign_source
+        )
         if self.failed_build and self.failed_build.package == self.target.name and not self.has_foreign_source:
             self.failed_build.add_built_files(unpacked.root)
         findings = (*unpacked.findings, *self._note_skipped_build_commands(unpacked.root))
@@ -212,7 +214,7 @@ class InstalledPackage:
 
     def _read_settings(self, target: Target, python: str, root: str, env: Mapping[str, str]) -> Settings:
         if target.step == OWN and not self.ignores_own_test_step and target.has_command:
-            with about(self.easyconfig.file_name):
+            with errors_prefixed_with(self.easyconfig.file_name):
                 return settings_of_own_test_step(self.easyconfig, target, python, root, env)
         return target.settings(root)
 
@@ -221,8 +223,10 @@ class InstalledPackage:
         # As in a build, the user's Python settings must not reach the tests.
         user_env = {name: value for name, value in self.env.items() if not name.startswith('PYTHON')}
         user_env.pop('VIRTUAL_ENV', None)
-        with about(self.module.name):
-            env = modules.load(module_tool(), self.module, user_env, self._build_dependencies(), self.swapped_modules)
+        with errors_prefixed_with(self.module.name):
+            env = modules.load(
+                modules_tool_command(), self.module, user_env, self._build_dependencies(), self.swapped_modules
+            )
             if 'EBROOTPYTHON' not in env:
                 raise InputError('it loads no Python module')
         return {**env, 'PYTHONNOUSERSITE': '1', 'PYTHONDONTWRITEBYTECODE': '1'}  # the installation must not change

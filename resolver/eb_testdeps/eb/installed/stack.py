@@ -31,7 +31,7 @@ class ModuleChoice:
     swaps: Sequence[str] = ()
 
 
-def entries_for(choice: ModuleChoice, site: Site, say: Callable[[str], None]) -> list[PlannedPackage]:
+def plan_packages(choice: ModuleChoice, site: Site, say: Callable[[str], None]) -> list[PlannedPackage]:
     """Plan a run for each Python package of the chosen modules. Raises InputError if there is no such package."""
     for pattern in choice.filter.names:
         _refuse_unmatched_pattern(pattern, site)
@@ -86,7 +86,7 @@ def _candidate_modules(dependents_of: Sequence[str], site: Site) -> list[SiteMod
 
 def _installed_modules(name: str, site: Site) -> list[SiteModule]:
     """The installed modules with that name. Raises InputError if there is none."""
-    modules = site.called(name)
+    modules = site.modules_named(name)
     if not modules:
         suggestion = did_you_mean(name, [module.name for module in site.modules])
         raise InputError(f'the module {name} is not installed{suggestion}')

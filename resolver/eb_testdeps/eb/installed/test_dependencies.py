@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from eb_testdeps.check.fixes import closeness, satisfies
 from eb_testdeps.check.supply.site import SiteModule
-from eb_testdeps.check.worth_loading import Wanted
+from eb_testdeps.check.worth_loading import WantedPackage
 from eb_testdeps.eb.easyconfig.site import Provider, Site
 from eb_testdeps.model.findings import NOTE, Code, Finding
 from eb_testdeps.model.names import version_numbers, without_version
@@ -34,7 +34,7 @@ class TestDependency:
         entry = self.provider.recipe.entry
         return Finding(Code.HELPER, NOTE, message, self.packages[0], entry=entry, parameter='builddependencies')
 
-    def provides(self, requirement: Wanted) -> bool:
+    def provides(self, requirement: WantedPackage) -> bool:
         return any(requirement.is_met_by(package) for package in self.provider.recipe.packages)
 
 
@@ -81,7 +81,7 @@ class Generation:
 
 
 def choose_test_dependencies(
-    requirements: Iterable[Wanted],
+    requirements: Iterable[WantedPackage],
     site: Site,
     tested_module: SiteModule,
     loaded_modules: Sequence[str],
@@ -107,14 +107,14 @@ def choose_test_dependencies(
     return chosen
 
 
-def _first_that_provides(requirement: Wanted, dependencies: Iterable[TestDependency]) -> TestDependency | None:
+def _first_that_provides(requirement: WantedPackage, dependencies: Iterable[TestDependency]) -> TestDependency | None:
     for dependency in dependencies:
         if dependency.provides(requirement):
             return dependency
     return None
 
 
-def _best_provider(requirement: Wanted, site: Site, generation: Generation) -> Provider | None:
+def _best_provider(requirement: WantedPackage, site: Site, generation: Generation) -> Provider | None:
     """The best installed module for a requirement. A version outside the declared range is better than none."""
     providers = site.providers(requirement.name) or site.providers(requirement.module or requirement.name)
     candidates = []

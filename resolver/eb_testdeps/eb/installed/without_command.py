@@ -9,7 +9,7 @@ from eb_testdeps.check.checks import survey
 from eb_testdeps.check.supply import live, modules
 from eb_testdeps.check.supply.model import Supply
 from eb_testdeps.check.supply.modules import LoadedModules
-from eb_testdeps.check.worth_loading import wanted_by
+from eb_testdeps.check.worth_loading import wanted_packages
 from eb_testdeps.eb.easyconfig.sources import is_wheel, source_name
 from eb_testdeps.eb.installed.package import InstalledPackage
 from eb_testdeps.eb.installed.test_dependencies import TestDependency, choose_test_dependencies
@@ -18,7 +18,7 @@ from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.retest.found_suite import FoundSuite, find_suite
 from eb_testdeps.run.job import Job
-from eb_testdeps.support.errors import InputError, about
+from eb_testdeps.support.errors import InputError, errors_prefixed_with
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class PackageWithoutCommand(InstalledPackage):
 
     def _make_job(self, record: Record, root: str, scratch: str) -> Job:
         job = self._job_from_easyconfig(record, root, scratch)
-        with about(self.module.name):
+        with errors_prefixed_with(self.module.name):
             supply = live.probe_packages(job.runtime.python, job.runtime.env, ())
             suite = self._find_suite(job, supply)
         if suite is None:
@@ -56,7 +56,7 @@ class PackageWithoutCommand(InstalledPackage):
         suite = replace(job, settings=settings).suite
         needs, surveyed_supply = survey(suite, supply)
         return choose_test_dependencies(
-            wanted_by(needs, surveyed_supply),
+            wanted_packages(needs, surveyed_supply),
             self.site,
             tested_module=self.module,
             loaded_modules=LoadedModules(job.runtime.env).names,

@@ -11,7 +11,7 @@ from typing import Any, Generator
 
 import pytest
 
-from ..protocol import TRIAL_VARIABLE, Build, CollectRequest, FileResult
+from ..protocol import COLLECT_REQUEST_VARIABLE, Build, CollectRequest, FileResult
 from .build import BuildImports
 from .reports import collection_error
 
@@ -34,8 +34,8 @@ _DISABLED_OPTIONS: dict[str, Any] = {
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: Any) -> Generator[None, Any, None]:
     """Register the plugin, unless this is a pytest that a test file has started."""
-    if TRIAL_VARIABLE in os.environ:
-        with open(os.environ[TRIAL_VARIABLE]) as file:
+    if COLLECT_REQUEST_VARIABLE in os.environ:
+        with open(os.environ[COLLECT_REQUEST_VARIABLE]) as file:
             request = CollectRequest(**json.load(file))
         early_config.known_args_namespace.cov_source = []  # pytest-cov starts this early, and would write its data
         build_imports = None
@@ -51,9 +51,9 @@ class CollectOnlyPlugin:
     def __init__(self, request: CollectRequest, build_imports: BuildImports | None) -> None:
         self._results_path = request.answers
         self._build_imports = build_imports
-        self._collects_everything = request.witnesses is None
+        self._collects_everything = request.importing_files is None
         #: For each package that is still in question, the files that import it and have not been collected yet.
-        self._pending = [set(files) for files in request.witnesses or ()]
+        self._pending = [set(files) for files in request.importing_files or ()]
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
@@ -67,7 +67,7 @@ class CollectOnlyPlugin:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self) -> None:
         """Hide the request from child processes. Until now, a conftest may have started a pytest in our place."""
-        os.environ.pop(TRIAL_VARIABLE, None)
+        os.environ.pop(COLLECT_REQUEST_VARIABLE, None)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from ..protocol import CONVICTED_FILE, Plan
+from ..protocol import MISSING_PACKAGE_FILE, Plan
 from .reports import collection_error
 
 
@@ -19,8 +19,8 @@ class MissingPackagePlugin:
     """Runs in each process of a call. A marker file in the ledger tells the other processes, and later calls."""
 
     def __init__(self, plan: Plan, *, is_worker: bool) -> None:
-        self._error_patterns = [re.compile(pattern) for pattern in plan.symptoms]
-        self._marker_path = os.path.join(plan.ledger, CONVICTED_FILE)
+        self._error_patterns = [re.compile(pattern) for pattern in plan.missing_package_errors]
+        self._marker_path = os.path.join(plan.ledger, MISSING_PACKAGE_FILE)
         self._is_worker = is_worker
 
     def check_failed_report(self, report: pytest.CollectReport) -> None:

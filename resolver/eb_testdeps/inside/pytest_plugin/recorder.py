@@ -172,7 +172,7 @@ class Recorder:
             option = self._config.option
             if any(getattr(option, name, None) for name in _LISTING_OPTIONS):
                 self._write(protocol.Listing())
-            if self._plan.symptoms:
+            if self._plan.missing_package_errors:
                 self._missing_package_plugin = MissingPackagePlugin(self._plan, is_worker=self._is_worker)
                 self._config.pluginmanager.register(self._missing_package_plugin, 'eb-testdeps-missing-packages')
             if self._plan.keep_going:

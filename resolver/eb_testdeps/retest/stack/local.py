@@ -27,13 +27,13 @@ from eb_testdeps.model.findings import ERROR, Code, Finding, Trait, with_trait
 from eb_testdeps.record.model import FILE_NAME, Record
 from eb_testdeps.report.summary import verdict_line
 from eb_testdeps.retest.local import run_here
-from eb_testdeps.retest.request import Request, SubjectFinder, prepare
+from eb_testdeps.retest.request import Request, SubjectFinder, prepare_retest
 from eb_testdeps.retest.runs import open_record
 from eb_testdeps.retest.stack.plan import PlannedPackage, is_complete, read_earlier_record, remove_earlier_record
 from eb_testdeps.run import reaper
 from eb_testdeps.run.machine.gpus import driver_version
 from eb_testdeps.run.machine.limits import Machine
-from eb_testdeps.support.errors import InputError, LoadError, as_own_fault
+from eb_testdeps.support.errors import InputError, LoadError, internal_error_message
 from eb_testdeps.support.processes import describe_status
 from eb_testdeps.support.text import duration, one_line
 
@@ -48,7 +48,7 @@ _BYTES_PER_JOB = 4 << 30
 
 
 @dataclass(frozen=True)
-class Tester:
+class PackageTester:
     """Tests single packages of a stack, with the options that all of them share."""
 
     #: The stack's output folder.
@@ -58,14 +58,14 @@ class Tester:
 
     def test(self, package: PlannedPackage, scratch: str) -> int:
         """Test a package and store its record. Returns the exit status for the package's process."""
-        folder = package.place_in(self.output)
+        folder = package.folder_in(self.output)
         earlier = read_earlier_record(folder)
         request = Request(
             package.module, package.selection, output=folder, workers=self.workers, iteration=package.iteration
         )
         try:
-            retest = prepare(request, self.find)
-            if earlier and earlier.noted(Code.GAVE_UP):
+            retest = prepare_retest(request, self.find)
+            if earlier and earlier.findings_with(Code.GAVE_UP):
                 retest = replace(retest, tmpdir=scratch, runs_all=True)
             else:
                 retest = replace(retest, tmpdir=scratch, reusable_record=earlier)
@@ -84,7 +84,7 @@ class Tester:
         `early_exit` says why the process may have ended early. If the tests were indeed cut short, it is stored as the
         cause.
         """
-        file = package.place_in(self.output) / FILE_NAME
+        file = package.folder_in(self.output) / FILE_NAME
         record = open_record(file)
         cut_short = with_trait(record.findings, Trait.CUT_SHORT)
         if early_exit and cut_short:
@@ -104,7 +104,7 @@ def default_jobs(cores: int, env: Mapping[str, str]) -> int:
 
 
 def run_pool(
-    entries: Sequence[PlannedPackage], tester: Tester, jobs: int, seconds: float, say: Callable[[str], None]
+    entries: Sequence[PlannedPackage], tester: PackageTester, jobs: int, seconds: float, say: Callable[[str], None]
 ) -> None:
     """Test the packages, `jobs` at a time and each for at most `seconds`, and print a line for each result.
 
@@ -131,7 +131,7 @@ def run_pool(
 class _PackageProcess:
     """The forked process that tests one package. It starts when the object is made."""
 
-    def __init__(self, package: PlannedPackage, tester: Tester, cores: set[int], time_limit: float) -> None:
+    def __init__(self, package: PlannedPackage, tester: PackageTester, cores: set[int], time_limit: float) -> None:
         self.cores = cores
         self._package = package
         self._tester = tester
@@ -152,7 +152,7 @@ class _PackageProcess:
     def _run_in_child(self) -> None:
         os.sched_setaffinity(0, self.cores)
         tempfile.tempdir = self._scratch
-        with open(self._package.place_in(self._tester.output) / _LOG_FILE, 'w') as log:
+        with open(self._package.folder_in(self._tester.output) / _LOG_FILE, 'w') as log:
             for stream in (sys.stdout, sys.stderr):
                 os.dup2(log.fileno(), stream.fileno())
         sys.exit(self._tester.test(self._package, self._scratch))
@@ -169,7 +169,7 @@ class _PackageProcess:
     def terminate(self) -> None:
         """Send SIGTERM, on which the process finishes its record, with the rest of its tests as not run."""
         if self._process.is_alive():
-            self._process_tree = reaper.members({self._pid})
+            self._process_tree = reaper.find_processes({self._pid})
             self._process.terminate()
         self._deadline = time.monotonic() + _GRACE_SECONDS
 
@@ -231,7 +231,7 @@ def _divide_cores(jobs: int) -> list[set[int]]:
 def _error_finding(error: Exception, package: PlannedPackage) -> Finding:
     """The finding for an exception that has kept a package from being tested."""
     if not isinstance(error, (InputError, OSError)):
-        return Finding(Code.NOT_TESTED, ERROR, as_own_fault(error))
+        return Finding(Code.NOT_TESTED, ERROR, internal_error_message(error))
     message = str(error).removeprefix(f'{package.module}: ')
     if isinstance(error, LoadError):
         fix = 'try another module with --with' if package.swaps else 'repair or remove the module'

@@ -51,7 +51,7 @@ class PlannedPackage:
             selection['sample'] = self.sample
         return selection
 
-    def place_in(self, folder: Path) -> Path:
+    def folder_in(self, folder: Path) -> Path:
         """The package's subfolder in a stack's output folder. The names are quoted, so that none can lead outside."""
         name = self.name
         if self.iteration:
@@ -87,7 +87,7 @@ class StackPlan:
         return json.dumps({'schema': 1, 'shard': self.shard, 'packages': packages}, indent=1)
 
 
-def lay_out(output: Path, plan: StackPlan, earlier: Path | None) -> None:
+def create_output_folder(output: Path, plan: StackPlan, earlier: Path | None) -> None:
     """Write the plan, and a record for each package that says that it is waiting.
 
     `earlier` is the output folder of the run to resume.
@@ -100,10 +100,10 @@ def lay_out(output: Path, plan: StackPlan, earlier: Path | None) -> None:
 
     waiting = Finding(Code.UNFINISHED, ERROR, 'its turn has not come', fix='wait, or go on with `test --resume`')
     for package in plan.packages:
-        folder = package.place_in(output)
+        folder = package.folder_in(output)
         folder.mkdir(parents=True, exist_ok=True)
         if earlier:
-            earlier_folder = package.place_in(earlier)
+            earlier_folder = package.folder_in(earlier)
             record = _read_if_complete(earlier_folder / FILE_NAME) or read_earlier_record(earlier_folder)
             if record:
                 record.save(folder / _EARLIER_FILE)
@@ -120,7 +120,7 @@ def read_plan(folder: Path) -> StackPlan:
 
 
 def read_earlier_record(package_folder: Path) -> Record | None:
-    """The package's record from the run that is resumed, which `lay_out` has put aside."""
+    """The package's record from the run that is resumed, which `create_output_folder` has put aside."""
     return _read_if_complete(package_folder / _EARLIER_FILE)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from eb_testdeps.check.checks import Checked
+from eb_testdeps.check.checks import CheckResult
 from eb_testdeps.check.fixes import closeness, satisfies
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.check.supply.recipe import Recipe
@@ -47,7 +47,7 @@ class Alternative:
 
 
 def find_alternatives(
-    test: TestResult, checked: Checked, installed: Iterable[tuple[str, Recipe]], loaded: Sequence[str]
+    test: TestResult, checked: CheckResult, installed: Iterable[tuple[str, Recipe]], loaded: Sequence[str]
 ) -> list[Alternative]:
     """The modules to try for a failed test, the likeliest first.
 
@@ -78,7 +78,7 @@ def find_alternatives(
     return sorted(alternatives.values(), key=likelihood, reverse=True)
 
 
-def _version_changes(recipe: Recipe, checked: Checked, missing_import: str | None) -> list[VersionChange]:
+def _version_changes(recipe: Recipe, checked: CheckResult, missing_import: str | None) -> list[VersionChange]:
     """The recipe's packages that the tests use in another version, or that provide the missing import."""
     used = {canonical(package.name): package for package in checked.packages}
     changes = []
@@ -92,7 +92,7 @@ def _version_changes(recipe: Recipe, checked: Checked, missing_import: str | Non
     return changes
 
 
-def _breaks_runtime_requirement(change: VersionChange, checked: Checked) -> bool:
+def _breaks_runtime_requirement(change: VersionChange, checked: CheckResult) -> bool:
     """Whether the project requires the old version and forbids the new one, so that `pip check` would end the build."""
     if change.old is None:
         return False
@@ -106,7 +106,7 @@ def _breaks_runtime_requirement(change: VersionChange, checked: Checked) -> bool
     return False
 
 
-def _enters_declared_range(change: VersionChange, checked: Checked) -> bool:
+def _enters_declared_range(change: VersionChange, checked: CheckResult) -> bool:
     """Whether the old version is outside the range that the project declares, and the new one inside it."""
     if change.old is None:
         return False

@@ -22,7 +22,7 @@ from eb_testdeps.record.diagnosis import (
     REAL,
     UNKNOWN,
     Diagnosis,
-    what_they_leave,
+    leaked_variables_clause,
 )
 from eb_testdeps.record.model import Record, TestResult
 from eb_testdeps.record.parts import described_gpus
@@ -228,7 +228,7 @@ class Diagnoser:
             evidence = f'it only reports the teardown of a fixture of {polluters[0]}, which has the same error alone'
             return self._diagnosis(REAL, evidence, after=polluters)
         variables = self._variables_changed_by(polluters)
-        evidence += what_they_leave(polluters, variables)
+        evidence += leaked_variables_clause(polluters, variables)
         return self._diagnosis(ORDER, evidence, after=polluters, variables=variables)
 
     def _find_polluters(self) -> Suspects:

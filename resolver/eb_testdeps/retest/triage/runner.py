@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from eb_testdeps.check.checks import Checked
+from eb_testdeps.check.checks import CheckResult
 from eb_testdeps.check.supply.modules import LoadedModules
 from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.inside.protocol import Choice
@@ -55,7 +55,7 @@ class TryRunner:
         self._source_folder = os.path.join(scratch, 'source')
         self._try_count = 0
         #: The result of the requirements check, by the module that was added or swapped in.
-        self._checks: dict[str | None, Checked] = {}
+        self._checks: dict[str | None, CheckResult] = {}
 
         job = self._unpack_source(module=None)
         #: The job and the module for which the source folder was last unpacked.
@@ -147,7 +147,7 @@ class TryRunner:
         return variables.without(job, conditions.without_variables)
 
 
-def _check_without_errors(job: Job) -> Checked:
+def _check_without_errors(job: Job) -> CheckResult:
     """Check a job's requirements, and drop the errors: what stops the whole suite need not stop one test."""
     checked = check_job(job)
     findings = []

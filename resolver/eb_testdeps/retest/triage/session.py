@@ -31,7 +31,7 @@ _MAX_TESTS_PER_COMMON_CAUSE = 3
 
 
 @dataclass(frozen=True)
-class Triage:
+class TriageRequest:
     """What `eb-testdeps triage` is asked to do."""
 
     #: The package that the run has tested, and the output folder.
@@ -54,7 +54,7 @@ def failures_of(run: Record) -> list[list[TestResult]]:
     return [list(cause.tests) for cause in causes]
 
 
-def run_triage(triage: Triage, say: Callable[[str], None]) -> Record:
+def run_triage(triage: TriageRequest, say: Callable[[str], None]) -> Record:
     """Return the run's record with a diagnosis for each failure.
 
     The record is stored after each diagnosis, and Ctrl-C keeps what is known by then.
@@ -63,7 +63,7 @@ def run_triage(triage: Triage, say: Callable[[str], None]) -> Record:
     retest = triage.retest
     run = triage.run
     causes = failures_of(run)
-    to_try, left_out = _order_tests(causes, has_stopped_early=bool(run.noted(Code.GAVE_UP)))
+    to_try, left_out = _order_tests(causes, has_stopped_early=bool(run.findings_with(Code.GAVE_UP)))
     commands: list[Run] = []
     for ledger in ledgers_of(triage.place):
         commands.extend(ledger.runs())
@@ -113,7 +113,9 @@ def _undiagnosed(tests: Sequence[TestResult], reason: str) -> list[Diagnosis]:
     return [Diagnosis(test.id, UNKNOWN, evidence=reason, group=test.group) for test in tests]
 
 
-def _command_to_reproduce(test_ids: list[str], triage: Triage, variable_changes: Mapping[str, str | None]) -> str:
+def _command_to_reproduce(
+    test_ids: list[str], triage: TriageRequest, variable_changes: Mapping[str, str | None]
+) -> str:
     """A shell command that runs only these tests, with the run's variables."""
     selection: Selection = {**triage.retest.request.selection, 'only': test_ids}
     if triage.run.name not in triage.run.module.split('/'):

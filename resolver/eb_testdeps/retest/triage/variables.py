@@ -10,7 +10,7 @@ from eb_testdeps.model.settings import Group
 from eb_testdeps.record.model import Record
 from eb_testdeps.run import environment
 from eb_testdeps.run.as_command import command_of
-from eb_testdeps.run.first_record import OF_THE_JOB
+from eb_testdeps.run.first_record import RESOURCE_VARIABLE
 from eb_testdeps.run.job import Job
 from eb_testdeps.shell.mentions import assigned_variables
 
@@ -25,7 +25,7 @@ def changes_to_match_run(job: Job, run: Record) -> dict[str, str | None]:
     """The changes that give the job's tests the variables that the run has recorded. None unsets a variable."""
     if 'variables' not in run.environment:
         return {}
-    pattern = '|'.join([*environment.RECORDED, *job.software.profile.recorded_variables])
+    pattern = '|'.join([*environment.RECORDED, *job.profile.recorded_variables])
     recorded = Variables(pattern, job.runtime.secrets)
     in_run = recorded.pick(run.variables)
     in_job = recorded.pick(_test_environment(job, group_name=''))
@@ -38,7 +38,7 @@ def changes_to_match_run(job: Job, run: Record) -> dict[str, str | None]:
 
     changes = {}
     for name in sorted({*in_run, *in_job} - set_by_easyconfig):
-        if in_run.get(name) != in_job.get(name) and not OF_THE_JOB.fullmatch(name):
+        if in_run.get(name) != in_job.get(name) and not RESOURCE_VARIABLE.fullmatch(name):
             changes[name] = in_run.get(name)
     return changes
 
@@ -49,7 +49,7 @@ def suspect_sets(job: Job, group_name: str) -> list[tuple[str, ...]]:
     The first set has all inherited variables. Each variable that the easyconfig or its easyblock sets stands alone.
     """
     assigned = assigned_variables(job.settings.shell_string or job.settings.pretestopts)
-    exported = [export.name for export in job.software.profile.exports]
+    exported = [export.name for export in job.profile.exports]
     set_on_purpose = {*assigned, *job.settings.env, *_find_group(job, group_name).env, *exported}
 
     inherited = []

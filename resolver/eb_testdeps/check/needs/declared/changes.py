@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from eb_testdeps.check.needs.model import Declared
+from eb_testdeps.check.needs.model import DeclaredRequirement
 from eb_testdeps.model.findings import NOTE, Code, Finding
 from eb_testdeps.model.names import canonical
 
 
-def changed_requirements(old: Sequence[Declared], new: Sequence[Declared], version: str) -> Iterator[Finding]:
+def changed_requirements(
+    old: Sequence[DeclaredRequirement], new: Sequence[DeclaredRequirement], version: str
+) -> Iterator[Finding]:
     """A note for each package that is new, gone or required in another way. `version` is the old version."""
     old_by_package = _by_package(old)
     new_by_package = _by_package(new)
@@ -29,14 +31,14 @@ def changed_requirements(old: Sequence[Declared], new: Sequence[Declared], versi
         yield Finding(Code.REQUIREMENT_CHANGED, NOTE, message, name, evidence=evidence)
 
 
-def _by_package(declared: Sequence[Declared]) -> dict[str, list[Declared]]:
-    by_package: dict[str, list[Declared]] = {}
+def _by_package(declared: Sequence[DeclaredRequirement]) -> dict[str, list[DeclaredRequirement]]:
+    by_package: dict[str, list[DeclaredRequirement]] = {}
     for entry in declared:
         by_package.setdefault(canonical(entry.requirement.name), []).append(entry)
     return by_package
 
 
-def _normalised_text(entries: Sequence[Declared]) -> str:
+def _normalised_text(entries: Sequence[DeclaredRequirement]) -> str:
     """The requirements on one package, spelt so that equal requirements give the same text."""
     texts = set()
     for entry in entries:

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from eb_testdeps.check.needs.declared.formats import find_pip_files, is_metadata_file, read_project
 from eb_testdeps.check.needs.declared.project_file import Line, Project
 from eb_testdeps.check.needs.declared.requirements_file import MAX_INCLUDE_DEPTH, THIS_PROJECT, RequirementsReader
-from eb_testdeps.check.needs.model import Declared
+from eb_testdeps.check.needs.model import DeclaredRequirement
 from eb_testdeps.model.findings import Finding, bad_input
 from eb_testdeps.model.names import canonical
 from eb_testdeps.support.text import did_you_mean
@@ -29,7 +29,7 @@ class Declarations:
     """The project's name, its requirements, and what could not be read."""
 
     project: str | None
-    declared: tuple[Declared, ...]
+    declared: tuple[DeclaredRequirement, ...]
     problems: tuple[Finding, ...]
 
 
@@ -116,7 +116,7 @@ class _Lookup:
         guess = did_you_mean(name, [*self._project.extras, *self._project.groups])
         self._report(f'test_requirements: the source has no file, extra or dependency group {text!r}{guess}')
 
-    def _parse(self, line: Line) -> list[Declared]:
+    def _parse(self, line: Line) -> list[DeclaredRequirement]:
         """The requirements in a line and in the files that it includes, without adding them yet."""
         declared = self._reader.declared
         count_before = len(declared)
@@ -125,7 +125,7 @@ class _Lookup:
         del declared[count_before:]
         return entries
 
-    def _add_entry(self, entry: Declared) -> None:
+    def _add_entry(self, entry: DeclaredRequirement) -> None:
         """Add a requirement. One on the project itself, such as `.[test]`, stands for the extras that it names."""
         requirement = entry.requirement
         if canonical(requirement.name) in (THIS_PROJECT, canonical(self._project.name or '')):
@@ -159,7 +159,7 @@ class _Lookup:
         self._reader.problems.append(bad_input(message))
 
 
-def _with_marker(entry: Declared, marker: Marker | None) -> Declared:
+def _with_marker(entry: DeclaredRequirement, marker: Marker | None) -> DeclaredRequirement:
     """A copy of a requirement that applies only where `marker` holds too."""
     if marker is None:
         return entry

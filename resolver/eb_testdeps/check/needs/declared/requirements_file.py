@@ -6,7 +6,12 @@ import os
 import re
 from collections.abc import Iterator
 
-from eb_testdeps.check.needs.model import MAX_REQUIREMENT_CHARS, MAX_REQUIREMENTS, Declared, parse_requirement
+from eb_testdeps.check.needs.model import (
+    MAX_REQUIREMENT_CHARS,
+    MAX_REQUIREMENTS,
+    DeclaredRequirement,
+    parse_requirement,
+)
 from eb_testdeps.model.findings import Finding, bad_input
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import read_text
@@ -37,7 +42,7 @@ class RequirementsReader:
     """Gathers requirements from lines, and from the files that they include. A bad line hides no other."""
 
     def __init__(self, root: str) -> None:
-        self.declared: list[Declared] = []
+        self.declared: list[DeclaredRequirement] = []
         self.problems: list[Finding] = []
         self._root = root
         #: The real path of each file that is being read, the outermost first.
@@ -62,7 +67,7 @@ class RequirementsReader:
                 text = _requirement_for_location(text)
             if text:
                 requirement = parse_requirement(text, where)
-                self.declared.append(Declared(requirement, where, comment=comment, constraint=is_constraint))
+                self.declared.append(DeclaredRequirement(requirement, where, comment=comment, constraint=is_constraint))
         except InputError as error:
             self.problems.append(bad_input(str(error)))
 

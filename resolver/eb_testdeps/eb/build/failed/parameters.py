@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from eb_testdeps.check.supply.recipe import Kind, name_version_options
+from eb_testdeps.check.supply.recipe import EasyblockKind, name_version_options
 from eb_testdeps.eb.easyconfig.easyblocks import has_own_tests, inherits
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.parameters import STOCK_PARAMETERS
@@ -92,7 +92,7 @@ def _software_has_tests(easyconfig: Easyconfig) -> bool:
     """Whether the software itself has tests, as opposed to its components and extensions."""
     if any(target.index is None and target.is_tested() for target in easyconfig.targets):
         return True
-    return easyconfig.kind is Kind.OTHER and _has_test_command(easyconfig.parameters)
+    return easyconfig.kind is EasyblockKind.OTHER and _has_test_command(easyconfig.parameters)
 
 
 def _components(easyconfig: Easyconfig) -> Iterator[tuple[str, Any, dict[str, Any]]]:
