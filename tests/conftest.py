@@ -1,3 +1,4 @@
+import compileall
 import functools
 import os
 import shutil
@@ -14,6 +15,11 @@ PYTESTS = {
     8: ['pytest==8.4.2', 'pytest-xdist==3.8.0'],
     9: ['pytest==9.2.0', 'pytest-xdist==3.9.0'],
 }
+
+
+def pytest_configure():
+    """As pip would. The test step copies this bytecode for the tests' Python."""
+    compileall.compile_dir(ROOT / 'resolver/eb_testdeps/inside', quiet=1)
 
 
 @pytest.hookimpl(tryfirst=True)

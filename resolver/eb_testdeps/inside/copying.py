@@ -25,13 +25,23 @@ def importable_copy(*preferred: Path) -> Iterator[Path]:
     parent = _first_usable_folder([*preferred, Path(tempfile.gettempdir())])
     folder = Path(tempfile.mkdtemp(prefix='plugin-', dir=parent))
     try:
-        for path in _PACKAGE_FOLDER.rglob('*.py'):
-            copy = folder / PACKAGE / path.relative_to(_PACKAGE_FOLDER)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, copy)
+        _copy_package(folder / PACKAGE)
         yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _copy_package(target: Path) -> None:
+    """Copy the bytecode too, and the times that keep it valid, so that a Python of our version compiles nothing.
+
+    `shutil.copytree` would also copy the modes, and a copy of a read-only installation could then not be removed.
+    """
+    for path in [*_PACKAGE_FOLDER.rglob('*.py'), *_PACKAGE_FOLDER.rglob('*.pyc')]:
+        copy = target / path.relative_to(_PACKAGE_FOLDER)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+        status = path.stat()
+        os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _first_usable_folder(candidates: list[Path]) -> str:
