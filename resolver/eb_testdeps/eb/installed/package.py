@@ -8,6 +8,7 @@ import resource
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -190,7 +191,7 @@ class InstalledPackage:
         return self._job_from_easyconfig(record, root, scratch)
 
     def _job_from_easyconfig(self, record: Record, root: str, scratch: str) -> Job:
-        env = self._with_build_variables(self._load_modules(), scratch)
+        env = self._with_build_variables(self._module_environment, scratch)
         findings = (*record.findings, *self._warn_of_missing_modules(env), *self._warn_of_unbuilt_edits())
         python = os.path.join(env['EBROOTPYTHON'], 'bin', 'python')
         target = replace(self.target, templates={**self.target.templates, 'python': python, 'builddir': scratch})
@@ -218,8 +219,9 @@ class InstalledPackage:
                 return settings_of_own_test_step(self.easyconfig, target, python, root, env)
         return target.settings(root)
 
-    def _load_modules(self) -> dict[str, str]:
-        """The environment with the module and its build dependencies loaded."""
+    @cached_property
+    def _module_environment(self) -> Mapping[str, str]:
+        """The environment with the module and its build dependencies loaded, once for all of `triage`'s tries."""
         # As in a build, the user's Python settings must not reach the tests.
         user_env = {name: value for name, value in self.env.items() if not name.startswith('PYTHON')}
         user_env.pop('VIRTUAL_ENV', None)
