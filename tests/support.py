@@ -200,6 +200,10 @@ class Site:
             'EASYBUILD_ROBOT_PATHS': f'{self.recipes}:{ROOT}/easyconfigs',
             'MODULEPATH': f'{folder}/prefix/modules/all:{stack}/modules/all',
             'TMPDIR': folder / 'tmp',
+            # These two make a small build a third cheaper: pytest starts no workers unless a test asks for them, and
+            # EasyBuild's many questions to distutils do not import setuptools.
+            'EASYBUILD_PARALLEL': 1,
+            'SETUPTOOLS_USE_DISTUTILS': 'stdlib',
         }
         for path in (self.recipes, folder / 'tmp'):
             path.mkdir(parents=True)
@@ -220,10 +224,39 @@ class Site:
 
     def library(self, version):
         """Install the module `lib`, whose Python package has that `VERSION`."""
-        source = sdist(self.sources, 'lib', {'lib/__init__.py': f'VERSION = {version!r}\n'}, version).name
-        parameters = {'easyblock': 'PythonPackage', 'dependencies': [PYTHON], 'sanity_pip_check': False}
-        result = self.eb(easyconfig(self.recipes, 'lib', version, sources=[source], **parameters))
-        assert result.status == 0, result.text
+
+        def recipe(site):
+            source = sdist(site.sources, 'lib', {'lib/__init__.py': f'VERSION = {version!r}\n'}, version).name
+            parameters = {'easyblock': 'PythonPackage', 'dependencies': [PYTHON], 'sanity_pip_check': False}
+            return easyconfig(site.recipes, 'lib', version, sources=[source], **parameters)
+
+        recipe(self)
+        self._copy_shared_build('lib', version, recipe)
+
+    def installed_toy(self, files=PASSING, **parameters):
+        """Install toy with these tests and test parameters, as --skip-test-step would.
+
+        All tests share one build of it, so neither the package's own files nor its runtime dependencies can differ.
+        """
+        self._copy_shared_build('toy', '1.0', lambda site: site.package(easyblock='PythonPackage'))
+        shutil.rmtree(self.installed('toy') / 'easybuild/reprod')
+        shutil.copy(self.package(files, **parameters), self.installed('toy') / 'easybuild')
+
+    def _copy_shared_build(self, name, version, recipe):
+        """`recipe` writes the easyconfig into a site. eb builds that once, and each test gets a copy."""
+        folder = self.stack.with_name(f'shared-{name}-{version}')
+
+        def build():
+            shutil.rmtree(folder, ignore_errors=True)
+            site = Site(folder, self.stack)
+            result = site.eb(recipe(site))
+            assert result.status == 0, result.text
+
+        once(folder, build)
+        installation = f'prefix/software/{name}/{version}'
+        shutil.copytree(folder / installation, self.folder / installation, symlinks=True)
+        (module,) = folder.glob(f'prefix/modules/all/{name}/{version}*')
+        write(self.folder, {module.relative_to(folder): module.read_text().replace(str(folder), str(self.folder))})
 
     def built_by_make(self, files, hooks='', **parameters):
         """The arguments for eb. Left to itself, ConfigureMake would download a config.guess."""

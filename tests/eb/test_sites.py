@@ -19,7 +19,7 @@ def test_gateway(): assert os.getenv('GATEWAY') == os.getenv('EXPECTED')
 
 
 @pytest.fixture(scope='module')
-def built_import_names(tmp_path_factory, stack):
+def built(tmp_path_factory, stack):
     """A site with a toy that is tested inside its installation, and a CUDA build of a stand-in for jax."""
     site = Site(tmp_path_factory.mktemp('sites'), stack)
     command = 'cd $EB_PYTHONPACKAGE_TEST_INSTALLDIR && pytest --pyargs toy'

@@ -55,9 +55,9 @@ def test_absl_that_is_listed_and_yet_invisible(site):
     assert f'looked in {site.installed("jax")}/lib/python3.11/site-packages' in result.out
 
 
-@pytest.mark.parametrize('case', FALSE_PASSES)
-def test_each_false_pass_is_green_in_stock_easybuild_and_red_with_us(site, case):
-    files, command = FALSE_PASSES[case]
+def test_a_false_pass_is_green_in_stock_easybuild_and_red_with_us(site):
+    """tests/run/test_shell_strings.py has the other kinds."""
+    files, command = FALSE_PASSES['a one-off worker crash']
     path = site.bundle(files, options={'runtest': command})
     assert site.eb(path).status != 0 and site.record['counts']['not-run'] >= 40
     stock = site.eb(path, env={'EB_TESTDEPS_MODE': 'off'})

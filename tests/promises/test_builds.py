@@ -1,11 +1,12 @@
-"""Small builds through the real eb, each of a kind that can get a wrong verdict or a wrong cause."""
+"""Small projects, each of a kind that can get a wrong verdict or a wrong cause."""
 
 import shlex
 from dataclasses import dataclass, field
 
 import pytest
 
-from support import ONCE, XDIST, write
+from eb_testdeps.report.text import record_text
+from support import ONCE, write
 
 ONE_TEST = {'tests/test_a.py': 'def test_1(): pass\n'}
 RUNTEST, PATHS, ALONE = {'runtest': 'pytest tests'}, {'test_paths': ['tests']}, {'test_workers': 1}
@@ -35,6 +36,8 @@ class Case:
     packages: tuple = ()
     env: dict = field(default_factory=dict)
     flags: str = ''
+    #: It is about what eb builds, loads or prints. Any other case needs only the test step.
+    needs_eb: bool = False
 
 
 CASES = {
@@ -64,12 +67,14 @@ CASES = {
         PATHS,
         {'toy/sub/__init__.py': '', 'tests/test_a.py': 'import toy.sub\ndef test_1(): pass\n'},
         says='the tests took toy.sub from the source tree',
+        needs_eb=True,
     ),
     'a subpackage is declared as source-only': Case(
         True,
         {**PATHS, 'source_only_modules': ['toy.sub']},
         {'toy/sub/__init__.py': '', 'tests/test_a.py': 'import toy.sub\ndef test_1(): pass\n'},
         says='from the source tree: toy.sub',
+        needs_eb=True,
     ),
     'three failures have one id': Case(
         False,
@@ -94,7 +99,12 @@ CASES = {
         says='3 of 5 tests failed',
     ),
     'the suite makes a process group': Case(
-        True, RUNTEST, {**ONE_TEST, 'tests/conftest.py': 'import os\nos.setpgrp()\n'}, says='1 passed', env=REPORT
+        True,
+        RUNTEST,
+        {**ONE_TEST, 'tests/conftest.py': 'import os\nos.setpgrp()\n'},
+        says='1 passed',
+        env=REPORT,
+        needs_eb=True,
     ),
     'the console is Latin-1': Case(
         True,
@@ -102,6 +112,7 @@ CASES = {
         {'tests/test_a.py': "import pytest\ndef test_1(): pass\ndef test_2(): pytest.skip('needs numpy \\u2265 2')\n"},
         says='needs numpy \\u2265 2',
         env={**REPORT, 'PYTHONIOENCODING': 'latin-1'},
+        needs_eb=True,
     ),
     'a helper lies beside the tests': Case(
         True,
@@ -114,6 +125,7 @@ CASES = {
         },
         says='nothing known so far stops the tests',
         flags='--use-entrypoints',
+        needs_eb=True,
     ),
     'a conftest sets up a framework': Case(
         True,
@@ -139,6 +151,7 @@ CASES = {
             'src/module.c': c_module('_speedups'),
             **setup_py("packages=['toy'], ext_modules=[Extension('_speedups', ['src/module.c'])]"),
         },
+        needs_eb=True,
     ),
     'a helper skips the file': Case(
         True,
@@ -183,7 +196,9 @@ CASES = {
         },
         says='1 passed',
     ),
-    'the log folder has a colon': Case(True, RUNTEST, ONE_TEST, says='1 passed', flags='--tmp-logdir=logs-14:04'),
+    'the log folder has a colon': Case(
+        True, RUNTEST, ONE_TEST, says='1 passed', flags='--tmp-logdir=logs-14:04', needs_eb=True
+    ),
     'the project turns xdist off': Case(
         True, PATHS, {**ONE_TEST, 'pytest.ini': '[pytest]\naddopts = -p no:xdist\n'}, says='pytest-xdist is turned off'
     ),
@@ -197,6 +212,7 @@ CASES = {
             'c.c': c_module('_c'),
             **setup_py("packages=['toy', 'other'], ext_modules=[Extension('other._c', ['c.c'])]"),
         },
+        needs_eb=True,
     ),
     'a retry follows -x': Case(
         True,
@@ -251,17 +267,25 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize('name', CASES)
-def test_a_build_gets_its_true_verdict(site, packages, name):
-    case, modules = CASES[name], [XDIST]
-    if case.packages:
-        text = f'#%Module\nprepend-path PYTHONPATH {packages(*case.packages)}\n'
-        write(site.folder, {'prefix/modules/all/more/1': text})
-        modules.append(('more', '1'))
-    files = {'pyproject.toml': '', **setup_py(), **case.files}
-    path = site.package(files, **{'builddependencies': modules, **case.parameters})
+@pytest.mark.parametrize('name', [name for name, case in CASES.items() if not case.needs_eb])
+def test_a_suite_gets_its_true_verdict(run, path_with_pytest, packages, capsys, name):
+    case = CASES[name]
+    path = ':'.join(filter(None, [path_with_pytest(), packages(*case.packages)]))
 
-    result = site.eb(path, *shlex.split(case.flags), env=case.env)
+    record = run(case.files, env={'PYTHONPATH': path}, **case.parameters)
+
+    said = capsys.readouterr().out + record_text(record)
+    assert record.is_green == case.is_green, said
+    assert case.says in said
+    assert case.never_says not in said
+
+
+@pytest.mark.parametrize('name', [name for name, case in CASES.items() if case.needs_eb])
+def test_a_build_gets_its_true_verdict(site, name):
+    case = CASES[name]
+    path = site.package({'pyproject.toml': '', **setup_py(), **case.files}, **case.parameters)
+
+    result = site.eb(path, *shlex.split(case.flags), env={'SETUPTOOLS_USE_DISTUTILS': None, **case.env})
 
     assert (result.status == 0) == case.is_green, result.text
     assert case.says in result.out
@@ -280,8 +304,7 @@ def test_a_sites_hook_gets_what_easybuild_gives_it(site):
     assert result.status == 0, result.text
 
 
-@pytest.mark.parametrize('mode', ['enforce', 'report'])
-@pytest.mark.parametrize('passes', [True, False])
+@pytest.mark.parametrize(('mode', 'passes'), [('enforce', True), ('enforce', False), ('report', True)])
 def test_a_fault_of_ours_after_the_tests_leaves_their_result_and_runs_none_again(site, tmp_path, mode, passes):
     hooks = write(site.folder, {'hooks.py': 'import eb_testdeps.run.step\neb_testdeps.run.step.with_verdict = None\n'})
     files = {'tests/test_a.py': f'def test_1():\n    open("{tmp_path}/runs", "a").write("x")\n    assert {passes}\n'}

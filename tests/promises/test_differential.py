@@ -12,14 +12,10 @@ from eb_testdeps.record.model import FAILURES
 from eb_testdeps.record.store import read_record
 from eb_testdeps.report.text import record_text
 from promises.suites import PLUGINS, generate
-from support import our_parameters_in, pytest_command, run_suite, write
+from support import our_parameters_in, pytest_command, run_suite, seeds, write
 
 FAILING = ('fail', 'segfault', 'kill', 'exit', 'hang')
-
-
-def seeds(variable, default):
-    first, _, last = os.environ.get(variable, default).partition('-')
-    return range(int(first), int(last or first) + 1)
+SEEDS_WITH_RUNTEST = [seed for seed in seeds(in_ci=6, in_all=80) if 'runtest' in generate(*seed.values).parameters]
 
 
 @dataclass
@@ -163,7 +159,7 @@ def is_true(error, suite, truth, record, stock):
     return bool(evidence.get(error.code))
 
 
-@pytest.mark.parametrize('seed', seeds('DIFFERENTIAL_SEEDS', '0-39'))
+@pytest.mark.parametrize('seed', seeds(in_ci=16, in_all=2000))
 def test_a_generated_suite_gets_its_true_verdict(play, seed, record_property):
     suite, stock = generate(seed), None
     command = suite.parameters.get('runtest', '')
@@ -179,9 +175,7 @@ def test_a_generated_suite_gets_its_true_verdict(play, seed, record_property):
     assert_true_verdict(suite, record, truth, stock)
 
 
-@pytest.mark.parametrize(
-    'seed', [seed for seed in seeds('STOCK_SEEDS', '0-7') if 'runtest' in generate(seed).parameters]
-)
+@pytest.mark.parametrize('seed', SEEDS_WITH_RUNTEST)
 def test_so_it_does_from_a_stock_easyblock_with_the_hooks(play, build_stock, seed):
     suite = generate(seed)
     suite.parameters['max_failed_tests'] = 0

@@ -3,6 +3,8 @@
 from support import PYTHON, sdist
 
 LIB = ('lib', '1.0')
+#: The parameters of an easyconfig with a stock easyblock, and nothing for the tests.
+UNTESTED = {'easyblock': 'PythonPackage', 'builddependencies': None}
 
 
 def project(name, requires=(), for_tests=()):
@@ -22,9 +24,7 @@ def project(name, requires=(), for_tests=()):
 
 
 def untested(site, name, files, dependencies=(), **parameters):
-    """An easyconfig with a stock easyblock, and nothing for the tests."""
-    stock = {'easyblock': 'PythonPackage', 'builddependencies': None, 'dependencies': [PYTHON, *dependencies]}
-    return site.package(files, name, **{**stock, **parameters})
+    return site.package(files, name, **{**UNTESTED, 'dependencies': [PYTHON, *dependencies], **parameters})
 
 
 def bundle(site, name, **extensions):

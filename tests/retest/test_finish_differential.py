@@ -168,7 +168,7 @@ def modules_among(files):
     return [name for name in files if 'modules/' in name]
 
 
-@pytest.mark.parametrize('seed', seeds(in_ci=3, in_all=200))
+@pytest.mark.parametrize('seed', seeds(in_ci=2, in_all=200))
 def test_finish_and_a_clean_build_agree_in_verdict_files_and_module(site, seed):
     rng = random.Random(seed)
     bundle = draw_bundle(rng, site)

@@ -6,7 +6,7 @@ import shutil
 import jsonschema
 import pytest
 
-from retest.stacks import bundle, project, untested, verdicts
+from retest.stacks import UNTESTED, bundle, project, untested, verdicts
 from support import PASSING, ROOT, Site, codes, outcomes, write
 
 pytestmark = pytest.mark.xdist_group('found')
@@ -203,7 +203,7 @@ def test_update_writes_nothing_from_a_run_in_which_nothing_passed(found, tmp_pat
 
 def test_the_report_says_what_a_found_suite_may_lack(site):
     suite = 'def test_a(): assert 0\ndef load_tests(loader, tests, pattern): return tests\n'
-    assert site.eb(untested(site, 'toy', {'tests/test_a.py': suite})).status == 0
+    site.installed_toy({'tests/test_a.py': suite}, **UNTESTED)
 
     said = site.cli('test', 'toy').out
 

@@ -3,7 +3,7 @@
 import pytest
 
 from eb_testdeps.record.store import locked
-from retest.stacks import untested, verdicts
+from retest.stacks import UNTESTED, verdicts
 from support import Site, execute, write
 
 pytestmark = pytest.mark.xdist_group('lost')
@@ -13,8 +13,7 @@ SUITE = {'tests/test_a.py': 'import toy\ndef test_ok(): pass\ndef test_bad(): as
 @pytest.fixture(scope='module')
 def red(tmp_path_factory, stack):
     site = Site(tmp_path_factory.mktemp('lost'), stack)
-    result = site.eb(site.package(SUITE, test_paths=['tests'], test_workers=1), '--skip-test-step')
-    assert result.status == 0, result.text
+    site.installed_toy(SUITE, test_paths=['tests'])
     return site
 
 
@@ -74,7 +73,7 @@ def test_a_full_disk_is_named(red, tmp_path):
 
 def test_an_edit_of_an_installed_file_ends_an_unchanged_pass(site):
     files = {'tests/test_a.py': 'import toy\ndef test_a(): assert toy.__version__ == "1.0"\n'}
-    assert site.eb(untested(site, 'toy', files)).status == 0
+    site.installed_toy(files, **UNTESTED)
     assert site.cli('test', '--all', '--name=toy', '--output=first').status == 0
     write(site.installed('toy'), {'lib/python3.11/site-packages/toy/__init__.py': '__version__ = "0.9"\n'})
 
@@ -88,7 +87,7 @@ def test_a_module_that_cannot_be_imported_fails_although_its_tests_skip(site):
         'tests/test_a.py': 'import pytest\npytest.importorskip("toy")\ndef test_a(): pass\n',
         'tests/test_b.py': 'def test_b(): pass\n',
     }
-    assert site.eb(untested(site, 'toy', files)).status == 0
+    site.installed_toy(files, **UNTESTED)
     write(site.installed('toy'), {'lib/python3.11/site-packages/toy/__init__.py': 'import gone\n'})
 
     result = site.cli('test', 'toy')
@@ -99,7 +98,7 @@ def test_a_module_that_cannot_be_imported_fails_although_its_tests_skip(site):
 
 def test_a_call_without_a_test_in_any_shard_is_an_error(site):
     files = {'tests/test_a.py': 'def test_a(): pass\n', 'more/test_b.py': ''}
-    assert site.eb(site.package(files, runtest='pytest tests && pytest more'), '--skip-test-step').status == 0
+    site.installed_toy(files, runtest='pytest tests && pytest more')
     for number in (1, 2):
         site.cli('test', 'toy', f'--shard={number}/2', f'--output=out/shard-{number}')
 

@@ -14,7 +14,7 @@ CHAIN = 'done = []\n' + ''.join(
 
 @pytest.mark.parametrize('parameters', [{'test_paths': ['tests'], 'test_workers': 1}, {'runtest': 'pytest tests'}])
 def test_a_test_that_needs_earlier_ones_passes_behind_them(site, parameters):
-    assert site.eb(site.package({'tests/test_a.py': CHAIN}, **parameters)).status == 0
+    site.installed_toy({'tests/test_a.py': CHAIN}, **parameters)
     assert sample_of([f'tests/test_a.py::test_{name}' for name in STEPS], 1e-9) != ['tests/test_a.py::test_a']
 
     sample = site.cli('test', 'toy', '--sample=0.0001', '--output=sample')
@@ -31,7 +31,7 @@ def test_a_test_that_another_file_breaks_stays_failed(site):
         'tests/test_a.py': 'import sys\ndef test_leaks(): sys.dirty = True\n',
         'tests/test_b.py': 'import sys\ndef test_victim(): assert not hasattr(sys, "dirty")\n',
     }
-    assert site.eb(site.package(files, runtest='pytest tests', skipsteps=['test'])).status == 0
+    site.installed_toy(files, runtest='pytest tests')
 
     result = site.cli('test', 'toy', '--sample=0.5', '--format=json')
 
@@ -48,7 +48,7 @@ def test_a_resumed_run_gives_them_to_a_failure_that_is_gone_and_to_a_test_that_n
             assert done
         def test_never_ran(): assert done
         """
-    assert site.eb(site.package({'tests/test_a.py': suite}, runtest='pytest -x tests')).status == 0
+    site.installed_toy({'tests/test_a.py': suite}, runtest='pytest -x tests')
     assert site.cli('test', 'toy', '--output=first', env={'BREAK': '1'}).status == 1
 
     result = site.cli('test', 'toy', '--resume=first', '--format=json')
@@ -57,8 +57,7 @@ def test_a_resumed_run_gives_them_to_a_failure_that_is_gone_and_to_a_test_that_n
 
 
 def test_failures_that_each_shard_tolerates_are_tried_too(site):
-    path = site.package({'tests/test_a.py': CHAIN}, test_paths=['tests'], test_workers=1, max_failed_tests=5)
-    assert site.eb(path).status == 0
+    site.installed_toy({'tests/test_a.py': CHAIN}, test_paths=['tests'], max_failed_tests=5)
 
     for number in (1, 2):
         site.cli('test', 'toy', f'--shard={number}/2', f'--output=all/shard-{number}')
@@ -73,7 +72,7 @@ def test_a_test_that_never_ran_is_resumed_behind_the_one_that_breaks_it(site, vi
         'tests/test_b.py': 'import sys\n',
     }
     files[victim] += 'def test_victim(): assert not hasattr(sys, "dirty")\n'
-    assert site.eb(site.package(files, runtest='pytest -x tests'), '--skip-test-step').status == 0
+    site.installed_toy(files, runtest='pytest -x tests')
     site.cli('test', 'toy', '--output=first', env={'X': '1'})
 
     result = site.cli('test', 'toy', '--resume=first', '--format=json')
@@ -91,7 +90,7 @@ def test_a_signal_during_such_a_try_cancels_the_run(site):
             time.sleep(60)
         def test_b(): assert done
         """
-    assert site.eb(site.package({'tests/test_a.py': suite}, runtest='pytest tests'), '--skip-test-step').status == 0
+    site.installed_toy({'tests/test_a.py': suite}, runtest='pytest tests')
     shard = shard_of('tests/test_a.py::test_b', 8)
     assert shard_of('tests/test_a.py::test_a', 8) != shard
     command = f'echo $$ > $PID_FILE; exec eb-testdeps test toy --shard={shard}/8 --format=json'

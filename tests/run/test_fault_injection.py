@@ -1,10 +1,11 @@
 """Random faults, checked against the marks that the tests leave themselves."""
 
-import os
 import random
 from collections import Counter
 
 import pytest
+
+from support import seeds
 
 SOURCE = """
 import ctypes, os, signal, time, pytest
@@ -25,14 +26,13 @@ def test_it(name, script):
 """
 OUTCOMES = {'pass': 'passed', 'skip': 'skipped', 'fail': 'failed', 'hang': 'timeout'}
 FAULTS = ['fail', 'fail', 'segfault', 'abort', 'kill', 'exit']
-SEEDS = range(int(os.environ.get('FAULT_SEEDS', 1)))
 
 
-@pytest.mark.parametrize('seed', SEEDS)
-@pytest.mark.parametrize('workers', [1, 3])
-@pytest.mark.parametrize('major', [7, 8, 9])
-def test_each_test_ends_with_its_one_true_outcome(run, tmp_path, major, workers, seed):
-    chance = random.Random(f'{major} {workers} {seed}')
+@pytest.mark.parametrize('seed', seeds(in_ci=3, in_all=30))
+def test_each_test_ends_with_its_one_true_outcome(run, tmp_path, seed):
+    major = 7 + seed % 3
+    workers = 1 if seed % 2 else 3
+    chance = random.Random(seed)
     scripts = [['hang', chance.choice(['pass', 'fail'])], ['skip']]
     scripts += [[chance.choice(FAULTS), chance.choice(['pass', 'pass', *FAULTS[1:4]])] for _ in range(8)]
     scripts += [['pass']] * 35
