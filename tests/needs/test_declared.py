@@ -215,3 +215,9 @@ def test_requirements_past_the_limit_are_refused_once(tmp_path, line, read):
     (problem,) = found.problems
     assert problem.message.startswith(f'requirements-test.txt:{read + 1}: the project has more than')
     assert len(found.declared) == read
+
+
+def test_a_named_tox_file_without_requirements_is_not_read_as_pips_format(tmp_path):
+    requirements, problems = declared(tmp_path, {'tox.ini': '[flake8]\nmax-line-length = 100\n'}, ['tox.ini'])
+    assert requirements == {}
+    assert problems == ['test_requirements: tox.ini lists no requirements for the tests']

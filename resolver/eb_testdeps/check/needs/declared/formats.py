@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import glob
 import os
 import re
@@ -75,6 +76,11 @@ def find_pip_files(root: str, purposes: Sequence[str]) -> list[str]:
     # Beside an .in file, the .txt file is a lock that a tool has made of it.
     locks = {name.removesuffix('.in') + '.txt' for name in names if name.endswith('.in')}
     return sorted(name for name in names if name not in locks)
+
+
+def has_own_format(name: str) -> bool:
+    """Whether a file is one of the `FORMATS`, and so is not in pip's format."""
+    return any(fnmatch.fnmatchcase(name, file_format.pattern) for file_format in FORMATS)
 
 
 def is_metadata_file(name: str) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 
-from eb_testdeps.check.needs.declared.formats import find_pip_files, is_metadata_file, read_project
+from eb_testdeps.check.needs.declared.formats import find_pip_files, has_own_format, is_metadata_file, read_project
 from eb_testdeps.check.needs.declared.project_file import Line, Project
 from eb_testdeps.check.needs.declared.requirements_file import MAX_INCLUDE_DEPTH, THIS_PROJECT, RequirementsReader
 from eb_testdeps.check.needs.model import DeclaredRequirement
@@ -80,6 +80,8 @@ class _Lookup:
             self.add_lines(self._project.for_tests[text])
         elif is_metadata_file(text):
             self.add_by_convention()
+        elif has_own_format(text):
+            self._report(f'test_requirements: {text} lists no requirements for the tests')
         elif os.path.isfile(os.path.join(self._root, text)):
             self._add_pip_file(text)
         else:
