@@ -115,7 +115,7 @@ def test_files_that_a_test_leaves_isolate_that_test_and_all_parameters_get_one_r
         red(verdict='incomplete', findings=(Finding('not-run', 'error', '3 tests never ran'),)),
     ],
 )
-def test_what_nothing_mends_changes_nothing_and_stays_red(update, run):
+def test_what_nothing_fixes_changes_nothing_and_stays_red(update, run):
     result = update(PATHS, run)
     assert (result.status, result.new) == (1, PATHS)
 

@@ -89,7 +89,7 @@ def test_a_later_sample_can_turn_a_stack_red_but_not_green(tmp_path, whole, late
     assert read_stack([tmp_path]).verdict == 'failed'
 
 
-def test_a_failure_outside_a_sample_is_neither_mended_nor_a_regression():
+def test_a_failure_outside_a_sample_is_neither_fixed_nor_a_regression():
     passed, failed = TestResult('a.py::one', 'passed'), TestResult('a.py::two', 'failed')
     whole = Record('toy', verdict='failed', tests=(passed, failed))
     left_out = replace(failed, outcome='deselected', rule='--sample')

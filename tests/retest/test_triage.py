@@ -180,7 +180,7 @@ def test_failures_by_workers_are_parallel(site):
     assert found['test_needs']['needs'] == ['tests/test_a.py::test_prepares']
 
 
-def test_another_installed_version_or_a_missing_module_mends_it_but_a_skip_only_if_declared(site):
+def test_another_installed_version_or_a_missing_module_fixes_it_but_a_skip_only_if_declared(site):
     for version in ('1.0', '2.0', '3.0'):
         site.library(version)
     suite = """

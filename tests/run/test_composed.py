@@ -109,7 +109,7 @@ def test_retries_collect_only_the_files_of_failures(run, tmp_path):
     assert record.verdict == 'passed' and 'tolerated by max_failed_tests = 1' in record_text(record).splitlines()[0]
 
 
-def test_a_retry_mends_a_one_off_collection_error(run):
+def test_a_retry_undoes_a_one_off_collection_error(run):
     files = {'tests/test_a.py': FIRST_TIME + 'assert not first_time("i")\ndef test_a(): pass\n'}
     record = run(files, **TESTS, test_retries=1)
     assert record.verdict == 'passed' and codes(record.findings, 'warning') == [('flaky-collection', None)]

@@ -14,6 +14,22 @@ Each of these imports only those above it:
 
 The code calls easyblock instances what EasyBuild does: `master` is that of the whole build, and `ext` that of an
 extension. An `easyblock` may be either, or that of a bundle's component.
+
+EasyBuild does not say which of its interfaces are public. These go beyond what its own easyblocks use:
+
+    hooks                    wrappers around `EasyBlock.run_step` and `_test_step`, which no hooks file can displace
+    config                   `set_up_configuration(testing=True)`, and --fetch to do without a module tool
+    easyconfig/              the parser's constants and alternative parameter names; `EasyConfig.unknown_keys`
+    build/step               PythonPackage's test step, with `testcmd` and `testinstall` changed, to install for tests
+    build/stock_easyblocks   wrappers around an easyblock's `test_step` and the methods that install it
+    build/own_step           a wrapper around `report_test_failure`
+    build/site_hooks         `run_hook`, and the dictionary that `load_hooks` keeps
+    build/records            a wrapper around `close_log`; the file of --dump-test-report
+    build/jobs               the lists of secrets in `easybuild.tools.testing`; `ORIG_OS_ENVIRON`
+    build/parts              `ext_instances` and `comp_instances`
+    build/failed/            `make_module_step(fake=True)` during an extension; `build_option('command_line')`
+    installed/own_commands   a dry run of an easyblock, with `PythonPackage.test_step` replaced
+    finish/                  wrappers around `run_all_steps`, `run_step`, `skip_step` and `install_all_extensions`
 """
 
 from easybuild.tools.version import VERSION

@@ -27,4 +27,15 @@ Shared by the pytest plugin and the unittest hook:
     crash_capture    saves the stack and stderr of a dying process
     changed_files    tells a retry from a call that reads changed files
     scripts          notices a test script that dies before its first test
+
+These rest on private interfaces or patches. If one fails, that costs a detail or our count, but never a test's result:
+
+    crash_capture    the file behind pytest's capture of stderr; a wrapper around `os._exit`, except in report mode
+    changed_files    an audit hook for `open`, only in a call that follows a failed one
+    finder           a finder at the front of `sys.meta_path`
+    pytest_plugin/   execnet's process handle, for a dead worker's signal; the name of the function that deselects a
+                     test; a descriptor on `Session`, to see who sets the exit status; pytest-cov's early copy of the
+                     options; xdist's phase `???` and its plugin name `dsession`; the cache key `cache/lastfailed`
+    unittest_hook/   wrappers around `TestProgram.__init__`, `TextTestRunner.run`, `TestSuite.run`,
+                     `TestLoader.loadTestsFromName` and a result's methods; a suite's `_tests`
 """

@@ -210,7 +210,7 @@ def test_a_suspect_that_pytest_collects_or_leaves_out_is_no_error(check, files):
     assert not codes(check({'test_a.py': '', 'test_b.py': 'import absent', **files}), 'error')
 
 
-def test_pytest_convicts_where_reading_has_doubts(check):
+def test_pytest_decides_where_reading_has_doubts(check):
     files = {'test_a.py': 'import absent', 'conftest.py': 'import os, sys\nsys.path.append(os.environ["HOME"])'}
     assert codes(check(files, HOME='/nowhere')) == [('missing-required', 'absent')]
 

@@ -9,7 +9,7 @@ from support import ABSL, PYTHON, Site, codes, easyconfig, sdist
 
 
 @pytest.fixture
-def paper(tmp_path):
+def bare_site(tmp_path):
     return Site(tmp_path, tmp_path / 'no-stack')
 
 
@@ -18,8 +18,8 @@ def check(site, requires, **parameters):
     return site.cli('check', recipe, '--format=json')
 
 
-def test_a_build_dependency_does_not_count(paper):
-    result = check(paper, ['absl-py'], builddependencies=[ABSL])
+def test_a_build_dependency_does_not_count(bare_site):
+    result = check(bare_site, ['absl-py'], builddependencies=[ABSL])
     (error,) = [finding for finding in result.findings if finding['severity'] == 'error']
     assert (result.status, error['code']) == (1, 'pip-check')
     assert (error['entry'], error['parameter']) == (repr(ABSL), 'dependencies')
@@ -36,25 +36,25 @@ def test_a_build_dependency_does_not_count(paper):
         (['absent'], {'dependencies': [('unknown', '1')]}, [], [('undecided', 'absent')]),
     ],
 )
-def test_only_a_sure_failure_is_an_error(paper, requires, parameters, errors, warnings):
-    findings = check(paper, requires, **parameters).findings
+def test_only_a_sure_failure_is_an_error(bare_site, requires, parameters, errors, warnings):
+    findings = check(bare_site, requires, **parameters).findings
     assert (codes(findings, 'error'), codes(findings, 'warning')) == (errors, warnings)
 
 
-def test_a_dependency_of_a_like_name_may_bring_it_unlisted(paper):
-    easyconfig(paper.recipes, 'OpenCV', easyblock='CMakeMake', dependencies=[PYTHON])
-    findings = check(paper, ['opencv-contrib-python'], dependencies=[('OpenCV', '1.0')]).findings
+def test_a_dependency_of_a_like_name_may_bring_it_unlisted(bare_site):
+    easyconfig(bare_site.recipes, 'OpenCV', easyblock='CMakeMake', dependencies=[PYTHON])
+    findings = check(bare_site, ['opencv-contrib-python'], dependencies=[('OpenCV', '1.0')]).findings
     assert (codes(findings, 'error'), codes(findings, 'warning')) == ([], [('undecided', 'opencv-contrib-python')])
 
 
-def test_in_a_bundle_a_later_extension_counts_and_a_wheel_is_read(paper):
-    sdist(paper.sources, 'first', project('first', ['second']))
-    with zipfile.ZipFile(paper.sources / 'second-1.0-py3-none-any.whl', 'w') as wheel:
+def test_in_a_bundle_a_later_extension_counts_and_a_wheel_is_read(bare_site):
+    sdist(bare_site.sources, 'first', project('first', ['second']))
+    with zipfile.ZipFile(bare_site.sources / 'second-1.0-py3-none-any.whl', 'w') as wheel:
         wheel.writestr('second/__init__.py', '')
         wheel.writestr('second-1.0.dist-info/METADATA', 'Name: second\nRequires-Dist: first>1\n')
     extensions = [('first', '1.0'), ('second', '1.0', {'source_tmpl': 'second-1.0-py3-none-any.whl'})]
-    recipe = easyconfig(paper.recipes, 'box', easyblock='PythonBundle', dependencies=[PYTHON], exts_list=extensions)
-    assert codes(paper.cli('check', recipe, '--format=json').findings, 'error') == [('pip-check', 'first')]
+    recipe = easyconfig(bare_site.recipes, 'box', easyblock='PythonBundle', dependencies=[PYTHON], exts_list=extensions)
+    assert codes(bare_site.cli('check', recipe, '--format=json').findings, 'error') == [('pip-check', 'first')]
 
 
 def test_easybuild_agrees(site):

@@ -15,15 +15,15 @@ STACK = [('Python', '3.11.3'), ('pytest', '7.4.2')]
 
 
 @pytest.fixture
-def paper(tmp_path):
-    def paper(files=NEEDS_ABSL, *options, dependencies=STACK, **parameters):
+def check_easyconfig(tmp_path):
+    def check_easyconfig(files=NEEDS_ABSL, *options, dependencies=STACK, **parameters):
         sdist(tmp_path, 'toy', files)
         values = {'easyblock': 'PythonPackage', 'runtest': 'pytest tests', 'sources': ['toy-1.0.tar.gz'], **parameters}
         path = easyconfig(tmp_path, 'toy', toolchain=GCC, dependencies=dependencies, **values)
         env = {'EASYBUILD_ROBOT_PATHS': f'{tmp_path}/robot:{UPSTREAM}'}
         return cli('check', path, *(options or ['--format=json']), env=env)
 
-    return paper
+    return check_easyconfig
 
 
 def test_upstreams_jax_without_absl_gives_one_error_with_the_exact_entry(tmp_path):
@@ -40,14 +40,14 @@ def test_upstreams_jax_without_absl_gives_one_error_with_the_exact_entry(tmp_pat
     assert result.findings[0]['fix'] == "add ('absl-py', '2.1.0') to builddependencies"
 
 
-def test_fixes_come_from_the_same_generation_and_never_from_an_application(paper):
+def test_fixes_come_from_the_same_generation_and_never_from_an_application(check_easyconfig):
     files = {
         'requirements-test.txt': 'absl-py>=3\nportpicker\nflatbuffers\npillow\ncloudpickle\nPyYAML',
         'tests/test_a.py': 'import absl, portpicker, flatbuffers, PIL, cloudpickle, yaml, imp, tomllib, annotationlib',
     }
     fixes = {
         finding['package']: finding['fix']
-        for finding in paper(files, dependencies=STACK[:1]).findings
+        for finding in check_easyconfig(files, dependencies=STACK[:1]).findings
         if finding['severity'] == 'error'
     }
     ending = 'this toolchain generation only has version 2.1.0. `eb-testdeps check` prints a draft easyconfig for it'
@@ -63,16 +63,16 @@ def test_fixes_come_from_the_same_generation_and_never_from_an_application(paper
     }
 
 
-def test_an_extension_that_the_softwares_own_easyconfig_has_is_advised_as_one(paper, tmp_path):
+def test_an_extension_that_the_softwares_own_easyconfig_has_is_advised_as_one(check_easyconfig, tmp_path):
     parameters = {'easyblock': 'PythonBundle', 'dependencies': STACK, 'exts_list': [('helper', '5'), ('toy', '1.0')]}
     easyconfig(tmp_path / 'robot', 'toy', toolchain=GCC, **parameters)
 
-    found = paper({'requirements-test.txt': 'helper', 'tests/test_a.py': 'import helper'}).findings
+    found = check_easyconfig({'requirements-test.txt': 'helper', 'tests/test_a.py': 'import helper'}).findings
 
     assert found[0]['fix'] == "add ('helper', '5') to exts_list, before the package that needs it"
 
 
-def test_without_a_fitting_easyconfig_the_fix_says_why_and_how_to_get_one(paper, tmp_path):
+def test_without_a_fitting_easyconfig_the_fix_says_why_and_how_to_get_one(check_easyconfig, tmp_path):
     def recipe(name, version, toolchain, python, **parameters):
         values = {'easyblock': 'PythonPackage', 'dependencies': [('Python', python)], **parameters}
         easyconfig(tmp_path / 'robot', name, version, ('GCCcore', toolchain), **values)
@@ -88,7 +88,9 @@ def test_without_a_fitting_easyconfig_the_fix_says_why_and_how_to_get_one(paper,
         'tests/test_a.py': 'import earlier, later, held, higher, nowhere, undeclared',
     }
 
-    found = {finding['package']: finding for finding in paper(files).findings if finding['package'] != 'pytest'}
+    found = {
+        finding['package']: finding for finding in check_easyconfig(files).findings if finding['package'] != 'pytest'
+    }
 
     port = 'eb earlier-2-GCCcore-12.2.0.eb --try-toolchain=GCCcore,12.3.0 --try-update-deps --experimental --robot'
     assert port in found['earlier']['fix']
@@ -118,26 +120,26 @@ def test_without_a_fitting_easyconfig_the_fix_says_why_and_how_to_get_one(paper,
         ('tool', {'easyblock': 'PythonBundle', 'exts_list': [('other', '1', {'modulename': 'absl.flags'})]}, None),
     ],
 )
-def test_what_a_dependency_is_taken_to_bring(paper, tmp_path, name, parameters, code):
+def test_what_a_dependency_is_taken_to_bring(check_easyconfig, tmp_path, name, parameters, code):
     if parameters:
         easyconfig(tmp_path / 'robot', name, toolchain=GCC, **parameters)
-    findings = paper(dependencies=[*STACK, (name, '1.0')]).findings
+    findings = check_easyconfig(dependencies=[*STACK, (name, '1.0')]).findings
     assert [finding['code'] for finding in findings if finding.get('package') == 'absl-py'] == [code] * bool(code)
 
 
 @pytest.mark.parametrize(
     ('old', 'expected'), [('absl', []), ('other', [('patch-failed', None), ('undecided', 'absl')])]
 )
-def test_patches_are_applied_to_a_copy(paper, tmp_path, old, expected):
+def test_patches_are_applied_to_a_copy(check_easyconfig, tmp_path, old, expected):
     patch = f'--- a/tests/test_a.py\n+++ b/tests/test_a.py\n@@ -1 +1 @@\n-import {old}\n+import os\n'
     write(tmp_path, {'toy.patch': patch, 'source/tests/test_a.py': 'import absl\n'})
-    findings = paper({}, '--format=json', '--source', tmp_path / 'source', patches=['toy.patch']).findings
+    findings = check_easyconfig({}, '--format=json', '--source', tmp_path / 'source', patches=['toy.patch']).findings
     assert [(code, name and name[:4]) for code, name in codes(findings) if code != 'shadowed'] == expected
     assert (tmp_path / 'source/tests/test_a.py').read_text() == 'import absl\n'
 
 
-def test_a_recipe_that_runs_no_tests_gets_no_error(paper):
-    findings = paper(runtest=None).findings
+def test_a_recipe_that_runs_no_tests_gets_no_error(check_easyconfig):
+    findings = check_easyconfig(runtest=None).findings
     assert (
         codes(findings)
         == codes(findings, 'note')
@@ -145,8 +147,8 @@ def test_a_recipe_that_runs_no_tests_gets_no_error(paper):
     )
 
 
-def test_without_the_source_the_command_is_still_checked(paper):
-    findings = paper(sources=['elsewhere.tar.gz'], runtest='pytest --mpl').findings
+def test_without_the_source_the_command_is_still_checked(check_easyconfig):
+    findings = check_easyconfig(sources=['elsewhere.tar.gz'], runtest='pytest --mpl').findings
     assert codes(findings, 'error') == [('missing-required', 'pytest-mpl')] and ('undecided', None) in codes(findings)
 
 
@@ -252,8 +254,8 @@ def test_the_index_notices_changes_and_survives_damage_and_a_read_only_home(tmp_
         ),
     ],
 )
-def test_only_positive_evidence_is_an_error(paper, files, is_error):
-    assert len(codes(paper(files).findings, 'error')) == is_error
+def test_only_positive_evidence_is_an_error(check_easyconfig, files, is_error):
+    assert len(codes(check_easyconfig(files).findings, 'error')) == is_error
 
 
 def test_an_easyblock_with_its_own_tests_is_not_judged_by_all_that_its_source_holds(tmp_path):
@@ -276,13 +278,13 @@ def test_astropy_without_its_testing_bundle_is_told_to_add_it(tmp_path):
 
 
 @pytest.mark.parametrize('is_runner_last', [True, False])
-def test_an_old_pluggy_that_hides_a_test_tools_own_gets_the_new_order(paper, tmp_path, is_runner_last):
+def test_an_old_pluggy_that_hides_a_test_tools_own_gets_the_new_order(check_easyconfig, tmp_path, is_runner_last):
     for name, version in (('runner', '1.5.0'), ('packer', '1.3.0')):
         extensions = [('pluggy', version), (name, '1.0')]
         easyconfig(tmp_path / 'robot', name, toolchain=GCC, easyblock='PythonBundle', exts_list=extensions)
     order = [('packer', '1.0'), ('runner', '1.0')] if is_runner_last else [('runner', '1.0'), ('packer', '1.0')]
 
-    findings = paper({'tests/test_a.py': 'import runner'}, dependencies=[*STACK, *order]).findings
+    findings = check_easyconfig({'tests/test_a.py': 'import runner'}, dependencies=[*STACK, *order]).findings
 
     fixes = [finding['fix'].partition(' (')[0] for finding in findings if finding.get('package') == 'pluggy']
     assert fixes == ([] if is_runner_last else ['load runner/1.0-GCCcore-12.3.0 after packer/1.0-GCCcore-12.3.0'])
@@ -301,16 +303,16 @@ def test_an_old_pluggy_that_hides_a_test_tools_own_gets_the_new_order(paper, tmp
         ({'runtest': 'python generate.py && pytest --ignore test_b.py'}, []),
     ],
 )
-def test_a_rule_whose_file_is_gone_is_found_before_any_build(paper, parameters, fixes):
-    findings = paper({'tests/test_a.py': ''}, **parameters).findings
+def test_a_rule_whose_file_is_gone_is_found_before_any_build(check_easyconfig, parameters, fixes):
+    findings = check_easyconfig({'tests/test_a.py': ''}, **parameters).findings
     said = [finding['fix'] for finding in findings if finding['code'] == 'stale-deselect']
     assert [re.search('moved|remove it', fix)[0] for fix in said] == fixes
 
 
-def test_a_new_source_is_told_what_has_changed_since_the_recipes_own(paper, tmp_path):
+def test_a_new_source_is_told_what_has_changed_since_the_recipes_own(check_easyconfig, tmp_path):
     new = write(tmp_path / 'new', {'requirements-test.txt': 'Same_Name\nmpmath==1.3  # sinc\nrich', 'tests/x': ''})
     old = {'requirements-test.txt': 'same-name\nmpmath>=1\ncolorama'}
-    findings = paper(old, '--format=json', '--source', new).findings
+    findings = check_easyconfig(old, '--format=json', '--source', new).findings
     assert [finding['message'] for finding in findings if finding['code'] == 'requirement-changed'] == [
         'colorama is no longer declared, as it was in 1.0',
         'mpmath==1.3 was mpmath>=1 in 1.0',
