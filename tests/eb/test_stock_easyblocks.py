@@ -145,9 +145,10 @@ import os, sys
 from eb_testdeps.eb import config
 config.configure_with_modules([])
 from eb_testdeps.eb.easyconfig.model import Easyconfig
-from eb_testdeps.eb.installed.own_commands import own_settings
+from eb_testdeps.eb.installed.own_commands import settings_of_own_test_step
 easyconfig = Easyconfig.parse(sys.argv[1])
-print(own_settings(easyconfig, easyconfig.targets[0], '/python', os.getcwd(), dict(os.environ)).shell_string)
+settings = settings_of_own_test_step(easyconfig, easyconfig.targets[0], '/python', os.getcwd(), dict(os.environ))
+print(settings.shell_string)
 """
     path, env = UPSTREAM / 'p/PyTorch/PyTorch-2.1.2-foss-2023a.eb', {**site.env, 'EASYBUILD_ROBOT_PATHS': UPSTREAM}
     command = succeed(sys.executable, '-c', script, path, env=env, cwd=site.folder).out

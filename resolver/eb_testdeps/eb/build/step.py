@@ -43,6 +43,8 @@ class TestStep(BaseStep):
         if self._kind == OURS and (self._is_main or 'test_paths' in self._easyblock.options):
             return True
         runtest = self._easyblock.cfg.get_ref('runtest')
+        if runtest is True:  # a subclass may have its own command
+            return bool(self._easyblock.testcmd)
         return isinstance(runtest, (str, tuple)) and bool(runtest)
 
     def run(self, stock_step: Callable[[], Any]) -> None:

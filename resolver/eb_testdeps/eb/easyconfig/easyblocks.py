@@ -28,6 +28,9 @@ _PROFILE_SHAPE = Fields(
 )
 _EXPORT_SHAPE = Fields({'name': str, 'value': str, 'rivals': ListOf(str)})
 
+#: These set their test command during the build, and define no test step that would show it.
+_SET_THEIR_TEST_COMMAND = ('EB_libxml2',)
+
 
 def easyblock_class(easyblock: str | None, software: str) -> Any:
     """The class of the named easyblock, or without a name the software-specific one. None if there is no such class."""
@@ -82,7 +85,9 @@ def kind_of_test_step(easyblock: Any) -> str:
 
 
 def has_own_tests(easyblock: Any) -> bool:
-    """Whether a software-specific easyblock defines a test step, which then needs no `runtest`."""
+    """Whether a software-specific easyblock has tests of its own, and so needs no `runtest`."""
+    if inherits(easyblock, *_SET_THEIR_TEST_COMMAND):
+        return True
     return any(name.startswith('EB_') for name in _classes_defining_test_step(easyblock))
 
 

@@ -82,7 +82,8 @@ def runs_tests(easyblock: Any) -> bool:
     if hasattr(easyblock, 'testdeps'):
         expects_tests = easyblock.testdeps.expects_tests
     elif inherits(type(easyblock), 'PythonPackage') and not has_own_tests(easyblock.__class__):
-        expects_tests = isinstance(easyblock.cfg.get_ref('runtest'), str)
+        runtest = easyblock.cfg.get_ref('runtest')
+        expects_tests = isinstance(runtest, str) or (runtest is True and bool(easyblock.testcmd))
     else:
         expects_tests = True
     return bool(expects_tests) and 'test' not in easyblock.cfg.get_ref('skipsteps')
