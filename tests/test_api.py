@@ -8,6 +8,8 @@ import pytest
 
 import eb_testdeps
 from eb_testdeps.eb.easyconfig.easyblocks import profile_of
+from eb_testdeps.report.text import record_text
+from samples import TWO_GPUS
 from support import PASSING, ROOT, execute, write
 
 PAGE = (ROOT / 'docs/api.md').read_text()
@@ -80,3 +82,37 @@ def test_a_slip_in_a_profile_is_named():
 
     with pytest.raises(eb_testdeps.InputError, match=r"of EB_toy: exports\[0\]\['value'\] must be a string"):
         profile_of(EB_toy, {}, [])
+
+
+@pytest.fixture
+def with_observer(run, tmp_path):
+    """A function that runs a GPU build's tests in a job with a GPU. The observer returns the given value."""
+
+    def with_observer(answer, **parameters):
+        class ToyBackend(eb_testdeps.Backend):
+            observer = write(tmp_path, {'observer.py': f'def observe(): return {answer!r}'}) / 'observer.py'
+
+            def on_cpu(self, errors, variables):
+                return eb_testdeps.Finding('gpu-unused', 'error', 'on the CPU')
+
+        profile = eb_testdeps.Profile('cuda', backend=ToyBackend())
+        return run(PASSING, profile=profile, env={'CUDA_VISIBLE_DEVICES': '0'}, test_paths=['tests'], **parameters)
+
+    return with_observer
+
+
+def test_an_observer_that_never_answers_is_no_proof(with_observer, tmp_path):
+    write(tmp_path, {'bin/nvidia-smi': TWO_GPUS})
+    assert 'warning: nothing shows that the tests have used the GPU' in record_text(with_observer(None))
+
+
+def test_the_cpu_is_known_in_any_case(with_observer):
+    assert not with_observer({'platform': 'CPU'}, test_gpu='require').is_green
+
+
+def test_an_observer_need_not_list_the_devices(with_observer):
+    assert '2 tests ran on a GPU' in record_text(with_observer({'platform': 'gpu'}))
+
+
+def test_a_green_report_says_that_the_gpu_could_not_be_confirmed(with_observer):
+    assert "warning: the job's GPUs could not be confirmed" in record_text(with_observer({'platform': 'cpu'}))

@@ -158,7 +158,7 @@ def test_each_worker_gets_one_gpu_of_the_job_and_so_does_its_replacement(run, tm
     record = run(files, env=env, profile=CUDA, test_paths=['tests'], test_workers=2, max_failed_tests=1)
     assert set((tmp_path / 'source/seen').read_text().split()) == {'1', 'MIG-eeee'}
     assert record.verdict == 'passed' and 'without a GPU' not in record_text(record)
-    assert codes(record.findings, 'warning') == [('libdevice', None)]
+    assert codes(record.findings, 'warning') == [('gpu-unconfirmed', None), ('libdevice', None)]  # no test uses jax
 
 
 def test_gpus_of_other_jobs_are_hidden(run, tmp_path):

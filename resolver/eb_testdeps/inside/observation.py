@@ -65,7 +65,7 @@ class Observer:
             if not backend:
                 return backend
             return {
-                'platform': str(backend['platform']),
+                'platform': str(backend['platform']).lower(),
                 'devices': [str(device) for device in backend.get('devices', ())],
                 'errors': {str(name): str(text) for name, text in backend.get('errors', {}).items()},
             }

@@ -10,7 +10,7 @@ from itertools import chain
 from eb_testdeps.inside import protocol
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.model import Process, Purpose, Run
-from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, undecided
+from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.record.model import TestResult
 from eb_testdeps.record.parts import Environment, ProcessFacts, backend_facts
 from eb_testdeps.support.text import count, some
@@ -73,7 +73,8 @@ def observer_findings(calls: Sequence[PytestCall]) -> list[Finding]:
             faults = [event.observer_fault for event in events if event.observer_fault]
             if faults and not any(event.backend for event in events):
                 reason = f"the profile's observer raised {faults[0]}"
-                return [undecided(f'where the tests have computed is not known, because {reason}')]
+                message = f'where the tests have computed is not known, because {reason}'
+                return [Finding(Code.GPU_UNCONFIRMED, WARNING, message)]
     return []
 
 

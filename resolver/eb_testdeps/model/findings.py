@@ -50,7 +50,8 @@ class Trait(Flag):
 class Code(str, Enum):
     """The kind of a finding: its name, the severities that it can have, and its traits.
 
-    `make docs` puts each code into docs/reference.md, with the `#:` comment above it as its meaning.
+    `make docs` puts each code into docs/reference.md, with the `#:` comment above it as its meaning, and under the
+    heading of its `#` comment. Most codes need no trait.
     """
 
     severities: tuple[str, ...]
@@ -127,7 +128,7 @@ class Code(str, Enum):
     BAD_INPUT = 'bad-input', (WARNING,)
     #: a patch could not be applied
     PATCH_FAILED = 'patch-failed', (WARNING,)
-    #: a waiver no longer applies
+    #: an entry of `waived_requirements` no longer applies
     STALE_WAIVER = 'stale-waiver', (WARNING,)
     #: declared and absent, but no test imports it
     MISSING_UNUSED = 'missing-unused', (NOTE,), Trait.FOREBODES
@@ -245,6 +246,8 @@ class Code(str, Enum):
     GPU_MISSING = 'gpu-missing', (ERROR,), Trait.BLOCKS_START
     #: a GPU build's tests ran on the CPU
     GPU_UNUSED = 'gpu-unused', (ERROR,)
+    #: it is not known whether the job has a GPU, or whether the tests used it
+    GPU_UNCONFIRMED = 'gpu-unconfirmed', (WARNING,)
     #: the easyconfig names a GPU outside the job
     FOREIGN_GPU = 'foreign-gpu', (WARNING,)
     #: jax finds libdevice only in the tests

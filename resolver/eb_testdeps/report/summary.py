@@ -90,8 +90,12 @@ def device_usage(record: Record) -> str:
         return ''
     tests_by_device: Counter[str] = Counter()
     for process in record.environment.get('processes', ()):
-        gpus = count(len(process.get('devices', ())), 'GPU')
-        device = 'the CPU' if process['backend'] == 'cpu' else gpus
+        if process['backend'] == 'cpu':
+            device = 'the CPU'
+        elif process.get('devices'):
+            device = count(len(process['devices']), 'GPU')
+        else:  # an easyblock's observer need not list the devices
+            device = 'a GPU'
         tests_by_device[device] += process['tests']
     used_devices = [device for device, tests in tests_by_device.items() if tests]
     if used_devices == [count(gpu_count, 'GPU')]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from eb_testdeps.model.findings import Code, Finding
+from eb_testdeps.model.findings import WARNING, Code, Finding
 from eb_testdeps.model.profile import Backend, Profile
 from eb_testdeps.record.model import Record
 from eb_testdeps.record.parts import cpu_fallbacks
@@ -36,8 +36,8 @@ def verify_backend(job: Job, hardware: Hardware, command: Command, env: Mapping[
     return backend.verify(runtime.python, tests_env, users_env, job.root)
 
 
-def cpu_fallback_findings(profile: Profile, hardware: Hardware, record: Record) -> list[Finding]:
-    """An error if tests have run on the CPU although the easyconfig meant them for the GPU."""
+def backend_findings(profile: Profile, hardware: Hardware, record: Record) -> list[Finding]:
+    """An error if tests that were meant for the GPU have run on the CPU, and a warning if nobody knows where."""
     backend = _backend_that_needs_gpu(profile)
     if backend is None or not hardware.expects_gpu:
         return []
@@ -45,6 +45,8 @@ def cpu_fallback_findings(profile: Profile, hardware: Hardware, record: Record) 
         return []
 
     processes = record.environment.get('processes', ())
+    if not processes:
+        return _unseen_backend_findings(hardware, record)
     on_cpu = cpu_fallbacks(processes)
     misses_required_gpu = hardware.must_use_gpu and record.environment.get('backend') == 'cpu'
     if not on_cpu and not misses_required_gpu:
@@ -56,6 +58,14 @@ def cpu_fallback_findings(profile: Profile, hardware: Hardware, record: Record) 
     tests_on_cpu = sum(process['tests'] for process in on_cpu)
     total = sum(process['tests'] for process in processes)
     return [replace(finding, message=f'for {tests_on_cpu:,} of {count(total, "test")}, {finding.message}')]
+
+
+def _unseen_backend_findings(hardware: Hardware, record: Record) -> list[Finding]:
+    is_already_said = bool(record.findings_with(Code.GPU_UNCONFIRMED))
+    if not hardware.must_use_gpu or not record.having('passed') or is_already_said:
+        return []
+    message = 'nothing shows that the tests have used the GPU: no test process was seen to start its backend'
+    return [Finding(Code.GPU_UNCONFIRMED, WARNING, message)]
 
 
 def _backend_that_needs_gpu(profile: Profile) -> Backend | None:

@@ -23,7 +23,7 @@ from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.record.parts import CommandResult, Environment
 from eb_testdeps.run.as_command import unused_parameter_findings
-from eb_testdeps.run.backend import cpu_fallback_findings, verify_backend
+from eb_testdeps.run.backend import backend_findings, verify_backend
 from eb_testdeps.run.first_record import record_at_start, recorded_variables
 from eb_testdeps.run.groups import run_groups
 from eb_testdeps.run.job import Console, HookError, Job, Resumption, RunOptions
@@ -208,7 +208,7 @@ class _Step:
     def _with_results(self, record: Record) -> Record:
         """The record with the outcomes and findings that the ledger gives."""
         record = account(record, self._ledger.runs(), self._stop_finding(), self._fix_for)
-        gpu_errors = cpu_fallback_findings(self._job.profile, self._hardware, record)
+        gpu_errors = backend_findings(self._job.profile, self._hardware, record)
         return replace(record, findings=(*gpu_errors, *record.findings))
 
     def _with_confirmed_missing_packages(self, record: Record) -> Record:

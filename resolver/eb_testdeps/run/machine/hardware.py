@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
+from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding
 from eb_testdeps.model.profile import Profile
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.run.machine.gpus import CUDA_VARIABLE, ROCR_VARIABLE, Gpus, find_gpus, valid_tokens
@@ -125,4 +125,5 @@ def _missing_gpu_findings(gpus: Gpus, is_required: bool) -> Iterator[Finding]:
         message = f"test_gpu is 'require', but this job has no GPU: {gpus.reason}"
         yield Finding(Code.GPU_MISSING, ERROR, message, fix="build in a job with a GPU, or set test_gpu = 'auto'")
     elif not gpus.confirmed and (gpus.devices or not gpus.tool_missing):
-        yield undecided(f"the job's GPUs could not be confirmed, so the run decides: {gpus.reason}")
+        message = f"the job's GPUs could not be confirmed, so the tests may run on the CPU: {gpus.reason}"
+        yield Finding(Code.GPU_UNCONFIRMED, WARNING, message)
