@@ -10,6 +10,7 @@ import jsonschema
 import pytest
 from markdown_it import MarkdownIt
 
+from eb_testdeps.cli.report import FORMATTERS
 from eb_testdeps.model.findings import Finding
 from eb_testdeps.record.comparison import compare
 from eb_testdeps.record.model import Record, TestResult
@@ -76,6 +77,18 @@ def test_the_record_follows_its_schema_and_reads_back_whole(record, tmp_path):
 def test_text_has_no_control_characters(record, tmp_path):
     result = cli('report', tmp_path)
     assert result.status == 1 and result.out.replace('\n', '').isprintable() and '\\udcff' in result.out
+
+
+@pytest.mark.parametrize('format', FORMATTERS)
+def test_each_format_escapes_control_characters(record, format):
+    assert not set(FORMATTERS[format](record)) & set('\x1b\x00\u202e\udcff')
+
+
+@pytest.mark.parametrize('format', FORMATTERS)
+def test_each_format_shows_an_error_that_belongs_to_no_test(format):
+    error = Finding('exit-status', 'error', 'it crashed at exit')
+    record = Record('toy', verdict='failed', finished=True, tests=(TestResult('test_a', 'passed'),), findings=(error,))
+    assert 'it crashed at exit' in FORMATTERS[format](record)
 
 
 def test_markdown(record):

@@ -31,7 +31,7 @@ class EasyconfigState(State):
     PYTEST = 'pytest', 'tested with pytest'
     ANOTHER_COMMAND = 'another command', 'with another command'
     ITS_EASYBLOCK = 'its easyblock', 'by their easyblock'
-    ONLY_SEEMINGLY = 'only seemingly', 'only seem to be tested'
+    ONLY_SEEMINGLY = 'only seemingly', 'only seemingly tested'
     UNTESTED = 'untested', 'Python but untested'
     NOT_PYTHON = 'not Python', 'not Python'
     UNREADABLE = 'unreadable', 'unreadable'

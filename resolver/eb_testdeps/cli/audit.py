@@ -9,7 +9,7 @@ module was tested. A later run of `test` takes the place of the build's record i
 --with or --source, and either the whole suite or a sample that has failed. Your own runs are found through links in the
 cache folder.
 
-A finding is new to a baseline if its easyconfig, code, severity or package is.
+A baseline knows a finding by its easyconfig, code, severity and package, so new wording does not make it new.
 
 examples:
   eb-testdeps audit easybuild/easyconfigs --name 'jax*'
@@ -46,7 +46,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '--installed', action='store_true', help="audit the site's modules, each loaded in a clean process"
     )
     parser.add_argument('--fetch', action='store_true', help='download the missing sources first, with eb --fetch')
-    parser.add_argument('--load-timeout', metavar='SECONDS', type=float, default=LOAD_TIMEOUT, help='for one module')
+    parser.add_argument(
+        '--load-timeout',
+        metavar='SECONDS',
+        type=float,
+        default=LOAD_TIMEOUT,
+        help=f'for one module (default: {LOAD_TIMEOUT})',
+    )
     parser.add_argument(
         '--runs', metavar='FOLDER', type=Path, action='append', default=[], help="others' runs of `test` to count too"
     )
@@ -60,7 +66,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ci = parser.add_argument_group("for a site's CI")
     ci.add_argument('--baseline', metavar='FILE', type=Path, help='leave out the findings that this file holds')
     ci.add_argument('--write-baseline', metavar='FILE', type=Path, help='accept the present findings, and exit with 0')
-    ci.add_argument('--fail-on', choices=SEVERITIES, default=ERROR, help='the least that makes it exit with 1')
+    ci.add_argument(
+        '--fail-on', choices=SEVERITIES, default=ERROR, help='the least that makes it exit with 1 (default: error)'
+    )
     common.add_easybuild_options(parser)
 
 

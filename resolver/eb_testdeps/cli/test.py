@@ -1,16 +1,17 @@
 """Test installed modules, or a build that has failed in its tests. Nothing is built or changed.
 
-The module is loaded with its installed build dependencies, and all other modules are purged, except one that opens the
-module path. The source is unpacked and patched in a temporary folder. The tests are the package's own code, and run
-with your rights, as in a build. A module with multi_deps is tested once for each version.
+The module is loaded with its installed build dependencies, and all other modules are purged, except one that sets
+MODULEPATH, as EESSI's does. The source is unpacked and patched in a temporary folder. The tests are the package's
+own code, and run with your rights, as in a build. A module with multi_deps is tested once for each version.
 
 If the easyconfig was edited since the build, its test parameters and build dependencies count, and a new or changed
 runtime dependency is swapped in. A removed one is refused; other changes need a new build, and get a warning.
 
 If it has no test command, the tests are the first of: pytest's testpaths; the source's test folders, packages and top
 level test files; files such as tests.py that pytest would not find; the installed package, by --pyargs. They get one
-worker. For each package that they lack, an installed module of the same Python is loaded, if it replaces no other and
-is no application. Tests that still lack a package are not-run, unless the module itself requires that package.
+worker. For each package that they lack, an installed module of the same Python is loaded, if it replaces no other;
+never an application that merely bundles the package. Tests that still lack a package are not-run, unless the module
+itself requires that package.
 
 For numpy and scipy, it runs `pytest --pyargs`, without the slow tests unless enable_slow_tests is set. For any other
 easyblock with its own test step, it runs what a dry run of that step shows. Components cannot be tested.

@@ -4,8 +4,8 @@ Pass the output of `triage`, since a run alone does not say why a test has faile
 
   the runs show                               the change
   order, parallel                             the test goes into isolated_tests; or the one that leaves files behind
-  flaky                                       test_retries: the least from 2 to 5 at which all tries fail under 1 %
-  dependency, a missing or hidden package,    a dependency is replaced, added or moved
+  flaky                                       test_retries, from 2 to 5: enough to fail by chance in under 1 % of runs
+  dependency, a missing or shadowed package,  a dependency is replaced, added or moved
     a green run of `test --with`
   a rule without a match in a whole run       it is removed, or gets its file's new path
   a failure on only some machines             its rule gets `device` or `arch`

@@ -1,5 +1,8 @@
 """Format records for people and for other tools. Nothing here runs a test or decides a verdict.
 
+A format passes users' text through `support.text.printable` or its own escaping, and shows the errors that belong to no
+test. tests/report/test_formats.py holds each of `cli.report.FORMATTERS` to that.
+
 `summary`     the sentences that all formats share, such as the verdict's line
 `text`        a record or findings as plain text
 `markdown`    a record or findings as a GitHub comment

@@ -1,8 +1,8 @@
 """The requirements that a project declares, read without running any of its code.
 
 To support a new kind of requirements file, write a reader for it (`setup_cfg` is a short example), and add one row to
-`FORMATS` in `formats`. No other file has to change. `formats` also has the names under which files in pip's own format
-are found.
+`FORMATS` in `formats`. Name it in docs/easyconfigs.md. `formats` also has the names under which files in pip's own
+format are found.
 
 - `formats` lists the kinds of file, and reads them all into one `Project`.
 - `pyproject`, `setup_cfg`, `setup_py`, `pkg_info` and `tox` are the readers. `project_file` has the types that they

@@ -37,7 +37,8 @@ class Project:
 
     name: str | None = None
     runtime: list[Line] = field(default_factory=list)
-    #: The extras and the dependency groups, by their canonical names.
+    #: The extras and the dependency groups, by their canonical names. A list of development tools is the group 'dev',
+    #: which counts only if the project declares nothing for its tests.
     extras: dict[str, list[Line]] = field(default_factory=dict)
     groups: dict[str, list[Line]] = field(default_factory=dict)
     #: Lists that are for the tests by definition, such as `tests_require` and tox's `deps`, by the name of their file.
@@ -52,12 +53,12 @@ class Project:
             self.runtime.extend(lines)
 
     def merge(self, later: Project) -> None:
-        """Add the lists of a later file. The name, runtime requirements and extras that are already known stay."""
+        """Add the lists of a later file. The name, and each list that is already known, stay."""
         self.name = self.name or later.name
         self.runtime = self.runtime or later.runtime
         known_extras = {extra: lines for extra, lines in self.extras.items() if lines}
         self.extras = {**later.extras, **known_extras}
-        self.groups.update(later.groups)
+        self.groups = {**later.groups, **self.groups}
         for file_name, lines in later.for_tests.items():
             if lines:
                 self.for_tests[file_name] = lines
