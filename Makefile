@@ -8,8 +8,9 @@ export WORK PYTHON
 demo: setup
 	@scripts/with-tools scripts/demo
 
+# Many tests wait for a time limit or for Slurm, so it takes three workers to keep two cores busy.
 test: setup
-	@scripts/with-tools python -m pytest -n 2 --dist loadgroup $(ARGS)
+	@scripts/with-tools python -m pytest -n 3 --dist loadgroup $(ARGS)
 
 test-long: setup
 	@scripts/with-tools python -m pytest -n 2 -m long $(ARGS)

@@ -200,13 +200,18 @@ class Site:
             'EASYBUILD_ROBOT_PATHS': f'{self.recipes}:{ROOT}/easyconfigs',
             'MODULEPATH': f'{folder}/prefix/modules/all:{stack}/modules/all',
             'TMPDIR': folder / 'tmp',
-            # These two make a small build a third cheaper: pytest starts no workers unless a test asks for them, and
-            # EasyBuild's many questions to distutils do not import setuptools.
+            # These make a small build a third cheaper. The sanity check runs only after `with_sanity_check`, pytest
+            # starts no workers unless a test asks for them, and importing distutils does not import setuptools.
+            'EASYBUILD_SKIP_SANITY_CHECK': 1,
             'EASYBUILD_PARALLEL': 1,
             'SETUPTOOLS_USE_DISTUTILS': 'stdlib',
         }
         for path in (self.recipes, folder / 'tmp'):
             path.mkdir(parents=True)
+
+    def with_sanity_check(self):
+        self.env.pop('EASYBUILD_SKIP_SANITY_CHECK', None)
+        return self
 
     def package(self, files=PASSING, name='toy', **parameters):
         defaults = {'easyblock': 'PytestPackage', 'dependencies': [PYTHON], 'builddependencies': [XDIST]}

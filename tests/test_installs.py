@@ -109,7 +109,7 @@ def test_oldest_versions_from_the_source_archive_with_environment_modules(tmp_pa
     sdist(site.sources, 'sympy', {'setup.py': setup_py}, version='1.14')  # this EB_sympy runs `setup.py test`
     path = site.bundle(name='toy', before=[('sympy', '1.14')], options={'runtest': 'pytest tests'})
     hooks = write(tmp_path, {'hooks.py': 'from eb_testdeps.eb.hooks import *'}) / 'hooks.py'
-    result = site.eb(path, f'--hooks={hooks}', '--skip-sanity-check', env=env)
+    result = site.eb(path, f'--hooks={hooks}', env=env)
     assert re.findall(r'== (\w+ tests .*)', result.out) == [
         'sympy tests passed: 1 passed',
         'toy tests passed: 2 passed',
@@ -117,25 +117,34 @@ def test_oldest_versions_from_the_source_archive_with_environment_modules(tmp_pa
     succeed('eb-testdeps', 'test', 'toy/1.0', '--extension=sympy', env={**site.env, **env}, cwd=tmp_path)
 
 
-def test_newest_versions_from_a_git_url_and_uninstalling(tmp_path, dist, python, stack):
-    env = easybuild_in(tmp_path / 'venv', python('3.13'), '5.4.1')
-    easybuild = next((tmp_path / 'venv').glob('lib/*/site-packages/easybuild'))
+@pytest.fixture(scope='module')
+def newest(tmp_path_factory, python):
+    """A virtual environment with the newest Python and EasyBuild, and its variables. Tests leave it without us."""
+    folder = tmp_path_factory.mktemp('newest') / 'venv'
+    return folder, easybuild_in(folder, python('3.13'), '5.4.1')
+
+
+def test_newest_versions_from_a_git_url_and_uninstalling(site, dist, newest):
+    venv, env = newest
+    easybuild = next(venv.glob('lib/*/site-packages/easybuild'))
     before = {path: path.read_bytes() for path in easybuild.rglob('*.py')}
-    succeed(tmp_path / 'venv/bin/pip', 'install', dist['git'])
-    site = Site(tmp_path, stack)
-    main_job(site, env)
-    succeed(tmp_path / 'venv/bin/pip', 'uninstall', '-y', 'easybuild-testdeps')
+    succeed(venv / 'bin/pip', 'install', dist['git'])
+    try:
+        main_job(site, env)
+    finally:
+        succeed(venv / 'bin/pip', 'uninstall', '-y', 'easybuild-testdeps', 'packaging', 'archspec')
     assert {path: path.read_bytes() for path in easybuild.rglob('*.py')} == before
     result = site.eb(site.bundle(options={'runtest': 'pytest tests'}), env=env)
-    assert result.status == 0 and 'eb-testdeps' not in result.out
+    assert result.status == 0
+    assert 'eb-testdeps' not in result.out
 
 
-def test_as_a_module_from_the_wheel_and_from_a_checkout(tmp_path, dist, stack):
-    env, site = easybuild_in(tmp_path / 'venv', sys.executable, '5.4.1'), Site(tmp_path, stack)
+def test_as_a_module_from_the_wheel_and_from_a_checkout(site, dist, newest):
+    venv, env = newest
     name = 'easybuild-testdeps-0.1.0.eb'
     succeed(sys.executable, ROOT / 'scripts/fetch_sources.py', site.sources, name)
     shutil.copy(dist['wheel'], site.sources)
-    result = site.eb(name, env=env)
+    result = site.with_sanity_check().eb(name, env=env)
     assert result.status == 0, result.text
     site.env.update(env)
     path = site.bundle(options={'runtest': 'pytest tests'})
@@ -143,7 +152,7 @@ def test_as_a_module_from_the_wheel_and_from_a_checkout(tmp_path, dist, stack):
     assert result.status == 0 and 'jax tests passed' in result.out, result.text
     assert site.with_modules('easybuild-testdeps', 'eb-testdeps', 'doctor').status == 0
 
-    succeed(tmp_path / 'venv/bin/pip', 'install', 'packaging', 'tomli')
+    succeed(venv / 'bin/pip', 'install', 'packaging')
     result = site.eb(path, f'--include-easyblocks={ROOT}/easyblocks/jax.py')
     assert result.status == 0 and 'jax tests passed' in result.out, result.text
 

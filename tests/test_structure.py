@@ -117,7 +117,7 @@ def test_the_help_has_each_command_once_under_its_job():
 def test_each_variable_is_in_the_manual():
     source = ''.join(path.read_text() for path in LIBRARY.rglob('*.py'))
     names = set(re.findall(r'EB_TESTDEPS_(?:MODE|\w+_DIR|\w+_TIMEOUT)', source))
-    assert names == set(re.findall(r'`(EB_TESTDEPS_\w+)`', MANUAL))
+    assert names == set(re.findall(r'^\| `(EB_TESTDEPS_\w+)`', MANUAL, re.M))
 
 
 def test_each_code_is_used_and_only_with_its_severities():

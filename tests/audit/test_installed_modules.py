@@ -26,7 +26,7 @@ def test_a_site(site):
     )
 
     names = [f'--name={name}' for name in ('good', 'ignored', 'skipped', 'gpu', 'needy', 'hollow', 'fails', 'hangs')]
-    result = site.cli('audit', '--installed', '--load-timeout=4', '--format=json', *names)
+    result = site.cli('audit', '--installed', '--load-timeout=8', '--format=json', *names)
     assert {name: state for name, state in result.json['tested'].items() if state != 'unknown'} == {
         'good/1.0': 'passed',
         'ignored/1.0': 'failures ignored',

@@ -58,6 +58,7 @@ def test_in_a_bundle_a_later_extension_counts_and_a_wheel_is_read(bare_site):
 
 
 def test_easybuild_agrees(site):
+    site.with_sanity_check()
     assert check(site, ['absl-py'], builddependencies=[ABSL]).status == 1
     assert 'pip check' in site.eb('toy-1.0.eb').text
     assert site.cli('check', 'toy-1.0.eb', '--fix', '--write').status == 0

@@ -165,5 +165,5 @@ def test_the_easyconfig_that_check_drafts_can_be_built(site):
     said = site.cli('check', site.package(files, runtest='pytest tests')).out
     write(site.recipes, {'some-lib-1.0.eb': said.split('\n\n')[1]})
     sdist(site.sources, 'some_lib', {})
-    result = site.eb('some-lib-1.0.eb')
+    result = site.with_sanity_check().eb('some-lib-1.0.eb')
     assert result.status == 0, said + result.text

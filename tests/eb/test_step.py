@@ -194,6 +194,7 @@ def test_a_dry_run_shows_the_test_command(site):
 
 
 def test_options_that_run_no_tests(site):
+    site.with_sanity_check()
     path = site.bundle(NEEDS_ABSL, easyblock='PytestBundle', test_paths=['tests'])
     for option in ('-x', '--skip-test-step', '--module-only', '--sanity-check-only'):
         result = site.eb(path, option, '--use-entrypoints')

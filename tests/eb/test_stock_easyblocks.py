@@ -126,12 +126,12 @@ def test_sympys_easyblock_keeps_its_command_and_its_tests_can_run_later(site):
     files = {'sympy/tests/test_a.py': 'def test_one(): pass', 'sympy/tests/__init__.py': '', 'bin/isympy': ''}
     sdist(site.sources, 'sympy', files, version='1.14')
     path = site.bundle(name='toy', before=[('sympy', '1.14')])
-    assert 'sympy tests passed: 1 passed' in site.eb(path, HOOKS, '--skip-sanity-check').out
+    assert 'sympy tests passed: 1 passed' in site.eb(path, HOOKS).out
     built = installed_record(site)
     assert built['runs'][0]['command'].split()[-7:] == 'python -s -m pytest -ra --tb=short sympy'.split()
     write(site.folder, {'built.json': json.dumps(built)})
 
-    assert site.eb(path, HOOKS, '--skip-sanity-check', '--skip-test-step').status == 0
+    assert site.eb(path, HOOKS, '--skip-test-step').status == 0
     audit = site.cli('audit', '--installed', '--name=toy', '--format=json')
     assert ('tests-skipped', None) in codes(audit.findings)
     later = site.cli('test', 'toy/1.0', '--output=later')

@@ -16,16 +16,17 @@ OFF = {'EB_TESTDEPS_MODE': 'off'}
 ALONE = 'tests/a0_test.py::test_alone'
 
 
-def log_of(site, files, runtest):
-    result = site.eb(site.bundle(files, options={'runtest': runtest}), env=OFF)
-    return site.log if result.status else next(site.installed('jax').glob('easybuild/*.log'))
+def log_of(site, easyconfig):
+    result = site.eb(easyconfig, env=OFF)
+    return site.log if result.status else next(site.folder.glob('prefix/software/*/*/easybuild/*.log'))
 
 
 @pytest.fixture(scope='module')
 def absl_log(tmp_path_factory, stack):
     site = Site(tmp_path_factory.mktemp('explain'), stack)
     files = {f'tests/a{number}_test.py': 'import absl\n' for number in range(40)}
-    log = log_of(site, files, f'export A=0;export B=x;pytest -vv tests --deselect {ALONE} && pytest -vv {ALONE}')
+    runtest = f'export A=0;export B=x;pytest -vv tests --deselect {ALONE} && pytest -vv {ALONE}'
+    log = log_of(site, site.bundle(files, options={'runtest': runtest}))
     return log.read_text().replace('jax-1.0.eb', 'jax-0.4.25-gfbf-2023a.eb')
 
 
@@ -87,7 +88,8 @@ def test_missing_absl_in_any_form(absl_log, tmp_path, form):
     ids=lambda value: value if isinstance(value, str) and ' ' not in value else '',
 )
 def test_kinds_of_end(site, files, runtest, code):
-    result = cli('explain', log_of(site, files, runtest), '--format=json')
+    path = site.package(files, easyblock='PythonPackage', runtest=runtest, skipsteps=['install'])
+    result = cli('explain', log_of(site, path), '--format=json')
     assert codes(result.findings) == [(code, None)] and result.status == (code != 'no-test-failure')
 
 
@@ -115,6 +117,7 @@ def test_ends_from_outside(text, code):
 def test_a_failed_pip_check_has_its_cause_and_fix(site):
     project = '[build-system]\nbuild-backend="flit_core.buildapi"\nrequires=[]\n[project]\nname="toy"\nversion="1.0"\n'
     files = {'pyproject.toml': project + 'description=""\ndependencies=["absl-py"]'}
+    site.with_sanity_check()
     console = site.eb(site.package(files, easyblock='PythonPackage', sanity_pip_check=True)).text
     for text in (console, site.log.read_text()):
         (finding,) = cli('explain', '-', '--format=json', input=text).findings

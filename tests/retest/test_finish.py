@@ -50,6 +50,7 @@ def red_build(site, suite=SUITE, options=None, early=None, part=None, eb=(), **p
 
 
 def test_the_printed_commands_lead_to_a_green_module_and_the_component_is_built_once(site):
+    site.with_sanity_check()
     for version in ('1.0', '2.0'):
         site.library(version)
     suite = """
@@ -79,6 +80,7 @@ def test_the_printed_commands_lead_to_a_green_module_and_the_component_is_built_
 
 
 def test_there_is_no_module_until_all_is_green_and_each_failure_can_be_finished(site):
+    site.with_sanity_check()
     spoil = 'cd %(installdir)s/lib/python3.11/site-packages && echo >>early/__init__.py && rm -r part/*'
     path = red_build(site, sanity_check_commands=['test -e %(installdir)s/done'], postinstallcmds=[spoil])
 
@@ -97,6 +99,7 @@ def test_there_is_no_module_until_all_is_green_and_each_failure_can_be_finished(
 
 
 def test_the_builds_options_and_hooks_hold_and_a_kept_extension_keeps_its_record(site):
+    site.with_sanity_check()
     hooks = site.folder / 'site_hooks.py'
     say = 'def {0}_hook(*args, **kwargs): print("the site sees {0}")\n'
     hooks.write_text(''.join(map(say.format, ['start', 'pre_fetch', 'pre_sanitycheck', 'end'])))
@@ -116,12 +119,12 @@ def test_the_builds_options_and_hooks_hold_and_a_kept_extension_keeps_its_record
 def test_a_change_to_anything_that_went_into_the_kept_part_is_refused_and_loses_nothing(site):
     site.library('1.0')
     site.cuda()
-    path = red_build(site, builddependencies=[XDIST, ('lib', '1.0')])
+    path = red_build(site, part={'prebuildopts': 'echo $TOYFLAG && '}, builddependencies=[XDIST, ('lib', '1.0')])
     (site.folder / 'broken').unlink()
     original = path.read_text()
 
-    def refusal(*options):
-        result = site.cli('finish', path, *options)
+    def refusal(*options, **env):
+        result = site.cli('finish', path, *options, env=env)
         path.write_text(original)
         assert (result.status != 0, modules(site)) == (True, [])
         return result.text.partition('cannot be finished: ')[2]
@@ -133,6 +136,7 @@ def test_a_change_to_anything_that_went_into_the_kept_part_is_refused_and_loses_
     edit(path, ", ('lib', '1.0')", '')
     assert refusal().startswith('lib/1.0 is no longer loaded')
     assert refusal('--eb=--optarch=GENERIC').startswith('eb has other options than its build had (--optarch)')
+    assert refusal(TOYFLAG='1').startswith('the variable TOYFLAG went into')
 
     source = shutil.copy(site.sources / 'part-1.0.tar.gz', site.folder)
     sdist(site.sources, 'part', {'new.txt': ''})
@@ -148,14 +152,6 @@ def test_a_change_to_anything_that_went_into_the_kept_part_is_refused_and_loses_
     assert site.cli('finish', path).status == 0
     assert built(site) == ['part', 'early', 'late']
     assert not (site.installed('toy') / 'stray').exists()
-
-
-def test_a_variable_of_the_shell_that_a_component_reads_must_be_as_it_was(site):
-    path = red_build(site, part={'preinstallopts': 'echo $TOYFLAG && '})
-
-    result = site.cli('finish', path, env={'TOYFLAG': '1'})
-
-    assert 'the variable TOYFLAG went into what is installed' in ' '.join(result.text.split())
 
 
 def test_a_swapped_module_is_refused_if_a_component_has_used_it(site):
@@ -197,6 +193,7 @@ def test_a_file_that_a_failing_test_has_changed_is_built_again_and_the_component
 
 
 def test_a_kept_extension_that_has_downloaded_a_dependency_fails_the_sanity_check(site):
+    site.with_sanity_check()
     path = red_build(site, early={'download_dep_fail': True, 'preinstallopts': 'echo Collecting dep && '})
     (site.folder / 'broken').unlink()
 

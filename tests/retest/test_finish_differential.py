@@ -168,8 +168,9 @@ def modules_among(files):
     return [name for name in files if 'modules/' in name]
 
 
-@pytest.mark.parametrize('seed', seeds(in_ci=2, in_all=200))
+@pytest.mark.parametrize('seed', seeds(in_ci=1, in_all=200))
 def test_finish_and_a_clean_build_agree_in_verdict_files_and_module(site, seed):
+    site.with_sanity_check()
     rng = random.Random(seed)
     bundle = draw_bundle(rng, site)
     arguments, variables = draw_configuration(rng, site, needs_hooks=bundle.top['easyblock'] == 'PythonBundle')

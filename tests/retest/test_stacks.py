@@ -77,7 +77,7 @@ def test_each_kind_of_trouble_is_one_line_and_nothing_is_left_behind(many, tmp_p
 
     before, hold = state(), write(tmp_path, {'hold': ''}) / 'hold'
     names = [f'--name={name}' for name in ('waits', 'unloadable', 'lib/1.0', 'box')]
-    result = many.cli('test', '--all', *names, '--time-limit=0.15', f'--output={tmp_path}/out', env={'HOLD': hold})
+    result = many.cli('test', '--all', *names, '--time-limit=0.3', f'--output={tmp_path}/out', env={'HOLD': hold})
     lines = result.out.splitlines()
     assert [line.split()[:2] for line in lines[:5]] == [
         ['untested', 'lib/1.0:'],
@@ -87,7 +87,7 @@ def test_each_kind_of_trouble_is_one_line_and_nothing_is_left_behind(many, tmp_p
         ['failed', 'unloadable/1.0:'],
     ]
     assert 'it cannot be loaded' in lines[4]
-    assert 'time limit of 9 s' in lines[1]
+    assert 'time limit of 18 s' in lines[1]
     pid, scratch = hold.read_text().split()
     assert not reaper.is_alive(int(pid))
     assert not os.path.exists(scratch)

@@ -1,4 +1,4 @@
-"""`eb-testdeps triage` on builds of the real eb, with failures whose causes are known."""
+"""`eb-testdeps triage` on builds of the real eb and on installed modules, with failures whose causes are known."""
 
 import json
 import shutil
@@ -19,13 +19,22 @@ def count(name):
 """
 
 
+def with_counting(site, files):
+    counting = COUNTING.replace('FOLDER', repr(str(site.folder)))
+    return {name: counting + textwrap.dedent(text) if name.endswith('.py') else text for name, text in files.items()}
+
+
 def failed(site, files, env=None, **parameters):
     """Build, and fail."""
-    parameters = {'test_paths': ['tests'], 'test_workers': 1, **parameters}
-    counting = COUNTING.replace('FOLDER', repr(str(site.folder)))
-    files = {name: counting + textwrap.dedent(text) if name.endswith('.py') else text for name, text in files.items()}
-    result = site.eb(site.package(files, **parameters), env=env)
+    result = site.eb(site.package(with_counting(site, files), **{'test_paths': ['tests'], **parameters}), env=env)
     assert 'to learn why they fail: eb-testdeps triage' in result.out, result.text
+
+
+def failed_later(site, files, **parameters):
+    """Test an installed module, and fail. That is cheaper than a build. The run is in the folder `run`."""
+    site.installed_toy(with_counting(site, files), **{'test_paths': ['tests'], **parameters})
+    result = site.cli('test', 'toy', '--output=run')
+    assert result.status == 1, result.text
 
 
 def triage(site, run='toy/1.0', *options):
@@ -67,16 +76,16 @@ def test_flaky_real_and_environment_are_told_apart_and_the_output_is_a_run(site)
 
 def test_a_variable_that_the_command_sets_is_left_out_too(site):
     files = {'tests/test_a.py': 'def test_a(): assert "FAST" not in os.environ\n'}
-    failed(site, files, test_paths=None, test_workers=None, runtest='FAST=1 pytest tests')
+    failed_later(site, files, test_paths=None, runtest='FAST=1 pytest tests')
 
-    found = triage(site)['test_a']
+    found = triage(site, 'run')['test_a']
 
     assert (found['kind'], found['variables']) == ('environment', ['FAST'])
 
 
 def test_a_command_that_cannot_run_twice_in_one_source_makes_no_failure_flaky(site):
     files = {'tests/test_a.py': 'def test_a(): assert 0, f"process {os.getpid()} at {time.time()}"\n'}
-    failed(site, files, test_paths=None, test_workers=None, runtest='mv toy toy.src && pytest tests')
+    failed(site, files, test_paths=None, runtest='mv toy toy.src && pytest tests')
 
     found = triage(site)['test_a']
 
@@ -90,10 +99,10 @@ def test_a_polluter_is_found_in_fewer_test_runs_than_came_before_the_failure(sit
         'tests/test_b.py': fillers(23),
         'tests/test_c.py': 'def test_victim(): assert not hasattr(sys, "dirty")\n' + fillers(100),
     }
-    failed(site, files, testopts='-x')
+    failed_later(site, files, testopts='-x')
     (site.folder / 'fillers').unlink()
 
-    victim = triage(site)['test_victim']
+    victim = triage(site, 'run')['test_victim']
 
     assert (victim['kind'], victim['after']) == ('order', ['tests/test_a.py::test_pollutes'])
     assert len((site.folder / 'fillers').read_text()) < 64
@@ -102,10 +111,10 @@ def test_a_polluter_is_found_in_fewer_test_runs_than_came_before_the_failure(sit
 def test_a_test_that_leaves_a_variable_is_the_first_suspect_even_under_a_shell_string_with_workers(site):
     suite = fillers(30) + 'def test_pollutes(): os.environ["DIRTY"] = "1"\n'
     files = {'tests/test_a.py': suite + 'def test_victim(): assert "DIRTY" not in os.environ\n'}
-    failed(site, files, test_paths=None, test_workers=None, runtest='pytest -n 2 --dist loadfile tests')
+    failed_later(site, files, test_paths=None, runtest='pytest -n 2 --dist loadfile tests')
     (site.folder / 'fillers').write_text('')
 
-    victim = triage(site)['test_victim']
+    victim = triage(site, 'run')['test_victim']
 
     assert (victim['after'], victim['variables']) == (['tests/test_a.py::test_pollutes'], ['DIRTY'])
     assert (site.folder / 'fillers').read_text() == ''
@@ -144,9 +153,9 @@ def test_a_fixtures_teardown_is_no_pollution_and_another_message_alone_is_told(s
         def test_reads(): assert getattr(sys, 'state', 0) == 1
         def test_last(): pass
         """
-    failed(site, {'tests/test_a.py': suite})
+    failed_later(site, {'tests/test_a.py': suite})
 
-    found = triage(site)
+    found = triage(site, 'run')
 
     assert (found['test_last']['kind'], found['test_last']['after']) == ('real', ['tests/test_a.py::test_uses'])
     assert 'another message than in the run (' in found['test_reads']['evidence']
@@ -170,9 +179,9 @@ def test_failures_by_workers_are_parallel(site):
         def test_needs(): sys.prepared
         def test_no_worker(): assert 'PYTEST_XDIST_WORKER' not in os.environ
         """
-    failed(site, {'tests/test_a.py': suite}, test_workers=2, testopts='--dist loadgroup')
+    failed_later(site, {'tests/test_a.py': suite}, test_workers=2, testopts='--dist loadgroup')
 
-    found = {name.partition('@')[0]: each for name, each in triage(site).items()}
+    found = {name.partition('@')[0]: each for name, each in triage(site, 'run').items()}
 
     assert {name: each['kind'] for name, each in found.items()} == dict.fromkeys(
         ['test_waits', 'test_needs', 'test_no_worker'], 'parallel'
@@ -222,9 +231,9 @@ def test_the_budget_ends_a_try_and_leaves_the_rest_unknown(site):
     suite = (
         '@pytest.mark.parametrize("n", "ab")\ndef test_slow(n):\n    time.sleep(600 * (count(n) > 1))\n    assert 0\n'
     )
-    failed(site, {'tests/test_a.py': suite})
+    failed_later(site, {'tests/test_a.py': suite})
 
-    found = triage(site, 'toy/1.0', '--budget=0.1')
+    found = triage(site, 'run', '--budget=0.1')
 
     assert [(each['kind'], each['evidence']) for each in found.values()] == [
         ('unknown', 'the time ran out before a try had ended'),
@@ -234,9 +243,11 @@ def test_the_budget_ends_a_try_and_leaves_the_rest_unknown(site):
 
 def test_a_cause_that_has_stopped_the_run_is_tried_three_times_and_told_once(site):
     suite = '@pytest.mark.parametrize("n", range(400))\ndef test_n(n): time.sleep(0.1); raise OSError("no libfoo")\n'
-    failed(site, {f'tests/test_{name}.py': suite.replace('400', '12') for name in 'abcde'} | {'tests/test_z.py': suite})
+    failed_later(
+        site, {f'tests/test_{name}.py': suite.replace('400', '12') for name in 'abcde'} | {'tests/test_z.py': suite}
+    )
 
-    result = site.cli('triage', 'toy/1.0')
+    result = site.cli('triage', 'run')
 
     assert ': 3 real, ' in result.out.splitlines()[0]
     assert result.out.count('error: OSError: no libfoo') == 1
@@ -260,9 +271,9 @@ def test_crashes_files_that_cannot_be_collected_and_groups_are_tried_as_they_ran
         'tests/test_b.py': 'assert not hasattr(sys, "dirty")\ndef test_b(): pass\n',
         'more/test_c.py': 'def test_group(): assert "MODE" not in os.environ\n',
     }
-    failed(site, files, test_groups={'more': {'paths': ['more'], 'env': {'MODE': 'x'}}})
+    failed_later(site, files, test_groups={'more': {'paths': ['more'], 'env': {'MODE': 'x'}}})
 
-    assert {name: (each['kind'], each['after']) for name, each in triage(site).items()} == {
+    assert {name: (each['kind'], each['after']) for name, each in triage(site, 'run').items()} == {
         'test_crash': ('real', []),
         'tests/test_b.py': ('order', ['tests/test_a.py']),
         'test_group': ('environment', []),
