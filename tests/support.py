@@ -23,6 +23,7 @@ from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Console, Job, RunOptions, Runtime, Software
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import run_job
+from forked import can_fork, run_forked
 
 ROOT = Path(__file__).resolve().parent.parent
 UPSTREAM = Path(sys.prefix, 'easybuild/easyconfigs')
@@ -129,8 +130,13 @@ class Result:
         return self.json['findings']
 
 
+def environment_with(changes):
+    """None unsets a variable."""
+    return {name: str(value) for name, value in {**os.environ, **(changes or {})}.items() if value is not None}
+
+
 def execute(*argv, env=None, **options):
-    variables = {name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None}
+    variables = environment_with(env)
     done = subprocess.run(list(map(str, argv)), capture_output=True, errors='replace', env=variables, **options)
     return Result(done.returncode, done.stdout, done.stderr)
 
@@ -141,17 +147,14 @@ def succeed(*argv, **options):
     return result
 
 
-def cli(*arguments, env=None, **options):
+def cli(*arguments, env=None, cwd='.', **options):
     """The command, from the checkout."""
-    start = f'import sys; sys.path.insert(0, {str(ROOT / "resolver")!r}); import runpy; '
-    result = execute(
-        sys.executable,
-        '-c',
-        start + 'runpy.run_module("eb_testdeps", run_name="__main__")',
-        *arguments,
-        env=env,
-        **options,
-    )
+    if not options and can_fork(env or {}):
+        result = Result(*run_forked(list(map(str, arguments)), environment_with(env), os.path.abspath(cwd)))
+    else:
+        start = f'import sys, runpy; sys.path.insert(0, {str(ROOT / "resolver")!r}); '
+        start += 'runpy.run_module("eb_testdeps", run_name="__main__")'
+        result = execute(sys.executable, '-c', start, *arguments, env=env, cwd=cwd, **options)
     assert 'Traceback' not in result.err, result.err
     return result
 
