@@ -10,7 +10,7 @@ demo: setup
 
 # Many tests wait for a time limit or for Slurm, so it takes three workers to keep two cores busy.
 test: setup
-	@scripts/with-tools python -m pytest -n 3 --dist loadgroup $(ARGS)
+	@scripts/with-tools python -m pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 test-long: setup
 	@scripts/with-tools python -m pytest -n 2 -m long $(ARGS)

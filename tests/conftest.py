@@ -24,10 +24,19 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`-m quick` selects the tests that need neither the built stack nor a Python of their own, and are not slow."""
     for item in items:
         if not {'build', 'bare_python', 'python'} & set(item.fixturenames) and not item.get_closest_marker('slow'):
             item.add_marker('quick')
+    items.sort(key=place_in_order)
+
+
+def place_in_order(item):
+    """While one worker builds the stack and jax, the others take the quick tests. The short ones of `run` come last."""
+    if 'jax_stack' in item.fixturenames:
+        return 0
+    if item.get_closest_marker('quick') and not item.get_closest_marker('xdist_group'):
+        return 1
+    return 3 if 'run' in item.fixturenames and 'build' not in item.fixturenames else 2
 
 
 @pytest.fixture(scope='session')
@@ -137,16 +146,21 @@ def build(work, testrun_uid):
         pytest.skip('needs eb and a module tool; `make test` sets them up')
     prefix = work / 'easybuild'
 
-    def install(easyconfig, *options):
+    def install(easyconfig, changes, *options):
         assert execute(sys.executable, ROOT / 'scripts/fetch_sources.py', prefix / 'sources', easyconfig).status == 0
+        if changes:
+            (shipped,) = ROOT.glob(f'easyconfigs/*/*/{easyconfig}')
+            easyconfig = shutil.copytree(shipped.parent, work / 'changed', dirs_exist_ok=True) / easyconfig
+            easyconfig.write_text(shipped.read_text() + changes)
         result = execute('eb', '--robot', f'--prefix={prefix}', easyconfig, *options)
         assert result.status == 0, result.text
 
-    def build(*easyconfigs, anew=False):
-        """With `anew`, once in each run of the tests, because building it is a test."""
+    def build(*easyconfigs, anew=False, changes=''):
+        """With `anew`, once in each run of the tests, because building it is a test. `changes` are lines to add."""
         for easyconfig in easyconfigs:
-            make = functools.partial(install, easyconfig, *['--rebuild'] * anew)
-            once(work / f'built-{easyconfig}', make, lock=work / 'easybuild.lock', stamp=testrun_uid if anew else '')
+            make = functools.partial(install, easyconfig, changes, *['--rebuild'] * anew)
+            stamp = testrun_uid + changes if anew else ''
+            once(work / f'built-{easyconfig}', make, lock=work / 'easybuild.lock', stamp=stamp)
         return prefix
 
     return build
@@ -158,8 +172,10 @@ def stack(build):
 
 
 @pytest.fixture(scope='session')
-def jax_stack(build):
-    return build('jax-0.10.2-pypi.eb', anew=True)
+def jax_stack(stack, build):
+    """With its acceptance suite and one file of doctests. `make test-long` builds it with all of them."""
+    changes = "test_paths = ['tests', 'jax/_src/tree.py']\nmin_passed_tests = 10\ndeselected_tests = {}\n"
+    return build('jax-0.10.2-pypi.eb', anew=True, changes=changes)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from samples import NEEDS_ABSL
-from support import PASSING, ROOT, Site, execute, outcomes, run_suite, sdist, succeed, write
+from support import PASSING, ROOT, execute, outcomes, run_suite, sdist, succeed, write
 
 pytestmark = pytest.mark.xdist_group('installs')
 SOURCES = ('setup.cfg', 'pyproject.toml', 'README.md', 'LICENSE', 'easyblocks', 'easyconfigs', 'resolver')
@@ -92,17 +92,30 @@ def test_every_file_compiles_on_its_oldest_python(python, version, folders):
     assert int(succeed(python(version), '-c', code, *files).out) == len(files) > 0
 
 
-def test_oldest_versions_from_the_source_archive_with_environment_modules(tmp_path, dist, python, program, stack):
+@pytest.fixture(scope='module')
+def oldest(tmp_path_factory, python, dist):
+    """The variables of the oldest Python and EasyBuild, with the project from its source archive."""
+    venv = tmp_path_factory.mktemp('oldest') / 'venv'
+    env = easybuild_in(venv, python('3.9'), '5.0.0')
+    succeed(venv / 'bin/pip', 'install', '--no-compile', dist['archive'])
+    return env
+
+
+@pytest.mark.long
+def test_the_shipped_stack_and_the_main_job_with_environment_modules(site, tmp_path, oldest, program):
     tool = program('environment-modules', '**/modulecmd.tcl', os.environ.get('MODULES_CMD'))
-    env = easybuild_in(tmp_path / 'venv', python('3.9'), '5.0.0')
-    succeed(tmp_path / 'venv/bin/pip', 'install', dist['archive'])
-    site = Site(tmp_path, stack)
     site.env.update(MODULEPATH=tmp_path / 'prefix/modules/all', MODULES_CMD=tool, LMOD_CMD=None)
     site.env.update(EASYBUILD_MODULES_TOOL='EnvironmentModules', EASYBUILD_MODULE_SYNTAX='Tcl')
-    shipped = succeed('eb-testdeps', 'easyconfigs', env=env).out.strip()
+    shipped = succeed('eb-testdeps', 'easyconfigs', env=oldest).out.strip()
+    assert not shipped.startswith(str(ROOT / 'easyconfigs'))
     site.env['EASYBUILD_ROBOT_PATHS'] = f'{site.recipes}:{shipped}'
-    result = site.eb('--robot', 'pytest-xdist-3.8.0-pypi.eb', 'absl-py-2.4.0-pypi.eb', env=env)
-    assert result.status == 0 and shipped.startswith(str(tmp_path)), result.text
+    result = site.eb('--robot', 'pytest-xdist-3.8.0-pypi.eb', 'absl-py-2.4.0-pypi.eb', env=oldest)
+    assert result.status == 0, result.text
+    main_job(site, oldest)
+
+
+def test_oldest_versions_from_the_source_archive(site, tmp_path, oldest):
+    env = oldest
     main_job(site, env)
 
     setup_py = 'import unittest\nclass test(unittest.TestCase):\n  def test_one(self): pass\nunittest.main()'
@@ -118,21 +131,37 @@ def test_oldest_versions_from_the_source_archive_with_environment_modules(tmp_pa
 
 
 @pytest.fixture(scope='module')
-def newest(tmp_path_factory, python):
-    """A virtual environment with the newest Python and EasyBuild, and its variables. Tests leave it without us."""
-    folder = tmp_path_factory.mktemp('newest') / 'venv'
-    return folder, easybuild_in(folder, python('3.13'), '5.4.1')
+def shared_newest(tmp_path_factory, python):
+    venv = tmp_path_factory.mktemp('newest') / 'venv'
+    return venv, easybuild_in(venv, python('3.13'), '5.4.1')
 
 
-def test_newest_versions_from_a_git_url_and_uninstalling(site, dist, newest):
+@pytest.fixture
+def newest(shared_newest):
+    """A virtual environment with only the newest Python and EasyBuild, and its variables."""
+    yield shared_newest
+    venv, _ = shared_newest
+    succeed(venv / 'bin/pip', 'uninstall', '-y', 'easybuild-testdeps', 'archspec', 'packaging')
+    for name in ('eb_testdeps', 'archspec', 'packaging'):  # pip leaves the bytecode that `python -O` has written
+        shutil.rmtree(next(venv.glob('lib/*/site-packages')) / name, ignore_errors=True)
+
+
+@pytest.mark.long
+def test_newest_versions(site, dist, newest):
+    venv, env = newest
+    succeed(venv / 'bin/pip', 'install', dist['wheel'])
+    main_job(site, env)
+
+
+def test_from_a_git_url_and_uninstalling(site, dist, newest):
     venv, env = newest
     easybuild = next(venv.glob('lib/*/site-packages/easybuild'))
     before = {path: path.read_bytes() for path in easybuild.rglob('*.py')}
-    succeed(venv / 'bin/pip', 'install', dist['git'])
-    try:
-        main_job(site, env)
-    finally:
-        succeed(venv / 'bin/pip', 'uninstall', '-y', 'easybuild-testdeps', 'packaging', 'archspec')
+    succeed(venv / 'bin/pip', 'install', '--no-compile', dist['git'])
+    assert 'EB_jax' in succeed('eb-testdeps', 'doctor', env=env).out
+
+    succeed(venv / 'bin/pip', 'uninstall', '-y', 'easybuild-testdeps')
+
     assert {path: path.read_bytes() for path in easybuild.rglob('*.py')} == before
     result = site.eb(site.bundle(options={'runtest': 'pytest tests'}), env=env)
     assert result.status == 0

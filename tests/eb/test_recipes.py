@@ -16,11 +16,18 @@ def record_of(stack, software):
     return json.loads(next(stack.glob(f'software/{software}/*-pypi/easybuild/testdeps-report.json')).read_text())
 
 
+@pytest.mark.long
+def test_jax_with_all_its_doctests(build):
+    record = record_of(build('jax-0.10.2-pypi.eb', anew=True), 'jax')
+    assert record['verdict'] == 'passed'
+    assert record['counts']['passed'] >= 150
+    assert not codes(record['findings'], 'warning')
+
+
 def test_jax(jax_stack):
     record = record_of(jax_stack, 'jax')
-    assert (
-        record['verdict'] == 'passed' and record['counts']['passed'] >= 150 and not codes(record['findings'], 'warning')
-    )
+    assert record['verdict'] == 'passed'
+    assert not codes(record['findings'], 'warning')
     assert record['environment']['backend'] == 'cpu' and 'site-packages' in record['environment']['imported']['path']
     assert {
         'id': 'tests/acceptance_test.py::BackendTest::test_two_processes_form_a_cluster',

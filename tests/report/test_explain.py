@@ -70,7 +70,6 @@ def test_missing_absl_in_any_form(absl_log, tmp_path, form):
         (*FALSE_PASSES['a one-off worker crash'], 'not-run'),
         (*FALSE_PASSES['a one-off collection error'], 'not-run'),
         (*FALSE_PASSES['os._exit(0)'], 'not-run'),
-        (PASSING, ('pytest tests',), 'runtest-ignored'),
         ({'tests/test_a.py': 'import os\ndef test_a(): os.abort()'}, 'pytest tests', 'signal'),
         ({'tests/test_a.py': 'import time\ndef test_a(): time.sleep(99)'}, 'timeout 2 pytest tests', 'time-limit'),
         ({'tests/test_a.py': 'def test_a(): assert 1 == 2'}, 'pytest -q tests', 'tests-failed'),
@@ -91,6 +90,11 @@ def test_kinds_of_end(site, files, runtest, code):
     path = site.package(files, easyblock='PythonPackage', runtest=runtest, skipsteps=['install'])
     result = cli('explain', log_of(site, path), '--format=json')
     assert codes(result.findings) == [(code, None)] and result.status == (code != 'no-test-failure')
+
+
+def test_a_runtest_that_easybuild_has_passed_over_is_found_in_a_bundles_log(site):
+    log = log_of(site, site.bundle(options={'runtest': ('pytest tests',)}))
+    assert codes(cli('explain', log, '--format=json').findings) == [('runtest-ignored', None)]
 
 
 @pytest.mark.parametrize(
