@@ -15,8 +15,9 @@ import pytest
 from eb_testdeps import load_record
 from support import ROOT, execute, succeed
 
-pytestmark = pytest.mark.upstream
+pytestmark = pytest.mark.slow
 FLAT, HIERARCHICAL = 'EasyBuildMNS', 'HierarchicalMNS'
+IN_CI = ('overpy-0.7-GCCcore-14.2.0', FLAT)
 RECIPES = [
     ('ASE-3.28.0-gfbf-2026.1', FLAT),
     ('emcee-3.1.6-foss-2025a', HIERARCHICAL),
@@ -24,7 +25,6 @@ RECIPES = [
     ('laspy-2.6.1-foss-2025a', FLAT),
     ('mrcfile-1.5.4-gfbf-2025b', HIERARCHICAL),
     ('mrcfile-1.5.4-gfbf-2026.1', FLAT),
-    ('overpy-0.7-GCCcore-14.2.0', FLAT),
     ('pyet-1.3.1-gfbf-2023a', HIERARCHICAL),
     ('pyet-1.3.1-gfbf-2024a', FLAT),
     ('tinydft-1.0.0-gfbf-2026.1', FLAT),
@@ -77,7 +77,9 @@ def counted_by_runner(log):
     return {'passed': int(total) - sum(counts.values()), **counts}
 
 
-@pytest.mark.parametrize(('recipe', 'scheme'), RECIPES)
+@pytest.mark.parametrize(
+    ('recipe', 'scheme'), [IN_CI, *(pytest.param(*entry, marks=pytest.mark.upstream) for entry in RECIPES)]
+)
 def test_the_verdict_and_the_counts_are_those_of_stock_easybuild(tmp_path, work, recipe, scheme):
     bed = Bed(tmp_path, work, recipe, scheme)
     stock, stock_log = bed.build('stock')
@@ -94,6 +96,7 @@ def test_the_verdict_and_the_counts_are_those_of_stock_easybuild(tmp_path, work,
     assert counts == expected
 
 
+@pytest.mark.upstream
 def test_a_runner_that_is_not_built_on_pytest_or_unittest_is_said_to_be_uncounted(tmp_path, work):
     bed = Bed(tmp_path, work, 'mpmath-1.3.0-GCCcore-12.3.0', HIERARCHICAL)
     stock, _ = bed.build('stock')
@@ -104,6 +107,7 @@ def test_a_runner_that_is_not_built_on_pytest_or_unittest_is_said_to_be_uncounte
     assert 'mpmath tests passed: by exit status alone; they are not counted' in ours.out
 
 
+@pytest.mark.upstream
 @pytest.mark.parametrize(
     ('recipe', 'scheme'), [('Biopython-1.83-gfbf-2023a', FLAT), ('Biopython-1.87-gfbf-2026.1', HIERARCHICAL)]
 )
@@ -129,6 +133,7 @@ def test_biopythons_runner_says_the_same_of_each_module(tmp_path, work, recipe, 
     assert (ours.status == 0) == record.is_green == (not failed)
 
 
+@pytest.mark.upstream
 def test_tests_in_the_sanity_check_are_left_as_they_are(tmp_path, work):
     bed = Bed(tmp_path, work, 'pytest-9.1.1-GCCcore-14.3.0', FLAT)
     stock, stock_log = bed.build('stock')
