@@ -8,8 +8,10 @@ import resource
 
 import pytest
 
+from eb_testdeps import load_record
+from eb_testdeps.explain.as_run import run_of_log
 from samples import FALSE_PASSES
-from support import PASSING, Site, cli, codes
+from support import ONCE, PASSING, Site, cli, codes
 
 pytestmark = pytest.mark.xdist_group('explain')
 OFF = {'EB_TESTDEPS_MODE': 'off'}
@@ -138,3 +140,31 @@ def test_it_streams(tmp_path):
         'explain', tmp_path / 'log.gz', preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (200 << 20,) * 2)
     )
     assert result.out.startswith('1 test failed with: KeyError: 1')
+
+
+@pytest.fixture(scope='module')
+def log_with_our_verdict(tmp_path_factory, stack):
+    """Of a green build whose later pytest calls run only a few of the tests that they collect."""
+    site = Site(tmp_path_factory.mktemp('ours'), stack)
+    suite = ONCE + 'def test_a(): pass\ndef test_alone(): pass\ndef test_flaky(): assert not once()\n'
+    parameters = {'test_paths': ['tests'], 'isolated_tests': ['tests/test_a.py::test_alone'], 'test_retries': 1}
+    result = site.eb(site.package({'tests/test_a.py': suite}, **parameters, skipsteps=['install']))
+    assert result.status == 0, result.text
+    return next(site.installed('toy').glob('easybuild/*.log'))
+
+
+def test_our_own_green_verdict_explains_the_calls_that_it_covers(log_with_our_verdict):
+    result = cli('explain', log_with_our_verdict)
+    assert result.status == 0
+    assert 'toy tests passed: 2 passed, 1 passed on retry' in result.out
+
+
+def test_it_does_not_cover_a_later_command(log_with_our_verdict, absl_log, tmp_path):
+    (tmp_path / 'log').write_text(log_with_our_verdict.read_text() + absl_log)
+    assert '40 collection errors' in cli('explain', tmp_path / 'log').out
+
+
+def test_such_a_log_has_the_counts_of_its_record(log_with_our_verdict):
+    logged = run_of_log(log_with_our_verdict)
+    assert logged.counts == load_record(log_with_our_verdict.parent).counts
+    assert logged.tests == ()

@@ -13,7 +13,7 @@ from eb_testdeps.explain.lines import log_lines
 from eb_testdeps.explain.scan import scan_log
 from eb_testdeps.model.findings import Code, errors
 from eb_testdeps.record.comparison import LoggedRun
-from eb_testdeps.record.model import FAILED, PASSED, TestResult
+from eb_testdeps.record.model import FAILED, FAILURES, PASSED, TestResult
 from eb_testdeps.support.errors import InputError
 
 
@@ -52,6 +52,13 @@ def run_of_log(path: Path) -> LoggedRun:
         if crash and output.has_died and crash.test:
             tests.append(TestResult(crash.test, 'crashed', message=crash.error))
 
+    names_all_failures = facts.suites.names_all_failures or _name_all_failures(outputs)
+    if facts.verdict and facts.verdict.counts and not facts.suites.failed:
+        counts = Counter(facts.verdict.counts)
+        if counts['flaky']:  # pytest's output does not show which of its failures a retry has undone
+            tests = []
+        names_all_failures = len(tests) == sum(counts[outcome] for outcome in FAILURES)
+
     has_failed = errors(findings) or facts.error
     return LoggedRun(
         facts.easyconfig or path.name,
@@ -60,7 +67,7 @@ def run_of_log(path: Path) -> LoggedRun:
         findings=tuple(findings),
         tests=tuple(tests),
         summary_counts=counts,
-        names_all_failures=facts.suites.names_all_failures or _name_all_failures(outputs),
+        names_all_failures=names_all_failures,
     )
 
 

@@ -42,7 +42,7 @@ class Explanation:
 def explain(facts: LogFacts, catalogue: Callable[[], Catalogue], hints: Sequence[Hint] = ()) -> Explanation:
     """Explain a log. `catalogue` is called only if a fix needs it, and `hints` are those of the software's profile."""
     test_commands = [command for command in facts.commands if command.is_test]
-    bad_commands = [command for command in test_commands if _has_gone_wrong(command)]
+    bad_commands = [command for command in test_commands if not command.has_our_verdict and _has_gone_wrong(command)]
     command = None
     if bad_commands:
         command = bad_commands[-1]

@@ -136,6 +136,8 @@ class LoggedCommand:
     text: str = ''
     status: int | None = None
     outputs: deque[RunnerOutput] = field(default_factory=lambda: deque(maxlen=MAX_COMMANDS))
+    #: A verdict of ours covers the command. Its output alone misleads: our plugin selects tests unseen by pytest.
+    has_our_verdict: bool = False
 
     @property
     def is_test(self) -> bool:
@@ -172,6 +174,8 @@ class LoggedVerdict:
     line: str
     is_green: bool
     fix: str | None = None
+    #: How many tests have each outcome; empty if the log does not say.
+    counts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass

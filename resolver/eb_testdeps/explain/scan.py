@@ -7,14 +7,15 @@ character; and a long line is cut short first.
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterable
 
 from eb_testdeps.explain.build_errors import ErrorReader
 from eb_testdeps.explain.crash import FATAL_ERROR, Crash
-from eb_testdeps.explain.facts import LogFacts, LoggedCommand, LoggedVerdict, Notice, RunnerOutput
+from eb_testdeps.explain.facts import MAX_COMMANDS, LogFacts, LoggedCommand, LoggedVerdict, Notice, RunnerOutput
 from eb_testdeps.explain.unittest_output import UnittestReader, starts_unittest_report
-from eb_testdeps.record.model import PASSED
-from eb_testdeps.report.summary import CANNOT_RUN, VERDICT_PHRASES
+from eb_testdeps.record.model import OUTCOMES, PASSED
+from eb_testdeps.report.summary import CANNOT_RUN, VERDICT_PHRASES, outcome_word
 
 _MAX_MATCHED_CHARS = 2000
 _MAX_ERROR_CHARS = 500
@@ -82,7 +83,11 @@ _INTERRUPTION_WORDS = re.compile(r'CANCELLED|job killed|TERM_RUNLIMIT|oom[-_]kil
 # What our easyblocks print
 
 _VERDICT_PHRASE = '|'.join([*VERDICT_PHRASES.values(), CANNOT_RUN])
-_VERDICT = re.compile(rf'(?:==|INFO|step:) (?P<line>\S+ tests (?P<phrase>{_VERDICT_PHRASE}): .*)')
+_VERDICT = re.compile(rf'(?:==|INFO|step:) (?P<line>\S+ tests (?P<phrase>{_VERDICT_PHRASE}): (?P<details>.*))')
+_STEP_BEGINS = re.compile(r'eb-testdeps \S+ is active for ')
+#: A green verdict has the counts in its own line, and a red one in a line below it.
+_COUNTS_LINE = re.compile(r'  [\d,]+ tests?: (\d.*)')
+_OUTCOMES_BY_WORD = {outcome_word(outcome): outcome for outcome in OUTCOMES}
 
 
 def scan_log(lines: Iterable[str]) -> LogFacts:
@@ -94,10 +99,22 @@ def scan_log(lines: Iterable[str]) -> LogFacts:
     return scanner.finish()
 
 
+def _our_counts(text: str) -> dict[str, int]:
+    """The counts at the start of a text such as '1,200 passed, 1 passed on retry; 1 failed test tolerated'."""
+    counts = {}
+    for part in re.split(r'[;(\[]', text)[0].strip().split(', '):
+        match = re.fullmatch(r'(\d[\d,]{0,12}) (.+)', part)
+        if match and match[2] in _OUTCOMES_BY_WORD:
+            counts[_OUTCOMES_BY_WORD[match[2]]] = int(match[1].replace(',', ''))
+    return counts
+
+
 class _Scanner:
     def __init__(self) -> None:
         self._facts = LogFacts()
         self._facts.commands.append(LoggedCommand())
+        #: The commands that our next verdict covers; None between our test steps. A log may start within one.
+        self._commands_of_our_step: deque[LoggedCommand] | None = self._facts.commands.copy()
         #: The step that the build is in.
         self._step = ''
         #: The next line is a command's text.
@@ -134,6 +151,8 @@ class _Scanner:
         elif first == ' ':
             if facts.verdict and self._is_fix_of_verdict(line, facts.verdict):
                 facts.verdict.fix = line.strip().removeprefix('fix: ')
+            elif facts.verdict and not facts.verdict.counts and _COUNTS_LINE.match(line):
+                facts.verdict.counts = _our_counts(line.partition(': ')[2])
             elif '->' in line:
                 self._read_command_table_row(line)
         elif first in _OUTPUT_LINE_STARTS:
@@ -210,6 +229,8 @@ class _Scanner:
         self._read_notices(line)
         if '.eb' in line:
             self._read_easyconfig_name(line)
+        if _STEP_BEGINS.search(line[:200]):
+            self._commands_of_our_step = deque(maxlen=MAX_COMMANDS)
         if ' tests ' in line:
             self._read_verdict(line)
         if 'command' in line or 'cmd' in line:
@@ -249,11 +270,16 @@ class _Scanner:
         match = _VERDICT.search(line[:_MAX_MATCHED_CHARS])
         if match is None:
             return
+        for command in self._commands_of_our_step or ():
+            command.has_our_verdict = True
+        self._commands_of_our_step = None
+
         is_green = match['phrase'] == VERDICT_PHRASES[PASSED]
         earlier = self._facts.verdict
         if is_green and earlier and not earlier.is_green:
             return  # one package's pass does not hide an earlier one's failure
-        self._facts.verdict = LoggedVerdict(match['line'], is_green)
+        counts = _our_counts(match['details']) if is_green else {}
+        self._facts.verdict = LoggedVerdict(match['line'], is_green, counts=counts)
 
     @staticmethod
     def _is_fix_of_verdict(line: str, verdict: LoggedVerdict) -> bool:
@@ -295,6 +321,8 @@ class _Scanner:
         if not self._command.is_test:
             self._facts.commands.pop()
         self._facts.commands.append(LoggedCommand(text))
+        if self._commands_of_our_step is not None:
+            self._commands_of_our_step.append(self._command)
 
     def _end_command(self, text: str, status: int) -> None:
         self._end_traceback()
