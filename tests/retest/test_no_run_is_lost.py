@@ -50,6 +50,15 @@ def test_a_run_beside_the_folders_of_shards_counts_in_a_stack(red, tmp_path):
     assert red.cli('stack', tmp_path).status == 1
 
 
+def test_a_stack_merges_shards_whatever_their_folders_are_called(red, tmp_path):
+    for number in (1, 2):
+        options = [f'--shard={number}/2', '--only=tests/test_a.py::test_ok', f'--output={tmp_path}/{number}']
+        red.cli('test', 'toy', *options)
+
+    assert verdicts(red.cli('stack', tmp_path, '--format=json')) == {'toy/1.0': 'passed'}
+    assert verdicts(red.cli('stack', tmp_path / '1', '--format=json')) == {'toy/1.0': 'incomplete'}
+
+
 @pytest.mark.parametrize('what', ['toy', '--all'])
 def test_a_run_is_refused_a_folder_that_another_is_writing_to(red, tmp_path, what):
     with locked(tmp_path):

@@ -6,12 +6,13 @@ import datetime
 import fnmatch
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from eb_testdeps.model.names import canonical
 from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
+from eb_testdeps.record.parts import Scope
 from eb_testdeps.record.stack import PackageChange, PackageRun, Stack, change_between
 from eb_testdeps.record.store import PLAN_NAME, QUALIFIED_NAMES, shard_records
 from eb_testdeps.retest.runs import open_run
@@ -65,11 +66,21 @@ class FoundRun:
 
 def runs_below(folder: Path, unreadable: Callable[[str], None]) -> Iterator[FoundRun]:
     """All runs in and below a folder, with shards merged. `unreadable` gets the error of each damaged record."""
+    shard_files: dict[tuple[Path, object], list[Path]] = {}
     for path in _run_paths(folder):
         try:
-            yield FoundRun(open_run([path]), path)
+            record = open_run([path], merged=path.is_dir())
         except InputError as error:
             unreadable(str(error))
+            continue
+        if 'shard' in record.scope:  # its folder is not named shard-I, but its fellows may lie beside that
+            suite = replace(record, scope=Scope()).identity, record.scope['of']
+            shard_files.setdefault((path.parent.parent, suite), []).append(path)
+        else:
+            yield FoundRun(record, path)
+    for (parent, _), files in shard_files.items():
+        place = parent if len(files) > 1 else files[0]
+        yield FoundRun(open_run(files), place)
 
 
 def read_stack(folders: Sequence[Path], earlier: Path | None = None) -> Stack:
