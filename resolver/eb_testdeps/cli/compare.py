@@ -2,7 +2,9 @@
 
 Each later RUN is compared with the first. RUN is as for `report`; or a log, or a part of one, as for `explain`. A log
 names only what has failed, so with logs the result is a table of the failures: `-` means that a test has not failed in
-that run, and `?` that the log is too short to tell.
+that run, and `?` that the log does not tell.
+
+Of several red runs, the one that ended first is marked "failed first".
 
 examples:
   eb-testdeps compare $EBROOTJAX after-driver-update/

@@ -238,7 +238,7 @@ class Code(str, Enum):
     SHARDS_DIFFER = 'shards-differ', (ERROR,), Trait.INCOMPLETE
     #: why one package of many could not be tested
     NOT_TESTED = 'not-tested', (ERROR,), Trait.INCOMPLETE
-    #: the verdict of another extension of the bundle
+    #: the verdict of another record of the module in the same folder
     OTHER_RECORD = 'other-record', (ERROR, NOTE), Trait.RESUMABLE
 
     # GPUs

@@ -155,7 +155,8 @@ def prepare_retest(request: Request, find: SubjectFinder) -> Retest:
         first_record = replace(first_record, easyconfig_path=os.path.abspath(subject.easyconfig_path))
     if earlier and not _is_same_build(earlier, first_record):
         reason = f'that run tested another build or source ({earlier.module})'
-        raise InputError(f'{request.resume}: {reason}; name a newer run')
+        advice = 'name a newer run; or, if the easyconfig has an edit that needs it, build again'
+        raise InputError(f'{request.resume}: {reason}; {advice}')
 
     default_output = Path(f'testdeps-{first_record.name}-{time.strftime("%Y%m%d-%H%M%S")}-{os.getpid()}')
     output = (request.output or default_output).resolve()

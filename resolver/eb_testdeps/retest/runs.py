@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -43,11 +44,12 @@ def open_record(path: Path) -> Record:
     record = read_record(path)
     if record.finished:
         return record
+    resume = shlex.join(['eb-testdeps', 'test', record.module or 'MODULE', '--resume', str(path)])
     unfinished = Finding(
         Code.UNFINISHED,
         ERROR,
         'the run has not ended: it is still going, or was killed without warning',
-        fix='wait for it, or resume with `eb-testdeps test --resume`',
+        fix=f'wait for it, or resume with `{resume}`',
     )
     ledger_folder = _find_ledger(record, path)
     if ledger_folder is None:
@@ -71,7 +73,8 @@ def with_sibling_verdicts(record: Record, file: Path) -> Record:
         if sibling.module != record.module or _supersedes(record, sibling):
             continue
         severity = NOTE if sibling.is_green else ERROR
-        findings.append(Finding(Code.OTHER_RECORD, severity, f'{verdict_line(sibling)} (see {path.name})'))
+        message = f'another record in this folder, {path.name}, says: {verdict_line(sibling)}'
+        findings.append(Finding(Code.OTHER_RECORD, severity, message))
         if record.is_green and not sibling.is_green:
             verdict = FAILED
     return replace(record, verdict=verdict, findings=tuple(findings))

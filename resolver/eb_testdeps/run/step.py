@@ -265,7 +265,7 @@ class _Step:
             return None
         cause = self._tally.common_error
         if cause:
-            fix = self._fix_for(cause) or 'fix that error, or run all tests despite it: `eb-testdeps test --resume`'
+            fix = self._fix_for(cause) or 'fix that error; a resumed run runs all tests despite it'
         else:
             fix = 'fix the cause below; it is unlikely to lie in single tests'
         return Finding(Code.GAVE_UP, ERROR, f'stopped early, because {reason}', fix=fix)
@@ -274,8 +274,8 @@ class _Step:
         """The fix for an error with this message; None if the message does not tell."""
         if missing_module(error) == self._job.software.import_name:
             if self._job.record.has_our_parameters:
-                return 'set testinstall = True, or use test_paths, so that the tests find the package'
-            return 'set testinstall = True so that the tests find the package'
+                return 'set testinstall = True, or use test_paths, so that the tests find the package; then build again'
+            return 'set testinstall = True so that the tests find the package; then build again'
         try:
             return self._fixes.for_error(error)
         except Exception:  # a verdict must not depend on whether the easyconfigs can be read
