@@ -152,7 +152,9 @@ def build(work, testrun_uid):
             (shipped,) = ROOT.glob(f'easyconfigs/*/*/{easyconfig}')
             easyconfig = shutil.copytree(shipped.parent, work / 'changed', dirs_exist_ok=True) / easyconfig
             easyconfig.write_text(shipped.read_text() + changes)
-        result = execute('eb', '--robot', f'--prefix={prefix}', easyconfig, *options)
+        # The tests import only a small part of scipy and jax, so compiling all of it would be a waste.
+        env = {'PIP_COMPILE': 'false'} if changes else {}
+        result = execute('eb', '--robot', f'--prefix={prefix}', easyconfig, *options, env=env)
         assert result.status == 0, result.text
 
     def build(*easyconfigs, anew=False, changes=''):

@@ -283,7 +283,7 @@ def test_a_suite_gets_its_true_verdict(run, path_with_pytest, packages, capsys, 
 @pytest.mark.parametrize('name', [name for name, case in CASES.items() if case.needs_eb])
 def test_a_build_gets_its_true_verdict(site, name):
     case = CASES[name]
-    path = site.package({'pyproject.toml': '', **setup_py(), **case.files}, **case.parameters)
+    path = site.package({'pyproject.toml': '', **setup_py(), **case.files}, **case.parameters, skipsteps=['install'])
 
     result = site.eb(path, *shlex.split(case.flags), env={'SETUPTOOLS_USE_DISTUTILS': None, **case.env})
 

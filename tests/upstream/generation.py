@@ -105,7 +105,8 @@ class StandIn:
             (self.site_packages / 'sitecustomize.py').write_text(SITECUSTOMIZE)
             self.pip('install', '--prefer-binary', *self.releases())
         elif releases := self.releases():
-            self.pip('install', '--prefer-binary', '--ignore-installed', f'--prefix={self.root}', *releases)
+            options = ['--prefer-binary', '--ignore-installed', '--no-compile']
+            self.pip('install', *options, f'--prefix={self.root}', *releases)
         if pinned := LOOSENED_PINS.get(self.config.name):
             metadata = next(self.site_packages.glob('*.dist-info/METADATA'))
             metadata.write_text(re.sub(rf'(Requires-Dist: {pinned}).*', r'\1', metadata.read_text()))
