@@ -1,5 +1,7 @@
 """Each pytest call answers for itself, and a failing exit status stands."""
 
+import os
+import tempfile
 from functools import partial
 
 import pytest
@@ -373,6 +375,14 @@ def test_the_same_call_after_a_file_has_changed_is_no_retry(run, change, options
     script = f'for b in gpu cpu; do {command}; pytest tests {options}; done'
     files = {'run.sh': script, 'on-gpu': '', 'tests/test_a.py': BACKEND_TEST.format(backend)}
     record = run(files, runtest='sh run.sh', env={'PYTHONDONTWRITEBYTECODE': '1'})
+    assert outcomes(record) == {'test_1': 'failed'}
+
+
+@pytest.mark.skipif(not os.access('/dev/shm', os.W_OK), reason='needs /dev/shm')
+def test_so_it_is_for_a_file_in_dev_shm_where_sites_build(run):
+    with tempfile.NamedTemporaryFile(dir='/dev/shm') as file:
+        files = {'tests/test_a.py': BACKEND_TEST.format(f'open({file.name!r}).read().strip()')}
+        record = run(files, runtest=f'for b in gpu cpu; do echo $b > {file.name}; pytest tests; done')
     assert outcomes(record) == {'test_1': 'failed'}
 
 

@@ -27,7 +27,8 @@ _MARKER_FILE = '.call'
 _CHANGES_FILE = '.changes'
 
 _CACHE_FOLDERS = {'.git', '.hypothesis', '.pytest_cache', '__pycache__'}
-_SYSTEM_FOLDERS = ('/dev/', '/proc/', '/sys/', '/run/')
+#: Their files only look like regular ones. /dev and /run do not belong here, since sites build in /dev/shm.
+_SYSTEM_FOLDERS = ('/proc/', '/sys/')
 #: Files that always count as read. Python and pytest find these by themselves, some of them before we can watch.
 _CODE_SUFFIXES = ('.py', '.pth', '.so', '.ini', '.cfg', '.toml')
 _TEST_FILE = re.compile(r'/(test_\w*|\w*_test|conftest)\.py$')
@@ -173,7 +174,7 @@ class FileWatch:
             status = os.stat(path)
         except OSError:
             return False
-        return _is_newer_file(status, since_ns) and status.st_ctime_ns <= self._began_ns
+        return stat.S_ISREG(status.st_mode) and since_ns < status.st_ctime_ns <= self._began_ns
 
 
 def code_changed_since(marker: str, root: str) -> list[str]:
