@@ -26,6 +26,7 @@ from eb_testdeps.run.job import HookError
 from eb_testdeps.run.step import run_job
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.files import read_environment
+from eb_testdeps.support.replacing import replaced_attribute
 
 
 class TestStep(BaseStep):
@@ -186,20 +187,16 @@ def _install_for_tests(easyblock: Any, stock_step: Callable[[], Any]) -> dict[st
     """
     temporary_values = {'runtest': True, 'pretestopts': '', 'testopts': ''}
     original_values = {name: easyblock.cfg.get_ref(name) for name in temporary_values}
-    original_testcmd = easyblock.testcmd
-    original_testinstall = easyblock.testinstall
     with tempfile.TemporaryDirectory() as folder:
         env_file = Path(folder, 'environment')
         command = f'env -0 >{shlex.quote(str(env_file))}'
+        testcmd = command.replace('%', '%%')  # PythonPackage takes it for a template
         try:
-            easyblock.testcmd = command.replace('%', '%%')  # PythonPackage takes it for a template
-            easyblock.testinstall = True
             for name, value in temporary_values.items():
                 easyblock.cfg[name] = value
-            stock_step()
+            with replaced_attribute(easyblock, 'testcmd', testcmd), replaced_attribute(easyblock, 'testinstall', True):
+                stock_step()
         finally:
-            easyblock.testcmd = original_testcmd
-            easyblock.testinstall = original_testinstall
             for name, value in original_values.items():
                 easyblock.cfg[name] = value
         if not env_file.exists():  # as in a dry run
