@@ -15,6 +15,7 @@ from eb_testdeps.record.model import FILE_NAME, MAX_SHARDS, Record
 from eb_testdeps.record.parts import Scope
 from eb_testdeps.record.stack import PackageChange, PackageRun, Stack, change_between
 from eb_testdeps.record.store import PLAN_NAME, QUALIFIED_NAMES, shard_records
+from eb_testdeps.retest.merge import merge
 from eb_testdeps.retest.runs import open_run
 from eb_testdeps.retest.stack.plan import read_plan
 from eb_testdeps.support.errors import InputError
@@ -66,7 +67,7 @@ class FoundRun:
 
 def runs_below(folder: Path, unreadable: Callable[[str], None]) -> Iterator[FoundRun]:
     """All runs in and below a folder, with shards merged. `unreadable` gets the error of each damaged record."""
-    shard_files: dict[tuple[Path, object], list[Path]] = {}
+    shards_by_run: dict[tuple[Path, object], list[FoundRun]] = {}
     for path in _run_paths(folder):
         try:
             record = open_run([path], merged=path.is_dir())
@@ -75,12 +76,12 @@ def runs_below(folder: Path, unreadable: Callable[[str], None]) -> Iterator[Foun
             continue
         if 'shard' in record.scope:  # its folder is not named shard-I, but its fellows may lie beside that
             suite = replace(record, scope=Scope()).identity, record.scope['of']
-            shard_files.setdefault((path.parent.parent, suite), []).append(path)
+            shards_by_run.setdefault((path.parent.parent, suite), []).append(FoundRun(record, path))
         else:
             yield FoundRun(record, path)
-    for (parent, _), files in shard_files.items():
-        place = parent if len(files) > 1 else files[0]
-        yield FoundRun(open_run(files), place)
+    for (parent, _), shards in shards_by_run.items():
+        place = parent if len(shards) > 1 else shards[0].place
+        yield FoundRun(merge([(str(shard.place), shard.record) for shard in shards]), place)
 
 
 def read_stack(folders: Sequence[Path], earlier: Path | None = None) -> Stack:
