@@ -12,7 +12,19 @@ import time
 
 import pytest
 
-from support import ABSL, PASSING, UPSTREAM, XDIST, codes, our_parameters_in, outcomes, sdist, succeed, write
+from support import (
+    ABSL,
+    PASSING,
+    UPSTREAM,
+    XDIST,
+    codes,
+    environment_with,
+    our_parameters_in,
+    outcomes,
+    sdist,
+    succeed,
+    write,
+)
 
 HOOKS = '--use-entrypoints'
 FAILING = {'tests/test_a.py': 'def test_one(): pass\ndef test_two(): assert 1 == 2\n'}
@@ -268,7 +280,7 @@ def test_a_test_that_hangs_is_named_with_its_stack_when_the_job_is_ended(site, c
         arguments = [site.package({'tests/test_a.py': suite}, easyblock='PythonPackage', runtest=command), HOOKS]
     else:
         arguments = own_step_arguments(site, "run_shell_cmd('pytest tests')", {'tests/test_a.py': suite})
-    env = {**os.environ, **{name: str(value) for name, value in site.env.items()}}
+    env = environment_with(site.env)
     with subprocess.Popen(
         site.command(*arguments), env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as eb:

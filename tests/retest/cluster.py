@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from eb_testdeps.run import reaper
-from support import execute
+from support import environment_with, execute
 
 TOOLS = ('unshare', 'nsenter', 'ip', 'munged', 'slurmctld', 'slurmd', 'sbatch')
 # Slurm resolves no name unless some interface besides the loopback has an address.
@@ -62,7 +62,7 @@ class Cluster:
         self.enter, self._processes = [], []
 
     def _start(self, *argv, **options):
-        env = {**os.environ, **{name: str(value) for name, value in self.env.items()}}
+        env = environment_with(self.env)
         options = {'stdout': subprocess.DEVNULL, 'stderr': subprocess.DEVNULL, **options}
         self._processes.append(
             subprocess.Popen([*self.enter, *map(str, argv)], env=env, start_new_session=True, **options)

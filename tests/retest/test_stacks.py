@@ -13,7 +13,7 @@ from eb_testdeps import Code, Finding, load_record
 from eb_testdeps.run import reaper
 from retest.cluster import wait_for
 from retest.stacks import bundle, on_lib, untested, verdicts
-from support import PASSING, Site, write
+from support import PASSING, Site, environment_with, write
 
 pytestmark = pytest.mark.xdist_group('stacks')
 DEPENDENTS = {'above/1.0': 'passed', 'picky/1.0': 'passed', 'sound/1.0': 'passed'}
@@ -145,7 +145,7 @@ def test_a_package_that_stopped_early_is_tested_again(many, tmp_path):
 def test_an_interrupted_run_is_not_green_and_resumes(many, tmp_path):
     hold, output = write(tmp_path, {'hold': ''}) / 'hold', tmp_path / 'out'
     arguments = ['test', '--all', '--name=sound', '--name=waits', '--jobs=1', f'--output={output}']
-    env = {name: str(value) for name, value in {**os.environ, **many.env, 'HOLD': hold}.items()}
+    env = environment_with({**many.env, 'HOLD': hold})
     with subprocess.Popen([sys.executable, '-m', 'eb_testdeps', *arguments], env=env) as process:
         wait_for(hold.read_text)
         process.send_signal(signal.SIGTERM)
