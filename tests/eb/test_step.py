@@ -1,7 +1,6 @@
 """The test step, through the real eb and a real module tool."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -11,8 +10,23 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from eb_testdeps.run import reaper
+from retest.cluster import wait_for
 from samples import FALSE_PASSES, NEEDS_ABSL
-from support import ABSL, PASSING, PYTHON, ROOT, XDIST, Site, cli, codes, easyconfig, outcomes, sdist, write
+from support import (
+    ABSL,
+    PASSING,
+    PYTHON,
+    ROOT,
+    XDIST,
+    Site,
+    cli,
+    codes,
+    easyconfig,
+    environment_with,
+    outcomes,
+    sdist,
+    write,
+)
 
 FAILING = {'tests/test_a.py': 'def test_good(): pass\ndef test_bad(): assert False\n'}
 ABSL_COMPONENT = (
@@ -209,13 +223,15 @@ def test_a_signal_to_eb_leaves_a_record_and_no_process(site, tmp_path, number):
         f'    open("{tmp_path}/pid", "w").write(str(os.getpid()))\n    time.sleep(500)\ndef test_c(): pass\n'
     )
     command = site.command(site.package({'tests/test_a.py': source}, runtest='pytest tests'), '--ignore-test-failure')
-    env = {**os.environ, **{name: str(value) for name, value in site.env.items()}}
+    env = environment_with(site.env)
     with subprocess.Popen(
         command, env=env, stdout=subprocess.DEVNULL, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as eb:
         while eb.poll() is None and not ((tmp_path / 'pid').exists() and (tmp_path / 'pid').read_text()):
             time.sleep(0.1)
         eb.send_signal(number)
+    if number == signal.SIGKILL:  # eb could end nothing itself, and its watchdog is a new Python that has yet to start
+        wait_for(lambda: not reaper.is_alive(int((tmp_path / 'pid').read_text())), seconds=5)
     result = site.cli('report', site.logs, '--format=json')
     assert eb.returncode != 0 and result.status == 1
     assert outcomes(result.json) == {'test_a': 'passed', 'test_b': 'not-run', 'test_c': 'not-run'}
