@@ -50,8 +50,7 @@ def test_fixes_come_from_the_same_generation_and_never_from_an_application(check
         for finding in check_easyconfig(files, dependencies=STACK[:1]).findings
         if finding['severity'] == 'error'
     }
-    ending = 'this toolchain generation only has version 2.1.0. `eb-testdeps check` prints a draft easyconfig for it'
-    assert fixes.pop('absl-py').endswith(ending)
+    assert fixes.pop('absl-py').startswith("add ('absl-py', '2.1.0') to builddependencies; that is outside the pin")
     assert 'no easyconfig of this toolchain generation provides it' in fixes.pop('portpicker')
     assert 'no easyconfig provides it' in fixes.pop('annotationlib')
     assert {name: fix.partition(' to ')[0] for name, fix in fixes.items()} == {
@@ -94,11 +93,29 @@ def test_without_a_fitting_easyconfig_the_fix_says_why_and_how_to_get_one(check_
 
     port = 'eb earlier-2-GCCcore-12.2.0.eb --try-toolchain=GCCcore,12.3.0 --try-update-deps --experimental --robot'
     assert port in found['earlier']['fix']
-    assert 'later-4-GCCcore-13.2.0.eb is for another Python' in found['later']['fix']
-    assert found.pop('higher')['fix'].endswith('needs the toolchain foss/2023a')
-    assert 'it only comes as part of Application' in found['held']['fix']
-    versions = {name: re.findall("version = '(.*)'", finding.get('draft', '')) for name, finding in found.items()}
-    assert versions == {'earlier': [], 'later': ['4'], 'held': ['5'], 'nowhere': ['6'], 'undeclared': []}
+    assert found['higher']['fix'].endswith('needs the toolchain foss/2023a')
+    assert "provides it; add ('later', '4') to exts_list" in found['later']['fix']
+    assert "only comes as part of Application; add ('held', '5') to exts_list" in found['held']['fix']
+    assert found['nowhere']['fix'].startswith('no easyconfig provides it; add nowhere to exts_list')
+    assert found['undeclared']['fix'].endswith('if it is a package on PyPI, add it to exts_list')
+
+
+def test_a_second_version_is_never_advised(check_easyconfig, tmp_path):
+    for version in ('1', '2', '3'):
+        easyconfig(tmp_path / 'robot', 'lib', version, GCC, easyblock='PythonPackage', dependencies=STACK[:1])
+
+    for pin in ('<2', '>2'):
+        files = {'requirements-test.txt': f'lib{pin}', 'tests/test_a.py': 'import lib'}
+        found = check_easyconfig(files, dependencies=[*STACK, ('lib', '2')]).findings
+        (mismatch,) = [finding for finding in found if finding['code'] == 'version-mismatch']
+        assert mismatch['fix'].startswith(f'deselect or patch any tests that fail because of the pin lib{pin}')
+
+
+@pytest.mark.parametrize(('name', 'providers'), [('graphviz', 'graphviz-python'), ('torch', 'PyTorch')])
+def test_a_provider_goes_by_its_import_name(name, providers):
+    listed = cli('provides', name, '--toolchain=foss/2023a', f'--robot-paths={UPSTREAM}').out
+    assert providers in listed
+    assert 'pygraphviz' not in listed
 
 
 @pytest.mark.parametrize(

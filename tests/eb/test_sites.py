@@ -7,7 +7,7 @@ import pytest
 
 from eb_testdeps.check.supply.site import site_modules
 from samples import GPU_JAX, TWO_GPUS
-from support import PASSING, PYTHON, ROOT, Site, codes, execute, outcomes, sdist, write
+from support import PASSING, PYTHON, ROOT, Site, codes, execute, outcomes, write
 
 pytestmark = pytest.mark.xdist_group('sites')
 IN_INSTALLATION = """
@@ -158,12 +158,3 @@ def test_each_python_of_multi_deps_has_its_record(site):
     assert result.status == 0, result.text
     assert result.out.count('toy tests passed: 2 passed') == 2
     assert len(list(site.installed('toy').glob('easybuild/testdeps-report*.json'))) == 2
-
-
-def test_the_easyconfig_that_check_drafts_can_be_built(site):
-    files = {'requirements-test.txt': 'some-lib==1.0', 'tests/test_a.py': 'import some_lib\n'}
-    said = site.cli('check', site.package(files, runtest='pytest tests')).out
-    write(site.recipes, {'some-lib-1.0.eb': said.split('\n\n')[1]})
-    sdist(site.sources, 'some_lib', {})
-    result = site.with_sanity_check().eb('some-lib-1.0.eb')
-    assert result.status == 0, said + result.text

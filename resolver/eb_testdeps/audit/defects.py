@@ -8,15 +8,13 @@ from eb_testdeps.model.findings import WARNING, Code, Finding
 from eb_testdeps.shell.command import Call, Command
 from eb_testdeps.shell.flow import operators_between, what_discards_status
 
-_CONVERT_FIX = 'let `eb-testdeps convert` rewrite it, with retries that account for every test'
-
 
 def command_defects(command: Command) -> Iterator[Finding]:
     """Yield a warning for each way in which a command can succeed without its tests passing, or runs them twice."""
     calls = [call for call in command.calls if not call.arguments.informational]
     if command.calls and all(call.arguments.only_lists for call in calls):
         message = 'pytest only lists its tests, or prints its version'
-        yield Finding(Code.NO_TEST_COMMAND, WARNING, message, fix='let it run them')
+        yield Finding(Code.NO_TEST_COMMAND, WARNING, message)
 
     for first, second in zip(calls, calls[1:]):
         yield from _retry_defects(first, second, operators_between(command, first, second))
@@ -35,14 +33,16 @@ def _retry_defects(first: Call, second: Call, operators: list[str]) -> Iterator[
         message = (
             'the retry with --last-failed can pass although tests never ran, as after a crash or a collection error'
         )
-        yield Finding(Code.UNSAFE_RETRY, WARNING, message, fix=_CONVERT_FIX)
+        yield Finding(Code.UNSAFE_RETRY, WARNING, message, fix='drop --last-failed, so that the retry runs all tests')
 
     if not second.fallback and _repeats_passing_tests(first, second):
         if '||' in operators:
             reason = '&& and || have equal precedence, so the second call does not wait for a failure'
+            fix = 'put all that follows || into brackets'
         else:
             reason = 'two pytest calls run the same tests'
-        yield Finding(Code.RUNS_TWICE, WARNING, f'a suite that passes runs twice: {reason}', fix=_CONVERT_FIX)
+            fix = 'remove one of them'
+        yield Finding(Code.RUNS_TWICE, WARNING, f'a suite that passes runs twice: {reason}', fix=fix)
 
 
 def _repeats_passing_tests(first: Call, second: Call) -> bool:

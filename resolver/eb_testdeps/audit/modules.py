@@ -42,7 +42,7 @@ def audit_module(
     try:
         module_env = modules.load(tool, module, env, timeout=timeout)
     except InputError as error:
-        return [Finding(Code.LOAD_FAILED, ERROR, str(error), fix='repair or remove the module')]
+        return [Finding(Code.LOAD_FAILED, ERROR, str(error))]
 
     if 'EBROOTPYTHON' not in module_env or not module.root:
         return []

@@ -24,7 +24,7 @@ waivers          applies `waived_requirements`
 The fixes:
 
 fixes            chooses the dependency to add
-new_easyconfig   ports or drafts an easyconfig, if no existing one will do
+porting          ports an older easyconfig, if the toolchain generation has none
 error_fixes      the fix for an error message that names a missing module or plugin
 worth_loading    the packages to load modules for, if no easyconfig lists the test dependencies
 """

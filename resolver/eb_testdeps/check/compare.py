@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.check.fixes import Catalogue, Fix, satisfies
+from eb_testdeps.check.fixes import NO_FIX, Catalogue, Fix, satisfies
 from eb_testdeps.check.needs.imports.scan import REQUIRED
 from eb_testdeps.check.needs.model import DeclaredRequirement, Need, Needs, allowed_versions
 from eb_testdeps.check.shadowing import fix_by_order, shadow_findings, shadowing_siblings
@@ -66,6 +66,10 @@ class _NeededPackage:
         for declaration in self.declarations:
             extras.update(declaration.requirement.extras)
         return extras
+
+    @property
+    def is_runtime(self) -> bool:
+        return any(declaration.runtime for declaration in self.requests)
 
     @property
     def main_import(self) -> Need | None:
@@ -336,7 +340,7 @@ class _Comparer:
         )
         fix = fix_by_order(needed.name, needed.specifier, self._supply)
         if fix is None:
-            fix = self._dependency_fix(needed, needed.name)
+            fix = self._catalogue.fix_for_version(package, needed.specifier, needed.is_runtime)
         return fix.apply_to(finding)
 
     # Packages that are installed, but fail to import
@@ -397,7 +401,7 @@ class _Comparer:
                 if reordering is None:
                     return Fix(explanation)
                 return replace(reordering, text=f'{explanation}. {reordering.text}')
-        return Fix(f'repair or replace {needed.available or needed.name}')
+        return NO_FIX
 
     # Shared by all kinds of finding
 
@@ -409,8 +413,7 @@ class _Comparer:
         if need is not None:
             module = need.name
             is_declared = is_declared or bool(need.distribution)
-        is_runtime = any(declaration.runtime for declaration in needed.requests)
-        return self._catalogue.fix(name, module, needed.specifier, runtime=is_runtime, is_declared=is_declared)
+        return self._catalogue.fix(name, module, needed.specifier, runtime=needed.is_runtime, is_declared=is_declared)
 
     def _needed_by(self, need: Need) -> str:
         if not _is_import_statement(need) or not need.files:

@@ -84,7 +84,7 @@ class ErrorFixes:
             causes = 'it is too old or too new, or -p no: or PYTEST_DISABLE_PLUGIN_AUTOLOAD turns it off'
             advice = f'{installed} is there, so see whether {causes}'
         else:
-            advice = self.fix_for_package(distribution).text
+            advice = self.fix_for_package(distribution).text or ''
 
         # A project may have its own fixture of any name, so this is a guess unless the project declares the plugin.
         if is_known_plugin and self._is_declared(distribution):

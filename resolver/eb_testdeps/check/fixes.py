@@ -1,4 +1,8 @@
-"""Choose the dependency that provides a missing package, from the easyconfigs of the build's toolchain generation."""
+"""Choose how to give a build a package, in a way that upstream would merge.
+
+That is a dependency from the build's toolchain generation, or else an entry of `exts_list`. It is never a second
+version of a package that the generation has.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +16,13 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from eb_testdeps.check.new_easyconfig import SYSTEM, best_to_port, draft_easyconfig, draft_version, port_command
+from eb_testdeps.check.porting import SYSTEM, best_to_port, port_command
 from eb_testdeps.check.supply.index import Index
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.model.findings import Finding
-from eb_testdeps.model.names import canonical, version_numbers
+from eb_testdeps.model.hints import ONE_VERSION_RULE
+from eb_testdeps.model.names import canonical, version_numbers, without_version
 from eb_testdeps.support.text import some
 
 #: An easyconfig, and the package in it that was searched for.
@@ -28,6 +33,7 @@ _PARAMETER_PHRASES = {
     'builddependencies': 'builddependencies',
     'dependencies': 'dependencies (not builddependencies: the package itself needs it)',
 }
+EXTENSIONS = 'exts_list'
 _BUNDLE_NAME = re.compile(r'(^|[-_])bundle([-_]|$)', re.IGNORECASE)
 
 # How well an easyconfig suits as the dependency for a package that it installs, from worst to best.
@@ -41,21 +47,21 @@ _TEST_BUNDLE = 3
 class Fix:
     """What to do about a package that is missing, or has the wrong version."""
 
-    text: str
+    #: None if nothing is known to help.
+    text: str | None
     #: The dependency to add, as Python source.
     entry: str | None = None
-    #: The easyconfig parameter to add `entry` to.
+    #: The easyconfig parameter to add `entry` to. For `exts_list` there is no `entry`, which would need a checksum.
     parameter: str | None = None
-    #: The text of a new easyconfig, if no existing one will do.
-    draft: str | None = None
     #: Two modules, in the order in which to load them.
     order: tuple[str, ...] = ()
 
     def apply_to(self, finding: Finding) -> Finding:
         """Return a copy of a finding that carries this fix."""
-        return replace(
-            finding, fix=self.text, entry=self.entry, parameter=self.parameter, draft=self.draft, order=self.order
-        )
+        return replace(finding, fix=self.text, entry=self.entry, parameter=self.parameter, order=self.order)
+
+
+NO_FIX = Fix(None)
 
 
 @dataclass(frozen=True)
@@ -116,6 +122,10 @@ class Catalogue:
         return any(self.is_usable(recipe) for recipe, _ in self._index.providers(module))
 
     def is_usable(self, recipe: Recipe) -> bool:
+        """Whether the build could depend on an easyconfig, and keep the dependencies that it has."""
+        return self.could_load(recipe) and self.present.get(recipe.name, recipe.version) == recipe.version
+
+    def could_load(self, recipe: Recipe) -> bool:
         """Whether the build could depend on an easyconfig, judging by the toolchain and the version of Python."""
         if canonical(recipe.name) == canonical(self.building):
             return False
@@ -133,20 +143,19 @@ class Catalogue:
     def fix(
         self, name: str, module: str | None, specifier: SpecifierSet, runtime: bool = False, is_declared: bool = False
     ) -> Fix:
-        """The best way to give the build a package.
+        """The best way to give the build a package that it lacks.
 
         :param name: The name of the distribution, or the import name if no other is known.
         :param module: An import name to search by, if no easyconfig has `name`.
-        :param runtime: Whether the software itself needs the package, and not only its tests.
+        :param runtime: Whether the software itself needs the package, and not only its build or its tests.
         :param is_declared: Whether `name` is known to be the name of a distribution.
         """
-        parameter = 'dependencies' if runtime else 'builddependencies'
+        parameter = _parameter_for(runtime)
         is_enough_to_install = self.loads_by_itself and not runtime
         if is_enough_to_install:
             advice = f'install a module that provides {name}{specifier}'
         else:
             advice = f'add a module that provides {name}{specifier} to {_PARAMETER_PHRASES[parameter]}'
-
         if not self._index:
             return Fix(advice)
         if not self._is_generation_known:
@@ -157,17 +166,16 @@ class Catalogue:
             providers = self._index.providers(module)
         usable = [(recipe, package) for recipe, package in providers if self.is_usable(recipe)]
 
-        if not usable and not self.loads_by_itself:
+        best = self._best_provider(usable, specifier) or self._best_provider(usable, SpecifierSet())
+        if best and is_enough_to_install:
+            return self._install_fix(best[0])
+        if best:
+            return self._add_dependency_fix(*best, parameter, specifier)
+
+        if not self.loads_by_itself:
             extension = self._extension_of_same_software(providers, specifier)
             if extension:
-                return Fix(f'add {(extension.name, extension.version)} to exts_list, before the package that needs it')
-
-        best = self._best_provider(usable, specifier)
-        if best:
-            recipe, package = best
-            if is_enough_to_install:
-                return self._install_fix(recipe)
-            return self._add_dependency_fix(recipe, package, parameter)
+                return Fix(_extension_advice(extension.name, extension.version), parameter=EXTENSIONS)
 
         dedicated = _dedicated_easyconfigs(providers, specifier)
         for recipe in dedicated:
@@ -178,20 +186,38 @@ class Catalogue:
                 toolchain = '/'.join(recipe.toolchain)
                 return Fix(f'{advice}; {filename} provides it, but needs the toolchain {toolchain}')
 
-        advice += f'; {self._why_none_fits(providers, usable)}'
+        reason = self._why_none_fits(providers, usable)
         toolchain_versions = dict(self._toolchains)
         to_port = best_to_port(dedicated, self.python or '', toolchain_versions)
-        if to_port:
-            return Fix(f'{advice}. Port an older easyconfig with `{port_command(to_port, toolchain_versions)}`')
+        if to_port and not usable:
+            return Fix(f'{reason}; port an older one with `{port_command(to_port, toolchain_versions)}`')
+        if is_enough_to_install:
+            return Fix(f'{advice}; {reason}')
+        if not providers and not is_declared:  # the name may be one of the project's own modules
+            return Fix(f'{reason}; if it is a package on PyPI, add it to exts_list')
+        version = _version_for_extension(usable or providers, specifier)
+        return Fix(f'{reason}; {_extension_advice(name, version)}', parameter=EXTENSIONS)
 
-        python = self._python_recipe()
-        # A name that is neither declared nor in any easyconfig may be one of the project's own modules.
-        is_distribution = bool(providers) or is_declared
-        if python is None or not is_distribution:
-            return Fix(advice)
-        known_versions = [package.version for _, package in providers if package.version]
-        draft = draft_easyconfig(name, draft_version(specifier, known_versions), module, python)
-        return Fix(f'{advice}. `eb-testdeps check` prints a draft easyconfig for it', draft=draft)
+    def fix_for_version(self, package: Package, specifier: SpecifierSet, runtime: bool = False) -> Fix:
+        """What to do about a package that the build has, but in a version outside a range."""
+        owner = without_version(package.owner or '')
+        if owner and canonical(owner) == canonical(self.building):
+            return Fix(f'give {package.name} a version in the range {specifier}, in exts_list')
+
+        # Upstream does let the easyconfig of a package override an older copy in Python or in a bundle.
+        newer = []
+        for recipe, candidate in self._index.providers(package.name):
+            is_newer = version_numbers(candidate.version) > version_numbers(package.version)
+            if is_newer and recipe.name != owner and recipe.name not in self.present and self.is_usable(recipe):
+                newer.append((recipe, candidate))
+        best = self._best_provider(newer, specifier)
+        if best:
+            return self._add_dependency_fix(*best, _parameter_for(runtime), specifier)
+
+        pin = f'the pin {package.name}{specifier}'
+        if runtime:
+            return Fix(f'loosen {pin} with a patch, since {ONE_VERSION_RULE}')
+        return Fix(f'deselect or patch any tests that fail because of {pin}, since {ONE_VERSION_RULE}')
 
     def _extension_of_same_software(self, providers: Sequence[_Provider], specifier: SpecifierSet) -> Package | None:
         """The package, if an easyconfig of the software being built has it as an extension. The nearest one counts."""
@@ -243,33 +269,14 @@ class Catalogue:
         toolchain_name = recipe.toolchain[0]
         return recipe.python == self.python and toolchain_name not in dict(self._toolchains)
 
-    def _python_recipe(self) -> Recipe | None:
-        """The easyconfig of the build's Python."""
-        candidates = []
-        for recipe in self._index.recipes_named('Python'):
-            has_usable_toolchain = not self._toolchains or recipe.toolchain in self._toolchains
-            if recipe.version == self.python and has_usable_toolchain:
-                candidates.append(recipe)
-        return min(candidates, key=lambda recipe: len(recipe.suffix), default=None)
-
     def _why_none_fits(self, providers: Sequence[_Provider], usable: Sequence[_Provider]) -> str:
-        """Say why the likeliest provider cannot be recommended. `usable` are the providers that the build could use."""
-        versions = set()
-        for recipe, package in usable:
-            if self._closeness(recipe, package) > _APPLICATION:
-                versions.add(str(package.version))
-        if versions:
-            return f'this toolchain generation only has version {some(sorted(versions, key=version_numbers))}'
+        """Say why no provider can be recommended. `usable` are the providers that the build could use."""
         if usable:
             applications = sorted({recipe.name for recipe, _ in usable})
             return f'in this toolchain generation it only comes as part of {some(applications)}'
-        if not providers:
-            return 'no easyconfig provides it'
-
-        nearest, _ = min(providers, key=lambda provider: (-closeness(*provider), self._generation_distance(provider)))
-        difference = 'toolchain' if nearest.python == self.python else 'Python'
-        filename = os.path.basename(nearest.path)
-        return f'no easyconfig of this toolchain generation provides it; {filename} is for another {difference}'
+        if providers:
+            return 'no easyconfig of this toolchain generation provides it'
+        return 'no easyconfig provides it'
 
     def _install_fix(self, recipe: Recipe) -> Fix:
         if self.is_installed(recipe):
@@ -278,23 +285,14 @@ class Catalogue:
             text = f'install {recipe.entry}, from {os.path.basename(recipe.path)}'
         return Fix(text, entry=recipe.entry, parameter='builddependencies')
 
-    def _add_dependency_fix(self, recipe: Recipe, package: Package, parameter: str) -> Fix:
-        if self.present.get(recipe.name) == recipe.version:
+    def _add_dependency_fix(self, recipe: Recipe, package: Package, parameter: str, specifier: SpecifierSet) -> Fix:
+        if recipe.name in self.present:
             return Fix(f'{recipe.entry} is a dependency and should bring it: check that module, and the import path')
-
-        replaces_dependency = recipe.name in self.present
-        notes = []
-        if not recipe.is_about(package.name):
-            notes.append(f'it brings {package.name} {package.version}')
-        if replaces_dependency:
-            notes.append(f'in place of {recipe.name} {self.present[recipe.name]}')
-
         text = f'add {recipe.entry} to {_PARAMETER_PHRASES[parameter]}'
-        if notes:
-            text += f' ({"; ".join(notes)})'
-        if replaces_dependency:
-            # Give no entry to add automatically, since the easyconfig would then list the dependency twice.
-            return Fix(text)
+        if not recipe.is_about(package.name):
+            text += f' (it brings {package.name} {package.version})'
+        if not satisfies(package.version, specifier):
+            text += f'; that is outside the pin {package.name}{specifier}, but {ONE_VERSION_RULE}'
         return Fix(text, entry=recipe.entry, parameter=parameter)
 
 
@@ -329,3 +327,20 @@ def _dedicated_easyconfigs(providers: Sequence[_Provider], specifier: SpecifierS
         if recipe.is_about(package.name) and satisfies(package.version, specifier):
             recipes.append(recipe)
     return recipes
+
+
+def _parameter_for(is_runtime: bool) -> str:
+    return 'dependencies' if is_runtime else 'builddependencies'
+
+
+def _version_for_extension(providers: Sequence[_Provider], specifier: SpecifierSet) -> str | None:
+    """The latest version in the range that one of these easyconfigs has, or else the only one that the range allows."""
+    versions = [package.version for _, package in providers if package.version]
+    versions += [clause.version for clause in specifier if clause.operator == '==' and '*' not in clause.version]
+    fitting = [version for version in versions if satisfies(version, specifier)]
+    return max(fitting, key=version_numbers, default=None)
+
+
+def _extension_advice(name: str, version: str | None) -> str:
+    entry = repr((name, version)) if version else name
+    return f'add {entry} to exts_list, before the package that needs it'

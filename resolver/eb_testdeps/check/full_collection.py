@@ -108,7 +108,7 @@ def _collection_finding(errors: Mapping[str, str], project_names: Collection[str
     first_cause = one_line(causes[files[0]], 200)
     if not certain_files:
         return undecided(f'{summary}, unless the build changes that: {first_cause}')
-    fix = error_fixes.for_error(errors[files[0]]) or 'see what `pytest --collect-only` says'
+    fix = error_fixes.for_error(errors[files[0]])
     return Finding(Code.COLLECTION_FAILED, ERROR, f'{summary}: {first_cause}', fix=fix)
 
 

@@ -51,9 +51,10 @@ def pip_check_findings(
             finding = Finding(Code.MISSING_OPTIONAL, WARNING, message)
         finding = replace(finding, package=requirement.name, evidence=(declaration.cited,))
 
-        fix = catalogue.fix(
-            requirement.name, module=None, specifier=requirement.specifier, runtime=True, is_declared=True
-        )
+        if package:
+            fix = catalogue.fix_for_version(package, requirement.specifier, runtime=True)
+        else:
+            fix = catalogue.fix(requirement.name, None, requirement.specifier, runtime=True, is_declared=True)
         yield fix.apply_to(finding)
 
 

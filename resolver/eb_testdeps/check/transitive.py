@@ -123,6 +123,8 @@ def _unmet_finding(requirements: Sequence[UnmetRequirement], supply: Supply, cat
     finding = Finding(code, WARNING, str(first), first.name, evidence=tuple(evidence))
 
     fix = fix_by_order(first.name, first.specifier, supply)
-    if fix is None:
+    if fix is None and first.found:
+        fix = catalogue.fix_for_version(first.found, first.specifier)
+    elif fix is None:
         fix = catalogue.fix(first.name, module=None, specifier=first.specifier, is_declared=True)
     return fix.apply_to(finding)

@@ -10,8 +10,8 @@ packages' own requirements are held against the dependencies, as `pip check` wil
 
 The fix is a dependency of the same toolchain generation, within the declared range. An installed one comes first, then
 a bundle made for this software's tests, the package's own easyconfig, and a general bundle; never an application.
-Failing that, it is `eb --try-toolchain` on an earlier generation's easyconfig (with a later one's, EasyBuild would port
-its Python too), or the draft of a new easyconfig.
+It is never a second version of a package that the generation has. Failing that, it is `eb --try-toolchain` on an
+earlier generation's easyconfig (with a later one's, EasyBuild would port its Python too), or an entry of exts_list.
 
 examples:
   eb-testdeps check jax-0.4.25-gfbf-2023a.eb --source jax-v0.4.25.tar.gz

@@ -24,8 +24,10 @@ EasyBuild does not say which of its interfaces are public. These go beyond what 
     build/stock_easyblocks   wrappers around an easyblock's `test_step` and the methods that install it
     build/own_step           a wrapper around `report_test_failure`
     build/site_hooks         `run_hook`, and the dictionary that `load_hooks` keeps
-    build/records            a wrapper around `close_log`; the file of --dump-test-report
-    build/jobs               the lists of secrets in `easybuild.tools.testing`; `ORIG_OS_ENVIRON`
+    build/records            a wrapper around `close_log`
+    build/test_reports       in `easybuild.tools.testing`, the lists of secrets, and wrappers around
+                             `create_test_report` and `post_comment_in_issue`
+    build/jobs               `ORIG_OS_ENVIRON`
     build/parts              `ext_instances` and `comp_instances`
     build/failed/            `make_module_step(fake=True)` during an extension; `build_option('command_line')`
     installed/own_commands   a dry run of an easyblock, with `PythonPackage.test_step` replaced

@@ -13,6 +13,5 @@ from eb_testdeps.eb import hooks
 
 # The function's name must differ from those of the hooks that other packages register.
 @EntrypointHook(END)
-def testdeps_report(*args: Any, **kwargs: Any) -> None:
-    """Add the tests' results to the file of --dump-test-report."""
+def testdeps_end(*args: Any, **kwargs: Any) -> None:
     hooks.end_hook()

@@ -179,7 +179,7 @@ def _merge_dependency_changes(changes: Sequence[Change]) -> Proposal:
             merged.changes.extend(alternatives.values())
         else:
             message = f'the tests want several versions of {name}: {"; ".join(alternatives)}'
-            merged.findings.append(Finding(Code.NOT_UPDATED, ERROR, message, fix='choose one by hand'))
+            merged.findings.append(Finding(Code.NOT_UPDATED, ERROR, message))
     return merged
 
 
@@ -201,7 +201,7 @@ def _findings_for_unfixed(failures: Sequence[Failure]) -> Iterator[Finding]:
         cause = 'not triaged'
         if diagnosis:
             cause = f'{diagnosis.kind}: {diagnosis.evidence}'
-        groups.setdefault((severity, cause, _advice_for(diagnosis)), []).append(failure.test.id)
+        groups.setdefault((severity, cause, _advice_for(failure)), []).append(failure.test.id)
 
     for (severity, cause, advice), test_ids in groups.items():
         unique_ids = list(dict.fromkeys(test_ids))
@@ -209,9 +209,10 @@ def _findings_for_unfixed(failures: Sequence[Failure]) -> Iterator[Finding]:
         yield Finding(Code.NOT_UPDATED, severity, message, fix=advice)
 
 
-def _advice_for(diagnosis: Diagnosis | None) -> str:
+def _advice_for(failure: Failure) -> str:
+    diagnosis = failure.diagnosis
     if diagnosis is None:
         return 'learn why with `eb-testdeps triage`, and pass its output; or use --deselect with --reason'
     if diagnosis.kind in (ORDER, PARALLEL) and not diagnosis.needs:
-        return 'isolating it does not help; patch it, or move it into one of test_groups'
-    return fix_for(diagnosis) or 'run `eb-testdeps triage` where it has failed, or with a larger --budget'
+        return 'a process of its own does not help; patch it, or use --deselect with --reason'
+    return fix_for(diagnosis, failure.run) or 'run `eb-testdeps triage` where it has failed, or with a larger --budget'

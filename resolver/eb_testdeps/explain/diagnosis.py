@@ -26,7 +26,6 @@ _OUTCOMES = ('passed', 'failed', 'skipped', 'xfailed', 'xpassed', 'error')
 #: The exit status of timeout(1).
 _TIMEOUT_STATUS = 124
 _HINTS_SHOWN = 3
-_CONVERT_FIX = 'let `eb-testdeps convert` rewrite the recipe, so that the rest runs after a crash or a failure'
 
 
 @dataclass(frozen=True)
@@ -204,7 +203,7 @@ def _command_finding(
     skipped = _skips_if_none_passed(command)
     if claims_success and skipped and not output.failures:
         message = f'the log says success, but no test passed: {skipped:,} skipped'
-        return Finding(Code.TOO_FEW_PASSED, ERROR, message, fix='supply what the tests lack')
+        return Finding(Code.TOO_FEW_PASSED, ERROR, message)
 
     if status == _TIMEOUT_STATUS:
         return _time_limit_finding('exit status 124, as timeout gives it')
@@ -228,7 +227,7 @@ def _command_finding(
 
     if not has_summary and not build_succeeded and facts.error is None:
         message = 'the log ends while the tests are running'
-        return Finding(Code.UNFINISHED, ERROR, message, fix="the job's own output may say why")
+        return Finding(Code.UNFINISHED, ERROR, message)
     return None
 
 
@@ -280,10 +279,12 @@ def _hint_lines(outputs: Sequence[RunnerOutput], hints: Sequence[Hint]) -> list[
 
 def _unrun_finding(unrun: str, outputs: Sequence[RunnerOutput]) -> Finding:
     evidence = _crash_evidence(outputs)
+    fix = None
     if any(output.only_last_failed for output in outputs):
         evidence.append('the retry with --last-failed ran only the failures')
+        fix = 'drop --last-failed, so that the retry runs all tests'
     message = f'the log says success, but {unrun} never ran'
-    return Finding(Code.NOT_RUN, ERROR, message, evidence=tuple(evidence), fix=_CONVERT_FIX)
+    return Finding(Code.NOT_RUN, ERROR, message, evidence=tuple(evidence), fix=fix)
 
 
 def _time_limit_finding(sign: str) -> Finding:
@@ -306,7 +307,7 @@ def _signal_finding(status: int | None, crash: Crash | None, after_summary: bool
         message += ', after its tests had printed their summary'
     elif test:
         message += f' in {test}'
-    fix = _CONVERT_FIX
+    fix = None
     if test:
         fix = 'run that test alone, to see whether it always crashes; if so, patch it or deselect it'
     return Finding(Code.SIGNAL, ERROR, message, evidence=tuple(evidence), fix=fix)
@@ -317,7 +318,7 @@ def _usage_error_finding(error: str, catalogue: Callable[[], Catalogue], hints: 
     return Finding(Code.PYTEST_FAILED, ERROR, f'pytest could not start: {error}', fix=fix)
 
 
-def _usage_error_fix(error: str, catalogue: Callable[[], Catalogue], hints: Sequence[Hint]) -> str:
+def _usage_error_fix(error: str, catalogue: Callable[[], Catalogue], hints: Sequence[Hint]) -> str | None:
     if missing_module(error):
         return catalogue().fix('pytest', None, SpecifierSet()).text
     fix = plugin_fix(error, catalogue)
@@ -326,7 +327,7 @@ def _usage_error_fix(error: str, catalogue: Callable[[], Catalogue], hints: Sequ
     guesses = hints_for(error, hints)
     if guesses:
         return f'{guesses[0]} (a guess)'
-    return 'correct the test command'
+    return None
 
 
 def _exit_status_finding(status: int, output: RunnerOutput) -> Finding:

@@ -17,7 +17,6 @@ from eb_testdeps.support.text import count, some
 
 _CAUSES_SHOWN = 5
 _TESTS_SHOWN = 5
-_GENERAL_FIX = 'patch the source, or deselect the tests in the easyconfig with a comment that says why'
 
 
 class _Cause(NamedTuple):
@@ -43,7 +42,7 @@ def failures_finding(output: RunnerOutput, remarks: Sequence[str], catalogue: Ca
         evidence.append(f'such as {some(tests, _TESTS_SHOWN)}')
     evidence += remarks
     if not causes:
-        return Finding(code, ERROR, headline, evidence=tuple(evidence), fix=_GENERAL_FIX)
+        return Finding(code, ERROR, headline, evidence=tuple(evidence))
 
     error = causes[0].message
     module = missing_module(error)
@@ -62,7 +61,7 @@ def failures_finding(output: RunnerOutput, remarks: Sequence[str], catalogue: Ca
         headline += f', {_share_of_commonest(causes, total)}'
     if len(causes) == 1:
         del evidence[0]  # the message names that cause already
-    fix_text = plugin_fix(error, catalogue) or _GENERAL_FIX
+    fix_text = plugin_fix(error, catalogue)
     return Finding(code, ERROR, f'{headline} with: {error}', evidence=tuple(evidence), fix=fix_text)
 
 

@@ -12,6 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.check.fixes import Catalogue
+from eb_testdeps.check.supply.model import Package
 from eb_testdeps.model.findings import ERROR, Code, Finding
 from eb_testdeps.support.text import some
 
@@ -46,7 +47,9 @@ _PIP_LIST_ERRORS = (
 )
 _PACKAGES_SHOWN = 10
 _NOT_INSTALLED = re.compile(r'\S+ \S+ requires (?P<requirement>.+), which is not installed\.?')
-_WRONG_VERSION = re.compile(r'\S+ \S+ (?:has requirement|requires) (?P<requirement>.+), but you have \S+ \S+.*')
+_WRONG_VERSION = re.compile(
+    r'\S+ \S+ (?:has requirement|requires) (?P<requirement>.+), but you have \S+ (?P<version>\S*\w).*'
+)
 _SYSTEM_PYTHON = re.compile(r'`(/usr)?(/local)?/bin/python')
 _PACKAGE_LINE = re.compile(r"[\w.-]+( \S+)?( \(.*'pip list' output.*\))?")
 
@@ -76,7 +79,11 @@ def _pip_check_findings(lines: Sequence[str], catalogue: Callable[[], Catalogue]
     names = list(unmet_by_name)
     for name in names[:_PACKAGES_SHOWN]:
         unmet = unmet_by_name[name]
-        fix = catalogue().fix(name, None, unmet.specifier, runtime=True, is_declared=True)
+        wrong_version = _WRONG_VERSION.fullmatch(unmet.lines[0])
+        if wrong_version:
+            fix = catalogue().fix_for_version(Package(name, wrong_version['version']), unmet.specifier, runtime=True)
+        else:
+            fix = catalogue().fix(name, None, unmet.specifier, runtime=True, is_declared=True)
         message = f'`pip check` failed: {unmet.lines[0]}'
         evidence = tuple(unmet.lines[1:4])
         yield Finding(Code.PIP_CHECK, ERROR, message, name, evidence=evidence, fix=fix.text, entry=fix.entry)

@@ -103,8 +103,7 @@ class Suites:
             evidence.append(f'and {len(suites) - _SUITES_SHOWN:,} more')
         if build_succeeded:
             evidence.append('the build went on all the same')
-        fix = "see each suite's output in the whole log; patch the suite, or leave it out in the easyconfig"
-        return Finding(Code.TESTS_FAILED, ERROR, message, evidence=tuple(evidence), fix=fix)
+        return Finding(Code.TESTS_FAILED, ERROR, message, evidence=tuple(evidence))
 
     def _start_summary(self, total: str, rest_of_line: str) -> None:
         if total not in self._totals and len(self._totals) < _MAX_TOTALS:

@@ -6,7 +6,7 @@ import os
 import re
 
 from .finder import BUILD_VARIABLE
-from .protocol import PARENT_VARIABLE, Plan, digest_of, without_our_entries
+from .protocol import PARENT_VARIABLE, digest_of, without_our_entries
 
 #: The folder on the import path that holds this package.
 _PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__))
@@ -17,12 +17,6 @@ _VOLATILE = re.compile(
 #: Further variables that get new values each time under an MPI launcher.
 _VOLATILE_UNDER_MPI = re.compile(r'(OMPI|OPAL|ORTE|PRTE|PMIX?|HYDRA|HYDI|MPIR)_\w+')
 _MPI_RANK_VARIABLES = ('OMPI_COMM_WORLD_RANK', 'PMI_RANK', 'PMIX_RANK')
-
-
-def unset_variables(plan: Plan) -> None:
-    """Remove the variables that `eb-testdeps triage` wants to try the tests without."""
-    for name in plan.choice.unset:
-        os.environ.pop(name, None)
 
 
 def hide_our_variables() -> dict[str, str]:

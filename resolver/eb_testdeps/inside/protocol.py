@@ -28,6 +28,8 @@ PLAN_VARIABLE = 'EB_TESTDEPS_PLAN'
 PARENT_VARIABLE = 'EB_TESTDEPS_PARENT'
 #: Holds the path of a `CollectRequest`.
 COLLECT_REQUEST_VARIABLE = 'EB_TESTDEPS_TRIAL'
+#: Holds the names of variables to remove from the tests' environment, although the command sets them.
+UNSET_VARIABLE = 'EB_TESTDEPS_UNSET'
 #: The variables that make a process load this package.
 PLUGIN_VARIABLES = (PLAN_VARIABLE, 'PYTHONPATH', 'EBPYTHONPREFIXES', 'PYTEST_PLUGINS')
 
@@ -173,8 +175,6 @@ class Choice:
     lead_in: int = 0
     #: The tests that the user has asked for, written like the rules of `deselected_tests`; empty for all.
     named: Sequence[str] = ()
-    #: Variables to remove from the tests' environment, although the command sets them.
-    unset: Sequence[str] = ()
 
 
 class Slot(NamedTuple):
@@ -406,6 +406,8 @@ class Collected(Event):
     tried: Mapping[str, str] = field(default_factory=dict)
     #: In a shard: for each file, a digest of all its test ids, including those of other shards.
     digests: Mapping[str, str] = field(default_factory=dict)
+    #: For each file to which pytest's own ids give another path than ours, that path.
+    pytest_paths: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def set_aside(self) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from eb_testdeps.inside.ids import group_by_file
 from eb_testdeps.inside.protocol import PYTEST
 from eb_testdeps.ledger.calls import PytestCall, covers, pytest_calls
 from eb_testdeps.ledger.command_faults import command_faults
@@ -90,6 +91,7 @@ def account(
         collected=base.collected or knows_all_tests,
         collected_calls=_collected_calls(calls) or base.collected_calls,
         file_digests={**_file_digests(calls), **base.file_digests},
+        pytest_paths={**base.pytest_paths, **_pytest_paths(calls)},
         empty_calls=_empty_calls(base, calls),
         environment=environment,
         runs=tuple(_command_result(run) for run in runs),
@@ -209,6 +211,16 @@ def _file_digests(calls: Sequence[PytestCall]) -> dict[str, str]:
         for file, digest in call.session.collected.digests.items():
             digests.setdefault(label_for(file, call.run.group), digest)
     return digests
+
+
+def _pytest_paths(calls: Sequence[PytestCall]) -> dict[str, str]:
+    """The first call to collect a file counts, since a later one that gets only that file may spell it otherwise."""
+    paths: dict[str, str] = {}
+    for call in calls:
+        collected = call.session.collected
+        for file in group_by_file(collected.tests):
+            paths.setdefault(file, collected.pytest_paths.get(file, file))
+    return {file: path for file, path in paths.items() if path != file}
 
 
 def _empty_calls(base: Record, calls: Sequence[PytestCall]) -> tuple[str, ...]:

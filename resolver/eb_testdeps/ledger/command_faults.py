@@ -11,7 +11,6 @@ from eb_testdeps.inside.protocol import PYTEST, Listing
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.ledger.faults import (
     EXIT_NO_TESTS,
-    SEE_OUTPUT,
     StepContext,
     as_undone_by_retry,
     last_lines,
@@ -44,7 +43,7 @@ def command_faults(
     if finding := _missing_ranks_fault(calls):
         findings.append(finding)
     if run.stalled and not any(call.deaths for call in calls):
-        findings.append(Finding(Code.STALLED, ERROR, run.stopped, evidence=last_lines(run), fix=SEE_OUTPUT))
+        findings.append(Finding(Code.STALLED, ERROR, run.stopped, evidence=last_lines(run)))
     if run.was_cut_off:
         return findings
 
@@ -120,7 +119,7 @@ def _unseen_tests_fault(run: Run, calls: Sequence[PytestCall], context: StepCont
             ERROR,
             f'{_label_of(unseen)} never started, because an earlier call failed',
             fix='use test_paths and isolated_tests, which run everything whatever fails',
-            stock_fix='fix that failure, and test again',
+            stock_fix='',
         )
     if run.status != 0 or not run.is_shell:
         return None
@@ -263,7 +262,7 @@ def _unexplained_status(run: Run, status: int, last_calls: Sequence[PytestCall],
     cause = _cause_of_status(run)
     if cause:
         message += f': {one_line(cause)}'
-    fix = context.fix_for(cause) or 'read its output in the log'
+    fix = context.fix_for(cause)
     return Finding(Code.EXIT_STATUS, ERROR, message, evidence=last_lines(run), fix=fix)
 
 

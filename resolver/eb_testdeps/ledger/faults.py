@@ -18,9 +18,6 @@ from eb_testdeps.shell.reader import as_written
 from eb_testdeps.support.processes import describe_status
 from eb_testdeps.support.text import one_line, uncoloured
 
-#: The fix of a finding for which we know no better one.
-SEE_OUTPUT = "read the tests' output in the log"
-
 # pytest's exit statuses.
 EXIT_TESTS_FAILED = 1
 EXIT_INTERRUPTED = 2
@@ -106,9 +103,9 @@ def internal_error_finding(error: str) -> Finding:
 def runner_error(summary: str, reason: str, context: StepContext) -> Finding:
     """The error for a pytest or a test script that has stopped with an error of its own, and not of a test."""
     fix = context.fix_for(reason)
-    if not fix:
-        hints = hints_for(reason)
-        fix = f'{hints[0]} (a guess)' if hints else SEE_OUTPUT
+    hints = hints_for(reason)
+    if hints and not fix:
+        fix = f'{hints[0]} (a guess)'
     return Finding(Code.PYTEST_FAILED, ERROR, f'{summary}: {one_line(reason, 300)}', fix=fix)
 
 
@@ -176,13 +173,13 @@ def _collection_fault(call: PytestCall, earlier: Sequence[PytestCall], context: 
 def _unfinished_collection(call: PytestCall) -> Finding:
     finished = call.finished
     cause = ''
-    fix = SEE_OUTPUT
+    fix = None
     if finished and finished.other_cause:
         cause = f' ({one_line(finished.other_cause)})'
     elif call.run.is_shell:
         fix = 'use test_paths, which collects on after an error or a crash'
     message = f'{call.label} stopped while it collected{cause}, and no later call made up for it'
-    return Finding(Code.NOT_COLLECTED, ERROR, message, fix=fix, stock_fix=SEE_OUTPUT)
+    return Finding(Code.NOT_COLLECTED, ERROR, message, fix=fix, stock_fix='')
 
 
 def _no_tests_fault(call: PytestCall, context: StepContext) -> Finding | None:
@@ -230,14 +227,14 @@ def _exit_status_fault(call: PytestCall) -> Finding | None:
         message = f'{call.label} ended with exit status {status}, not by a test: {one_line(finished.other_cause)}'
     else:
         message = f'{call.label} ended with exit status {status}, although none of its tests failed'
-    return Finding(Code.EXIT_STATUS, ERROR, message, evidence=last_lines(call.run), fix=SEE_OUTPUT)
+    return Finding(Code.EXIT_STATUS, ERROR, message, evidence=last_lines(call.run))
 
 
 def _crash_outside_tests(run: Run, death: Death, severity: str) -> Finding:
     message = f'a {death.session.runner} process ended outside any test: {death.attempt.message}'
     top_of_stack = death.attempt.stack.splitlines()[:_EVIDENCE_LINES]
     evidence = tuple(one_line(line) for line in top_of_stack) or last_lines(run)
-    return Finding(Code.CRASH_OUTSIDE_TESTS, severity, message, evidence=evidence, fix=SEE_OUTPUT)
+    return Finding(Code.CRASH_OUTSIDE_TESTS, severity, message, evidence=evidence)
 
 
 def _was_cut_off(call: PytestCall) -> bool:

@@ -61,7 +61,7 @@ def imprecise_rules(matches: Iterable[RuleMatch]) -> Iterator[Finding]:
                 f'{_label_of(match)} also drops {count(match.extra, "test")} that it does not name',
                 evidence=(some(match.examples),),
                 fix='name the tests in deselected_tests, where an id is never a prefix',
-                stock_fix='narrow it, or run those tests in a call of their own',
+                stock_fix='remove it, and let `eb-testdeps update --deselect` write one that is exact',
             )
         if match.unused and match.matches:
             message = f'in {_label_of(match)}, nothing matches {some(match.unused)}'

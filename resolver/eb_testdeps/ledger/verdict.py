@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from eb_testdeps.ledger.faults import SEE_OUTPUT, FixFinder
+from eb_testdeps.ledger.faults import FixFinder
 from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.ledger.rules import stale_rules, unknown_ids, whether_rules_are_needed
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, Trait, errors, ranked, with_trait
-from eb_testdeps.model.settings import OWN
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, INCOMPLETE, PASSED, UNTESTED, Record, TestResult
 from eb_testdeps.shell.command import Command
@@ -42,7 +41,7 @@ def with_verdict(record: Record, fix_for: FixFinder = lambda _: None) -> Record:
     if record.part:  # a rule that matches nothing here may match in the rest of the suite
         findings = _without(findings, Code.STALE_DESELECT)
     if not record.has_our_parameters:
-        findings = [finding.for_stock_easyblock() for finding in findings]
+        findings = [finding.for_stock_easyconfig() for finding in findings]
     return replace(record, findings=tuple(ranked(findings)), verdict=_verdict_for(findings))
 
 
@@ -94,18 +93,20 @@ def _failure_findings(record: Record, fix_for: FixFinder) -> Iterator[Finding]:
     if files:
         headline = f'{count(len(files), "file")} could not be collected'
         causes = by_cause(files)
-        fix = _specific_fix(Code.COLLECTION_FAILED, causes, record, fix_for) or SEE_OUTPUT
+        fix = _specific_fix(Code.COLLECTION_FAILED, causes, record, fix_for)
         yield _summary(Code.COLLECTION_FAILED, headline, causes, fix)
     if len(tests) > record.max_failed_tests:
         causes = by_cause(tests)
-        fix = _specific_fix(Code.TESTS_FAILED, causes, record, fix_for) or _general_fix(tests, record)
+        fix = _specific_fix(Code.TESTS_FAILED, causes, record, fix_for) or _fix_for_timeouts(tests, record)
         yield _summary(Code.TESTS_FAILED, _what_failed(tests, record), causes, fix, _remarks_on_failures(record))
     elif tests:
         message = f'{count(len(tests), "failed test")} tolerated by max_failed_tests = {record.max_failed_tests}'
         yield Finding(Code.TOLERATED, NOTE, message)
 
 
-def _summary(code: Code, headline: str, causes: Sequence[Cause], fix: str, evidence: Iterable[str] = ()) -> Finding:
+def _summary(
+    code: Code, headline: str, causes: Sequence[Cause], fix: str | None, evidence: Iterable[str] = ()
+) -> Finding:
     """An error that sums up some failures by the commonest of their causes."""
     commonest = causes[0]
     if len(causes) > 1:
@@ -150,27 +151,10 @@ def _specific_fix(code: Code, causes: Sequence[Cause], record: Record, fix_for: 
     return None
 
 
-def _general_fix(failed: Sequence[TestResult], record: Record) -> str:
-    """The fix for failed tests whose cause is not known. How tests can be left out depends on what runs them."""
-    have_timed_out = all(test.outcome == 'timeout' for test in failed)
-    remedy = 'raise the time limit' if have_timed_out else 'fix the cause'
-    if record.findings_with(Code.SUITE_FOUND):
-        return f'{remedy}; `eb-testdeps triage` looks for it'
-    if record.has_our_parameters and not record.shell_run:
-        return f'{remedy}, or name the tests and a reason in deselected_tests'
-    if _easyconfig_calls_pytest(record):
-        return f'{remedy}, or pass pytest --deselect for the tests'
-    return f'{remedy}, or skip the tests with a patch'
-
-
-def _easyconfig_calls_pytest(record: Record) -> bool:
-    """Whether pytest's options are the easyconfig's to choose, and not an easyblock's or a script's."""
-    if record.step == OWN:
-        return False
-    run = record.shell_run
-    if run is None or 'command' not in run:
-        return True
-    return bool(as_written(run['command']).calls)
+def _fix_for_timeouts(failed: Sequence[TestResult], record: Record) -> str | None:
+    if record.has_our_parameters and all(test.outcome == 'timeout' for test in failed):
+        return 'if they only need more time, raise test_timeout'
+    return None
 
 
 def _remarks_on_failures(record: Record) -> Iterator[str]:
@@ -210,10 +194,9 @@ def _unrun_tests(record: Record) -> Finding | None:
     if reason := commonest.tests[0].message:
         message += f': {reason}'
     was_cut_short = bool(with_trait(record.findings, Trait.CUT_SHORT))
+    fix = None
     if record.shell_run and record.has_our_parameters and not was_cut_short:
         fix = 'use test_paths, which runs the rest after a crash or a failure'
-    else:
-        fix = 'fix that, and test again'
     return Finding(Code.NOT_RUN, ERROR, message, fix=fix)
 
 
@@ -236,11 +219,11 @@ def _too_few_passes(record: Record) -> Finding | None:
         message = f'the named tests are deselected, by {record.tests[0].rule}'
         return Finding(Code.TOO_FEW_PASSED, ERROR, message, fix='if that is in deselected_tests, add --only-deselected')
     if record.findings_with(Code.SUITE_FOUND):  # no easyconfig has promised that any test can run here
-        return Finding(Code.NOT_RUN, ERROR, f'no test passed{skips}', fix='supply what the tests lack')
+        return Finding(Code.NOT_RUN, ERROR, f'no test passed{skips}')
     if record.has_our_parameters:
         message = f'{count(passes, "test")} passed, fewer than min_passed_tests = {minimum}{skips}'
-        return Finding(Code.TOO_FEW_PASSED, ERROR, message, fix='supply what the tests lack, or lower that number')
-    return Finding(Code.TOO_FEW_PASSED, ERROR, f'no test passed{skips}', fix='supply what the tests lack')
+        return Finding(Code.TOO_FEW_PASSED, ERROR, message, fix='if that is as it should be, lower that number')
+    return Finding(Code.TOO_FEW_PASSED, ERROR, f'no test passed{skips}')
 
 
 def _commonest_skip(record: Record) -> str:

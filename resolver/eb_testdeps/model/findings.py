@@ -179,7 +179,7 @@ class Code(str, Enum):
     #: why `--resume` runs all tests again
     NOT_RESUMED = 'not-resumed', (NOTE,)
     #: the tests imported a module from the source tree, not the build
-    NOT_BUILT = 'not-built', (ERROR, WARNING), Trait.ABOUT_PASSES
+    NOT_BUILT = 'not-built', (ERROR, WARNING), Trait.ABOUT_PASSES | Trait.SHOWS_FIX
     #: the test helpers that came from the source tree
     FROM_SOURCE = 'from-source', (NOTE,), Trait.ABOUT_PASSES
 
@@ -320,22 +320,24 @@ class Finding:
     parameter: Optional[str] = None
     #: For failed tests, the error that most of them share, and that the fix is for.
     cause: Optional[str] = None
-    #: The text of a new easyconfig for the package, if none will do.
+    #: The text of a new easyconfig for the package. Only the records of earlier releases have this.
     draft: Optional[str] = None
     #: For a version that is out of range: its import names, and the comment on its pin.
     modules: tuple[str, ...] = field(default=(), metadata=NOT_STORED)
     comment: str = field(default='', metadata=NOT_STORED)
     #: If the fix is another order of two modules: the one to load first, and the one to load after it.
     order: tuple[str, ...] = ()
-    #: If `fix` names one of our parameters: the fix for an easyblock that lacks them.
+    #: If `fix` names one of our parameters: the fix for a stock easyconfig, which is empty if there is none.
     stock_fix: Optional[str] = field(default=None, metadata=NOT_STORED)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, 'code', Code(self.code))  # it may be given as a string
 
-    def for_stock_easyblock(self) -> Finding:
+    def for_stock_easyconfig(self) -> Finding:
         """This finding with a fix that names none of our parameters."""
-        return replace(self, fix=self.stock_fix or self.fix)
+        if self.stock_fix is None:
+            return self
+        return replace(self, fix=self.stock_fix or None)
 
     def to_json(self) -> dict[str, Any]:
         """The finding as records and commands print it."""

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 from eb_testdeps.support.text import uncoloured
 
+#: Why no fix names another version of a package.
+ONE_VERSION_RULE = 'upstream allows only one version of it in a toolchain generation'
 NO_MORE_THREADS = r"pthread_create\(?\)? failed|[Tt]hread creation .*failed|can't start new thread"
 NO_MORE_GPU_MEMORY = r'CUDA_ERROR_OUT_OF_MEMORY'
 NO_MODULE = re.compile(r"No module named '?([A-Za-z_]\w*)(?![\w.])")

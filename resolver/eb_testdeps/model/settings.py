@@ -13,6 +13,8 @@ from eb_testdeps.support.text import did_you_mean
 ENFORCE, REPORT, OFF = MODES = ('enforce', 'report', 'off')
 #: The kinds of test step: that of our easyblocks; PythonPackage's, which the hooks take over; and an easyblock's own.
 OURS, GENERIC, OWN = STEPS = ('ours', 'generic', 'own')
+#: In a record, the step of tests that run in the sanity check.
+SANITY_CHECK = 'sanity-check'
 #: With `test_paths`. Six times what Bazel allows a whole shard of an ordinary test target.
 DEFAULT_TEST_TIMEOUT = 1800
 

@@ -9,13 +9,24 @@ from dataclasses import dataclass
 
 from eb_testdeps.record.model import TestResult
 
-_ADDRESS_OR_NUMBER = re.compile(r'0x[0-9a-f]+|(?<![A-Za-z_\d])\d+(?:\.\d+)?(?:e[-+]?\d+)?')
+#: The parts of a message that differ between two runs of one test, or between tests that fail for one cause.
+_VARYING_PARTS = (
+    r'(?<![\w:/.])/(?:[^\s/\'"]+/)+',  # the folders of an absolute path
+    r'\b(?:tmp|eb-)[a-z0-9_]{8}\b',  # the name of a temporary file
+    r'\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? (?:\d+ )?[A-Z][a-z]{2}\b',  # the words of a date
+    r'(?<=\d)T\d+',  # the hour in an ISO 8601 time
+    r'0x[0-9a-fA-F]+',
+    r'\b[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b',  # a UUID
+    r'(?<![A-Za-z_\d])\d+(?:\.\d+)?(?:e[-+]?\d+)?',
+    r'(?<=[A-Za-z_])\d{4,}',  # a process id or a time at the end of a name
+)
+_VARYING = re.compile('|'.join(_VARYING_PARTS))
 _FAULTHANDLER_FRAME = re.compile(r'File "(.*?)", line (\d+) in (.*)')
 
 
 @dataclass(frozen=True)
 class Cause:
-    """Tests with the same outcome, whose messages differ only in numbers."""
+    """Tests with the same outcome, whose messages have the same `cause_key`."""
 
     outcome: str
     tests: tuple[TestResult, ...]
@@ -44,8 +55,8 @@ def by_cause(tests: Iterable[TestResult]) -> list[Cause]:
 
 
 def cause_key(message: str) -> str:
-    """A message without its numbers and addresses, which differ between tests of one cause."""
-    return _ADDRESS_OR_NUMBER.sub('#', message)
+    """A message without its numbers, times, addresses and temporary paths."""
+    return _VARYING.sub('#', message)
 
 
 def frames_of(stack: str) -> list[str]:

@@ -44,12 +44,16 @@ class Diagnosis:
     #: For `environment`, the variables without which the test passes. For `order`, the variables that the tests in
     #: `after` leave changed.
     variables: tuple[str, ...] = ()
+    #: For `environment`, true if the easyconfig's test command sets those variables.
+    in_command: bool = False
     #: For `dependency`, the module with which the test passes.
     module: str = ''
     #: For `dependency`, that module as an entry of a list of dependencies, in Python source.
     entry: str = ''
     #: For `dependency`, the easyconfig parameter in which `entry` would take precedence.
     parameter: str = ''
+    #: For `dependency`, true if the toolchain generation has another version, so that upstream would not take this one.
+    is_second_version: bool = False
     #: For `real`, a shell command that reproduces the failure.
     command: str = ''
 

@@ -17,7 +17,7 @@ from eb_testdeps import __version__
 from eb_testdeps.inside.choice import SAMPLE_RULE
 from eb_testdeps.model.findings import Code, Finding, errors
 from eb_testdeps.model.names import canonical
-from eb_testdeps.model.settings import OURS
+from eb_testdeps.model.settings import GENERIC, OURS, REPORT
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.parts import CommandResult, Environment, FoundPackage, Resumed, Scope, Selection
 from eb_testdeps.support.files import write_atomically
@@ -200,7 +200,7 @@ class Record:
     #: The class name of the tested package's easyblock.
     easyblock: str = ''
     #: Whose test step ran: `ours` for that of easybuild-testdeps, `generic` for that of PythonPackage, or `own` for
-    #: the easyblock's own.
+    #: the easyblock's own. `sanity-check` stands for tests that the sanity check ran.
     step: str = OURS
     #: True if an easyblock with its own test step let the build go on, although the verdict is not green.
     accepted: bool = False
@@ -216,6 +216,10 @@ class Record:
     file_digests: Mapping[str, str] = field(default_factory=dict)
     #: In a shard, the pytest calls that had no test in it. The run fails if a call has no test in any shard.
     empty_calls: tuple[str, ...] = ()
+    #: True if the easyconfig names none of our easyblocks and parameters, so that it also builds without them.
+    stock_easyconfig: bool = False
+    #: For each test file to which pytest's own ids give another path than `tests` does, that path. --deselect needs it.
+    pytest_paths: Mapping[str, str] = field(default_factory=dict)
 
     # The verdict and the findings.
 
@@ -223,6 +227,17 @@ class Record:
     def is_green(self) -> bool:
         """Whether a build may go on: the tests have passed, or there are none."""
         return self.verdict in (PASSED, UNTESTED)
+
+    @property
+    def was_ignored(self) -> bool:
+        """Whether the verdict is red, and the build has gone on all the same."""
+        if self.is_green:
+            return False
+        if self.accepted or self.failure_ignored:
+            return True
+        if self.mode != REPORT or self.step not in (OURS, GENERIC):
+            return False
+        return self.shell_run is None or self.shell_run.get('status') == 0
 
     @property
     def main_error(self) -> Finding | None:
@@ -325,8 +340,8 @@ class Record:
 
     @property
     def has_our_parameters(self) -> bool:
-        """Whether the easyblock knows `test_paths` and the like, so that a fix may name them."""
-        return self.step == OURS
+        """Whether a fix may name `test_paths` and the like: the easyblock knows them, and the easyconfig needs us."""
+        return self.step == OURS and not self.stock_easyconfig
 
     @property
     def shell_run(self) -> CommandResult | None:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterable
 
 from eb_testdeps.model.findings import Finding
-from eb_testdeps.model.settings import REPORT
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import FAILURES, Record
 from eb_testdeps.record.skips import sorted_skips
@@ -45,7 +43,7 @@ def record_markdown(record: Record, limit: int = COMMENT_LIMIT) -> str:
 def _header(record: Record) -> str:
     """The part that is not folded away: the verdict, its cause, what was tested, and the counts."""
     verdict = f'**{record.verdict.upper()}**'
-    if not record.is_green and (record.failure_ignored or record.mode == REPORT):
+    if record.was_ignored:
         verdict += ' (ignored: the build went on)'
     title = joined(' ', verdict, code(record.easyconfig or record.module))
     lines = [f'{title}: {prose(verdict_line(record))}', '']
@@ -133,8 +131,6 @@ def _finding_item(finding: Finding) -> str:
         lines.append(f'  - {code(evidence)}')
     if finding.fix:
         lines.append(f'  - fix: {prose(finding.fix)}')
-    if finding.draft:
-        lines.append(textwrap.indent(block(finding.draft), '    '))
     return '\n'.join(lines)
 
 

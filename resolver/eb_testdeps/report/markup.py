@@ -13,8 +13,11 @@ from eb_testdeps.support.text import joined, one_line, printable
 COMMENT_LIMIT = 65_000
 #: Room for a section's HTML tags, and for its note on what was cut.
 _SECTION_OVERHEAD_BYTES = 150
-#: A word, with its punctuation, of which GitHub makes neither markup, a link, an emoji nor a mention.
-_PLAIN_WORD = re.compile(r"\(?(?!www\.)[A-Za-z0-9]+(?:[-.,'_][A-Za-z0-9]+)*[).,:;?]*")
+#: A word of letters alone, or a number, with its punctuation. GitHub makes no markup, emoji or mention of it.
+#: It does make links of names that mix the two or have more parts, such as GH-123, CVE-2024-1234 and www.example.org.
+_PLAIN_WORD = re.compile(r"\(?(?:[A-Za-z]+(?:-[A-Za-z]+|(?:['_][A-Za-z]+)*)|[0-9]+(?:[.,][0-9]+)*)[).,:;?]*")
+#: GitHub makes a link of this, if the repository has such a commit.
+_COMMIT = re.compile(r'[0-9a-fA-F]{7}[0-9a-fA-F]*(?![A-Za-z])')
 #: A word; or a whole command in backticks, as our own messages have them.
 _TOKEN = re.compile(r'`[^`]+`(?= |$)|\S+')
 
@@ -103,7 +106,7 @@ def _entries_that_fit(sections: Sequence[Section], free_bytes: int) -> dict[str,
 
 
 def _is_plain_word(token: str) -> bool:
-    return _PLAIN_WORD.fullmatch(token) is not None
+    return bool(_PLAIN_WORD.fullmatch(token)) and not _COMMIT.search(token)
 
 
 def _fence_for(text: str) -> str:

@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from eb_testdeps.model.findings import SEVERITIES, Code, Finding, Trait
+from eb_testdeps.model.settings import SANITY_CHECK
+from eb_testdeps.record.causes import by_cause
 from eb_testdeps.record.model import CANCELLED, FAILED, INCOMPLETE, PASSED, UNTESTED, Record, RuleResult, TestResult
 from eb_testdeps.record.parts import described_gpus
-from eb_testdeps.support.text import count, duration, joined
+from eb_testdeps.support.text import count, duration, joined, one_line
 
 #: The words between "NAME tests" and the colon in a verdict's line. `explain` finds our lines in a log by them.
 VERDICT_PHRASES = {PASSED: 'passed', FAILED: 'FAILED', INCOMPLETE: 'are incomplete', CANCELLED: 'were cancelled'}
@@ -172,9 +174,21 @@ def _remarks(record: Record) -> str:
         remarks.append(f'with {modules}')
     if record.failed_build and record.is_green:
         remarks.append('on a failed build, which is not installed')
-    if record.accepted:
+    if record.step == SANITY_CHECK:
+        remarks.append('in the sanity check, where the exit status decides')
+    elif record.accepted:
         remarks.append(f'accepted by {record.easyblock}')
+    remarks.append(_remark_on_skips(record))
     return joined('; ', *remarks)
+
+
+def _remark_on_skips(record: Record) -> str:
+    skipped = record.having('skipped')
+    # The error for a run without a pass has the reason already.
+    if 2 * len(skipped) <= record.selected_count or record.findings_with(Code.TOO_FEW_PASSED):
+        return ''
+    commonest = by_cause(skipped)[0]
+    return f'more than half skipped, {len(commonest.tests):,} of them with: {one_line(commonest.message, 100)}'
 
 
 def _machine_line(record: Record) -> str:

@@ -43,17 +43,11 @@ def finding_lines(finding: Finding, first: str | None = None) -> Entry:
 
 
 def findings_text(findings: Iterable[Finding]) -> str:
-    """Findings, one below the other, and then the new easyconfigs that they propose."""
+    """Findings, one below the other."""
     lines = []
-    drafts = []
     for finding in findings:
         lines += finding_lines(finding)
-        if finding.draft:
-            drafts.append(printable(finding.draft))
-    text = '\n'.join(lines)
-    if not drafts:
-        return text
-    return '\n\n'.join([text, *dict.fromkeys(drafts)]) + '\n'
+    return '\n'.join(lines)
 
 
 def headline(record: Record) -> Entry:
@@ -109,7 +103,7 @@ def _sections(record: Record) -> dict[str, list[Entry]]:
         'not run, for want of:': [
             _missing_package_entry(finding, record) for finding in record.findings_with(Code.LACKING)
         ],
-        'left out or set aside:': [_rule_entry(row) for row in rule_rows(record)],
+        'left out or set aside:': [[rule_line(row)] for row in rule_rows(record)],
         'skipped, for want of:': [_skip_entry(skips) for skips in skip_groups],
         'findings:': _warning_entries(non_errors, record),
     }
@@ -164,8 +158,8 @@ def _missing_package_entry(finding: Finding, record: Record) -> Entry:
     return lines
 
 
-def _rule_entry(row: RuleRow) -> Entry:
-    return [joined(' - ', f'{row.effect}: {row.rule}', row.reason)]
+def rule_line(row: RuleRow) -> str:
+    return joined(' - ', f'{row.effect}: {row.rule}', row.reason)
 
 
 def _skip_entry(skips: Skips) -> Entry:
@@ -184,7 +178,7 @@ def _warning_entries(findings: list[Finding], record: Record) -> list[Entry]:
     summed_up = []
     if is_clean_run:
         summed_up = with_trait(findings, Trait.FOREBODES)
-    entries = [_warning_entry(finding) for finding in findings if finding not in summed_up]
+    entries = [[warning_line(finding)] for finding in findings if finding not in summed_up]
 
     missing_packages = []
     harmless = []
@@ -200,11 +194,11 @@ def _warning_entries(findings: list[Finding], record: Record) -> list[Entry]:
     return entries
 
 
-def _warning_entry(finding: Finding) -> Entry:
+def warning_line(finding: Finding) -> str:
     line = f'{finding.severity}: {finding.message}'
-    if finding.code.has(Trait.SHOWS_FIX) or finding.entry:
+    if finding.fix and (finding.code.has(Trait.SHOWS_FIX) or finding.entry):
         line += f'; fix: {finding.fix}'
-    return [line]
+    return line
 
 
 def _may_hide_tests(finding: Finding) -> bool:

@@ -6,8 +6,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from eb_testdeps.model.hints import missing_module
+from eb_testdeps.model.names import without_version
 from eb_testdeps.model.settings import OWN
-from eb_testdeps.record.diagnosis import DEPENDENCY, ENVIRONMENT, FLAKY, ORDER, PARALLEL, REAL, UNKNOWN, Diagnosis
+from eb_testdeps.record.diagnosis import DEPENDENCY, ENVIRONMENT, FLAKY, PARALLEL, REAL, UNKNOWN, Diagnosis
 from eb_testdeps.record.model import Record
 from eb_testdeps.report.markup import COMMENT_LIMIT, Section, code, folded, prose
 from eb_testdeps.shell.reader import as_written
@@ -42,7 +43,7 @@ def triage_text(record: Record) -> str:
             details.append(diagnosis.evidence)
         if diagnosis.command:
             details.append(f'to see it: {diagnosis.command}')
-        if fix := _fix_for_easyblock(record, diagnosis):
+        if fix := fix_for(diagnosis, record):
             details.append(f'fix: {fix}')
         for detail in details:
             lines.append(f'  {printable(detail)}')
@@ -62,50 +63,53 @@ def triage_section(record: Record) -> Section:
         diagnosis = group.diagnosis
         title = f'- **{prose(diagnosis.kind)}:** {some(map(code, group.labels), _MAX_TESTS)}'
         details = [code(group.error), prose(diagnosis.evidence, width=1000), code(diagnosis.command, width=2000)]
-        if fix := _fix_for_easyblock(record, diagnosis):
+        if fix := fix_for(diagnosis, record):
             details.append(f'fix: {prose(fix)}')
         items.append(joined('\n  - ', title, *details))
     return Section(f'Why they fail ({len(record.triage):,})', items)
 
 
-def fix_for(diagnosis: Diagnosis) -> str:
-    """What to do about a failure in an easyconfig whose easyblock has our parameters. Empty if that is unknown."""
+def fix_for(diagnosis: Diagnosis, record: Record) -> str:
+    """What to do about a failure, with the means that the record's easyconfig has. Empty if that is not known."""
     kind = diagnosis.kind
-    if kind == FLAKY:
-        return 'set test_retries'
-    if kind == ORDER and diagnosis.through_files:
-        return f'add {some(diagnosis.after)} to isolated_tests'
+    if kind == UNKNOWN:
+        return ''
+    if kind == ENVIRONMENT:
+        return _fix_for_variables(diagnosis, record)
+    if kind == DEPENDENCY and not diagnosis.is_second_version:
+        return f'depend on {diagnosis.entry}'
+    if kind == REAL and (fix := _fix_for_missing_import(record, diagnosis)):
+        return fix
+
+    can_update = record.has_our_parameters or _runtest_calls_pytest(record)
+    patch_or_deselect = 'write a patch that fixes or skips the test'
+    if can_update:
+        patch_or_deselect = (
+            'patch it; or, if the failure does no harm, pass --deselect and --reason to `eb-testdeps update`'
+        )
+    if kind == DEPENDENCY:
+        name = without_version(diagnosis.module)
+        return (
+            f'{patch_or_deselect}. Your site can depend on {diagnosis.entry}, but upstream allows one version of {name}'
+        )
+    if kind == REAL or not can_update:
+        return patch_or_deselect
     if kind == PARALLEL and diagnosis.needs:
         return 'add --dist loadfile to testopts'
-    if kind in (ORDER, PARALLEL):
-        return 'add it to isolated_tests'
-    if kind == ENVIRONMENT:
-        return f'unset {some(diagnosis.variables)}, in the shell or in test_env, unless the tests should have it'
-    if kind == DEPENDENCY:
-        return f'depend on {diagnosis.entry}'
-    if kind == REAL:
-        return 'patch it; or, if the failure does no harm, pass --deselect and --reason to `eb-testdeps update`'
-    return ''
-
-
-def _fix_for_easyblock(record: Record, diagnosis: Diagnosis) -> str:
-    """What to do about a failure, with the means that the record's easyblock has."""
-    if diagnosis.kind == REAL:
-        fix = _fix_for_missing_import(record, diagnosis)
-        if fix:
-            return fix
-    if record.has_our_parameters or diagnosis.kind in (DEPENDENCY, UNKNOWN):
-        return fix_for(diagnosis)
-    if diagnosis.kind == ENVIRONMENT:
-        return f'unset {some(diagnosis.variables)} before the tests, unless they should have it'
-    if not _runtest_calls_pytest(record):
-        return 'write a patch that fixes or skips the test'
-    # `eb-testdeps update` can change an easyconfig whose `runtest` calls pytest.
-    if diagnosis.kind == REAL or diagnosis.needs:
-        return fix_for(diagnosis)
-    if diagnosis.kind == FLAKY:
+    if kind == FLAKY:
         return 'let `eb-testdeps update` have it retried'
-    return 'let `eb-testdeps update` have it run apart'
+    if diagnosis.through_files:
+        return f'let `eb-testdeps update` run {some(diagnosis.after)} last'
+    return 'let `eb-testdeps update` run it in a process of its own'
+
+
+def _fix_for_variables(diagnosis: Diagnosis, record: Record) -> str:
+    names = some(diagnosis.variables)
+    if diagnosis.in_command:
+        return f'do not set {names} in runtest or pretestopts, unless other tests need that'
+    if record.has_our_parameters:
+        return f'unset {names}, in the shell or in test_env, unless the tests should have it'
+    return f'unset {names} in pretestopts, unless the tests should have it'
 
 
 def _runtest_calls_pytest(record: Record) -> bool:

@@ -134,9 +134,13 @@ def _merge_records(shards: Mapping[int, Record], problems: Sequence[Finding], is
         for arguments in base.collected_calls:
             if all(arguments in record.collected_calls for record in records):
                 collected_calls.append(arguments)
+    pytest_paths: dict[str, str] = {}
+    for record in records:
+        pytest_paths.update(record.pytest_paths)
     return replace(
         base,
         scope=Scope(),
+        pytest_paths=pytest_paths,
         file_digests={},
         empty_calls=(),
         resumed=_merge_resumed(records),

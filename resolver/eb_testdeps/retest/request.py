@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, Optional, Protocol
 
 from eb_testdeps.check.supply.recipe import Recipe
-from eb_testdeps.model.settings import Settings
+from eb_testdeps.model.settings import SANITY_CHECK, Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.record.parts import Selection
 from eb_testdeps.record.store import holds_shards, shard_folder
@@ -137,6 +137,8 @@ class Retest:
 
 def request_to_repeat(run: Record, place: Path, output: Path | None) -> Request:
     """A request to test again what `run` has tested. `place` is where that run lies."""
+    if run.step == SANITY_CHECK:
+        raise InputError(f'{place}: those tests ran in the sanity check, which only `eb` can repeat')
     if not run.easyconfig_path and not run.module:
         raise InputError(f'{place}: the record does not say which module it is of')
     return Request(run.easyconfig_path or run.module, output=output, resume=place)

@@ -24,6 +24,7 @@ While a command runs:
     timeouts.py           ends the tests that hang
     tally.py              counts outcomes, and gives up when nearly all tests fail
     progress.py           the progress bar
+    testinstall.py        warns if the tests have not imported their temporary installation
     reaper.py             ends the processes that are left
     external_commands.py  counts the tests of commands that an easyblock starts itself
 """

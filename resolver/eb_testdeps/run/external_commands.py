@@ -54,13 +54,15 @@ class ExternalCommands:
     The caller calls `before` and `after` around each command. Neither ever raises an exception, so that a bug of ours
     cannot fail the easyblock's tests; `record` raises it later.
 
-    `on_first_command` gets the unfinished record just before the first command starts.
+    `on_first_command` gets the unfinished record just before the first command starts. With `only_announced`, the
+    environment is changed only between `before` and `after`.
     """
 
-    def __init__(self, job: Job, on_first_command: Callable[[Record], None]) -> None:
+    def __init__(self, job: Job, on_first_command: Callable[[Record], None], only_announced: bool = False) -> None:
         runtime = job.runtime
         self._job = job
         self._on_first_command = on_first_command
+        self._only_announced = only_announced
         self._ledger = Ledger(Path(job.record.ledger))
         self._variables = protocol.Variables('|'.join(environment.RECORDED), runtime.secrets)
 
@@ -171,7 +173,10 @@ class ExternalCommands:
         return Watch(self._ledger, started)
 
     def _export_plan_between_commands(self) -> None:
-        self._export_plan(_UNANNOUNCED_RUN, command='', cwd=self._job.root)
+        if not self._only_announced:
+            self._export_plan(_UNANNOUNCED_RUN, command='', cwd=self._job.root)
+        elif self._plugin:
+            _export_plugin_variables(self._plugin.removed_from(os.environ))
 
     def _export_plan(self, number: int, command: str, cwd: str) -> None:
         """Set this process's variables so that the tests that start next load our plugin, and count for that run."""
@@ -212,6 +217,4 @@ def _export_plugin_variables(env: Mapping[str, str]) -> None:
 
 def _runs_tests(run: Run) -> bool:
     """Whether a command is there to run tests. A test step may also configure, install, probe and measure."""
-    command = as_written(run.command)
-    calls_pytest = any(not call.arguments.only_lists for call in command.calls)
-    return bool(pytest_calls(run) or run.scripts or calls_pytest or command.unittest_steps)
+    return bool(pytest_calls(run) or run.scripts or as_written(run.command).runs_tests)

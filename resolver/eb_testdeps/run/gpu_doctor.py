@@ -115,7 +115,7 @@ def _probe_finding(process: str, result: Probed | None, expected_gpus: int) -> F
         fix = 'repair the driver or the GPU libraries; if other workers have a GPU, use fewer'
         return Finding(Code.GPU, ERROR, f'{process} computes on the CPU', evidence=evidence, fix=fix)
     if result.errors:
-        return Finding(Code.GPU, ERROR, f'{process} cannot compute', evidence=evidence, fix='fix the error below')
+        return Finding(Code.GPU, ERROR, f'{process} cannot compute', evidence=evidence)
     message = f'{process} computes on {count(len(result.devices), "GPU")}: {some(result.devices, 8)}'
     if len(result.devices) < expected_gpus:
         return Finding(Code.GPU, ERROR, f'{message}, but was given {expected_gpus}', fix='check the driver')

@@ -34,6 +34,8 @@ class Software:
     is_installed: bool = False
     #: The easyconfig promises that the package can be imported, so tests that skip without it prove nothing.
     must_import: bool = False
+    #: The easyconfig has `testinstall`, so it means its tests to import that temporary installation.
+    has_test_installation: bool = False
 
 
 @dataclass(frozen=True)

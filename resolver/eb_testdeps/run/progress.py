@@ -29,7 +29,10 @@ class Activity(NamedTuple):
 
 
 class Progress:
-    """Tells the user how far the tests are. Where EasyBuild draws a bar of its own, `label` sets the text of that."""
+    """Tells the user how far the tests are. Where EasyBuild draws a bar of its own, `label` sets the text of that.
+
+    Until a test has failed, the lines go to `log` if that is given, and not to `say`.
+    """
 
     def __init__(
         self,
@@ -37,9 +40,11 @@ class Progress:
         say: Callable[[str], None],
         label: Callable[[str], None] | None = None,
         clock: Callable[[], float] = time.monotonic,
+        log: Callable[[str], None] | None = None,
     ) -> None:
         self._bar = Bar(stream) if stream.isatty() else None
         self._say = say
+        self._log = log or say
         self._label = label
         self._clock = clock
         self._next_line_at = clock() + FIRST_LINE_SECONDS
@@ -73,7 +78,8 @@ class Progress:
         elif self._bar:
             self._bar.draw(done, total or 0, text)
         elif now >= self._next_line_at:
-            self._say(text)
+            write = self._say if failures else self._log
+            write(text)
             self._next_line_at = now + LINE_SECONDS
 
     def clear(self) -> None:

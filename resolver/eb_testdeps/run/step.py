@@ -33,6 +33,7 @@ from eb_testdeps.run.missing_packages import MissingPackages
 from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.run.supervisor import Supervisor
 from eb_testdeps.run.tally import CommonCause, Tally
+from eb_testdeps.run.testinstall import unused_installation_findings
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.processes import describe_status, signal_name
 
@@ -209,7 +210,8 @@ class _Step:
         """The record with the outcomes and findings that the ledger gives."""
         record = account(record, self._ledger.runs(), self._stop_finding(), self._fix_for)
         gpu_errors = backend_findings(self._job.profile, self._hardware, record)
-        return replace(record, findings=(*gpu_errors, *record.findings))
+        import_warnings = unused_installation_findings(self._job, record)
+        return replace(record, findings=(*gpu_errors, *import_warnings, *record.findings))
 
     def _with_confirmed_missing_packages(self, record: Record) -> Record:
         """The record with an error for each package that the real command's collection has shown to be missing."""
@@ -240,7 +242,7 @@ class _Step:
             findings.insert(0, stop)
         if status:
             message = f'the test command failed: {describe_status(status)}'
-            findings.append(Finding(Code.EXIT_STATUS, ERROR, message, fix='read its output in the log'))
+            findings.append(Finding(Code.EXIT_STATUS, ERROR, message))
         command = self._job.settings.shell_string or ''
         run = CommandResult(number=1, group='', command=command, purpose='shell', status=status)
         return replace(record, counted=False, tests=(), runs=(run,), findings=tuple(findings))
@@ -264,10 +266,7 @@ class _Step:
         if not reason:
             return None
         cause = self._tally.common_error
-        if cause:
-            fix = self._fix_for(cause) or 'fix that error; a resumed run runs all tests despite it'
-        else:
-            fix = 'fix the cause below; it is unlikely to lie in single tests'
+        fix = self._fix_for(cause) if cause else None
         return Finding(Code.GAVE_UP, ERROR, f'stopped early, because {reason}', fix=fix)
 
     def _fix_for(self, error: str) -> str | None:

@@ -15,6 +15,8 @@ from eb_testdeps.shell.syntax import UNKNOWN, Step
 _SEEMS_TO_RUN_TESTS = re.compile(
     r'(^|[ /])python[\d.]* (-\w+ )*(-\w*m ?\S*(test|trial|nose)|(\S*/)?[^/ ]*test[^/ ]*\.py)|\bnosetests\b'
 )
+#: A line of Python that calls a package's own `test()`, as numpy and many others have.
+_CALLS_TEST_FUNCTION = re.compile(r'python[\d.]* .*-c .*\.test\(')
 _RUNS_UNITTEST = re.compile(r' -\w*m ?unittest\b')
 
 
@@ -125,6 +127,15 @@ class Command:
             if index not in pytest_steps and step.before != '||' and _SEEMS_TO_RUN_TESTS.search(step.text):
                 steps.append(step)
         return steps
+
+    @property
+    def runs_tests(self) -> bool:
+        """Whether the command has pytest or unittest run tests."""
+        return any(not call.arguments.only_lists for call in self.calls) or bool(self.unittest_steps)
+
+    @property
+    def may_run_tests(self) -> bool:
+        return self.runs_tests or bool(self.other_test_steps or _CALLS_TEST_FUNCTION.search(self.text))
 
     def steps_after(self, call: Call) -> tuple[Step, ...]:
         return self.steps[call.step + 1 :]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from eb_testdeps.check.supply import recipe as recipe_module
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.check.supply.recipe import Recipe
-from eb_testdeps.model.names import canonical, spellings
+from eb_testdeps.model.names import ALIASES, canonical, spellings
 from eb_testdeps.support.cache import Cache, file_stamp
 from eb_testdeps.support.errors import InputError, internal_error_message
 from eb_testdeps.support.processes import OnProgress, map_in_parallel, map_serially
@@ -117,7 +117,9 @@ def _matching_package(recipe: Recipe, name: str) -> Package | None:
 
     module = name.replace('-', '_')
     for package in packages:
-        if package.brings(module) or package.brings(name):
+        # EasyBuild checks the import names that a package has, so no guess may add to them: pygraphviz is not graphviz.
+        import_names = [*package.modules, *ALIASES.get(canonical(package.name), ())]
+        if canonical(name) in map(canonical, import_names) or (not package.modules and package.brings(module)):
             return package
 
     # An easyconfig of that name whose sanity check imports the package provides it, whatever its easyblock is.

@@ -107,6 +107,7 @@ class _PackageSpec(NamedTuple):
     name: str
     version: Any
     options: Mapping[str, Any]
+    has_own_easyblock: bool = False
 
 
 def summarise(path: str, parameters: Mapping[str, Any], kind_of: KindOf) -> Recipe:
@@ -217,7 +218,8 @@ def _package_specs(
     """The Python packages among the software itself, its components and its extensions."""
     kind = kind_of(parameters.get('easyblock'), templates['name'])
     if kind is EasyblockKind.PACKAGE:
-        yield _PackageSpec(templates['name'], templates['version'], parameters)
+        has_own_easyblock = (parameters.get('easyblock') or 'EB_').startswith('EB_')
+        yield _PackageSpec(templates['name'], templates['version'], parameters, has_own_easyblock)
     is_bundle = kind is EasyblockKind.BUNDLE
     yield from _component_specs(parameters, templates, kind_of, is_bundle)
     yield from _extension_specs(parameters, templates, kind_of, is_bundle)
@@ -268,7 +270,9 @@ def _resolve_package(spec: _PackageSpec, templates: Mapping[str, str]) -> _Liste
 def _import_names(spec: _PackageSpec, templates: Mapping[str, str]) -> tuple[str, ...]:
     """The top-level names in a package's `modulename`, or the name that EasyBuild assumes without one."""
     modulename = stated_modulename(spec.options)
-    if modulename is None:
+    if modulename is None and spec.has_own_easyblock:  # that may set any name, as PyTorch's sets torch
+        modulename = sorted(spelling.replace('-', '_') for spelling in spellings(spec.name))
+    elif modulename is None:
         modulename = spec.name.lower().replace('-', '_')
 
     # A modulename may be False, a list, dotted, or go on with more code after a semicolon.

@@ -28,13 +28,14 @@ from eb_testdeps.eb.build.failed.store import store_failed_build
 from eb_testdeps.eb.build.jobs import make_job
 from eb_testdeps.eb.build.parts import master_of, parts_of
 from eb_testdeps.eb.build.records import (
+    announce_record,
     first_record,
     install_record,
     log_folder,
     package_of_installed_record,
-    publish_record,
     save_record,
 )
+from eb_testdeps.eb.build.test_reports import report_record
 from eb_testdeps.eb.easyconfig.easyblocks import inherits, kind_of_test_step, profile_of
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.model.findings import NOTE, Code, Finding, errors, ranked
@@ -95,6 +96,7 @@ class BaseStep(abc.ABC):
             note = Finding(Code.SKIPPED, NOTE, 'the test step was skipped')
             record = replace(self._first_record(), verdict=UNTESTED, finished=True, findings=(note,))
             install_record(self._master, record, self._record_file_name())
+            report_record(self._master, record)
 
         version_warnings = self._check_installed_version()
         for finding in version_warnings:
@@ -112,7 +114,8 @@ class BaseStep(abc.ABC):
     def _announce(self) -> None:
         easyblock = self._easyblock
         role = 'whose verdict stands' if self._kind == OWN else f'mode {self._mode}'
-        say(easyblock, f'eb-testdeps {__version__} is active for {easyblock.name} ({type(easyblock).__name__}, {role})')
+        kind = type(easyblock).__name__
+        easyblock.log.info('eb-testdeps %s is active for %s (%s, %s)', __version__, easyblock.name, kind, role)
 
     def _first_record(self) -> Record:
         return first_record(
@@ -144,6 +147,7 @@ class BaseStep(abc.ABC):
             root=os.getcwd(),
             env=env,
             parallel=easyblock.cfg.parallel or 1,
+            has_test_installation=bool(getattr(easyblock, 'testinstall', False)),
         )
 
     def _source_archive(self) -> str | None:
@@ -179,8 +183,7 @@ class BaseStep(abc.ABC):
         return record, encodable(record_text(record, location, commands))
 
     def _report(self, record: Record, summary: str) -> None:
-        say(self._easyblock, summary)
-        publish_record(self._master, record, summary)
+        announce_record(self._master, record, summary)
 
     def _save_failed_build(self, record: Record, env: dict[str, str]) -> tuple[Record, dict[str, str]]:
         """Save what `test`, `triage` and `finish` need to go on with this build.

@@ -69,5 +69,6 @@ def make_console(
         update_progress_bar(PROGRESS_BAR_EASYCONFIG, label=f'Testing {easyblock.name}: {label}', progress_size=0)
 
     print_message = functools.partial(say, easyblock)
-    progress = Progress(sys.stdout, print_message, label_progress_bar if show_progress_bars() else None)
+    label = label_progress_bar if show_progress_bars() else None
+    progress = Progress(sys.stdout, print_message, label, log=lambda text: easyblock.log.info('%s', encodable(text)))
     return Console(print_message, progress, save_record, before_command, after_command)

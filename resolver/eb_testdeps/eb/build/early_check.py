@@ -20,8 +20,9 @@ from eb_testdeps.check.supply.model import Package
 from eb_testdeps.eb.build.base_step import current_mode
 from eb_testdeps.eb.build.console import encodable, say
 from eb_testdeps.eb.build.jobs import profile_for
-from eb_testdeps.eb.build.records import first_record, publish_record, save_record
+from eb_testdeps.eb.build.records import announce_record, first_record, save_record
 from eb_testdeps.eb.build.site_hooks import site_hooks_file
+from eb_testdeps.eb.build.test_reports import report_problem
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.sources import is_wheel, prepare_source
 from eb_testdeps.eb.easyconfig.targets import Target
@@ -61,6 +62,7 @@ def check_early(master: Any) -> None:
             easyconfig.refuse_misplaced_parameters()
         targets = [target for target in easyconfig.targets if _can_check(master, target)]
     except InputError as error:
+        report_problem(master, str(error))
         _stop_or_warn(master, str(error))
         return
     except Exception as error:  # a fault of ours must not stop a build
@@ -166,7 +168,7 @@ def _report(master: Any, target: Target, findings: list[Finding]) -> None:
     error_findings = errors(findings)
     if not error_findings:
         remarks = count(len(findings), 'warning or note', 'warnings or notes')
-        say(master, f'eb-testdeps: nothing known so far stops the tests of {target.name} ({remarks})')
+        master.log.info('eb-testdeps: nothing known so far stops the tests of %s (%s)', target.name, remarks)
         return
 
     mode = current_mode()
@@ -186,9 +188,7 @@ def _report(master: Any, target: Target, findings: list[Finding]) -> None:
     record = replace(record, findings=tuple(findings), verdict=FAILED, finished=True)
     if mode == ENFORCE and not record.failure_ignored:
         path = save_record(master, record, FILE_NAME)
-        summary = record_text(record, str(path))
-        say(master, summary)
-        publish_record(master, record, summary)
+        announce_record(master, record, encodable(record_text(record, str(path))))
     _stop_or_warn(master, '\n'.join(headline(record)))
 
 

@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from easybuild.tools import testing
-from easybuild.tools.config import build_option
 from easybuild.tools.environment import ORIG_OS_ENVIRON
 from easybuild.tools.modules import get_software_root_env_var_name
 
 from eb_testdeps.check.supply.model import Package
+from eb_testdeps.eb.build.test_reports import site_secrets
 from eb_testdeps.eb.easyconfig.easyblocks import profile_of
 from eb_testdeps.eb.easyconfig.lookups import ExactLookup
 from eb_testdeps.eb.easyconfig.model import Easyconfig
-from eb_testdeps.inside.protocol import Secrets
 from eb_testdeps.model.names import import_name
 from eb_testdeps.model.profile import Profile, gpu_platform
 from eb_testdeps.model.settings import Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job, Runtime, Software
-
-#: Words that mark a variable as secret, for the first releases of EasyBuild 5, which have no such list.
-_FALLBACK_SECRET_WORDS = ('KEY', 'SECRET', 'TOKEN', 'PASSWORD', 'AUTH', 'CREDENTIAL')
 
 
 def make_job(
@@ -39,6 +33,7 @@ def make_job(
     env: Mapping[str, str],
     parallel: int,
     is_installed: bool = False,
+    has_test_installation: bool = False,
 ) -> Job:
     """Make the job for one package of an easyconfig.
 
@@ -50,9 +45,10 @@ def make_job(
         profile,
         is_installed=is_installed,
         must_import=is_installed and modulename is not False,
+        has_test_installation=has_test_installation,
     )
     catalogue = easyconfig.catalogue(env.get('EBVERSIONPYTHON'))
-    runtime = Runtime(python, env, parallel, listed_packages, catalogue, _site_secrets())
+    runtime = Runtime(python, env, parallel, listed_packages, catalogue, site_secrets())
     return Job(record, software, runtime, settings, root)
 
 
@@ -84,14 +80,3 @@ def _without_unrelated_gpu_toolkits(env: Mapping[str, str], easyconfig: Easyconf
         if env[name] in toolkit_folders:
             del remaining[name]
     return remaining
-
-
-def _site_secrets() -> Secrets:
-    """EasyBuild's rules for what a test report must not show: its defaults, and the site's --test-report-env-filter."""
-    words = getattr(testing, 'DEFAULT_EXCLUDE_FROM_TEST_REPORT_ENV_VAR_NAMES', _FALLBACK_SECRET_WORDS)
-    name_patterns = [f'(?i){re.escape(word)}' for word in words]
-    site_filter = build_option('test_report_env_filter')
-    if site_filter:
-        name_patterns.append(re.compile(site_filter).pattern)
-    value_patterns = getattr(testing, 'DEFAULT_EXCLUDE_FROM_TEST_REPORT_VALUE_REGEX', ())
-    return Secrets(name_patterns, value_patterns)

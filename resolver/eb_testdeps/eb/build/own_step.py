@@ -19,8 +19,8 @@ from eb_testdeps.check.supply.model import TEST_INSTALLATION
 from eb_testdeps.eb.build.base_step import BaseStep
 from eb_testdeps.eb.build.console import encodable
 from eb_testdeps.eb.build.site_hooks import ShellCommand, watch_shell_commands
+from eb_testdeps.eb.build.test_reports import report_problem
 from eb_testdeps.eb.easyconfig.easyblocks import has_own_tests
-from eb_testdeps.ledger.faults import SEE_OUTPUT
 from eb_testdeps.model.findings import ERROR, Code, Finding
 from eb_testdeps.model.settings import REPORT, Settings
 from eb_testdeps.record.model import FAILURES, Record
@@ -120,6 +120,7 @@ class OwnStep(BaseStep):
         log = self._easyblock.log
         name = type(self._easyblock).__name__
         log.info('%s', traceback.format_exc())
+        report_problem(self._master, f'eb-testdeps has failed, so the tests of {self._easyblock.name} are not counted')
         print_warning('eb-testdeps cannot count the tests that %s runs: %s', name, encodable(repr(error)), log=log)
 
     def _report_on(self, commands: ExternalCommands) -> None:
@@ -150,10 +151,10 @@ class OwnStep(BaseStep):
             return Finding(Code.CANCELLED, ERROR, 'eb was interrupted', fix='run the tests again')
         if isinstance(failure, RunShellCmdError):
             message = f'`{one_line(failure.cmd, 120)}` failed with exit status {failure.exit_code}'
-            return Finding(Code.EXIT_STATUS, ERROR, message, fix=SEE_OUTPUT)
+            return Finding(Code.EXIT_STATUS, ERROR, message)
         reason = failure.msg if isinstance(failure, EasyBuildError) else failure
         message = f'{type(self._easyblock).__name__} has failed the step: {one_line(str(reason), 300)}'
-        return Finding(Code.EASYBLOCK_FAILED, ERROR, message, fix=SEE_OUTPUT)
+        return Finding(Code.EASYBLOCK_FAILED, ERROR, message)
 
 
 def _environment_of_tests(record: Record) -> dict[str, str]:

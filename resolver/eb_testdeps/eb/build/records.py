@@ -10,22 +10,14 @@ from typing import Any
 from easybuild.tools.build_log import print_warning
 from easybuild.tools.config import build_option, log_path
 
+from eb_testdeps.eb.build.console import say
+from eb_testdeps.eb.build.test_reports import report_record
+from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.multi_deps import variant_of
 from eb_testdeps.record.model import UNTESTED, Record
 from eb_testdeps.record.store import locked, read_record, store
-from eb_testdeps.report.markdown import record_markdown
-from eb_testdeps.report.markup import COMMENT_LIMIT
+from eb_testdeps.report.brief import brief_text
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.support.files import write_atomically
-
-#: In the test report, our section goes in front of EasyBuild's overview.
-_OUR_HEADING = '#### Tests (eb-testdeps)'
-_OVERVIEW_HEADING = '#### Overview'
-#: The room that each record gets in the test report, however many records share it.
-_MIN_CHARACTERS_PER_RECORD = 4000
-
-#: The finished records of this `eb` process.
-_published_records: list[Record] = []
 
 
 def first_record(master: Any, *, name: str, version: str, mode: str, easyblock_name: str, step: str) -> Record:
@@ -40,6 +32,7 @@ def first_record(master: Any, *, name: str, version: str, mode: str, easyblock_n
         failure_ignored=bool(build_option('ignore_test_failure')),
         easyblock=easyblock_name,
         step=step,
+        stock_easyconfig=Easyconfig.of_build(master.cfg).is_stock,
         iteration=iteration,
         variant=variant_of(master.cfg.get_ref('multi_deps'), iteration),
     )
@@ -89,12 +82,14 @@ def package_of_installed_record(master: Any, file_name: str) -> str | None:
         return None
 
 
-def publish_record(master: Any, record: Record, summary: str) -> None:
-    """Remember a finished record for the test report, and have its summary repeated at the very end of the log.
+def announce_record(master: Any, record: Record, summary: str, location: str = '') -> None:
+    """Print a finished record, add it to the test report, and have its `summary` repeated at the very end of the log.
 
-    EasyBuild logs call stacks or whole steps after the tests, and has no hook between those and closing the log.
+    Of a green record only the log gets the whole summary. EasyBuild logs call stacks or whole steps after the tests,
+    and has no hook between those and closing the log.
     """
-    _published_records.append(record)
+    say(master, brief_text(record, location) if record.is_green else summary)
+    report_record(master, record)
     stock_close_log = master.close_log
 
     def close_log() -> None:
@@ -103,21 +98,6 @@ def publish_record(master: Any, record: Record, summary: str) -> None:
 
     if record.verdict != UNTESTED:
         master.close_log = close_log
-
-
-def add_to_test_report() -> None:
-    """Add a section with the published records to the file of --dump-test-report, after EasyBuild's result."""
-    path = build_option('dump_test_report')
-    if not path or not _published_records or not os.path.isfile(path):
-        return
-    report = Path(path).read_text(errors='surrogateescape')
-    limit = max(COMMENT_LIMIT // len(_published_records), _MIN_CHARACTERS_PER_RECORD)
-    summaries = [record_markdown(record, limit) for record in _published_records]
-    section = '\n'.join([_OUR_HEADING, '', *summaries, ''])
-    before, heading, after = report.partition(_OVERVIEW_HEADING)
-    new_report = before + section + heading + after
-    write_atomically(Path(path), new_report.encode(errors='surrogateescape'))
-    _published_records.clear()
 
 
 def _store_or_warn(master: Any, record: Record, path: Path) -> None:

@@ -16,6 +16,7 @@ from easybuild.tools.build_log import EasyBuildError, print_warning
 
 from eb_testdeps.eb.build.base_step import BaseStep
 from eb_testdeps.eb.build.console import encodable, make_console, say
+from eb_testdeps.eb.build.test_reports import report_problem
 from eb_testdeps.eb.easyconfig.parameters import read_test_parameters
 from eb_testdeps.model.parameters import PARAMETERS, read_settings, refuse_misspelt
 from eb_testdeps.model.settings import ENFORCE, OURS, REPORT, Settings
@@ -57,6 +58,7 @@ class TestStep(BaseStep):
         try:
             settings = self._read_settings()
         except InputError as error:
+            report_problem(self._master, str(error))
             if self._mode == ENFORCE:
                 raise EasyBuildError('%s', error) from error
             print_warning('eb-testdeps would stop here: %s', error, log=easyblock.log)
@@ -147,6 +149,7 @@ class TestStep(BaseStep):
         """
         reason = encodable(repr(error))
         log = self._easyblock.log
+        report_problem(self._master, f'eb-testdeps has failed, so the tests of {self._easyblock.name} are not counted')
         if settings.composed and self._mode == ENFORCE:
             raise EasyBuildError('eb-testdeps cannot run the tests: %s', reason) from error
         if not self._exit_statuses:

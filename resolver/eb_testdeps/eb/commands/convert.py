@@ -28,6 +28,9 @@ from eb_testdeps.support.shapes import check_shape
 #: Our easyblock for each stock easyblock that it can replace.
 _REPLACEMENTS = {'PythonPackage': 'PytestPackage', 'PythonBundle': 'PytestBundle'}
 _GPU_DEPENDENCIES = frozenset(['CUDA', 'CUDAcore', 'HIP', 'ROCm'])
+_NEEDS_US_NOTE = (
+    'the result needs easybuild-testdeps, so it cannot go upstream: stock EasyBuild refuses it, or runs no tests'
+)
 _CONVERSION_NOTE = (
     'the tests will now import the installed package, and may take only test code from the source tree; '
     f'a test may run for {DEFAULT_TEST_TIMEOUT // 60} minutes. Build once to see that this holds'
@@ -127,6 +130,8 @@ def _convert_target(
             raise InputError(f'it has a {name} already')
 
     notes = [_CONVERSION_NOTE]
+    if easyconfig.is_stock:
+        notes.insert(0, _NEEDS_US_NOTE)
     source = source or easyconfig.finder.source_of(target)
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
         root = None

@@ -39,9 +39,7 @@ _MODE_EFFECTS = {
 
 _HOOKS_MODULE = 'eb_testdeps.eb.hooks'
 _HOOKS_IMPORT = f'`from {_HOOKS_MODULE} import *`'
-# The two features of our hooks, as they are named in the findings.
-_COUNT_TESTS = 'check unmodified easyconfigs before they build, and count their tests'
-_EXTEND_TEST_REPORT = 'add the results to --dump-test-report'
+_HOOKS_PURPOSE = 'check unmodified easyconfigs, count their tests, and add the verdicts to test reports'
 
 
 class _Coverage(NamedTuple):
@@ -146,42 +144,34 @@ def _examine_mode(env: Mapping[str, str], mode_from_hooks: str | None) -> Iterat
 def _examine_hooks() -> Iterator[Finding]:
     hooks_file = build_option('hooks')
     try:
-        active_features = _active_hook_features(hooks_file)
+        are_active = _are_hooks_active(hooks_file)
     except (EasyBuildError, InputError) as error:
         yield Finding(Code.HOOKS, ERROR, f'the hooks file {hooks_file} cannot be loaded: {one_line(str(error))}')
         return
 
-    fix = _how_to_enable_hooks(hooks_file)
-    for feature in (_COUNT_TESTS, _EXTEND_TEST_REPORT):
-        if feature in active_features:
-            yield Finding(Code.HOOKS, NOTE, f'our hooks will {feature}')
-        else:
-            yield Finding(Code.HOOKS, WARNING, f'our hooks will not {feature}', fix=fix)
+    if are_active:
+        yield Finding(Code.HOOKS, NOTE, f'our hooks will {_HOOKS_PURPOSE}')
+    else:
+        yield Finding(Code.HOOKS, WARNING, f'our hooks will not {_HOOKS_PURPOSE}', fix=_how_to_enable_hooks(hooks_file))
 
     for coverage in _COVERAGE:
-        if coverage.needs_hooks and _COUNT_TESTS not in active_features:
+        if coverage.needs_hooks and not are_active:
             yield Finding(Code.COVERAGE, NOTE, f'not covered without our hooks: recipes with {coverage.easyblocks}')
         else:
             yield Finding(Code.COVERAGE, NOTE, f'covered: recipes with {coverage.easyblocks}; {coverage.effect}')
 
 
-def _active_hook_features(hooks_file: str | None) -> set[str]:
-    """Load the site's hooks, and return what ours will do, through the entry point or through the site's file."""
-    end_hook = load_hooks(hooks_file).get('end_hook')
+def _are_hooks_active(hooks_file: str | None) -> bool:
+    """Load the site's hooks, and tell whether ours are on, through the entry point or through the site's file."""
+    load_hooks(hooks_file)
     if _has_entry_point() and build_option('use_entrypoints', default=False):
-        return {_COUNT_TESTS, _EXTEND_TEST_REPORT}
-    if not hooks_file or _HOOKS_MODULE not in sys.modules:
-        return set()
-    # A site's own `end_hook` replaces ours, which then runs only if the site's calls it.
-    is_our_end_hook = end_hook is not None and end_hook.__module__ == _HOOKS_MODULE
-    if is_our_end_hook or '.end_hook(' in read_text(hooks_file):
-        return {_COUNT_TESTS, _EXTEND_TEST_REPORT}
-    return {_COUNT_TESTS}
+        return True
+    return bool(hooks_file) and _HOOKS_MODULE in sys.modules
 
 
 def _how_to_enable_hooks(hooks_file: str | None) -> str:
     if hooks_file:
-        return f'put {_HOOKS_IMPORT} at the top of {hooks_file}; an end_hook there must call ours'
+        return f'put {_HOOKS_IMPORT} at the top of {hooks_file}'
     if _has_entry_point() and version_tuple(str(VERSION)) >= (5, 3):
         return 'set EASYBUILD_USE_ENTRYPOINTS=1'
     return f'put {_HOOKS_IMPORT} in a file, and name it in EASYBUILD_HOOKS'

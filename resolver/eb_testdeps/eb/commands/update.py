@@ -143,7 +143,7 @@ def _add_first_tests(editor: Editor, runs: Sequence[Record], catalogue: Catalogu
 def _refuse_higher_toolchain(change: SetDependency, catalogue: Catalogue, site: Site) -> None:
     """`test` can load any module of the generation, but a build only those of its own toolchain and subtoolchains."""
     recipes = [recipe for _, recipe in site.recipes if recipe.entry == change.entry]
-    if recipes and not any(catalogue.is_usable(recipe) for recipe in recipes):
+    if recipes and not any(catalogue.could_load(recipe) for recipe in recipes):
         raise InputError(f'that needs the toolchain {"/".join(recipes[0].toolchain)}')
 
 

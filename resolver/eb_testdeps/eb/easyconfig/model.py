@@ -22,6 +22,8 @@ from eb_testdeps.model.names import canonical
 from eb_testdeps.model.parameters import PARAMETERS, refuse_misspelt
 from eb_testdeps.support.errors import InputError
 
+_OUR_EASYBLOCKS = ('EB_jax', 'PytestPackage', 'PytestBundle')
+
 
 @dataclass(frozen=True, eq=False)
 class Easyconfig:
@@ -107,6 +109,17 @@ class Easyconfig:
     def uses_our_easyblocks(self) -> bool:
         """Whether one of our easyblocks runs some tests, or `test_paths` shows that one is meant to."""
         return 'test_paths' in self.parameters or any(target.is_ours for target in self.targets)
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether an EasyBuild that lacks us builds the file, as it does upstream's jax, which EB_jax takes unasked."""
+        if self.parameters.get('easyblock') in _OUR_EASYBLOCKS or self.parameters.get('test_paths') is not None:
+            return False
+        for target in self.targets:
+            has_our_parameter = any(target.options.get(name) is not None for name in PARAMETERS)
+            if target.options.get('easyblock') in _OUR_EASYBLOCKS or (target.is_ours and has_our_parameter):
+                return False
+        return True
 
     def refuse_misplaced_parameters(self) -> None:
         """Raise InputError for a parameter of ours that is misspelt, or would reach no test step."""

@@ -119,6 +119,7 @@ class InstalledPackage:
             swapped_modules=self.swapped_modules,
             easyblock=self.target.easyblock_name,
             step=self.target.step,
+            stock_easyconfig=self.easyconfig.is_stock,
             iteration=self.iteration,
             variant=self._variant(),
         )

@@ -59,7 +59,8 @@ class SelectingOptions:
                 yield unmatched_rule('--deselect', prefix, self._items, base=base, root=self._root)
                 continue
             # pytest takes the value as a prefix, so `test_a` also drops `test_ab`.
-            is_named = matcher(prefix)
+            # One that ends in the bracket of the parameters, or in a separator, is meant to.
+            is_named = matcher(prefix.rstrip('[:'))
             accidental = [test for test in matched if not is_named(test) and not is_named(self._items[test].nodeid)]
             yield RuleMatch(
                 '--deselect', prefix, self._count(matched), extra=len(accidental), examples=accidental[:_MAX_EXAMPLES]

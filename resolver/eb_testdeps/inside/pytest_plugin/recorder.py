@@ -140,7 +140,6 @@ class Recorder:
 
     def _prepare_process(self) -> None:
         """Set up the variables and imports that the first conftest is to find."""
-        environment.unset_variables(self._plan)
         if self._is_worker:
             self._hidden_variables = environment.hide_our_variables()
         else:

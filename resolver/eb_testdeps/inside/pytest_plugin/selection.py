@@ -40,6 +40,7 @@ class Selector:
         self._id_by_identity: dict[int, str] = {}
         self._id_by_nodeid: dict[str, str] = {}
         self._file_id_by_path: dict[str, str] = {}
+        self._pytest_paths: dict[str, str] = {}
         self._duplicate_counts: Counter[str] = Counter()
 
         #: Tests that are not in `part`, such as those of another shard.
@@ -70,9 +71,12 @@ class Selector:
         if known_id is not None:
             return known_id
 
-        _, separator, name = node.nodeid.partition('::')
+        pytest_path, separator, name = node.nodeid.partition('::')
         name = name.replace(f'{self._plan.root}/', '')  # a parameter may be a path, and each run has another folder
-        plain_id = f'{self.file_id(str(node.path))}{separator}{name}'
+        file = self.file_id(str(node.path))
+        if file != pytest_path:
+            self._pytest_paths[file] = pytest_path
+        plain_id = f'{file}{separator}{name}'
         if not isinstance(node, pytest.Item):
             return plain_id
 
@@ -272,6 +276,7 @@ class Selector:
             rules=[*self._rule_matches, *option_matches],
             tried=self._tried,
             digests=digests,
+            pytest_paths=self._pytest_paths,
         )
 
 

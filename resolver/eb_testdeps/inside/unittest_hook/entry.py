@@ -34,6 +34,8 @@ _load_failures: dict[str, str] = {}
 
 
 def _install() -> None:
+    if 'EB_TESTDEPS_UNSET' in os.environ:
+        _restart_without_variables()
     if 'unittest' in sys.modules:
         _patch_unittest(sys.modules['unittest'])
     else:
@@ -43,6 +45,18 @@ def _install() -> None:
             _watch_if_test_script()
         except Exception:  # the script's tests still count, and only an early death is missed
             pass
+
+
+def _restart_without_variables() -> None:
+    """Start this Python again without the variables that `eb-testdeps triage` wants to try the tests without.
+
+    The test command may set them itself, and Python, the loader and libraries read some before any test could run.
+    """
+    names = os.environ.pop('EB_TESTDEPS_UNSET').split()
+    old_values = [os.environ.pop(name) for name in names if name in os.environ]
+    if old_values:
+        with open('/proc/self/cmdline', 'rb') as file:
+            os.execv(sys.executable, file.read().split(b'\0')[:-1])
 
 
 def _should_record() -> bool:

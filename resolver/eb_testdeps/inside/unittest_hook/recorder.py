@@ -63,7 +63,6 @@ class UnittestRecorder:
         self._write(started)
         self._write(protocol.Began(targets=[], narrowed=False))
         scripts.mark_tests_reached(plan)
-        environment.unset_variables(plan)
         self._file_watch: FileWatch | None = None
         if plan.compares_files:
             self._file_watch = FileWatch(plan, started, is_worker=False)

@@ -234,7 +234,7 @@ def _error_finding(error: Exception, package: PlannedPackage) -> Finding:
         return Finding(Code.NOT_TESTED, ERROR, internal_error_message(error))
     message = str(error).removeprefix(f'{package.module}: ')
     if isinstance(error, LoadError):
-        fix = 'try another module with --with' if package.swaps else 'repair or remove the module'
+        fix = 'try another module with --with' if package.swaps else None
         return Finding(Code.LOAD_FAILED, ERROR, message, fix=fix)
     return Finding(Code.NOT_TESTED, ERROR, message)
 

@@ -10,7 +10,7 @@ from eb_testdeps.check.fixes import closeness, satisfies
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.model.hints import missing_module
-from eb_testdeps.model.names import canonical, without_version
+from eb_testdeps.model.names import canonical, version_numbers, without_version
 from eb_testdeps.record.model import TestResult
 from eb_testdeps.support.text import some
 
@@ -21,6 +21,10 @@ class VersionChange:
 
     new: Package
     old: Package | None
+
+    @property
+    def is_downgrade(self) -> bool:
+        return self.old is not None and version_numbers(self.new.version) < version_numbers(self.old.version)
 
     def __str__(self) -> str:
         text = f'{self.new.name} {self.new.version}'
@@ -39,6 +43,8 @@ class Alternative:
     changes: tuple[VersionChange, ...]
     #: The module brings a package into the version range that the project declares.
     is_declared: bool
+    #: The module takes the place of another version of itself, or hides a newer version of one of its packages.
+    is_second_version: bool
 
     def __str__(self) -> str:
         if not self.changes:
@@ -68,7 +74,8 @@ def find_alternatives(
         if any(_breaks_runtime_requirement(change, checked) for change in changes):
             continue
         is_declared = any(_enters_declared_range(change, checked) for change in changes)
-        alternatives[module] = Alternative(module, recipe, tuple(changes), is_declared)
+        is_second_version = is_swap or any(change.is_downgrade for change in changes)
+        alternatives[module] = Alternative(module, recipe, tuple(changes), is_declared, is_second_version)
 
     failure_text = '\n'.join([test.message, test.detail, test.stack])
 

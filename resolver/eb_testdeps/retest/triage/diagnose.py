@@ -8,11 +8,11 @@ cause is named only once repeated tries have confirmed it.
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from eb_testdeps.record.causes import cause_key
 from eb_testdeps.record.diagnosis import (
     DEPENDENCY,
     ENVIRONMENT,
@@ -41,8 +41,6 @@ _REPEATS_ALONE = 5
 #: Which tests run at the same time is a matter of chance, so a try with workers is made this often.
 _REPEATS_WITH_WORKERS = 4
 _SKIP_REASON_WIDTH = 50
-#: Paths, addresses, times and process ids differ from run to run.
-_VARYING_TEXT = re.compile(r'/[^\s\'"]+|0x\w+|\d+([.:]\d+)+|\d{3,}')
 
 
 class Diagnoser:
@@ -104,7 +102,7 @@ class Diagnoser:
             return self._diagnose_mixed_results()
         evidence = f'alone it failed {_REPEATS_ALONE} times in a row'
         message = self._tries.latest.message
-        if _VARYING_TEXT.sub('', message) != _VARYING_TEXT.sub('', self._test.message):
+        if cause_key(message) != cause_key(self._test.message):
             evidence += f', but with another message than in the run ({one_line(message)})'
         if self._tries.alone_in_used_source() is Result.PASSES:
             evidence += '; it passes once its own failure has left files in the source, as a retry would find them'
@@ -134,7 +132,8 @@ class Diagnoser:
             names = self._fewest_that_make_it_pass(suspects, lambda names: Conditions(without_variables=names))
             if names:
                 evidence = f'alone it fails, but it passed {_REPEATS} times without {" and ".join(names)}'
-                return self._diagnosis(ENVIRONMENT, evidence, variables=names)
+                in_command = all(map(self._runner.is_set_by_command, names))
+                return self._diagnosis(ENVIRONMENT, evidence, variables=names, in_command=in_command)
         return None
 
     def _fewest_that_make_it_pass(
@@ -179,6 +178,7 @@ class Diagnoser:
             evidence,
             module=alternative.module,
             entry=alternative.recipe.entry,
+            is_second_version=alternative.is_second_version,
             parameter=self._runner.parameter_for(alternative),
         )
 
@@ -278,7 +278,7 @@ class Diagnoser:
         polluter = polluters[0]
         message = self._tries.latest.message
         polluter_alone = self._runner.run_test(replace(self._test, id=polluter), ALONE)
-        has_same_error = polluter_alone.outcome == 'error' and polluter_alone.message == message
+        has_same_error = polluter_alone.outcome == 'error' and cause_key(polluter_alone.message) == cause_key(message)
         had_error_in_run = any(test.id == polluter for test in self._run.having('error'))
         return has_same_error and not had_error_in_run
 

@@ -95,6 +95,10 @@ class TryRunner:
         """The sets of variables that are worth unsetting for a test."""
         return variables.suspect_sets(self._base_job, test.group)
 
+    def is_set_by_command(self, name: str) -> bool:
+        """Whether the easyconfig's test command sets a variable."""
+        return name in variables.set_by_command(self._base_job)
+
     def alternatives(self, test: TestResult) -> list[Alternative]:
         """The installed modules that are worth loading for a test."""
         return find_alternatives(
@@ -115,7 +119,7 @@ class TryRunner:
     def _usable_modules(self) -> list[tuple[str, Recipe]]:
         installed = self._retest.subject.other_modules()
         catalogue = self._base_job.runtime.catalogue
-        return [(module, recipe) for module, recipe in installed if catalogue.is_usable(recipe)]
+        return [(module, recipe) for module, recipe in installed if catalogue.could_load(recipe)]
 
     def _check_deadline(self) -> None:
         if time.monotonic() > self.deadline:
@@ -172,7 +176,6 @@ def _choice_for(test: TestResult, conditions: Conditions) -> Choice:
         select=test_ids,
         only_files=sorted(files),
         in_order=not conditions.is_parallel,
-        unset=conditions.without_variables,
     )
 
 

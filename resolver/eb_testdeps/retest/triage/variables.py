@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from eb_testdeps.inside.protocol import Variables
+from eb_testdeps.inside.protocol import UNSET_VARIABLE, Variables
 from eb_testdeps.model.settings import Group
 from eb_testdeps.record.model import Record
 from eb_testdeps.run import environment
@@ -31,8 +31,7 @@ def changes_to_match_run(job: Job, run: Record) -> dict[str, str | None]:
     in_job = recorded.pick(_test_environment(job, group_name=''))
 
     # What the easyconfig sets is set anew in each try.
-    command = command_of(job.settings, job.root, job.runtime.env)
-    set_by_easyconfig = {*assigned_variables(command.text), *job.settings.env}
+    set_by_easyconfig = {*set_by_command(job), *job.settings.env}
     for group in job.settings.groups:
         set_by_easyconfig.update(group.env)
 
@@ -46,32 +45,50 @@ def changes_to_match_run(job: Job, run: Record) -> dict[str, str | None]:
 def suspect_sets(job: Job, group_name: str) -> list[tuple[str, ...]]:
     """The sets of variables to unset, each in a try of its own.
 
-    The first set has all inherited variables. Each variable that the easyconfig or its easyblock sets stands alone.
+    The first set has all inherited variables. Each variable that the easyconfig or its easyblock sets stands alone,
+    since the test may need the others; and last come all of those together.
     """
-    assigned = assigned_variables(job.settings.shell_string or job.settings.pretestopts)
+    assigned = set_by_command(job)
     exported = [export.name for export in job.profile.exports]
     set_on_purpose = {*assigned, *job.settings.env, *_find_group(job, group_name).env, *exported}
 
     inherited = []
-    suspects: list[tuple[str, ...]] = []
+    deliberate = []
     for name in sorted({*_test_environment(job, group_name), *assigned}):
-        if not name.isidentifier() or _ESSENTIAL.fullmatch(name):
+        if not name.isidentifier() or _is_essential(name, job):
             continue
         if name in set_on_purpose:
-            suspects.append((name,))
+            deliberate.append(name)
         else:
             inherited.append(name)
-    if inherited:
-        suspects.insert(0, tuple(inherited))
-    return suspects
+    suspects = [tuple(inherited), *((name,) for name in deliberate), tuple(deliberate)]
+    return [names for names in dict.fromkeys(suspects) if names]
+
+
+def set_by_command(job: Job) -> set[str]:
+    """The variables that `runtest` or `pretestopts` sets or unsets."""
+    command = command_of(job.settings, job.root, job.runtime.env)
+    names = assigned_variables(command.text)
+    for call in command.calls:
+        names.update(call.env)
+    return names
 
 
 def without(job: Job, names: tuple[str, ...]) -> Job:
     """A copy of the job in which these variables are unset for the tests of all groups."""
-    unset = dict.fromkeys(names)
+    if not names:
+        return job
+    unset = {**dict.fromkeys(names), UNSET_VARIABLE: ' '.join(names)}
     groups = tuple(replace(group, env={**group.env, **unset}) for group in job.settings.groups)
     settings = replace(job.settings, env={**job.settings.env, **unset}, groups=groups)
     return replace(job, settings=settings)
+
+
+def _is_essential(name: str, job: Job) -> bool:
+    """A name that ends in PATH is a search path, unless only the command sets it, as it does for the tests' data."""
+    if name.endswith('_PATH') and name not in job.runtime.env:
+        return False
+    return _ESSENTIAL.fullmatch(name) is not None
 
 
 def _find_group(job: Job, name: str) -> Group:

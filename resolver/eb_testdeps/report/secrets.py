@@ -1,0 +1,67 @@
+"""Take secrets out of a report that is to be published. A failing test may print any variable that it has."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Mapping
+
+from eb_testdeps.inside.protocol import Secrets
+
+#: A word, so that it has no effect in Markdown.
+_MASK = 'HIDDEN'
+#: A shorter value, such as `1` or `true`, is no secret, whatever its variable is called.
+_MIN_LENGTH = 6
+#: pytest and our reports shorten long values, so each piece of this length is hidden by itself.
+_PIECE_LENGTH = 8
+_PASSWORD_IN_URL = re.compile(r'(?<=://)[^\s/@`]+(?=@)')
+#: A word that is long enough to be a token. Paths are left out, because EasyBuild takes many of them for keys.
+_LONG_WORD = re.compile(r'(?<![\w/])[\w.+-]{16,}(?![\w/])')
+
+
+class SecretFilter:
+    """Hides the values of secret variables, words that look like tokens, and the passwords in URLs."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._paths: set[str] = set()
+        self._pieces: set[str] = set()
+
+    def add_environment(self, env: Mapping[str, str]) -> None:
+        """Learn the secret values of an environment that tests may have had."""
+        for name, value in env.items():
+            if len(value) < _MIN_LENGTH or not self._secrets.is_secret(name, value):
+                continue
+            if value.startswith('/') and value.count('/') > 1:
+                self._paths.add(value)  # its pieces are those of many harmless paths
+                continue
+            for line in re.findall(rf'[^\n`]{{{_MIN_LENGTH},}}', value):
+                starts = range(max(len(line) - _PIECE_LENGTH, 0) + 1)
+                self._pieces.update(line[start : start + _PIECE_LENGTH] for start in starts)
+
+    def hide_in(self, text: str) -> str:
+        for path in sorted(self._paths, key=len, reverse=True):
+            text = text.replace(path, _MASK)
+        text = _PASSWORD_IN_URL.sub(_MASK, text)
+        text = _LONG_WORD.sub(self._hide_token, text)
+        return self._hide_pieces(text)
+
+    def _hide_token(self, word: re.Match[str]) -> str:
+        if any(re.fullmatch(pattern, word[0].rstrip('.')) for pattern in self._secrets.values):
+            return _MASK
+        return word[0]
+
+    def _hide_pieces(self, text: str) -> str:
+        hidden: set[int] = set()
+        for length in {len(piece) for piece in self._pieces}:
+            for start in range(len(text) - length + 1):
+                if text[start : start + length] in self._pieces:
+                    hidden.update(range(start, start + length))
+
+        parts = []
+        for is_hidden, positions in itertools.groupby(range(len(text)), key=hidden.__contains__):
+            if is_hidden:
+                parts.append(_MASK)
+            else:
+                parts.extend(text[position] for position in positions)
+        return ''.join(parts)
