@@ -274,7 +274,7 @@ def test_only_the_tested_extension_of_a_bundle_is_converted_for_a_rule(update):
         """
     run = red(POLLUTED, rules=(RuleResult('--deselect', 't/gone.py', matches=0),))
 
-    result = update(extensions, run, head=HEAD.replace('PytestPackage', 'PythonBundle'))
+    result = update(extensions, run, head=HEAD.replace('PytestPackage', 'PytestBundle'))
 
     other, own = (options for *_, options in result.values['exts_list'])
     assert other == {'runtest': 'pytest o'}
@@ -285,7 +285,6 @@ def test_only_the_tested_extension_of_a_bundle_is_converted_for_a_rule(update):
         'isolated_tests': {A: ISOLATION},
         'checksums': ['abc'],
     }
-    assert result.values['easyblock'] == 'PytestBundle'
 
 
 def test_a_command_that_cannot_be_converted_gets_no_rule(update):

@@ -140,6 +140,17 @@ class Catalogue:
             return False
         return not self.python or recipe.python in (self.python, None)
 
+    def other_version(self, name: str, version: str) -> str | None:
+        """The version that a dependency on this one would replace, or the generation's newer one; None if neither."""
+        present = self.present.get(name, version)
+        if present != version:
+            return present
+        for recipe, package in self._index.providers(name):
+            is_newer = version_numbers(package.version) > version_numbers(version)
+            if is_newer and self.could_load(recipe) and closeness(recipe, package) > _APPLICATION:
+                return package.version
+        return None
+
     def fix(
         self, name: str, module: str | None, specifier: SpecifierSet, runtime: bool = False, is_declared: bool = False
     ) -> Fix:

@@ -27,25 +27,26 @@ class AddTests:
     workers: int | None = None
 
     def __str__(self) -> str:
-        return f'set test_paths to {some(self.paths, 6)}'
+        return f'run the tests in {some(self.paths, 6)}'
 
 
 @dataclass(frozen=True)
 class SetRule:
-    """Add a rule to `deselected_tests` or `isolated_tests`, or replace the rule that has the same id."""
+    """Have some tests left out, or run in a process of their own, as `deselected_tests` and `isolated_tests` do."""
 
     parameter: str
     rule: Rule
 
+    @property
+    def machines(self) -> str:
+        """The machines that the rule is limited to, in words; empty if it is for all."""
+        device = f'on the {self.rule.device.upper()}' if self.rule.device else ''
+        return joined(', ', device, *self.rule.arch)
+
     def __str__(self) -> str:
-        text = f'put {self.rule.id} into {self.parameter}'
-        limits = list(self.rule.arch)
-        if self.rule.device:
-            limits.insert(0, f'on the {self.rule.device.upper()}')
-        machines = joined(', ', *limits)
-        if machines:
-            text += f' (only {machines})'
-        return text
+        if self.parameter == ISOLATED_TESTS:
+            return f'run {self.rule.id} in a call of its own'
+        return f'leave out {self.rule.id}'
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,14 @@ class FixStaleRule:
 
 @dataclass(frozen=True)
 class SetRetries:
-    """Raise `test_retries`."""
+    """Have a flaky test tried again, this many times."""
 
     count: int
     reason: str
+    test_id: str
 
     def __str__(self) -> str:
-        return f'set test_retries to {self.count}'
+        return f'retry {self.test_id}'
 
 
 @dataclass(frozen=True)
@@ -120,4 +122,5 @@ class LoadLater:
         return f'load {self.name} later'
 
 
-Change = Union[AddTests, SetRule, FixStaleRule, SetRetries, SetDependency, LoadLater]
+TestsChange = Union[SetRule, FixStaleRule, SetRetries]
+Change = Union[AddTests, TestsChange, SetDependency, LoadLater]

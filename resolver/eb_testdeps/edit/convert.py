@@ -11,6 +11,7 @@ from eb_testdeps.edit.definitions import (
     Definition,
     definitions_of,
     names_in,
+    refuse_machine_dependence,
     removable_statements,
     variable_statements,
 )
@@ -47,7 +48,9 @@ def replace_runtest(
         if name in new or not definitions:
             values[name] = new.get(name, '')
 
-    statements = variable_statements(document, replaced)
+    old_values = [definition.value for definition in replaced]
+    statements = variable_statements(document, old_values)
+    refuse_machine_dependence(document, [*old_values, *statements])
     reason_lines = _add_reasons(document, values, statements, replaced)
     removed_lines = _lines_to_remove(document, removable_statements(document, statements, replaced), replaced)
     other_comments = document.comments_on(sorted(removed_lines - reason_lines))

@@ -89,27 +89,24 @@ def names_in(*nodes: ast.AST) -> set[str]:
     return names
 
 
-def variable_statements(document: Document, definitions: Sequence[Definition]) -> list[ast.stmt]:
-    """The statements that set the local variables which the definitions use, directly or through other variables.
-
-    Raises InputError if the values may be different on another machine.
-    """
-    names = set()
-    for definition in definitions:
-        names |= names_in(definition.value)
-
+def variable_statements(document: Document, values: Sequence[ast.expr]) -> list[ast.stmt]:
+    """The statements that set the local variables which some values use, directly or through other variables."""
+    names = names_in(*values)
     while True:
         variables = {name for name in names if name.startswith(_LOCAL_PREFIXES)}
         statements = [statement for statement in document.tree.body if _may_set(statement, variables)]
         new_names = names_in(*statements) - names
         if not new_names:
-            break
+            return statements
         names |= new_names
 
+
+def refuse_machine_dependence(document: Document, nodes: Sequence[ast.AST]) -> None:
+    """Raise InputError if some code may give other values on another machine."""
+    names = names_in(*nodes)
     ways_to_read_machine = {*_imported_names(document.tree), 'open', '__import__'}
     if names & ways_to_read_machine or any(name.startswith(_MACHINE_CONSTANTS) for name in names):
         raise InputError('it depends on the machine that reads the easyconfig')
-    return statements
 
 
 def removable_statements(

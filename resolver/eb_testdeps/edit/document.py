@@ -63,6 +63,9 @@ class Document:
         """Make the pending edits part of the text, so that further edits can build on them."""
         self.start_from(self.result())
 
+    def drop_edits(self) -> None:
+        self._edits = []
+
     # Reading
 
     def line(self, number: int) -> str:
@@ -132,13 +135,14 @@ class Document:
 
     def insert_before(self, statement: ast.stmt, text: str) -> None:
         """Insert lines before a statement and the comments above it."""
-        self._insert_at_line(self.comment_lines_above(statement.lineno).start, text)
+        self.insert_at_line(self.comment_lines_above(statement.lineno).start, text)
 
     def insert_after(self, statement: ast.stmt, text: str) -> None:
         """Insert lines after the last line of a statement."""
-        self._insert_at_line(last_line(statement) + 1, text)
+        self.insert_at_line(last_line(statement) + 1, text)
 
-    def _insert_at_line(self, number: int, text: str) -> None:
+    def insert_at_line(self, number: int, text: str) -> None:
+        """Insert lines before the line with this number."""
         offset = self.line_offset(number)
         if offset == len(self._text) and not self._text.endswith('\n'):
             text = f'\n{text}'

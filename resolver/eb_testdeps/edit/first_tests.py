@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator, Sequence
 
 from eb_testdeps.edit.changes import BUILD_DEPENDENCIES, DESELECTED_TESTS, AddTests, Change, SetDependency, SetRule
+from eb_testdeps.edit.exclusion import ids_from_widest
 from eb_testdeps.edit.proposals import Proposal
-from eb_testdeps.edit.rule_proposals import without_parameters
 from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.model.settings import Rule
@@ -57,7 +57,7 @@ def _deselect_tests_that_lacked_packages(run: Record) -> Iterator[SetRule]:
     ids_to_keep = set()
     for test in run.tests:
         if not test.lacks:
-            ids_to_keep.update(_ids_that_match(test.id))
+            ids_to_keep.update(ids_from_widest(test.id))
     path_matchers = [matcher(path) for path in run.paths if os.path.normpath(path) != '.']
 
     packages_by_id: dict[str, list[str]] = {}
@@ -66,7 +66,7 @@ def _deselect_tests_that_lacked_packages(run: Record) -> Iterator[SetRule]:
             continue
         if path_matchers and not any(matches(test.id) for matches in path_matchers):
             continue
-        for rule_id in _ids_that_match(test.id):
+        for rule_id in ids_from_widest(test.id):
             if rule_id not in ids_to_keep:
                 packages_by_id.setdefault(rule_id, []).extend(test.lacks)
                 break
@@ -74,9 +74,3 @@ def _deselect_tests_that_lacked_packages(run: Record) -> Iterator[SetRule]:
     for rule_id, packages in packages_by_id.items():
         unique_packages = dict.fromkeys(packages)
         yield SetRule(DESELECTED_TESTS, Rule(rule_id, f'needs {", ".join(unique_packages)}'))
-
-
-def _ids_that_match(test_id: str) -> list[str]:
-    """The ids by which a rule can match a test, from the widest."""
-    file = test_id.partition('::')[0]
-    return [file, without_parameters(test_id), test_id]

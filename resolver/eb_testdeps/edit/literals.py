@@ -29,7 +29,7 @@ def value_lines(value: Any, indent: int = 0, prefix: str = '', suffix: str = '')
         yield f'{margin}]{suffix}'
     elif isinstance(value, str) and is_too_long:
         yield f'{margin}{prefix}('
-        for piece in _split_string(value, MAX_LINE_LENGTH - indent - 4):
+        for piece in split_string(value, MAX_LINE_LENGTH - indent - 4):
             yield f'{margin}    {piece!r}'
         yield f'{margin}){suffix}'
     else:
@@ -39,7 +39,7 @@ def value_lines(value: Any, indent: int = 0, prefix: str = '', suffix: str = '')
 def dict_entry_lines(key: str, value: Any, indent: int) -> Iterator[str]:
     """Format `key: value,`. A long key, such as a test's id, is split into adjacent string literals."""
     margin = ' ' * indent
-    *leading_pieces, last_piece = _split_string(key, MAX_LINE_LENGTH - indent - 4)
+    *leading_pieces, last_piece = split_string(key, MAX_LINE_LENGTH - indent - 4)
     for piece in leading_pieces:
         yield f'{margin}{piece!r}'
     yield from value_lines(value, indent, prefix=f'{last_piece!r}: ', suffix=',')
@@ -48,13 +48,14 @@ def dict_entry_lines(key: str, value: Any, indent: int) -> Iterator[str]:
 def comment_lines(comment: str, indent: int) -> list[str]:
     """Wrap a comment into lines of its own."""
     start = ' ' * indent + '# '
+    comment = _on_one_line(comment)
     return [start + line for line in textwrap.wrap(comment, MAX_LINE_LENGTH - len(start), break_on_hyphens=False)]
 
 
 def with_comment(lines: Iterable[str], comment: str) -> list[str]:
     """Add a comment to some lines: at the end of the first if it fits there, and else above them."""
     first_line, *other_lines = lines
-    comment = printable(' '.join(comment.split()))
+    comment = _on_one_line(comment)
     commented_line = f'{first_line}  # {comment}'
     if comment and len(commented_line) <= MAX_LINE_LENGTH:
         return [commented_line, *other_lines]
@@ -70,7 +71,7 @@ def join_lines(lines: Iterable[str]) -> str:
     return ''.join(f'{line}\n' for line in lines)
 
 
-def _split_string(text: str, width: int) -> Iterator[str]:
+def split_string(text: str, width: int) -> Iterator[str]:
     """Split a string into pieces whose literals fit into `width`; after a space or `::` where that is possible."""
     while len(repr(text)) > width:
         longest = width
@@ -84,3 +85,7 @@ def _split_string(text: str, width: int) -> Iterator[str]:
         yield text[:cut]
         text = text[cut:]
     yield text
+
+
+def _on_one_line(comment: str) -> str:
+    return printable(' '.join(comment.split()))

@@ -103,7 +103,7 @@ class ParameterWriter:
         document = self._document
         text = join_lines(with_comment(value_lines(value, prefix=f'{name} = '), comment))
         test_parameters = []
-        for parameter in PARAMETERS:
+        for parameter in (*PARAMETERS, 'runtest', 'testinstall'):
             test_parameters += document.assignments(parameter)
         moduleclass = document.assignments('moduleclass')
 

@@ -39,6 +39,8 @@ class UpdateInput:
 
     runs: Sequence[Record]
     settings: Settings
+    #: The easyconfig names none of our easyblocks and parameters, and is to stay so.
+    is_stock: bool
     catalogue: Catalogue
     #: The parameter that lists each direct dependency, by the dependency's name.
     dependency_lists: Mapping[str, str]
@@ -89,11 +91,16 @@ class _Proposer:
         changes = dependencies.changes
         changes += new_rules(self._rules, runs, settings)
         changes += narrower_rules(runs, settings)
-        most_retries = max(self._retries, key=lambda retries: retries.count, default=None)
-        if most_retries and most_retries.count > settings.retries:
-            changes.append(most_retries)
+        changes += self._retry_changes()
         changes += stale_rules(runs)
         return Proposal(changes, findings)
+
+    def _retry_changes(self) -> list[SetRetries]:
+        """A stock easyconfig retries each test by itself, where `test_retries` is one number for all."""
+        if self._given.is_stock:
+            return self._retries
+        needed = [retries for retries in self._retries if retries.count > self._given.settings.retries]
+        return sorted(needed, key=lambda retries: -retries.count)[:1]
 
     def _add_swapped_modules(self, run: Record) -> None:
         changes = changes_for_swaps(run, self._given.swapped_entries)
@@ -119,8 +126,9 @@ class _Proposer:
             self._rules += isolations
             return True
 
-        if diagnosis and diagnosis.kind == FLAKY:
-            self._retries.append(SetRetries(_retries_needed(diagnosis), f'{test.id} is flaky'))
+        is_retried_by_command = given.is_stock and test.outcome == 'flaky' and not failure.run.resumed
+        if diagnosis and diagnosis.kind == FLAKY and not is_retried_by_command:
+            self._retries.append(SetRetries(_retries_needed(diagnosis), f'{test.id} is flaky', test.id))
             return True
 
         dependency_change = change_for_failure(failure, given.catalogue, given.dependency_lists)
@@ -132,7 +140,7 @@ class _Proposer:
             # Unless the run was resumed, the easyconfig's own retries have already got the test to pass.
             if failure.run.resumed and not diagnosis:
                 reason = f'{test.id} has failed, and passed when it was run again'
-                self._retries.append(SetRetries(_MIN_RETRIES, reason))
+                self._retries.append(SetRetries(_MIN_RETRIES, reason, test.id))
             return True
         return test.id in self._ids_passing_with_swaps
 

@@ -12,6 +12,7 @@ from eb_testdeps.ledger.rules import unmatched_rules
 from eb_testdeps.model.settings import Rule, Settings
 from eb_testdeps.record.diagnosis import ORDER, PARALLEL, Diagnosis, leaked_variables_clause
 from eb_testdeps.record.model import FAILURES, Record
+from eb_testdeps.shell.reader import as_written
 from eb_testdeps.support.text import joined, some
 
 
@@ -51,6 +52,11 @@ def isolations_for(failure: Failure) -> list[ProposedRule]:
     for rule in failure.run.rules:
         if rule.source == ISOLATED_TESTS and rule.matches:
             isolated_already.append(matcher(rule.rule))
+    shell_run = failure.run.shell_run or {}
+    for call in as_written(shell_run.get('command', '')).calls:
+        targets = call.arguments.targets
+        if len(targets) == 1 and '::' in targets[0]:
+            isolated_already.append(matcher(f'glob:*{targets[0]}'))
 
     proposals = []
     for test_id, reason in _tests_to_isolate(failure.test.id, failure.diagnosis).items():

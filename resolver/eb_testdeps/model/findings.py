@@ -92,8 +92,8 @@ class Code(str, Enum):
     CONVERTED = 'converted', (NOTE,)
     #: `update` cannot fix a failure, or write a change
     NOT_UPDATED = 'not-updated', (ERROR, NOTE)
-    #: a change that `update` makes
-    UPDATED = 'updated', (NOTE,)
+    #: a change that `update` makes; as a warning, one that upstream would not merge
+    UPDATED = 'updated', (WARNING, NOTE)
 
     # From `doctor`
     #: EasyBuild 5 cannot be imported

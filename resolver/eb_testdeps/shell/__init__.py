@@ -12,6 +12,7 @@ Questions about a command:
 
 - `flow`: what happens when a pytest call fails?
 - `mentions`: which words and variables stand anywhere in the text, even inside quotes?
+- `differences`: what has an edit changed?
 - `prelude`: which part of `pretestopts` must run only once?
 - `translate`, with `invocation`: which of our easyconfig parameters would say the same?
 """

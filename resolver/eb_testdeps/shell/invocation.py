@@ -1,9 +1,10 @@
-"""Take one pytest call apart as it is written, with its quotes and variables, for `translate`."""
+"""Take one pytest call apart as it is written, with its quotes and variables."""
 
 from __future__ import annotations
 
 import re
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from eb_testdeps.shell.command import Call
@@ -71,19 +72,28 @@ def parse_invocation(step: Step, call: Call) -> Invocation:
         raise InputError(f'{quote_step(step)} names a pytest or Python by its path')
     invocation.prefix = words[:program_index]
 
-    remaining = deque(words[pytest_index + 1 :])
-    while remaining:
-        word = remaining.popleft()
+    for group in _grouped_arguments(words[pytest_index + 1 :]):
+        word = group[0]
         if word.startswith('-'):
-            option_words = [word]
-            if remaining and _takes_value(word, remaining[0]):
-                option_words.append(remaining.popleft())
-            invocation.add_option(option_words)
+            invocation.add_option(group)
         elif target := literal_value(word):
             invocation.targets.append(target)
         else:
             raise InputError(f'in {quote_step(step)}, {one_line(word, 40)} is known only when the command runs')
     return invocation
+
+
+def without_selection(step: Step) -> str:
+    """A pytest call as it is written, less its paths and the options that choose tests, workers or coverage."""
+    words = list(step.words)
+    arguments_start = _index_of_pytest(words, step) + 1
+    kept = words[:arguments_start]
+    for group in _grouped_arguments(words[arguments_start:]):
+        arguments = parse_arguments([literal_value(word) or word for word in group])
+        is_selection = bool(arguments.filters or arguments.distribution) or arguments.continues_earlier_call
+        if group[0].startswith('-') and not is_selection and not group[0].startswith('--cov'):
+            kept += group
+    return ' '.join(kept)
 
 
 def literal_value(word: str) -> str | None:
@@ -108,6 +118,16 @@ def literal_assignment(word: str) -> tuple[str, str] | None:
 def quote_step(step: Step) -> str:
     """A step as an error message quotes it."""
     return f'`{one_line(unmask_templates(step.text), 60)}`'
+
+
+def _grouped_arguments(words: list[str]) -> Iterator[list[str]]:
+    """Each path, and each option together with its value."""
+    remaining = deque(words)
+    while remaining:
+        group = [remaining.popleft()]
+        if group[0].startswith('-') and remaining and _takes_value(group[0], remaining[0]):
+            group.append(remaining.popleft())
+        yield group
 
 
 def _index_of_pytest(words: list[str], step: Step) -> int:

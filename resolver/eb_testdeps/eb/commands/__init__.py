@@ -5,6 +5,8 @@ audit_tree         `audit` of many easyconfigs, with `audit_easyconfig` for each
 audit_modules      `audit --installed`
 convert            `convert`
 update             `update`, with `editor` to make and verify each change
+parameter_editor   the editor for an easyconfig that uses our easyblocks
+stock_editor       the editor for any other, with `first_runtest` for one without tests
 stack_run          `test --all` and `test --dependents`
 provides           `provides`
 doctor             `doctor`

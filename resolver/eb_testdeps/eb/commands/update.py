@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from eb_testdeps.check.fixes import Catalogue
-from eb_testdeps.eb.commands.editor import Editor
+from eb_testdeps.eb.commands.editor import CannotEdit, Editor
+from eb_testdeps.eb.commands.parameter_editor import ParameterEditor
+from eb_testdeps.eb.commands.stock_editor import StockEditor
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.site import Site
 from eb_testdeps.edit.changes import (
-    DESELECTED_TESTS,
-    ISOLATED_TESTS,
     Change,
     FixStaleRule,
     SetDependency,
-    SetRetries,
-    SetRule,
 )
 from eb_testdeps.edit.document import Document
 from eb_testdeps.edit.failures import failures_in
@@ -24,7 +21,9 @@ from eb_testdeps.edit.first_tests import propose_first_tests
 from eb_testdeps.edit.proposals import UpdateInput, propose_changes
 from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, ranked
+from eb_testdeps.model.hints import ONE_VERSION_RULE
 from eb_testdeps.model.names import canonical, without_version
+from eb_testdeps.model.settings import SANITY_CHECK
 from eb_testdeps.record.model import Record
 from eb_testdeps.support.errors import InputError, errors_prefixed_with
 from eb_testdeps.support.files import read_bytes
@@ -43,10 +42,12 @@ def update_easyconfig(
     """
     easyconfig = Easyconfig.read(path)
     all_runs = list(runs.values())
-    runs_by_package: dict[str, list[Record]] = {}
+    # The tests of the sanity check have a command of their own.
+    runs_by_command: dict[tuple[str, bool], list[Record]] = {}
     for run_name, run in runs.items():
         with errors_prefixed_with(run_name):
-            runs_by_package.setdefault(_tested_package(run, easyconfig), []).append(run)
+            key = (_tested_package(run, easyconfig), run.step == SANITY_CHECK)
+            runs_by_command.setdefault(key, []).append(run)
 
     findings: list[Finding] = []
     for rule_id in deselects:
@@ -54,19 +55,21 @@ def update_easyconfig(
 
     document = Document(path, read_bytes(path))
     swapped_entries = _entries_of_swapped_modules(all_runs, env)
-    for package, package_runs in runs_by_package.items():
-        editor = Editor(document, package)
+    for (package, is_sanity_check), package_runs in runs_by_command.items():
+        is_stock = easyconfig.is_stock or is_sanity_check
+        editor = StockEditor(document, package, package_runs) if is_stock else ParameterEditor(document, package)
         catalogue = easyconfig.catalogue(easyconfig.dependency_versions.get('Python'))
         with errors_prefixed_with(path):
-            if not editor.target.has_command:
+            if not editor.target.has_command and not is_sanity_check:
                 findings += _add_first_tests(editor, package_runs, catalogue, Site(env))
-            if not editor.target.has_command:  # no tests could be added
-                continue
+                if not editor.target.has_command:  # no tests could be added
+                    continue
             settings = editor.target.settings()
 
         given = UpdateInput(
             runs=package_runs,
             settings=settings,
+            is_stock=is_stock,
             catalogue=catalogue,
             dependency_lists=editor.dependency_lists(),
             deselects=deselects,
@@ -75,7 +78,7 @@ def update_easyconfig(
         proposal = propose_changes(given)
         findings += proposal.findings
         for change in proposal.changes:
-            findings += _apply_change(change, editor, package_runs)
+            findings += _apply_change(change, editor, package_runs, catalogue)
 
     findings += _notes_for_user(all_runs, swapped_entries)
     return document, ranked(findings)
@@ -86,6 +89,8 @@ def _tested_package(run: Record, easyconfig: Easyconfig) -> str:
 
     A run of another version counts only if it was given another source, as is done before a version bump.
     """
+    if run.step == SANITY_CHECK and run.name == easyconfig.name:
+        return easyconfig.name
     for target in easyconfig.targets:
         is_same_version = run.software_version in ('', target.version) or 'source' in run.selection
         if canonical(target.name) == canonical(run.name) and is_same_version:
@@ -133,10 +138,9 @@ def _add_first_tests(editor: Editor, runs: Sequence[Record], catalogue: Catalogu
             for change in proposal.changes:
                 if isinstance(change, SetDependency):
                     _refuse_higher_toolchain(change, catalogue, site)
-                editor.apply(change)
-                findings.append(Finding(Code.UPDATED, NOTE, str(change)))
+                findings += editor.apply(change)
     except InputError as error:
-        return [Finding(Code.NOT_UPDATED, ERROR, f'cannot {change}: {error}', fix='add the tests by hand')]
+        return [_refusal(change, error)]
     return findings + proposal.findings
 
 
@@ -147,48 +151,35 @@ def _refuse_higher_toolchain(change: SetDependency, catalogue: Catalogue, site: 
         raise InputError(f'that needs the toolchain {"/".join(recipes[0].toolchain)}')
 
 
-def _apply_change(change: Change, editor: Editor, runs: Sequence[Record]) -> list[Finding]:
+def _apply_change(change: Change, editor: Editor, runs: Sequence[Record], catalogue: Catalogue) -> list[Finding]:
     """Make a change. The findings say what was done, or why the change is left to the user."""
-    findings = []
     try:
-        if isinstance(change, FixStaleRule):
-            change = _locate_stale_rule(change, editor)
-        elif isinstance(change, SetDependency):
-            _refuse_second_version(change, editor, runs)
-        elif _needs_conversion(change, editor):
-            findings += editor.convert_runtest()
-            findings.append(Finding(Code.UPDATED, NOTE, 'convert runtest, since rules and retries need test_paths'))
-        has_changed = editor.apply(change)
-        if has_changed:
-            findings.append(Finding(Code.UPDATED, NOTE, str(change)))
+        if isinstance(change, SetDependency):
+            _refuse_conflict(change, editor, runs)
+        findings = editor.apply(change)
     except InputError as error:
-        # A stale rule does not fail the build.
-        severity = NOTE if isinstance(change, FixStaleRule) else ERROR
-        fix = 'do that by hand'
-        if _needs_conversion(change, editor):
-            fix = 'make runtest a plain pytest call, and update again; or patch the test'
-        findings.append(Finding(Code.NOT_UPDATED, severity, f'cannot {change}: {error}', fix=fix))
+        return [_refusal(change, error)]
+    if findings and isinstance(change, SetDependency):
+        usual_version = catalogue.other_version(change.name, change.version)
+        if usual_version:
+            message = f'{change.entry} is for your site alone: there is {usual_version} too, and {ONE_VERSION_RULE}'
+            fix = 'for a pull request, patch the tests, or pass --deselect and --reason'
+            findings.append(Finding(Code.UPDATED, WARNING, message, fix=fix))
     return findings
 
 
-def _needs_conversion(change: Change, editor: Editor) -> bool:
-    """Whether a change sets a parameter that needs `test_paths`, while the package still has a `runtest` string."""
-    return isinstance(change, (SetRule, SetRetries)) and bool(editor.target.settings().shell_string)
+def _refusal(change: Change, error: InputError) -> Finding:
+    fix = None
+    if isinstance(error, CannotEdit):
+        fix = error.fix
+    elif isinstance(change, SetDependency):
+        fix = f'put {change.entry} into {change.parameter}'
+    # A stale rule does not fail the build.
+    severity = NOTE if isinstance(change, FixStaleRule) else ERROR
+    return Finding(Code.NOT_UPDATED, severity, f'cannot {change}: {error}', fix=fix)
 
 
-def _locate_stale_rule(change: FixStaleRule, editor: Editor) -> FixStaleRule:
-    """Point a change at the parameter that holds its rule now.
-
-    A rule that was a pytest option in the run can be edited only once `convert` has moved it to `deselected_tests`.
-    """
-    if change.parameter in (DESELECTED_TESTS, ISOLATED_TESTS):
-        return change
-    if any(rule.id == change.id for rule in editor.target.settings().deselected):
-        return replace(change, parameter=DESELECTED_TESTS)
-    raise InputError('it is part of a shell command')
-
-
-def _refuse_second_version(change: SetDependency, editor: Editor, runs: Sequence[Record]) -> None:
+def _refuse_conflict(change: SetDependency, editor: Editor, runs: Sequence[Record]) -> None:
     """Raise InputError if another version is an indirect dependency, because a module tool loads only one version."""
     name, version, *_ = change.as_tuple()
     if name in editor.dependency_lists():

@@ -20,7 +20,7 @@ _MODULE_KEYS = ('name', 'version', 'versionsuffix', 'toolchain', 'short_mod_name
 _NEED_NO_REBUILD = frozenset(
     ['dependencies', 'builddependencies', 'description', 'homepage', 'checksums', 'moduleclass', 'buildstats']
 )
-_TEST_PARAMETERS = frozenset([*PARAMETERS, *STOCK_PARAMETERS, 'easyblock'])
+_TEST_PARAMETERS = frozenset([*PARAMETERS, *STOCK_PARAMETERS, 'testinstall', 'easyblock'])
 
 
 def new_dependencies(easyconfig: Easyconfig, installed_copy: str | None) -> list[Mapping[str, Any]]:

@@ -85,15 +85,30 @@ class Easyconfig:
         """The Python packages that the easyconfig installs: the software itself, and then its extensions."""
         if not self.recipe.contents:
             return []
+        targets = list(extension_targets(self.parameters, self.recipe, self._template_values))
+        if self.kind is EasyblockKind.PACKAGE:
+            targets.insert(0, self.software)
+        return targets
+
+    @cached_property
+    def software(self) -> Target:
+        """The software itself with the top-level parameters, be it a Python package or not."""
+        return software_target(self.parameters, self.recipe, self._template_values)
+
+    @property
+    def _template_values(self) -> dict[str, str]:
         templates = {'parallel': '2', **template_values(self.parameters)}
         for name, value in self.templates.items():
             if value is not None:
                 templates[name] = str(value)
+        return templates
 
-        targets = list(extension_targets(self.parameters, self.recipe, templates))
-        if self.kind is EasyblockKind.PACKAGE:
-            targets.insert(0, software_target(self.parameters, self.recipe, templates))
-        return targets
+    def target_named(self, name: str) -> Target:
+        """The Python package of this name, or else the software itself."""
+        for target in self.targets:
+            if target.name == name:
+                return target
+        return self.software
 
     def main_target(self, targets: Sequence[Target]) -> Target:
         """The target that has the software's name, or else the last one."""

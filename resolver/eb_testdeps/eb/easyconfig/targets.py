@@ -162,7 +162,7 @@ class Target:
 
 
 def software_target(parameters: Mapping[str, Any], recipe: Recipe, templates: Mapping[str, str]) -> Target:
-    """The target for the software itself, which must be a Python package."""
+    """The target for the software itself."""
     return Target(
         name=recipe.name,
         version=recipe.version,
