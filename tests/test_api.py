@@ -46,7 +46,7 @@ def test_a_sites_own_easyblock_and_a_script_that_reads_its_record(site, tmp_path
     write(tmp_path, {'toy.py': EASYBLOCK})
     path = site.package(SOLVER, easyblock=None, test_paths=['tests'])
     result = site.eb(path, f'--include-easyblocks={tmp_path}/toy.py')
-    assert '(EB_toy, mode enforce)' in result.out, result.text
+    assert site.record['easyblock'] == 'EB_toy', result.text
     assert site.record['environment']['variables']['TOY_PRECISION'] == 'double'
     assert execute(sys.executable, '-c', READER, site.logs).out.splitlines() == [
         'toy/1.0 failed 1',

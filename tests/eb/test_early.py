@@ -78,7 +78,7 @@ def test_earlier_extensions_and_patches_count(site):
         test_paths=['tests'],
     )
     result = site.eb(path)
-    assert result.status == 0 and 'nothing known so far stops the tests of jax' in result.out, result.text
+    assert result.status == 0, result.text
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,6 @@ def test_missing_absl_stops_an_unmodified_easyconfig_before_the_command_starts(s
     assert result.status != 0
     assert site.record['runs'] == []
     assert (
-        '== eb-testdeps 0.1.0 is active for jax (EB_jax, mode enforce)\n'
         '== jax tests cannot run: absl-py is missing (import absl), needed by 1 of 2 test files\n'
         '  declared in build/test-requirements.txt:1, first used in tests/a_test.py:1\n'
         "  fix: add ('absl-py', '2.4.0', '-pypi') to builddependencies\n"
@@ -117,7 +116,8 @@ def test_testinstall_pretestopts_and_testopts_for_a_stand_alone_jax(site):
         testinstall=True,
     )
     result = site.eb(path)
-    assert result.status == 0 and '(EB_jax, mode enforce)' in result.out, result.text
+    assert result.status == 0, result.text
+    assert site.record['easyblock'] == 'EB_jax'
     assert (site.installed('jax') / 'easybuild/testdeps-report.json').exists()
 
 

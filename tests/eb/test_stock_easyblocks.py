@@ -15,6 +15,7 @@ import pytest
 from support import (
     ABSL,
     PASSING,
+    PYTHON,
     UPSTREAM,
     XDIST,
     codes,
@@ -295,3 +296,27 @@ def test_a_test_that_hangs_is_named_with_its_stack_when_the_job_is_ended(site, c
     assert re.search(r'toy tests were cancelled: .* during tests/test_a.py::T::test_hangs', said), said
     assert re.search(r'test_a.py:\d in wait_for_ever, called from \S+ in test_hangs', said)
     assert 'in wait_for_ever' in site.record['tests'][0]['stack']
+
+
+@pytest.mark.parametrize(('ending', 'status'), [('', 1), (' || true', 0)])
+def test_tests_in_the_sanity_check_are_counted_and_their_exit_status_decides(site, ending, status):
+    files = {'toy/test_a.py': FAILING['tests/test_a.py']}
+    commands = [f'pytest --pyargs toy{ending}']
+    path = site.package(files, easyblock='PythonPackage', dependencies=[PYTHON, XDIST], sanity_check_commands=commands)
+
+    result = site.with_sanity_check().eb(path, HOOKS)
+
+    assert bool(result.status) == status, result.text
+    record = json.loads((site.logs / 'testdeps-report-sanity-check.json').read_text())
+    assert outcomes(record) == {'test_one': 'passed', 'test_two': 'failed'}
+    assert 'assert 1 == 2' in result.out
+
+
+def test_testinstall_gets_a_warning_if_the_tests_import_the_source_tree(site):
+    files = {'tests/test_a.py': 'import toy\ndef test_a(): pass\n'}
+    path = site.package(files, easyblock='PythonPackage', testinstall=True, runtest='python -m pytest tests')
+
+    result = site.eb(path, HOOKS, '--stop=test')
+
+    assert result.status == 0, result.text
+    assert 'despite testinstall, the tests imported toy/__init__.py from the source tree' in result.out

@@ -123,7 +123,9 @@ deselected_tests = {
     path = tmp_path / 'toy.eb'
     path.write_bytes(original := (HEAD + old + tail).replace('\n', newline).encode())
     path.chmod(0o640)
-    assert "+test_paths = ['t']" in cli('convert', path).out and path.read_bytes() == original
+    shown = cli('convert', path)
+    assert "+test_paths = ['t']" in shown.out and path.read_bytes() == original
+    assert 'the result needs easybuild-testdeps' in shown.text
     assert cli('convert', path, '--write').status == 0 and path.stat().st_mode & 0o777 == 0o640
     assert (
         path.read_bytes()

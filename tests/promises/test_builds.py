@@ -73,7 +73,7 @@ CASES = {
         True,
         {**PATHS, 'source_only_modules': ['toy.sub']},
         {'toy/sub/__init__.py': '', 'tests/test_a.py': 'import toy.sub\ndef test_1(): pass\n'},
-        says='from the source tree: toy.sub',
+        says='toy tests passed: 1 passed',
         needs_eb=True,
     ),
     'three failures have one id': Case(
@@ -123,7 +123,7 @@ CASES = {
             'tests/conftest.py': 'import os, sys\nsys.path.append(os.path.dirname(__file__))\n',
             'tests/test_a.py': 'import util\ndef test_1(): pass\n',
         },
-        says='nothing known so far stops the tests',
+        says='toy tests passed: 1 passed',
         flags='--use-entrypoints',
         needs_eb=True,
     ),

@@ -46,13 +46,17 @@ def record(run):
     )
 
 
+#: Messages that differ only in a number count as one cause.
+DIGITS_AS_LETTERS = str.maketrans('0123456789', 'ghijklmnop')
+
+
 def large(count=60_000):
     tests = [
         TestResult(
             f'tests/t{n % 200}.py::Test::test_case_{n}',
             'passed' if n % 10 else 'failed',
             seconds=n / 1e4,
-            message='' if n % 10 else f'Error{n}x',
+            message='' if n % 10 else f'Error {str(n).translate(DIGITS_AS_LETTERS)}',
         )
         for n in range(count)
     ]
@@ -248,10 +252,10 @@ def test_markdown_says_in_prose_what_was_tested_and_where():
     )
     assert record_markdown(record).split('\n\n')[:2] == [
         '**PASSED** `toy-1.0.eb`: toy tests passed: 1 passed `[with mpmath/1.3.0]`',
-        'The tests are those in tests, `toy/core.py` of toy-1.0.tar.gz. '
-        'They took 5 s on node1 (zen2, x86_64) with Python 3.11.3. '
+        'The tests are those in tests, `toy/core.py` of `toy-1.0.tar.gz`. '
+        'They took 5 s on `node1` (`zen2, x86_64`) with Python 3.11.3. '
         'These modules were added or swapped in: `mpmath/1.3.0`. '
-        'This resumes a run of 2026-01-02 on node2, and takes over 1,200 outcomes from it.',
+        'This resumes a run of `2026-01-02` on `node2`, and takes over 1,200 outcomes from it.',
     ]
 
 

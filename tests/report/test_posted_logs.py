@@ -50,7 +50,7 @@ def kinds_in(text):
 
 @pytest.mark.parametrize('log', [f'{CRASHED}{PYTORCH}{PLACE}  ', f'WARNING: {PYTORCH}', PYTORCH])
 def test_pytorchs_suites(log):
-    first, _, *suites = lines_of(log)
+    first, *suites = lines_of(log)
     assert first == '3 suites failed: 4 test failures, 1 test error (out of 5000)'
     assert suites == [
         '  nn/test_pool: 3 failed, 70 passed, 6 rerun',
@@ -64,23 +64,21 @@ def test_failures_that_pytorchs_easyblock_tolerates_are_still_told():
 
 
 def test_the_lines_of_pytorchs_driver_alone():
-    assert lines_of('  test_a failed!\n  x/test_b 1/1 failed! Received signal: SIGIOT')[2:] == [
+    assert lines_of('  test_a failed!\n  x/test_b 1/1 failed! Received signal: SIGIOT')[1:] == [
         '  test_a',
         '  x/test_b: Received signal: SIGIOT',
     ]
 
 
 def test_why_pytorchs_easyblock_has_not_tolerated_them():
-    first, _, missing, *_ = lines_of(
-        f'{CRASHED}Failing because some are unknown. Mend that!\nMissing: test_x\n{PYTORCH}'
-    )
+    first, missing, *_ = lines_of(f'{CRASHED}Failing because some are unknown. Mend that!\nMissing: test_x\n{PYTORCH}')
     assert first.endswith('(out of 5000); Failing because some are unknown')
     assert missing == '  test_x: its failures could not be counted'
 
 
 def test_a_suite_has_the_error_of_the_traceback_above_it():
     log = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\nKeyError: 1\ntest_a failed!\ntest_b failed!'
-    assert lines_of(log)[2:] == ['  test_a: KeyError: 1', '  test_b']
+    assert lines_of(log)[1:] == ['  test_a: KeyError: 1', '  test_b']
 
 
 @pytest.mark.parametrize(
@@ -97,7 +95,7 @@ def test_a_failed_test_is_named_without_the_short_summary(log, name):
 
 
 def test_tensorflows_targets():
-    first, _, *targets = lines_of(f'{CRASHED}At least 2 gpu tests failed:\n//toy/x:one_test, //toy/y:two_test{PLACE}')
+    first, *targets = lines_of(f'{CRASHED}At least 2 gpu tests failed:\n//toy/x:one_test, //toy/y:two_test{PLACE}')
     assert (first, targets) == (
         '2 suites failed: At least 2 gpu tests failed',
         ['  //toy/x:one_test', '  //toy/y:two_test'],
@@ -167,7 +165,7 @@ def test_no_test_failure_is_said_only_on_evidence(log, code, severity):
         (
             '`python -m pip check` failed:\ntoy 2 has requirement six>=9; python_version > "3", but you have six 1.16.',
             'but you have six 1.16',
-            'six>=9 to dependencies',
+            'loosen the pin six>=9 with a patch',
         ),
         (
             '`/usr/bin/python3 -m pip check` failed:\nother 1 requires six, which is not installed.',
@@ -210,7 +208,7 @@ def test_under_v_the_running_test_is_known_without_a_stack():
 def test_one_message_that_is_cut_at_several_widths_is_one_cause():
     messages = ['ValueErr...', 'ValueError: no good', 'Val...', 'ValueError: no g...', 'KeyErr...', 'KeyE...']
     log = ''.join(f'FAILED t.py::test_{number} - {message}\n' for number, message in enumerate(messages))
-    assert lines_of(log)[2:4] == ['  4 x ValueError: no good', '  2 x KeyErr...']
+    assert lines_of(log)[1:3] == ['  4 x ValueError: no good', '  2 x KeyErr...']
 
 
 def test_the_output_of_the_real_unittest(tmp_path):

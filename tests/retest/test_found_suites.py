@@ -2,12 +2,13 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import jsonschema
 import pytest
 
 from retest.stacks import UNTESTED, bundle, project, untested, verdicts
-from support import PASSING, ROOT, Site, codes, outcomes, write
+from support import PASSING, ROOT, Site, codes, our_parameters_in, outcomes, write
 
 pytestmark = pytest.mark.xdist_group('found')
 SCHEMA = json.loads((ROOT / 'resolver/eb_testdeps/record/schema.json').read_text())
@@ -188,7 +189,8 @@ def test_update_makes_the_recipe_test_itself(found, site, tmp_path, name, option
     run(found, tmp_path, name, *options)
     updated = found.cli('update', recipe, tmp_path / 'out', '--write')
     assert updated.status == 0, updated.text
-    built = site.eb(recipe)
+    assert not our_parameters_in(Path(recipe).read_text())
+    built = site.eb(recipe, '--use-entrypoints')
     assert built.status == 0, built.text
     passed = {test for test, outcome in outcomes(site.record).items() if outcome == 'passed'}
     assert {site.record['name']: passed} == expected

@@ -74,13 +74,20 @@ def test_flaky_real_and_environment_are_told_apart_and_the_output_is_a_run(site)
     assert '- **real:** `tests/test_a.py::test_wrong`' in site.cli('report', 'out', '--format=markdown').out
 
 
-def test_a_variable_that_the_command_sets_is_left_out_too(site):
-    files = {'tests/test_a.py': 'def test_a(): assert "FAST" not in os.environ\n'}
-    failed_later(site, files, test_paths=None, runtest='FAST=1 pytest tests')
+def test_the_variables_that_the_command_sets_are_left_out_too(site):
+    suite = """
+        def test_runtest(): assert 'FAST' not in os.environ
+        def test_read_as_python_starts(): assert not sys.flags.dev_mode
+        """
+    command = {'pretestopts': 'export PYTHONDEVMODE=1 && ', 'runtest': 'FAST=1 pytest tests'}
+    failed_later(site, {'tests/test_a.py': suite}, test_paths=None, **command)
 
-    found = triage(site, 'run')['test_a']
+    found = triage(site, 'run')
 
-    assert (found['kind'], found['variables']) == ('environment', ['FAST'])
+    assert {name: (each['kind'], each.get('variables')) for name, each in found.items()} == {
+        'test_runtest': ('environment', ['FAST']),
+        'test_read_as_python_starts': ('environment', ['PYTHONDEVMODE']),
+    }
 
 
 def test_a_command_that_cannot_run_twice_in_one_source_makes_no_failure_flaky(site):

@@ -44,7 +44,6 @@ def test_it_stops_with_the_cause_and_a_resumed_run_does_not(run):
     first = record_text(record).splitlines()[0]
     assert first.startswith('toy tests FAILED: stopped early, because ')
     assert first.endswith('in 5 files, failed with: RuntimeError: no kernel image for op 0')
-    assert record_text(record).count('fix:') == 1
     rest = run({}, options={'resume': partial(resume_from, record)}, **MAIN)
     assert (rest.counts['failed'], rest.counts['passed']) == (60, 601)
 

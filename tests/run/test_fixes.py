@@ -35,12 +35,16 @@ def using(fixture):
             'pytest tests',
             'the running of async tests comes from pytest-trio: add a module',
         ),
-        (using('misspelt'), 'pytest tests', 'fix the cause'),
     ],
 )
 def test_what_pytest_does_not_know_is_traced_to_its_plugin(run, files, runtest, fix):
     record = run({**PASSING, **files}, runtest=runtest)
     assert record_text(record).splitlines()[1].startswith(f'  fix: {fix}')
+
+
+def test_where_there_is_no_fix_none_is_printed(run):
+    record = run({**PASSING, **using('misspelt')}, runtest='pytest tests')
+    assert 'fix:' not in record_text(record)
 
 
 def test_a_logs_unknown_fixture_gets_the_easyconfig_of_its_plugin(run, tmp_path):

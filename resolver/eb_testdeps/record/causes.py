@@ -9,18 +9,20 @@ from dataclasses import dataclass
 
 from eb_testdeps.record.model import TestResult
 
-#: The parts of a message that differ between two runs of one test, or between tests that fail for one cause.
-_VARYING_PARTS = (
+#: The parts of a message that differ between two runs of one test.
+_INCIDENTAL_PARTS = (
     r'(?<![\w:/.])/(?:[^\s/\'"]+/)+',  # the folders of an absolute path
     r'\b(?:tmp|eb-)[a-z0-9_]{8}\b',  # the name of a temporary file
-    r'\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? (?:\d+ )?[A-Z][a-z]{2}\b',  # the words of a date
-    r'(?<=\d)T\d+',  # the hour in an ISO 8601 time
+    r'\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? (?:\d+ )?[A-Z][a-z]{2}\b(?: +\d+)?',  # a date in words
     r'0x[0-9a-fA-F]+',
     r'\b[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b',  # a UUID
-    r'(?<![A-Za-z_\d])\d+(?:\.\d+)?(?:e[-+]?\d+)?',
-    r'(?<=[A-Za-z_])\d{4,}',  # a process id or a time at the end of a name
+    r'(?<![A-Za-z_\d])\d+(?:[-:.T]\d+)+(?:e[-+]?\d+)?',  # a date, a time or a duration
+    r'\d{4,}',  # a process id, a port or a time
+    r'(?i:\b(?:pid|process)\W{1,2}\d+)',
+    r'\b\d+ ?(?:[mnu]?s|secs?|seconds?)\b',
 )
-_VARYING = re.compile('|'.join(_VARYING_PARTS))
+_INCIDENTAL = re.compile('|'.join(_INCIDENTAL_PARTS))
+_NUMBER = re.compile(r'(?<![A-Za-z_\d])\d+(?:e[-+]?\d+)?')
 _FAULTHANDLER_FRAME = re.compile(r'File "(.*?)", line (\d+) in (.*)')
 
 
@@ -55,8 +57,13 @@ def by_cause(tests: Iterable[TestResult]) -> list[Cause]:
 
 
 def cause_key(message: str) -> str:
-    """A message without its numbers, times, addresses and temporary paths."""
-    return _VARYING.sub('#', message)
+    """What the messages of tests have in common that fail for one cause: all but numbers and incidental parts."""
+    return _NUMBER.sub('#', _INCIDENTAL.sub('#', message))
+
+
+def is_same_failure(message: str, other_message: str) -> bool:
+    """Whether two messages of one test differ only in times, process ids, addresses and temporary paths."""
+    return _INCIDENTAL.sub('#', message) == _INCIDENTAL.sub('#', other_message)
 
 
 def frames_of(stack: str) -> list[str]:

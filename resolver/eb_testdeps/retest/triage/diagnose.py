@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eb_testdeps.record.causes import cause_key
+from eb_testdeps.record.causes import cause_key, is_same_failure
 from eb_testdeps.record.diagnosis import (
     DEPENDENCY,
     ENVIRONMENT,
@@ -102,7 +102,7 @@ class Diagnoser:
             return self._diagnose_mixed_results()
         evidence = f'alone it failed {_REPEATS_ALONE} times in a row'
         message = self._tries.latest.message
-        if cause_key(message) != cause_key(self._test.message):
+        if not is_same_failure(message, self._test.message):
             evidence += f', but with another message than in the run ({one_line(message)})'
         if self._tries.alone_in_used_source() is Result.PASSES:
             evidence += '; it passes once its own failure has left files in the source, as a retry would find them'
