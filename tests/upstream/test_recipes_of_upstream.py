@@ -3,20 +3,16 @@
 `make test-upstream` runs them all, and leaves what each build has printed in `$WORK/upstream/reports`.
 """
 
-import os
 import re
-import shutil
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from eb_testdeps import load_record
-from support import ROOT, execute, succeed
+from upstream.bed import FLAT, HIERARCHICAL, Bed, counted_by_runner
 
 pytestmark = pytest.mark.slow
-FLAT, HIERARCHICAL = 'EasyBuildMNS', 'HierarchicalMNS'
 IN_CI = ('overpy-0.7-GCCcore-14.2.0', FLAT)
 RECIPES = [
     ('ASE-3.28.0-gfbf-2026.1', FLAT),
@@ -32,49 +28,9 @@ RECIPES = [
 ]
 
 
-class Bed:
-    """An empty prefix with the modules that one easyconfig needs."""
-
-    def __init__(self, folder, work, recipe, scheme):
-        if not shutil.which('micromamba') or 'LMOD_CMD' not in os.environ:
-            pytest.skip('needs micromamba and Lmod')
-        self.folder, self.recipe = folder, recipe
-        self.reports = work / 'upstream/reports'
-        top = 'Core' if scheme == HIERARCHICAL else ''
-        self.env = {
-            'EASYBUILD_PREFIX': folder,
-            'EASYBUILD_SOURCEPATH': work / 'upstream/sources',
-            'EASYBUILD_ROBOT_PATHS': None,
-            'EASYBUILD_MODULE_NAMING_SCHEME': scheme,
-            'MODULEPATH': folder / 'modules/all' / top,
-            'TMPDIR': folder,
-        }
-        variables = {**self.env, 'PYTHONPATH': ROOT / 'tests', 'MAMBA_ROOT_PREFIX': work / 'conda'}
-        script = Path(__file__).with_name('generation.py')
-        succeed(sys.executable, script, work / 'upstream/software', f'{recipe}.eb', env=variables)
-
-    def build(self, label, *options):
-        """Returns how eb has ended, and its log."""
-        # The stand-ins have no libraries to link to.
-        common = ['--rebuild', '--disable-rpath', '--ignore-osdeps', '--parallel=2', '--disable-trace']
-        result = execute('eb', f'{self.recipe}.eb', *common, *options, env=self.env, cwd=self.folder)
-        self.reports.mkdir(exist_ok=True)
-        (self.reports / f'{self.recipe}.{label}.txt').write_text(result.text)
-        log = re.search(r'found in the log file\(s\)\s+(\S+)', result.out)
-        assert log, result.text
-        return result, Path(log[1])
-
-
-def counted_by_runner(log):
-    """What the last line of pytest or unittest says, in our words for the outcomes."""
-    text = log.read_text(errors='replace')
-    if summaries := re.findall(r'^=+ (\d+ \w+(?:, \d+ [\w ]+)*) in [\d.]+s', text, re.M):
-        pairs = re.findall(r'(\d+) (passed|failed|skipped|xfailed|xpassed|deselected|error)', summaries[-1])
-        return {outcome: int(number) for number, outcome in pairs}
-    total, rest = re.findall(r'^Ran (\d+) tests? in .*\n\n(?:OK|FAILED)(.*)', text, re.M)[-1]
-    names = {'skipped': 'skipped', 'failures': 'failed', 'errors': 'error', 'expected failures': 'xfailed'}
-    counts = {names[word.strip()]: int(number) for word, number in re.findall(r'([a-z ]+)=(\d+)', rest)}
-    return {'passed': int(total) - sum(counts.values()), **counts}
+def lines_added_by_us(output):
+    """From our verdict to EasyBuild's next message."""
+    return re.search(r'^== \S+ tests passed.*\n(?:  .*\n)*', output, re.M)[0].splitlines()
 
 
 @pytest.mark.parametrize(
@@ -94,6 +50,8 @@ def test_the_verdict_and_the_counts_are_those_of_stock_easybuild(tmp_path, work,
     if 'deselected' not in expected:  # with workers, pytest does not say
         del counts['deselected']
     assert counts == expected
+    if record.is_green:
+        assert len(lines_added_by_us(ours.out)) <= 10
 
 
 @pytest.mark.upstream
@@ -134,7 +92,7 @@ def test_biopythons_runner_says_the_same_of_each_module(tmp_path, work, recipe, 
 
 
 @pytest.mark.upstream
-def test_tests_in_the_sanity_check_are_left_as_they_are(tmp_path, work):
+def test_tests_in_the_sanity_check_are_counted(tmp_path, work):
     bed = Bed(tmp_path, work, 'pytest-9.1.1-GCCcore-14.3.0', FLAT)
     stock, stock_log = bed.build('stock')
     expected = counted_by_runner(stock_log)
@@ -143,3 +101,5 @@ def test_tests_in_the_sanity_check_are_left_as_they_are(tmp_path, work):
 
     assert ours.status == stock.status
     assert counted_by_runner(log) == expected
+    record = load_record(log.parent / 'testdeps-report-sanity-check.json')
+    assert Counter(test.outcome for test in record.tests) == expected

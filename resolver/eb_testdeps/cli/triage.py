@@ -3,7 +3,7 @@
   flaky        it both passed and failed in tries that were alike
   order        it passes alone, and fails after the tests that are named, or after a file's import
   parallel     it fails only with workers, or needs an earlier test that went to another worker
-  environment  it fails alone, and passes without some variables
+  environment  it fails alone, and passes without some variables, be they the shell's or the test command's
   dependency   it fails alone, and passes with another installed module, or skips with the declared version
   real         it failed alone 5 times in a row, whatever was changed; or in the teardown of another test's fixture
   unknown      the time ran out, it fails with another type of error alone, or it never failed again

@@ -2,18 +2,18 @@
 
 Pass the output of `triage`, since a run alone does not say why a test has failed.
 
-  the runs show                               the change
-  order, parallel                             the test goes into isolated_tests; or the one that leaves files behind
-  flaky                                       test_retries, from 2 to 5: enough to fail by chance in under 1 % of runs
+  the runs show                               a stock easyconfig gets      one with our parameters gets
+  order, parallel                             a pytest call for that test  an entry in isolated_tests
+  flaky                                       the same, with three tries   test_retries, from 2 to 5
+  a test or file that is left out is gone     its option or rule is removed, or gets the file's new path
   dependency, a missing or shadowed package,  a dependency is replaced, added or moved
     a green run of `test --with`
-  a rule without a match in a whole run       it is removed, or gets its file's new path
-  a failure on only some machines             its rule gets `device` or `arch`
-  tests of an easyconfig that names none      our easyblock, test_paths, builddependencies, and rules
+  a failure on only some machines             a comment that says so       `device` or `arch` in its rule
+  tests of an easyconfig that names none      a runtest                    test_paths, and rules
 
-It changes nothing for real, environment or unknown: such a test is deselected only by --deselect, with a reason. A
-runtest string is converted first if a rule or a retry needs that. A version in a variable that has other uses, as in
-versionsuffix, is left to you.
+It changes nothing for real, environment or unknown: such a test is left out only by --deselect, with a reason. An ID
+names a folder, file, class or test; after `glob:`, * and ? are wildcards. test_retries is set so that a test fails by
+chance in under 1 % of runs. A version in a variable that has other uses, as in versionsuffix, is left to you.
 
 examples:
   eb-testdeps update jax-0.9.2.eb triaged --write
