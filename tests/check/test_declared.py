@@ -221,3 +221,58 @@ def test_a_named_tox_file_without_requirements_is_not_read_as_pips_format(tmp_pa
     requirements, problems = declared(tmp_path, {'tox.ini': '[flake8]\nmax-line-length = 100\n'}, ['tox.ini'])
     assert requirements == {}
     assert problems == ['test_requirements: tox.ini lists no requirements for the tests']
+
+
+@pytest.mark.parametrize(
+    ('entry', 'expected'),
+    [
+        ('"^1.2"', ['a<2,>=1.2']),
+        ('"^0.2.3"', ['a<0.3,>=0.2.3']),
+        ('"~1.2.3"', ['a<1.3,>=1.2.3']),
+        ('"1.2.*"', ['a==1.2.*']),
+        ('"*"', ['a']),
+        ('">= 1 <3, != 2"', ['a!=2,<3,>=1']),
+        ('"^1 || ^3"', ['a']),
+        ('{version = "1", extras = ["b"], python = "<3.11"}', ['a[b]==1; python_version < "3.11"']),
+        ('{version = "*", platform = "win32"}', ['a; sys_platform == "win32"']),
+        ('{version = "*", markers = "os_name == \'nt\'"}', ['a; os_name == "nt"']),
+        (
+            '[{version = "1", python = "~3.8"}, {version = "2", python = ">=3.9.1"}]',
+            ['a==1; python_version >= "3.8" and python_version < "3.9"', 'a==2; python_full_version >= "3.9.1"'],
+        ),
+    ],
+)
+def test_poetrys_versions_and_conditions_are_translated(tmp_path, entry, expected):
+    write(tmp_path, {'pyproject.toml': f'[tool.poetry.group.test.dependencies]\na = {entry}\n'})
+
+    declared = read_declared(str(tmp_path)).declared
+
+    assert [declaration.requirement for declaration in declared] == list(map(Requirement, expected))
+
+
+@pytest.mark.parametrize(
+    ('name', 'text', 'expected'),
+    [
+        ('pyproject.toml', '[tool.poetry.dev-dependencies]\na = "*"', ['a']),
+        (
+            'pyproject.toml',
+            '[tool.poetry.dependencies]\npython = "^3.8"\nown = "*"\na = {optional = true}\nb = {optional = true}\n'
+            '[tool.poetry.extras]\ntest = ["a"]',
+            ['a', 'own'],
+        ),
+        ('pyproject.toml', '[tool.pdm.dev-dependencies]\ntest = ["a"]\nlint = ["b"]', ['a']),
+        ('pyproject.toml', '[tool.hatch.envs.hatch-test]\nextra-dependencies = ["a", "b @ {root:uri}/b"]', ['a']),
+        (
+            'pyproject.toml',
+            '[project.optional-dependencies]\nfast = ["b"]\n[tool.hatch.envs.default]\ndependencies = ["a"]\n'
+            '[tool.hatch.envs.test]\nfeatures = ["fast"]\n[tool.hatch.envs.docs]\ndependencies = ["c"]',
+            ['a', 'b'],
+        ),
+        ('hatch.toml', '[envs.default]\ndependencies = ["a"]', ['a']),
+    ],
+)
+def test_the_tables_of_poetry_pdm_and_hatch(tmp_path, name, text, expected):
+    found = read_declared(str(write(tmp_path, {name: text})))
+
+    assert [declaration.requirement.name for declaration in found.declared] == expected
+    assert not found.problems

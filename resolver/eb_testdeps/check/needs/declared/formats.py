@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from eb_testdeps.check.needs.declared import pkg_info, pyproject, setup_cfg, setup_py, tox
+from eb_testdeps.check.needs.declared import hatch, pkg_info, pyproject, setup_cfg, setup_py, tox
 from eb_testdeps.check.needs.declared.project_file import Project, ProjectFile
 from eb_testdeps.model.findings import bad_input
 from eb_testdeps.support.errors import InputError
@@ -38,6 +38,7 @@ FORMATS = (
     FileFormat('setup.cfg', setup_cfg.read, setup_cfg.build_needs, is_metadata=True),
     FileFormat('setup.py', setup_py.read, setup_py.build_needs, is_metadata=True),
     FileFormat('PKG-INFO', pkg_info.read, is_metadata=True),
+    FileFormat('hatch.toml', hatch.read_toml),
     FileFormat('tox.ini', tox.read_ini),
     FileFormat('tox.toml', tox.read_toml),
     FileFormat('*.dist-info/METADATA', pkg_info.read),  # in an unpacked wheel

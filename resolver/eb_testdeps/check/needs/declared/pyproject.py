@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from eb_testdeps.check.needs.declared import tox
+from eb_testdeps.check.needs.declared import hatch, poetry, tox
 from eb_testdeps.check.needs.declared.project_file import (
     Line,
     Project,
@@ -24,6 +24,7 @@ def read(file: ProjectFile, project: Project) -> None:
     data = parse_toml(file.text, file.name)
     metadata = table_at(data, 'project')
     dynamic = table_at(data, 'tool.setuptools.dynamic')
+    poetry.read(file, data, project)
     if isinstance(metadata.get('name'), str):
         project.name = metadata['name']
 
@@ -31,13 +32,16 @@ def read(file: ProjectFile, project: Project) -> None:
         project.extras[canonical(extra)] = _dynamic_includes(file, entry)
     project.extras.update(_named_lists(file, project, data, 'project.optional-dependencies'))
 
-    project.groups.update(_poetry_groups(file, data))
+    project.groups.update(_named_lists(file, project, data, 'tool.pdm.dev-dependencies'))
     project.groups.update(_named_lists(file, project, data, 'dependency-groups'))
+    hatch.read_environments(file, data, 'tool.hatch.envs', project)
 
     project.for_tests[file.name] = tox.lines_in_pyproject(file, data)
 
-    project.runtime = _dynamic_includes(file, dynamic.get('dependencies'))
-    project.runtime += file.lines(metadata.get('dependencies', []), file.index_of_key('project', 'dependencies'))
+    if 'dependencies' in metadata:
+        project.runtime = file.lines(metadata['dependencies'], file.index_of_key('project', 'dependencies'))
+    elif 'dependencies' in dynamic:
+        project.runtime = _dynamic_includes(file, dynamic['dependencies'])
 
 
 def build_needs(file: ProjectFile) -> list[str]:
@@ -61,13 +65,3 @@ def _dynamic_includes(file: ProjectFile, entry: Any) -> list[Line]:
     if not isinstance(entry, dict):
         return []
     return include_lines(as_list(entry.get('file', [])), where=file.name)
-
-
-def _poetry_groups(file: ProjectFile, data: dict[str, Any]) -> dict[str, list[Line]]:
-    """Poetry has a version syntax of its own, so only the packages' names are read."""
-    groups = {}
-    for name, group in table_at(data, 'tool.poetry.group').items():
-        table = f'tool.poetry.group.{name}.dependencies'
-        packages = table_at(group, 'dependencies')
-        groups[canonical(name)] = [file.line(package, file.index_of_key(table, package)) for package in packages]
-    return groups
