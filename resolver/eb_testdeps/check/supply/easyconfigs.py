@@ -78,10 +78,13 @@ def _mentioned_packages(closure: Sequence[Recipe]) -> dict[str, str]:
         if recipe.python and not _lists_package_of_same_name(recipe):
             for name in spellings(recipe.name):
                 reasons[name] = f'the dependency {recipe.module} has that name'
+        if recipe.python:
+            for name in recipe.components:
+                reasons[canonical(name)] = f'{recipe.module} has a component of that name'
         for name in recipe.sanity_check_imports:
             reasons[canonical(name)] = f'the sanity check of {recipe.module} mentions it'
     return reasons
 
 
 def _lists_package_of_same_name(recipe: Recipe) -> bool:
-    return any(recipe.is_about(name) for name, _version, _modules in recipe.contents)
+    return any(recipe.is_about(package.name) for package in recipe.contents)

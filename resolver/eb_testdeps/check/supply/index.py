@@ -112,7 +112,7 @@ def _matching_package(recipe: Recipe, name: str) -> Package | None:
     """The package of a recipe that has this distribution name, or else this import name."""
     packages = recipe.packages
     for package in packages:
-        if canonical(package.name) == canonical(name):
+        if package.is_called(name):
             return package
 
     module = name.replace('-', '_')
@@ -170,7 +170,9 @@ def _search_keys(recipe: Recipe) -> str:
     """
     keys = set(spellings(recipe.name))
     keys.update(map(canonical, recipe.sanity_check_imports))
-    for name, _version, modules in recipe.contents:
-        keys.update(spellings(name))
-        keys.update(map(canonical, modules))
+    for package in recipe.contents:
+        keys.update(spellings(package.name))
+        keys.update(map(canonical, package.modules))
+        if package.distribution:
+            keys.add(canonical(package.distribution))
     return f' {" ".join(sorted(keys))} '

@@ -28,6 +28,8 @@ class Package:
     modules: tuple[str, ...] = ()
     #: The environment module or easyconfig that provides the package.
     owner: str | None = None
+    #: The name that the package's source gives it, which an easyconfig need not use: BeautifulSoup is beautifulsoup4.
+    distribution: str | None = None
 
     # The remaining fields are known only for an installed package.
     #: The folder on the import path that holds the package.
@@ -50,6 +52,14 @@ class Package:
         if module in self.modules:
             return True
         return not self.is_installed and may_import_as(self.name, module)
+
+    def is_called(self, name: str) -> bool:
+        """Whether this is the package's name, in its easyconfig or in its source."""
+        return canonical(name) in (canonical(self.name), canonical(self.distribution or ''))
+
+    def may_be_distribution(self, name: str) -> bool:
+        """Whether pip may know the package by this name. Until it is installed, its import names are a hint too."""
+        return self.is_called(name) or (not self.is_installed and self.brings(canonical(name).replace('-', '_')))
 
     def __str__(self) -> str:
         text = joined(' ', self.name, self.version)
@@ -122,10 +132,16 @@ class Supply:
         An easyconfig may use another name than PyPI does (flatbuffers-python, PyTorch), so a package that is not
         installed also matches by its import name.
         """
+        packages = self.all_named(distribution)
+        return packages[0] if packages else None
+
+    def all_named(self, distribution: str) -> list[Package]:
+        """Like `named`, but with the packages that the first one hides."""
         name = canonical(distribution)
         if name in self.by_name:
-            return self.by_name[name][0]
-        return self._future_provider(name.replace('-', '_'))
+            return self.by_name[name]
+        packages = [package for package in self.packages if package.may_be_distribution(name)]
+        return sorted(packages, key=lambda package: not package.is_called(name))
 
     def provider(self, module: str) -> Package | None:
         """Look up a package by a top-level import name. A package that is named after the import is preferred."""

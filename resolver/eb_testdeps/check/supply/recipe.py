@@ -14,6 +14,7 @@ from eb_testdeps.model.names import canonical, spellings
 _TEMPLATE = re.compile(r'%\((\w+)\)s')
 #: The dependencies for which EasyBuild defines templates such as %(pyver)s, each with the prefix of those templates.
 _TEMPLATE_PREFIXES = {'Python': 'py', 'CUDA': 'cuda', 'CUDAcore': 'cuda', 'Java': 'java', 'Perl': 'perl', 'R': 'r'}
+_RELEASE_FILE = re.compile(r'(?P<name>[A-Za-z][\w.-]*?)-\d')
 #: The ways in which a sanity check names a Python module.
 _SANITY_CHECK_IMPORT = re.compile(
     r'(?:site|dist)-packages/([A-Za-z_]\w*)'
@@ -35,8 +36,14 @@ class EasyblockKind(Enum):
 
 #: Takes the name of an easyblock, or None and the name of the software. Returns None if there is no such easyblock.
 KindOf = Callable[[Optional[str], str], Optional[EasyblockKind]]
-#: The name, the version and the import names of a package.
-_ListedPackage = tuple[str, str, tuple[str, ...]]
+
+
+class ListedPackage(NamedTuple):
+    name: str
+    version: str
+    modules: tuple[str, ...]
+    #: The name in its source's file name, if that is another.
+    distribution: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,9 +60,11 @@ class Recipe:
     #: The version of the Python dependency; for Python itself, its own version.
     python: str | None
     #: The Python packages that the easyconfig installs.
-    contents: tuple[_ListedPackage, ...]
+    contents: tuple[ListedPackage, ...]
     #: The import names that `sanity_check_paths` and `sanity_check_commands` mention.
     sanity_check_imports: tuple[str, ...]
+    #: The names of a bundle's components. One that is no Python package may still install one.
+    components: tuple[str, ...] = ()
 
     @property
     def module(self) -> str:
@@ -76,7 +85,10 @@ class Recipe:
     def packages(self) -> list[Package]:
         """The Python packages that the easyconfig installs, in the order of installation."""
         owner = self.module
-        return [Package(name, version or None, tuple(modules), owner) for name, version, modules in self.contents]
+        packages = []
+        for listed in self.contents:
+            packages.append(Package(listed.name, listed.version or None, listed.modules, owner, listed.distribution))
+        return packages
 
     def is_about(self, name: str) -> bool:
         """Whether the easyconfig is named after a package, as opposed to just including it."""
@@ -88,7 +100,7 @@ class Recipe:
 
     @classmethod
     def from_json(cls, row: list[Any]) -> Recipe:
-        path, name, version, suffix, toolchain, python, contents, sanity_check_imports = row
+        path, name, version, suffix, toolchain, python, contents, sanity_check_imports, components = row
         return cls(
             path=path,
             name=name,
@@ -96,8 +108,9 @@ class Recipe:
             suffix=suffix,
             toolchain=tuple(toolchain),
             python=python,
-            contents=tuple((package, release, tuple(modules)) for package, release, modules in contents),
+            contents=tuple(ListedPackage(row[0], row[1], tuple(row[2]), row[3]) for row in contents),
             sanity_check_imports=tuple(sanity_check_imports),
+            components=tuple(components),
         )
 
 
@@ -117,10 +130,11 @@ def summarise(path: str, parameters: Mapping[str, Any], kind_of: KindOf) -> Reci
     name = templates['name']
     version = templates['version']
 
+    components = parameters.get('components') or ()
     contents = {}
     for spec in _package_specs(parameters, templates, kind_of):
-        package_name, package_version, modules = _resolve_package(spec, templates)
-        contents[canonical(package_name)] = (package_name, package_version, modules)
+        package = _resolve_package(spec, templates)
+        contents[canonical(package.name)] = package
 
     return Recipe(
         path=path,
@@ -131,6 +145,7 @@ def summarise(path: str, parameters: Mapping[str, Any], kind_of: KindOf) -> Reci
         python=version if name == 'Python' else templates.get('pyver'),
         contents=tuple(contents.values()),
         sanity_check_imports=_sanity_check_imports(parameters, templates),
+        components=tuple(resolve_templates(name_version_options(entry)[0], templates) for entry in components),
     )
 
 
@@ -260,11 +275,27 @@ def _extension_specs(
             yield _PackageSpec(resolve_templates(name, templates), version, options)
 
 
-def _resolve_package(spec: _PackageSpec, templates: Mapping[str, str]) -> _ListedPackage:
+def _resolve_package(spec: _PackageSpec, templates: Mapping[str, str]) -> ListedPackage:
     package_templates = {**templates, 'name': spec.name, 'namelower': spec.name.lower()}
     name = resolve_templates(spec.options.get('extension_name') or spec.name, package_templates)
     version = resolve_templates(spec.version or '', templates)
-    return name, version, _import_names(spec, package_templates)
+    distribution = _name_in_source(spec, {**package_templates, 'version': version})
+    if distribution and canonical(distribution) == canonical(name):
+        distribution = None
+    return ListedPackage(name, version, _import_names(spec, package_templates), distribution)
+
+
+def _name_in_source(spec: _PackageSpec, templates: Mapping[str, str]) -> str | None:
+    """The distribution's name, if the package's source is named as source archives and wheels on an index are."""
+    source = spec.options.get('sources') or spec.options.get('source_tmpl')
+    if source and isinstance(source, (list, tuple)):
+        source = source[0]
+    if isinstance(source, dict):
+        source = source.get('download_filename') or source.get('filename')
+    if not isinstance(source, str):
+        return None
+    match = _RELEASE_FILE.match(resolve_templates(source, templates))
+    return match['name'] if match else None
 
 
 def _import_names(spec: _PackageSpec, templates: Mapping[str, str]) -> tuple[str, ...]:
