@@ -50,10 +50,13 @@ class _Member(NamedTuple):
     link_target: str | None = None
 
 
-def unpack(archive: str, folder: str) -> str:
-    """Unpack into an empty folder, and return the top of the source: that folder, or the only folder in it."""
+def unpack(archive: str, folder: str, is_wanted: Callable[[str], bool] | None = None) -> str:
+    """Unpack into an empty folder, and return the top of the source: that folder, or the only folder in it.
+
+    `is_wanted` takes the path of a member, and may leave out any but those at the archive's top.
+    """
     try:
-        _extract(archive, folder)
+        _extract(archive, folder, is_wanted)
     except _READ_ERRORS as error:
         raise InputError(f'{archive}: cannot be unpacked: {one_line(str(error))}') from error
     entries = [os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith(_MACOS_METADATA)]
@@ -77,11 +80,15 @@ def _may_belong_to_module(path: str, module: str) -> bool:
     return any(part.partition('.')[0] == module for part in leading_parts)
 
 
-def _extract(archive: str, folder: str) -> None:
+def _extract(archive: str, folder: str, is_wanted: Callable[[str], bool] | None) -> None:
     links = []
+    top_folders = set()
     for member in _checked_members(archive):
-        path = os.path.normpath(os.path.join(folder, member.name))
-        if member.link_target:
+        name = os.path.normpath(member.name)
+        path = os.path.normpath(os.path.join(folder, name))
+        if is_wanted and '/' in name and not is_wanted(name):
+            top_folders.add(name.partition('/')[0])
+        elif member.link_target:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             target = os.path.normpath(os.path.join(folder, member.link_target))
             links.append((path, target))
@@ -91,6 +98,8 @@ def _extract(archive: str, folder: str) -> None:
                 _write_file(path, content, member.is_executable)
         else:
             os.makedirs(path, exist_ok=True)
+    for name in top_folders:
+        os.makedirs(os.path.join(folder, name), exist_ok=True)
     # Links come last, so that nothing is written through one. Those that lead outside are left out.
     for path, target in links:
         if is_within(target, folder) and not os.path.lexists(path):

@@ -38,6 +38,8 @@ FORMATS = (
     FileFormat('setup.cfg', setup_cfg.read, setup_cfg.build_needs, is_metadata=True),
     FileFormat('setup.py', setup_py.read, setup_py.build_needs, is_metadata=True),
     FileFormat('PKG-INFO', pkg_info.read, is_metadata=True),
+    FileFormat('*.egg-info/requires.txt', pkg_info.read_requires),
+    FileFormat('*/*.egg-info/requires.txt', pkg_info.read_requires),
     FileFormat('hatch.toml', hatch.read_toml),
     FileFormat('tox.ini', tox.read_ini),
     FileFormat('tox.toml', tox.read_toml),
@@ -62,6 +64,15 @@ def read_project(root: str) -> Project:
             if os.path.isfile(path):
                 project.merge(_read_file(file_format, path, name=str(path.relative_to(root))))
     return project
+
+
+def read_format(root: str, pattern: str) -> Project | None:
+    """The lists of the first file that matches the pattern of one of the `FORMATS`; None if there is no such file."""
+    (file_format,) = [file_format for file_format in FORMATS if file_format.pattern == pattern]
+    for path in Path(root).glob(pattern):
+        if os.path.isfile(path):
+            return _read_file(file_format, path, name=str(path.relative_to(root)))
+    return None
 
 
 def find_pip_files(root: str, purposes: Sequence[str]) -> list[str]:

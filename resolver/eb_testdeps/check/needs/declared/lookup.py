@@ -53,6 +53,13 @@ def read_declared(root: str, named: Sequence[str] | None = None) -> Declarations
     return Declarations(project.name, declared=(*for_tests, *runtime), problems=(*project.problems, *reader.problems))
 
 
+def parse_lines(root: str, project: Project, lines: list[Line]) -> Declarations:
+    """The requirements in one of a project's lists, with all that it includes."""
+    reader = RequirementsReader(root)
+    _Lookup(root, project, reader).add_lines(lines)
+    return Declarations(project.name, tuple(reader.declared), tuple(reader.problems))
+
+
 class _Lookup:
     """Feeds lists of a project to a `RequirementsReader`, and follows the extras and groups that they include."""
 

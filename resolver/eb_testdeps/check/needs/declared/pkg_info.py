@@ -33,6 +33,16 @@ def read(file: ProjectFile, project: Project) -> None:
                 project.add_requirements([line], extra)
 
 
+def read_requires(file: ProjectFile, project: Project) -> None:
+    """Read the requires.txt in which setuptools before 68.2 keeps them instead. Its headings are `[extra:marker]`."""
+    extra = marker = ''
+    for index, text in enumerate(file.text.split('\n')):
+        if text.startswith('['):
+            extra, _, marker = text.strip('[] ').partition(':')
+        elif text.strip():
+            project.add_requirements([Line(joined('; ', text, marker), file.where(index))], extra)
+
+
 def _split_by_extra(marker: str) -> dict[str, str]:
     """The extras for which a marker can hold, each with the marker that then remains. '' stands for no extra."""
     extras = []

@@ -22,6 +22,10 @@ def build_needs(file: ProjectFile) -> list[str]:
     return requirement_names(data.get('options', {}).get('setup_requires'))
 
 
+def setup_requires(file: ProjectFile) -> list[Line]:
+    return _lines(file, parse_ini(file.text, file.name), 'options', 'setup_requires')
+
+
 def _lines(file: ProjectFile, data: dict[str, dict[str, str]], section: str, key: str) -> list[Line]:
     value = data.get(section, {}).get(key, '')
     index = file.index_of_key(section, key)

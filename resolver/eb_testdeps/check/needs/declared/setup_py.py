@@ -14,6 +14,7 @@ from eb_testdeps.support.errors import InputError
 
 #: Lists and strings are cut to this length, as a few lines of `a = a + a` can make them as long as they like.
 _MAX_LENGTH = 10_000
+_CONDITIONS = (ast.If, ast.IfExp, ast.Try, ast.While, ast.BoolOp, ast.comprehension)
 _NAME_BEFORE_VERSION = re.compile(r'[\w.-]+(?=\s*[<>=!~[])')
 
 
@@ -35,6 +36,30 @@ def build_needs(file: ProjectFile) -> list[str]:
     """The packages that setup.py imports, and those in `setup_requires`."""
     imported = [statement.module.partition('.')[0] for statement in scan_source(file.text).imports]
     return imported + requirement_names(_setup_arguments(file.text).get('setup_requires'))
+
+
+def setup_requires(file: ProjectFile) -> list[Line]:
+    return _lines(file, _setup_arguments(file.text).get('setup_requires'))
+
+
+def conditional_text(file: ProjectFile) -> str:
+    """All strings that setup.py uses only under a condition."""
+    strings = []
+    pending: list[tuple[ast.AST, bool]] = [(_parse(file.text), False)]
+    while pending:
+        node, is_conditional = pending.pop()
+        if is_conditional and isinstance(node, ast.Constant) and isinstance(node.value, str):
+            strings.append(node.value)
+        if isinstance(node, _CONDITIONS) and not _is_main_guard(node):
+            is_conditional = True
+        pending += [(child, is_conditional) for child in ast.iter_child_nodes(node)]
+    return '\n'.join(strings)
+
+
+def _is_main_guard(node: ast.AST) -> bool:
+    if not isinstance(node, ast.If) or not isinstance(node.test, ast.Compare):
+        return False
+    return getattr(node.test.left, 'id', None) == '__name__'
 
 
 def _lines(file: ProjectFile, value: Any, marker: str = '') -> list[Line]:
@@ -66,15 +91,21 @@ def _setup_arguments(text: str) -> dict[str, Any]:
     """
     evaluator = _Evaluator()
     try:
+        evaluator.visit(_parse(text))
+    except RecursionError as error:
+        raise InputError('setup.py:1: cannot be read: nested too deeply') from error
+    return evaluator.setup_arguments
+
+
+def _parse(text: str) -> ast.Module:
+    try:
         with warnings.catch_warnings():
             warnings.simplefilter('ignore')
-            tree = ast.parse(text)
-        evaluator.visit(tree)
+            return ast.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         line_number = getattr(error, 'lineno', None) or 1
         reason = getattr(error, 'msg', 'nested too deeply')
         raise InputError(f'setup.py:{line_number}: cannot be read: {reason}') from error
-    return evaluator.setup_arguments
 
 
 class _LocatedString(str):

@@ -1,0 +1,60 @@
+"""Find the modules that a source will install, without building it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from eb_testdeps.model.names import canonical, may_import_as
+from eb_testdeps.support.files import names_in, read_text
+from eb_testdeps.support.text import closest
+
+#: The folders that projects keep their packages in.
+_PACKAGE_FOLDERS = ('.', 'src', 'lib', 'python')
+#: What lies beside a project's packages, and is none.
+NOT_INSTALLED = frozenset(
+    'bench benchmarks build conftest doc docs example examples noxfile scripts setup test testing tests tools '
+    'versioneer'.split()
+)
+
+
+def modules_in(root: str) -> list[str]:
+    """The outermost modules and packages. One inside a namespace package has a dotted name."""
+    modules: list[str] = []
+    for folder in _PACKAGE_FOLDERS:
+        modules += _modules_below(os.path.join(root, folder), depth=3)
+    listed = []
+    for pattern in ('*-info/top_level.txt', '*/*.egg-info/top_level.txt'):
+        for path in Path(root).glob(pattern):
+            listed += [name for name in read_text(path).split() if name.isidentifier() and name not in NOT_INSTALLED]
+    if not listed:
+        return modules
+    # Only setuptools' list has the compiled modules, but it does not look into namespace packages.
+    found = [module for module in modules if module.partition('.')[0] in listed]
+    found_names = {module.partition('.')[0] for module in found}
+    return found + [name for name in listed if name not in found_names]
+
+
+def main_module(distribution: str, modules: Sequence[str]) -> str | None:
+    """The one of a distribution's modules that a sanity check should import."""
+    for module in modules:
+        if canonical(module) == canonical(distribution):
+            return module
+    for module in modules:
+        if may_import_as(distribution, module):
+            return module
+    return closest(distribution.lower(), modules, cutoff=0)
+
+
+def _modules_below(folder: str, depth: int) -> Iterator[str]:
+    for name in names_in(folder):
+        module = name.removesuffix('.py')
+        path = os.path.join(folder, name)
+        if not module.isidentifier() or module in NOT_INSTALLED or module in _PACKAGE_FOLDERS:
+            continue
+        if name.endswith('.py') or os.path.isfile(os.path.join(path, '__init__.py')):
+            yield module
+        elif depth > 1:
+            for submodule in _modules_below(path, depth - 1):
+                yield f'{module}.{submodule}'
