@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from eb_testdeps.check.pip_check import version_findings
 from eb_testdeps.check.shadowing import shadow_findings
 from eb_testdeps.check.supply import live, modules
 from eb_testdeps.check.supply.model import Package, Supply
 from eb_testdeps.check.supply.site import SiteModule
 from eb_testdeps.check.transitive import requirement_closure
+from eb_testdeps.check.versions import version_findings
 from eb_testdeps.jax.profile import profile_named
 from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
 from eb_testdeps.support.errors import InputError

@@ -1,5 +1,7 @@
 """Compare what a project's tests need (`needs/`) with the packages that are available (`supply/`).
 
+`installing/` does the same for what building and installing the project needs, and `fetch/` gets what is missing.
+
 The entry points:
 
 checks           the three kinds of check: from easyconfigs alone, before the build, and just before the tests
@@ -17,7 +19,7 @@ The findings:
 compare          packages that are missing, broken or of the wrong version
 transitive       the requirements of those packages
 shadowing        packages that are available in several versions
-pip_check        an easyconfig against the metadata of its own package
+versions         a package that is installed under another version than its easyconfig's
 missing_paths    deselected or ignored files that the source does not have
 waivers          applies `waived_requirements`
 

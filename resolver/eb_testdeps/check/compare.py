@@ -241,7 +241,7 @@ class _Comparer:
                 doubt=self._supply.mentioned.get(canonical(name)),
                 evidence=evidence,
             )
-            return self._dependency_fix(needed, name).apply_to(finding)
+            return self._with_dependency_fix(finding, needed, name)
 
         if self._needs.complete or any(declaration.runtime for declaration in needed.declarations):
             message = f'{name} is declared and missing, but no test imports it'
@@ -278,7 +278,7 @@ class _Comparer:
         listed = self._listed_provider(needed, name, need)
         if listed and need.required:
             return self._explain_not_on_path(finding, listed)
-        return self._dependency_fix(needed, name).apply_to(finding)
+        return self._with_dependency_fix(finding, needed, name)
 
     def _doubt_about_absence(self, name: str, need: Need) -> str | None:
         mentioned = self._supply.mentioned
@@ -405,15 +405,18 @@ class _Comparer:
 
     # Shared by all kinds of finding
 
-    def _dependency_fix(self, needed: _NeededPackage, name: str) -> Fix:
-        """The fix that adds a dependency for a package. `name` is the best known name of its distribution."""
+    def _with_dependency_fix(self, finding: Finding, needed: _NeededPackage, name: str) -> Finding:
+        """Add the fix that gives the build a package. `name` is the best known name of its distribution."""
         module = None
         is_declared = bool(needed.declarations)
         need = needed.main_import
         if need is not None:
             module = need.name
             is_declared = is_declared or bool(need.distribution)
-        return self._catalogue.fix(name, module, needed.specifier, runtime=needed.is_runtime, is_declared=is_declared)
+        if needed.requests and not any(request.requirement.url for request in needed.requests):
+            finding = replace(finding, requirement=f'{needed.requests[0].requirement.name}{needed.specifier}')
+        fix = self._catalogue.fix(name, module, needed.specifier, runtime=needed.is_runtime, is_declared=is_declared)
+        return fix.apply_to(finding)
 
     def _needed_by(self, need: Need) -> str:
         if not _is_import_statement(need) or not need.files:

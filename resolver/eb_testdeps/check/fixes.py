@@ -34,6 +34,7 @@ _PARAMETER_PHRASES = {
     'dependencies': 'dependencies (not builddependencies: the package itself needs it)',
 }
 EXTENSIONS = 'exts_list'
+_GCC_TOOLCHAINS = ('GCC', 'gfbf', 'gompi', 'foss')
 _BUNDLE_NAME = re.compile(r'(^|[-_])bundle([-_]|$)', re.IGNORECASE)
 
 # How well an easyconfig suits as the dependency for a package that it installs, from worst to best.
@@ -112,6 +113,10 @@ class Catalogue:
         [name] = names.values()
         return name
 
+    def recipes_named(self, name: str) -> list[Recipe]:
+        """The easyconfigs of one piece of software that the build could depend on."""
+        return [recipe for recipe in self._index.recipes_named(name) if self.could_load(recipe)]
+
     def knows(self, module: str) -> bool:
         """Whether an easyconfig of the build's generation provides an import name.
 
@@ -188,9 +193,8 @@ class Catalogue:
             if extension:
                 return Fix(_extension_advice(extension.name, extension.version), parameter=EXTENSIONS)
 
-        dedicated = _dedicated_easyconfigs(providers, specifier)
-        for recipe in dedicated:
-            if self._needs_higher_toolchain(recipe):
+        for recipe, package in self._in_higher_toolchains(providers):
+            if satisfies(package.version, specifier):
                 if is_enough_to_install:
                     return self._install_fix(recipe)
                 filename = os.path.basename(recipe.path)
@@ -199,7 +203,7 @@ class Catalogue:
 
         reason = self._why_none_fits(providers, usable)
         toolchain_versions = dict(self._toolchains)
-        to_port = best_to_port(dedicated, self.python or '', toolchain_versions)
+        to_port = best_to_port(_dedicated_easyconfigs(providers, specifier), self.python or '', toolchain_versions)
         if to_port and not usable:
             return Fix(f'{reason}; port an older one with `{port_command(to_port, toolchain_versions)}`')
         if is_enough_to_install:
@@ -213,15 +217,9 @@ class Catalogue:
         """What to do about a package that the build has, but in a version outside a range."""
         owner = without_version(package.owner or '')
         if owner and canonical(owner) == canonical(self.building):
-            return Fix(f'give {package.name} a version in the range {specifier}, in exts_list')
+            return Fix(f'give {package.name} a version in the range {specifier}, in exts_list', parameter=EXTENSIONS)
 
-        # Upstream does let the easyconfig of a package override an older copy in Python or in a bundle.
-        newer = []
-        for recipe, candidate in self._index.providers(package.name):
-            is_newer = version_numbers(candidate.version) > version_numbers(package.version)
-            if is_newer and recipe.name != owner and recipe.name not in self.present and self.is_usable(recipe):
-                newer.append((recipe, candidate))
-        best = self._best_provider(newer, specifier)
+        best = self._best_provider(self._overriding_providers(package), specifier)
         if best:
             return self._add_dependency_fix(*best, _parameter_for(runtime), specifier)
 
@@ -229,6 +227,38 @@ class Catalogue:
         if runtime:
             return Fix(f'loosen {pin} with a patch, since {ONE_VERSION_RULE}')
         return Fix(f'deselect or patch any tests that fail because of {pin}, since {ONE_VERSION_RULE}')
+
+    def versions_to_depend_on(self, name: str, present: Package | None) -> list[str | None]:
+        """The versions that a dependency from the generation would bring. `present` is what the build has already."""
+        if present:
+            providers = self._overriding_providers(present)
+        else:
+            all_providers = self._index.providers(name)
+            providers = [(recipe, package) for recipe, package in all_providers if self.is_usable(recipe)]
+            providers += self._in_higher_toolchains(all_providers)
+        return [package.version for recipe, package in providers if self._closeness(recipe, package) > _APPLICATION]
+
+    def versions_in_applications(self, name: str) -> set[str | None]:
+        """The versions in which the generation has a package at all, be it only as part of other software."""
+        return {package.version for recipe, package in self._index.providers(name) if recipe.python == self.python}
+
+    def _overriding_providers(self, package: Package) -> list[_Provider]:
+        """Upstream does let the easyconfig of a package override an older copy in Python or in a bundle."""
+        owner = without_version(package.owner or '')
+        newer = []
+        for recipe, candidate in self._index.providers(package.name):
+            is_newer = version_numbers(candidate.version) > version_numbers(package.version)
+            if is_newer and recipe.name != owner and recipe.name not in self.present and self.is_usable(recipe):
+                newer.append((recipe, candidate))
+        return newer
+
+    def _in_higher_toolchains(self, providers: Sequence[_Provider]) -> list[_Provider]:
+        """The providers that a build with a fuller toolchain could depend on. Those built with GCC come first."""
+        higher = []
+        for recipe, package in providers:
+            if self._needs_higher_toolchain(recipe) and closeness(recipe, package) > _APPLICATION:
+                higher.append((recipe, package))
+        return sorted(higher, key=lambda provider: provider[0].toolchain[0] not in _GCC_TOOLCHAINS)
 
     def _extension_of_same_software(self, providers: Sequence[_Provider], specifier: SpecifierSet) -> Package | None:
         """The package, if an easyconfig of the software being built has it as an extension. The nearest one counts."""
@@ -325,10 +355,20 @@ def closeness(recipe: Recipe, package: Package) -> int:
     """
     if any(recipe.is_about(name) for name in (package.name, *package.modules)):
         return _DEDICATED_EASYCONFIG
-    is_same_family = canonical(package.name).startswith(f'{canonical(recipe.name)}-')  # pytest-mock in pytest
-    if is_same_family or _BUNDLE_NAME.search(recipe.name) or recipe.name == 'Python':
+    if (
+        _is_same_family(canonical(recipe.name), canonical(package.name))
+        or _BUNDLE_NAME.search(recipe.name)
+        or recipe.name == 'Python'
+    ):
         return _GENERAL_BUNDLE
     return _APPLICATION
+
+
+def _is_same_family(software: str, package: str) -> bool:
+    """pytest-mock is in the easyconfig pytest, hatch-vcs in hatchling, and jupyter-core in jupyter-server."""
+    first_word, _, rest = package.partition('-')
+    is_telling = len(first_word) > 3 and first_word != 'python'
+    return package.startswith(f'{software}-') or (bool(rest) and is_telling and software.startswith(first_word))
 
 
 def _dedicated_easyconfigs(providers: Sequence[_Provider], specifier: SpecifierSet) -> list[Recipe]:

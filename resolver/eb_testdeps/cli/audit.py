@@ -1,8 +1,9 @@
 """Audit a tree of easyconfigs, or the installed modules: which are tested, which only seem to be, and what to change.
 
 Without a source, the audit finds a runtest that is ignored, runs no test, retries unsafely, runs twice or drops its
-exit status; a pytest or plugin that no dependency brings; and a package in two versions. With the source in the source
-path, it does all that `check` does. For speed it runs no parse hook, and does not prefer installed modules.
+exit status; a pytest or plugin that no dependency brings; a package in two versions; and a framework's CPU build under
+CUDA. With the sources in the source path, it does all that `check` does. For speed it runs no parse hook, and does not
+prefer installed modules.
 
 --installed reports unmet requirements, shadowed versions, and packages that Python cannot find, and says how each
 module was tested. A later run of `test` takes the place of the build's record if it is of the same build, without

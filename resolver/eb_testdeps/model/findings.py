@@ -90,7 +90,7 @@ class Code(str, Enum):
     NOT_CONVERTED = 'not-converted', (ERROR, NOTE)
     #: what to know about the result of `convert`
     CONVERTED = 'converted', (NOTE,)
-    #: `update` cannot fix a failure, or write a change
+    #: `update` or `check --fix` cannot fix a failure, or write a change
     NOT_UPDATED = 'not-updated', (ERROR, NOTE)
     #: a change that `update` makes; as a warning, one that upstream would not merge
     UPDATED = 'updated', (WARNING, NOTE)
@@ -123,7 +123,7 @@ class Code(str, Enum):
     #: modules bring different versions of a package
     SHADOWED = 'shadowed', (WARNING,), Trait.FOREBODES
     #: the check could not decide, and says why
-    UNDECIDED = 'undecided', (WARNING,), Trait.FOREBODES
+    UNDECIDED = 'undecided', (WARNING, NOTE), Trait.FOREBODES
     #: a file could not be read
     BAD_INPUT = 'bad-input', (WARNING,)
     #: a patch could not be applied
@@ -142,6 +142,20 @@ class Code(str, Enum):
     WAIVED = 'waived', (NOTE,)
     #: there are no Python tests to run
     UNTESTED = 'untested', (NOTE,), Trait.IN_VERDICT
+
+    # Building and installing
+    #: a package's build lacks its backend, a plugin or an import; as a note, only something that it declares
+    BUILD_REQUIREMENT = 'build-requirement', SEVERITIES, Trait.URGENT
+    #: the backend is too old for a package's metadata
+    OLD_BACKEND = 'old-backend', (ERROR,), Trait.URGENT
+    #: a package's build needs one that is installed after it
+    EXTENSION_ORDER = 'extension-order', SEVERITIES, Trait.URGENT
+    #: a package's `requires-python` excludes the easyconfig's Python
+    PYTHON_VERSION = 'python-version', (ERROR,), Trait.URGENT
+    #: a package's own requirement is unmet, so `pip check` fails
+    PIP_CHECK = 'pip-check', (ERROR,)
+    #: a CUDA easyconfig depends on the CPU build of jax, PyTorch or TensorFlow
+    CPU_BUILD = 'cpu-build', (WARNING,), Trait.SHOWS_FIX
 
     # The outcomes of a run's tests
     #: more failures than `max_failed_tests`
@@ -262,8 +276,8 @@ class Code(str, Enum):
     OUT_OF_MEMORY = 'out-of-memory', (ERROR,)
     #: the log has eb-testdeps's own verdict
     VERDICT = 'verdict', (ERROR, NOTE)
-    #: a package's own requirement is unmet, so `pip check` fails
-    PIP_CHECK = 'pip-check', (ERROR,)
+    #: the first error of a compiler, a backend or an import, in a step other than the tests
+    STEP_FAILED = 'step-failed', (ERROR,)
     #: an error that may or may not be the tests'
     UNREAD_ERROR = 'unread-error', (ERROR,)
     #: `--ignore-test-failure` was given
@@ -318,6 +332,8 @@ class Finding:
     files: frozenset[str] = field(default=frozenset(), metadata=NOT_STORED)
     #: The easyconfig parameter to which `entry` belongs.
     parameter: Optional[str] = None
+    #: What the project declares of `package`, in pip's format. Only such a package may be fetched.
+    requirement: Optional[str] = field(default=None, metadata=NOT_STORED)
     #: For failed tests, the error that most of them share, and that the fix is for.
     cause: Optional[str] = None
     #: The text of a new easyconfig for the package. Only the records of earlier releases have this.
@@ -325,7 +341,7 @@ class Finding:
     #: For a version that is out of range: its import names, and the comment on its pin.
     modules: tuple[str, ...] = field(default=(), metadata=NOT_STORED)
     comment: str = field(default='', metadata=NOT_STORED)
-    #: If the fix is another order of two modules: the one to load first, and the one to load after it.
+    #: If the fix is another order of two modules or extensions: the one that is to come first, and the other.
     order: tuple[str, ...] = ()
     #: If `fix` names one of our parameters: the fix for a stock easyconfig, which is empty if there is none.
     stock_fix: Optional[str] = field(default=None, metadata=NOT_STORED)

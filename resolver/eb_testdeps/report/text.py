@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from eb_testdeps.model.findings import ERROR, Code, Finding, Trait, errors, with_trait
+from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, Trait, errors, with_trait
 from eb_testdeps.record.causes import Cause, by_cause, frames_of
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.model import FAILURES, Record, TestResult
@@ -16,6 +16,7 @@ from eb_testdeps.report.summary import (
     environment_lines,
     found_suite_lines,
     rule_rows,
+    severity_counts,
     verdict_line,
 )
 from eb_testdeps.support.text import count, joined, one_line, printable, some
@@ -23,6 +24,7 @@ from eb_testdeps.support.text import count, joined, one_line, printable, some
 MAX_LINES = 40
 _LINE_WIDTH = 400
 _MAX_SKIP_REASONS = 3
+_MAX_CHECK_WARNINGS = 4
 #: Findings with these codes are shown in the header or in a section of their own.
 _SHOWN_ELSEWHERE = (Code.SUITE_FOUND, Code.HELPER, Code.LACKING)
 
@@ -48,6 +50,21 @@ def findings_text(findings: Iterable[Finding]) -> str:
     for finding in findings:
         lines += finding_lines(finding)
     return '\n'.join(lines)
+
+
+def check_text(findings: Sequence[Finding]) -> str:
+    """The errors in full, a line for each of the first few warnings, and the counts.
+
+    A sound easyconfig so takes at most five lines.
+    """
+    warnings = [finding for finding in findings if finding.severity == WARNING]
+    lines = [findings_text(errors(findings))]
+    for finding in warnings[:_MAX_CHECK_WARNINGS]:
+        lines.append(clip_line(joined('; fix: ', finding_lines(finding)[0], finding.fix)))
+    counts = severity_counts(findings)
+    if len(errors(findings)) + len(warnings[:_MAX_CHECK_WARNINGS]) < len(findings):
+        counts += '; --format json or markdown has them all'
+    return joined('\n', *lines, counts)
 
 
 def headline(record: Record) -> Entry:

@@ -16,8 +16,8 @@ from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
 
 from eb_testdeps import __version__
-from eb_testdeps.check.pip_check import version_findings
 from eb_testdeps.check.supply.model import Package
+from eb_testdeps.check.versions import version_findings
 from eb_testdeps.eb.build.console import encodable, say
 from eb_testdeps.eb.build.failed.built_source import BuiltSource
 from eb_testdeps.eb.build.failed.checkpoints import Checkpoints

@@ -1,4 +1,4 @@
-"""Audit one easyconfig: first by itself, and then, if it has a test command, against its dependencies."""
+"""Audit one easyconfig: first by itself, and then, where that can tell anything, against its dependencies."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ from dataclasses import dataclass, replace
 
 from eb_testdeps.audit.defects import command_defects
 from eb_testdeps.audit.model import EasyconfigState
+from eb_testdeps.check.installing.cpu_builds import cpu_build_findings
 from eb_testdeps.check.shadowing import shadow_findings
-from eb_testdeps.check.supply.easyconfigs import supply_from_easyconfigs
+from eb_testdeps.check.supply.easyconfigs import Closure, supply_from_easyconfigs
 from eb_testdeps.check.supply.recipe import EasyblockKind
-from eb_testdeps.eb.commands.check_easyconfig import check_target
+from eb_testdeps.eb.commands.check_easyconfig import check_target, merge_findings
+from eb_testdeps.eb.commands.check_installation import InstallationCheck
 from eb_testdeps.eb.easyconfig.model import DependencyLookup, Easyconfig
+from eb_testdeps.eb.easyconfig.own_packages import SourceReader
 from eb_testdeps.eb.easyconfig.parameters import PARTS_OF_MAKE_COMMAND
+from eb_testdeps.eb.easyconfig.sources import source_name
 from eb_testdeps.eb.easyconfig.targets import Target
 from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding, undecided
 from eb_testdeps.run.as_command import unused_parameter_findings
@@ -33,8 +37,10 @@ class FileAudit:
     toolchain: tuple[str, str] | None
     state: EasyconfigState
     findings: tuple[Finding, ...]
-    #: The easyconfig runs pytest, and its source is not in the source path.
+    #: The source of a Python package is not in the source path.
     lacks_source: bool = False
+    #: The source of a Python package is in the source path, so that its requirements can be checked.
+    has_source: bool = False
 
     @property
     def has_command(self) -> bool:
@@ -48,7 +54,6 @@ class _StepAudit:
 
     state: EasyconfigState
     findings: tuple[Finding, ...] = ()
-    lacks_source: bool = False
 
 
 def audit_file(path: str) -> FileAudit:
@@ -61,23 +66,24 @@ def audit_file(path: str) -> FileAudit:
         name = easyconfig.name
         with errors_prefixed_with(path):
             steps = _audit_test_steps(easyconfig)
+        catalogue = easyconfig.catalogue(easyconfig.recipe.python)
+        findings = list(cpu_build_findings(easyconfig.runtime_dependencies, catalogue))
+        sources = [easyconfig.finder.source_of(target) for target in easyconfig.python_targets if source_name(target)]
     except Exception as error:  # one file must not end the audit of thousands
         return FileAudit(path, name, toolchain, EasyconfigState.UNREADABLE, findings=(_finding_for_exception(error),))
 
     states = []
-    findings: list[Finding] = []
     for step in steps:
         states.append(step.state)
         findings += step.findings
     best_state = min(states, key=lambda state: state.rank, default=EasyconfigState.NOT_PYTHON)
-    lacks_source = any(step.lacks_source for step in steps)
-    return FileAudit(path, name, toolchain, best_state, tuple(findings), lacks_source)
+    return FileAudit(path, name, toolchain, best_state, tuple(findings), not all(sources), any(sources))
 
 
 def add_dependency_findings(audit: FileAudit, lookup: DependencyLookup) -> FileAudit:
-    """Add to an audit what the tests lack, and which packages of the dependencies hide others."""
+    """Add to an audit what the packages and their tests lack, and which packages of the dependencies hide others."""
     try:
-        findings = _dependency_findings(audit.path, lookup)
+        findings = _dependency_findings(audit, lookup)
     except Exception as error:  # one file must not end the audit of thousands
         # A `runtest` of the wrong type raises InputError here, and has its finding already.
         has_bad_runtest = any(finding.code == Code.RUNTEST_IGNORED for finding in audit.findings)
@@ -94,17 +100,25 @@ def _finding_for_exception(error: Exception) -> Finding:
     return undecided(internal_error_message(error))
 
 
-def _dependency_findings(path: str, lookup: DependencyLookup) -> list[Finding]:
-    easyconfig = Easyconfig.read(path)
+def _dependency_findings(audit: FileAudit, lookup: DependencyLookup) -> list[Finding]:
+    easyconfig = Easyconfig.read(audit.path)
     closure = easyconfig.closure(lookup)
-    findings = closure.findings
-    with errors_prefixed_with(path):
-        for target in easyconfig.targets:
-            if not _runs_pytest(target):
-                continue
-            for finding in check_target(easyconfig, target, closure):
-                if finding.code != Code.SHADOWED:  # reported below, for all packages at once
-                    findings.append(finding)
+    of_tests = []
+    of_installation = []
+    with errors_prefixed_with(audit.path):
+        if audit.has_command:
+            of_tests = _test_findings(easyconfig, closure)
+        if audit.has_source:
+            of_installation = InstallationCheck(easyconfig, lookup, SourceReader()).findings()
+    return [*closure.findings, *merge_findings(of_tests, of_installation)]
+
+
+def _test_findings(easyconfig: Easyconfig, closure: Closure) -> list[Finding]:
+    findings = []
+    for target in filter(_runs_pytest, easyconfig.targets):
+        for finding in check_target(easyconfig, target, closure):
+            if finding.code != Code.SHADOWED:  # reported below, for all packages at once
+                findings.append(finding)
 
     supply = supply_from_easyconfigs(closure.recipes, easyconfig.recipe.packages)
     visible_packages = [packages[0] for packages in supply.by_name.values()]
@@ -162,8 +176,7 @@ def _audit_target(target: Target, easyconfig: Easyconfig) -> _StepAudit:
         state = EasyconfigState.PYTEST
     else:
         state = EasyconfigState.ANOTHER_COMMAND
-    lacks_source = bool(command.calls) and not easyconfig.finder.source_of(target)
-    return _StepAudit(state, tuple(findings), lacks_source)
+    return _StepAudit(state, tuple(findings))
 
 
 def _ineffective_runtest(target: Target, easyconfig: Easyconfig) -> Finding | None:

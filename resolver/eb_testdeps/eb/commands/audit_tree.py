@@ -36,14 +36,19 @@ def audit_tree(
         audits = map_in_parallel(audit_file, _easyconfig_files(paths, since), progress)
     audits = [audit for audit in audits if wanted.wants(audit.name, audit.toolchain)]
     if fetch:
-        for audit in audits:
-            if audit.lacks_source:
-                fetch(audit.path)
+        audits = [_after_fetching(audit, fetch) for audit in audits]
 
     # The audited easyconfigs may depend on one another, so their folders are searched before the robot path.
     audited_folders = [os.path.abspath(path) for path in paths if os.path.isdir(path)]
     search_path = tuple(dict.fromkeys([*audited_folders, *robot_path()]))
     return _combine(_check_dependencies(audits, search_path))
+
+
+def _after_fetching(audit: FileAudit, fetch: Callable[[str], None]) -> FileAudit:
+    if not audit.lacks_source:
+        return audit
+    fetch(audit.path)
+    return audit_file(audit.path)
 
 
 def _easyconfig_files(paths: Sequence[str], since: str | None) -> list[str]:
@@ -67,14 +72,14 @@ def _easyconfig_files(paths: Sequence[str], since: str | None) -> list[str]:
 
 
 def _check_dependencies(audits: Sequence[FileAudit], search_path: tuple[str, ...]) -> list[FileAudit]:
-    """All audits, with the findings on their dependencies added to those of easyconfigs that have a test command."""
-    tested = [audit for audit in audits if audit.has_command]
-    if len(tested) > 1:
+    """All audits, with the findings on their dependencies added where there is a test command or a source."""
+    checkable = [audit for audit in audits if audit.has_command or audit.has_source]
+    if len(checkable) > 1:
         # Load these before the workers are forked, or each worker would load them again.
         robot_index(all_cores=True)
         _cached_lookup(search_path)
-    with ProgressCounter(sys.stderr, 'checking the tested ones') as progress:
-        checked = map_in_parallel(functools.partial(_check_in_worker, search_path), tested, progress)
+    with ProgressCounter(sys.stderr, 'checking requirements') as progress:
+        checked = map_in_parallel(functools.partial(_check_in_worker, search_path), checkable, progress)
 
     checked_by_path = {audit.path: audit for audit in checked}
     return [checked_by_path.get(audit.path, audit) for audit in audits]

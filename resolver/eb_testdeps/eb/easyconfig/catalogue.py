@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from typing import Any
 
 from easybuild.framework.easyconfig.easyconfig import ActiveMNS, get_toolchain_hierarchy
 from easybuild.tools.build_log import EasyBuildError
@@ -32,20 +33,24 @@ def catalogue_for_name(easyconfig: str) -> Catalogue:
     return Catalogue(robot_index, lambda: toolchains, python, is_installed)
 
 
-@functools.cache
-def is_installed(recipe: Recipe) -> bool:
-    """Whether the site has the module that a recipe builds."""
+def spec_of(recipe: Recipe) -> dict[str, Any]:
+    """A recipe as EasyBuild's naming schemes take a dependency."""
     toolchain_name, toolchain_version = recipe.toolchain
-    spec = {
+    return {
         'name': recipe.name,
         'version': recipe.version,
         'versionsuffix': recipe.suffix,
         'toolchain': {'name': toolchain_name, 'version': toolchain_version},
     }
+
+
+@functools.cache
+def is_installed(recipe: Recipe) -> bool:
+    """Whether the site has the module that a recipe builds."""
     try:
         with quietly():
             tool = modules_tool()
-            module_name = ActiveMNS().det_full_module_name(spec)
+            module_name = ActiveMNS().det_full_module_name(spec_of(recipe))
             return bool(tool.exist([module_name], skip_avail=True)[0])
     except EasyBuildError:
         return False

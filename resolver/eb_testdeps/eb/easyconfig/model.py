@@ -9,14 +9,22 @@ from functools import cached_property, partial
 from typing import Any, Protocol
 
 from eb_testdeps.check.fixes import Catalogue
+from eb_testdeps.check.installing.cpu_builds import Dependency
 from eb_testdeps.check.supply.easyconfigs import Closure
-from eb_testdeps.check.supply.recipe import EasyblockKind, Recipe, dependency_entries, summarise, template_values
+from eb_testdeps.check.supply.recipe import (
+    EasyblockKind,
+    Recipe,
+    dependency_entries,
+    resolve_templates,
+    summarise,
+    template_values,
+)
 from eb_testdeps.eb.easyconfig.catalogue import is_installed, toolchain_hierarchy
 from eb_testdeps.eb.easyconfig.easyblocks import easyblock_class, inherits, kind_of
 from eb_testdeps.eb.easyconfig.reading import parameters_of, parse_with_easybuild, read_parameters
 from eb_testdeps.eb.easyconfig.robot import robot_index
 from eb_testdeps.eb.easyconfig.sources import SourceFinder
-from eb_testdeps.eb.easyconfig.targets import Target, extension_targets, software_target
+from eb_testdeps.eb.easyconfig.targets import Target, component_targets, extension_targets, software_target
 from eb_testdeps.eb.easyconfig.validation import validate_parameters
 from eb_testdeps.model.names import canonical
 from eb_testdeps.model.parameters import PARAMETERS, refuse_misspelt
@@ -36,6 +44,8 @@ class Easyconfig:
     parsed: Any = None
     #: Values for the templates that do not follow from the file itself, such as `installdir`.
     templates: Mapping[str, Any] = field(default_factory=dict)
+    #: The paths of sources that are not in the source path, by their file names.
+    given_sources: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: str, content: bytes | None = None) -> Easyconfig:
@@ -73,7 +83,7 @@ class Easyconfig:
 
     @property
     def finder(self) -> SourceFinder:
-        return SourceFinder(self.path, self.name)
+        return SourceFinder(self.path, self.name, self.given_sources)
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -89,6 +99,17 @@ class Easyconfig:
         if self.kind is EasyblockKind.PACKAGE:
             targets.insert(0, self.software)
         return targets
+
+    @cached_property
+    def components(self) -> list[Target]:
+        """A bundle's components, which are installed before its extensions. Not all need be Python packages."""
+        return list(component_targets(self.parameters, self.recipe, self._template_values))
+
+    @property
+    def python_targets(self) -> list[Target]:
+        """The `targets`, after those components that are Python packages. That is the order of installation."""
+        components = [component for component in self.components if inherits(component.easyblock, 'PythonPackage')]
+        return [*components, *self.targets]
 
     @cached_property
     def software(self) -> Target:
@@ -171,6 +192,18 @@ class Easyconfig:
         if self.parsed is not None:
             return {entry['name']: entry['version'] for entry in self.parsed.dependencies() if entry['name']}
         return {name: version for name, version, *_ in dependency_entries(self.parameters)}
+
+    @property
+    def runtime_dependencies(self) -> list[Dependency]:
+        """The direct dependencies, without the build dependencies."""
+        if self.parsed is not None:
+            entries = self.parsed.dependencies(runtime_only=True)
+            return [Dependency(entry['name'], entry['version'], entry['versionsuffix']) for entry in entries]
+        dependencies = []
+        for entry in dependency_entries(self.parameters, with_build=False):
+            name, version, suffix, *_ = [resolve_templates(value, self._template_values) for value in (*entry, '')]
+            dependencies.append(Dependency(name, version, suffix))
+        return dependencies
 
     def closure(self, lookup: DependencyLookup, with_build: bool = True) -> Closure:
         """All direct and indirect dependencies, in the order in which they are loaded.

@@ -8,8 +8,8 @@ import stat
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from easybuild.framework.easyconfig.easyconfig import letter_dir_for
@@ -48,6 +48,8 @@ class PreparedSource:
     edits: Edits = Edits()
     #: A warning for each such patch.
     findings: tuple[Finding, ...] = ()
+    #: The paths of the patches that are applied.
+    patches: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,13 @@ class SourceFinder:
 
     easyconfig_path: str
     software: str
+    #: Files that lie elsewhere, by their names.
+    given: Mapping[str, str] = field(default_factory=dict)
 
     def find(self, name: str, alt_location: str | None = None) -> str | None:
         """The path of a source or patch file, or None. `alt_location` is as in an easyconfig."""
+        if name in self.given:
+            return self.given[name]
         location = alt_location or self.software
         easyconfig_folder = os.path.dirname(os.path.abspath(self.easyconfig_path))
         for base in (easyconfig_folder, *robot_path(), *source_paths()):
@@ -97,6 +103,18 @@ def further_source_names(target: Target) -> list[str]:
     return [source.file_name for source in _further_sources(target)]
 
 
+def is_from_pypi(target: Target) -> bool:
+    """Whether a Python package's source comes from PyPI, as it does unless the easyconfig names another place."""
+    urls = target.options.get('source_urls')
+    sources = target.options.get('sources')
+    first_source = sources[0] if sources and isinstance(sources, (list, tuple)) else sources
+    if isinstance(first_source, dict):
+        if 'git_config' in first_source:
+            return False
+        urls = first_source.get('source_urls', urls)
+    return not urls or any('/packages/source/' in str(url) for url in urls)
+
+
 def is_wheel(source: str) -> bool:
     """Whether a source is a wheel, and so holds no tests but those that get installed."""
     return source.endswith('.whl')
@@ -108,13 +126,19 @@ def fetch_sources(options: Sequence[str], env: Mapping[str, str], path: str) -> 
 
 
 def prepare_source(
-    target: Target, source: str, finder: SourceFinder, scratch: str, to_run: bool = False, foreign: bool = False
+    target: Target,
+    source: str,
+    finder: SourceFinder,
+    scratch: str,
+    to_run: bool = False,
+    foreign: bool = False,
+    is_wanted: Callable[[str], bool] | None = None,
 ) -> PreparedSource:
     """Unpack an archive into `scratch`, and apply the target's patches.
 
     `to_run` says that tests will run in the result. A `source` that is a folder is never changed: it is copied first
     if necessary. A `foreign` source is not the easyconfig's own, so a file that `patches` would copy into it does not
-    replace one that is there.
+    replace one that is there. `is_wanted` chooses the files to unpack, unless a patch or `start_dir` may need others.
     """
     patches = [_Patch.from_spec(spec, finder.easyconfig_path) for spec in target.value('patches') or ()]
 
@@ -125,11 +149,14 @@ def prepare_source(
     elif to_run and not foreign and source.endswith(tuple(EXTRACT_CMDS)):
         top = _extract_with_easybuild(source, scratch)
         _extract_further_sources(target, finder, scratch)
-    else:
+    elif patches or target.options.get('start_dir'):
         top = unpack(source, scratch)
+    else:
+        top = unpack(source, scratch, is_wanted)
 
     edits = Edits()
     findings = []
+    applied = []
     for patch in patches:
         if foreign and patch.is_copy and os.path.isfile(patch.destination(top)):
             continue
@@ -138,6 +165,7 @@ def prepare_source(
             problem = f'the patch {patch.name} is not found'
             unpatched_files = [top]
         elif patch.apply(path, top):
+            applied.append(path)
             continue
         else:
             problem = f'the patch {patch.name} does not apply'
@@ -146,7 +174,7 @@ def prepare_source(
             edits = edits.adding(file, problem)
         findings.append(Finding(Code.PATCH_FAILED, WARNING, f'{problem}, so what it changes cannot be judged'))
 
-    return PreparedSource(_start_dir(target, top, scratch), edits, tuple(findings))
+    return PreparedSource(_start_dir(target, top, scratch), edits, tuple(findings), tuple(applied))
 
 
 def _start_dir(target: Target, top: str, scratch: str) -> str:

@@ -1,4 +1,4 @@
-"""The Python packages of an easyconfig that may have tests: the software itself, and its extensions."""
+"""The Python packages of an easyconfig: the software itself, its components and its extensions."""
 
 from __future__ import annotations
 
@@ -24,8 +24,21 @@ from eb_testdeps.shell.syntax import UNKNOWN, with_templates_unknown
 
 #: Parameters with shell commands that run before the tests, and so may add, remove or edit test files.
 BUILD_COMMANDS = ('preconfigopts', 'prebuildopts', 'buildcmd', 'preinstallopts')
-#: The top-level parameters that matter to the tests, and that every extension inherits.
-_INHERITED = (*STOCK_PARAMETERS, *BUILD_COMMANDS, 'testinstall', 'ulimit')
+#: PythonPackage's parameters that say how pip is called, and with what.
+_PIP_PARAMETERS = (
+    'dummy_package',
+    'install_src',
+    'installopts',
+    'pip_no_build_isolation',
+    'sanity_pip_check',
+    'source_urls',
+    'use_pip',
+    'use_pip_extras',
+    'use_pip_for_deps',
+    'use_pip_requirement',
+)
+#: The top-level parameters that matter to us, and that every extension and component inherits.
+_INHERITED = (*STOCK_PARAMETERS, *BUILD_COMMANDS, *_PIP_PARAMETERS, 'testinstall', 'ulimit')
 
 
 @dataclass(frozen=True)
@@ -39,7 +52,7 @@ class Target:
     #: The parameters that apply to this package, with templates unresolved.
     options: Mapping[str, Any]
     templates: Mapping[str, str]
-    #: The position in `exts_list`; None for the software itself.
+    #: The position in `exts_list`; None for the software itself, and for a component.
     index: int | None = None
     #: The packages that the same easyconfig has installed by the time these tests run.
     promised: tuple[Package, ...] = ()
@@ -170,6 +183,30 @@ def software_target(parameters: Mapping[str, Any], recipe: Recipe, templates: Ma
         options=parameters,
         templates={**_name_and_version_templates(recipe.name, recipe.version), **templates},
     )
+
+
+def component_targets(parameters: Mapping[str, Any], recipe: Recipe, templates: Mapping[str, str]) -> Iterator[Target]:
+    """Yield a target for each of a bundle's components, be it a Python package or not."""
+    default_class = parameters.get('default_easyblock')
+    if not default_class and inherits(easyblock_class(parameters.get('easyblock'), recipe.name), 'PythonBundle'):
+        default_class = 'PythonPackage'
+
+    for entry in parameters.get('components') or ():
+        if isinstance(entry, str):  # Intel's easyblocks have components too, which are plain strings
+            continue
+        name, version, component_options = name_version_options(entry)
+        name = resolve_templates(name, templates)
+        version = resolve_templates(version or '', templates)
+        options = {key: parameters[key] for key in _INHERITED if key in parameters}
+        options.update(parameters.get('default_component_specs') or {})
+        options.update(component_options)
+        yield Target(
+            name=name,
+            version=version,
+            easyblock=easyblock_class(options.get('easyblock'), name) or easyblock_class(default_class, ''),
+            options=options,
+            templates={**templates, **_name_and_version_templates(name, version)},
+        )
 
 
 def extension_targets(parameters: Mapping[str, Any], recipe: Recipe, templates: Mapping[str, str]) -> Iterator[Target]:
