@@ -10,11 +10,11 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from eb_testdeps.check.supply.model import Package
-from eb_testdeps.check.supply.site import SiteModule
+from eb_testdeps.check.supply.site import LOAD_STATEMENT, SiteModule
 from eb_testdeps.model.names import without_version
 from eb_testdeps.support.cache import content_stamp, file_stamp
 from eb_testdeps.support.errors import InputError, LoadError
@@ -68,6 +68,21 @@ class LoadedModules:
     def file_stamps(self) -> list[str]:
         """A stamp for each module file, which changes when that file does."""
         return [file_stamp(path) for path in self._module_files]
+
+    def loaded_by(self, names: Collection[str]) -> set[str]:
+        """These modules, and the loaded ones that their files name, directly or not."""
+        files = dict(zip(self.names, self._module_files))
+        reached = set()
+        pending = [name for name in self.names if name in names or without_version(name) in names]
+        while pending:
+            name = pending.pop()
+            if name in reached:
+                continue
+            reached.add(name)
+            text = read_text(files[name])
+            loads = LOAD_STATEMENT.findall(text)
+            pending += [other for other in self.names if other in text or without_version(other) in loads]
+        return reached
 
     def owner(self, location: str) -> str | None:
         """The name of the module that put a folder on the import path."""

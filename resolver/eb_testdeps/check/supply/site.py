@@ -18,7 +18,9 @@ from eb_testdeps.support.files import is_within, read_text
 # Each of these three patterns matches a statement of a module file, in Lua or in Tcl.
 _ROOT = re.compile(r'^(?:local root = "(.*)"|set root "?([^"\n]*)"?)$', re.M)
 _MODULE_USE = re.compile(r"""^\s*(?:prepend_path\("MODULEPATH", "(.*)"\)|module use "?([^"\n]*)"?)$""", re.M)
-_LOAD = re.compile(r'^\s*(?:(?:always_load|load|depends_on)\("|(?:module\s+load|depends-on)\s+"?)([^\s"]+)', re.M)
+LOAD_STATEMENT = re.compile(
+    r'^\s*(?:(?:always_load|load|depends_on)\("|(?:module\s+load|depends-on)\s+"?)([^\s"]+)', re.M
+)
 
 #: Modules that add each other's folders to the module path would otherwise be followed without end.
 _MAX_HIERARCHY_DEPTH = 10
@@ -142,7 +144,7 @@ def site_modules(folders: Iterable[str], env: Mapping[str, str]) -> list[SiteMod
                     chain=route.chain,
                     root=_installation_root(text),
                     gateways=gateways,
-                    loads=tuple(_LOAD.findall(text)),
+                    loads=tuple(LOAD_STATEMENT.findall(text)),
                 )
             )
 

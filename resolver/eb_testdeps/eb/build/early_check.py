@@ -1,17 +1,15 @@
-"""Check the tests' requirements after the prepare step, when the dependencies are loaded and nothing is built yet."""
+"""Check a build's requirements after the prepare step, when the dependencies are loaded and nothing is built yet."""
 
 from __future__ import annotations
 
 import functools
 import os
-import re
 import tempfile
 from dataclasses import replace
 from typing import Any
 
 from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
-from easybuild.tools.hooks import load_hooks
 
 from eb_testdeps.check.checks import CheckResult, check_before_build
 from eb_testdeps.check.needs.archive import may_provide_module
@@ -19,9 +17,10 @@ from eb_testdeps.check.needs.gather import Suite
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.eb.build.base_step import current_mode
 from eb_testdeps.eb.build.console import encodable, say
+from eb_testdeps.eb.build.installation_check import check_installation
 from eb_testdeps.eb.build.jobs import profile_for
 from eb_testdeps.eb.build.records import announce_record, first_record, save_record
-from eb_testdeps.eb.build.site_hooks import site_hooks_file
+from eb_testdeps.eb.build.site_hooks import later_hooks_mention
 from eb_testdeps.eb.build.test_reports import report_problem
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.sources import is_wheel, prepare_source
@@ -32,15 +31,12 @@ from eb_testdeps.record.model import FAILED, FILE_NAME
 from eb_testdeps.report.text import headline, record_text
 from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.support.files import read_text
 from eb_testdeps.support.text import count
 
 _OPTIONS_THAT_SKIP_TESTS = ('skip_test_step', 'extended_dry_run', 'module_only', 'sanity_check_only', 'skip')
 _STEPS_BEFORE_TESTS = ('prepare', 'configure', 'build')
-#: The hooks that may run between this check and the tests of the software or of an extension.
-_LATER_HOOK = re.compile(r'(pre|post)_(configure|build|test|install|extensions|single_extension|run_shell_cmd)_hook')
-#: The parameters and variables through which such a hook would change the tests.
-_TEST_SETTING = re.compile(r'testopts|runtest|test_(paths|env|groups)|skipsteps|PYTHONPATH|PYTEST_ADDOPTS')
+#: The parameters and variables through which a site's hook would change the tests.
+_TEST_SETTINGS = r'testopts|runtest|test_(paths|env|groups)|skipsteps|PYTHONPATH|PYTEST_ADDOPTS'
 
 #: The log file and iteration of each build that has been checked. Both the easyblock and the hooks may ask for the
 #: check, and so may a bundle's components, which share its log.
@@ -48,8 +44,8 @@ _checked_builds: set[tuple[str, int]] = set()
 
 
 def check_early(master: Any) -> None:
-    """Check what the tests of this build will need, once, and stop the build if they are sure to lack something."""
-    if current_mode() == OFF or not _reaches_test_step(master):
+    """Check what this build and its tests will need, once, and stop the build if it is sure to lack something."""
+    if current_mode() == OFF:
         return
     build = (master.logfile, getattr(master, 'iter_idx', 0))
     if getattr(master, 'is_extension', False) or build in _checked_builds:
@@ -58,9 +54,7 @@ def check_early(master: Any) -> None:
 
     try:
         easyconfig = Easyconfig.of_build(master.cfg)
-        if easyconfig.uses_our_easyblocks:
-            easyconfig.refuse_misplaced_parameters()
-        targets = [target for target in easyconfig.targets if _can_check(master, target)]
+        targets = _targets_to_check(master, easyconfig)
     except InputError as error:
         report_problem(master, str(error))
         _stop_or_warn(master, str(error))
@@ -69,6 +63,7 @@ def check_early(master: Any) -> None:
         say(master, f'eb-testdeps cannot read this easyconfig, so it checks nothing before the build: {error!r}')
         return
 
+    check_installation(master, easyconfig)
     for target in targets:
         try:
             findings = _check_target(master, easyconfig, target)
@@ -76,6 +71,14 @@ def check_early(master: Any) -> None:
             say(master, f'eb-testdeps cannot check the tests of {target.name} yet, so the test step decides: {error}')
         else:
             _report(master, target, findings)
+
+
+def _targets_to_check(master: Any, easyconfig: Easyconfig) -> list[Target]:
+    if not _reaches_test_step(master):
+        return []
+    if easyconfig.uses_our_easyblocks:
+        easyconfig.refuse_misplaced_parameters()
+    return [target for target in easyconfig.targets if _can_check(master, target)]
 
 
 def _reaches_test_step(master: Any) -> bool:
@@ -172,7 +175,7 @@ def _report(master: Any, target: Target, findings: list[Finding]) -> None:
         return
 
     mode = current_mode()
-    if mode == ENFORCE and _hooks_may_change_tests(master):
+    if mode == ENFORCE and later_hooks_mention(master, _TEST_SETTINGS):
         message = f"{error_findings[0].message}; but the site's hooks may yet change the tests of {target.name}"
         print_warning('eb-testdeps leaves this to the test step: %s', encodable(message), log=master.log)
         return
@@ -190,17 +193,6 @@ def _report(master: Any, target: Target, findings: list[Finding]) -> None:
         path = save_record(master, record, FILE_NAME)
         announce_record(master, record, encodable(record_text(record, str(path))))
     _stop_or_warn(master, '\n'.join(headline(record)))
-
-
-def _hooks_may_change_tests(master: Any) -> bool:
-    """Whether the site has a hook that is still to run before the tests, in a file that mentions a test setting."""
-    path = site_hooks_file(master)
-    if not path:
-        return False
-    hook_names = load_hooks(build_option('hooks'))
-    if not any(_LATER_HOOK.fullmatch(name) for name in hook_names):
-        return False
-    return _TEST_SETTING.search(read_text(path)) is not None
 
 
 def _stop_or_warn(master: Any, message: str) -> None:

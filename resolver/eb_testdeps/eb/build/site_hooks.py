@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shlex
 import tempfile
 from collections.abc import Callable, Iterator
@@ -15,7 +16,11 @@ from easybuild.tools.hooks import RUN_SHELL_CMD, find_hook, load_hooks, run_hook
 from easybuild.tools.run import RunShellCmdResult
 
 from eb_testdeps.run.job import HookError
+from eb_testdeps.support.files import read_text
 from eb_testdeps.support.replacing import replaced_items
+
+#: The hooks that may run between the prepare step and the tests of the software or of an extension.
+_LATER_HOOK = re.compile(r'(pre|post)_(configure|build|test|install|extensions|single_extension|run_shell_cmd)_hook')
 
 
 class SiteShellHooks:
@@ -117,3 +122,14 @@ def site_hooks_file(master: Any) -> str | None:
     if not path:
         return None
     return str(os.path.join(master.orig_workdir, path))
+
+
+def later_hooks_mention(master: Any, pattern: str) -> bool:
+    """Whether the site has a hook that runs after the prepare step, in a file that has a match for a pattern."""
+    path = site_hooks_file(master)
+    if not path:
+        return False
+    hooks = load_hooks(build_option('hooks'))
+    if not any(_LATER_HOOK.fullmatch(name) for name in hooks):
+        return False
+    return re.search(pattern, read_text(path)) is not None
