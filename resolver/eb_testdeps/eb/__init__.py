@@ -17,7 +17,7 @@ extension. An `easyblock` may be either, or that of a bundle's component.
 
 EasyBuild does not say which of its interfaces are public. These go beyond what its own easyblocks use:
 
-    hooks                    wrappers around `EasyBlock.run_step` and `_test_step`, which no hooks file can displace
+    hooks                    wrappers around `EasyBlock.run_all_steps`, `run_step` and `_test_step`
     config                   `set_up_configuration(testing=True)`, and --fetch to do without a module tool
     easyconfig/              the parser's constants and alternative parameter names; `EasyConfig.unknown_keys`
     build/step               PythonPackage's test step, with `testcmd` and `testinstall` changed, to install for tests

@@ -14,6 +14,7 @@ from easybuild.tools.hooks import PREPARE_STEP, SANITYCHECK_STEP
 
 from eb_testdeps.eb.build.base_step import current_mode
 from eb_testdeps.eb.build.early_check import check_early
+from eb_testdeps.eb.build.failure_cause import explaining_failures
 from eb_testdeps.eb.build.sanity_check import counting_sanity_check_tests
 from eb_testdeps.eb.build.stock_easyblocks import wrap_late_test_step, wrap_test_steps
 from eb_testdeps.eb.build.test_reports import extend_test_reports, forget_results
@@ -21,6 +22,7 @@ from eb_testdeps.model.settings import OFF
 
 __all__ = ['end_hook', 'post_prepare_hook', 'pre_configure_hook']
 
+_stock_run_all_steps = EasyBlock.run_all_steps
 _stock_run_step = EasyBlock.run_step
 _stock_test_step = EasyBlock._test_step
 
@@ -41,6 +43,13 @@ def end_hook(*args: Any, **kwargs: Any) -> None:
     forget_results()
 
 
+def _run_all_steps(self: Any, *args: Any, **kwargs: Any) -> Any:
+    with contextlib.ExitStack() as stack:
+        if current_mode() != OFF:
+            stack.enter_context(explaining_failures(self))
+        return _stock_run_all_steps(self, *args, **kwargs)
+
+
 def _run_step(self: Any, step: str, step_methods: Any) -> None:
     with contextlib.ExitStack() as stack:
         if step == SANITYCHECK_STEP and current_mode() != OFF and not self.dry_run:
@@ -55,6 +64,7 @@ def _test_step(self: Any) -> None:
     _stock_test_step(self)
 
 
+EasyBlock.run_all_steps = _run_all_steps
 EasyBlock.run_step = _run_step
 EasyBlock._test_step = _test_step
 extend_test_reports()

@@ -5,6 +5,7 @@ From a log to its facts:
     scan.py             goes through the lines once
     facts.py            what the scan keeps
     build_errors.py     reads the error with which EasyBuild has ended the build
+    step_errors.py      reads the error of a backend, an import or a compiler, and finds its fix
     crash.py            reads Python's stacks at a fatal error
     suites.py           reads the summaries of PyTorch's and TensorFlow's easyblocks
     unittest_output.py  reads unittest's report

@@ -11,6 +11,7 @@ from enum import Enum, auto
 
 from eb_testdeps.explain.build_errors import BuildError
 from eb_testdeps.explain.crash import Crash
+from eb_testdeps.explain.step_errors import OutputErrors
 from eb_testdeps.explain.suites import Suites
 from eb_testdeps.record.causes import cause_key
 from eb_testdeps.shell.mentions import has_pytest, operators_in, words_in
@@ -193,5 +194,7 @@ class LogFacts:
     is_easybuild: bool = False
     #: The error that has ended the build, or was ignored as a failure of its tests.
     error: BuildError | None = None
+    #: The error in the output of the last command that has failed.
+    failed_output: OutputErrors = field(default_factory=OutputErrors)
     suites: Suites = field(default_factory=Suites)
     last_lines: deque[str] = field(default_factory=lambda: deque(maxlen=_LAST_LINES))

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from eb_testdeps.explain.build_errors import ErrorReader
 from eb_testdeps.explain.crash import FATAL_ERROR, Crash
 from eb_testdeps.explain.facts import MAX_COMMANDS, LogFacts, LoggedCommand, LoggedVerdict, Notice, RunnerOutput
+from eb_testdeps.explain.step_errors import OutputErrors
 from eb_testdeps.explain.unittest_output import UnittestReader, starts_unittest_report
 from eb_testdeps.record.model import OUTCOMES, PASSED
 from eb_testdeps.report.summary import CANNOT_RUN, VERDICT_PHRASES, outcome_word
@@ -125,6 +126,7 @@ class _Scanner:
         self._progress_line = ''
         # These read things that have several lines. While one of them is at work, it gets each line too.
         self._errors = ErrorReader()
+        self._output_errors = OutputErrors()
         self._crash: Crash | None = None
         self._unittest: UnittestReader | None = None
 
@@ -133,6 +135,8 @@ class _Scanner:
         facts = self._facts
         first = line[0]
         facts.last_lines.append(line)
+        if first not in '=E' or line[1:2] not in '= ':  # EasyBuild's own lines and pytest's errors are none of those
+            self._output_errors.read(line)
 
         if self._errors.is_reading or self._crash or self._unittest or facts.suites.is_reading:
             self._pass_to_readers(line)
@@ -176,6 +180,7 @@ class _Scanner:
         self._errors.close()
         if self._unittest:
             self._unittest.end_traceback()
+        self._keep_output_errors()
         self._facts.error = self._errors.error
         return self._facts
 
@@ -318,11 +323,18 @@ class _Scanner:
 
     def _start_command(self, text: str) -> None:
         self._end_traceback()
+        self._keep_output_errors()
         if not self._command.is_test:
             self._facts.commands.pop()
         self._facts.commands.append(LoggedCommand(text))
         if self._commands_of_our_step is not None:
             self._commands_of_our_step.append(self._command)
+
+    def _keep_output_errors(self) -> None:
+        """The status is None if the log lacks it. EasyBuild's console repeats a failed command without its output."""
+        if self._command.status != 0 and self._output_errors.line:
+            self._facts.failed_output = self._output_errors
+        self._output_errors = OutputErrors()
 
     def _end_command(self, text: str, status: int) -> None:
         self._end_traceback()

@@ -9,9 +9,11 @@ from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.explain.build_errors import BuildError
 from eb_testdeps.explain.facts import LogFacts, LoggedCommand, Notice
 from eb_testdeps.explain.pip_errors import pip_findings
+from eb_testdeps.explain.step_errors import OutputErrors, build_step_finding, sanity_check_finding
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, undecided
 
 _WHOLE_LOG_FIX = "pass EasyBuild's whole log"
+_OUR_FIX = '  fix: '
 _SUMMARIES_SHOWN = 5
 _FAILED_STEP = re.compile(r'failed in (\w+) step|^(Sanity) check failed')
 _FAILED_COMMAND = re.compile(
@@ -19,6 +21,7 @@ _FAILED_COMMAND = re.compile(
 )
 _TEST_COMMAND = re.compile(r'(?<![/\w-])(py|unit|run_?|nose|c)?tests?(\.py)?(?![/\w-])|make\b.* check\b')
 _FAILED_TESTS = re.compile(r'\b([1-9]\d*|tests?) failed\b')
+_PIP_FAILURE = re.compile(r'not a problem with pip|metadata-generation-failed|Failed to build|BackendUnavailable')
 _FAILURE_WORD = re.compile(r'(?i)error|\bfail|exception|fatal|\bfault\b')
 
 
@@ -34,9 +37,11 @@ def findings_without_tests(
         return [Finding(Code.RUNTEST_IGNORED, ERROR, message, fix='remove the comma at the end of its value')]
 
     error_lines = error.lines if error else ()
-    findings = pip_findings(error_lines, catalogue)
-    if findings:
-        return findings
+    if error:
+        last_command = facts.commands[-1].text
+        findings = failed_step_findings(error, last_command, facts.failed_output, catalogue)
+        if findings:
+            return findings
     if Notice.TEST_STEP_FAILED in notices or Notice.FAILURE_IGNORED in notices:
         return [_unseen_failures_finding('the test step failed', error_lines)]
     if error:
@@ -46,6 +51,28 @@ def findings_without_tests(
     if evidence:
         return [Finding(Code.NO_TEST_FAILURE, NOTE, f'this log has no test failure; {evidence}')]
     return _last_lines_findings(facts, catalogue)
+
+
+def failed_step_findings(
+    error: BuildError, command: str, output: OutputErrors, catalogue: Callable[[], Catalogue]
+) -> list[Finding]:
+    """Why a build has failed outside its tests, if that can be told. `output` is that of `command`."""
+    if findings := pip_findings(error.lines, catalogue):
+        return findings
+
+    step = _failed_step(error).lower()
+    finding = None
+    if step in ('sanity', 'sanitycheck'):
+        if not _names_test_command(error):
+            finding = sanity_check_finding(error.lines, catalogue)
+    elif _FAILED_COMMAND.search(error.text):
+        # With `testinstall`, pip first builds the package in the test step.
+        may_have_tested = step == 'test' or (not step and _names_test_command(error))
+        if not may_have_tested or 'pip install' in command:
+            finding = build_step_finding(output, catalogue)
+    elif len(error.lines) > 1 and error.lines[1].startswith(_OUR_FIX):  # our own check has stopped the build
+        finding = Finding(Code.STEP_FAILED, ERROR, error.lines[0], fix=error.lines[1].removeprefix(_OUR_FIX))
+    return [finding] if finding else []
 
 
 def _build_error_finding(error: BuildError) -> Finding:
@@ -129,6 +156,9 @@ def _last_lines_findings(facts: LogFacts, catalogue: Callable[[], Catalogue]) ->
     findings = pip_findings(lines, catalogue)
     if findings:
         return findings
+    is_pips_output = any(_PIP_FAILURE.search(line) for line in lines)
+    if is_pips_output and (finding := build_step_finding(facts.failed_output, catalogue)):
+        return [finding]
     if any(_FAILURE_WORD.search(line) for line in lines):
         message = 'this tells of a failure, in a form that cannot be read; it ends with:'
         return [Finding(Code.UNREAD_ERROR, ERROR, message, evidence=_quoted(lines), fix=_WHOLE_LOG_FIX)]
