@@ -134,9 +134,10 @@ class StandIn:
 
     def fetch_sources(self):
         """Through pip, which follows a site's package mirror, and under the names that the easyconfig expects."""
-        for target in Easyconfig.read(self.config.path).targets:
+        easyconfig = Easyconfig.read(self.config.path)
+        for target in easyconfig.targets:
             wanted = Path(source_paths()[0], source_name(target))
-            if not wanted.exists():
+            if not easyconfig.finder.source_of(target):
                 with tempfile.TemporaryDirectory() as folder:
                     release = f'{target.name}=={target.version}'
                     self.pip('download', f'--no-binary={target.name}', f'--dest={folder}', release)

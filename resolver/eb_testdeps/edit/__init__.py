@@ -6,6 +6,7 @@ The text:
     items                 edits the items of a list or a dictionary
     definitions           finds where a parameter is set, and the local variables that go into it
     dependencies          edits `dependencies` and `builddependencies`
+    extensions            edits `exts_list`
     parameters            edits the test parameters
     strings               inserts text into string literals
     command_edits         lists the edits that may add to a test command, or take from it

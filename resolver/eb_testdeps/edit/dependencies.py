@@ -9,30 +9,33 @@ from collections.abc import Sequence
 from eb_testdeps.edit.changes import BUILD_DEPENDENCIES, DEPENDENCY_LISTS, SetDependency
 from eb_testdeps.edit.document import Document, last_line
 from eb_testdeps.edit.items import Item, Items
-from eb_testdeps.edit.literals import MAX_LINE_LENGTH, join_lines, with_comment
-from eb_testdeps.model.findings import ERROR, Code, Finding
+from eb_testdeps.edit.literals import join_lines, with_comment
+from eb_testdeps.model.findings import Code, Finding
 from eb_testdeps.support.errors import InputError
-from eb_testdeps.support.text import one_line
+from eb_testdeps.support.text import some
 
 _INDENT = '    '
+_ABOUT_BUILDING = (Code.BUILD_REQUIREMENT, Code.OLD_BACKEND)
 
 
-def add_fixes(document: Document, findings: Sequence[Finding], optional: bool) -> list[Finding]:
-    """Add the dependencies that fix errors, and with `optional` those for optional packages too.
-
-    Returns the findings that this fixes.
-    """
-    fixed = []
+def add_fixes(document: Document, findings: Sequence[Finding], parameter: str) -> None:
+    """Add the dependencies that fix these findings to one list. A build dependency that is needed for running moves."""
+    findings_by_entry: dict[str, list[Finding]] = {}
     for finding in findings:
-        is_wanted = finding.severity == ERROR or (optional and finding.code == Code.MISSING_OPTIONAL)
-        if is_wanted and finding.entry:
-            fixed.append(finding)
+        if finding.entry:
+            findings_by_entry.setdefault(finding.entry, []).append(finding)
 
-    for parameter in DEPENDENCY_LISTS:
-        lines = _lines_for_fixes(fixed, parameter)
-        if lines:
-            _append(document, parameter, lines)
-    return fixed
+    for entry, fixed in findings_by_entry.items():
+        purpose = 'the package requires'
+        if parameter == BUILD_DEPENDENCIES:
+            purpose = 'the build needs' if fixed[0].code in _ABOUT_BUILDING else 'the tests need'
+        reason = f'{purpose} {some(dict.fromkeys(finding.package or "" for finding in fixed))}'
+        name = ast.literal_eval(entry)[0]
+        if _find_dependency(document, name):
+            move_to_end(document, name, parameter, reason)
+        else:
+            _append(document, parameter, with_comment([f'{_INDENT}{entry},'], reason))
+        document.apply_edits()
 
 
 def set_dependency(document: Document, change: SetDependency) -> None:
@@ -67,21 +70,6 @@ def move_to_end(document: Document, name: str, parameter: str, reason: str) -> N
     comment = '; '.join([*item.comments, reason])
     lines = item.above.splitlines() + with_comment([f'{_INDENT}{code},'], comment)
     _append(document, parameter, lines)
-
-
-def _lines_for_fixes(findings: Sequence[Finding], parameter: str) -> list[str]:
-    """The lines to add to one list: each dependency once, with a comment that names the packages that it is for."""
-    packages_by_entry: dict[str, list[str]] = {}
-    for finding in findings:
-        if finding.entry and finding.parameter == parameter:
-            packages_by_entry.setdefault(finding.entry, []).append(finding.package or '')
-
-    reason = 'the tests need' if parameter == BUILD_DEPENDENCIES else 'the package requires'
-    lines = []
-    for entry, packages in packages_by_entry.items():
-        line = f'{entry},  # {reason} {", ".join(packages)}'
-        lines.append(_INDENT + one_line(line, MAX_LINE_LENGTH - len(_INDENT)))
-    return lines
 
 
 def _set_version_variable(document: Document, version: ast.expr, change: SetDependency) -> None:

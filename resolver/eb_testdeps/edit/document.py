@@ -27,7 +27,9 @@ class Document:
     """
 
     def __init__(self, path: str, data: bytes) -> None:
+        #: Where the result is to be written.
         self.path = path
+        self._original_path = path
         self._original = data
         self.start_from(data)
 
@@ -164,7 +166,7 @@ class Document:
         old_lines = _decode(self._original).splitlines(keepends=True)
         new_lines = _decode(self.result()).splitlines(keepends=True)
         diff_lines = []
-        for line in difflib.unified_diff(old_lines, new_lines, self.path, self.path):
+        for line in difflib.unified_diff(old_lines, new_lines, self._original_path, self.path):
             diff_lines.append(line)
             if not line.endswith('\n'):
                 diff_lines.append('\n\\ No newline at end of file\n')

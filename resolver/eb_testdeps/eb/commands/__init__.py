@@ -1,6 +1,9 @@
 """The work of the commands that need EasyBuild. `cli/` parses their options, and prints their results.
 
-check_easyconfig   `check EASYCONFIG`
+check_easyconfig   `check EASYCONFIG`, with `check_installation` for all but the tests
+complete           `check --fix`, which edits a `draft`
+new_extensions     the entries that `--fetch` adds to `exts_list`
+source_entries     the file names, checksums and versions that `--fetch` writes
 audit_tree         `audit` of many easyconfigs, with `audit_easyconfig` for each one
 audit_modules      `audit --installed`
 convert            `convert`
