@@ -12,6 +12,7 @@ from pathlib import Path
 from counted import counted
 from limits import limits
 from measure import FIVE_MINUTES, OURS, UPSTREAM, Cost, best, module_tool, optax, peer_folder, show, timed, with_modules
+from mutation import mutation
 from overhead import build, ledger, scale
 from pollution import triage
 from sharding import balance, shards
@@ -142,6 +143,7 @@ BENCHMARKS = {
         stack,
         triage,
         counted,
+        mutation,
     )
 }
 
@@ -152,6 +154,8 @@ if __name__ == '__main__':
     parser.add_argument('--paths', help='its test paths')
     parser.add_argument('--python', help='a Python that can collect them')
     parser.add_argument('--durations', type=Path, help='for balance: the run whose durations to split')
+    parser.add_argument('--seed', type=int, default=2, help='for mutation: odd seeds were used for tuning')
+    parser.add_argument('--recipes', type=int, default=200, help='for mutation: how many to draw')
     arguments = parser.parse_args()
     for name in arguments.names or BENCHMARKS:
         scratch = Path(tempfile.mkdtemp(prefix='benchmark-'))
