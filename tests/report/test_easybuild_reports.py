@@ -134,6 +134,7 @@ def test_many_red_easyconfigs_fit(easyconfigs, is_cut):
         ('hunter2 is wrong', 'HIDDEN is wrong'),
         ('cannot read /etc/keys/mine or /etc/keys/other', 'cannot read HIDDEN or /etc/keys/other'),
         ('https://me:pw@example.org/simple', 'https://HIDDEN@example.org/simple'),
+        ('https://me:p@w@example.org/simple', 'https://HIDDEN@example.org/simple'),
         ('with AKIA0123456789ABCDEF.', 'with HIDDEN'),
         ('1 passed, true to form', '1 passed, true to form'),
     ],
@@ -142,3 +143,23 @@ def test_secrets_are_hidden(text, expected):
     secret_filter = SecretFilter(Secrets(names=['KEY'], values=['AKIA[0-9A-Z]{16}']))
     secret_filter.add_environment({'KEY': SECRET, 'KEY2': 'hunter2', 'KEYS': '/etc/keys/mine', 'USE_KEY': 'true'})
     assert secret_filter.hide_in(text) == expected
+
+
+@pytest.mark.parametrize(
+    ('env', 'message'),
+    [
+        ({'KEY': 'open zq5ame! now zq$k'}, 'bad open zq5ame! now zq$k'),
+        ({'KEY': 'zq1|zq2\\zq3'}, repr('zq1|zq2\\zq3')),
+        ({'https_proxy': 'http://me:zq7hunter9@proxy:3128'}, "environ({'https_proxy': 'http://me:zq7hunter9...})"),
+    ],
+)
+@pytest.mark.parametrize('section', [gist_section, lambda results: comment_section(results, 10_000)])
+def test_a_secret_is_hidden_after_it_has_been_quoted_or_cut(env, message, section):
+    secret_filter = SecretFilter(Secrets(names=['KEY']))
+    secret_filter.add_environment(env)
+    markdown = section([BuildResult('toy.eb', [red(message)])])
+
+    published = secret_filter.hide_in(markdown)
+
+    assert 'zq' not in published
+    assert published.count('`') == markdown.count('`')

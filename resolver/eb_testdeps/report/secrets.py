@@ -14,7 +14,9 @@ _MASK = 'HIDDEN'
 _MIN_LENGTH = 6
 #: pytest and our reports shorten long values, so each piece of this length is hidden by itself.
 _PIECE_LENGTH = 8
-_PASSWORD_IN_URL = re.compile(r'(?<=://)[^\s/@`]+(?=@)')
+#: Markdown and `repr` put these into a value. They are passed over in the search, and stay in the text.
+_QUOTING = '`\\'
+_PASSWORD_IN_URL = re.compile(r'(?<=://)[^\s/`]+(?=@)')
 #: A word that is long enough to be a token. Paths are left out, because EasyBuild takes many of them for keys.
 _LONG_WORD = re.compile(r'(?<![\w/])[\w.+-]{16,}(?![\w/])')
 
@@ -30,14 +32,14 @@ class SecretFilter:
     def add_environment(self, env: Mapping[str, str]) -> None:
         """Learn the secret values of an environment that tests may have had."""
         for name, value in env.items():
+            for credentials in _PASSWORD_IN_URL.findall(value):
+                self._add_pieces(credentials.rpartition(':')[2])
             if len(value) < _MIN_LENGTH or not self._secrets.is_secret(name, value):
                 continue
             if value.startswith('/') and value.count('/') > 1:
                 self._paths.add(value)  # its pieces are those of many harmless paths
-                continue
-            for line in re.findall(rf'[^\n`]{{{_MIN_LENGTH},}}', value):
-                starts = range(max(len(line) - _PIECE_LENGTH, 0) + 1)
-                self._pieces.update(line[start : start + _PIECE_LENGTH] for start in starts)
+            else:
+                self._add_pieces(value)
 
     def hide_in(self, text: str) -> str:
         for path in sorted(self._paths, key=len, reverse=True):
@@ -46,17 +48,25 @@ class SecretFilter:
         text = _LONG_WORD.sub(self._hide_token, text)
         return self._hide_pieces(text)
 
+    def _add_pieces(self, value: str) -> None:
+        unquoted = ''.join(character for character in value if character not in _QUOTING)
+        for line in re.findall(rf'.{{{_MIN_LENGTH},}}', unquoted):
+            starts = range(max(len(line) - _PIECE_LENGTH, 0) + 1)
+            self._pieces.update(line[start : start + _PIECE_LENGTH] for start in starts)
+
     def _hide_token(self, word: re.Match[str]) -> str:
         if any(re.fullmatch(pattern, word[0].rstrip('.')) for pattern in self._secrets.values):
             return _MASK
         return word[0]
 
     def _hide_pieces(self, text: str) -> str:
+        positions_searched = [position for position, character in enumerate(text) if character not in _QUOTING]
+        unquoted = ''.join(text[position] for position in positions_searched)
         hidden: set[int] = set()
         for length in {len(piece) for piece in self._pieces}:
-            for start in range(len(text) - length + 1):
-                if text[start : start + length] in self._pieces:
-                    hidden.update(range(start, start + length))
+            for start in range(len(unquoted) - length + 1):
+                if unquoted[start : start + length] in self._pieces:
+                    hidden.update(positions_searched[start : start + length])
 
         parts = []
         for is_hidden, positions in itertools.groupby(range(len(text)), key=hidden.__contains__):
