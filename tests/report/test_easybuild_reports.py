@@ -163,3 +163,20 @@ def test_a_secret_is_hidden_after_it_has_been_quoted_or_cut(env, message, sectio
 
     assert 'zq' not in published
     assert published.count('`') == markdown.count('`')
+
+
+@pytest.mark.parametrize(
+    ('text', 'expected'),
+    [
+        ('t/test_backends.py::testConvGeneralDilatedPatchesOverlapping', None),
+        ('needs starlette 0.115.12', None),
+        ('keyring.backends.null.Keyring', 'HIDDEN'),
+        ('the password is postgres', 'the password is HIDDEN'),
+    ],
+)
+def test_the_names_of_tests_and_packages_are_no_secrets(text, expected):
+    secret_filter = SecretFilter(Secrets(names=['KEY', 'API'], values=['[A-Za-z0-9/+=]{40}']))
+    secret_filter.add_environment({'PYTHON_KEYRING_BACKEND': 'keyring.backends.null.Keyring', 'KEY': 'postgres'})
+    secret_filter.add_environment({'EBVERSIONFASTAPI': '0.115.12', 'EBEXTSLISTFASTAPI': 'starlette-0.46.2'})
+    secret_filter.add_public_names(['postgres/test_backends.py::testConvGeneralDilatedPatchesOverlapping'])
+    assert secret_filter.hide_in(text) == (expected or text)

@@ -109,4 +109,8 @@ def _publishable(text: str) -> str:
     secret_filter = SecretFilter(site_secrets())
     for env in (ORIG_OS_ENVIRON, *_environments.values()):
         secret_filter.add_environment(env)
+    for result in _results.values():
+        for record in result.records:
+            # A test's parameters may come from the environment.
+            secret_filter.add_public_names(test.id.partition('[')[0] for test in record.tests)
     return encodable(secret_filter.hide_in(text))
