@@ -218,3 +218,16 @@ def test_upstreams_commands_are_edited_in_good_style_or_refused_with_a_fix(tmp_p
     assert not any(our_parameters_in(result['diff']) or 'Pytest' in result['diff'] for result in results)
     style = execute('eb', '--check-style', *tmp_path.glob('*/*/*.eb'))
     assert style.status == 0, style.text
+
+
+@pytest.mark.parametrize(
+    ('step', 'edited', 'other'),
+    [('generic', 'runtest', 'sanity_check_commands'), ('sanity-check', 'sanity_check_commands', 'runtest')],
+)
+def test_a_variable_that_the_test_step_and_the_sanity_check_share_is_not_edited(stock, step, edited, other):
+    old = "_opts = '--ignore=x'\nruntest = 'pytest t ' + _opts\nsanity_check_commands = ['pytest t ' + _opts]\n"
+
+    result = stock(old, red(failed=[A], passed=[B], step=step), deselect=[A])
+
+    assert A in str(result.values[edited])
+    assert A not in str(result.values[other])

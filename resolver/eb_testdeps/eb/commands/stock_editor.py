@@ -12,6 +12,7 @@ from itertools import chain
 
 from eb_testdeps.eb.commands.editor import CannotEdit, Editor, updated
 from eb_testdeps.eb.commands.first_runtest import parameters_for_first_tests
+from eb_testdeps.eb.easyconfig.differences import without_test_parameters
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.parameters import STOCK_PARAMETERS
 from eb_testdeps.edit.changes import ISOLATED_TESTS, AddTests, FixStaleRule, SetRetries, TestsChange
@@ -274,18 +275,26 @@ class StockEditor(Editor):
     # Trying edits
 
     def _make_first(self, edits: Iterable[Edit], is_right: Callable[[Command], bool]) -> None:
-        """Make the first edit after which the command is right, and no other package's tests have changed."""
-        others = self._other_settings(self._easyconfig)
+        """Make the first edit after which the command is right, and nothing else has changed."""
+        others = self._all_but_command(self._easyconfig)
         for edit in edits:
             with contextlib.suppress(InputError):
                 edit()
                 easyconfig = Easyconfig.read(self._document.path, self._document.result())
                 command = self._command(easyconfig)
-                if is_right(command) and self._other_settings(easyconfig) == others and _is_valid_shell(command):
+                if is_right(command) and self._all_but_command(easyconfig) == others and _is_valid_shell(command):
                     self._reload()
                     return
             self._document.drop_edits()
         raise InputError(_NO_PLACE)
+
+    def _all_but_command(self, easyconfig: Easyconfig) -> tuple[object, ...]:
+        """The values that may share a local variable with the command."""
+        parameters = without_test_parameters(easyconfig.parameters)
+        if self._is_sanity_check:
+            parameters.pop('sanity_check_commands', None)
+            return parameters, [target.settings() for target in easyconfig.targets]
+        return parameters, self._other_settings(easyconfig)
 
     def _command(self, easyconfig: Easyconfig | None = None) -> Command:
         easyconfig = easyconfig or self._easyconfig
