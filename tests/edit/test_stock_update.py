@@ -231,3 +231,20 @@ def test_a_variable_that_the_test_step_and_the_sanity_check_share_is_not_edited(
 
     assert A in str(result.values[edited])
     assert A not in str(result.values[other])
+
+
+@pytest.mark.parametrize(
+    ('runtest', 'edited_calls'),
+    [
+        ('pytest --pyargs t && pytest --pyargs u', 1),
+        ('pytest && cd u && pytest', 1),
+        ('pytest --pyargs t && X=1 pytest --pyargs t', 2),
+    ],
+)
+def test_nothing_is_left_out_of_a_call_whose_tests_no_run_has_seen(stock, runtest, edited_calls):
+    run = red(failed=[A], passed=[B], collected_calls=([],))
+
+    result = stock(f'runtest = {runtest!r}\n', run, deselect=[A])
+
+    assert 'test_a' in result.values['runtest'].partition('&&')[0]
+    assert result.values['runtest'].count('test_a') == edited_calls

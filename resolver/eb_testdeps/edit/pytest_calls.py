@@ -52,6 +52,21 @@ def calls_that_run(command: Command, plain_id: str) -> list[Call]:
     return likely or calls
 
 
+def calls_with_unseen_tests(command: Command, collected_count: int) -> list[Call]:
+    """The calls that a run never came to, and that may have other tests than the first `collected_count` calls.
+
+    They are not where a test has failed, and nothing tells what an option would leave out of them.
+    """
+    calls = [call for call in command.calls if not call.arguments.only_lists]
+    seen = {(call.cwd, call.arguments.targets) for call in calls[:collected_count]}
+    unseen = []
+    for call in calls[collected_count:]:
+        is_retry = call.fallback or call.arguments.continues_earlier_call
+        if seen and not is_retry and targets_of(call) is None and (call.cwd, call.arguments.targets) not in seen:
+            unseen.append(call)
+    return unseen
+
+
 def option_for(exclusion: Ignore | Deselect, call: Call) -> Option:
     if isinstance(exclusion, Deselect):
         return Option('--deselect', exclusion.prefix)

@@ -24,6 +24,7 @@ from eb_testdeps.edit.pytest_calls import (
     SOURCE_FOLDER,
     call_for_one_test,
     calls_that_run,
+    calls_with_unseen_tests,
     option_for,
     read_test_command,
     shell_words,
@@ -106,7 +107,7 @@ class StockEditor(Editor):
                 reason = 'no run has collected the whole suite, so it is not known what else would be left out'
             raise CannotEdit(reason, f'add {self._words_for(Deselect(self._tests.pytest_id(plain_id)), plain_id)}')
 
-        calls = calls_that_run(self._command(), plain_id)
+        calls = self._calls_that_run(plain_id)
         if not calls:
             if not any('pytest' in run.environment for run in self._runs):
                 raise CannotEdit('pytest does not run its tests', 'write a patch that skips the test')
@@ -118,6 +119,13 @@ class StockEditor(Editor):
         if arguments.has('--pyargs') or (arguments.has('-k') and not arguments.has('--deselect')):
             exclusions.reverse()
         return exclusions
+
+    def _calls_that_run(self, plain_id: str) -> list[Call]:
+        command = self._command()
+        collected_count = max(len(run.collected_calls) for run in self._runs)
+        unseen = calls_with_unseen_tests(command, collected_count)
+        calls = calls_that_run(command, plain_id)
+        return [call for call in calls if call not in unseen] or calls
 
     def _refuse_emptying_a_call(self, plain_id: str) -> None:
         """pytest fails if it has no test to run, and collects a file that it is given despite --ignore."""
@@ -135,7 +143,7 @@ class StockEditor(Editor):
 
     def _calls_lacking(self, exclusion: Exclusion, plain_id: str) -> list[Call]:
         lacking = []
-        for call in calls_that_run(self._command(), plain_id):
+        for call in self._calls_that_run(plain_id):
             if isinstance(exclusion, Keyword):
                 is_there = f' {exclusion.clause} ' in f' {call.arguments.last("-k")} '
             else:
@@ -179,7 +187,7 @@ class StockEditor(Editor):
         return Option('-k', exclusion.clause)
 
     def _words_for(self, exclusion: Exclusion, plain_id: str) -> str:
-        calls = calls_that_run(self._command(), plain_id) or [Call(args=(), cwd=SOURCE_FOLDER)]
+        calls = self._calls_that_run(plain_id) or [Call(args=(), cwd=SOURCE_FOLDER)]
         if isinstance(exclusion, Keyword) and (expression := calls[0].arguments.last('-k')):
             return shell_words(Option('-k', f'({expression}) and {exclusion.clause}'))
         return shell_words(self._new_option(exclusion, calls[0]))
@@ -190,7 +198,7 @@ class StockEditor(Editor):
         words = f'&& pytest {shlex.quote(plain_id)}'
         try:
             exclusions = self._exclusions_for(plain_id)
-            calls = calls_that_run(self._command(), plain_id)
+            calls = self._calls_that_run(plain_id)
             target = target_for(calls[0], plain_id)
             if any(call.arguments.targets == (target,) for call in calls):
                 return
