@@ -248,3 +248,16 @@ def test_nothing_is_left_out_of_a_call_whose_tests_no_run_has_seen(stock, runtes
 
     assert 'test_a' in result.values['runtest'].partition('&&')[0]
     assert result.values['runtest'].count('test_a') == edited_calls
+
+
+@pytest.mark.parametrize(
+    ('parameters', 'clause'),
+    [
+        ("PosixPath('/build/me/toy/data/{}.las')", 'not (test_a[PosixPath and data/x.las)'),
+        ('/build/me/toy/data/{}.las-/build/me/toy/ref/z.las', 'not (test_a[ and data/x.las- and ref/z.las])'),
+    ],
+)
+def test_the_build_folder_in_a_tests_parameters_stays_out_of_the_easyconfig(parameters, clause):
+    failed = f'{A}[{parameters.format("x")}]'
+    passed = f'{A}[{parameters.format("y")}]'
+    assert CollectedTests([red(failed=[failed], passed=[passed])]).exclusions(failed) == [Keyword(clause)]

@@ -22,6 +22,10 @@ _TERM = re.compile(r'[\w:+.\[\]/-]+')
 _MAX_EXCEPTIONS = 20
 #: No longer name can follow a prefix that ends in one of these.
 _CLOSED_PREFIX_ENDINGS = (']', '[', '::', '.py')
+#: A folder in a test's parameters, which pytest joins with hyphens.
+_FOLDER = r"""[^\s/'"]*[^\s/'"-]/"""
+#: All but the last folder of an absolute path. The next build, or another site's, has others.
+_LOCAL_FOLDERS = re.compile(rf'(?<![\w./:])/(?:{_FOLDER})+(?={_FOLDER})')
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,8 @@ class CollectedTests:
             return None
         if re.search(r'#\d+$', plain_id):  # pytest has one id for this test and an earlier one
             return None
+        if _LOCAL_FOLDERS.search(plain_id):
+            return None
         for prefix in (pytest_id, f'{pytest_id}[', f'{pytest_id}::'):
             if not self.is_complete and not prefix.endswith(_CLOSED_PREFIX_ENDINGS):
                 continue
@@ -120,6 +126,10 @@ def ids_from_widest(test_id: str) -> list[str]:
     """The ids by which a rule can name a test: its file, its function with all parameters, and the test alone."""
     file = test_id.partition('::')[0]
     return [file, without_parameters(test_id), test_id]
+
+
+def name_for_comment(plain_id: str) -> str:
+    return _LOCAL_FOLDERS.sub('.../', plain_id.rpartition('::')[2])
 
 
 def _have_collected_all(runs: Sequence[Record]) -> bool:
@@ -184,4 +194,5 @@ def _names_from_innermost(test_id: str) -> Iterator[str]:
 
 
 def _terms_in(name: str) -> list[str]:
-    return [term for term in _TERM.findall(name) if term not in ('and', 'or', 'not')]
+    terms = _TERM.findall(_LOCAL_FOLDERS.sub(' ', name))
+    return [term for term in terms if term not in ('and', 'or', 'not', ']')]

@@ -19,7 +19,7 @@ from eb_testdeps.edit.changes import ISOLATED_TESTS, AddTests, FixStaleRule, Set
 from eb_testdeps.edit.command_edits import CommandSource, Edit
 from eb_testdeps.edit.definitions import extension_options
 from eb_testdeps.edit.document import Document
-from eb_testdeps.edit.exclusion import CollectedTests, Deselect, Exclusion, Ignore, Keyword
+from eb_testdeps.edit.exclusion import CollectedTests, Deselect, Exclusion, Ignore, Keyword, name_for_comment
 from eb_testdeps.edit.pytest_calls import (
     SOURCE_FOLDER,
     call_for_one_test,
@@ -158,7 +158,7 @@ class StockEditor(Editor):
         old = self._command()
         source = self._source()
         if isinstance(exclusion, Keyword) and call.arguments.has('-k'):
-            comment = f'{plain_id.rpartition("::")[2]}: {reason}'
+            comment = f'{name_for_comment(plain_id)}: {reason}'
             edits: Iterable[Edit] = source.extending_expression(f' and {exclusion.clause}', comment)
         else:
             option = self._new_option(exclusion, call)
