@@ -42,6 +42,17 @@ def stock(update):  # noqa: F811
             'runtest = "pytest -k \'not slow\' t"\n',
             '# test_a: why\nruntest = "pytest -k \'not slow and not test_a\' t"\n',
         ),
+        *(
+            (
+                f"_bad = [\n    '{word}x',\n]\nruntest = {runtest}\n",
+                f"_bad = [\n    '{word}x',\n    # why\n    '{word}test_a',\n]\nruntest = {runtest}\n",
+            )
+            for word, runtest in [
+                ('', """'pytest t -k "not (%s)"' % ' or '.join(_bad)"""),
+                ('', """'pytest t -k "not %s"' % ' and not '.join(_bad)"""),
+                ('not ', """'pytest t -k "%s"' % ' and '.join(_bad)"""),
+            ]
+        ),
         (
             "runtest = (\n    'pytest'\n    ' --ignore=x'  # big\n    ' t'\n)\n",
             f"runtest = (\n    'pytest'\n    ' --ignore=x'  # big\n    # why\n    ' --deselect={A}'\n    ' t'\n)\n",

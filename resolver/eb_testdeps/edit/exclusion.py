@@ -46,6 +46,11 @@ class Keyword:
 
     clause: str
 
+    @property
+    def selector(self) -> str:
+        """The expression that matches the tests which the clause leaves out."""
+        return self.clause.removeprefix('not ')
+
 
 Exclusion = Union[Ignore, Deselect, Keyword]
 

@@ -145,7 +145,7 @@ class StockEditor(Editor):
         lacking = []
         for call in self._calls_that_run(plain_id):
             if isinstance(exclusion, Keyword):
-                is_there = f' {exclusion.clause} ' in f' {call.arguments.last("-k")} '
+                is_there = _has_clause(call.arguments.last('-k') or '', exclusion)
             else:
                 is_there = option_for(exclusion, call) in call.arguments.options
             if not is_there:
@@ -158,8 +158,12 @@ class StockEditor(Editor):
         old = self._command()
         source = self._source()
         if isinstance(exclusion, Keyword) and call.arguments.has('-k'):
-            comment = f'{name_for_comment(plain_id)}: {reason}'
-            edits: Iterable[Edit] = source.extending_expression(f' and {exclusion.clause}', comment)
+            comment = self._unless_repeated(f'{name_for_comment(plain_id)}: {reason}', kind='-k')
+            edits = chain(
+                source.adding_to_lists(exclusion.selector, reason),
+                source.adding_to_lists(exclusion.clause, reason),
+                source.extending_expression(f' and {exclusion.clause}', comment),
+            )
         else:
             option = self._new_option(exclusion, call)
             comment = self._unless_repeated(reason, kind=option.name)
@@ -172,9 +176,12 @@ class StockEditor(Editor):
         expression = call.arguments.last('-k')
         if not isinstance(exclusion, Keyword) or expression is None:
             return has_gained_option(call.args, args, self._new_option(exclusion, call))
-        if _has_top_level_or(expression):  # `and` would hold only for its last part
+        if 'or' in _top_level_tokens(expression):  # `and` would hold only for its last part
             return False
-        return has_changed_value(call.args, args, Option('-k', expression), f'{expression} and {exclusion.clause}')
+        wanted = [f'{expression} and {exclusion.clause}']
+        if _is_negated_group(expression):
+            wanted.append(f'{expression.removesuffix(")")} or {exclusion.selector})')
+        return any(has_changed_value(call.args, args, Option('-k', expression), value) for value in wanted)
 
     def _new_option(self, exclusion: Exclusion, call: Call) -> Option:
         if not isinstance(exclusion, Keyword):
@@ -361,10 +368,23 @@ def _is_valid_shell(command: Command) -> bool:
     )
 
 
-def _has_top_level_or(expression: str) -> bool:
+def _has_clause(expression: str, keyword: Keyword) -> bool:
+    if _is_negated_group(expression) and f' or {keyword.selector} or ' in f'{expression.removesuffix(")")} or ':
+        return True
+    return f' {keyword.clause} ' in f' {expression} '
+
+
+def _is_negated_group(expression: str) -> bool:
+    """Whether a -k expression has the form `not (...)`."""
+    return _top_level_tokens(expression) == ['not', ')'] and expression.endswith(')')
+
+
+def _top_level_tokens(expression: str) -> list[str]:
+    """The words of a -k expression outside of brackets. A group in brackets is represented by its `)`."""
+    tokens = []
     depth = 0
     for token in re.findall(r'[()]|[^\s()]+', expression):
         depth += {'(': 1, ')': -1}.get(token, 0)
-        if token == 'or' and depth == 0:
-            return True
-    return False
+        if depth == 0:
+            tokens.append(token)
+    return tokens
