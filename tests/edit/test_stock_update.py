@@ -272,3 +272,11 @@ def test_the_build_folder_in_a_tests_parameters_stays_out_of_the_easyconfig(para
     failed = f'{A}[{parameters.format("x")}]'
     passed = f'{A}[{parameters.format("y")}]'
     assert CollectedTests([red(failed=[failed], passed=[passed])]).exclusions(failed) == [Keyword(clause)]
+
+
+def test_one_deselect_is_preferred_to_a_clause_that_must_spare_other_tests(stock):
+    run = red(failed=[f'{A}[1]'], passed=[f'{A}b', f'{A}c'])
+
+    result = stock('runtest = "pytest -k \'not slow\' t"\n', run, deselect=[A])
+
+    assert result.values['runtest'] == f"pytest -k 'not slow' t --deselect='{A}['"

@@ -51,6 +51,11 @@ class Keyword:
         """The expression that matches the tests which the clause leaves out."""
         return self.clause.removeprefix('not ')
 
+    @property
+    def has_exceptions(self) -> bool:
+        """Whether the clause has to name similar tests that are to stay."""
+        return ' and not ' in self.clause
+
 
 Exclusion = Union[Ignore, Deselect, Keyword]
 

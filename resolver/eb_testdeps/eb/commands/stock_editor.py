@@ -115,8 +115,10 @@ class StockEditor(Editor):
                 'its pytest call is not in the easyconfig', f'pass pytest {self._words_for(exclusions[0], plain_id)}'
             )
         arguments = calls[0].arguments
+        uses_keywords = arguments.has('-k') and not arguments.has('--deselect')
+        needs_exceptions = any(isinstance(exclusion, Keyword) and exclusion.has_exceptions for exclusion in exclusions)
         # Under --pyargs, pytest's ids depend on where the package is found.
-        if arguments.has('--pyargs') or (arguments.has('-k') and not arguments.has('--deselect')):
+        if arguments.has('--pyargs') or (uses_keywords and not needs_exceptions):
             exclusions.reverse()
         return exclusions
 
