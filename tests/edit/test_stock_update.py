@@ -280,3 +280,12 @@ def test_one_deselect_is_preferred_to_a_clause_that_must_spare_other_tests(stock
     result = stock('runtest = "pytest -k \'not slow\' t"\n', run, deselect=[A])
 
     assert result.values['runtest'] == f"pytest -k 'not slow' t --deselect='{A}['"
+
+
+def test_no_second_k_is_added_to_that_of_another_machine(stock):
+    old = "_k = ''\nif SYSTEM is None:\n    _k = ' -k \"not arm\"'\nruntest = 'pytest t' + _k\n"
+
+    result = stock(old, red(failed=[A], passed=[f'{A}b']), deselect=[A])
+
+    assert result.json['diff'] == ''
+    assert result.findings[0]['fix'] == "add -k 'not (test_a and not test_ab)' to its pytest call"

@@ -22,6 +22,7 @@ Edit = Callable[[], None]
 
 _SHELL_OPERATOR = re.compile(r'(?<![ &|])\s*(?:&&|\|\|?|;)')
 _SHELL_QUOTE = re.compile(r"""\\?['"]""")
+_KEYWORD_OPTION = re.compile(r'(?<![\w-])-k\b')
 _LEAVES_TESTS_OUT = re.compile(r'--(deselect|ignore)')
 
 
@@ -54,6 +55,13 @@ class CommandSource:
             self._lists += [node for node in ast.walk(value) if isinstance(node, ast.List) and node.elts]
         self._literals.reverse()
         self._lists.reverse()
+
+    def has_conditional_keywords(self) -> bool:
+        """Whether the easyconfig has a -k under a condition, such as one for the processor."""
+        for node in ast.walk(self._document.tree):
+            if isinstance(node, (ast.If, ast.IfExp)) and _KEYWORD_OPTION.search(ast.unparse(node)):
+                return True
+        return False
 
     def adding_to_lists(self, value: str, comment: str) -> Iterator[Edit]:
         """The edits that add an element to a list, from which the easyconfig may make an option or a call."""

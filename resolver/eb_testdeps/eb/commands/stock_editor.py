@@ -168,6 +168,8 @@ class StockEditor(Editor):
             )
         else:
             option = self._new_option(exclusion, call)
+            if option.name == '-k' and source.has_conditional_keywords():
+                raise InputError('only the last -k counts, and other machines have one')
             comment = self._unless_repeated(reason, kind=option.name)
             in_lists = source.adding_to_lists(shlex.quote(option.value or ''), comment)
             edits = chain(in_lists, source.adding_words(shell_words(option), comment))
