@@ -42,6 +42,7 @@ def stock(update):  # noqa: F811
             'runtest = "pytest -k \'not slow\' t"\n',
             '# test_a: why\nruntest = "pytest -k \'not slow and not test_a\' t"\n',
         ),
+        ('runtest = """\npytest t\n"""\n', f'# why\nruntest = """\npytest t --deselect={A}\n"""\n'),
         *(
             (
                 f"_bad = [\n    '{word}x',\n]\nruntest = {runtest}\n",

@@ -21,6 +21,8 @@ from eb_testdeps.edit.strings import Literal, literals_in
 Edit = Callable[[], None]
 
 _SHELL_OPERATOR = re.compile(r'(?<![ &|])\s*(?:&&|\|\|?|;)')
+#: The end of a command's line, in a literal with triple quotes.
+_LINE_END = re.compile(r'(?<=[^\s\\])\r?\n')
 _SHELL_QUOTE = re.compile(r"""\\?['"]""")
 _KEYWORD_OPTION = re.compile(r'(?<![\w-])-k\b')
 _LEAVES_TESTS_OUT = re.compile(r'--(deselect|ignore)')
@@ -70,7 +72,7 @@ class CommandSource:
                 yield partial(self._add_element, node, text, comment)
 
     def adding_words(self, words: str, comment: str) -> Iterator[Edit]:
-        """The edits that add some words of shell: to a list of such words, after a literal, or before an operator."""
+        """The edits that add some words of shell: to a list of such words, after a literal, or where a command ends."""
         for node in self._lists:
             if node.lineno < last_line(node):
                 for text in [*_escaped(words), *_escaped(words.removeprefix('&& '))]:
@@ -85,6 +87,10 @@ class CommandSource:
             for operator in _SHELL_OPERATOR.finditer(literal.body):
                 for text in _escaped(f' {words}'):
                     yield partial(literal.insert, operator.start(), text, comment)
+        for literal in literals:
+            for line_end in _LINE_END.finditer(literal.body):
+                for text in _escaped(f' {words}'):
+                    yield from self._extending_line(literal, line_end.start(), text, comment)
 
     def extending_expression(self, text: str, comment: str) -> Iterator[Edit]:
         """The edits that add text to the end of a quoted word, such as the expression of -k."""
@@ -95,9 +101,7 @@ class CommandSource:
             yield from _appending(literal, text, comment)
         for literal in self._literals:
             for quote in _SHELL_QUOTE.finditer(literal.body):
-                if len(self._document.line(literal.line).rstrip()) + len(text) <= MAX_LINE_LENGTH:
-                    body = literal.body[: quote.start()] + text + literal.body[quote.start() :]
-                    yield partial(literal.replace_body, body, comment)
+                yield from self._extending_line(literal, quote.start(), text, comment)
                 yield partial(literal.insert, quote.start(), text, comment)
 
     def replacing_value(self, old: str, new: str) -> Iterator[Edit]:
@@ -119,6 +123,13 @@ class CommandSource:
                 yield literal.remove
             if replacements:
                 yield partial(literal.replace_body, rest)
+
+    def _extending_line(self, literal: Literal, position: int, text: str, comment: str) -> Iterator[Edit]:
+        """The edit that puts text into a literal without splitting that, if the line has room."""
+        before = literal.body[:position]
+        line = self._document.line(literal.line + before.count('\n'))
+        if len(line.rstrip()) + len(text) <= MAX_LINE_LENGTH:
+            yield partial(literal.replace_body, before + text + literal.body[position:], comment)
 
     def _add_element(self, node: ast.List, text: str, comment: str) -> None:
         items = Items(self._document, node)
