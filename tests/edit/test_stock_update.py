@@ -149,8 +149,9 @@ def test_what_cannot_be_edited_gets_the_line_to_add_by_hand(stock, runtest, fix)
     assert (result.status, result.json['diff'], result.findings[0]['fix']) == (1, '', fix)
 
 
-def test_no_call_is_added_behind_a_pipe(stock):
-    result = stock("runtest = 'pytest t | tee log'\n", red(Diagnosis(A, 'parallel'), passed=[B]))
+@pytest.mark.parametrize('runtest', ['pytest t | tee log', 'for x in t u; do pytest $x; done'])
+def test_no_call_is_added_behind_a_pipe_or_a_loop(stock, runtest):
+    result = stock(f'runtest = {runtest!r}\n', red(Diagnosis(A, 'parallel'), passed=[B]))
     assert result.json['diff'] == ''
     assert result.findings[0]['fix'] == f'add --deselect={A} to its pytest call, and after that: && pytest {A}'
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -20,6 +21,7 @@ from eb_testdeps.support.files import is_within
 
 #: Stands for the source folder, in which the command starts.
 SOURCE_FOLDER = '/source'
+_SHELL_KEYWORD = re.compile(r'^(if|then|else|do) ')
 
 
 def read_test_command(text: str) -> Command:
@@ -98,7 +100,8 @@ def call_for_one_test(options: Mapping[str, Any], call: Call, test_id: str) -> s
     runtest = ''.join(options['runtest']).replace('%%', '%')  # a stray comma may have made it a tuple
     text = mask_templates(f'{options.get("pretestopts") or ""} {runtest} {options.get("testopts") or ""}')
     step = syntax.split(text)[call.step]
-    return f'{unmask_templates(without_selection(step))} {shlex.quote(target_for(call, test_id))}'
+    words = _SHELL_KEYWORD.sub('', unmask_templates(without_selection(step)))
+    return f'{words} {shlex.quote(target_for(call, test_id))}'
 
 
 def _starts_in_source(call: Call) -> bool:
