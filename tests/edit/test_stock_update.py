@@ -291,3 +291,20 @@ def test_no_second_k_is_added_to_that_of_another_machine(stock):
 
     assert result.json['diff'] == ''
     assert result.findings[0]['fix'] == "add -k 'not (test_a and not test_ab)' to its pytest call"
+
+
+@pytest.mark.parametrize(
+    ('runtest', 'bad', 'content'),
+    [
+        ('(pytest || pytest --lf) && cd u && pytest', 'u/test_b.py::test_b', 'def test_b(): assert 0\n'),
+        ('pytest && cd u && pytest', 'u/test_b.py', 'raise ValueError\n'),
+    ],
+)
+def test_a_later_call_that_has_run_is_edited(stock, run, runtest, bad, content):
+    passing = 'def test_a(): pass\n'
+    files = {'pytest.ini': '[pytest]\ntestpaths = t\n', 't/test_a.py': passing, 'u/test_c.py': passing}
+    before = run({**files, 'u/test_b.py': content}, runtest=runtest, record={'software_version': '1.0'})
+
+    result = stock(f'runtest = {runtest!r}\n', before, deselect=[bad])
+
+    assert 'test_b' in result.values['runtest'].partition('cd u')[2]

@@ -20,7 +20,7 @@ from eb_testdeps.edit.strings import Literal, literals_in
 #: Makes an edit pending in the document. It may raise InputError.
 Edit = Callable[[], None]
 
-_SHELL_OPERATOR = re.compile(r'(?<![ &|])\s*(?:&&|\|\|?|;)')
+_SHELL_OPERATOR = re.compile(r'(?<![ &|])\s*(?:&&|\|\|?|;|\)(?!s))')
 #: The end of a command's line, in a literal with triple quotes.
 _LINE_END = re.compile(r'(?<=[^\s\\])\r?\n')
 _SHELL_QUOTE = re.compile(r"""\\?['"]""")

@@ -59,12 +59,15 @@ def calls_with_unseen_tests(command: Command, collected_count: int) -> list[Call
 
     They are not where a test has failed, and nothing tells what an option would leave out of them.
     """
-    calls = [call for call in command.calls if not call.arguments.only_lists]
+    calls = []
+    for call in command.calls:
+        is_retry = call.fallback or call.arguments.continues_earlier_call
+        if not is_retry and not call.conditional and not call.arguments.only_lists:
+            calls.append(call)
     seen = {(call.cwd, call.arguments.targets) for call in calls[:collected_count]}
     unseen = []
     for call in calls[collected_count:]:
-        is_retry = call.fallback or call.arguments.continues_earlier_call
-        if seen and not is_retry and targets_of(call) is None and (call.cwd, call.arguments.targets) not in seen:
+        if seen and targets_of(call) is None and (call.cwd, call.arguments.targets) not in seen:
             unseen.append(call)
     return unseen
 

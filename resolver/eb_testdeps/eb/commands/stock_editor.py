@@ -124,9 +124,12 @@ class StockEditor(Editor):
 
     def _calls_that_run(self, plain_id: str) -> list[Call]:
         command = self._command()
+        calls = calls_that_run(command, plain_id)
+        # A call that has started and could not collect is not among a record's `collected_calls`.
+        if any(run.having('error', 'crashed', 'timeout') and not run.collected for run in self._runs):
+            return calls
         collected_count = max(len(run.collected_calls) for run in self._runs)
         unseen = calls_with_unseen_tests(command, collected_count)
-        calls = calls_that_run(command, plain_id)
         return [call for call in calls if call not in unseen] or calls
 
     def _refuse_emptying_a_call(self, plain_id: str) -> None:
