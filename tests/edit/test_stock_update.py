@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from eb_testdeps.edit.exclusion import CollectedTests, Deselect, Ignore, Keyword
+from eb_testdeps.edit.exclusion import CollectedTests, Deselect, Ignore, Keyword, name_for_comment
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.model import RuleResult, TestResult
 from edit.test_update import HEAD, A, B, mended_by, red, update  # noqa: F401
@@ -308,3 +308,7 @@ def test_a_later_call_that_has_run_is_edited(stock, run, runtest, bad, content):
     result = stock(f'runtest = {runtest!r}\n', before, deselect=[bad])
 
     assert 'test_b' in result.values['runtest'].partition('cd u')[2]
+
+
+def test_a_comment_names_a_test_with_its_parameters():
+    assert name_for_comment('t/a.py::T::test_a[std::map]') == 'test_a[std::map]'

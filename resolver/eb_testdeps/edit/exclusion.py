@@ -139,7 +139,7 @@ def ids_from_widest(test_id: str) -> list[str]:
 
 
 def name_for_comment(plain_id: str) -> str:
-    return _LOCAL_FOLDERS.sub('.../', plain_id.rpartition('::')[2])
+    return _LOCAL_FOLDERS.sub('.../', next(_names_from_innermost(plain_id)))
 
 
 def _have_collected_all(runs: Sequence[Record]) -> bool:
