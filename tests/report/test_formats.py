@@ -13,8 +13,9 @@ from markdown_it import MarkdownIt
 from eb_testdeps.cli.report import FORMATTERS
 from eb_testdeps.model.findings import Finding
 from eb_testdeps.record.comparison import compare
-from eb_testdeps.record.model import Record, TestResult
+from eb_testdeps.record.model import Record, RuleResult, TestResult
 from eb_testdeps.record.store import read_record
+from eb_testdeps.report.brief import brief_text
 from eb_testdeps.report.compare import comparison_markdown, comparison_text
 from eb_testdeps.report.html import record_html
 from eb_testdeps.report.markdown import record_markdown
@@ -286,3 +287,11 @@ def test_compare_says_how_little_a_run_on_other_paths_shares(ids, said, vanished
     assert said in comparison_markdown(comparison)
     assert 'no test differs' not in comparison_text(comparison)
     assert [test.id for test in comparison.columns[1].changes.get('vanished', [])] == vanished
+
+
+@pytest.mark.parametrize('source', ['--deselect', 'isolated_tests'])
+def test_a_test_that_ran_in_a_call_of_its_own_is_not_called_left_out(source):
+    tests = (TestResult('t.py::test_a', 'passed'),)
+    rules = (RuleResult(source, 't.py::test_a', matches=1),)
+    record = Record('toy', verdict='passed', counted=True, tests=tests, rules=rules, runs=({'number': 1},))
+    assert 'left out' not in brief_text(record)

@@ -16,13 +16,15 @@ MAX_LINES = 9
 _MAX_WARNINGS = 3
 _MAX_PACKAGES = 8
 _REASON_WIDTH = 60
+#: The effects of rules whose tests have run all the same.
+_RUN_ELSEWHERE = ('run alone', 'run in another call')
 
 
 def brief_text(record: Record, location: str = '') -> str:
     """A summary in at most `MAX_LINES` lines, and one more with the `location` of the record, if that is given."""
     facts = [*environment_lines(record), *_failure_lines(record), *_skip_lines(record)]
     free_lines = MAX_LINES - 1 - len(facts)
-    rules = rule_rows(record)
+    rules = [rule for rule in rule_rows(record) if not rule.effect.endswith(_RUN_ELSEWHERE)]
     warnings = _warning_lines(record, max_lines=min(_MAX_WARNINGS, free_lines - min(len(rules), 1)))
     details = [*facts, *_rule_lines(rules, max_lines=free_lines - len(warnings)), *warnings]
     if location:
