@@ -10,8 +10,10 @@ import pytest
 from eb_testdeps.edit.exclusion import CollectedTests, Deselect, Ignore, Keyword, name_for_comment
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.model import RuleResult, TestResult
+from eb_testdeps.run.testinstall import option_against_pythonpath
+from eb_testdeps.shell.command import Call
 from edit.test_update import HEAD, A, B, mended_by, red, update  # noqa: F401
-from support import ROOT, codes, execute, our_parameters_in, succeed
+from support import ROOT, codes, execute, our_parameters_in, succeed, write
 
 STOCK = HEAD.replace('PytestPackage', 'PythonPackage')
 WHY = ['--reason', 'why']
@@ -312,3 +314,11 @@ def test_a_later_call_that_has_run_is_edited(stock, run, runtest, bad, content):
 
 def test_a_comment_names_a_test_with_its_parameters():
     assert name_for_comment('t/a.py::T::test_a[std::map]') == 'test_a[std::map]'
+
+
+@pytest.mark.parametrize(
+    ('pythonpath', 'option'), [('src', '-o pythonpath='), ('src tests', '-o pythonpath=tests'), ('tests', '')]
+)
+def test_the_source_is_taken_out_of_pytests_pythonpath(tmp_path, pythonpath, option):
+    write(tmp_path, {'src/toy/__init__.py': '', 'pytest.ini': f'[pytest]\npythonpath = {pythonpath}\n'})
+    assert option_against_pythonpath(Call((), cwd=str(tmp_path)), 'toy') == option

@@ -16,6 +16,7 @@ from eb_testdeps.eb.easyconfig.sources import prepare_source
 from eb_testdeps.eb.easyconfig.targets import Target
 from eb_testdeps.edit.changes import AddTests
 from eb_testdeps.record.model import Record
+from eb_testdeps.run.testinstall import option_against_pythonpath
 from eb_testdeps.shell.command import Call
 from eb_testdeps.support.text import joined
 
@@ -42,14 +43,17 @@ def _command_for(change: AddTests, easyconfig: Easyconfig, target: Target, packa
         modules = [path.removesuffix('.py').strip('/').replace('/', '.') for path in change.paths]
         return joined(' ', in_installation, '--pyargs', change.testopts, shlex.join(modules))
 
-    import_mode = ''
+    import_option = ''
     source = easyconfig.finder.source_of(target)
     if package and source:
         with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
             root = Path(prepare_source(target, source, easyconfig.finder, scratch).root)
-            if (root / package.name).exists() and _puts_root_first(root, change.paths):
-                import_mode = '--import-mode=append'
-    return joined(' ', 'pytest', import_mode, change.testopts, shlex.join(change.paths))
+            # At the top of the source, the tests may need pytest's `pythonpath` for their own modules too.
+            if not (root / package.name).exists():
+                import_option = option_against_pythonpath(Call(tuple(change.paths), cwd=str(root)), package.stem)
+            elif _puts_root_first(root, change.paths):
+                import_option = '--import-mode=append'
+    return joined(' ', 'pytest', import_option, change.testopts, shlex.join(change.paths))
 
 
 def _installed_package(runs: Sequence[Record]) -> Path | None:
