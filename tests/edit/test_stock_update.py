@@ -7,11 +7,13 @@ from dataclasses import replace
 
 import pytest
 
-from eb_testdeps.edit.exclusion import CollectedTests, Deselect, Ignore, Keyword
+from eb_testdeps.edit.exclusion import CollectedTests, Deselect, Ignore, Keyword, name_for_comment
 from eb_testdeps.record.diagnosis import Diagnosis
 from eb_testdeps.record.model import RuleResult, TestResult
+from eb_testdeps.run.testinstall import option_against_pythonpath
+from eb_testdeps.shell.command import Call
 from edit.test_update import HEAD, A, B, mended_by, red, update  # noqa: F401
-from support import ROOT, codes, execute, our_parameters_in, succeed
+from support import ROOT, codes, execute, our_parameters_in, succeed, write
 
 STOCK = HEAD.replace('PytestPackage', 'PythonPackage')
 WHY = ['--reason', 'why']
@@ -41,6 +43,18 @@ def stock(update):  # noqa: F811
         (
             'runtest = "pytest -k \'not slow\' t"\n',
             '# test_a: why\nruntest = "pytest -k \'not slow and not test_a\' t"\n',
+        ),
+        ('runtest = """\npytest t\n"""\n', f'# why\nruntest = """\npytest t --deselect={A}\n"""\n'),
+        *(
+            (
+                f"_bad = [\n    '{word}x',\n]\nruntest = {runtest}\n",
+                f"_bad = [\n    '{word}x',\n    # why\n    '{word}test_a',\n]\nruntest = {runtest}\n",
+            )
+            for word, runtest in [
+                ('', """'pytest t -k "not (%s)"' % ' or '.join(_bad)"""),
+                ('', """'pytest t -k "not %s"' % ' and not '.join(_bad)"""),
+                ('not ', """'pytest t -k "%s"' % ' and '.join(_bad)"""),
+            ]
         ),
         (
             "runtest = (\n    'pytest'\n    ' --ignore=x'  # big\n    ' t'\n)\n",
@@ -137,8 +151,9 @@ def test_what_cannot_be_edited_gets_the_line_to_add_by_hand(stock, runtest, fix)
     assert (result.status, result.json['diff'], result.findings[0]['fix']) == (1, '', fix)
 
 
-def test_no_call_is_added_behind_a_pipe(stock):
-    result = stock("runtest = 'pytest t | tee log'\n", red(Diagnosis(A, 'parallel'), passed=[B]))
+@pytest.mark.parametrize('runtest', ['pytest t | tee log', 'for x in t u; do pytest $x; done'])
+def test_no_call_is_added_behind_a_pipe_or_a_loop(stock, runtest):
+    result = stock(f'runtest = {runtest!r}\n', red(Diagnosis(A, 'parallel'), passed=[B]))
     assert result.json['diff'] == ''
     assert result.findings[0]['fix'] == f'add --deselect={A} to its pytest call, and after that: && pytest {A}'
 
@@ -218,3 +233,92 @@ def test_upstreams_commands_are_edited_in_good_style_or_refused_with_a_fix(tmp_p
     assert not any(our_parameters_in(result['diff']) or 'Pytest' in result['diff'] for result in results)
     style = execute('eb', '--check-style', *tmp_path.glob('*/*/*.eb'))
     assert style.status == 0, style.text
+
+
+@pytest.mark.parametrize(
+    ('step', 'edited', 'other'),
+    [('generic', 'runtest', 'sanity_check_commands'), ('sanity-check', 'sanity_check_commands', 'runtest')],
+)
+def test_a_variable_that_the_test_step_and_the_sanity_check_share_is_not_edited(stock, step, edited, other):
+    old = "_opts = '--ignore=x'\nruntest = 'pytest t ' + _opts\nsanity_check_commands = ['pytest t ' + _opts]\n"
+
+    result = stock(old, red(failed=[A], passed=[B], step=step), deselect=[A])
+
+    assert A in str(result.values[edited])
+    assert A not in str(result.values[other])
+
+
+@pytest.mark.parametrize(
+    ('runtest', 'edited_calls'),
+    [
+        ('pytest --pyargs t && pytest --pyargs u', 1),
+        ('pytest && cd u && pytest', 1),
+        ('pytest --pyargs t && X=1 pytest --pyargs t', 2),
+    ],
+)
+def test_nothing_is_left_out_of_a_call_whose_tests_no_run_has_seen(stock, runtest, edited_calls):
+    run = red(failed=[A], passed=[B], collected_calls=([],))
+
+    result = stock(f'runtest = {runtest!r}\n', run, deselect=[A])
+
+    assert 'test_a' in result.values['runtest'].partition('&&')[0]
+    assert result.values['runtest'].count('test_a') == edited_calls
+
+
+@pytest.mark.parametrize(
+    ('parameters', 'clause'),
+    [
+        ("PosixPath('/build/me/toy/data/{}.las')", 'not (test_a[PosixPath and data/x.las)'),
+        ('/build/me/toy/data/{}.las-/build/me/toy/ref/z.las', 'not (test_a[ and data/x.las- and ref/z.las])'),
+    ],
+)
+def test_the_build_folder_in_a_tests_parameters_stays_out_of_the_easyconfig(parameters, clause):
+    failed = f'{A}[{parameters.format("x")}]'
+    passed = f'{A}[{parameters.format("y")}]'
+    assert CollectedTests([red(failed=[failed], passed=[passed])]).exclusions(failed) == [Keyword(clause)]
+
+
+def test_one_deselect_is_preferred_to_a_clause_that_must_spare_other_tests(stock):
+    run = red(failed=[f'{A}[1]'], passed=[f'{A}b', f'{A}c'])
+
+    result = stock('runtest = "pytest -k \'not slow\' t"\n', run, deselect=[A])
+
+    assert result.values['runtest'] == f"pytest -k 'not slow' t --deselect='{A}['"
+
+
+def test_no_second_k_is_added_to_that_of_another_machine(stock):
+    old = "_k = ''\nif SYSTEM is None:\n    _k = ' -k \"not arm\"'\nruntest = 'pytest t' + _k\n"
+
+    result = stock(old, red(failed=[A], passed=[f'{A}b']), deselect=[A])
+
+    assert result.json['diff'] == ''
+    assert result.findings[0]['fix'] == "add -k 'not (test_a and not test_ab)' to its pytest call"
+
+
+@pytest.mark.parametrize(
+    ('runtest', 'bad', 'content'),
+    [
+        ('(pytest || pytest --lf) && cd u && pytest', 'u/test_b.py::test_b', 'def test_b(): assert 0\n'),
+        ('pytest && cd u && pytest', 'u/test_b.py', 'raise ValueError\n'),
+    ],
+)
+def test_a_later_call_that_has_run_is_edited(stock, run, runtest, bad, content):
+    passing = 'def test_a(): pass\n'
+    files = {'pytest.ini': '[pytest]\ntestpaths = t\n', 't/test_a.py': passing, 'u/test_c.py': passing}
+    before = run({**files, 'u/test_b.py': content}, runtest=runtest, record={'software_version': '1.0'})
+
+    result = stock(f'runtest = {runtest!r}\n', before, deselect=[bad])
+
+    assert 'test_b' in result.values['runtest'].partition('cd u')[2]
+
+
+def test_a_comment_names_a_test_with_its_parameters():
+    assert name_for_comment('t/a.py::T::test_a[std::map]') == 'test_a[std::map]'
+
+
+@pytest.mark.parametrize(
+    ('pythonpath', 'option'), [('src', '-o pythonpath='), ('src tests', '-o pythonpath=tests'), ('tests', '')]
+)
+def test_the_source_is_taken_out_of_pytests_pythonpath(tmp_path, pythonpath, option):
+    write(tmp_path, {'src/toy/__init__.py': '', 'pytest.ini': f'[pytest]\npythonpath = {pythonpath}\n'})
+    assert option_against_pythonpath(Call((), cwd=str(tmp_path)), 'toy') == option

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -20,6 +21,7 @@ from eb_testdeps.support.files import is_within
 
 #: Stands for the source folder, in which the command starts.
 SOURCE_FOLDER = '/source'
+_SHELL_KEYWORD = re.compile(r'^(if|then|else|do) ')
 
 
 def read_test_command(text: str) -> Command:
@@ -50,6 +52,24 @@ def calls_that_run(command: Command, plain_id: str) -> list[Call]:
         elif any(matcher(target)(plain_id) or matcher(plain_id)(target) for target in targets):
             likely.append(call)
     return likely or calls
+
+
+def calls_with_unseen_tests(command: Command, collected_count: int) -> list[Call]:
+    """The calls that a run never came to, and that may have other tests than the first `collected_count` calls.
+
+    They are not where a test has failed, and nothing tells what an option would leave out of them.
+    """
+    calls = []
+    for call in command.calls:
+        is_retry = call.fallback or call.arguments.continues_earlier_call
+        if not is_retry and not call.conditional and not call.arguments.only_lists:
+            calls.append(call)
+    seen = {(call.cwd, call.arguments.targets) for call in calls[:collected_count]}
+    unseen = []
+    for call in calls[collected_count:]:
+        if seen and targets_of(call) is None and (call.cwd, call.arguments.targets) not in seen:
+            unseen.append(call)
+    return unseen
 
 
 def option_for(exclusion: Ignore | Deselect, call: Call) -> Option:
@@ -83,7 +103,8 @@ def call_for_one_test(options: Mapping[str, Any], call: Call, test_id: str) -> s
     runtest = ''.join(options['runtest']).replace('%%', '%')  # a stray comma may have made it a tuple
     text = mask_templates(f'{options.get("pretestopts") or ""} {runtest} {options.get("testopts") or ""}')
     step = syntax.split(text)[call.step]
-    return f'{unmask_templates(without_selection(step))} {shlex.quote(target_for(call, test_id))}'
+    words = _SHELL_KEYWORD.sub('', unmask_templates(without_selection(step)))
+    return f'{words} {shlex.quote(target_for(call, test_id))}'
 
 
 def _starts_in_source(call: Call) -> bool:

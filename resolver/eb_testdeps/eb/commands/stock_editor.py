@@ -12,17 +12,19 @@ from itertools import chain
 
 from eb_testdeps.eb.commands.editor import CannotEdit, Editor, updated
 from eb_testdeps.eb.commands.first_runtest import parameters_for_first_tests
+from eb_testdeps.eb.easyconfig.differences import without_test_parameters
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.parameters import STOCK_PARAMETERS
 from eb_testdeps.edit.changes import ISOLATED_TESTS, AddTests, FixStaleRule, SetRetries, TestsChange
 from eb_testdeps.edit.command_edits import CommandSource, Edit
 from eb_testdeps.edit.definitions import extension_options
 from eb_testdeps.edit.document import Document
-from eb_testdeps.edit.exclusion import CollectedTests, Deselect, Exclusion, Ignore, Keyword
+from eb_testdeps.edit.exclusion import CollectedTests, Deselect, Exclusion, Ignore, Keyword, name_for_comment
 from eb_testdeps.edit.pytest_calls import (
     SOURCE_FOLDER,
     call_for_one_test,
     calls_that_run,
+    calls_with_unseen_tests,
     option_for,
     read_test_command,
     shell_words,
@@ -105,7 +107,7 @@ class StockEditor(Editor):
                 reason = 'no run has collected the whole suite, so it is not known what else would be left out'
             raise CannotEdit(reason, f'add {self._words_for(Deselect(self._tests.pytest_id(plain_id)), plain_id)}')
 
-        calls = calls_that_run(self._command(), plain_id)
+        calls = self._calls_that_run(plain_id)
         if not calls:
             if not any('pytest' in run.environment for run in self._runs):
                 raise CannotEdit('pytest does not run its tests', 'write a patch that skips the test')
@@ -113,10 +115,22 @@ class StockEditor(Editor):
                 'its pytest call is not in the easyconfig', f'pass pytest {self._words_for(exclusions[0], plain_id)}'
             )
         arguments = calls[0].arguments
+        uses_keywords = arguments.has('-k') and not arguments.has('--deselect')
+        needs_exceptions = any(isinstance(exclusion, Keyword) and exclusion.has_exceptions for exclusion in exclusions)
         # Under --pyargs, pytest's ids depend on where the package is found.
-        if arguments.has('--pyargs') or (arguments.has('-k') and not arguments.has('--deselect')):
+        if arguments.has('--pyargs') or (uses_keywords and not needs_exceptions):
             exclusions.reverse()
         return exclusions
+
+    def _calls_that_run(self, plain_id: str) -> list[Call]:
+        command = self._command()
+        calls = calls_that_run(command, plain_id)
+        # A call that has started and could not collect is not among a record's `collected_calls`.
+        if any(run.having('error', 'crashed', 'timeout') and not run.collected for run in self._runs):
+            return calls
+        collected_count = max(len(run.collected_calls) for run in self._runs)
+        unseen = calls_with_unseen_tests(command, collected_count)
+        return [call for call in calls if call not in unseen] or calls
 
     def _refuse_emptying_a_call(self, plain_id: str) -> None:
         """pytest fails if it has no test to run, and collects a file that it is given despite --ignore."""
@@ -134,9 +148,9 @@ class StockEditor(Editor):
 
     def _calls_lacking(self, exclusion: Exclusion, plain_id: str) -> list[Call]:
         lacking = []
-        for call in calls_that_run(self._command(), plain_id):
+        for call in self._calls_that_run(plain_id):
             if isinstance(exclusion, Keyword):
-                is_there = f' {exclusion.clause} ' in f' {call.arguments.last("-k")} '
+                is_there = _has_clause(call.arguments.last('-k') or '', exclusion)
             else:
                 is_there = option_for(exclusion, call) in call.arguments.options
             if not is_there:
@@ -149,10 +163,16 @@ class StockEditor(Editor):
         old = self._command()
         source = self._source()
         if isinstance(exclusion, Keyword) and call.arguments.has('-k'):
-            comment = f'{plain_id.rpartition("::")[2]}: {reason}'
-            edits: Iterable[Edit] = source.extending_expression(f' and {exclusion.clause}', comment)
+            comment = self._unless_repeated(f'{name_for_comment(plain_id)}: {reason}', kind='-k')
+            edits = chain(
+                source.adding_to_lists(exclusion.selector, reason),
+                source.adding_to_lists(exclusion.clause, reason),
+                source.extending_expression(f' and {exclusion.clause}', comment),
+            )
         else:
             option = self._new_option(exclusion, call)
+            if option.name == '-k' and source.has_conditional_keywords():
+                raise InputError('only the last -k counts, and other machines have one')
             comment = self._unless_repeated(reason, kind=option.name)
             in_lists = source.adding_to_lists(shlex.quote(option.value or ''), comment)
             edits = chain(in_lists, source.adding_words(shell_words(option), comment))
@@ -163,9 +183,12 @@ class StockEditor(Editor):
         expression = call.arguments.last('-k')
         if not isinstance(exclusion, Keyword) or expression is None:
             return has_gained_option(call.args, args, self._new_option(exclusion, call))
-        if _has_top_level_or(expression):  # `and` would hold only for its last part
+        if 'or' in _top_level_tokens(expression):  # `and` would hold only for its last part
             return False
-        return has_changed_value(call.args, args, Option('-k', expression), f'{expression} and {exclusion.clause}')
+        wanted = [f'{expression} and {exclusion.clause}']
+        if _is_negated_group(expression):
+            wanted.append(f'{expression.removesuffix(")")} or {exclusion.selector})')
+        return any(has_changed_value(call.args, args, Option('-k', expression), value) for value in wanted)
 
     def _new_option(self, exclusion: Exclusion, call: Call) -> Option:
         if not isinstance(exclusion, Keyword):
@@ -178,7 +201,7 @@ class StockEditor(Editor):
         return Option('-k', exclusion.clause)
 
     def _words_for(self, exclusion: Exclusion, plain_id: str) -> str:
-        calls = calls_that_run(self._command(), plain_id) or [Call(args=(), cwd=SOURCE_FOLDER)]
+        calls = self._calls_that_run(plain_id) or [Call(args=(), cwd=SOURCE_FOLDER)]
         if isinstance(exclusion, Keyword) and (expression := calls[0].arguments.last('-k')):
             return shell_words(Option('-k', f'({expression}) and {exclusion.clause}'))
         return shell_words(self._new_option(exclusion, calls[0]))
@@ -189,7 +212,7 @@ class StockEditor(Editor):
         words = f'&& pytest {shlex.quote(plain_id)}'
         try:
             exclusions = self._exclusions_for(plain_id)
-            calls = calls_that_run(self._command(), plain_id)
+            calls = self._calls_that_run(plain_id)
             target = target_for(calls[0], plain_id)
             if any(call.arguments.targets == (target,) for call in calls):
                 return
@@ -274,18 +297,26 @@ class StockEditor(Editor):
     # Trying edits
 
     def _make_first(self, edits: Iterable[Edit], is_right: Callable[[Command], bool]) -> None:
-        """Make the first edit after which the command is right, and no other package's tests have changed."""
-        others = self._other_settings(self._easyconfig)
+        """Make the first edit after which the command is right, and nothing else has changed."""
+        others = self._all_but_command(self._easyconfig)
         for edit in edits:
             with contextlib.suppress(InputError):
                 edit()
                 easyconfig = Easyconfig.read(self._document.path, self._document.result())
                 command = self._command(easyconfig)
-                if is_right(command) and self._other_settings(easyconfig) == others and _is_valid_shell(command):
+                if is_right(command) and self._all_but_command(easyconfig) == others and _is_valid_shell(command):
                     self._reload()
                     return
             self._document.drop_edits()
         raise InputError(_NO_PLACE)
+
+    def _all_but_command(self, easyconfig: Easyconfig) -> tuple[object, ...]:
+        """The values that may share a local variable with the command."""
+        parameters = without_test_parameters(easyconfig.parameters)
+        if self._is_sanity_check:
+            parameters.pop('sanity_check_commands', None)
+            return parameters, [target.settings() for target in easyconfig.targets]
+        return parameters, self._other_settings(easyconfig)
 
     def _command(self, easyconfig: Easyconfig | None = None) -> Command:
         easyconfig = easyconfig or self._easyconfig
@@ -344,10 +375,23 @@ def _is_valid_shell(command: Command) -> bool:
     )
 
 
-def _has_top_level_or(expression: str) -> bool:
+def _has_clause(expression: str, keyword: Keyword) -> bool:
+    if _is_negated_group(expression) and f' or {keyword.selector} or ' in f'{expression.removesuffix(")")} or ':
+        return True
+    return f' {keyword.clause} ' in f' {expression} '
+
+
+def _is_negated_group(expression: str) -> bool:
+    """Whether a -k expression has the form `not (...)`."""
+    return _top_level_tokens(expression) == ['not', ')'] and expression.endswith(')')
+
+
+def _top_level_tokens(expression: str) -> list[str]:
+    """The words of a -k expression outside of brackets. A group in brackets is represented by its `)`."""
+    tokens = []
     depth = 0
     for token in re.findall(r'[()]|[^\s()]+', expression):
         depth += {'(': 1, ')': -1}.get(token, 0)
-        if token == 'or' and depth == 0:
-            return True
-    return False
+        if depth == 0:
+            tokens.append(token)
+    return tokens
