@@ -81,7 +81,8 @@ def outcomes(record):
 
 def codes(findings, severity=None):
     listed = [finding if isinstance(finding, dict) else vars(finding) for finding in findings]
-    return sorted((f['code'], f.get('package')) for f in listed if severity in (None, f['severity']))
+    pairs = [(f['code'], f.get('package')) for f in listed if severity in (None, f['severity'])]
+    return sorted(pairs, key=lambda pair: (pair[0], pair[1] or ''))
 
 
 def our_parameters_in(text):

@@ -1,11 +1,14 @@
-"""`check` foresees a failing `pip check` in an easyconfig that runs no tests."""
+"""`check` and `audit` foresee what installing an easyconfig's packages lacks."""
 
 import zipfile
 
 import pytest
 
 from retest.stacks import project, untested
-from support import ABSL, PYTHON, Site, codes, easyconfig, sdist
+from support import ABSL, PYTHON, UPSTREAM, Site, cli, codes, easyconfig, sdist, write
+
+#: A warning about no package, such as that an easyconfig is not found.
+UNDECIDED = ('undecided', None)
 
 
 @pytest.fixture
@@ -32,8 +35,10 @@ def test_a_build_dependency_does_not_count(bare_site):
         (['absl-py>=3'], {'dependencies': [ABSL]}, [('pip-check', 'absl-py')], []),
         (['absent; python_version < "3"'], {}, [], []),
         (['absent'], {'sanity_pip_check': False}, [], [('missing-optional', 'absent')]),
-        (['absent'], {'preinstallopts': 'sed -i s/absent// pyproject.toml && '}, [], [('undecided', 'absent')]),
-        (['absent'], {'dependencies': [('unknown', '1')]}, [], [('undecided', 'absent')]),
+        (['absent'], {'preinstallopts': 'sed -i s/absent// pyproject.toml && '}, [], []),
+        (['absent'], {'preinstallopts': 'python edit.py && '}, [], [('undecided', 'absent')]),
+        (['absl-py'], {'preinstallopts': 'export A=1 && ', 'runtest': 'true'}, [('pip-check', 'absl-py')], []),
+        (['absent'], {'dependencies': [('unknown', '1')]}, [], [UNDECIDED, ('undecided', 'absent')]),
     ],
 )
 def test_only_a_sure_failure_is_an_error(bare_site, requires, parameters, errors, warnings):
@@ -63,3 +68,46 @@ def test_easybuild_agrees(site):
     assert 'pip check' in site.eb('toy-1.0.eb').text
     assert site.cli('check', 'toy-1.0.eb', '--fix', '--write').status == 0
     assert site.eb('toy-1.0.eb').status == 0
+
+
+@pytest.mark.parametrize('evidence', ['file name', 'source', 'installation'])
+def test_a_dependencys_package_is_known_by_its_real_name(bare_site, evidence):
+    options = {'modulename': 'bs', 'source_urls': ['https://example.org'], 'source_tmpl': 'v1.0.tar.gz'}
+    if evidence == 'file name':
+        options['source_tmpl'] = 'real_soup-%(version)s.tar.gz'
+    elif evidence == 'source':
+        sdist(bare_site.sources, 'real-soup', {}).rename(bare_site.sources / 'v1.0.tar.gz')
+    else:
+        write(bare_site.installed('Soup'), {'lib/python3.11/site-packages/real_soup-1.0.dist-info/METADATA': ''})
+    extensions = [('Soup', '1.0', options)]
+    easyconfig(bare_site.recipes, 'Soup', easyblock='PythonBundle', dependencies=[PYTHON], exts_list=extensions)
+
+    assert check(bare_site, ['real-soup'], dependencies=[('Soup', '1.0')]).status == 0
+
+
+def test_audit_checks_a_component_whose_source_is_at_hand(bare_site):
+    source = sdist(bare_site.sources, 'part', project('part', ['absl-py'])).name
+    components = [('part', '1.0', {'sources': [source], 'start_dir': 'part-1.0'})]
+
+    result = bare_site.cli('audit', bare_site.bundle(name='toy', components=components), '--format=json')
+
+    assert codes(result.findings, 'warning') == [('missing-optional', 'absl-py')]
+
+
+def test_a_sound_easyconfig_takes_five_lines_at_most(bare_site):
+    recipe = untested(bare_site, 'toy', project('toy', list('abcdefgh')))
+
+    lines = bare_site.cli('check', recipe).out.splitlines()
+
+    assert len(lines) == 5
+    assert lines[-1].startswith('0 errors, 8 warnings')
+
+
+def test_a_cuda_easyconfig_is_warned_of_the_cpu_build_of_jax(tmp_path):
+    dependencies = [('CUDA', '12.1.1', '', True), ('Python', '3.11.3'), ('jax', '0.4.25')]
+    parameters = {'easyblock': 'PythonBundle', 'dependencies': dependencies, 'versionsuffix': '-CUDA-12.1.1'}
+    path = easyconfig(tmp_path, 'toy', toolchain=('foss', '2023a'), **parameters)
+
+    (finding,) = cli('audit', path, '--format=json', env={'EASYBUILD_ROBOT_PATHS': UPSTREAM}).findings
+
+    assert (finding['code'], finding['fix']) == ('cpu-build', "depend on ('jax', '0.4.25', '-CUDA-12.1.1') instead")

@@ -301,7 +301,7 @@ def test_a_test_that_hangs_is_named_with_its_stack_when_the_job_is_ended(site, c
 @pytest.mark.parametrize(('ending', 'status'), [('', 1), (' || true', 0)])
 def test_tests_in_the_sanity_check_are_counted_and_their_exit_status_decides(site, ending, status):
     files = {'toy/test_a.py': FAILING['tests/test_a.py']}
-    commands = [f'pytest --pyargs toy{ending}']
+    commands = ['python -m unittest -h', f'pytest --pyargs toy{ending}']
     path = site.package(files, easyblock='PythonPackage', dependencies=[PYTHON, XDIST], sanity_check_commands=commands)
 
     result = site.with_sanity_check().eb(path, HOOKS)
@@ -310,6 +310,7 @@ def test_tests_in_the_sanity_check_are_counted_and_their_exit_status_decides(sit
     record = json.loads((site.logs / 'testdeps-report-sanity-check.json').read_text())
     assert outcomes(record) == {'test_one': 'passed', 'test_two': 'failed'}
     assert 'assert 1 == 2' in result.out
+    assert 'does not count' not in result.out
 
 
 def test_testinstall_gets_a_warning_if_the_tests_import_the_source_tree(site):

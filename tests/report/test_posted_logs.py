@@ -262,3 +262,48 @@ def test_compare_does_not_take_what_a_log_leaves_out_for_a_pass(tmp_path):
 def test_compare_refuses_a_file_that_is_neither(tmp_path):
     write(tmp_path, {'a.log': PYTORCH, 'letter': 'Dear all,'})
     assert 'letter: it is no record, and this shows neither' in cli('compare', 'a.log', 'letter', cwd=tmp_path).err
+
+
+def failed_install(output):
+    error = "shell command 'python ...' failed with exit code 1 in install step for toy-1.0.eb"
+    start = '== 2024-05-06 07:08:09,010 run.py:1 INFO Running shell command in /build:\n\tpython -m pip install .\n'
+    return f'{start}{output}\nerror: subprocess-exited-with-error\n{CRASHED}{error}{PLACE}'
+
+
+@pytest.mark.parametrize(
+    ('output', 'cause', 'fix'),
+    [
+        ("pip._vendor.pyproject_hooks._impl.BackendUnavailable: Cannot import 'mesonpy'", 'meson-python', 'builddep'),
+        ('hatchling.plugin.exceptions.UnknownPluginError: Unknown build hook: vcs', 'hatch-vcs', 'builddep'),
+        ('ValueError: Unknown classifier in field `project.classifiers`: A :: B', 'A :: B', 'remove that classifier'),
+        ("ERROR: Package 'toy' requires a different Python: 3.11.3 not in '>=3.12'", 'not in', 'another Python'),
+        (
+            "a.c:1:2: error: first [-Wint-conversion]\nb.c:3:4: error: second\nerror: command 'gcc' failed",
+            'first',
+            '-Wno-',
+        ),
+        ('/usr/bin/ld: cannot find -lhdf5\ncollect2: error: ld returned 1 exit status', '-lhdf5', 'has libhdf5'),
+        ("probe.c:1:2: error: no OpenMP\nModuleNotFoundError: No module named 'Cython'", 'needs Cython', 'builddep'),
+        ('CMake Error at CMakeLists.txt:3 (find_package):\n  Could NOT find Boost', 'Could NOT find Boost', ''),
+        ('toy/a.pyx:3:4: undeclared name not builtin: long\nCython.Compiler.Errors.CompileError: a', 'a.pyx:3:4', ''),
+    ],
+)
+def test_the_cause_of_a_failed_installation(output, cause, fix):
+    (finding,) = explained(failed_install(output)).findings
+    assert cause in finding.message
+    assert fix in (finding.fix or '')
+
+
+@pytest.mark.parametrize(
+    ('error', 'fix'),
+    [
+        ("ModuleNotFoundError: No module named 'toy'", "set 'modulename'"),
+        ("ModuleNotFoundError: No module named 'toy._fast'", None),
+        ('ImportError: libgsl.so.27: cannot open shared object file', 'add the library that has libgsl.so.27'),
+    ],
+)
+def test_an_import_that_fails_in_the_sanity_check_needs_no_package_for_its_own_modules(error, fix):
+    command = 'Sanity check failed: command "python -c "import toy"" failed; output:'
+    (finding,) = explained(f'{CRASHED}{command}\n{error}\n{PLACE}').findings
+    assert finding.message.endswith(error)
+    assert (finding.fix and finding.fix[: len(fix or '')]) == fix

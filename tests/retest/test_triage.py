@@ -94,7 +94,7 @@ def test_a_command_that_cannot_run_twice_in_one_source_makes_no_failure_flaky(si
     files = {'tests/test_a.py': 'def test_a(): assert 0, f"process {os.getpid()} at {time.time()}"\n'}
     failed(site, files, test_paths=None, runtest='mv toy toy.src && pytest tests')
 
-    found = triage(site)['test_a']
+    found = triage(site, 'toy-1.0.eb')['test_a']
 
     assert found['kind'] == 'real'
     assert 'another message' not in found['evidence']

@@ -205,9 +205,10 @@ class Catalogue:
         toolchain_versions = dict(self._toolchains)
         to_port = best_to_port(_dedicated_easyconfigs(providers, specifier), self.python or '', toolchain_versions)
         if to_port and not usable:
-            return Fix(f'{reason}; port an older one with `{port_command(to_port, toolchain_versions)}`')
+            text = f'{reason}; port an older one with `{port_command(to_port, toolchain_versions)}`'
+            return Fix(f'{text}, or add it to exts_list', parameter=EXTENSIONS)
         if is_enough_to_install:
-            return Fix(f'{advice}; {reason}')
+            return Fix(f'{reason}; add it to exts_list, or {advice}')
         if not providers and not is_declared:  # the name may be one of the project's own modules
             return Fix(f'{reason}; if it is a package on PyPI, add it to exts_list')
         version = _version_for_extension(usable or providers, specifier)

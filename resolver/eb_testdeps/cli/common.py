@@ -99,7 +99,7 @@ def locate_run(text: str, env: Mapping[str, str]) -> Path:
     from eb_testdeps.eb.easyconfig.site import Site
     from eb_testdeps.eb.installed.find import record_folder_of_module
 
-    if os.path.lexists(text):
+    if _is_path_of_run(text):
         return Path(text)
     path = record_folder_of_module(text, Site(env))
     if path is None:
@@ -109,14 +109,18 @@ def locate_run(text: str, env: Mapping[str, str]) -> Path:
 
 def locate_runs(texts: list[str]) -> list[Path]:
     """Locate runs, and set up EasyBuild only for a module's name: it is slow to start, and need not be installed."""
-    if not all(os.path.lexists(text) for text in texts):
+    if not all(map(_is_path_of_run, texts)):
         env = dict(os.environ)
         with contextlib.suppress(ImportError):
             from eb_testdeps.eb import config
 
-            config.configure(reading_only=True)
+            config.configure(reading_only=not any(text.endswith('.eb') for text in texts))
             return [locate_run(text, env) for text in texts]
     return [Path(text) for text in texts]
+
+
+def _is_path_of_run(text: str) -> bool:
+    return os.path.lexists(text) and not text.endswith('.eb')
 
 
 def write_and_print_diff(document: Document, findings: Sequence[Finding], options: argparse.Namespace) -> None:

@@ -9,6 +9,7 @@ from eb_testdeps.ledger.faults import FixFinder
 from eb_testdeps.ledger.model import Purpose
 from eb_testdeps.ledger.rules import stale_rules, unknown_ids, whether_rules_are_needed
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, Trait, errors, ranked, with_trait
+from eb_testdeps.model.settings import SANITY_CHECK
 from eb_testdeps.record.causes import Cause, by_cause
 from eb_testdeps.record.model import CANCELLED, FAILED, FAILURES, INCOMPLETE, PASSED, UNTESTED, Record, TestResult
 from eb_testdeps.shell.command import Command
@@ -160,7 +161,8 @@ def _fix_for_timeouts(failed: Sequence[TestResult], record: Record) -> str | Non
 def _remarks_on_failures(record: Record) -> Iterator[str]:
     """What a reader should know about the way in which the failed tests were run."""
     run = record.shell_run
-    if run is not None and run.get('status') == 0:
+    # In the sanity check the exit status decides, so nothing is hidden there.
+    if run is not None and run.get('status') == 0 and record.step != SANITY_CHECK:
         yield _remark_on_hidden_failures(as_written(run.get('command', '')), record)
     if record.findings_with(Code.SUITE_FOUND):
         yield 'no easyconfig says how to run these tests, so they may lack a variable, a service or their own runner'

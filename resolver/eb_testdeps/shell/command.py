@@ -15,9 +15,9 @@ from eb_testdeps.shell.syntax import UNKNOWN, Step
 _SEEMS_TO_RUN_TESTS = re.compile(
     r'(^|[ /])python[\d.]* (-\w+ )*(-\w*m ?\S*(test|trial|nose)|(\S*/)?[^/ ]*test[^/ ]*\.py)|\bnosetests\b'
 )
-#: A line of Python that calls a package's own `test()`, as numpy and many others have.
-_CALLS_TEST_FUNCTION = re.compile(r'python[\d.]* .*-c .*\.test\(')
-_RUNS_UNITTEST = re.compile(r' -\w*m ?unittest\b')
+#: A line of Python that calls a runner, or a package's own `test()`, as numpy and many others have.
+_CALLS_TEST_FUNCTION = re.compile(r'python[\d.]* .*-c .*(\.test|\bpytest\.main|\bunittest\.main)\(')
+_RUNS_UNITTEST = re.compile(r' -\w*m ?unittest\b(?!.* (-h|--help)\b)')
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,8 @@ class _PackageBuild:
             yield from self._problems_of(need)
         for minimum in self._source.minimum_versions:
             backends = self._available(minimum.distribution)
+            if backends and backends[0].is_installed:  # Python has said which of them it imports
+                backends = backends[:1]
             if backends and not any(satisfies(backend.version, minimum.specifier) for backend in backends):
                 yield self._old_backend(backends[0], minimum)
                 break
@@ -153,7 +155,8 @@ class _PackageBuild:
         is_known_package = need.is_declared or code == Code.EXTENSION_ORDER
         if not is_known_package and need.certainty is Certainty.CERTAIN:
             is_known_package = is_third_party(need.name, is_declared=False, catalogue=self._catalogue)
-        if need.certainty is Certainty.DECLARED or not is_known_package:
+        is_likely_there = canonical(need.name) in self._supply.mentioned
+        if need.certainty is Certainty.DECLARED or not is_known_package or is_likely_there:
             return replace(finding, severity=NOTE)
         return self._with_doubt(finding, self._doubt_about(need), subject=need.name)
 

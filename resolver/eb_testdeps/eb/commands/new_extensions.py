@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from packaging.requirements import Requirement
 
 from eb_testdeps.check.fetch.index import PackageIndex
 from eb_testdeps.check.fetch.resolve import Release, UnresolvableError, resolve
-from eb_testdeps.check.installing.model import OwnPackage
+from eb_testdeps.check.installing.source import SourcePackage
 from eb_testdeps.check.supply.recipe import EasyblockKind, stated_modulename
 from eb_testdeps.eb.commands.check_installation import InstallationCheck
 from eb_testdeps.eb.commands.draft import Draft
@@ -38,11 +38,13 @@ def add_releases(
     except UnresolvableError as error:
         return [Finding(Code.NOT_UPDATED, ERROR, f'no extension is added, because {error}')]
 
+    own_sources = {package.name: package.source for package in check.installation.packages}
     new_releases = []
     for release in releases:
         own = [package for package in check.installation.packages if package.is_distribution(release.file.package)]
         if own:
             replace_release(draft, draft.easyconfig.target_named(own[0].name), release)
+            own_sources[own[0].name] = release.source
         else:
             new_releases.append(release)
 
@@ -51,7 +53,7 @@ def add_releases(
         turn_into_bundle(draft.document, _BUNDLES[easyconfig.parameters['easyblock']], modulename)
         draft.reload()
     if new_releases:
-        _insert(draft, new_releases, check.installation.packages)
+        _insert(draft, new_releases, own_sources)
     return [_rust_finding(release) for release in releases if _needs_rust(release)]
 
 
@@ -66,11 +68,11 @@ def _replaceable(easyconfig: Easyconfig) -> set[str]:
     return names
 
 
-def _insert(draft: Draft, releases: Sequence[Release], own_packages: Sequence[OwnPackage]) -> None:
+def _insert(draft: Draft, releases: Sequence[Release], own_sources: Mapping[str, SourcePackage | None]) -> None:
     """Put the entries before the first extension that needs one of them; or, if only its tests do, before the last."""
     easyconfig = draft.easyconfig
     names = {canonical(release.file.package) for release in releases}
-    needing = {package.name for package in own_packages if not names.isdisjoint(_needed_names(package))}
+    needing = {name for name, source in own_sources.items() if source and not names.isdisjoint(_needed_names(source))}
     extensions = [target for target in easyconfig.targets if target.index is not None]
     first = [target for target in extensions if target.name in needing or target.is_tested()] or extensions[-1:]
 
@@ -80,11 +82,9 @@ def _insert(draft: Draft, releases: Sequence[Release], own_packages: Sequence[Ow
     add_extensions(draft.document, entries, before=first[0].index if first else None)
 
 
-def _needed_names(package: OwnPackage) -> set[str]:
-    if package.source is None:
-        return set()
-    names = [declaration.requirement.name for declaration in package.source.runtime.declared]
-    names += [need.name for need in package.source.build]
+def _needed_names(source: SourcePackage) -> set[str]:
+    names = [declaration.requirement.name for declaration in source.runtime.declared]
+    names += [need.name for need in source.build]
     return set(map(canonical, names))
 
 

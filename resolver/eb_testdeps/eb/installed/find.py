@@ -73,7 +73,11 @@ def requests_for_iterations(request: Request, site: Site) -> list[Request]:
 
 
 def record_folder_of_module(name: str, site: Site) -> Path | None:
-    """The folder with the record of a module's build, be that installed or failed. None if there is no such module."""
+    """The folder with the record of a module's build, be that installed or failed. None if there is no such module.
+
+    `name` may be the module's easyconfig.
+    """
+    name = _full_module_name(name, _parse_if_easyconfig(name))
     failed_build = _failed_build_of_uninstalled(name, module_name=name, site=site)
     if failed_build:
         return failed_build.folder

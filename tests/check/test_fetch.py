@@ -1,0 +1,207 @@
+"""`check --fix --fetch`, against a package index on this machine."""
+
+import base64
+import functools
+import hashlib
+import os
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import pytest
+
+from support import ABSL, PYTHON, Site, easyconfig, sdist
+
+PASSWORD = 'correct-horse'
+
+
+class Handler(SimpleHTTPRequestHandler):
+    """A listing of folders is a simple index."""
+
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        if self.headers['Authorization'] == 'Basic ' + base64.b64encode(f'admin:{PASSWORD}'.encode()).decode():
+            super().do_GET()
+        else:
+            self.send_error(401)
+
+    def log_message(self, *arguments):
+        pass
+
+
+class Index(HTTPServer):
+    def __init__(self, folder):
+        super().__init__(('127.0.0.1', 0), functools.partial(Handler, directory=folder))
+        self.folder = folder
+        self.requests = []
+        self.url = f'http://admin:{PASSWORD}@127.0.0.1:{self.server_port}'
+
+    def release(self, name, version='1.0', requires=(), module=None, more='', backend='flit_core.buildapi', files=None):
+        text = f"""
+            [build-system]
+            build-backend = "{backend}"
+            requires = []
+            [tool.flit.module]
+            name = "{module or name.replace('-', '_')}"
+            [project]
+            name = "{name}"
+            version = "{version}"
+            description = ""
+            dependencies = {list(requires)}
+            {more}
+            """
+        files = {'pyproject.toml': text, **(files or {})}
+        return sdist(self.folder / name, module or name, files, version).rename(
+            self.folder / name / f'{name.replace("-", "_")}-{version}.tar.gz'
+        )
+
+
+@pytest.fixture
+def index(tmp_path):
+    with Index(tmp_path / 'index') as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def bare_site(tmp_path):
+    return Site(tmp_path, tmp_path / 'no-stack')
+
+
+def fix(site, url, recipe, *options):
+    pip = {name: None for name in os.environ if name.startswith('PIP_')}
+    pip.update(PIP_CONFIG_FILE=os.devnull, PIP_INDEX_URL=url, PIP_RETRIES=0, no_proxy='127.0.0.1')
+    return site.cli('check', recipe, '--fix', *options, env=pip)
+
+
+def bare_recipe(site, name='toy', **parameters):
+    return easyconfig(site.recipes, name, **{'easyblock': 'PythonPackage', 'dependencies': [PYTHON], **parameters})
+
+
+def parameters_of(path):
+    parameters = {}
+    exec(path.read_text(), parameters)
+    return parameters
+
+
+def extensions_of(path):
+    return [entry[:2] for entry in parameters_of(path)['exts_list']]
+
+
+def test_a_recipe_with_only_python_is_completed_and_builds_without_us(site, index):
+    index.release('toy', requires=['my-lib[fast]', 'absent; os_name == "nt"'])
+    index.release('my-lib', '3.0', more='requires-python = ">=3.14"')
+    index.release('my-lib', '2.0', requires=['absl-py>=3'])
+    index.release('my-lib', '1.0', ['absl-py'], 'other_name', 'optional-dependencies = {fast = ["speed"]}')
+    index.release('speed')
+    recipe = bare_recipe(site, sanity_check_commands=['python -c "import other_name, speed"'])
+
+    result = fix(site, index.url, recipe, '--fetch', '--write')
+
+    assert result.status == 0, result.text
+    assert extensions_of(recipe) == [('my_lib', '1.0'), ('speed', '1.0'), ('toy', '1.0')]
+    assert parameters_of(recipe)['dependencies'] == [PYTHON, ABSL]
+    assert PASSWORD not in result.text + recipe.read_text()
+    built = site.with_sanity_check().eb(recipe, '--enforce-checksums', env={'EB_TESTDEPS_MODE': 'off'})
+    assert built.status == 0, built.text
+
+
+def test_nothing_is_downloaded_without_fetch_and_nothing_kept_without_write(bare_site, index):
+    index.release('lib')
+    recipe = bare_site.package({'pyproject.toml': '[project]\ndependencies = ["lib"]'}, sanity_pip_check=None)
+    before = recipe.read_text()
+
+    assert 'check --fix --fetch' in fix(bare_site, index.url, recipe, '--write').text
+    assert not index.requests
+
+    assert "+    ('lib', '1.0', {" in fix(bare_site, index.url, recipe, '--fetch').out
+    assert recipe.read_text() == before
+    assert not list(bare_site.sources.rglob('lib-*'))
+
+
+def test_a_name_that_is_guessed_or_meant_for_a_url_is_never_fetched(bare_site, index):
+    index.release('lib')
+    files = {'setup.py': 'import guessed'}
+    requires = ['lib', 'private @ https://example.org/private.zip']
+    index.release('toy', requires=requires, backend='setuptools.build_meta', files=files)
+
+    result = fix(bare_site, index.url, bare_recipe(bare_site), '--fetch', '--write')
+
+    assert (result.status, 'toy requires private' in result.err) == (1, True)
+    assert {request.split('/')[1] for request in index.requests} == {'toy', 'lib'}
+
+
+@pytest.mark.parametrize(('fault', 'cause'), [('closed', 'cannot be reached'), ('password', 'answers with status 401')])
+def test_an_index_that_fails_is_a_clear_error_and_changes_nothing(bare_site, index, fault, cause):
+    url = index.url.replace('admin', 'guest')
+    if fault == 'closed':
+        with Index(index.folder) as closed:
+            url = closed.url
+    recipe = bare_recipe(bare_site)
+    before = recipe.read_text()
+
+    result = fix(bare_site, url, recipe, '--fetch', '--write')
+
+    assert result.status == 2
+    assert cause in result.err
+    assert PASSWORD not in result.text
+    assert recipe.read_text() == before
+
+
+def test_a_conflict_with_the_generation_is_named(bare_site, index):
+    index.release('toy', requires=['lib'])
+    index.release('lib', requires=['absl-py>=3'])
+
+    result = fix(bare_site, index.url, bare_recipe(bare_site), '--fetch')
+
+    assert 'lib 1.0 needs absl-py>=3, but the toolchain generation has absl-py 2.4.0' in result.err
+
+
+def test_with_a_new_source_it_is_the_whole_version_bump(bare_site, index):
+    archives = [index.release('lib'), index.release('toy', requires=['lib'])]
+    index.release('lib', '2.0', requires=['new'])
+    index.release('new')
+    new_source = index.release('toy', '1.1', requires=['lib>=2'])
+    lib, toy = [hashlib.sha256(path.read_bytes()).hexdigest() for path in archives]
+    old = bare_recipe(bare_site, easyblock='PythonBundle')
+    entries = (
+        f"('lib', '1.0', {{'checksums': [{{'lib-1.0.tar.gz': '{lib}'}}]}}), (name, version, {{'checksums': ['{toy}']}})"
+    )
+    text = f'{old.read_text()}exts_list = [{entries}]\n'
+    old.write_text(text)
+
+    result = fix(bare_site, index.url, old, '--source', new_source, '--fetch', '--write')
+
+    assert result.status == 0, result.text
+    assert old.read_text() == text
+    new = old.with_name('toy-1.1.eb')
+    assert extensions_of(new) == [('new', '1.0'), ('lib', '2.0'), ('toy', '1.1')]
+    for name, version, options in parameters_of(new)['exts_list']:
+        file = bare_site.sources / f't/toy/{name}-{version}.tar.gz'
+        checksum = hashlib.sha256(file.read_bytes()).hexdigest()
+        assert options['checksums'] in ([checksum], [{file.name: checksum}])
+
+
+def test_a_package_that_becomes_a_bundle_keeps_its_parameters_to_itself(bare_site, index):
+    index.release('toy', requires=['lib'])
+    index.release('lib')
+    recipe = bare_recipe(bare_site, options={'modulename': 'toy.core'})
+    recipe.write_text(recipe.read_text() + "# why\ntestinstall = True\nruntest = 'true'\nruntest += ' && true'\n")
+
+    assert fix(bare_site, index.url, recipe, '--fetch', '--write').status == 0
+
+    parameters = parameters_of(recipe)
+    options = parameters['exts_list'][-1][2]
+    assert parameters.keys().isdisjoint(['runtest', 'testinstall', 'options', 'sources', 'checksums'])
+    assert (options['modulename'], options['runtest'], options['testinstall']) == ('toy.core', 'true && true', True)
+    assert "# why\n        'testinstall'" in recipe.read_text()
+
+
+def test_fix_moves_a_backend_before_the_extension_that_it_builds(bare_site):
+    sdist(bare_site.sources, 'toy', {'pyproject.toml': '[build-system]\nbuild-backend = "maker"\nrequires = ["maker"]'})
+    sdist(bare_site.sources, 'maker', {})
+    recipe = bare_recipe(bare_site, easyblock='PythonBundle', exts_list=[('toy', '1.0'), ('maker', '1.0')])
+
+    assert bare_site.cli('check', recipe, '--fix', '--write').status == 0
+
+    assert extensions_of(recipe) == [('maker', '1.0'), ('toy', '1.0')]
