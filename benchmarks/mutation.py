@@ -5,28 +5,30 @@ requires, and the backend that pyproject.toml names. Of each recipe, one entry t
 out. The check must then report every package that is lost, with entries that bring them all back.
 """
 
-import os
 import random
 import tarfile
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
 from email.parser import HeaderParser
-from pathlib import Path
 
-import tomllib
 from drawn_recipes import COLLECTION, Downloads, draw
+from measure import WORK, best, show, timed, with_modules
+from measure import easyconfig as easyconfig_text
 from packaging.requirements import InvalidRequirement, Requirement
 
 from eb_testdeps.check.supply.easyconfigs import supply_from_easyconfigs
 from eb_testdeps.eb import config
 from eb_testdeps.eb.commands.check_easyconfig import EasyconfigCheck
 from eb_testdeps.eb.easyconfig.lookups import QuickLookup
+from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.own_packages import SourceReader
 from eb_testdeps.model.findings import errors
 from eb_testdeps.model.names import canonical
 from eb_testdeps.report.text import check_text
+from eb_testdeps.support.files import parse_toml
 
+SOURCES = WORK / 'drawn-sources'
 LISTS = ('builddependencies', 'dependencies', 'exts_list')
 BACKENDS = {'mesonpy': 'meson-python', 'pdm': 'pdm-backend', 'poetry': 'poetry-core', 'sipbuild': 'sip'}
 
@@ -59,7 +61,7 @@ class Needs:
         with tarfile.open(source) as archive:
             for member in archive:
                 if member.name.partition('/')[2] == 'pyproject.toml':
-                    system = tomllib.load(archive.extractfile(member)).get('build-system', {})
+                    system = parse_toml(archive.extractfile(member).read().decode(), source).get('build-system', {})
                     if 'build-backend' in system and 'backend-path' not in system:
                         module = system['build-backend'].partition('.')[0].partition(':')[0]
                         yield canonical(BACKENDS.get(module, module))
@@ -113,13 +115,37 @@ def _is_named(mutant, findings, lost, needs, lookup, without):
     return not (_lacking(mutant, needs, lookup, without) & lost) - as_extensions
 
 
+def bundle(scratch, options):
+    """The first 50 extensions of upstream's Python-bundle-PyPI, with their patches, up to the extensions step.
+
+    The demo's Python lacks their backends. So pip is allowed to fetch those, which leaves the check no error to fix.
+    """
+    with_modules('Python')
+    config.configure([f'--sourcepath={SOURCES}'], reading_only=True)
+    upstream = Easyconfig.read(str(COLLECTION / 'p/Python-bundle-PyPI/Python-bundle-PyPI-2025.04-GCCcore-14.2.0.eb'))
+    with ExitStack() as stack:
+        downloads = Downloads(SOURCES, stack)
+        for target in upstream.targets[:50]:
+            downloads.fetch(target, '3.11')
+    text = easyconfig_text(upstream.name, 'PythonBundle').replace('sources = [SOURCE_TAR_GZ]', '')
+    text += f'exts_list = {upstream.parameters["exts_list"][:50]}\nsanity_pip_check = pip_no_build_isolation = False\n'
+    (scratch / 'bundle.eb').write_text(text)
+    (scratch / 'hooks.py').write_text('import os\ndef pre_extensions_hook(self): os._exit(0)\n')
+    paths = [f'--prefix={scratch}', f'--sourcepath={SOURCES}', f'--hooks={scratch}/hooks.py']
+
+    def eb(*flags):
+        return timed(['eb', scratch / 'bundle.eb', '--ignore-locks', *paths, *flags], (0,))
+
+    ours, stock = best(5, lambda: eb('--use-entrypoints'), eb)
+    show('eb up to the first of 50 extensions', ours, 'without our hooks', stock, 'at most 3 s more')
+
+
 def mutation(scratch, options):
-    sources = Path(os.environ.get('WORK', scratch), 'drawn-sources')
-    config.configure([f'--sourcepath={sources}', f'--robot-paths={COLLECTION}'], reading_only=True)
+    config.configure([f'--sourcepath={SOURCES}', f'--robot-paths={COLLECTION}'], reading_only=True)
     lookup = QuickLookup((str(COLLECTION),))
     counts = Counter()
     with ExitStack() as stack:
-        downloads = Downloads(sources, stack)
+        downloads = Downloads(SOURCES, stack)
         for easyconfig in draw(options.seed, options.recipes, downloads):
             reader = SourceReader()
             check = EasyconfigCheck(easyconfig, lookup, reader)

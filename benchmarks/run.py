@@ -12,7 +12,7 @@ from pathlib import Path
 from counted import counted
 from limits import limits
 from measure import FIVE_MINUTES, OURS, UPSTREAM, Cost, best, module_tool, optax, peer_folder, show, timed, with_modules
-from mutation import mutation
+from mutation import bundle, mutation
 from overhead import build, ledger, scale
 from pollution import triage
 from sharding import balance, shards
@@ -143,6 +143,7 @@ BENCHMARKS = {
         stack,
         triage,
         counted,
+        bundle,
         mutation,
     )
 }
