@@ -2,7 +2,7 @@
 
 One file at a time:
 
-- `outline` turns Python source into a tree of statements.
+- `outline` turns Python source into a tree of statements, once `strings` has masked its strings and comments.
 - `scan` finds the imports in that tree, and says of each whether the file can do without it.
 - `sources` scans files on demand, and caches the results.
 

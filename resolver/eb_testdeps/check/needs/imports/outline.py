@@ -14,20 +14,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from eb_testdeps.check.needs.imports.strings import mask_strings_and_comments
 from eb_testdeps.support.errors import InputError
 
 #: Python itself stops at this depth.
 MAX_INDENTATION_LEVELS = 100
 MAX_STATEMENTS = 200_000
 
-_STRING_OR_COMMENT = re.compile(
-    r'#[^\n]*'
-    r'|"""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*(?:"""|\Z)'
-    r"|'''[^'\\]*(?:(?:\\.|'(?!''))[^'\\]*)*(?:'''|\Z)"
-    r'|"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
-    r"|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?",
-    re.S,
-)
 _ROUND_BRACKETS = str.maketrans('[]{}\f', '()() ')
 _COMPOUND_KEYWORD = re.compile(r'(?:async\s+)?(if|elif|else|try|except|finally|with|for|while|def|class|match|case)\b')
 #: A function's first line, and the following lines that are indented further, are blank, or close a bracket.
@@ -66,7 +59,7 @@ def outline(text: str, name: str, keep_body: Callable[[str, str], bool]) -> Stat
     Most of the time goes into the bodies of functions. So `keep_body` is given each function's name and masked code,
     and a function for which it returns False may be left empty.
     """
-    masked = _STRING_OR_COMMENT.sub(_mask_string_or_comment, text).translate(_ROUND_BRACKETS)
+    masked = mask_strings_and_comments(text).translate(_ROUND_BRACKETS)
     masked = _FUNCTION.sub(functools.partial(_blank_function_body, keep_body), masked)
     module = Statement('', start=0, keyword='module')
     open_blocks = [_OpenBlock(column=-1, header=module)]
@@ -108,12 +101,6 @@ def _add_simple_statements(parent: Statement, code: str, start: int) -> None:
         if stripped:
             parent.body.append(Statement(stripped, start + part.index(stripped[0])))
         start += len(part) + 1
-
-
-def _mask_string_or_comment(match: re.Match[str]) -> str:
-    text = match[0]
-    filler = ' ' if text[0] == '#' else '"'
-    return filler * len(text)
 
 
 def _blank_function_body(keep_body: Callable[[str, str], bool], function: re.Match[str]) -> str:

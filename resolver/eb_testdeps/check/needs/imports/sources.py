@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from eb_testdeps.check.needs.imports import outline, scan
+from eb_testdeps.check.needs.imports import outline, scan, strings
 from eb_testdeps.check.needs.imports.scan import Scan, scan_source
 from eb_testdeps.model.findings import Finding, bad_input
 from eb_testdeps.support.cache import Cache, content_stamp
@@ -24,7 +24,7 @@ class Sources:
         self._root_prefix = root.rstrip('/') + '/'
         self._scans: dict[str, Scan] = {}
         # Entries are stamped by content, so every copy of a source archive shares one cache.
-        self._cache = Cache('imports', os.path.basename(root), scan.__file__, outline.__file__)
+        self._cache = Cache('imports', os.path.basename(root), scan.__file__, outline.__file__, strings.__file__)
 
     def name(self, path: str) -> str:
         """A path as reports show it: relative to the root, if it lies below that."""
