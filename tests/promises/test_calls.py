@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import textwrap
 from functools import partial
 
 import pytest
@@ -339,19 +340,49 @@ def test_what_a_script_lacks_is_in_the_first_line(run):
     assert 'provides nowhere' in record.main_error.fix
 
 
-def test_a_driver_that_goes_on_behind_a_failure_as_pytorchs_does_leaves_nothing_unrun(run):
+#: The calls of PyTorch's driver for a file whose first test fails once: their options, and TORCH_SHOW_CPP_STACKTRACES.
+PYTORCH_CALLS = {
+    '2.3': [('--sc=key --print-items', None), ('--sc=key', '1')],
+    '2.6': [
+        ('-m serial --sc=other --print-items', None),
+        ('-m "not serial" --sc=key --print-items', None),
+        ('-m "not serial" --rs=key', '1'),
+        ('-m "not serial" --scs=key', '0'),
+    ],
+}
+
+
+@pytest.mark.parametrize('version', PYTORCH_CALLS)
+def test_a_driver_that_goes_on_behind_a_failure_as_pytorchs_does_leaves_nothing_unrun(run, version):
     conftest = """
         def pytest_addoption(parser):
             for name in ('--sc', '--rs', '--scs'): parser.addoption(name)
+            parser.addoption('--print-items', action='store_true')
         def pytest_collection_modifyitems(config, items):
             if config.option.rs: items[:] = items[:1]
             if config.option.scs: items[:] = items[1:]
         """
-    driver = 'import subprocess\nfor how in ("sc", "rs", "scs"): subprocess.run(["pytest", "-x", f"--{how}=key"])'
-    tests = ONCE + 'def test_a(): assert not once()\ndef test_b(): pass'
-    record = run({'conftest.py': conftest, 'drive.py': driver, 'test_a.py': tests}, runtest='python drive.py')
+    # Importing torch generates a module in a temporary folder.
+    tests = ONCE + textwrap.dedent("""
+        def test_a(): assert not once()
+        def test_b(): pass
+        if __name__ == '__main__':
+            import tempfile
+            sys.path.append(tempfile.mkdtemp())
+            open(sys.path[-1] + '/generated.py', 'w').close()
+            import generated
+            sys.exit(pytest.main(sys.argv))
+        """)
+    lines = []
+    for options, traces in PYTORCH_CALLS[version]:
+        variable = f'TORCH_SHOW_CPP_STACKTRACES={traces}' if traces else ''
+        lines.append(f'{variable} python test_a.py -x {options}')
+
+    record = run({'conftest.py': conftest, 'drive.sh': '\n'.join(lines), 'test_a.py': tests}, runtest='sh drive.sh')
+
     assert outcomes(record) == {'test_a': 'flaky', 'test_b': 'passed'}
     assert record.is_green
+    assert [finding.code for finding in record.findings] == ['undecided']
 
 
 BACKEND_TEST = 'import os\ndef test_1(): assert {} == "cpu"\n'

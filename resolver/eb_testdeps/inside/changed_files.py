@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
 from .observation import module_attribute
+from .process import running_since_ns
 from .protocol import STACK_FILE, START_FILE, UNITTEST, ChangedFiles, Plan, Started, digest_of
 
 #: The suffix of a call's marker file.
@@ -32,6 +33,8 @@ _SYSTEM_FOLDERS = ('/proc/', '/sys/')
 #: Files that always count as read. Python and pytest find these by themselves, some of them before we can watch.
 _CODE_SUFFIXES = ('.py', '.pth', '.so', '.ini', '.cfg', '.toml')
 _TEST_FILE = re.compile(r'/(test_\w*|\w*_test|conftest)\.py$')
+#: A folder that Python's `tempfile` has named.
+_IN_TEMPORARY_FOLDER = re.compile(r'/tmp[a-z0-9_]{8}/')
 _DOCSTRING = re.compile(r'^\s*("""|\'\'\').*?\1', re.M | re.S)
 _SHORT_STRING = re.compile(r"""(['"])([^'"\n]{1,200})\1""")
 _MAX_DIGESTED_BYTES = 1 << 20
@@ -174,7 +177,11 @@ class FileWatch:
             status = os.stat(path)
         except OSError:
             return False
-        return stat.S_ISREG(status.st_mode) and since_ns < status.st_ctime_ns <= self._began_ns
+        if not stat.S_ISREG(status.st_mode) or not since_ns < status.st_ctime_ns <= self._began_ns:
+            return False
+        # An import may generate code for itself before pytest starts, as PyTorch's does.
+        is_own_scratch_file = _IN_TEMPORARY_FOLDER.search(path) and since_ns < running_since_ns() < status.st_ctime_ns
+        return not is_own_scratch_file
 
 
 def code_changed_since(marker: str, root: str) -> list[str]:

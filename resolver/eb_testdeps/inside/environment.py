@@ -13,6 +13,7 @@ _PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__))
 #: Variables that get new values each time, although the command is the same.
 _VOLATILE = re.compile(
     r'_|SHLVL|(OLD)?PWD|DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_\w+|(EB_TESTDEPS|COV_CORE|SLURMD?|SRUN|FLUX|PALS|ALPS)_\w+'
+    r'|TORCH_SHOW_CPP_STACKTRACES'  # PyTorch's driver sets this for its retries, and it only changes what is printed
 )
 #: Further variables that get new values each time under an MPI launcher.
 _VOLATILE_UNDER_MPI = re.compile(r'(OMPI|OPAL|ORTE|PRTE|PMIX?|HYDRA|HYDI|MPIR)_\w+')

@@ -8,6 +8,7 @@ import re
 import resource
 import socket
 import sys
+import time
 import uuid
 from typing import Sequence
 
@@ -114,6 +115,14 @@ def unique_id(pid: int) -> str:
         return f'{socket.gethostname()}-{pid}-{start_time}'
     except OSError:
         return ''
+
+
+def running_since_ns() -> int:
+    """A time by which this process was running, and at which it had not yet written any file."""
+    ticks_per_second = os.sysconf('SC_CLK_TCK')
+    # The kernel rounds the start down to a tick.
+    started = (int(_stat_fields(os.getpid())[_START_TIME]) + 1) / ticks_per_second
+    return time.time_ns() - int((time.clock_gettime(time.CLOCK_BOOTTIME) - started) * 1e9)
 
 
 def _stat_fields(pid: int) -> list[bytes]:

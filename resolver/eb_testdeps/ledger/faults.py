@@ -13,7 +13,7 @@ from eb_testdeps.ledger.model import Purpose, Run
 from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding
 from eb_testdeps.model.hints import cause_in, hints_for
 from eb_testdeps.shell.flow import what_discards_status
-from eb_testdeps.shell.pytest_args import parse_arguments, requoted_expression
+from eb_testdeps.shell.pytest_args import opposite_of, parse_arguments, requoted_expression
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.support.processes import describe_status
 from eb_testdeps.support.text import one_line, uncoloured
@@ -54,7 +54,7 @@ def call_faults(
             yield _crash_outside_tests(call.run, death, WARNING)
 
     finding = _start_fault(call, context) or _collection_fault(call, earlier, context) or _exit_status_fault(call)
-    if finding is None:
+    if finding is None or (finding.code == Code.NO_TESTS and _is_empty_part_of_split(call, [*earlier, *later])):
         return
     # A command that we compose goes on where another has ended. That completes a collection, but repeats nothing.
     retry_can_undo = call.run.is_shell or finding.code == Code.NOT_COLLECTED
@@ -180,6 +180,19 @@ def _unfinished_collection(call: PytestCall) -> Finding:
         fix = 'use test_paths, which collects on after an error or a crash'
     message = f'{call.label} stopped while it collected{cause}, and no later call made up for it'
     return Finding(Code.NOT_COLLECTED, ERROR, message, fix=fix, stock_fix='')
+
+
+def _is_empty_part_of_split(call: PytestCall, others: Sequence[PytestCall]) -> bool:
+    """Whether the command splits tests by a mark, as into `serial` and `not serial`, and accepts an empty part."""
+    mark = parse_arguments(call.session.args).last('-m')
+    if mark is None or call.run.status == EXIT_NO_TESTS or call.began is None:
+        return False
+    for other in others:
+        has_same_targets = other.began is not None and other.began.targets == call.began.targets
+        other_mark = parse_arguments(other.session.args).last('-m') if has_same_targets else None
+        if other_mark == opposite_of(mark):
+            return True
+    return False
 
 
 def _no_tests_fault(call: PytestCall, context: StepContext) -> Finding | None:

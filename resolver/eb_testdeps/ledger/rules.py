@@ -16,6 +16,7 @@ from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.model.hints import fix_for_gone_file
 from eb_testdeps.record.model import Record, RuleResult
+from eb_testdeps.shell.pytest_args import opposite_of
 from eb_testdeps.support.text import closest, count, some
 
 #: Looking for a similar id is slow, so only this many tests of a file are tried.
@@ -32,7 +33,9 @@ def matches_over_calls(calls: Iterable[PytestCall]) -> list[RuleMatch]:
             widest = match if match.matches > earlier.matches else earlier
             unused_terms = [term for term in match.unused if term in earlier.unused]
             matches[key] = replace(widest, unused=unused_terms, outside=earlier.outside and match.outside)
-    return list(matches.values())
+    # Calls with `-m serial` and `-m 'not serial'` split the tests, and leave none out.
+    splits = {(source, rule) for source, rule in matches if source == '-m' and (source, opposite_of(rule)) in matches}
+    return [match for key, match in matches.items() if key not in splits]
 
 
 def with_match_counts(rules: Sequence[RuleResult], matches: Iterable[RuleMatch]) -> list[RuleResult]:

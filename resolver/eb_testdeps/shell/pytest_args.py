@@ -51,7 +51,7 @@ _NEUTRAL = re.compile(
     r'disable-(pytest-)?warnings|durations(-min)?|exitfirst|failed-first|ff|full-trace|html|instafail|junit.*|'
     r'basetemp|log-(cli-|file-)?(level|format|date-format)|log-file|'
     r'last-failed(-no-failures)?|maxfail|new-first|nf|no-header|no-summary|quiet|report-chars|reruns(-delay)?|'
-    r'rs|scs?|self-contained-html|show-capture|showlocals|tb|verbose|verbosity)'
+    r'print-items|rs|scs?|self-contained-html|show-capture|showlocals|tb|verbose|verbosity)'
 )
 #: Options with which pytest lists tests or fixtures, and runs none.
 _LISTING = ('--collect-only', '--setup-only', '--setup-plan', '--fixtures', '--fixtures-per-test', '--cache-show')
@@ -159,6 +159,13 @@ def parse_arguments(args: Sequence[str], is_target: Callable[[str], bool] = lamb
 def is_dotted_name(target: str) -> bool:
     """Whether a target could name a package or a module, for `--pyargs`."""
     return all(map(str.isidentifier, target.split('.')))
+
+
+def opposite_of(expression: str) -> str:
+    """The -m expression for the other tests, if a mark alone or with `not` chooses the first ones."""
+    if expression.startswith('not '):
+        return expression.removeprefix('not ')
+    return f'not {expression}'
 
 
 def requoted_expression(args: Sequence[str]) -> str | None:
