@@ -321,3 +321,20 @@ def test_testinstall_gets_a_warning_if_the_tests_import_the_source_tree(site):
 
     assert result.status == 0, result.text
     assert 'despite testinstall, the tests imported toy/__init__.py from the source tree' in result.out
+
+
+def test_build_tools_get_the_variables_that_stock_easybuild_gives_them(site):
+    """TensorFlow's easyblock has Bazel pass these on, and another value makes it build everything again."""
+    tools = ['bazel test //toy:all_tests', 'pip install .', 'ninja -j 2', 'python3.99 setup.py build']
+    body = [
+        "os.environ['PATH'] = os.path.abspath('bin') + ':' + os.environ['PATH']",
+        "os.environ['SEEN'] = os.environ['PYTHONPATH'] + '|' + os.getenv('EBPYTHONPREFIXES', '')",
+        f'[run_shell_cmd(tool) for tool in {tools}]',
+        "run_shell_cmd('pytest tests')",
+    ]
+    same = '#!/bin/sh\ntest "$SEEN" = "$PYTHONPATH|$EBPYTHONPREFIXES" && ! env | grep -e plugin- -e TESTDEPS_PLAN\n'
+    files = {**PASSING, **{f'bin/{name}': same for name in ('bazel', 'pip', 'ninja', 'python3.99')}}
+
+    result = with_own_step(site, '; '.join(body), files, '--stop=test')
+
+    assert 'toy tests passed: 2 passed' in result.out, result.text

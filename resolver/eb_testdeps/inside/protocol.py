@@ -30,8 +30,6 @@ PARENT_VARIABLE = 'EB_TESTDEPS_PARENT'
 COLLECT_REQUEST_VARIABLE = 'EB_TESTDEPS_TRIAL'
 #: Holds the names of variables to remove from the tests' environment, although the command sets them.
 UNSET_VARIABLE = 'EB_TESTDEPS_UNSET'
-#: The variables that make a process load this package.
-PLUGIN_VARIABLES = (PLAN_VARIABLE, 'PYTHONPATH', 'EBPYTHONPREFIXES', 'PYTEST_PLUGINS')
 
 #: Makes a process write its stack. The supervisor sends this signal before it kills a test.
 STACK_SIGNAL = signal.SIGRTMAX - 1

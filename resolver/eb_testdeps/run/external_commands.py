@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import threading
 import time
@@ -28,9 +29,10 @@ from eb_testdeps.run.job import Job
 from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.run.watch import Watch
-from eb_testdeps.shell.mentions import has_parallel_launcher
+from eb_testdeps.shell.mentions import has_parallel_launcher, may_start_python_tests
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.replacing import choosing_environments
 
 #: The ledger's run for all tests that start without a call of `before`, as through `subprocess`.
 _UNANNOUNCED_RUN = 1
@@ -49,13 +51,16 @@ class _ConcurrentCommands:
 
 
 class ExternalCommands:
-    """Counts the tests of commands that inherit this process's environment, or get a copy of it.
+    """Counts the tests of the commands that this process starts.
+
+    Its own environment never changes, since an easyblock may hand that to a build tool. Only a command that may lead
+    to Python tests gets the variables for our plugin, as it starts.
 
     The caller calls `before` and `after` around each command. Neither ever raises an exception, so that a bug of ours
     cannot fail the easyblock's tests; `record` raises it later.
 
-    `on_first_command` gets the unfinished record just before the first command starts. With `only_announced`, the
-    environment is changed only between `before` and `after`.
+    `on_first_command` gets the unfinished record just before the first command starts. With `only_announced`,
+    commands count only between `before` and `after`.
     """
 
     def __init__(self, job: Job, on_first_command: Callable[[Record], None], only_announced: bool = False) -> None:
@@ -75,10 +80,12 @@ class ExternalCommands:
         self._first_record = record_at_start(job, hardware, checked, self._variables.pick(runtime.env))
 
         self._plugin: Plugin | None = None
+        #: Each command has a file of its own, so that none reads a plan while it is being written.
+        self._plan_numbers = itertools.count(1)
         self._started_at = time.monotonic()
         self._unannounced = self._start_watch(_UNANNOUNCED_RUN, command='')
         self._latest = _ConcurrentCommands(self._unannounced)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._error: Exception | None = None
 
     @property
@@ -89,26 +96,24 @@ class ExternalCommands:
 
     @contextlib.contextmanager
     def plugin_on_path(self) -> Iterator[None]:
-        """Put our pytest plugin on PYTHONPATH while the block runs. A block that runs nothing leaves no ledger."""
-        with installed_plugin(self._ledger.folder, self._job.profile.backend) as plugin:
+        """Give our plugin to the test commands that the block starts. A block that runs nothing leaves no ledger."""
+        with (
+            installed_plugin(self._ledger.folder, self._job.profile.backend) as plugin,
+            choosing_environments(self._environment_for),
+        ):
             self._plugin = plugin
-            try:
-                self._export_plan_between_commands()
-                yield
-            finally:
-                _export_plugin_variables(plugin.removed_from(os.environ))
+            yield
         if not self.has_started:
             self._ledger.remove()
 
-    def before(self, command: str, cwd: str) -> None:
-        """Prepare the environment for a command that is about to start."""
+    def before(self, command: str) -> None:
+        """Write down a command that is about to start."""
         with self._lock, self._deferring_errors():
             if not self._latest.running:
                 number = self._latest.watch.number + 1
                 self._latest = _ConcurrentCommands(self._start_watch(number, command))
                 if number == _UNANNOUNCED_RUN + 1:
                     self._on_first_command(self._first_record)
-                self._export_plan(number, command, cwd)
             self._latest.running += 1
 
     def after(self, status: int, output: str) -> None:
@@ -122,10 +127,10 @@ class ExternalCommands:
                 output_file = self._ledger.output_file(commands.watch.number)
                 output_file.write_text(''.join(commands.outputs), encoding='utf-8', errors='replace')
                 _note_end(commands.watch, commands.status)
-                self._export_plan_between_commands()
 
     def record(self, step_failure: Finding | None) -> Record:
         """The finished record. `step_failure` says why the easyblock has failed the step, if it has."""
+        self._plugin = None  # what we start ourselves from here on is no test
         if self._error:
             raise self._error
         if self._latest.running:  # eb has been interrupted
@@ -172,18 +177,24 @@ class ExternalCommands:
         )
         return Watch(self._ledger, started)
 
-    def _export_plan_between_commands(self) -> None:
-        if not self._only_announced:
-            self._export_plan(_UNANNOUNCED_RUN, command='', cwd=self._job.root)
-        elif self._plugin:
-            _export_plugin_variables(self._plugin.removed_from(os.environ))
+    def _environment_for(self, command: str, cwd: str, env: Mapping[str, str]) -> Mapping[str, str] | None:
+        """The variables with which a command's tests load our plugin; None to leave the command as it is."""
+        with self._lock, self._deferring_errors():
+            if self._plugin is None or self._supply is None or not may_start_python_tests(command):
+                return None
+            if self._latest.running:
+                plan_file = self._write_plan(self._latest.watch.number, command)
+            elif self._only_announced:
+                return None
+            else:
+                plan_file = self._write_plan(_UNANNOUNCED_RUN, command)
+            changed = self._plugin.env_for_shell_string(env, command, cwd, self._supply)
+            if changed != env:
+                return {**changed, protocol.PLAN_VARIABLE: plan_file}
+        return None
 
-    def _export_plan(self, number: int, command: str, cwd: str) -> None:
-        """Set this process's variables so that the tests that start next load our plugin, and count for that run."""
+    def _write_plan(self, number: int, command: str) -> str:
         job = self._job
-        plugin = self._plugin
-        if plugin is None or self._supply is None:
-            return
         plan = protocol.Plan(
             root=os.path.realpath(job.root),
             package=job.software.import_name,
@@ -194,25 +205,13 @@ class ExternalCommands:
             run=number,
             ledger=str(self._ledger.folder),
         )
-        env = plugin.env_for_shell_string(plugin.removed_from(os.environ), command, cwd, self._supply)
-        # The plan is always in the same file, so that an earlier copy of the environment finds it too.
-        env[protocol.PLAN_VARIABLE] = self._ledger.write_plan(plan, 'latest')
-        _export_plugin_variables(env)
+        return self._ledger.write_plan(plan, f'command-{next(self._plan_numbers)}')
 
 
 def _note_end(watch: Watch, status: int) -> None:
     watch.read()
     watch.note_deaths(command_has_ended=True)
     watch.note_end(status)
-
-
-def _export_plugin_variables(env: Mapping[str, str]) -> None:
-    """Make `os.environ` agree with `env` in the variables through which our plugin is loaded."""
-    for name in protocol.PLUGIN_VARIABLES:
-        if name in env:
-            os.environ[name] = env[name]
-        else:
-            os.environ.pop(name, None)
 
 
 def _runs_tests(run: Run) -> bool:

@@ -16,11 +16,10 @@ from eb_testdeps.check.needs.discovery import all_arguments
 from eb_testdeps.check.supply.model import Supply
 from eb_testdeps.inside.copying import importable_copy
 from eb_testdeps.inside.finder import BUILD_VARIABLE
-from eb_testdeps.inside.protocol import OBSERVER, PACKAGE, PLUGIN, START_FILE, Build, without_our_entries
+from eb_testdeps.inside.protocol import OBSERVER, PACKAGE, PLUGIN, START_FILE, Build
 from eb_testdeps.model.profile import Backend
-from eb_testdeps.run.environment import with_changes
 from eb_testdeps.shell.command import Call, Command
-from eb_testdeps.shell.mentions import extends_import_path
+from eb_testdeps.shell.mentions import extends_import_path, starts_bazel
 from eb_testdeps.shell.pytest_args import Arguments
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.support.text import joined
@@ -56,7 +55,9 @@ class Plugin:
         return {**env, 'PYTHONPATH': python_path, BUILD_VARIABLE: description}
 
     def env_for_shell_string(self, env: Mapping[str, str], text: str, cwd: str, supply: Supply) -> dict[str, str]:
-        """The environment in which a shell command's calls of pytest and unittest are counted."""
+        """The environment in which a shell command's calls of pytest and unittest are counted. Bazel's are not."""
+        if starts_bazel(text):
+            return dict(env)
         folder = str(self.folder)
         self._lay_out_as_prefix(supply.markers['python_version'])
         python_path = joined(':', env.get('PYTHONPATH'), folder)
@@ -76,11 +77,6 @@ class Plugin:
         if _any_call_ignores_entry_points(command, env, supply) and is_always_importable:
             result['PYTEST_PLUGINS'] = joined(',', env.get('PYTEST_PLUGINS'), PLUGIN)
         return result
-
-    def removed_from(self, env: Mapping[str, str]) -> dict[str, str]:
-        """`env` without our entries. What others have added to the same variables in the meantime stays."""
-        remainders = without_our_entries(env, str(self.folder))
-        return with_changes(env, {name: value or None for name, value in remainders.items()})
 
     def _lay_out_as_prefix(self, python_version: str) -> None:
         """Make the folder fit for $EBPYTHONPREFIXES, which a Python that EasyBuild has built reads even under -I."""

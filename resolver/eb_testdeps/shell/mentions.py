@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -16,6 +17,9 @@ from eb_testdeps.support.errors import InputError
 #: Quotes within quotes are followed this far.
 _MAX_DEPTH = 4
 _EXTENDS_PYTHONPATH = re.compile(r'PYTHONPATH=\S*(:\$(PYTHONPATH\b|\{PYTHONPATH\})|\$(PYTHONPATH|\{PYTHONPATH\}):)')
+_BAZEL = re.compile(r'bazel(isk)?(-[\d.]+)?')
+_MODULE_TOOL = re.compile(r'lmod|modulecmd.*')
+_NAMES_TESTS = re.compile(r'(tests?|check)(?![a-z])', re.IGNORECASE)
 _MAY_END_A_STEP = re.compile(r'[;&|()\'"`\n]')
 
 
@@ -83,6 +87,25 @@ def has_unittest(text: str) -> bool:
 def starts_python(text: str) -> bool:
     """Whether a command starts Python or pytest, for another purpose than to install something."""
     return any(is_python_call(words) and 'install' not in words for words in _words_of_all_steps(text))
+
+
+def starts_bazel(text: str) -> bool:
+    """Whether a command starts Bazel, which builds everything again once a variable that it passes on has changed."""
+    return 'bazel' in text and any(_BAZEL.fullmatch(os.path.basename(word)) for word in words_in(text))
+
+
+def may_start_python_tests(text: str) -> bool:
+    """Whether a command may lead to pytest or unittest. One that only builds, installs or loads modules does not."""
+    for words in _words_of_all_steps(text):
+        names = [os.path.basename(word) for word in words if not ASSIGNMENT.match(word)]
+        if not names or _MODULE_TOOL.fullmatch(names[0]) or 'pip' in names or 'install' in names:
+            continue
+        if any(_NAMES_TESTS.search(name) for name in names):
+            return True
+        is_script = any(name.endswith(('.py', '.sh')) for name in names)
+        if (is_script or is_python_call(words)) and 'setup.py' not in names:
+            return True
+    return False
 
 
 def _variables_set_by(words: list[str]) -> Iterator[str]:

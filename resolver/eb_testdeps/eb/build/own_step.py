@@ -69,7 +69,7 @@ class OwnStep(BaseStep):
         commands = ExternalCommands(job, self._on_tests_start)
 
         def before_command(command: ShellCommand) -> None:
-            commands.before(command.text, command.folder)
+            commands.before(command.text)
 
         stack.enter_context(commands.plugin_on_path())
         stack.enter_context(watch_shell_commands(before=before_command, after=commands.after))

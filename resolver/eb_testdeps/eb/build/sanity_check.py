@@ -71,7 +71,7 @@ class _SanityCheckTests:
             if written.runs_tests:
                 self._expects_tests = True
             self._running = command.text
-            self._commands.before(command.text, command.folder)
+            self._commands.before(command.text)
 
     def after(self, status: int, output: str) -> None:
         if self._commands is None or self._running is None:
