@@ -269,7 +269,7 @@ def test_a_run_on_slurm_is_resumed_with_its_options_and_only_once_it_has_ended(t
 
     assert 'job 7_1 has not ended' in submit(f'--resume={tmp_path}/a', f'--output={tmp_path}/b', state='RUNNING').err
     assert submit(f'--resume={tmp_path}/a', '--time=60', state='TIMEOUT').status == 0
-    assert ' --gpus=2 --time=60 -c 8 ' in (tmp_path / 'asked').read_text()
+    assert ' --gpus=2 --nodes=1 --time=60 -c 8 ' in (tmp_path / 'asked').read_text()
 
 
 @pytest.fixture

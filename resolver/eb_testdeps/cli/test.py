@@ -262,6 +262,8 @@ def _sbatch_options(options: argparse.Namespace) -> dict[str, list[str]]:
     for name in _OF_SBATCH:
         if value := getattr(options, name):
             words[name] = [f'--{name}={value}']
+    if options.gpus:  # sbatch may else spread them over several nodes, of which the tests use one
+        words['gpus'].append('--nodes=1')
     for text in options.sbatch:
         try:
             words.setdefault('sbatch', []).extend(shlex.split(text))

@@ -52,7 +52,8 @@ _EXITED_STATES = ('COMPLETED', 'FAILED')
 #: A job needs these variables to find EasyBuild, eb-testdeps, the configuration of both, and the modules.
 _EXPORTED_VARIABLES = re.compile(
     r'(EASYBUILD|EB_TESTDEPS|XDG_CONFIG)_\w+|EB_PYTHON|EB_SCRIPT_PATH|PATH|PYTHONPATH|EBPYTHONPREFIXES|LD_LIBRARY_PATH'
-    r'|MODULEPATH|MODULESHOME|MODULES_CMD|LMOD_(CMD|DIR|PKG|RC|PACKAGE_PATH|CONFIG_DIR)',
+    r'|MODULEPATH|MODULESHOME|MODULES_CMD|LMOD_(CMD|DIR|PKG|RC|PACKAGE_PATH|CONFIG_DIR)'
+    r'|EPREFIX|EESSI_\w+',  # EESSI's Python and its hooks for EasyBuild need these
     re.A,
 )
 #: A user's defaults for squeue and sacct, such as SQUEUE_PARTITION or SLURM_CLUSTERS, could hide the job.
