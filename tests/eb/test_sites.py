@@ -7,7 +7,7 @@ import pytest
 
 from eb_testdeps.check.supply.site import site_modules
 from samples import GPU_JAX, TWO_GPUS
-from support import PASSING, PYTHON, ROOT, Site, codes, execute, outcomes, write
+from support import PASSING, PYTHON, ROOT, Site, codes, execute, outcomes, sdist, write
 
 pytestmark = pytest.mark.xdist_group('sites')
 IN_INSTALLATION = """
@@ -16,6 +16,31 @@ def test_folder(): assert os.path.isdir('lib/python3.11/site-packages/toy')
 def test_stack(): assert resource.getrlimit(resource.RLIMIT_STACK)[0] == 4096 << 10
 def test_gateway(): assert os.getenv('GATEWAY') == os.getenv('EXPECTED')
 """
+EESSI_HOOKS = (
+    'parse pre_build_and_install_loop pre_fetch post_ready pre_prepare post_prepare pre_configure pre_test '
+    'pre_single_extension post_single_extension post_postproc pre_module post_module'
+).split()
+#: What the modules EESSI and EESSI-extend set, apart from paths into their file system.
+EESSI_VARIABLES = {
+    'EPREFIX': '/',
+    'EESSI_EPREFIX': '/',
+    'EESSI_VERSION': '2025.06',
+    'EESSI_OS_TYPE': 'linux',
+    'EESSI_CPU_FAMILY': 'x86_64',
+    'EESSI_SOFTWARE_SUBDIR': 'x86_64/amd/zen3',
+    'EASYBUILD_SYSROOT': '/',
+    'EASYBUILD_UMASK': '022',
+    'EASYBUILD_DEBUG': 1,
+    'EASYBUILD_STICKY_BIT': 1,
+    'EASYBUILD_FILTER_ENV_VARS': 'LD_LIBRARY_PATH',
+    'EASYBUILD_LOCAL_VAR_NAMING_CHECK': 'error',
+    'EASYBUILD_MODULE_EXTENSIONS': 1,
+    'EASYBUILD_PARALLEL_EXTENSIONS_INSTALL': 1,
+    'EASYBUILD_PREFER_PYTHON_SEARCH_PATH': 'EBPYTHONPREFIXES',
+    'EASYBUILD_READ_ONLY_INSTALLDIR': 1,
+    'EASYBUILD_ZIP_LOGS': 'bzip2',
+    'EASYBUILD_EXPERIMENTAL': 1,
+}
 
 
 @pytest.fixture(scope='module')
@@ -158,3 +183,42 @@ def test_each_python_of_multi_deps_has_its_record(site):
     assert result.status == 0, result.text
     assert result.out.count('toy tests passed: 2 passed') == 2
     assert len(list(site.installed('toy').glob('easybuild/testdeps-report*.json'))) == 2
+
+
+def test_a_build_under_bwrap_is_tested_and_finished_behind_the_same_mounts(site):
+    if not shutil.which('bwrap') or execute('bwrap', '--dev-bind', '/', '/', 'true').status:
+        pytest.skip('needs bwrap, and the right to use it')
+    sdist(site.sources, 'first', {})
+    files = {'tests/test_a.py': 'import first, os\ndef test_a(): assert os.path.exists(os.environ["SIGN"])'}
+    site.env['SIGN'] = site.folder / 'sign'
+    path = site.bundle(files, 'toy', {'runtest': 'pytest tests'}, before=[('first', '1.0')])
+    assert site.eb(path, '--use-entrypoints', '--experimental', '--bwrap').status
+    site.env['SIGN'].touch()
+
+    tested = site.cli('test', path)
+    finished = site.cli('finish', path)
+
+    assert tested.out.startswith('toy tests passed: 1 passed'), tested.text
+    assert finished.status == 0, finished.text
+    assert not list(site.installed('toy').iterdir())
+    assert list(site.folder.glob('prefix/*/software/toy/1.0/lib/*/site-packages/toy'))
+
+
+def test_a_site_that_is_set_up_as_eessi_is(site, tmp_path):
+    """Its hooks file has each of EESSI's hooks, and all of them need its variables. The job gets none from Slurm."""
+    hooks = ''.join(f'def {name}_hook(*args, **kwargs): seen({name!r})\n' for name in EESSI_HOOKS)
+    hooks += (
+        'import os\ndef seen(name): print("hook", name, os.environ["EPREFIX"], os.environ["EESSI_SOFTWARE_SUBDIR"])\n'
+    )
+    job = 'while [ $# -gt 1 ]; do shift; done; env -i HOME=$HOME SLURM_ARRAY_TASK_ID=1 $1 >&2; echo 7'
+    write(tmp_path, {'eb_hooks.py': hooks, 'bin/sbatch': f'#!/bin/bash\n{job}\n'})
+    site.env.update(EESSI_VARIABLES, EASYBUILD_HOOKS=tmp_path / 'eb_hooks.py', EASYBUILD_USE_ENTRYPOINTS=1)
+    files = {'tests/test_a.py': 'import os\ndef test_a(): assert os.environ["EPREFIX"] and os.environ["EESSI_VERSION"]'}
+    path = site.bundle(files, 'toy', {'runtest': 'pytest tests'})
+
+    built = site.eb(path)
+    site.cli('test', path, '--slurm', '--no-wait', '--output=out', env={'PATH': f'{tmp_path}/bin:{os.environ["PATH"]}'})
+
+    assert 'toy tests passed: 1 passed' in built.out, built.text
+    assert [name for name in EESSI_HOOKS if f'hook {name} ' not in built.out] == []
+    assert site.cli('report', 'out').out.startswith('toy tests passed: 1 passed')

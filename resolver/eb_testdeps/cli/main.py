@@ -13,7 +13,7 @@ import sys
 from collections.abc import Sequence
 
 from eb_testdeps import __version__
-from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.errors import InputError, NeedsBwrapError
 from eb_testdeps.support.text import printable
 
 #: Each command is a module of this package, whose docstring is its help. Only the chosen one is imported.
@@ -91,6 +91,16 @@ def _reason(error: Exception) -> str:
     return str(error)
 
 
+def _run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
+    env = dict(os.environ)
+    try:
+        return int(options.run(options))
+    except NeedsBwrapError as error:
+        env[error.VARIABLE] = error.bwrap_command
+        argv = [*error.bwrap_command.split(' '), sys.executable, '-m', 'eb_testdeps', *arguments]
+        os.execvpe(argv[0], argv, env)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     _spare_the_garbage_collector()
@@ -101,7 +111,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         command = next((word for word in arguments if word in COMMANDS), None)
         options = _parser(command).parse_args(arguments)
-        status = int(options.run(options))
+        status = _run(options, arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -14,6 +14,17 @@ class LoadError(InputError):
     """A module cannot be loaded."""
 
 
+class NeedsBwrapError(Exception):
+    """The command must start again behind `bwrap`, because only that shows a build's files where the build had them."""
+
+    #: EasyBuild keeps the `bwrap` command in this variable, for all that runs behind it.
+    VARIABLE = 'EB_BWRAP_CMD'
+
+    def __init__(self, bwrap_command: str) -> None:
+        super().__init__(bwrap_command)
+        self.bwrap_command = bwrap_command
+
+
 @contextlib.contextmanager
 def errors_prefixed_with(what: object) -> Iterator[None]:
     """Put the name of a file or a module in front of any InputError that the block raises."""

@@ -53,6 +53,7 @@ def finish_command(easyconfig_path: str, user_options: Sequence[str], env: Mappi
     if build_option('extended_dry_run'):
         raise InputError('finish has no dry run; it checks everything before it changes anything')
     build = _latest_failed_build(easyconfig_path)
+    build.require_its_mounts()
     obstacle = _why_unfinishable(build)
     if obstacle:
         raise InputError(f'{build.module} cannot be finished: {obstacle}\n  fix: build it anew with `eb --rebuild`')

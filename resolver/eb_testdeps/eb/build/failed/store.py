@@ -16,7 +16,7 @@ from easybuild.tools.config import build_path
 from eb_testdeps.check.supply.model import TEST_INSTALLATION
 from eb_testdeps.check.supply.site import SiteModule, path_openers
 from eb_testdeps.eb.build.failed.built_source import BuiltSource
-from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.errors import InputError, NeedsBwrapError
 from eb_testdeps.support.files import is_within, write_atomically
 from eb_testdeps.support.text import joined
 from eb_testdeps.support.typed_json import load_json
@@ -60,6 +60,8 @@ class FailedBuild:
     module_path: str
     #: The variables that the toolchain has set, such as CC.
     variables: Mapping[str, str]
+    #: Under `eb --bwrap`, the command that has mounted another folder at the installation's path.
+    bwrap_command: str = ''
 
     @classmethod
     def load(cls, build_folder: str | Path) -> FailedBuild | None:
@@ -88,8 +90,14 @@ class FailedBuild:
             return []
         return [f'--eb=--buildpath={buildpath}']
 
+    def require_its_mounts(self) -> None:
+        """Raise NeedsBwrapError unless this process sees the installation's path as the build did."""
+        if self.bwrap_command and os.environ.get(NeedsBwrapError.VARIABLE) != self.bwrap_command:
+            raise NeedsBwrapError(self.bwrap_command)
+
     def refuse_if_gone(self) -> None:
         """Raise InputError if the unfinished or the temporary installation has been removed."""
+        self.require_its_mounts()
         for folder in (self.installation, self.test_installation):
             if folder and not os.path.isdir(folder):
                 raise InputError(f'the files of the failed build of {self.module} are gone ({folder}); build it again')
@@ -140,6 +148,7 @@ def store_failed_build(easyblock: Any, master: Any, source: str | None, env: Map
         openers=[name for name in path_openers(env) if name != master.short_mod_name],
         module_path=env.get('MODULEPATH', ''),
         variables={name: env[name] for name in toolchain_variables if name in env},
+        bwrap_command=env.get(NeedsBwrapError.VARIABLE, ''),
     )
     write_atomically(folder / _DESCRIPTION_FILE, json.dumps(vars(failed_build), indent=1))
     return failed_build
