@@ -159,6 +159,21 @@ def test_an_extension_is_known_by_the_name_in_its_source(own):
     assert found(own(requiring('BeautifulSoup')), soup) == ['error pip-check BeautifulSoup']
 
 
+@pytest.mark.parametrize(
+    ('version', 'edits', 'expected'),
+    [
+        ('version = "0.0.0"', '', 'error pip-check lib'),
+        ('version = "1.0"', 'sed -i s/a/b/ setup.py', 'error pip-check lib'),
+        ('version = "0.0.0"', 'sed -i s/0.0.0/1.0.3/ pyproject.toml', 'warning undecided lib'),
+        ('dynamic = ["version"]', '', 'warning undecided lib'),
+    ],
+)
+def test_an_extensions_version_is_sure_only_if_its_source_states_it(own, version, edits, expected):
+    library = own(requiring(name='lib', rest=version), 'lib', edits=edits)
+
+    assert found(library, own(requiring('lib>=1.0.2'))) == [expected]
+
+
 def test_a_backend_must_come_before_the_extension_that_it_builds(own):
     backend = own(requiring('pluggy', name='hatchling'), 'hatchling')
     pluggy = own(requiring(name='pluggy'), 'pluggy')

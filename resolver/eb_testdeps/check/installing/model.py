@@ -51,6 +51,17 @@ class OwnPackage:
             distribution=self.source.name or self.listed.distribution,
         )
 
+    @property
+    def doubt_about_version(self) -> str | None:
+        """Why the package may be installed with another version than that of `installed`."""
+        if self.source is None or self.source.version == self.listed.version:
+            return None
+        if self.source.version is None:
+            return f'only the build of {self.name} tells its version'
+        if self.doubt or self.edits.strip():
+            return f'the easyconfig may change the version in the source of {self.name}'
+        return None
+
     def is_distribution(self, name: str) -> bool:
         """Whether pip will know the package by this name."""
         if self.source and self.source.name:

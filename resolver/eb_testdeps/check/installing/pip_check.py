@@ -155,6 +155,9 @@ def _doubt(demand: _Demand, found: Package | None, installation: Installation) -
 
     if found is None:
         return doubt_about_supply(name, installation.for_running)
+    for provider in installation.packages:
+        if provider.is_distribution(name) and provider.doubt_about_version:
+            return provider.doubt_about_version
     if canonical(name) != canonical(found.distribution or found.name):
         return f'{found.name} may number its versions differently'
     return next(iter(installation.for_running.unknown_providers), None)
