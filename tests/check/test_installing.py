@@ -139,6 +139,19 @@ def test_static_metadata_outranks_a_reading_of_setup_py(own, files, expected):
     assert found(own(files)) == expected
 
 
+@pytest.mark.parametrize(
+    'files',
+    [
+        {**setup_py('setup(install_requires=["a"])'), **pyproject(rest='[project]\nname = "toy"')},
+        {**setup_py('setup(install_requires=["a"])'), **pyproject('flit_core.buildapi')},
+        {**setup_py('setup(install_requires=[])'), 'setup.cfg': '[options]\ninstall_requires = a'},
+        {**setup_py('setup()'), 'pyproject.toml': '[tool.poetry.dependencies]\na = "*"'},
+    ],
+)
+def test_a_list_that_the_backend_does_not_read_is_no_error(own, files):
+    assert found(own(files), has={**SETUPTOOLS, 'flit-core': '3.12'}) == ['warning undecided a']
+
+
 def test_a_patch_outdates_generated_metadata_but_not_pyproject(own):
     assert found(own(setup_py('setup(install_requires=["a"])', 'a'), is_patched=True)) == ['warning undecided a']
     assert found(own(requiring('a'), is_patched=True)) == ['error pip-check a']

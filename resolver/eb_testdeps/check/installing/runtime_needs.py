@@ -52,9 +52,9 @@ def read_runtime_needs(files: PackagingFiles, is_patched: bool) -> RuntimeNeeds:
     doubts = {}
     if not is_static and files.setup_py:
         doubts.update(_doubts_from_setup_py(files, declared, is_generated=pattern in _GENERATED))
-    if is_patched and pattern in _GENERATED:
+    if not is_static and (doubt := _doubt_about_file(files, pattern, is_patched)):
         for declaration in declared:
-            doubts[canonical(declaration.requirement.name)] = 'a patch may change that'
+            doubts[canonical(declaration.requirement.name)] = doubt
     problems = (*project.problems, *runtime.problems)
     return RuntimeNeeds(tuple(declared), extras, is_computed=not is_static, doubts=doubts, problems=problems)
 
@@ -77,6 +77,24 @@ def _first_with_requirements(root: str, patterns: Iterable[str]) -> tuple[str, P
             return pattern, project
         unreadable.problems += project.problems
     return '', unreadable
+
+
+def _doubt_about_file(files: PackagingFiles, pattern: str, is_patched: bool) -> str | None:
+    """Why the backend may not come to the requirements in a file. Projects keep files that it no longer reads."""
+    project = files.table('project')
+    if project and 'dependencies' not in as_list(project.get('dynamic')):
+        return 'the [project] table has no requirements, and does not call them dynamic'
+    if pattern in _GENERATED:
+        return 'a patch may change that' if is_patched else None
+
+    is_overridden = False
+    if pattern == 'pyproject.toml':
+        is_overridden = 'dependencies' not in files.table('tool.setuptools.dynamic')
+    elif pattern == 'setup.cfg' and files.setup_py:
+        is_overridden = 'install_requires' in files.setup_py.text
+    if is_overridden or not files.uses_setuptools:
+        return f'the backend may not take the requirements from {pattern}'
+    return None
 
 
 def _doubts_from_setup_py(
