@@ -86,6 +86,7 @@ def test_a_missing_backend_is_an_error(own, backend, name):
             {**requiring('six'), 'setup.py': 'from toy import version', 'toy/__init__.py': 'import six'},
             ['error build-requirement six', 'error pip-check six'],
         ),
+        ({**pyproject(requires=['tomli']), 'setup.py': 'import tomli'}, ['warning build-requirement tomli']),
         ({'setup.py': 'import imp'}, ['error build-requirement imp']),
         ({**pyproject(requires=['Cython']), 'toy/a.pyx': ''}, ['warning build-requirement Cython']),
         ({**pyproject(requires=['Cython']), 'toy/a.pyx': '', 'toy.egg-info/SOURCES.txt': 'toy/a.c'}, []),

@@ -33,6 +33,11 @@ _HATCHLINGS_OWN = ('code', 'custom', 'env', 'regex', 'version')
 _HATCH_HOOK_TABLES = ('metadata.hooks', 'build.hooks', 'build.targets.wheel.hooks')
 #: The argument of `setup()` that each of these plugins reads.
 _SETUP_KEYWORDS = {'pbr': 'pbr=True', 'setuptools-scm': 'use_scm_version'}
+#: From version 71 on, setuptools puts its own copies of these on the import path.
+_VENDORED_BY_SETUPTOOLS = frozenset(
+    'autocommand backports importlib_metadata importlib_resources inflect jaraco more_itertools packaging platformdirs '
+    'tomli typeguard typing_extensions wheel zipp'.split()
+)
 #: No more of the project's own modules than this are followed from setup.py.
 _MAX_FOLLOWED_FILES = 200
 
@@ -225,11 +230,12 @@ class _SetupImports:
         is_in_command = statement.how == IN_FUNCTION and file_name == 'setup.py' and bool(declared_name)
         if not is_required and not is_in_command:
             return
+        is_certain = is_required and is_plain and module not in _VENDORED_BY_SETUPTOOLS
         need = BuildNeed(
             name=declared_name or module,
             reason='setup.py imports it',
             where=f'{file_name}:{statement.line}',
-            certainty=Certainty.CERTAIN if is_required and is_plain else Certainty.LIKELY,
+            certainty=Certainty.CERTAIN if is_certain else Certainty.LIKELY,
             module=module,
             is_declared=bool(declared_name),
         )
