@@ -37,6 +37,7 @@ def test_a_build_dependency_does_not_count(bare_site):
         (['absent'], {'sanity_pip_check': False}, [], [('missing-optional', 'absent')]),
         (['absent'], {'preinstallopts': 'sed -i s/absent// pyproject.toml && '}, [], []),
         (['absent'], {'preinstallopts': 'python edit.py && '}, [], [('undecided', 'absent')]),
+        (['absent'], {'installopts': '--no-binary toy ./vendor'}, [], [('undecided', 'absent')]),
         (['absl-py'], {'preinstallopts': 'export A=1 && ', 'runtest': 'true'}, [('pip-check', 'absl-py')], []),
         (['absent'], {'dependencies': [('unknown', '1')]}, [], [UNDECIDED, ('undecided', 'absent')]),
     ],
@@ -44,6 +45,21 @@ def test_a_build_dependency_does_not_count(bare_site):
 def test_only_a_sure_failure_is_an_error(bare_site, requires, parameters, errors, warnings):
     findings = check(bare_site, requires, **parameters).findings
     assert (codes(findings, 'error'), codes(findings, 'warning')) == (errors, warnings)
+
+
+@pytest.mark.parametrize(
+    ('of_library', 'of_toy'),
+    [
+        ({'preinstallopts': 'pip install --prefix=%(installdir)s vendor && '}, {}),
+        ({}, {'sources': [{'filename': 'toy-1.0.tar.gz', 'extract_cmd': 'tar xf %s && ./edit'}]}),
+    ],
+)
+def test_another_extensions_command_or_an_extract_cmd_may_meet_a_requirement(bare_site, of_library, of_toy):
+    sdist(bare_site.sources, 'lib', {})
+    before = [('lib', '1.0', of_library)]
+    recipe = bare_site.bundle(project('toy', ['absent']), 'toy', of_toy, before, sanity_pip_check=None)
+
+    assert codes(bare_site.cli('check', recipe, '--format=json').findings, 'warning') == [('undecided', 'absent')]
 
 
 def test_a_dependency_of_a_like_name_may_bring_it_unlisted(bare_site):

@@ -21,7 +21,7 @@ from eb_testdeps.check.supply.model import Package, Supply
 from eb_testdeps.check.supply.recipe import EasyblockKind
 from eb_testdeps.eb.easyconfig.easyblocks import inherits
 from eb_testdeps.eb.easyconfig.model import Easyconfig
-from eb_testdeps.eb.easyconfig.sources import SourceFinder, prepare_source, source_name
+from eb_testdeps.eb.easyconfig.sources import SourceFinder, has_extract_cmd, prepare_source, source_name
 from eb_testdeps.eb.easyconfig.targets import BUILD_COMMANDS, Target
 from eb_testdeps.model.findings import Finding, undecided
 from eb_testdeps.model.names import canonical, spellings
@@ -35,6 +35,10 @@ _PLAIN_BUNDLES = ('Bundle', 'PythonBundle', 'CargoPythonBundle', 'PytestBundle')
 _OTHER_INSTALLATIONS = ('buildcmd', 'install_src', 'use_pip_for_deps', 'use_pip_requirement')
 _COMMAND_PARAMETERS = (*BUILD_COMMANDS, 'installopts', 'postinstallcmds')
 _LEAVES_SOURCE = re.compile(r'\b(cd|pushd|source|PYTHONPATH|EBPYTHONPREFIXES)\b')
+_INSTALL_COMMAND = re.compile(r'\b(pip3?|setup\.py)\s[^&|;]*\binstall\b')
+#: In `installopts`: a further command, or a further folder or file for pip to install.
+_MORE_THAN_OPTIONS = re.compile(r'[&;]|(^|\s)(-r\b|[^-\s]*/|\S+\.(whl|tar\.gz)\b)')
+_IGNORES_PYTHON_VERSION = re.compile(r'--ignore-requires-python|PIP_IGNORE_REQUIRES_PYTHON')
 #: Stands for the unpacked source when a command is read.
 _SOURCE_FOLDER = '/source'
 
@@ -84,6 +88,7 @@ class OwnPackages:
         builders = [target for target in easyconfig.components if not inherits(target.easyblock, 'PythonPackage')]
         if easyconfig.kind is not EasyblockKind.PACKAGE and easyconfig.software.easyblock_name not in _PLAIN_BUNDLES:
             builders.append(easyconfig.software)
+        builders += filter(_may_install_more, easyconfig.python_targets)
         reasons = [f'the build of {target.name} may install Python packages too' for target in builders]
 
         mentioned = dict(supply.mentioned)
@@ -141,10 +146,25 @@ def _installs_its_source(target: Target) -> bool:
     return not target.options.get('dummy_package') and 'install' not in (target.options.get('skipsteps') or ())
 
 
+def _commands_of(target: Target) -> dict[str, str]:
+    return {key: str(target.value(key)) for key in _COMMAND_PARAMETERS if target.options.get(key)}
+
+
+def _may_install_more(target: Target) -> bool:
+    """Whether other packages may get installed with this one. They would then be there for all that follow."""
+    if target.options.get('use_pip_for_deps') or target.options.get('use_pip_requirement'):
+        return True
+    commands = _commands_of(target)
+    if _MORE_THAN_OPTIONS.search(commands.get('installopts', '')):
+        return True
+    return any(map(_INSTALL_COMMAND.search, commands.values()))
+
+
 def _without_source(target: Target, listed: Package) -> OwnPackage:
     """What the easyconfig alone says about a package."""
     options = target.options
-    commands = {key: str(target.value(key)) for key in _COMMAND_PARAMETERS if options.get(key)}
+    commands = _commands_of(target)
+    commands_text = '\n'.join(commands.values())
     uses_pip = options.get('use_pip') is not False
     doubt_about_code = None
     if commands:
@@ -154,10 +174,10 @@ def _without_source(target: Target, listed: Package) -> OwnPackage:
         is_extension=target.index is not None,
         extras=tuple(re.findall(r'[\w.-]+', str(options.get('use_pip_extras') or ''))),
         uses_backend=uses_pip and options.get('pip_no_build_isolation') is not False,
-        checks_python_version=uses_pip and '--ignore-requires-python' not in commands.get('installopts', ''),
+        checks_python_version=uses_pip and not _IGNORES_PYTHON_VERSION.search(commands_text),
         doubt=_doubt_about(target, commands),
         doubt_about_code=doubt_about_code,
-        edits='\n'.join(commands.values()),
+        edits=commands_text,
     )
 
 
@@ -175,6 +195,8 @@ def _doubt_about(target: Target, commands: Mapping[str, str]) -> str | None:
     keys = [key for key in _OTHER_INSTALLATIONS if target.options.get(key)]
     keys += [key for key, text in commands.items() if _LEAVES_SOURCE.search(text)]
     keys += target.commands_that_may_edit(_SOURCE_FOLDER)
+    if has_extract_cmd(target):
+        keys.append('extract_cmd')
     if keys:
         return f'{keys[0]} may change that'
     return None

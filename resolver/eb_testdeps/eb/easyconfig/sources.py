@@ -103,6 +103,14 @@ def further_source_names(target: Target) -> list[str]:
     return [source.file_name for source in _further_sources(target)]
 
 
+def has_extract_cmd(target: Target) -> bool:
+    """Whether the easyconfig unpacks one of a target's archives with a command of its own."""
+    sources = target.value('sources') or ()
+    if not isinstance(sources, (list, tuple)):
+        sources = [sources]
+    return any(source.extract_cmd and not is_wheel(source.file_name) for source in map(_parse_source, sources))
+
+
 def is_from_pypi(target: Target) -> bool:
     """Whether a Python package's source comes from PyPI, as it does unless the easyconfig names another place."""
     urls = target.options.get('source_urls')
