@@ -307,3 +307,17 @@ def test_an_import_that_fails_in_the_sanity_check_needs_no_package_for_its_own_m
     (finding,) = explained(f'{CRASHED}{command}\n{error}\n{PLACE}').findings
     assert finding.message.endswith(error)
     assert (finding.fix and finding.fix[: len(fix or '')]) == fix
+
+
+@pytest.mark.parametrize(
+    'failure',
+    [
+        'command "python -c "import toy"" failed; output:\nModuleNotFoundError: No module named \'cPickle\'\n'
+        'During handling of the above exception, another exception occurred:',
+        'sanity check command python -c "import absl" failed with exit code 1 (output: Traceback',
+    ],
+)
+def test_the_last_exception_of_a_sanity_command_names_the_missing_package(failure):
+    error = f"{failure}\nModuleNotFoundError: No module named 'absl'"
+    (finding,) = explained(f'{CRASHED}Sanity check failed: {error}\n{PLACE}').findings
+    assert finding.package in ('absl', 'absl-py')

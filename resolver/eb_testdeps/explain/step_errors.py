@@ -45,6 +45,9 @@ _NO_HEADER = re.compile(r"""error: '?(?P<file>[\w./+-]+\.[\w+]+)(?:: No such fil
 _NO_LIBRARY = re.compile(r'find (?:library )?-l(?P<short>[\w+.-]+)|(?P<file>lib[\w+.-]+): cannot open shared object')
 _WARNING_AS_ERROR = re.compile(r'\[-W(?:error[=,](?:-W)?)?(?P<name>[\w+-]+)\]$')
 _IMPORT_COMMAND = re.compile(r"""-c ['"]import (?P<module>[\w.]+)""")
+#: EasyBuild words the failure of one of `sanity_check_commands` in one way, and that of its own import in another.
+_OWN_SANITY_COMMAND = 'sanity check command '
+_MODULENAME_CHECK = re.compile(r'command ".*" failed')
 
 
 @dataclass
@@ -111,14 +114,22 @@ def build_step_finding(errors: OutputErrors, catalogue: Callable[[], Catalogue])
 
 def sanity_check_finding(error_lines: Sequence[str], catalogue: Callable[[], Catalogue]) -> Finding | None:
     """The cause in the error of a sanity check, which holds the output of its failed commands."""
-    imported = ''
-    for text in error_lines:
-        if command := _IMPORT_COMMAND.search(text):
-            imported = command['module']
-        line = OutputErrors.of([text]).line
+    for lines in _by_command(error_lines):
+        # EasyBuild puts a comma between the extensions' outputs.
+        line = OutputErrors.of(lines).line.removesuffix(',')
         if line:
-            return _failed_import(imported, line, catalogue)
+            return _failed_sanity_command(lines[0], line, catalogue)
     return None
+
+
+def _by_command(error_lines: Sequence[str]) -> list[list[str]]:
+    """The lines for each failed command of a sanity check. The first of them names the command."""
+    commands: list[list[str]] = []
+    for line in error_lines:
+        if not commands or _OWN_SANITY_COMMAND in line or _MODULENAME_CHECK.search(line):
+            commands.append([])
+        commands[-1].append(line)
+    return commands
 
 
 def _refused_feature(line: str) -> MinimumVersion | None:
@@ -140,7 +151,10 @@ def _missing_for_build(module: str, line: str, catalogue: Catalogue) -> Finding:
     return catalogue.fix(name, top_level_name, SpecifierSet(), is_declared=bool(backend)).apply_to(finding)
 
 
-def _failed_import(imported: str, line: str, catalogue: Callable[[], Catalogue]) -> Finding:
+def _failed_sanity_command(heading: str, line: str, catalogue: Callable[[], Catalogue]) -> Finding:
+    """`heading` is the line that names the command, and `line` is the command's error."""
+    command = _IMPORT_COMMAND.search(heading)
+    imported = command['module'] if command else ''
     subject = f'import {imported}' if imported else 'a command'
     message = f'{subject} failed in the sanity check: {one_line(line, 300)}'
     match = _NO_MODULE.search(line)
@@ -148,9 +162,10 @@ def _failed_import(imported: str, line: str, catalogue: Callable[[], Catalogue])
         return Finding(Code.STEP_FAILED, ERROR, message, fix=_fix_for(line, catalogue))
 
     module = match['module'].partition('.')[0]
-    if f'{imported}.'.startswith(f'{match["module"]}.'):
+    is_imported_module = f'{imported}.'.startswith(f'{match["module"]}.')
+    if is_imported_module and _OWN_SANITY_COMMAND not in heading:
         return Finding(Code.STEP_FAILED, ERROR, message, fix="set 'modulename' to a module that the package installs")
-    if module == imported.partition('.')[0]:  # a part of the package itself was not built or installed
+    if match['module'] != module and module == imported.partition('.')[0]:  # a part of the package was not installed
         return Finding(Code.STEP_FAILED, ERROR, message)
     if python_version := removed_in(module):
         fix = f'Python {python_version} removed {module}: patch the code that imports it'
