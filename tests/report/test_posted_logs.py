@@ -284,6 +284,8 @@ def failed_install(output):
         ),
         ('/usr/bin/ld: cannot find -lhdf5\ncollect2: error: ld returned 1 exit status', '-lhdf5', 'has libhdf5'),
         ("probe.c:1:2: error: no OpenMP\nModuleNotFoundError: No module named 'Cython'", 'needs Cython', 'builddep'),
+        ("ModuleNotFoundError: No module named 'numpy.distutils'", 'failed: ModuleNotFoundError: No module', ''),
+        ("ModuleNotFoundError: No module named 'pdm.backend'", 'needs pdm-backend', 'builddep'),
         ('CMake Error at CMakeLists.txt:3 (find_package):\n  Could NOT find Boost', 'Could NOT find Boost', ''),
         ('toy/a.pyx:3:4: undeclared name not builtin: long\nCython.Compiler.Errors.CompileError: a', 'a.pyx:3:4', ''),
     ],
@@ -299,6 +301,7 @@ def test_the_cause_of_a_failed_installation(output, cause, fix):
     [
         ("ModuleNotFoundError: No module named 'toy'", "set 'modulename'"),
         ("ModuleNotFoundError: No module named 'toy._fast'", None),
+        ("ModuleNotFoundError: No module named 'numpy._core'", None),
         ('ImportError: libgsl.so.27: cannot open shared object file', 'add the library that has libgsl.so.27'),
     ],
 )

@@ -9,7 +9,12 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.check.fixes import Catalogue
-from eb_testdeps.check.installing.backends import MINIMUM_VERSIONS, MinimumVersion, distribution_of_backend
+from eb_testdeps.check.installing.backends import (
+    MINIMUM_VERSIONS,
+    NAMESPACED_BACKENDS,
+    MinimumVersion,
+    distribution_of_backend,
+)
 from eb_testdeps.check.installing.build_findings import fix_for_old_backend
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.check.supply.stdlib import removed_in
@@ -97,7 +102,10 @@ def build_step_finding(errors: OutputErrors, catalogue: Callable[[], Catalogue])
         finding = Finding(Code.OLD_BACKEND, ERROR, message, minimum.distribution, evidence=_quoted(line))
         return fix_for_old_backend(Package(minimum.distribution, None), minimum, catalogue()).apply_to(finding)
 
-    if match := _NO_BACKEND.search(line) or _NO_MODULE.search(line):
+    if match := _NO_BACKEND.search(line):
+        return _missing_for_build(match['module'], line, catalogue())
+    match = _NO_MODULE.search(line)
+    if match and _is_whole_package(match['module'], catalogue):
         return _missing_for_build(match['module'], line, catalogue())
     if match := _NO_PLUGIN.search(line):
         return _missing_for_build(f'hatch-{match["plugin"]}', line, catalogue())
@@ -139,16 +147,30 @@ def _refused_feature(line: str) -> MinimumVersion | None:
     return None
 
 
+def _is_whole_package(module: str, catalogue: Callable[[], Catalogue]) -> bool:
+    """Whether a module that Python has not found stands for a missing distribution.
+
+    A dotted name shows that its parent was found. So it is a part that this version lacks, unless a namespace has it.
+    """
+    return '.' not in module or module in NAMESPACED_BACKENDS or catalogue().knows(module)
+
+
 def _missing_for_build(module: str, line: str, catalogue: Catalogue) -> Finding:
     top_level_name = module.partition('.')[0]
     backend = distribution_of_backend(module)
     if module == 'poetry':  # an older pip names only this much of poetry.core
         backend = 'poetry-core'
-    name = backend or catalogue.distribution_of(top_level_name) or top_level_name
+    name = backend or _distribution_of(module, catalogue)
     finding = Finding(Code.BUILD_REQUIREMENT, ERROR, f'the build needs {name}', name, evidence=_quoted(line))
     if python_version := removed_in(top_level_name):
         return replace(finding, fix=f'Python {python_version} removed {name}: patch the code that imports it')
     return catalogue.fix(name, top_level_name, SpecifierSet(), is_declared=bool(backend)).apply_to(finding)
+
+
+def _distribution_of(module: str, catalogue: Catalogue) -> str:
+    if not catalogue.knows(module):
+        module = module.partition('.')[0]
+    return catalogue.distribution_of(module) or module
 
 
 def _failed_sanity_command(heading: str, line: str, catalogue: Callable[[], Catalogue]) -> Finding:
@@ -161,16 +183,16 @@ def _failed_sanity_command(heading: str, line: str, catalogue: Callable[[], Cata
     if match is None:
         return Finding(Code.STEP_FAILED, ERROR, message, fix=_fix_for(line, catalogue))
 
-    module = match['module'].partition('.')[0]
-    is_imported_module = f'{imported}.'.startswith(f'{match["module"]}.')
+    module = match['module']
+    is_imported_module = f'{imported}.'.startswith(f'{module}.')
     if is_imported_module and _OWN_SANITY_COMMAND not in heading:
         return Finding(Code.STEP_FAILED, ERROR, message, fix="set 'modulename' to a module that the package installs")
-    if match['module'] != module and module == imported.partition('.')[0]:  # a part of the package was not installed
+    if not _is_whole_package(module, catalogue):
         return Finding(Code.STEP_FAILED, ERROR, message)
     if python_version := removed_in(module):
         fix = f'Python {python_version} removed {module}: patch the code that imports it'
         return Finding(Code.STEP_FAILED, ERROR, message, fix=fix)
-    name = catalogue().distribution_of(module) or module
+    name = _distribution_of(module, catalogue())
     message = f'{subject} failed in the sanity check, because {name} is missing'
     finding = Finding(Code.MISSING_REQUIRED, ERROR, message, name, evidence=_quoted(line))
     return catalogue().fix(name, module, SpecifierSet(), runtime=True).apply_to(finding)

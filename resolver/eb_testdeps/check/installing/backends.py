@@ -24,6 +24,8 @@ _DISTRIBUTIONS = {
     'sipbuild': 'sip',
     'uv_build': 'uv-build',
 }
+#: These backends lie in a namespace package, which may be there without them.
+NAMESPACED_BACKENDS = tuple(module for module in _DISTRIBUTIONS if '.' in module)
 #: These hand the build to another tool, which finds Cython, numpy and the like without any import that we could read.
 COMPILING_BACKENDS = ('maturin', 'meson-python', 'scikit-build-core')
 
