@@ -324,3 +324,11 @@ def test_the_last_exception_of_a_sanity_command_names_the_missing_package(failur
     error = f"{failure}\nModuleNotFoundError: No module named 'absl'"
     (finding,) = explained(f'{CRASHED}Sanity check failed: {error}\n{PLACE}').findings
     assert finding.package in ('absl', 'absl-py')
+
+
+def test_a_pip_check_with_many_complaints_is_explained_in_twenty_lines(tmp_path):
+    lines = [f'{user} 1.0 requires lib{number}, which is not installed.' for user in 'abcd' for number in range(14)]
+    write(tmp_path, {'a.log': f'{CRASHED}`python -m pip check` failed:\n' + '\n'.join(lines) + PLACE})
+    text = cli('explain', 'a.log', cwd=tmp_path).out
+    assert len(text.splitlines()) <= 20
+    assert 'lib13' in text

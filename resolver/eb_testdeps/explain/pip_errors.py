@@ -46,6 +46,10 @@ _PIP_LIST_ERRORS = (
     ),
 )
 _PACKAGES_SHOWN = 10
+#: Each takes up to three lines, and all of `explain` is to fit in twenty.
+_REQUIREMENTS_SHOWN = 5
+#: Up to so many have five lines each.
+_REQUIREMENTS_WITH_ALL_LINES = 3
 _NOT_INSTALLED = re.compile(r'\S+ \S+ requires (?P<requirement>.+), which is not installed\.?')
 _WRONG_VERSION = re.compile(
     r'\S+ \S+ (?:has requirement|requires) (?P<requirement>.+), but you have \S+ (?P<version>\S*\w).*'
@@ -77,7 +81,7 @@ def _pip_check_findings(lines: Sequence[str], catalogue: Callable[[], Catalogue]
     """An error for each package that is missing or has the wrong version, and one for all unsupported wheels."""
     unmet_by_name = _unmet_requirements(lines)
     names = list(unmet_by_name)
-    for name in names[:_PACKAGES_SHOWN]:
+    for name in names[:_REQUIREMENTS_SHOWN]:
         unmet = unmet_by_name[name]
         wrong_version = _WRONG_VERSION.fullmatch(unmet.lines[0])
         if wrong_version:
@@ -86,9 +90,11 @@ def _pip_check_findings(lines: Sequence[str], catalogue: Callable[[], Catalogue]
             fix = catalogue().fix(name, None, unmet.specifier, runtime=True, is_declared=True)
         message = f'`pip check` failed: {unmet.lines[0]}'
         evidence = tuple(unmet.lines[1:4])
+        if len(names) > _REQUIREMENTS_WITH_ALL_LINES:
+            evidence = evidence[:1]
         yield Finding(Code.PIP_CHECK, ERROR, message, name, evidence=evidence, fix=fix.text, entry=fix.entry)
-    if len(names) > _PACKAGES_SHOWN:
-        yield Finding(Code.PIP_CHECK, ERROR, f'`pip check` also wants {some(names[_PACKAGES_SHOWN:], 50)}')
+    if len(names) > _REQUIREMENTS_SHOWN:
+        yield Finding(Code.PIP_CHECK, ERROR, f'`pip check` also wants {some(names[_REQUIREMENTS_SHOWN:], 50)}')
 
     unsupported = [line for line in lines if line.endswith('is not supported on this platform')]
     if unsupported:

@@ -21,7 +21,7 @@ from eb_testdeps.model.findings import Finding
 from eb_testdeps.report.text import finding_lines
 from eb_testdeps.support.text import joined, uncoloured
 
-_MAX_FINDINGS = 5
+_MAX_FINDINGS = 6
 
 
 @contextlib.contextmanager
