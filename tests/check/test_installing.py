@@ -204,6 +204,11 @@ def test_a_backend_must_come_before_the_extension_that_it_builds(own):
         ('python-dotenv', ['src/dotenv/__init__.py', 'tests/__init__.py'], 'dotenv'),
         ('jaraco.text', ['jaraco/text/__init__.py', 'docs/conf.py'], 'jaraco.text'),
         ('six', ['setup.py', 'six.py', 'test_six.py'], 'six'),
+        (
+            'google-cloud-storage',
+            ['google/cloud/_storage/__init__.py', 'google/cloud/storage/__init__.py'],
+            'google.cloud.storage',
+        ),
         ('bump-my-version', ['bumpversion/__init__.py', 'overrides/hook.py'], 'bumpversion'),
     ],
 )
@@ -211,3 +216,15 @@ def test_the_module_to_import_in_the_sanity_check(tmp_path, distribution, files,
     write(tmp_path, dict.fromkeys(files, ''))
 
     assert main_module(distribution, modules_in(str(tmp_path))) == expected
+
+
+@pytest.mark.parametrize(
+    ('distribution', 'files', 'expected'),
+    [
+        ('fast-thing', {**pyproject('maturin'), 'test_fast_thing.py': '', 'release.py': ''}, None),
+        ('a-b', {'a/__init__.py': '__path__ = extend_path(__path__, __name__)', 'a/b/__init__.py': ''}, 'a.b'),
+        ('a.b.c', {'a.b.c.egg-info/top_level.txt': 'a'}, 'a.b.c'),
+    ],
+)
+def test_neither_a_script_nor_a_namespace_is_the_module_to_import(own, distribution, files, expected):
+    assert main_module(distribution, own(files).source.modules) == expected

@@ -8,7 +8,12 @@ from dataclasses import dataclass
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from eb_testdeps.check.installing.backends import MinimumVersion, minimum_versions
+from eb_testdeps.check.installing.backends import (
+    COMPILING_BACKENDS,
+    MinimumVersion,
+    distribution_of_backend,
+    minimum_versions,
+)
 from eb_testdeps.check.installing.build_needs import BuildNeed, read_build_needs
 from eb_testdeps.check.installing.import_names import modules_in
 from eb_testdeps.check.installing.packaging_files import PackagingFiles
@@ -47,10 +52,11 @@ def read_source(root: str, markers: Mapping[str, str], is_patched: bool = False)
     files = PackagingFiles(root)
     runtime = read_runtime_needs(files, is_patched)
     requirements = [declaration.requirement for declaration in runtime.declared]
+    is_compiled = distribution_of_backend(files.backend) in COMPILING_BACKENDS
     return SourcePackage(
         name=_field(files, 'name') or read_project(root).name,
         version=_field(files, 'version'),
-        modules=tuple(modules_in(root)),
+        modules=tuple(modules_in(root, with_top_files=not is_compiled)),
         requires_python=_requires_python(files, is_patched),
         runtime=runtime,
         build=tuple(read_build_needs(files, requirements, markers)),
