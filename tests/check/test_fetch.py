@@ -119,6 +119,21 @@ def test_nothing_is_downloaded_without_fetch_and_nothing_kept_without_write(bare
     assert not list(bare_site.sources.rglob('lib-*'))
 
 
+def test_a_computed_requirement_is_added_and_an_undecided_one_is_shown(bare_site, index):
+    index.release('lib')
+    files = {
+        'pyproject.toml': '',
+        'setup.py': 'setup(install_requires=read() + (["maybe"] if old else []))',
+        'PKG-INFO': 'Name: toy\nRequires-Dist: lib\nRequires-Dist: maybe\n',
+    }
+    recipe = bare_site.package(files, easyblock='PythonPackage', sanity_pip_check=None)
+
+    result = fix(bare_site, index.url, recipe, '--fetch', '--write')
+
+    assert extensions_of(recipe) == [('lib', '1.0'), ('toy', '1.0')]
+    assert 'toy requires maybe' in result.err
+
+
 def test_a_name_that_is_guessed_or_meant_for_a_url_is_never_fetched(bare_site, index):
     index.release('lib')
     files = {'setup.py': 'import guessed'}

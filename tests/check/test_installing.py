@@ -124,7 +124,7 @@ def test_the_plugins_of_hatchling(own, settings, expected):
         (setup_py('setup(install_requires=["a"])', 'a'), ['error pip-check a']),
         (setup_py('r = []\nif sys.version_info < (3, 8): r.append("a")', 'a; python_version < "3.8"'), []),
         (setup_py('r = []\nif sys.version_info < (3, 8): r.append("a")', 'a'), ['warning undecided a']),
-        (setup_py('setup(install_requires=[f"a>={version_here()}"])', 'a>=2'), ['warning undecided a']),
+        (setup_py('setup(install_requires=[f"a>={version_here()}"])', 'a>=2'), ['warning pip-check a']),
         ({**setup_py('setup(install_requires=read())', 'a>=2'), 'requirements.txt': 'A>=2'}, ['error pip-check a']),
         (
             {
@@ -151,6 +151,12 @@ def test_static_metadata_outranks_a_reading_of_setup_py(own, files, expected):
 )
 def test_a_list_that_the_backend_does_not_read_is_no_error(own, files):
     assert found(own(files), has={**SETUPTOOLS, 'flit-core': '3.12'}) == ['warning undecided a']
+
+
+def test_a_computed_version_may_be_the_one_that_the_build_has(own):
+    package = own(setup_py('setup(install_requires=[f"a>={version_here()}"])', 'a>=2'))
+
+    assert found(package, has={**SETUPTOOLS, 'a': '1'}) == ['warning undecided a']
 
 
 def test_a_patch_outdates_generated_metadata_but_not_pyproject(own):

@@ -38,7 +38,7 @@ from eb_testdeps.check.source import SourceCheck, check_source
 from eb_testdeps.check.supply.index import Index
 from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.cli import common
-from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, errors
+from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding, errors
 from eb_testdeps.report.text import check_text
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.text import count
@@ -126,9 +126,15 @@ def _fix_easyconfig(path: str, options: argparse.Namespace, env: dict[str, str])
             findings = completion.findings_after
         elif completion.draft.document.diff():
             findings = [*findings, *_note_on_errors_left(completion.findings_after)]
-    shown = [finding for finding in findings if finding.severity == ERROR or finding.code in _SHOWN_WITH_DIFF]
+    shown = [finding for finding in findings if _is_shown_with_diff(finding)]
     common.write_and_print_diff(completion.draft.document, shown, options)
     return 1 if errors(findings) else 0
+
+
+def _is_shown_with_diff(finding: Finding) -> bool:
+    """An undecided requirement is not added, so the user must know of it."""
+    is_left_to_user = finding.code == Code.UNDECIDED and finding.severity == WARNING and bool(finding.requirement)
+    return finding.severity == ERROR or finding.code in _SHOWN_WITH_DIFF or is_left_to_user
 
 
 def _note_on_errors_left(findings: Sequence[Finding]) -> list[Finding]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from eb_testdeps.check.fixes import EXTENSIONS, Fix
 from eb_testdeps.check.installing.source import SourcePackage
 from eb_testdeps.check.supply.model import Package, Supply
-from eb_testdeps.model.findings import Finding, ranked
+from eb_testdeps.model.findings import Code, Finding, ranked
 from eb_testdeps.model.names import canonical
 
 
@@ -90,7 +90,7 @@ class Problem(NamedTuple):
         if self.choose_fix is None:
             return self.finding
         fix = self.choose_fix()
-        if fix.parameter == EXTENSIONS and self.finding.requirement:
+        if fix.parameter == EXTENSIONS and self.finding.requirement and self.finding.code != Code.UNDECIDED:
             fix = replace(fix, text=f'{fix.text}; `eb-testdeps check --fix --fetch` does that')
         return fix.apply_to(self.finding)
 

@@ -12,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 from eb_testdeps.check.fixes import Catalogue, satisfies
 from eb_testdeps.check.installing.model import Installation, OwnPackage, Problem, doubt_about_supply
 from eb_testdeps.check.installing.packaging_files import mentions
+from eb_testdeps.check.installing.runtime_needs import COMPUTED_BY_SETUP_PY
 from eb_testdeps.check.needs.model import DeclaredRequirement, allowed_versions
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.check.transitive import applies
@@ -31,6 +32,13 @@ class _Demand(NamedTuple):
     @property
     def requirement(self) -> Requirement:
         return self.declaration.requirement
+
+    @property
+    def is_computed(self) -> bool:
+        source = self.package.source
+        return (
+            source is not None and source.runtime.doubts.get(canonical(self.requirement.name)) == COMPUTED_BY_SETUP_PY
+        )
 
     def __str__(self) -> str:
         name = self.package.name
@@ -126,6 +134,8 @@ def _judge(demand: _Demand, found: Package | None, installation: Installation) -
         severity = NOTE if _seems_seen_to(demand, found, installation) else WARNING
         return Code.UNDECIDED, severity, f'{message}; undecided because {doubt}'
     if installation.runs_pip_check and not demand.extra:
+        if demand.is_computed:
+            return Code.PIP_CHECK, WARNING, f'pip check is likely to fail: {message}'
         return Code.PIP_CHECK, ERROR, f'pip check will fail: {message}'
     if found:
         return Code.VERSION_MISMATCH, WARNING, message
@@ -148,8 +158,10 @@ def _doubt(demand: _Demand, found: Package | None, installation: Installation) -
     if package.doubt or package.source is None:
         return package.doubt
     runtime = package.source.runtime
-    if canonical(name) in runtime.doubts:
-        return runtime.doubts[canonical(name)]
+    doubt = runtime.doubts.get(canonical(name))
+    # A computed version may well be the one that the build has.
+    if doubt and (found or doubt != COMPUTED_BY_SETUP_PY):
+        return doubt
     if runtime.is_computed and package.doubt_about_code:
         return package.doubt_about_code
 

@@ -21,6 +21,8 @@ from eb_testdeps.support.errors import InputError
 #: The metadata that was generated when the source archive was made. It outranks our reading of setup.py.
 _GENERATED = ('PKG-INFO', '*.egg-info/requires.txt', '*/*.egg-info/requires.txt')
 _WRITTEN = ('pyproject.toml', 'setup.cfg', 'setup.py')
+#: The least of the doubts: the generated metadata has the requirement, and nothing shows that it may be left out.
+COMPUTED_BY_SETUP_PY = 'setup.py computes that requirement'
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ def _doubts_from_setup_py(
         if mentions(conditional_text, requirement.name):
             doubts[canonical(requirement.name)] = 'setup.py names it under a condition'
         elif is_generated and not _is_written_out(requirement, files.authors_text):
-            doubts[canonical(requirement.name)] = 'setup.py computes that requirement'
+            doubts[canonical(requirement.name)] = COMPUTED_BY_SETUP_PY
     return doubts
 
 

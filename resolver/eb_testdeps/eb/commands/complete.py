@@ -24,6 +24,8 @@ from eb_testdeps.support.errors import InputError
 
 #: Each round makes one kind of change. Extensions that need each other for being built would go on for ever.
 _MAX_ROUNDS = 50
+#: A warning with one of these codes says that the build is likely to fail.
+_LIKELY_FAILURES = (Code.BUILD_REQUIREMENT, Code.PIP_CHECK)
 _OPTIONAL_CODES = (Code.MISSING_OPTIONAL, Code.BUILD_REQUIREMENT)
 
 
@@ -101,7 +103,7 @@ class _Completer:
         return EasyconfigCheck(self._draft.easyconfig, self._lookup, self._reader, self._request.source)
 
     def _is_wanted(self, finding: Finding) -> bool:
-        if finding.severity == ERROR or (finding.code, finding.severity) == (Code.BUILD_REQUIREMENT, WARNING):
+        if finding.severity == ERROR or (finding.severity == WARNING and finding.code in _LIKELY_FAILURES):
             return True
         return self._request.optional and finding.code in _OPTIONAL_CODES
 
