@@ -91,6 +91,15 @@ def test_a_missing_backend_is_an_error(own, backend, name):
         ({**pyproject(requires=['Cython']), 'toy/a.pyx': ''}, ['warning build-requirement Cython']),
         ({**pyproject(requires=['Cython']), 'toy/a.pyx': '', 'toy.egg-info/SOURCES.txt': 'toy/a.c'}, []),
         (
+            {
+                **pyproject(requires=['Cython']),
+                'a.pyx': 'include "b.pyx"',
+                'b.pyx': '',
+                'toy.egg-info/SOURCES.txt': 'a.cpp',
+            },
+            [],
+        ),
+        (
             pyproject(requires=['setuptools_scm'], rest='[tool.setuptools_scm]'),
             ['warning build-requirement setuptools_scm'],
         ),

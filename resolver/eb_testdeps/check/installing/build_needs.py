@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -38,6 +39,8 @@ _VENDORED_BY_SETUPTOOLS = frozenset(
     'autocommand backports importlib_metadata importlib_resources inflect jaraco more_itertools packaging platformdirs '
     'tomli typeguard typing_extensions wheel zipp'.split()
 )
+#: A file that another includes gets no C code of its own.
+_CYTHON_INCLUDE = re.compile(r"""^\s*include\s+['"](?:.*/)?(.+?)['"]""", re.MULTILINE)
 #: No more of the project's own modules than this are followed from setup.py.
 _MAX_FOLLOWED_FILES = 200
 
@@ -171,7 +174,9 @@ def _sign_of_use(files: PackagingFiles, name: str) -> str | None:
 def _has_untranslated_cython(root: Path) -> bool:
     """Many source archives hold the C code that Cython has made of their .pyx files."""
     listing = ''.join(read_text(path) for path in root.rglob('SOURCES.txt'))
-    return any(f'{path.stem}.c' not in listing for path in root.rglob('*.pyx'))
+    paths = list(root.rglob('*.pyx'))
+    included = {name for path in paths for name in _CYTHON_INCLUDE.findall(read_text(path))}
+    return any(f'{path.stem}.c' not in listing for path in paths if path.name not in included)
 
 
 def _declared_for(module: str, declared_names: list[str]) -> str | None:
