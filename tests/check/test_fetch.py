@@ -197,6 +197,26 @@ def test_with_a_new_source_it_is_the_whole_version_bump(bare_site, index):
         assert options['checksums'] in ([checksum], [{file.name: checksum}])
 
 
+def test_a_bump_replaces_an_md5_checksum(bare_site, index):
+    new_source = index.release('toy', '1.1')
+    old = bare_recipe(bare_site, sources=['toy-%(version)s.tar.gz'], checksums=['0' * 32])
+
+    fix(bare_site, index.url, old, '--source', new_source, '--fetch', '--write')
+
+    checksum = hashlib.sha256(new_source.read_bytes()).hexdigest()
+    assert parameters_of(old.with_name('toy-1.1.eb'))['checksums'] == [checksum]
+
+
+def test_a_download_that_lacks_the_stated_checksum_is_refused(bare_site, index):
+    index.release('toy')
+    recipe = bare_recipe(bare_site, sources=['toy-1.0.tar.gz'], checksums=['0' * 64])
+
+    result = fix(bare_site, index.url, recipe, '--fetch', '--write')
+
+    assert 'does not have the checksum that is stated' in result.err
+    assert not list(bare_site.sources.rglob('toy-*'))
+
+
 def test_a_package_that_becomes_a_bundle_keeps_its_parameters_to_itself(bare_site, index):
     index.release('toy', requires=['lib'])
     index.release('lib')

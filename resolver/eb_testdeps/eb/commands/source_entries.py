@@ -28,6 +28,7 @@ from eb_testdeps.model.names import canonical, import_name
 from eb_testdeps.support.errors import InputError
 
 _SHA256 = re.compile(r'\b[0-9a-f]{64}\b')
+_MD5 = re.compile(r'\b[0-9a-f]{32}\b')
 _NAME_IN_FILE = re.compile(r'(.+?)-\d')
 
 
@@ -119,7 +120,12 @@ def _download(draft: Draft, target: Target, index: PackageIndex) -> None:
     if file is None or (is_other_file and target.options.get('checksums')):
         wanted = source_name(target) or f'source of {target.name} {target.version}'
         raise InputError(f'{draft.document.path}: the package index has no {wanted} for this Python')
-    _use_file(draft, target, file.name, index.download(file))
+    path = index.download(file)
+    stated_checksums = _SHA256.findall(str(_first_checksum_entry(target)))
+    if stated_checksums and _checksum(path) not in stated_checksums:
+        fix = "if that is an earlier version's, remove it"
+        raise InputError(f'{draft.document.path}: {file.name} does not have the checksum that is stated; {fix}')
+    _use_file(draft, target, file.name, path)
 
 
 def _file_on_index(target: Target, index: PackageIndex) -> IndexFile | None:
@@ -148,14 +154,27 @@ def _use_file(draft: Draft, old_target: Target, file_name: str, path: str) -> No
 
 def _set_checksum(draft: Draft, old_target: Target, file_name: str, path: str) -> None:
     """Replace the checksum of a package's earlier source, if it has one."""
-    first_entry = (old_target.options.get('checksums') or [''])[0]
-    old_checksum = _SHA256.search(str(first_entry))
-    if old_checksum is None:
+    first_entry = _first_checksum_entry(old_target)
+    if not first_entry:
         return
-    replace_string(draft.document, old_checksum[0], _checksum(path))
+    old_checksums = _SHA256.findall(str(first_entry))
+    if not old_checksums and isinstance(first_entry, str):
+        old_checksums = _MD5.findall(first_entry)
+    if not old_checksums:
+        raise InputError(f'{draft.document.path}: remove the checksum of {old_target.name}, which is not SHA256')
+    for old_checksum in set(old_checksums):
+        replace_string(draft.document, old_checksum, _checksum(path))
     if isinstance(first_entry, dict):  # it has the file's name as its key
         replace_string(draft.document, next(iter(first_entry)), file_name)
     draft.reload()
+
+
+def _first_checksum_entry(target: Target) -> object:
+    """The entry of `checksums` for a package's source. EasyBuild takes a lone string for a list of one."""
+    checksums = target.options.get('checksums')
+    if checksums and isinstance(checksums, (list, tuple)):
+        return checksums[0]
+    return checksums
 
 
 def _complete_entry(draft: Draft, target: Target, archive: str) -> None:
