@@ -217,6 +217,24 @@ def test_a_download_that_lacks_the_stated_checksum_is_refused(bare_site, index):
     assert not list(bare_site.sources.rglob('toy-*'))
 
 
+def test_a_source_with_a_download_filename_is_fetched_and_kept(bare_site, index):
+    index.release('toy')
+    sources = [{'download_filename': 'toy-%(version)s.tar.gz', 'filename': 'renamed.tar.gz'}]
+    recipe = bare_recipe(bare_site, sources=sources)
+
+    fix(bare_site, index.url, recipe, '--fetch', '--write')
+
+    assert parameters_of(recipe)['sources'] == sources
+    assert (bare_site.sources / 't/toy/renamed.tar.gz').exists()
+
+
+def test_further_sources_are_not_dropped_for_a_new_file_name(bare_site, index):
+    index.release('toy')
+    recipe = bare_recipe(bare_site, sources=['Toy-1.0.tar.gz', 'data.zip'])
+
+    assert 'put that into `sources`' in fix(bare_site, index.url, recipe, '--fetch', '--write').err
+
+
 def test_a_package_that_becomes_a_bundle_keeps_its_parameters_to_itself(bare_site, index):
     index.release('toy', requires=['lib'])
     index.release('lib')

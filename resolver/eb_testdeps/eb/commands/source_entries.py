@@ -19,7 +19,7 @@ from eb_testdeps.check.supply.recipe import EasyblockKind, stated_modulename
 from eb_testdeps.check.supply.stdlib import markers_for
 from eb_testdeps.eb.commands.draft import Draft
 from eb_testdeps.eb.easyconfig.model import Easyconfig
-from eb_testdeps.eb.easyconfig.sources import is_from_pypi, source_name
+from eb_testdeps.eb.easyconfig.sources import download_name, is_from_pypi, listed_sources, source_name
 from eb_testdeps.eb.easyconfig.targets import Target
 from eb_testdeps.edit.definitions import ensure_extension_options
 from eb_testdeps.edit.extensions import Extension, add_extensions, replace_string, set_extension_version
@@ -61,7 +61,7 @@ def replace_release(draft: Draft, target: Target, release: Release) -> None:
         set_extension_version(draft.document, target.index, str(release.file.version))
         draft.reload()
         _use_file(draft, target, release.file.name, release.path)
-        _set_checksum(draft, target, release.file.name, release.path)
+        _set_checksum(draft, target, release.path)
 
 
 def bump_version(draft: Draft, archive: str, index: PackageIndex) -> None:
@@ -83,10 +83,10 @@ def bump_version(draft: Draft, archive: str, index: PackageIndex) -> None:
             if not is_from_pypi(target) or not is_named_as_on_pypi:
                 file_name = source_name(target) or file_name
             _use_file(draft, old_target, file_name, archive)
-            _set_checksum(draft, old_target, file_name, archive)
+            _set_checksum(draft, old_target, archive)
         elif target.version != old_target.version and (file := _file_on_index(target, index)):
             _use_file(draft, old_target, file.name, index.download(file))
-            _set_checksum(draft, old_target, file.name, index.download(file))
+            _set_checksum(draft, old_target, index.download(file))
 
 
 def complete_sources(draft: Draft, index: PackageIndex, fetch_with_eb: Callable[[], None]) -> None:
@@ -116,9 +116,9 @@ def _lacks_source(easyconfig: Easyconfig, target: Target) -> bool:
 
 def _download(draft: Draft, target: Target, index: PackageIndex) -> None:
     file = _file_on_index(target, index)
-    is_other_file = file is not None and file.name != source_name(target)
+    is_other_file = file is not None and file.name != download_name(target)
     if file is None or (is_other_file and target.options.get('checksums')):
-        wanted = source_name(target) or f'source of {target.name} {target.version}'
+        wanted = download_name(target) or f'source of {target.name} {target.version}'
         raise InputError(f'{draft.document.path}: the package index has no {wanted} for this Python')
     path = index.download(file)
     stated_checksums = _SHA256.findall(str(_first_checksum_entry(target)))
@@ -130,7 +130,7 @@ def _download(draft: Draft, target: Target, index: PackageIndex) -> None:
 
 def _file_on_index(target: Target, index: PackageIndex) -> IndexFile | None:
     """The file that the easyconfig names, or else the best one of that version."""
-    file_name = source_name(target) or ''
+    file_name = download_name(target) or ''
     in_file = _NAME_IN_FILE.match(file_name)
     files = index.files(in_file[1] if in_file else target.name)
     named = [file for file in files if file.name == file_name]
@@ -142,17 +142,23 @@ def _file_on_index(target: Target, index: PackageIndex) -> IndexFile | None:
 
 def _use_file(draft: Draft, old_target: Target, file_name: str, path: str) -> None:
     """Make a package come from a file. `old_target` is the package before its version may have changed."""
-    draft.add_source(file_name, path)
     target = _same_target(draft.easyconfig, old_target)
-    if source_name(target) != file_name:
-        template = _as_template(file_name, target.version)
-        if target.index is None or target.options.get('sources'):
-            _set_option(draft, target, 'sources', [template])
-        else:
-            _set_option(draft, target, 'source_tmpl', template)
+    if file_name in (source_name(target), download_name(target)):
+        draft.add_source(source_name(target) or file_name, path)
+        return
+
+    sources = listed_sources(target)
+    if len(sources) > 1 or not all(isinstance(source, str) for source in sources):
+        raise InputError(f'{draft.document.path}: the source of {target.name} is {file_name}; put that into `sources`')
+    draft.add_source(file_name, path)
+    template = _as_template(file_name, target.version)
+    if target.index is None or sources:
+        _set_option(draft, target, 'sources', [template])
+    else:
+        _set_option(draft, target, 'source_tmpl', template)
 
 
-def _set_checksum(draft: Draft, old_target: Target, file_name: str, path: str) -> None:
+def _set_checksum(draft: Draft, old_target: Target, path: str) -> None:
     """Replace the checksum of a package's earlier source, if it has one."""
     first_entry = _first_checksum_entry(old_target)
     if not first_entry:
@@ -165,7 +171,8 @@ def _set_checksum(draft: Draft, old_target: Target, file_name: str, path: str) -
     for old_checksum in set(old_checksums):
         replace_string(draft.document, old_checksum, _checksum(path))
     if isinstance(first_entry, dict):  # it has the file's name as its key
-        replace_string(draft.document, next(iter(first_entry)), file_name)
+        file_name = source_name(_same_target(draft.easyconfig, old_target))
+        replace_string(draft.document, next(iter(first_entry)), str(file_name))
     draft.reload()
 
 

@@ -98,6 +98,20 @@ def source_name(target: Target) -> str | None:
     return file_name
 
 
+def download_name(target: Target) -> str | None:
+    """The name under which a target's first source is downloaded. `download_filename` may differ from its own."""
+    sources = listed_sources(target)
+    if sources and isinstance(sources[0], dict) and sources[0].get('download_filename'):
+        return os.path.basename(str(sources[0]['download_filename']))
+    return source_name(target)
+
+
+def listed_sources(target: Target) -> list[Any]:
+    """The entries of `sources`, which for an extension may be a single one without a list."""
+    sources = target.value('sources') or []
+    return list(sources) if isinstance(sources, (list, tuple)) else [sources]
+
+
 def further_source_names(target: Target) -> list[str]:
     """The file names of a target's sources after the first."""
     return [source.file_name for source in _further_sources(target)]
@@ -105,10 +119,8 @@ def further_source_names(target: Target) -> list[str]:
 
 def has_extract_cmd(target: Target) -> bool:
     """Whether the easyconfig unpacks one of a target's archives with a command of its own."""
-    sources = target.value('sources') or ()
-    if not isinstance(sources, (list, tuple)):
-        sources = [sources]
-    return any(source.extract_cmd and not is_wheel(source.file_name) for source in map(_parse_source, sources))
+    sources = map(_parse_source, listed_sources(target))
+    return any(source.extract_cmd and not is_wheel(source.file_name) for source in sources)
 
 
 def is_from_pypi(target: Target) -> bool:
