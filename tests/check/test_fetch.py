@@ -238,14 +238,16 @@ def test_further_sources_are_not_dropped_for_a_new_file_name(bare_site, index):
 def test_a_package_that_becomes_a_bundle_keeps_its_parameters_to_itself(bare_site, index):
     index.release('toy', requires=['lib'])
     index.release('lib')
-    recipe = bare_recipe(bare_site, options={'modulename': 'toy.core'})
+    recipe = bare_recipe(bare_site, options={'modulename': 'toy.core'}, use_pip_editable=True)
     recipe.write_text(recipe.read_text() + "# why\ntestinstall = True\nruntest = 'true'\nruntest += ' && true'\n")
 
     assert fix(bare_site, index.url, recipe, '--fetch', '--write').status == 0
 
     parameters = parameters_of(recipe)
     options = parameters['exts_list'][-1][2]
-    assert parameters.keys().isdisjoint(['runtest', 'testinstall', 'options', 'sources', 'checksums'])
+    assert parameters.keys().isdisjoint(
+        ['runtest', 'testinstall', 'options', 'sources', 'checksums', 'use_pip_editable']
+    )
     assert (options['modulename'], options['runtest'], options['testinstall']) == ('toy.core', 'true && true', True)
     assert "# why\n        'testinstall'" in recipe.read_text()
 

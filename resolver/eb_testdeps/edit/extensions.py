@@ -16,7 +16,8 @@ _INDENT = '    '
 #: The parameters that are about one package. At a bundle's top level they would reach every extension, or none.
 _PACKAGE_PARAMETERS = (
     'source_urls sources patches start_dir preconfigopts prebuildopts buildcmd buildopts preinstallopts installopts '
-    'install_src use_pip_extras pretestopts runtest testopts testinstall checksums'
+    'unpack_options unpack_sources configopts install_src install_target use_pip_editable use_pip_extras '
+    'use_pip_requirement pretestopts runtest testopts testinstall checksums'
 ).split()
 _DEFAULT_OPTIONS = ("'source_urls': [PYPI_SOURCE]", "'sources': [SOURCE_TAR_GZ]")
 
