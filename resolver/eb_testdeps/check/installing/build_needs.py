@@ -175,7 +175,10 @@ def _has_untranslated_cython(root: Path) -> bool:
     """Many source archives hold the C code that Cython has made of their .pyx files."""
     listing = ''.join(read_text(path) for path in root.rglob('SOURCES.txt'))
     paths = list(root.rglob('*.pyx'))
-    included = {name for path in paths for name in _CYTHON_INCLUDE.findall(read_text(path))}
+    included = set()
+    for path in paths:
+        with contextlib.suppress(InputError):  # a generated file may be too large to read
+            included.update(_CYTHON_INCLUDE.findall(read_text(path)))
     return any(f'{path.stem}.c' not in listing for path in paths if path.name not in included)
 
 

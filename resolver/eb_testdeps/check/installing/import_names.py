@@ -19,6 +19,7 @@ NOT_INSTALLED = frozenset(
     'versioneer'.split()
 )
 _NOT_PUBLIC = re.compile(r'(^|\.)(_|test_)')
+_MAX_NAMESPACE_INIT_BYTES = 4096
 _DECLARES_NAMESPACE = re.compile(r'\b(extend_path|declare_namespace)\(')
 _HAS_OWN_CODE = re.compile(r'^(def|class|(from|import) (?!pkgutil|pkg_resources|__future__)\S+)\s', re.MULTILINE)
 
@@ -77,5 +78,7 @@ def _is_regular_package(folder: str) -> bool:
     path = os.path.join(folder, '__init__.py')
     if not os.path.isfile(path):
         return False
+    if os.path.getsize(path) > _MAX_NAMESPACE_INIT_BYTES:
+        return True
     text = read_text(path)
     return not _DECLARES_NAMESPACE.search(text) or bool(_HAS_OWN_CODE.search(text))
