@@ -168,6 +168,12 @@ def test_a_computed_version_may_be_the_one_that_the_build_has(own):
     assert found(package, has={**SETUPTOOLS, 'a': '1'}) == ['warning undecided a']
 
 
+def test_a_plugin_of_poetry_is_not_needed_by_its_backend(own):
+    files = pyproject('poetry.core.masonry.api', ['poetry-dynamic-versioning'], '[tool.poetry-dynamic-versioning]')
+
+    assert found(own(files), has={'poetry-core': '1.9'}) == []
+
+
 def test_a_patch_outdates_generated_metadata_but_not_pyproject(own):
     assert found(own(setup_py('setup(install_requires=["a"])', 'a'), is_patched=True)) == ['warning undecided a']
     assert found(own(requiring('a'), is_patched=True)) == ['error pip-check a']

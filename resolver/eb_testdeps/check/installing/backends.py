@@ -26,6 +26,8 @@ _DISTRIBUTIONS = {
 }
 #: These backends lie in a namespace package, which may be there without them.
 NAMESPACED_BACKENDS = tuple(module for module in _DISTRIBUTIONS if '.' in module)
+#: These load no plugins, whatever the project declares.
+BACKENDS_WITHOUT_PLUGINS = ('flit-core', 'poetry-core', 'uv-build')
 #: These hand the build to another tool, which finds Cython, numpy and the like without any import that we could read.
 COMPILING_BACKENDS = ('maturin', 'meson-python', 'scikit-build-core')
 

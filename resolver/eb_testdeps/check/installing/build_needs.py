@@ -12,7 +12,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from eb_testdeps.check.installing.backends import COMPILING_BACKENDS, distribution_of_backend
+from eb_testdeps.check.installing.backends import BACKENDS_WITHOUT_PLUGINS, COMPILING_BACKENDS, distribution_of_backend
 from eb_testdeps.check.installing.packaging_files import PackagingFiles
 from eb_testdeps.check.needs.declared import setup_cfg, setup_py
 from eb_testdeps.check.needs.declared.lookup import parse_lines
@@ -160,9 +160,10 @@ def _declared_need(files: PackagingFiles, entry: DeclaredRequirement) -> BuildNe
 
 def _sign_of_use(files: PackagingFiles, name: str) -> str | None:
     """Why a declared build requirement seems to be used, although no plain import shows it."""
-    if name in map(canonical, files.table('tool')):
+    backend = distribution_of_backend(files.backend)
+    if name in map(canonical, files.table('tool')) and backend not in BACKENDS_WITHOUT_PLUGINS:
         return 'pyproject.toml has settings for it'
-    if distribution_of_backend(files.backend) in COMPILING_BACKENDS:
+    if backend in COMPILING_BACKENDS:
         return 'it is declared for compiling'
     if name == 'cython' and _has_untranslated_cython(Path(files.root)):
         return 'the source has .pyx files'
