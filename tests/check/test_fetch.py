@@ -119,6 +119,21 @@ def test_nothing_is_downloaded_without_fetch_and_nothing_kept_without_write(bare
     assert not list(bare_site.sources.rglob('lib-*'))
 
 
+def test_a_computed_requirement_is_added_and_an_undecided_one_is_shown(bare_site, index):
+    index.release('lib')
+    files = {
+        'pyproject.toml': '',
+        'setup.py': 'setup(install_requires=read() + (["maybe"] if old else []))',
+        'PKG-INFO': 'Name: toy\nRequires-Dist: lib\nRequires-Dist: maybe\n',
+    }
+    recipe = bare_site.package(files, easyblock='PythonPackage', sanity_pip_check=None)
+
+    result = fix(bare_site, index.url, recipe, '--fetch', '--write')
+
+    assert extensions_of(recipe) == [('lib', '1.0'), ('toy', '1.0')]
+    assert 'toy requires maybe' in result.err
+
+
 def test_a_name_that_is_guessed_or_meant_for_a_url_is_never_fetched(bare_site, index):
     index.release('lib')
     files = {'setup.py': 'import guessed'}
@@ -182,17 +197,57 @@ def test_with_a_new_source_it_is_the_whole_version_bump(bare_site, index):
         assert options['checksums'] in ([checksum], [{file.name: checksum}])
 
 
+def test_a_bump_replaces_an_md5_checksum(bare_site, index):
+    new_source = index.release('toy', '1.1')
+    old = bare_recipe(bare_site, sources=['toy-%(version)s.tar.gz'], checksums=['0' * 32])
+
+    fix(bare_site, index.url, old, '--source', new_source, '--fetch', '--write')
+
+    checksum = hashlib.sha256(new_source.read_bytes()).hexdigest()
+    assert parameters_of(old.with_name('toy-1.1.eb'))['checksums'] == [checksum]
+
+
+def test_a_download_that_lacks_the_stated_checksum_is_refused(bare_site, index):
+    index.release('toy')
+    recipe = bare_recipe(bare_site, sources=['toy-1.0.tar.gz'], checksums=['0' * 64])
+
+    result = fix(bare_site, index.url, recipe, '--fetch', '--write')
+
+    assert 'does not have the checksum that is stated' in result.err
+    assert not list(bare_site.sources.rglob('toy-*'))
+
+
+def test_a_source_with_a_download_filename_is_fetched_and_kept(bare_site, index):
+    index.release('toy')
+    sources = [{'download_filename': 'toy-%(version)s.tar.gz', 'filename': 'renamed.tar.gz'}]
+    recipe = bare_recipe(bare_site, sources=sources)
+
+    fix(bare_site, index.url, recipe, '--fetch', '--write')
+
+    assert parameters_of(recipe)['sources'] == sources
+    assert (bare_site.sources / 't/toy/renamed.tar.gz').exists()
+
+
+def test_further_sources_are_not_dropped_for_a_new_file_name(bare_site, index):
+    index.release('toy')
+    recipe = bare_recipe(bare_site, sources=['Toy-1.0.tar.gz', 'data.zip'])
+
+    assert 'put that into `sources`' in fix(bare_site, index.url, recipe, '--fetch', '--write').err
+
+
 def test_a_package_that_becomes_a_bundle_keeps_its_parameters_to_itself(bare_site, index):
     index.release('toy', requires=['lib'])
     index.release('lib')
-    recipe = bare_recipe(bare_site, options={'modulename': 'toy.core'})
+    recipe = bare_recipe(bare_site, options={'modulename': 'toy.core'}, use_pip_editable=True)
     recipe.write_text(recipe.read_text() + "# why\ntestinstall = True\nruntest = 'true'\nruntest += ' && true'\n")
 
     assert fix(bare_site, index.url, recipe, '--fetch', '--write').status == 0
 
     parameters = parameters_of(recipe)
     options = parameters['exts_list'][-1][2]
-    assert parameters.keys().isdisjoint(['runtest', 'testinstall', 'options', 'sources', 'checksums'])
+    assert parameters.keys().isdisjoint(
+        ['runtest', 'testinstall', 'options', 'sources', 'checksums', 'use_pip_editable']
+    )
     assert (options['modulename'], options['runtest'], options['testinstall']) == ('toy.core', 'true && true', True)
     assert "# why\n        'testinstall'" in recipe.read_text()
 

@@ -86,9 +86,19 @@ def test_a_missing_backend_is_an_error(own, backend, name):
             {**requiring('six'), 'setup.py': 'from toy import version', 'toy/__init__.py': 'import six'},
             ['error build-requirement six', 'error pip-check six'],
         ),
+        ({**pyproject(requires=['tomli']), 'setup.py': 'import tomli'}, ['warning build-requirement tomli']),
         ({'setup.py': 'import imp'}, ['error build-requirement imp']),
         ({**pyproject(requires=['Cython']), 'toy/a.pyx': ''}, ['warning build-requirement Cython']),
         ({**pyproject(requires=['Cython']), 'toy/a.pyx': '', 'toy.egg-info/SOURCES.txt': 'toy/a.c'}, []),
+        (
+            {
+                **pyproject(requires=['Cython']),
+                'a.pyx': 'include "b.pyx"',
+                'b.pyx': '',
+                'toy.egg-info/SOURCES.txt': 'a.cpp',
+            },
+            [],
+        ),
         (
             pyproject(requires=['setuptools_scm'], rest='[tool.setuptools_scm]'),
             ['warning build-requirement setuptools_scm'],
@@ -123,7 +133,7 @@ def test_the_plugins_of_hatchling(own, settings, expected):
         (setup_py('setup(install_requires=["a"])', 'a'), ['error pip-check a']),
         (setup_py('r = []\nif sys.version_info < (3, 8): r.append("a")', 'a; python_version < "3.8"'), []),
         (setup_py('r = []\nif sys.version_info < (3, 8): r.append("a")', 'a'), ['warning undecided a']),
-        (setup_py('setup(install_requires=[f"a>={version_here()}"])', 'a>=2'), ['warning undecided a']),
+        (setup_py('setup(install_requires=[f"a>={version_here()}"])', 'a>=2'), ['warning pip-check a']),
         ({**setup_py('setup(install_requires=read())', 'a>=2'), 'requirements.txt': 'A>=2'}, ['error pip-check a']),
         (
             {
@@ -137,6 +147,31 @@ def test_the_plugins_of_hatchling(own, settings, expected):
 )
 def test_static_metadata_outranks_a_reading_of_setup_py(own, files, expected):
     assert found(own(files)) == expected
+
+
+@pytest.mark.parametrize(
+    'files',
+    [
+        {**setup_py('setup(install_requires=["a"])'), **pyproject(rest='[project]\nname = "toy"')},
+        {**setup_py('setup(install_requires=["a"])'), **pyproject('flit_core.buildapi')},
+        {**setup_py('setup(install_requires=[])'), 'setup.cfg': '[options]\ninstall_requires = a'},
+        {**setup_py('setup()'), 'pyproject.toml': '[tool.poetry.dependencies]\na = "*"'},
+    ],
+)
+def test_a_list_that_the_backend_does_not_read_is_no_error(own, files):
+    assert found(own(files), has={**SETUPTOOLS, 'flit-core': '3.12'}) == ['warning undecided a']
+
+
+def test_a_computed_version_may_be_the_one_that_the_build_has(own):
+    package = own(setup_py('setup(install_requires=[f"a>={version_here()}"])', 'a>=2'))
+
+    assert found(package, has={**SETUPTOOLS, 'a': '1'}) == ['warning undecided a']
+
+
+def test_a_plugin_of_poetry_is_not_needed_by_its_backend(own):
+    files = pyproject('poetry.core.masonry.api', ['poetry-dynamic-versioning'], '[tool.poetry-dynamic-versioning]')
+
+    assert found(own(files), has={'poetry-core': '1.9'}) == []
 
 
 def test_a_patch_outdates_generated_metadata_but_not_pyproject(own):
@@ -159,6 +194,21 @@ def test_an_extension_is_known_by_the_name_in_its_source(own):
     assert found(own(requiring('BeautifulSoup')), soup) == ['error pip-check BeautifulSoup']
 
 
+@pytest.mark.parametrize(
+    ('version', 'edits', 'expected'),
+    [
+        ('version = "0.0.0"', '', 'error pip-check lib'),
+        ('version = "1.0"', 'sed -i s/a/b/ setup.py', 'error pip-check lib'),
+        ('version = "0.0.0"', 'sed -i s/0.0.0/1.0.3/ pyproject.toml', 'warning undecided lib'),
+        ('dynamic = ["version"]', '', 'warning undecided lib'),
+    ],
+)
+def test_an_extensions_version_is_sure_only_if_its_source_states_it(own, version, edits, expected):
+    library = own(requiring(name='lib', rest=version), 'lib', edits=edits)
+
+    assert found(library, own(requiring('lib>=1.0.2'))) == [expected]
+
+
 def test_a_backend_must_come_before_the_extension_that_it_builds(own):
     backend = own(requiring('pluggy', name='hatchling'), 'hatchling')
     pluggy = own(requiring(name='pluggy'), 'pluggy')
@@ -175,6 +225,11 @@ def test_a_backend_must_come_before_the_extension_that_it_builds(own):
         ('python-dotenv', ['src/dotenv/__init__.py', 'tests/__init__.py'], 'dotenv'),
         ('jaraco.text', ['jaraco/text/__init__.py', 'docs/conf.py'], 'jaraco.text'),
         ('six', ['setup.py', 'six.py', 'test_six.py'], 'six'),
+        (
+            'google-cloud-storage',
+            ['google/cloud/_storage/__init__.py', 'google/cloud/storage/__init__.py'],
+            'google.cloud.storage',
+        ),
         ('bump-my-version', ['bumpversion/__init__.py', 'overrides/hook.py'], 'bumpversion'),
     ],
 )
@@ -182,3 +237,15 @@ def test_the_module_to_import_in_the_sanity_check(tmp_path, distribution, files,
     write(tmp_path, dict.fromkeys(files, ''))
 
     assert main_module(distribution, modules_in(str(tmp_path))) == expected
+
+
+@pytest.mark.parametrize(
+    ('distribution', 'files', 'expected'),
+    [
+        ('fast-thing', {**pyproject('maturin'), 'test_fast_thing.py': '', 'release.py': ''}, None),
+        ('a-b', {'a/__init__.py': '__path__ = extend_path(__path__, __name__)', 'a/b/__init__.py': ''}, 'a.b'),
+        ('a.b.c', {'a.b.c.egg-info/top_level.txt': 'a'}, 'a.b.c'),
+    ],
+)
+def test_neither_a_script_nor_a_namespace_is_the_module_to_import(own, distribution, files, expected):
+    assert main_module(distribution, own(files).source.modules) == expected

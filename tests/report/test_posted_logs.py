@@ -284,6 +284,8 @@ def failed_install(output):
         ),
         ('/usr/bin/ld: cannot find -lhdf5\ncollect2: error: ld returned 1 exit status', '-lhdf5', 'has libhdf5'),
         ("probe.c:1:2: error: no OpenMP\nModuleNotFoundError: No module named 'Cython'", 'needs Cython', 'builddep'),
+        ("ModuleNotFoundError: No module named 'numpy.distutils'", 'failed: ModuleNotFoundError: No module', ''),
+        ("ModuleNotFoundError: No module named 'pdm.backend'", 'needs pdm-backend', 'builddep'),
         ('CMake Error at CMakeLists.txt:3 (find_package):\n  Could NOT find Boost', 'Could NOT find Boost', ''),
         ('toy/a.pyx:3:4: undeclared name not builtin: long\nCython.Compiler.Errors.CompileError: a', 'a.pyx:3:4', ''),
     ],
@@ -299,6 +301,7 @@ def test_the_cause_of_a_failed_installation(output, cause, fix):
     [
         ("ModuleNotFoundError: No module named 'toy'", "set 'modulename'"),
         ("ModuleNotFoundError: No module named 'toy._fast'", None),
+        ("ModuleNotFoundError: No module named 'numpy._core'", None),
         ('ImportError: libgsl.so.27: cannot open shared object file', 'add the library that has libgsl.so.27'),
     ],
 )
@@ -307,3 +310,25 @@ def test_an_import_that_fails_in_the_sanity_check_needs_no_package_for_its_own_m
     (finding,) = explained(f'{CRASHED}{command}\n{error}\n{PLACE}').findings
     assert finding.message.endswith(error)
     assert (finding.fix and finding.fix[: len(fix or '')]) == fix
+
+
+@pytest.mark.parametrize(
+    'failure',
+    [
+        'command "python -c "import toy"" failed; output:\nModuleNotFoundError: No module named \'cPickle\'\n'
+        'During handling of the above exception, another exception occurred:',
+        'sanity check command python -c "import absl" failed with exit code 1 (output: Traceback',
+    ],
+)
+def test_the_last_exception_of_a_sanity_command_names_the_missing_package(failure):
+    error = f"{failure}\nModuleNotFoundError: No module named 'absl'"
+    (finding,) = explained(f'{CRASHED}Sanity check failed: {error}\n{PLACE}').findings
+    assert finding.package in ('absl', 'absl-py')
+
+
+def test_a_pip_check_with_many_complaints_is_explained_in_twenty_lines(tmp_path):
+    lines = [f'{user} 1.0 requires lib{number}, which is not installed.' for user in 'abcd' for number in range(14)]
+    write(tmp_path, {'a.log': f'{CRASHED}`python -m pip check` failed:\n' + '\n'.join(lines) + PLACE})
+    text = cli('explain', 'a.log', cwd=tmp_path).out
+    assert len(text.splitlines()) <= 20
+    assert 'lib13' in text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from eb_testdeps.check.installing.backends import COMPILING_BACKENDS, distribution_of_backend
+from eb_testdeps.check.installing.backends import BACKENDS_WITHOUT_PLUGINS, COMPILING_BACKENDS, distribution_of_backend
 from eb_testdeps.check.installing.packaging_files import PackagingFiles
 from eb_testdeps.check.needs.declared import setup_cfg, setup_py
 from eb_testdeps.check.needs.declared.lookup import parse_lines
@@ -33,6 +34,13 @@ _HATCHLINGS_OWN = ('code', 'custom', 'env', 'regex', 'version')
 _HATCH_HOOK_TABLES = ('metadata.hooks', 'build.hooks', 'build.targets.wheel.hooks')
 #: The argument of `setup()` that each of these plugins reads.
 _SETUP_KEYWORDS = {'pbr': 'pbr=True', 'setuptools-scm': 'use_scm_version'}
+#: From version 71 on, setuptools puts its own copies of these on the import path.
+_VENDORED_BY_SETUPTOOLS = frozenset(
+    'autocommand backports importlib_metadata importlib_resources inflect jaraco more_itertools packaging platformdirs '
+    'tomli typeguard typing_extensions wheel zipp'.split()
+)
+#: A file that another includes gets no C code of its own.
+_CYTHON_INCLUDE = re.compile(r"""^\s*include\s+['"](?:.*/)?(.+?)['"]""", re.MULTILINE)
 #: No more of the project's own modules than this are followed from setup.py.
 _MAX_FOLLOWED_FILES = 200
 
@@ -152,9 +160,10 @@ def _declared_need(files: PackagingFiles, entry: DeclaredRequirement) -> BuildNe
 
 def _sign_of_use(files: PackagingFiles, name: str) -> str | None:
     """Why a declared build requirement seems to be used, although no plain import shows it."""
-    if name in map(canonical, files.table('tool')):
+    backend = distribution_of_backend(files.backend)
+    if name in map(canonical, files.table('tool')) and backend not in BACKENDS_WITHOUT_PLUGINS:
         return 'pyproject.toml has settings for it'
-    if distribution_of_backend(files.backend) in COMPILING_BACKENDS:
+    if backend in COMPILING_BACKENDS:
         return 'it is declared for compiling'
     if name == 'cython' and _has_untranslated_cython(Path(files.root)):
         return 'the source has .pyx files'
@@ -166,7 +175,12 @@ def _sign_of_use(files: PackagingFiles, name: str) -> str | None:
 def _has_untranslated_cython(root: Path) -> bool:
     """Many source archives hold the C code that Cython has made of their .pyx files."""
     listing = ''.join(read_text(path) for path in root.rglob('SOURCES.txt'))
-    return any(f'{path.stem}.c' not in listing for path in root.rglob('*.pyx'))
+    paths = list(root.rglob('*.pyx'))
+    included = set()
+    for path in paths:
+        with contextlib.suppress(InputError):  # a generated file may be too large to read
+            included.update(_CYTHON_INCLUDE.findall(read_text(path)))
+    return any(f'{path.stem}.c' not in listing for path in paths if path.name not in included)
 
 
 def _declared_for(module: str, declared_names: list[str]) -> str | None:
@@ -225,11 +239,12 @@ class _SetupImports:
         is_in_command = statement.how == IN_FUNCTION and file_name == 'setup.py' and bool(declared_name)
         if not is_required and not is_in_command:
             return
+        is_certain = is_required and is_plain and module not in _VENDORED_BY_SETUPTOOLS
         need = BuildNeed(
             name=declared_name or module,
             reason='setup.py imports it',
             where=f'{file_name}:{statement.line}',
-            certainty=Certainty.CERTAIN if is_required and is_plain else Certainty.LIKELY,
+            certainty=Certainty.CERTAIN if is_certain else Certainty.LIKELY,
             module=module,
             is_declared=bool(declared_name),
         )

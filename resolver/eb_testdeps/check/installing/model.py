@@ -9,7 +9,7 @@ from typing import NamedTuple
 from eb_testdeps.check.fixes import EXTENSIONS, Fix
 from eb_testdeps.check.installing.source import SourcePackage
 from eb_testdeps.check.supply.model import Package, Supply
-from eb_testdeps.model.findings import Finding, ranked
+from eb_testdeps.model.findings import Code, Finding, ranked
 from eb_testdeps.model.names import canonical
 
 
@@ -51,6 +51,17 @@ class OwnPackage:
             distribution=self.source.name or self.listed.distribution,
         )
 
+    @property
+    def doubt_about_version(self) -> str | None:
+        """Why the package may be installed with another version than that of `installed`."""
+        if self.source is None or self.source.version == self.listed.version:
+            return None
+        if self.source.version is None:
+            return f'only the build of {self.name} tells its version'
+        if self.doubt or self.edits.strip():
+            return f'the easyconfig may change the version in the source of {self.name}'
+        return None
+
     def is_distribution(self, name: str) -> bool:
         """Whether pip will know the package by this name."""
         if self.source and self.source.name:
@@ -79,7 +90,7 @@ class Problem(NamedTuple):
         if self.choose_fix is None:
             return self.finding
         fix = self.choose_fix()
-        if fix.parameter == EXTENSIONS and self.finding.requirement:
+        if fix.parameter == EXTENSIONS and self.finding.requirement and self.finding.code != Code.UNDECIDED:
             fix = replace(fix, text=f'{fix.text}; `eb-testdeps check --fix --fetch` does that')
         return fix.apply_to(self.finding)
 
