@@ -6,6 +6,8 @@ import pytest
 
 from eb_testdeps import GIB, Profile
 from eb_testdeps.jax.backend import JaxBackend
+from eb_testdeps.jax.profile import profile_named
+from eb_testdeps.model.hints import hints_for
 from eb_testdeps.report.text import record_text
 from eb_testdeps.retest.merge import merge
 from eb_testdeps.retest.resume import resume_from
@@ -250,3 +252,15 @@ def test_each_group_has_the_rules_and_the_gpus_of_its_own_device(on_gpus, main, 
     )
     assert record.is_green, record_text(record)
     assert (record.counts['passed'], record.counts['deselected']) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    'error',
+    [
+        'Out of memory while trying to allocate 80.00GiB.',
+        'Failed to allocate request for 80.00GiB (85899345920B) on device ordinal 0',
+    ],
+)
+def test_each_of_xlas_allocators_gets_the_hint_at_memory(error):
+    (hint,) = hints_for(f'JaxRuntimeError: RESOURCE_EXHAUSTED: {error}', profile_named('jax').hints)
+    assert hint.startswith('XLA reports that it is out of memory')

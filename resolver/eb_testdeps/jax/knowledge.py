@@ -33,7 +33,8 @@ UNAMBIGUOUS_HINTS = (
         r'libdevice not found at|find libdevice directory',
         'XLA cannot find libdevice; set XLA_FLAGS=--xla_gpu_cuda_data_dir=$EBROOTCUDA',
     ),
-    Hint(r'RESOURCE_EXHAUSTED: .*[Oo]ut of memory.*', _OUT_OF_MEMORY, out_of_memory=True),
+    # The second wording is that of the platform allocator.
+    Hint(r'RESOURCE_EXHAUSTED: .*([Oo]ut of memory|Failed to allocate request).*', _OUT_OF_MEMORY, out_of_memory=True),
     Hint(r'Unable to initialize backend', 'jax could not start that backend; check the driver, and JAX_PLATFORMS'),
     Hint(
         r'Not equal to tolerance|Arrays are not almost equal',
