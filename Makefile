@@ -1,9 +1,12 @@
 # Everything that these targets install or build goes into WORK.
 WORK ?= $(CURDIR)/.work
 PYTHON ?= python3
+# The GPU trial's kit, and the folder for what the trial saw.
+KIT ?= $(CURDIR)/gpu-kit
+OUT ?= $(CURDIR)/gpu-trial
 export WORK PYTHON
 
-.PHONY: demo docs test test-long test-upstream lint benchmark setup clean
+.PHONY: demo docs test test-long test-upstream gpu-kit test-gpu lint benchmark setup clean
 
 demo: setup
 	@scripts/with-tools scripts/demo
@@ -17,6 +20,14 @@ test-long: setup
 
 test-upstream: setup
 	@scripts/with-tools python -m pytest -n 2 -m '' tests/upstream $(ARGS)
+
+gpu-kit:
+	@scripts/pack-gpu-kit "$(KIT)"
+
+# This runs offline, so it cannot pack the kit. PYTHON is the Python that has jax.
+test-gpu:
+	@test -d "$(KIT)/trial" || { echo "there is no kit in $(KIT); run 'make gpu-kit' where there is a network" >&2; exit 1; }
+	@"$(PYTHON)" "$(KIT)/trial" "$(OUT)"
 
 lint: setup
 	@scripts/with-tools ruff check
