@@ -9,8 +9,9 @@ from support import ROOT, succeed
 
 LARGE_PROJECTS = (
     'ansible-core==2.19.0 astropy==7.1.0 black==25.1.0 Django==5.2.4 homeassistant==2025.7.0 ipython==9.4.0 '
-    'jax==0.10.2 matplotlib==3.10.9 mypy==1.17.0 networkx==3.5 numpy==2.3.4 pandas==2.3.3 pylint==3.3.7 scikit-learn==1.7.2 '
-    'scipy==1.16.3 Sphinx==8.2.3 SQLAlchemy==2.0.41 sympy==1.14.0 transformers==4.53.0 xarray==2025.7.0'
+    'jax==0.10.2 matplotlib==3.10.9 mypy==1.17.0 networkx==3.5 numpy==2.3.4 pandas==2.3.3 pylint==3.3.7 '
+    'scikit-learn==1.7.2 scipy==1.16.3 Sphinx==8.2.3 SQLAlchemy==2.0.41 sympy==1.14.0 transformers==4.53.0 '
+    'xarray==2025.7.0'
 ).split()
 
 
@@ -30,6 +31,11 @@ def test_the_imports_behind_an_f_string_with_quotes_of_its_own_kind(string):
     source = f'text = {string}\nif text:\n    pass\ntry:\n    import after\nfinally:\n    pass\n'
 
     assert [(statement.module, statement.how) for statement in scan_source(source).imports] == [('after', 'required')]
+
+
+@pytest.mark.parametrize('source', ['from a \\\n    import b', 'from \\\n a import b', 'import\\\n a'])
+def test_a_backslash_may_continue_an_import_anywhere(source):
+    assert [statement.module for statement in scan_source(source).imports] == ['a']
 
 
 def test_an_f_string_without_an_end_costs_no_later_import():

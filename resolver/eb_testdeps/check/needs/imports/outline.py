@@ -2,8 +2,9 @@
 
 Python's own parser is several times slower, and refuses source that is newer than itself.
 
-The source is first *masked*: strings become runs of `"`, comments become spaces, and all brackets become round. The
-masked text has the same length as the source, so an offset means the same in both.
+The source is first *masked*: strings become runs of `"`, all brackets become round, and comments and the backslashes
+that join lines become spaces. The masked text has the same length as the source, so an offset means the same in
+both.
 """
 
 from __future__ import annotations
@@ -59,7 +60,7 @@ def outline(text: str, name: str, keep_body: Callable[[str, str], bool]) -> Stat
     Most of the time goes into the bodies of functions. So `keep_body` is given each function's name and masked code,
     and a function for which it returns False may be left empty.
     """
-    masked = mask_strings_and_comments(text).translate(_ROUND_BRACKETS)
+    masked = mask_strings_and_comments(text).translate(_ROUND_BRACKETS).replace('\\\n', '  ')
     masked = _FUNCTION.sub(functools.partial(_blank_function_body, keep_body), masked)
     module = Statement('', start=0, keyword='module')
     open_blocks = [_OpenBlock(column=-1, header=module)]
@@ -107,14 +108,14 @@ def _blank_function_body(keep_body: Callable[[str, str], bool], function: re.Mat
     """A function's code, or a bare header that is padded to the same length, so that all offsets stay valid."""
     code = function[0]
     header = f'{function["indent"]}def {function["name"]}():'
-    is_whole_function = code.count('(') == code.count(')') and not code.endswith('\\')
+    is_whole_function = code.count('(') == code.count(')')
     if is_whole_function and len(code) > len(header) and not keep_body(function['name'], code):
         return header.ljust(len(code))
     return code
 
 
 def _logical_lines(masked: str) -> Iterator[tuple[int, str]]:
-    """Join the lines that brackets or a backslash continue. Yields each line that is not blank, after its offset."""
+    """Join the lines that brackets continue. Yields each line that is not blank, after its offset."""
     start = 0
     end = 0
     open_brackets = 0
@@ -124,7 +125,7 @@ def _logical_lines(masked: str) -> Iterator[tuple[int, str]]:
             open_brackets = 0
         end += len(line) + 1
         open_brackets += line.count('(') - line.count(')')
-        if open_brackets <= 0 and not line.endswith('\\'):
+        if open_brackets <= 0:
             logical_line = masked[start : end - 1]
             if logical_line and not logical_line.isspace():
                 yield start, logical_line

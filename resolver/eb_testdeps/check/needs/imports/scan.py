@@ -447,7 +447,7 @@ def _parse_import(match: re.Match[str]) -> list[tuple[str, list[str]]]:
 def _names_without_aliases(text: str) -> list[str]:
     """The names in a list such as `(a.b as c, d)`."""
     names = []
-    for item in re.sub(r'[()\\]', ' ', text).split(','):
+    for item in re.sub(r'[()]', ' ', text).split(','):
         if item.strip():
             name = re.split(r'\sas\s', item)[0]
             names.append(re.sub(r'\s', '', name))
