@@ -127,3 +127,13 @@ def test_a_cuda_easyconfig_is_warned_of_the_cpu_build_of_jax(tmp_path):
     (finding,) = cli('audit', path, '--format=json', env={'EASYBUILD_ROBOT_PATHS': UPSTREAM}).findings
 
     assert (finding['code'], finding['fix']) == ('cpu-build', "depend on ('jax', '0.4.25', '-CUDA-12.1.1') instead")
+
+
+def test_no_fix_is_a_dependency_that_depends_on_the_software_itself(bare_site):
+    easyconfig(bare_site.recipes, 'tool', easyblock='PythonPackage', dependencies=[PYTHON, ('toy', '1.0')])
+    bundle = {'dependencies': [PYTHON], 'builddependencies': [('tool', '1.0')], 'exts_list': [('lib', '2.0')]}
+    easyconfig(bare_site.recipes, 'Big-bundle', easyblock='PythonBundle', **bundle)
+
+    (error,) = [finding for finding in check(bare_site, ['lib']).findings if finding['severity'] == 'error']
+
+    assert "only comes as part of Big-bundle; add ('lib', '2.0') to exts_list" in error['fix']

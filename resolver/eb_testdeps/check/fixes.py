@@ -237,7 +237,7 @@ class Catalogue:
             all_providers = self._index.providers(name)
             providers = [(recipe, package) for recipe, package in all_providers if self.is_usable(recipe)]
             providers += self._in_higher_toolchains(all_providers)
-        return [package.version for recipe, package in providers if self._closeness(recipe, package) > _APPLICATION]
+        return [package.version for recipe, package in providers if self._is_worth_depending_on(recipe, package)]
 
     def versions_in_applications(self, name: str) -> set[str | None]:
         """The versions in which the generation has a package at all, be it only as part of other software."""
@@ -274,9 +274,22 @@ class Catalogue:
     def _best_provider(self, usable: Sequence[_Provider], specifier: SpecifierSet) -> _Provider | None:
         fitting = []
         for recipe, package in usable:
-            if self._closeness(recipe, package) > _APPLICATION and satisfies(package.version, specifier):
+            if self._is_worth_depending_on(recipe, package) and satisfies(package.version, specifier):
                 fitting.append((recipe, package))
         return max(fitting, key=self._preference, default=None)
+
+    def _is_worth_depending_on(self, recipe: Recipe, package: Package) -> bool:
+        return self._closeness(recipe, package) > _APPLICATION and not self._would_make_a_cycle(recipe)
+
+    def _would_make_a_cycle(self, recipe: Recipe) -> bool:
+        """Whether an easyconfig depends on the software being built, as Python-bundle-PyPI does on poetry."""
+        names = set(recipe.dependencies)
+        pending = list(names)
+        while pending and self.building not in names:
+            for dependency in self.recipes_named(pending.pop()):
+                pending += set(dependency.dependencies) - names
+                names.update(dependency.dependencies)
+        return self.building in names
 
     def _preference(self, provider: _Provider) -> tuple[object, ...]:
         """A sort key that is highest for the provider to recommend."""

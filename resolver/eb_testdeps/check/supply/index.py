@@ -26,6 +26,7 @@ class Index:
         self._rows = [row for row in rows if row]
         #: An error message for each easyconfig that could not be read.
         self.problems = problems
+        self._found: dict[str, list[Recipe]] = {}
 
     @classmethod
     def of(cls, recipes: Iterable[Recipe]) -> Index:
@@ -57,11 +58,10 @@ class Index:
 
     def _search(self, name: str) -> list[Recipe]:
         key = f' {canonical(name)} '
-        recipes = []
-        for keys, recipe_json in self._rows:
-            if key in keys:
-                recipes.append(Recipe.from_json(json.loads(recipe_json)))
-        return recipes
+        if key not in self._found:
+            rows = [json.loads(recipe_json) for keys, recipe_json in self._rows if key in keys]
+            self._found[key] = list(map(Recipe.from_json, rows))
+        return self._found[key]
 
 
 def load_index(

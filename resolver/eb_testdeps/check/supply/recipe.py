@@ -65,6 +65,8 @@ class Recipe:
     sanity_check_imports: tuple[str, ...]
     #: The names of a bundle's components. One that is no Python package may still install one.
     components: tuple[str, ...] = ()
+    #: The names of the direct dependencies, build dependencies included.
+    dependencies: tuple[str, ...] = ()
 
     @property
     def module(self) -> str:
@@ -100,7 +102,7 @@ class Recipe:
 
     @classmethod
     def from_json(cls, row: list[Any]) -> Recipe:
-        path, name, version, suffix, toolchain, python, contents, sanity_check_imports, components = row
+        path, name, version, suffix, toolchain, python, contents, sanity_check_imports, components, dependencies = row
         return cls(
             path=path,
             name=name,
@@ -111,6 +113,7 @@ class Recipe:
             contents=tuple(ListedPackage(row[0], row[1], tuple(row[2]), row[3]) for row in contents),
             sanity_check_imports=tuple(sanity_check_imports),
             components=tuple(components),
+            dependencies=tuple(dependencies),
         )
 
 
@@ -146,6 +149,7 @@ def summarise(path: str, parameters: Mapping[str, Any], kind_of: KindOf) -> Reci
         contents=tuple(contents.values()),
         sanity_check_imports=_sanity_check_imports(parameters, templates),
         components=tuple(resolve_templates(name_version_options(entry)[0], templates) for entry in components),
+        dependencies=tuple(resolve_templates(entry[0], templates) for entry in dependency_entries(parameters)),
     )
 
 
