@@ -249,3 +249,10 @@ def test_the_module_to_import_in_the_sanity_check(tmp_path, distribution, files,
 )
 def test_neither_a_script_nor_a_namespace_is_the_module_to_import(own, distribution, files, expected):
     assert main_module(distribution, own(files).source.modules) == expected
+
+
+def test_an_earlier_package_may_install_a_module_from_a_subfolder(own):
+    earlier = own({**requiring(name='lib'), 'bindings/py3/helper/__init__.py': ''}, name='lib')
+    package = own({**pyproject(requires=['helper']), 'setup.py': 'import helper'})
+
+    assert found(earlier, package) == ['warning undecided helper']

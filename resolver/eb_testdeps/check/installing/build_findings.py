@@ -164,6 +164,9 @@ class _PackageBuild:
         doubt = self._package.doubt
         if not need.where.startswith('pyproject.toml'):
             doubt = doubt or self._package.doubt_about_code
+        for package in self._earlier:
+            if need.module and package.has_in_subfolder(need.module):
+                doubt = doubt or f'{package.name} has a folder or file {need.module}, and may install that'
         for name in (need.name, need.module or need.name):
             doubt = doubt or doubt_about_supply(name, self._supply)
         return doubt

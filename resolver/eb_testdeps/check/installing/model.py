@@ -62,6 +62,10 @@ class OwnPackage:
             return f'the easyconfig may change the version in the source of {self.name}'
         return None
 
+    def has_in_subfolder(self, module: str) -> bool:
+        """Whether a module lies deeper in the source. With `package_dir`, any folder may be the top of the packages."""
+        return self.source is not None and any(module in found.split('.') for found in self.source.modules)
+
     def is_distribution(self, name: str) -> bool:
         """Whether pip will know the package by this name."""
         if self.source and self.source.name:
