@@ -313,6 +313,20 @@ def test_tests_in_the_sanity_check_are_counted_and_their_exit_status_decides(sit
     assert 'does not count' not in result.out
 
 
+def test_a_package_that_tests_in_the_sanity_check_lack_is_no_build_dependency(site):
+    path = site.package(
+        {'toy/test_a.py': 'import absl'},
+        easyblock='PythonPackage',
+        builddependencies=[ABSL],
+        dependencies=[PYTHON, XDIST],
+        sanity_check_commands=['pytest --pyargs toy'],
+    )
+
+    result = site.with_sanity_check().eb(path, HOOKS)
+
+    assert f'add {ABSL} to dependencies (the sanity check loads no builddependencies)' in result.text
+
+
 def test_testinstall_gets_a_warning_if_the_tests_import_the_source_tree(site):
     files = {'tests/test_a.py': 'import toy\ndef test_a(): pass\n'}
     path = site.package(files, easyblock='PythonPackage', testinstall=True, runtest='python -m pytest tests')

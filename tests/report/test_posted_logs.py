@@ -326,6 +326,24 @@ def test_the_last_exception_of_a_sanity_command_names_the_missing_package(failur
     assert finding.package in ('absl', 'absl-py')
 
 
+def test_each_cause_of_a_failed_sanity_check_is_named_once():
+    failures = [
+        f'command "python -c "import {user}"" failed; output:\nModuleNotFoundError: No module named \'{missing}\'\n, '
+        for user, missing in [('a', 'x'), ('b', 'x'), ('c', 'y')]
+    ]
+    findings = explained(f'{CRASHED}Sanity check failed: {"".join(failures)}{PLACE}').findings
+    assert [finding.package for finding in findings] == ['x', 'y']
+
+
+def test_what_pytest_lacks_in_the_sanity_check_is_no_build_dependency():
+    output = (
+        '=== test session starts ===\n=== ERRORS ===\n___ ERROR collecting test_a.py ___\n'
+        "E   ModuleNotFoundError: No module named 'absl'\n=== 1 error in 0.09s ===\n"
+    )
+    error = f'{CRASHED}Sanity check failed: sanity check command pytest failed with exit code 2 (output: ){PLACE}'
+    assert explained(output + error).findings[0].fix.endswith('(the sanity check loads no builddependencies)')
+
+
 def test_a_pip_check_with_many_complaints_is_explained_in_twenty_lines(tmp_path):
     lines = [f'{user} 1.0 requires lib{number}, which is not installed.' for user in 'abcd' for number in range(14)]
     write(tmp_path, {'a.log': f'{CRASHED}`python -m pip check` failed:\n' + '\n'.join(lines) + PLACE})

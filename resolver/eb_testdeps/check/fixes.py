@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -28,11 +29,16 @@ from eb_testdeps.support.text import some
 #: An easyconfig, and the package in it that was searched for.
 _Provider = tuple[Recipe, Package]
 
-#: How the text of a fix refers to each easyconfig parameter.
-_PARAMETER_PHRASES = {
-    'builddependencies': 'builddependencies',
-    'dependencies': 'dependencies (not builddependencies: the package itself needs it)',
-}
+
+class _DependencyList(NamedTuple):
+    parameter: str
+    #: How the text of a fix refers to it.
+    phrase: str
+
+
+_FOR_BUILDING = _DependencyList('builddependencies', 'builddependencies')
+_FOR_RUNNING = _DependencyList('dependencies', 'dependencies (not builddependencies: the package itself needs it)')
+_FOR_SANITY_CHECK = _DependencyList('dependencies', 'dependencies (the sanity check loads no builddependencies)')
 EXTENSIONS = 'exts_list'
 _GCC_TOOLCHAINS = ('GCC', 'gfbf', 'gompi', 'foss')
 _BUNDLE_NAME = re.compile(r'(^|[-_])bundle([-_]|$)', re.IGNORECASE)
@@ -84,6 +90,8 @@ class Catalogue:
     present: dict[str, str] = field(default_factory=dict)
     #: Whether the test run loads any installed module that it needs. A fix is then to install one, not to add it.
     loads_by_itself: bool = False
+    #: Whether the fixes are for the sanity check, which does not load the build dependencies.
+    is_for_sanity_check: bool = False
 
     @cached_property
     def _index(self) -> Index:
@@ -166,12 +174,11 @@ class Catalogue:
         :param runtime: Whether the software itself needs the package, and not only its build or its tests.
         :param is_declared: Whether `name` is known to be the name of a distribution.
         """
-        parameter = _parameter_for(runtime)
         is_enough_to_install = self.loads_by_itself and not runtime
         if is_enough_to_install:
             advice = f'install a module that provides {name}{specifier}'
         else:
-            advice = f'add a module that provides {name}{specifier} to {_PARAMETER_PHRASES[parameter]}'
+            advice = f'add a module that provides {name}{specifier} to {self._list_for(runtime).phrase}'
         if not self._index:
             return Fix(advice)
         if not self._is_generation_known:
@@ -186,7 +193,7 @@ class Catalogue:
         if best and is_enough_to_install:
             return self._install_fix(best[0])
         if best:
-            return self._add_dependency_fix(*best, parameter, specifier)
+            return self._add_dependency_fix(*best, self._list_for(runtime), specifier)
 
         if not self.loads_by_itself:
             extension = self._extension_of_same_software(providers, specifier)
@@ -222,7 +229,7 @@ class Catalogue:
 
         best = self._best_provider(self._overriding_providers(package), specifier)
         if best:
-            return self._add_dependency_fix(*best, _parameter_for(runtime), specifier)
+            return self._add_dependency_fix(*best, self._list_for(runtime), specifier)
 
         pin = f'the pin {package.name}{specifier}'
         if runtime:
@@ -340,15 +347,22 @@ class Catalogue:
             text = f'install {recipe.entry}, from {os.path.basename(recipe.path)}'
         return Fix(text, entry=recipe.entry, parameter='builddependencies')
 
-    def _add_dependency_fix(self, recipe: Recipe, package: Package, parameter: str, specifier: SpecifierSet) -> Fix:
+    def _list_for(self, is_runtime: bool) -> _DependencyList:
+        if is_runtime:
+            return _FOR_RUNNING
+        return _FOR_SANITY_CHECK if self.is_for_sanity_check else _FOR_BUILDING
+
+    def _add_dependency_fix(
+        self, recipe: Recipe, package: Package, dependency_list: _DependencyList, specifier: SpecifierSet
+    ) -> Fix:
         if recipe.name in self.present:
             return Fix(f'{recipe.entry} is a dependency and should bring it: check that module, and the import path')
-        text = f'add {recipe.entry} to {_PARAMETER_PHRASES[parameter]}'
+        text = f'add {recipe.entry} to {dependency_list.phrase}'
         if not recipe.is_about(package.name):
             text += f' (it brings {package.name} {package.version})'
         if not satisfies(package.version, specifier):
             text += f'; that is outside the pin {package.name}{specifier}, but {ONE_VERSION_RULE}'
-        return Fix(text, entry=recipe.entry, parameter=parameter)
+        return Fix(text, entry=recipe.entry, parameter=dependency_list.parameter)
 
 
 def satisfies(version: str | None, specifier: SpecifierSet) -> bool:
@@ -392,10 +406,6 @@ def _dedicated_easyconfigs(providers: Sequence[_Provider], specifier: SpecifierS
         if recipe.is_about(package.name) and satisfies(package.version, specifier):
             recipes.append(recipe)
     return recipes
-
-
-def _parameter_for(is_runtime: bool) -> str:
-    return 'dependencies' if is_runtime else 'builddependencies'
 
 
 def _version_for_extension(providers: Sequence[_Provider], specifier: SpecifierSet) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from packaging.specifiers import SpecifierSet
 
@@ -12,7 +13,7 @@ from eb_testdeps.explain.command_summary import CommandSummary, summarise_comman
 from eb_testdeps.explain.crash import Crash
 from eb_testdeps.explain.facts import LogFacts, LoggedCommand, LoggedVerdict, Notice, RunnerOutput
 from eb_testdeps.explain.failures import failures_finding, plugin_fix
-from eb_testdeps.explain.without_tests import findings_without_tests
+from eb_testdeps.explain.without_tests import findings_without_tests, is_sanity_check_error
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.model.hints import Hint, hints_for, missing_module
 from eb_testdeps.shell.flow import prints_directly
@@ -62,6 +63,8 @@ def explain(facts: LogFacts, catalogue: Callable[[], Catalogue], hints: Sequence
         finding = facts.suites.finding(build_succeeded=Notice.SUCCESS in facts.notices)
     if finding is None and command is not None:
         has_unexplained_end = command.status is None and interruption is None
+        if facts.error and is_sanity_check_error(facts.error):
+            catalogue = partial(_for_sanity_check, catalogue)
         if bad_commands or has_unexplained_end:
             finding = _command_finding(command, facts, catalogue, hints)
     if finding:
@@ -77,6 +80,10 @@ def explain(facts: LogFacts, catalogue: Callable[[], Catalogue], hints: Sequence
     if command is None or verdict:
         return Explanation(findings, CommandSummary())
     return Explanation(findings, summarise_command(command))
+
+
+def _for_sanity_check(catalogue: Callable[[], Catalogue]) -> Catalogue:
+    return replace(catalogue(), is_for_sanity_check=True)
 
 
 def _interruption_finding(facts: LogFacts) -> Finding | None:

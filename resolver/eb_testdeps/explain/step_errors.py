@@ -22,6 +22,7 @@ from eb_testdeps.model.findings import ERROR, Code, Finding
 from eb_testdeps.support.text import one_line
 
 _MAX_LINE_CHARS = 1000
+_MAX_SANITY_CHECK_CAUSES = 5
 
 #: A line without one of these is no error, which spares it the longer patterns.
 _ERROR_WORDS = re.compile(r"rror|ERROR|Unavailable|Exception|find -l|undefined ref|\.p(?:yx|xd):|'name'")
@@ -120,14 +121,15 @@ def build_step_finding(errors: OutputErrors, catalogue: Callable[[], Catalogue])
     return Finding(Code.STEP_FAILED, ERROR, f'{headline}: {one_line(line, 300)}', fix=_fix_for(line, catalogue))
 
 
-def sanity_check_finding(error_lines: Sequence[str], catalogue: Callable[[], Catalogue]) -> Finding | None:
-    """The cause in the error of a sanity check, which holds the output of its failed commands."""
+def sanity_check_findings(error_lines: Sequence[str], catalogue: Callable[[], Catalogue]) -> list[Finding]:
+    """The causes in the error of a sanity check, which holds the output of its failed commands."""
+    heading_by_error: dict[str, str] = {}
     for lines in _by_command(error_lines):
         # EasyBuild puts a comma between the extensions' outputs.
-        line = OutputErrors.of(lines).line.removesuffix(',')
-        if line:
-            return _failed_sanity_command(lines[0], line, catalogue)
-    return None
+        if line := OutputErrors.of(lines).line.removesuffix(','):
+            heading_by_error.setdefault(line, lines[0])
+    shown = list(heading_by_error.items())[:_MAX_SANITY_CHECK_CAUSES]
+    return [_failed_sanity_command(heading, line, catalogue) for line, heading in shown]
 
 
 def _by_command(error_lines: Sequence[str]) -> list[list[str]]:

@@ -9,7 +9,7 @@ from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.explain.build_errors import BuildError
 from eb_testdeps.explain.facts import LogFacts, LoggedCommand, Notice
 from eb_testdeps.explain.pip_errors import pip_findings
-from eb_testdeps.explain.step_errors import OutputErrors, build_step_finding, sanity_check_finding
+from eb_testdeps.explain.step_errors import OutputErrors, build_step_finding, sanity_check_findings
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding, undecided
 
 _WHOLE_LOG_FIX = "pass EasyBuild's whole log"
@@ -60,12 +60,12 @@ def failed_step_findings(
     if findings := pip_findings(error.lines, catalogue):
         return findings
 
+    if is_sanity_check_error(error):
+        return [] if _names_test_command(error) else sanity_check_findings(error.lines, catalogue)
+
     step = _failed_step(error).lower()
     finding = None
-    if step in ('sanity', 'sanitycheck'):
-        if not _names_test_command(error):
-            finding = sanity_check_finding(error.lines, catalogue)
-    elif _FAILED_COMMAND.search(error.text):
+    if _FAILED_COMMAND.search(error.text):
         # With `testinstall`, pip first builds the package in the test step.
         may_have_tested = step == 'test' or (not step and _names_test_command(error))
         if not may_have_tested or 'pip install' in command:
@@ -75,12 +75,16 @@ def failed_step_findings(
     return [finding] if finding else []
 
 
+def is_sanity_check_error(error: BuildError) -> bool:
+    return _failed_step(error).lower() in ('sanity', 'sanitycheck')
+
+
 def _build_error_finding(error: BuildError) -> Finding:
     step = _failed_step(error)
     if step == 'test':
         return _unseen_failures_finding('the test step failed', error.lines)
     # A sanity check may run tests, too.
-    if step.lower() in ('', 'sanity', 'sanitycheck') and _names_test_command(error):
+    if (not step or is_sanity_check_error(error)) and _names_test_command(error):
         return _unseen_failures_finding('a command that seems to run tests failed', error.lines)
     if step:
         headline = 'this log has no test failure; the build failed elsewhere'

@@ -15,7 +15,7 @@ from eb_testdeps.eb.easyconfig.lookups import ExactLookup
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.model.names import import_name
 from eb_testdeps.model.profile import Profile, gpu_platform
-from eb_testdeps.model.settings import Settings
+from eb_testdeps.model.settings import SANITY_CHECK, Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job, Runtime, Software
 
@@ -48,6 +48,8 @@ def make_job(
         has_test_installation=has_test_installation,
     )
     catalogue = easyconfig.catalogue(env.get('EBVERSIONPYTHON'))
+    if record.step == SANITY_CHECK:
+        catalogue = easyconfig.sanity_check_catalogue(env.get('EBVERSIONPYTHON'))
     runtime = Runtime(python, env, parallel, listed_packages, catalogue, site_secrets())
     return Job(record, software, runtime, settings, root)
 

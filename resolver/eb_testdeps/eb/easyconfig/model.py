@@ -241,6 +241,11 @@ class Easyconfig:
         python = versions.get('Python', python)
         return Catalogue(robot_index, toolchains, python, is_installed, building=self.name, present=versions)
 
+    def sanity_check_catalogue(self, python: str | None) -> Catalogue:
+        """Like `catalogue`. A package that is missing then may well be a build dependency already."""
+        present = {dependency.name: dependency.version for dependency in self.runtime_dependencies}
+        return replace(self.catalogue(python), present=present, is_for_sanity_check=True)
+
 
 @dataclass(frozen=True)
 class UnresolvedDependency:
