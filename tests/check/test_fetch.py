@@ -207,6 +207,17 @@ def test_a_bump_replaces_an_md5_checksum(bare_site, index):
     assert parameters_of(old.with_name('toy-1.1.eb'))['checksums'] == [checksum]
 
 
+def test_a_bump_names_a_further_source_whose_checksum_it_cannot_know(bare_site, index):
+    new_source = index.release('toy', '1.1')
+    sources = ['toy-%(version)s.tar.gz', 'data-%(version)s.tar.gz', 'tools.tar.gz']
+    old = bare_recipe(bare_site, sources=sources, checksums=[digit * 64 for digit in '012'])
+
+    result = fix(bare_site, index.url, old, '--source', new_source, '--fetch', '--write')
+
+    assert 'data-1.1.tar.gz still has the checksum of the earlier version' in result.text
+    assert 'tools.tar.gz still' not in result.text
+
+
 def test_a_download_that_lacks_the_stated_checksum_is_refused(bare_site, index):
     index.release('toy')
     recipe = bare_recipe(bare_site, sources=['toy-1.0.tar.gz'], checksums=['0' * 64])

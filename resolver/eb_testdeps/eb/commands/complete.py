@@ -13,7 +13,7 @@ from eb_testdeps.check.fixes import EXTENSIONS
 from eb_testdeps.eb.commands.check_easyconfig import EasyconfigCheck
 from eb_testdeps.eb.commands.draft import Draft
 from eb_testdeps.eb.commands.new_extensions import add_releases
-from eb_testdeps.eb.commands.source_entries import bump_version, complete_sources
+from eb_testdeps.eb.commands.source_entries import bump_version, complete_sources, outdated_by_bump
 from eb_testdeps.eb.easyconfig.lookups import ExactLookup
 from eb_testdeps.eb.easyconfig.own_packages import SourceReader
 from eb_testdeps.edit.changes import BUILD_DEPENDENCIES, RUNTIME_DEPENDENCIES
@@ -75,8 +75,8 @@ class _Completer:
         self._reader = SourceReader()
         #: The fixes that have been made. One that has not helped is not made again.
         self._tried: set[tuple[str | None, ...]] = set()
-        #: Why some extensions could not be added.
-        self._refusals: list[Finding] = []
+        #: What could not be changed, and why.
+        self._refusals = outdated_by_bump(draft.original, draft.easyconfig)
         self._original_names = {target.name for target in draft.easyconfig.python_targets}
 
     def run(self) -> Completion:

@@ -19,7 +19,8 @@ from eb_testdeps.support.files import read_bytes
 
 class Draft:
     def __init__(self, path: str) -> None:
-        self.easyconfig = Easyconfig.parse(path)
+        self.original = Easyconfig.parse(path)
+        self.easyconfig = self.original
         self.document = Document(path, read_bytes(path))
         self._sources: dict[str, str] = {}
 

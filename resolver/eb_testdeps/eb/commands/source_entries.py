@@ -19,11 +19,18 @@ from eb_testdeps.check.supply.recipe import EasyblockKind, stated_modulename
 from eb_testdeps.check.supply.stdlib import markers_for
 from eb_testdeps.eb.commands.draft import Draft
 from eb_testdeps.eb.easyconfig.model import Easyconfig
-from eb_testdeps.eb.easyconfig.sources import download_name, is_from_pypi, listed_sources, source_name
+from eb_testdeps.eb.easyconfig.sources import (
+    download_name,
+    further_source_names,
+    is_from_pypi,
+    listed_sources,
+    source_name,
+)
 from eb_testdeps.eb.easyconfig.targets import Target
 from eb_testdeps.edit.definitions import ensure_extension_options
 from eb_testdeps.edit.extensions import Extension, add_extensions, replace_string, set_extension_version
 from eb_testdeps.edit.parameters import ParameterWriter
+from eb_testdeps.model.findings import WARNING, Code, Finding
 from eb_testdeps.model.names import canonical, import_name
 from eb_testdeps.support.errors import InputError
 
@@ -87,6 +94,23 @@ def bump_version(draft: Draft, archive: str, index: PackageIndex) -> None:
         elif target.version != old_target.version and (file := _file_on_index(target, index)):
             _use_file(draft, old_target, file.name, index.download(file))
             _set_checksum(draft, old_target, index.download(file))
+
+
+def outdated_by_bump(old: Easyconfig, new: Easyconfig) -> list[Finding]:
+    """A warning for each thing that goes with the old version, and that the index cannot tell for the new one."""
+    if old.path == new.path:
+        return []
+    findings = []
+    for name in further_source_names(new.software):
+        if name not in further_source_names(old.software) and new.software.options.get('checksums'):
+            message = f'{name} still has the checksum of the earlier version'
+            findings.append(
+                Finding(Code.NOT_UPDATED, WARNING, message, fix='run `eb --inject-checksums --force` on it')
+            )
+    if new.parameters.get('crates'):
+        fix = "write them anew from the new source's Cargo.lock, with `python -m easybuild.easyblocks.generic.cargo`"
+        findings.append(Finding(Code.NOT_UPDATED, WARNING, '`crates` are still those of the earlier version', fix=fix))
+    return findings
 
 
 def complete_sources(draft: Draft, index: PackageIndex, fetch_with_eb: Callable[[], None]) -> None:
