@@ -113,6 +113,13 @@ def check_live(
     return _compare(needs, supply, catalogue, waivers)
 
 
+def with_fixes_from(catalogue: Catalogue, checked: CheckResult, waivers: Mapping[str, str]) -> CheckResult:
+    """The result that `check_live` would have had with this catalogue."""
+    if checked.supply is None:
+        return checked
+    return _compare(checked.needs, checked.supply, catalogue, waivers)
+
+
 def after_real_collection(
     checked: CheckResult, errors: Mapping[str, str], catalogue: Catalogue, waivers: Mapping[str, str]
 ) -> CheckResult:

@@ -365,6 +365,16 @@ class Catalogue:
         return Fix(text, entry=recipe.entry, parameter=dependency_list.parameter)
 
 
+class CatalogueWithoutIndex(Catalogue):
+    """For finding out whether anything is wrong at all, before the index is made, which takes seconds.
+
+    It knows every name, so a check with it has at least the errors of a check with the index.
+    """
+
+    def knows(self, module: str) -> bool:
+        return True
+
+
 def satisfies(version: str | None, specifier: SpecifierSet) -> bool:
     """Whether a version is in a range. A version that is unknown, or not valid by PEP 440, is assumed to be."""
     if version is None:

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from eb_testdeps.check.checks import CheckResult, after_real_collection, check_live, software_import_findings
+from eb_testdeps.check.checks import (
+    CheckResult,
+    after_real_collection,
+    check_live,
+    software_import_findings,
+    with_fixes_from,
+)
 from eb_testdeps.check.confirm import fatal_error_patterns
 from eb_testdeps.check.error_fixes import ErrorFixes
+from eb_testdeps.check.fixes import CatalogueWithoutIndex
 from eb_testdeps.inside.protocol import Build, Choice, Plan
 from eb_testdeps.ledger.account import account
 from eb_testdeps.ledger.faults import internal_error_finding
@@ -20,8 +28,9 @@ from eb_testdeps.ledger.verdict import with_verdict
 from eb_testdeps.model.findings import ERROR, Code, Finding, errors, ranked, undecided
 from eb_testdeps.model.hints import missing_module
 from eb_testdeps.model.settings import Settings
-from eb_testdeps.record.model import UNTESTED, Record
+from eb_testdeps.record.model import FAILURES, UNTESTED, Record
 from eb_testdeps.record.parts import CommandResult, Environment
+from eb_testdeps.record.skips import sorted_skips
 from eb_testdeps.run.as_command import unused_parameter_findings
 from eb_testdeps.run.backend import backend_findings, verify_backend
 from eb_testdeps.run.first_record import record_at_start, recorded_variables
@@ -53,7 +62,7 @@ def run_job(job: Job, console: Console, options: RunOptions | None = None) -> tu
 
 
 def check_job(job: Job) -> CheckResult:
-    """Check what a job's tests need against what its Python has."""
+    """Check what a job's tests need against what its Python has. Without an error, the fixes are only general."""
     software = job.software
     runtime = job.runtime
     suite = job.suite
@@ -66,13 +75,15 @@ def check_job(job: Job) -> CheckResult:
         checked = check_live(
             suite,
             runtime.python,
-            runtime.catalogue,
+            CatalogueWithoutIndex(),
             job.settings.waivers,
             runtime.listed,
             pinned=pinned,
             # Where tests may be left out, a broken package must not stop the files that do without it.
             try_imports=not job.runs_what_it_can,
         )
+        if errors(checked.findings):
+            checked = with_fixes_from(runtime.catalogue, checked, job.settings.waivers)
         if software.must_import and (job.runs_what_it_can or not errors(checked.findings)):
             import_errors = software_import_findings(software.import_name, suite, checked, runtime.catalogue)
             checked = replace(checked, findings=(*import_errors, *checked.findings))
@@ -110,6 +121,7 @@ class _Step:
         self._variables = recorded_variables(job)
 
         checked = options.checked or check_job(job)
+        self._has_general_fixes = options.checked is None and not errors(checked.findings)
         self._fixes = ErrorFixes(job.runtime.catalogue, checked.supply, checked.needs.declared)
         self._missing_packages: MissingPackages | None = None
         if job.runs_what_it_can:
@@ -138,6 +150,8 @@ class _Step:
             try:
                 record = self._run_tests(start, plugin)
                 record = self._with_results(record)
+                if self._has_general_fixes and _may_need_fixes(record):
+                    record = self._with_specific_fixes(record)
                 record = self._with_confirmed_missing_packages(record)
                 record = self._finish(record)
             except Exception as error:
@@ -213,6 +227,14 @@ class _Step:
         import_warnings = unused_installation_findings(self._job, record)
         return replace(record, findings=(*gpu_errors, *import_warnings, *record.findings))
 
+    def _with_specific_fixes(self, record: Record) -> Record:
+        """The record with the check's warnings as they are with the index of easyconfigs."""
+        job = self._job
+        other_findings = [finding for finding in record.findings if finding not in self._checked.findings]
+        with contextlib.suppress(Exception):  # a verdict must not depend on whether the easyconfigs can be read
+            self._checked = with_fixes_from(job.runtime.catalogue, self._checked, job.settings.waivers)
+        return replace(record, findings=(*self._checked.findings, *other_findings))
+
     def _with_confirmed_missing_packages(self, record: Record) -> Record:
         """The record with an error for each package that the real command's collection has shown to be missing."""
         job = self._job
@@ -279,6 +301,13 @@ class _Step:
             return self._fixes.for_error(error)
         except Exception:  # a verdict must not depend on whether the easyconfigs can be read
             return None
+
+
+def _may_need_fixes(record: Record) -> bool:
+    """False if the run has shown the check's warnings to be harmless. One shard cannot show that."""
+    if record.part or not record.counted or errors(record.findings) or record.having(*FAILURES, 'not-run'):
+        return True
+    return any(skips.finding for skips in sorted_skips(record))
 
 
 def _may_give_up(job: Job, options: RunOptions) -> bool:

@@ -12,6 +12,7 @@ from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
 
 from eb_testdeps.check.checks import CheckResult, check_before_build
+from eb_testdeps.check.fixes import CatalogueWithoutIndex
 from eb_testdeps.check.needs.archive import may_provide_module
 from eb_testdeps.check.needs.gather import Suite
 from eb_testdeps.check.supply.model import Package
@@ -130,18 +131,16 @@ def _check_suite(master: Any, easyconfig: Easyconfig, target: Target, suite: Sui
         check_before_build,
         suite,
         python=getattr(master, 'python_cmd', None) or 'python',
-        catalogue=easyconfig.catalogue(os.environ.get('EBVERSIONPYTHON')),
         waivers=target.settings().waivers,
         listed=dependencies,
     )
     # A component of any kind may bring Python bindings under its own name.
     components = [Package(cfg['name'], None) for cfg, _ in getattr(master, 'comp_instances', ())]
     promised = [*components, *target.promised, Package(target.name, None)]
-    result = check(promised=promised)
+    result = check(catalogue=CatalogueWithoutIndex(), promised=promised)
     if errors(result.findings):
-        unlisted = _find_in_earlier_sources(master, target, result)
-        if unlisted:
-            result = check(promised=[*promised, *unlisted])
+        promised += _find_in_earlier_sources(master, target, result)
+        result = check(catalogue=easyconfig.catalogue(os.environ.get('EBVERSIONPYTHON')), promised=promised)
     return list(result.findings)
 
 
