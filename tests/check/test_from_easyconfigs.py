@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+import time
 
 import pytest
 
@@ -225,6 +226,25 @@ def test_the_index_notices_changes_and_survives_damage_and_a_read_only_home(tmp_
     assert all(json.loads(line) for line in stored.read_text().splitlines())
     stored.write_text(stored.read_text().replace('"2"', '"3"'))
     assert provides() == provides(tmp_path / 'file/cannot') == ['2']
+
+
+def test_an_installed_collection_is_indexed_once_for_all_jobs_and_changes_still_show(tmp_path):
+    def provides(job):
+        paths = [f'--robot-paths={tmp_path}/robot', f'--sourcepath={tmp_path}']
+        result = cli('provides', 'thing', *paths, '--format=json', env={'EB_TESTDEPS_CACHE_DIR': tmp_path / job})
+        return [provider['version'] for provider in result.json['providers']]
+
+    write(tmp_path, {'robot/.eb-path-index': ''})
+    path = easyconfig(tmp_path / 'robot/b', 'b', easyblock='PythonBundle', exts_list=[('thing', '1')])
+    path.write_text(f'{path.read_text()}open("{tmp_path}/reads", "a").write("x")\n')
+    time.sleep(2.1)  # until then, the file's times prove nothing
+
+    assert provides('first') == provides('second') == ['1']
+    assert (tmp_path / 'reads').read_text() == 'x'
+
+    easyconfig(tmp_path / 'robot/b', 'c', easyblock='PythonBundle', exts_list=[('thing', '2')])
+    assert provides('third') == ['1', '2']
+    assert (tmp_path / 'reads').read_text() == 'x'
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,12 @@ import time
 
 import pytest
 
+from eb_testdeps import load_record
 from support import (
     ABSL,
     PASSING,
     PYTHON,
+    ROOT,
     UPSTREAM,
     XDIST,
     codes,
@@ -325,6 +327,21 @@ def test_a_package_that_tests_in_the_sanity_check_lack_is_no_build_dependency(si
     result = site.with_sanity_check().eb(path, HOOKS)
 
     assert f'add {ABSL} to dependencies (the sanity check loads no builddependencies)' in result.text
+
+
+@pytest.mark.parametrize(('without_it', 'is_indexed'), [('pass', False), ('pytest.skip("needs absl")', True)])
+def test_easyconfigs_are_indexed_only_for_a_warning_that_the_run_bears_out(site, tmp_path, without_it, is_indexed):
+    test = f'import pytest\ndef test_a(): pass\ndef test_b():\n try: import absl\n except ImportError: {without_it}\n'
+    files = {'tests/test_a.py': test, 'test-requirements.txt': 'absl-py'}
+    path = site.package(files, easyblock='PythonPackage', runtest='pytest tests')
+    cache = tmp_path / 'cache'
+
+    result = site.eb(path, HOOKS, f'--robot-paths={ROOT}/easyconfigs', env={'EB_TESTDEPS_CACHE_DIR': cache})
+
+    assert result.status == 0, result.text
+    assert any(cache.glob('easyconfigs-*')) == is_indexed
+    (warning,) = load_record(site.logs).findings_with('missing-optional')
+    assert warning.entry == (repr(ABSL) if is_indexed else None)
 
 
 def test_testinstall_gets_a_warning_if_the_tests_import_the_source_tree(site):

@@ -24,12 +24,14 @@ class Cache:
     """A file of values by key. Each value has a stamp, and is valid only while the caller gives the same stamp.
 
     `code_files` are the source files that compute the values. When one of them changes, the cache starts empty.
+    The file is in the user's cache folder. A copy `also_in` another folder is read if the first is missing.
     """
 
-    def __init__(self, kind: str, scope: str, *code_files: str) -> None:
+    def __init__(self, kind: str, scope: str, *code_files: str, also_in: Path | None = None) -> None:
         code = b''.join(Path(path).read_bytes() for path in code_files)
         identity = _digest(code + os.fsencode(scope) + __version__.encode())
-        self._path = cache_folder() / f'{kind}-{identity[:_NAME_DIGITS]}.json'
+        file_name = f'{kind}-{identity[:_NAME_DIGITS]}.json'
+        self._paths = [folder / file_name for folder in (cache_folder(), also_in) if folder]
         self._entries = self._load()
         self._changed = False
 
@@ -49,17 +51,19 @@ class Cache:
         if not self._changed:
             return
         payload = json.dumps(self._entries, separators=(',', ':')).encode()
-        with contextlib.suppress(OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path, _checksum_line(payload) + b'\n' + payload)
-            _remove_old_caches(self._path.parent)
+        for path in self._paths:
+            with contextlib.suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(path, _checksum_line(payload) + b'\n' + payload)
+                _remove_old_caches(path.parent)
         self._changed = False
 
     def _load(self) -> dict[str, list[Any]]:
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            first_line, _, payload = self._path.read_bytes().partition(b'\n')
-            if first_line == _checksum_line(payload):
-                return dict(json.loads(payload))
+        for path in self._paths:
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                first_line, _, payload = path.read_bytes().partition(b'\n')
+                if first_line == _checksum_line(payload):
+                    return dict(json.loads(payload))
         return {}
 
 

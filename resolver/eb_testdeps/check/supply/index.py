@@ -5,18 +5,24 @@ from __future__ import annotations
 import functools
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from eb_testdeps.check.supply import recipe as recipe_module
+from eb_testdeps.check.supply import tree
 from eb_testdeps.check.supply.model import Package
 from eb_testdeps.check.supply.recipe import Recipe
 from eb_testdeps.model.names import ALIASES, canonical, spellings
-from eb_testdeps.support.cache import Cache, file_stamp
+from eb_testdeps.support.cache import Cache
 from eb_testdeps.support.errors import InputError, internal_error_message
 from eb_testdeps.support.processes import OnProgress, map_in_parallel, map_serially
 
 #: A recipe's search keys, and the recipe as JSON. The list is empty for a recipe without Python packages.
 _Row = list[str]
+#: An installed collection comes with this list of its files.
+_EASYBUILDS_OWN_INDEX = '.eb-path-index'
 
 
 class Index:
@@ -64,48 +70,56 @@ class Index:
         return self._found[key]
 
 
-def load_index(
-    folders: Sequence[str], read: Callable[[str], Recipe], scope: str, progress: OnProgress, all_cores: bool = False
-) -> Index:
-    """Index the easyconfigs in some folders. Only files that are new or have changed since the last time are read.
+@dataclass(frozen=True)
+class Indexer:
+    """Indexes folders of easyconfigs. Only files that are new or have changed since the last time are read."""
 
-    `scope` is part of the cache's key. It must cover everything that `read` depends on, other than the file itself.
-    """
-    rows_by_filename: dict[str, _Row] = {}
-    problems = []
-    for folder in dict.fromkeys(map(os.path.abspath, folders)):
-        for path, result in _index_folder(folder, read, scope, progress, all_cores).items():
-            if isinstance(result, str):
-                problems.append(result)
-            else:
-                # As in EasyBuild's robot, the first file of a name counts.
-                filename = path.rpartition('/')[2]
-                rows_by_filename.setdefault(filename, result)
-    return Index(rows_by_filename.values(), problems)
+    read: Callable[[str], Recipe]
+    #: Part of the cache's key. It must cover everything that `read` depends on, other than the file itself.
+    scope: str
+    progress: OnProgress
+    all_cores: bool
+    #: A second cache for an installed collection, since the user's own may be read-only, or new in each job.
+    site_cache: Path | None
 
+    def index(self, folders: Sequence[str]) -> Index:
+        rows_by_filename: dict[str, _Row] = {}
+        problems = []
+        for folder in dict.fromkeys(map(os.path.abspath, folders)):
+            for path, result in self._results_for(folder):
+                if isinstance(result, str):
+                    problems.append(result)
+                else:
+                    # As in EasyBuild's robot, the first file of a name counts.
+                    filename = path.rpartition('/')[2]
+                    rows_by_filename.setdefault(filename, result)
+        return Index(rows_by_filename.values(), problems)
 
-def easyconfigs_below(folder: str) -> Iterator[str]:
-    """The paths of the easyconfigs in a tree. Like EasyBuild by default, this leaves out archived ones."""
-    pending = [folder]
-    followed_links = {os.path.realpath(folder)}
-    while pending:
-        try:
-            entries = sorted(os.scandir(pending.pop()), key=lambda entry: entry.name)
-        except OSError:
-            continue
-        for entry in entries:
-            if entry.name.startswith('.') or entry.name == '__archive__':
-                continue
-            if not entry.is_dir():
-                if entry.name.endswith('.eb'):
-                    yield entry.path
-                continue
-            if entry.is_symlink():
-                target = os.path.realpath(entry.path)
-                if target in followed_links:
-                    continue
-                followed_links.add(target)
-            pending.append(entry.path)
+    def _results_for(self, folder: str) -> Iterable[tuple[str, _Row | str]]:
+        """Each easyconfig in a folder, with the result of `_read_row`."""
+        is_installed = os.path.exists(os.path.join(folder, _EASYBUILDS_OWN_INDEX))
+        code_files = (__file__, recipe_module.__file__, tree.__file__)
+        cache = Cache(
+            'easyconfigs', folder + self.scope, *code_files, also_in=self.site_cache if is_installed else None
+        )
+
+        known = {}
+        if cached := cache.get(folder, stamp=''):
+            listing = tree.Listing(*cached['listing'])
+            if listing.is_current():
+                return zip(listing.files, cached['results'])
+            known = dict(zip(zip(listing.files, listing.stamps), cached['results']))
+
+        listing = tree.Listing.of(folder)
+        results: dict[str, Any] = {}
+        for path, stamp in zip(listing.files, listing.stamps):
+            results[path] = None if stamp == tree.UNSETTLED else known.get((path, stamp))
+        unread = [path for path, result in results.items() if result is None]
+        apply = map_in_parallel if self.all_cores else map_serially
+        results.update(zip(unread, apply(functools.partial(_read_row, self.read), unread, self.progress)))
+        cache.put(folder, stamp='', value={'listing': listing, 'results': list(results.values())})
+        cache.save()
+        return results.items()
 
 
 def _matching_package(recipe: Recipe, name: str) -> Package | None:
@@ -126,24 +140,6 @@ def _matching_package(recipe: Recipe, name: str) -> Package | None:
     if recipe.is_about(name) and canonical(name) in map(canonical, recipe.sanity_check_imports):
         return Package(recipe.name, recipe.version, modules=(module,), owner=recipe.module)
     return None
-
-
-def _index_folder(
-    folder: str, read: Callable[[str], Recipe], scope: str, progress: OnProgress, all_cores: bool
-) -> dict[str, _Row | str]:
-    """The result of `_read_row` for each easyconfig in a folder, by path, from the cache where possible."""
-    cache = Cache('easyconfigs', folder + scope, __file__, recipe_module.__file__)
-    stamps = {path: file_stamp(path) for path in easyconfigs_below(folder)}
-    results = {path: cache.get(path, stamp) for path, stamp in stamps.items()}
-    uncached = [path for path, result in results.items() if result is None]
-
-    apply = map_in_parallel if all_cores else map_serially
-    new_results = apply(functools.partial(_read_row, read), uncached, progress)
-    for path, result in zip(uncached, new_results):
-        cache.put(path, stamps[path], result)
-        results[path] = result
-    cache.save()
-    return results
 
 
 def _read_row(read: Callable[[str], Recipe], path: str) -> _Row | str:

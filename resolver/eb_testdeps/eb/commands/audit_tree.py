@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from eb_testdeps.audit.changed import changed_since
 from eb_testdeps.audit.model import Audit, Filter
-from eb_testdeps.check.supply.index import easyconfigs_below
+from eb_testdeps.check.supply.tree import easyconfigs_below
 from eb_testdeps.eb.commands.audit_easyconfig import FileAudit, add_dependency_findings, audit_file
 from eb_testdeps.eb.easyconfig.lookups import QuickLookup
 from eb_testdeps.eb.easyconfig.robot import robot_index, robot_path
@@ -55,7 +55,7 @@ def _easyconfig_files(paths: Sequence[str], since: str | None) -> list[str]:
     all_files: list[str] = []
     for path in paths:
         if os.path.isdir(path):
-            files = list(easyconfigs_below(os.path.abspath(path)))
+            files = easyconfigs_below(os.path.abspath(path))
         elif os.path.exists(path):
             files = [os.path.abspath(path)]
         else:

@@ -15,8 +15,8 @@ from easybuild.tools.module_naming_scheme.utilities import det_full_ec_version
 from easybuild.tools.systemtools import pick_dep_version
 from easybuild.tools.toolchain.toolchain import is_system_toolchain
 
-from eb_testdeps.check.supply.index import easyconfigs_below
 from eb_testdeps.check.supply.recipe import dependency_entries, resolve_templates, template_values
+from eb_testdeps.check.supply.tree import easyconfigs_below
 from eb_testdeps.eb.easyconfig.catalogue import toolchain_hierarchy
 from eb_testdeps.eb.easyconfig.model import Easyconfig, UnresolvedDependency
 from eb_testdeps.eb.easyconfig.reading import quietly

@@ -5,12 +5,14 @@ from __future__ import annotations
 import logging
 import os
 import sys
+from pathlib import Path
 
 from easybuild.easyblocks import VERSION as EASYBLOCKS_VERSION
-from easybuild.tools.config import build_option
+from easybuild.tools.config import build_option, source_paths
 
-from eb_testdeps.check.supply.index import Index, easyconfigs_below, load_index
+from eb_testdeps.check.supply.index import Index, Indexer
 from eb_testdeps.check.supply.recipe import Recipe, summarise
+from eb_testdeps.check.supply.tree import easyconfigs_below
 from eb_testdeps.eb.easyconfig.easyblocks import kind_of
 from eb_testdeps.eb.easyconfig.reading import read_parameters
 from eb_testdeps.support.errors import InputError
@@ -62,6 +64,12 @@ def _load_robot_index(all_cores: bool) -> Index:
     logging.disable(max(disabled_level, logging.ERROR))
     try:
         with ProgressCounter(sys.stderr, 'indexing easyconfigs') as progress:
-            return load_index(robot_path(), read_recipe, cache_scope, progress, all_cores)
+            return Indexer(read_recipe, cache_scope, progress, all_cores, _site_cache()).index(robot_path())
     finally:
         logging.disable(disabled_level)
+
+
+def _site_cache() -> Path | None:
+    """Whoever builds can write to the source path, and all jobs share it."""
+    source_path = Path(source_paths()[0])
+    return source_path / '.eb-testdeps' if os.path.isdir(source_path) else None
