@@ -9,7 +9,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from support import ABSL, PYTHON, Site, easyconfig, sdist
+from support import ABSL, PYTHON, Site, easyconfig, sdist, write
 
 PASSWORD = 'correct-horse'
 
@@ -216,6 +216,24 @@ def test_a_bump_names_a_further_source_whose_checksum_it_cannot_know(bare_site, 
 
     assert 'data-1.1.tar.gz still has the checksum of the earlier version' in result.text
     assert 'tools.tar.gz still' not in result.text
+
+
+@pytest.mark.parametrize('other_patches', [[], ['outdated.patch']])
+def test_a_bump_drops_a_patch_that_the_release_has_and_sees_past_one_that_fails(bare_site, index, other_patches):
+    new_source = index.release('toy', '1.1', requires=['absl-py'], files={'toy/a.py': 'new\n'})
+    patch = '--- a/toy/a.py\n+++ b/toy/a.py\n@@ -1 +1 @@\n-old\n+{}\n'
+    write(bare_site.recipes, {'merged.patch': patch.format('new'), 'outdated.patch': patch.format('other')})
+    patches = ['merged.patch', *other_patches]
+    checksums = [digit * 64 for digit in '012'[: 1 + len(patches)]]
+    old = bare_recipe(bare_site, sources=['toy-%(version)s.tar.gz'], patches=patches, checksums=checksums)
+
+    result = fix(bare_site, index.url, old, '--source', new_source, '--fetch', '--write')
+
+    new = parameters_of(old.with_name('toy-1.1.eb'))
+    assert new.get('patches') == (other_patches or None)
+    assert new['checksums'][1:] == checksums[2:]
+    assert ABSL in new['dependencies']
+    assert ('outdated.patch does not apply' in result.text) == bool(other_patches)
 
 
 def test_a_download_that_lacks_the_stated_checksum_is_refused(bare_site, index):

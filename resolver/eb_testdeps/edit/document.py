@@ -61,6 +61,15 @@ class Document:
             if token.type == tokenize.COMMENT:
                 self.comments[token.start[0]] = token.string.lstrip('#').strip()
 
+    def remove_statement(self, statement: ast.stmt) -> None:
+        """Remove a statement at once, with the comments above it, and a blank line if it has stood between two."""
+        first = self.comment_lines_above(statement.lineno).start
+        stop = last_line(statement) + 1
+        if not self.line(first - 1).strip() and self.line(stop).isspace():
+            stop += 1
+        self.replace(self.line_offset(first), self.line_offset(stop), '')
+        self.apply_edits()
+
     def apply_edits(self) -> None:
         """Make the pending edits part of the text, so that further edits can build on them."""
         self.start_from(self.result())

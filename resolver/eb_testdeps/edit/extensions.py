@@ -91,7 +91,7 @@ def turn_into_bundle(document: Document, easyblock: str, modulename: object) -> 
     if modulename is not None:
         options.append(f"'modulename': {modulename!r}")
         for statement in document.assignments('options'):
-            _remove(document, statement)
+            document.remove_statement(statement)
     for name in _PACKAGE_PARAMETERS:
         if option := _take_parameter(document, name):
             options.append(option)
@@ -118,7 +118,7 @@ def _take_parameter(document: Document, name: str) -> str | None:
         comments = [f'# {comment}' for comment in document.comments_on(lines)]
         option = '\n'.join([*comments, f'{name!r}: {value}'])
         if _can_be_indented(option):
-            _remove(document, statement)
+            document.remove_statement(statement)
             return option
     for node in uses:
         document.replace_node(node, f'local_{name}')
@@ -131,16 +131,6 @@ def _can_be_indented(option: str) -> bool:
     lines = option.split('\n')
     is_one_expression = len(lines) == 1 or lines[-1].endswith((']', '}', ')')) or lines[-2].startswith('#')
     return is_one_expression and all(len(line) + 2 * len(_INDENT) < MAX_LINE_LENGTH for line in lines)
-
-
-def _remove(document: Document, statement: ast.stmt) -> None:
-    """Remove a statement with the comments above it, and a blank line if it has stood between two."""
-    first = document.comment_lines_above(statement.lineno).start
-    stop = last_line(statement) + 1
-    if not document.line(first - 1).strip() and document.line(stop).isspace():
-        stop += 1
-    document.replace(document.line_offset(first), document.line_offset(stop), '')
-    document.apply_edits()
 
 
 def _is_local_or_dependencies(statement: ast.stmt) -> bool:

@@ -32,6 +32,22 @@ class ParameterWriter:
         else:
             self._document.replace_node(node, repr(value))
 
+    def remove_entry(self, name: str, position: int) -> None:
+        """Remove an entry from a parameter's list, and with its last entry the parameter."""
+        node = self._value_node(name)
+        if not isinstance(node, ast.List) or position >= len(node.elts):
+            raise InputError(f'{self._document.path}: `{name}` is not written out, so remove its entry {position + 1}')
+        if len(node.elts) > 1:
+            entries = Items(self._document, node)
+            del entries.items[position]
+            entries.write()
+        elif self._options is None:
+            self._document.remove_statement(self._document.assignments(name)[-1])
+        else:
+            options = Items(self._document, self._options)
+            options.items = [item for item in options.items if not item.has_name(name)]
+            options.write()
+
     def set_rule(self, change: SetRule) -> None:
         """Add or replace a rule. A list of ids becomes a dictionary, since only that has room for reasons."""
         rule = change.rule

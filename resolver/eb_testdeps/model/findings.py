@@ -91,7 +91,7 @@ class Code(str, Enum):
     #: what to know about the result of `convert`
     CONVERTED = 'converted', (NOTE,)
     #: `update` or `check --fix` cannot fix a failure, or write a change
-    NOT_UPDATED = 'not-updated', (ERROR, NOTE)
+    NOT_UPDATED = 'not-updated', (ERROR, WARNING, NOTE)
     #: a change that `update` makes; as a warning, one that upstream would not merge
     UPDATED = 'updated', (WARNING, NOTE)
 
@@ -152,8 +152,8 @@ class Code(str, Enum):
     EXTENSION_ORDER = 'extension-order', SEVERITIES, Trait.URGENT
     #: a package's `requires-python` excludes the easyconfig's Python
     PYTHON_VERSION = 'python-version', (ERROR,), Trait.URGENT
-    #: a package's own requirement is unmet, so `pip check` fails
-    PIP_CHECK = 'pip-check', (ERROR,)
+    #: a package's own requirement is unmet, so `pip check` fails. A warning if `setup.py` computes the requirement
+    PIP_CHECK = 'pip-check', (ERROR, WARNING)
     #: a CUDA easyconfig depends on the CPU build of jax, PyTorch or TensorFlow
     CPU_BUILD = 'cpu-build', (WARNING,), Trait.SHOWS_FIX
 

@@ -24,6 +24,7 @@ from eb_testdeps.eb.easyconfig.sources import (
     further_source_names,
     is_from_pypi,
     listed_sources,
+    prepare_source,
     source_name,
 )
 from eb_testdeps.eb.easyconfig.targets import Target
@@ -91,9 +92,11 @@ def bump_version(draft: Draft, archive: str, index: PackageIndex) -> None:
                 file_name = source_name(target) or file_name
             _use_file(draft, old_target, file_name, archive)
             _set_checksum(draft, old_target, archive)
+            _drop_merged_patches(draft, old_target, archive)
         elif target.version != old_target.version and (file := _file_on_index(target, index)):
             _use_file(draft, old_target, file.name, index.download(file))
             _set_checksum(draft, old_target, index.download(file))
+            _drop_merged_patches(draft, old_target, index.download(file))
 
 
 def outdated_by_bump(old: Easyconfig, new: Easyconfig) -> list[Finding]:
@@ -198,6 +201,20 @@ def _set_checksum(draft: Draft, old_target: Target, path: str) -> None:
         file_name = source_name(_same_target(draft.easyconfig, old_target))
         replace_string(draft.document, next(iter(first_entry)), str(file_name))
     draft.reload()
+
+
+def _drop_merged_patches(draft: Draft, old_target: Target, archive: str) -> None:
+    """Remove the patches whose changes a new release has. Their checksums follow those of the sources."""
+    target = _same_target(draft.easyconfig, old_target)
+    with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
+        prepared = prepare_source(target, archive, draft.easyconfig.finder, scratch, is_wanted=is_read)
+    source_count = max(len(listed_sources(target)), 1)
+    for position in reversed(prepared.merged_patches):
+        ParameterWriter(draft.document, target.index).remove_entry('patches', position)
+        draft.document.apply_edits()
+        if len(target.options.get('checksums') or ()) > source_count + position:
+            ParameterWriter(draft.document, target.index).remove_entry('checksums', source_count + position)
+        draft.reload()
 
 
 def _first_checksum_entry(target: Target) -> object:

@@ -51,6 +51,8 @@ class _Reading(NamedTuple):
     patched_lines: str
     #: A warning for each patch that is missing or does not apply.
     patch_findings: tuple[Finding, ...]
+    #: Whether such a patch is for one of the files that say how the package is built.
+    lacks_patch_for_packaging: bool
 
 
 @dataclass
@@ -137,8 +139,10 @@ class SourceReader:
                     raise InputError(f'{os.path.basename(source)} has no folder {target.options["start_dir"]}')
                 is_patched = any(map(_changes_requirements, prepared.patches))
                 package = read_source(prepared.root, markers, is_patched)
+                unpatched = [edit.pattern for edit in prepared.edits.entries]
+                lacks_patch = any(os.path.isdir(path) or _is_authors_file(path) for path in unpatched)
             patched_lines = '\n'.join(map(_changed_lines, prepared.patches))
-            self._readings[key] = _Reading(package, patched_lines, prepared.findings)
+            self._readings[key] = _Reading(package, patched_lines, prepared.findings, lacks_patch)
         return self._readings[key]
 
 
@@ -182,10 +186,12 @@ def _without_source(target: Target, listed: Package) -> OwnPackage:
 
 
 def _with_source(package: OwnPackage, reading: _Reading) -> OwnPackage:
-    doubt = package.doubt
+    package = replace(package, source=reading.package, edits=f'{package.edits}\n{reading.patched_lines}')
+    if reading.lacks_patch_for_packaging:
+        return replace(package, doubt='a patch may change that')
     if reading.patch_findings:
-        doubt = 'a patch may change that'
-    return replace(package, source=reading.package, doubt=doubt, edits=f'{package.edits}\n{reading.patched_lines}')
+        return replace(package, doubt_about_code='a patch may change that')
+    return package
 
 
 def _doubt_about(target: Target, commands: Mapping[str, str]) -> str | None:
@@ -220,7 +226,11 @@ def _changes_requirements(patch: str) -> bool:
         paths = det_patched_files(path=patch) or [patch]
     except EasyBuildError:
         return True
-    return any(fnmatch.fnmatchcase(f'/{path}', f'*/{pattern}') for path in paths for pattern in AUTHORS_FILES)
+    return any(map(_is_authors_file, paths))
+
+
+def _is_authors_file(path: str) -> bool:
+    return any(fnmatch.fnmatchcase(f'/{path}', f'*/{pattern}') for pattern in AUTHORS_FILES)
 
 
 def _changed_lines(patch: str) -> str:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from easybuild.framework.easyconfig.easyconfig import letter_dir_for
@@ -50,6 +50,8 @@ class PreparedSource:
     findings: tuple[Finding, ...] = ()
     #: The paths of the patches that are applied.
     patches: tuple[str, ...] = ()
+    #: The positions in `patches` of those whose changes the source has already.
+    merged_patches: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -177,7 +179,8 @@ def prepare_source(
     edits = Edits()
     findings = []
     applied = []
-    for patch in patches:
+    merged = []
+    for position, patch in enumerate(patches):
         if foreign and patch.is_copy and os.path.isfile(patch.destination(top)):
             continue
         path = finder.find(patch.name, patch.alt_location)
@@ -187,6 +190,11 @@ def prepare_source(
         elif patch.apply(path, top):
             applied.append(path)
             continue
+        elif patch.is_merged(path, top):
+            merged.append(position)
+            message = f'the patch {patch.name} does not apply, because the source has its changes already'
+            findings.append(Finding(Code.PATCH_FAILED, WARNING, message, fix='remove it, and its checksum'))
+            continue
         else:
             problem = f'the patch {patch.name} does not apply'
             unpatched_files = patch.affected_files(path, top)
@@ -194,7 +202,7 @@ def prepare_source(
             edits = edits.adding(file, problem)
         findings.append(Finding(Code.PATCH_FAILED, WARNING, f'{problem}, so what it changes cannot be judged'))
 
-    return PreparedSource(_start_dir(target, top, scratch), edits, tuple(findings), tuple(applied))
+    return PreparedSource(_start_dir(target, top, scratch), edits, tuple(findings), tuple(applied), tuple(merged))
 
 
 def _start_dir(target: Target, top: str, scratch: str) -> str:
@@ -306,6 +314,10 @@ class _Patch:
         except EasyBuildError:
             return False
         return True
+
+    def is_merged(self, path: str, top: str) -> bool:
+        """Whether the source has all the patch's changes, as a later release may."""
+        return not self.is_copy and replace(self, options=f'{self.options} --reverse --dry-run').apply(path, top)
 
     def affected_files(self, path: str, top: str) -> list[str]:
         """The files that the patch is meant to change, or the whole source if the patch does not tell."""
