@@ -106,6 +106,21 @@ def test_a_recipe_with_only_python_is_completed_and_builds_without_us(site, inde
     assert built.status == 0, built.text
 
 
+def test_no_release_is_chosen_whose_classifiers_the_backend_would_refuse(bare_site, index):
+    known = {'trove_classifiers/__init__.py': 'classifiers = ["Topic :: Old"]'}
+    index.release('trove-classifiers', '2023.5.24', files=known)
+    index.release('lib', '1.0', backend='hatchling.build', more='classifiers = ["Topic :: Old", "Private :: Ours"]')
+    index.release('lib', '2.0', backend='hatchling.build', more='classifiers = ["Topic :: New"]')
+    index.release('toy', requires=['lib'])
+    extensions = [('trove-classifiers', '2023.05.24'), ('hatchling', '1.0')]
+    easyconfig(bare_site.recipes, 'hatchling', easyblock='PythonBundle', dependencies=[PYTHON], exts_list=extensions)
+    recipe = bare_recipe(bare_site)
+
+    fix(bare_site, index.url, recipe, '--fetch', '--write')
+
+    assert extensions_of(recipe) == [('lib', '1.0'), ('toy', '1.0')]
+
+
 def test_nothing_is_downloaded_without_fetch_and_nothing_kept_without_write(bare_site, index):
     index.release('lib')
     recipe = bare_site.package({'pyproject.toml': '[project]\ndependencies = ["lib"]'}, sanity_pip_check=None)

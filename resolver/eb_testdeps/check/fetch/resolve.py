@@ -6,9 +6,12 @@ A package that the build or its toolchain generation has is fixed at that versio
 from __future__ import annotations
 
 import itertools
+import re
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import resolvelib
@@ -22,13 +25,15 @@ from eb_testdeps.check.installing.model import Installation, OwnPackage
 from eb_testdeps.check.installing.source import SourcePackage, is_read, read_source
 from eb_testdeps.check.needs.archive import unpack
 from eb_testdeps.check.transitive import applies
-from eb_testdeps.model.names import canonical
+from eb_testdeps.model.names import canonical, version_numbers
 from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import read_text
 from eb_testdeps.support.text import joined, some
 
 #: Each release that is tried is a download. No more than this are tried of one package.
 MAX_RELEASES = 100
 _MAX_ROUNDS = 2000
+_TROVE = 'trove-classifiers'
 
 
 class UnresolvableError(Exception):
@@ -203,7 +208,7 @@ class _Provider(resolvelib.AbstractProvider):  # type: ignore[type-arg]
         return sorted(files, key=lambda file: str(file.version) not in in_generation)
 
     def _release_of(self, file: IndexFile) -> Release | None:
-        """None for a file that cannot be read, or is not for this Python."""
+        """None for a file that cannot be read, or cannot be built with this Python and these backends."""
         if file not in self._releases:
             self._releases[file] = self._read(file, self._index.download(file))
         return self._releases[file]
@@ -216,7 +221,33 @@ class _Provider(resolvelib.AbstractProvider):  # type: ignore[type-arg]
                 return None
         if not satisfies(self._supply.markers['python_full_version'], source.requires_python):
             return None
+        if self._has_refused_classifier(source):
+            return None
         return Release(file, path, source)
+
+    def _has_refused_classifier(self, source: SourcePackage) -> bool:
+        """hatchling refuses a classifier that is newer than trove-classifiers. So does setuptools, if that is there."""
+        is_checked = source.backend == 'hatchling' or (source.backend == 'setuptools' and self._supply.named(_TROVE))
+        if not is_checked or not source.classifiers or not self._known_classifiers:
+            return False
+        public = [classifier for classifier in source.classifiers if not classifier.lower().startswith('private ::')]
+        return not self._known_classifiers.issuperset(public)
+
+    @cached_property
+    def _known_classifiers(self) -> set[str]:
+        """Those of the trove-classifiers that the build has, or would get with hatchling; none if that is unknown."""
+        present = self._supply.named(_TROVE)
+        versions = {present.version} if present else self._catalogue.versions_in_applications(_TROVE)
+        if not versions:
+            return set()
+        oldest = min(map(version_numbers, versions))
+        for file in self._index.files(_TROVE):
+            if version_numbers(str(file.version)) == oldest:
+                with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
+                    root = Path(unpack(self._index.download(file), scratch, is_read))
+                    text = ''.join(map(read_text, root.rglob('__init__.py')))
+                return set(re.findall(r'"(.+? :: .+?)"', text))
+        return set()
 
     def _build_requirements(self, source: SourcePackage) -> list[Requirement]:
         """Without their pins, which pip does not enforce under EasyBuild. A name that is a guess is never fetched."""

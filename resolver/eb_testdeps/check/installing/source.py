@@ -36,6 +36,10 @@ class SourcePackage:
     runtime: RuntimeNeeds
     build: tuple[BuildNeed, ...]
     minimum_versions: tuple[MinimumVersion, ...]
+    #: The backend's distribution, if it is one that we know.
+    backend: str | None
+    #: Those in pyproject.toml.
+    classifiers: tuple[str, ...]
 
 
 def is_read(path: str) -> bool:
@@ -52,15 +56,18 @@ def read_source(root: str, markers: Mapping[str, str], is_patched: bool = False)
     files = PackagingFiles(root)
     runtime = read_runtime_needs(files, is_patched)
     requirements = [declaration.requirement for declaration in runtime.declared]
-    is_compiled = distribution_of_backend(files.backend) in COMPILING_BACKENDS
+    backend = distribution_of_backend(files.backend)
+    classifiers = files.table('project').get('classifiers')
     return SourcePackage(
         name=_field(files, 'name') or read_project(root).name,
         version=_field(files, 'version'),
-        modules=tuple(modules_in(root, with_top_files=not is_compiled)),
+        modules=tuple(modules_in(root, with_top_files=backend not in COMPILING_BACKENDS)),
         requires_python=_requires_python(files, is_patched),
         runtime=runtime,
         build=tuple(read_build_needs(files, requirements, markers)),
         minimum_versions=tuple(minimum_versions(files)),
+        backend=backend,
+        classifiers=tuple(map(str, classifiers)) if isinstance(classifiers, list) else (),
     )
 
 
