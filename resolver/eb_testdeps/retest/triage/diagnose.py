@@ -104,7 +104,7 @@ class Diagnoser:
         message = self._tries.latest.message
         if not is_same_failure(message, self._test.message):
             evidence += f', but with another message than in the run ({one_line(message)})'
-        if self._tries.alone_in_used_source() is Result.PASSES:
+        if self._runner.has_changed_source() and self._tries.alone_in_used_source() is Result.PASSES:
             evidence += '; it passes once its own failure has left files in the source, as a retry would find them'
 
         diagnosis = self._try_after_tests_of_its_file() or self._try_without_variables() or self._try_other_modules()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import shutil
 import tempfile
 import time
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from eb_testdeps.check.checks import CheckResult
 from eb_testdeps.check.supply.modules import LoadedModules
@@ -24,6 +26,9 @@ from eb_testdeps.retest.triage.alternatives import Alternative, find_alternative
 from eb_testdeps.run.job import Job, RunOptions
 from eb_testdeps.run.progress import Progress
 from eb_testdeps.run.step import check_job, run_job
+
+#: Bytecode, and pytest's cache apart from what a test stores there.
+_LEFT_BY_ANY_RUN = re.compile(r'/__pycache__|/\.pytest_cache(/[^/]+|/v/cache(/.*)?)?$')
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class TryRunner:
         #: The job and the module for which the source folder was last unpacked.
         self._current_job = job
         self._current_module: str | None = None
+        self._fresh_source: set[tuple[str, int]] = set()
         #: The changes that give the tries the variables of the run. None unsets a variable.
         self.variable_changes = variables.changes_to_match_run(job, run)
         self._base_job = job.with_variables(self.variable_changes)
@@ -76,6 +82,7 @@ class TryRunner:
         if not reuse_source:
             self._current_job = self._unpack_source(conditions.module)
             self._current_module = conditions.module
+            self._fresh_source = _contents_of(self._source_folder)
         choice = _choice_for(test, conditions)
         options = RunOptions(
             choice=choice,
@@ -90,6 +97,10 @@ class TryRunner:
         if result.outcome == 'not-run':
             self._check_deadline()
         return result
+
+    def has_changed_source(self) -> bool:
+        """Whether the latest try has added, changed or removed anything in the source."""
+        return _contents_of(self._source_folder) != self._fresh_source
 
     def suspect_variables(self, test: TestResult) -> list[tuple[str, ...]]:
         """The sets of variables that are worth unsetting for a test."""
@@ -161,6 +172,15 @@ def _check_without_errors(job: Job) -> CheckResult:
         if finding.severity != ERROR or is_needed:
             findings.append(finding)
     return replace(checked, findings=tuple(findings))
+
+
+def _contents_of(source: str) -> set[tuple[str, int]]:
+    """The paths below a folder, and when each file was last changed."""
+    contents = set()
+    for path in Path(source).rglob('*'):
+        if not _LEFT_BY_ANY_RUN.search(str(path)):
+            contents.add((str(path), 0 if path.is_dir() else path.lstat().st_ctime_ns))
+    return contents
 
 
 def _choice_for(test: TestResult, conditions: Conditions) -> Choice:
