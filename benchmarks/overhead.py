@@ -19,6 +19,22 @@ from eb_testdeps.run.step import run_job
 WITH_TESTS = """builddependencies = [('pytest', '8.4.2', '-pypi')]
 runtest = 'pytest -q tests'
 """
+OPTAX_WITH_TESTS = f"""builddependencies = [('pytest-xdist', '3.8.0', '-pypi')]
+dependencies += [('absl-py', '2.4.0', '-pypi'), ('jax', '0.10.2', '-pypi')]
+runtest = 'python -m pytest {' '.join(FIVE_MINUTES)}'
+"""
+UNTIL_THE_TESTS = """
+import os, subprocess, time
+
+def pre_run_shell_cmd_hook(command, **options):
+    if 'pytest ' in str(command):
+        if os.environ.get('COLLECTION_TIME'):
+            began = time.perf_counter()
+            env = {**os.environ, 'PYTEST_ADDOPTS': '--collect-only -n 0'}
+            subprocess.run(command, shell=True, executable='bash', env=env, check=True)
+            open(os.environ['COLLECTION_TIME'], 'w').write(str(time.perf_counter() - began))
+        os._exit(0)
+"""
 
 
 def _under_ledger(root, env, command):
@@ -68,8 +84,34 @@ def build(scratch, options):
         (scratch / 'empty-1.eb').write_text(easyconfig('empty', easyblock) + WITH_TESTS)
         return timed(['eb', '--rebuild', f'--prefix={scratch}/{easyblock}', scratch / 'empty-1.eb'], (0,))
 
-    ours, stock = best(5, functools.partial(eb, 'PytestPackage'), functools.partial(eb, 'PythonPackage'))
-    show('eb over 20,000 empty tests', ours, 'with the stock easyblock', stock, 'at most 1.10')
+    ours, stock = best(3, functools.partial(eb, 'PytestPackage'), functools.partial(eb, 'PythonPackage'))
+    show('eb over 20,000 empty tests', ours, 'with the stock easyblock', stock, 'at most 1.08')
+
+
+def start(scratch, options):
+    """What the hooks add to a build before its tests start. Each build has a new cache, as in a job.
+
+    It takes optax unless --easyconfig names a stock one whose dependencies are installed. PyPI lacks jax's tests.
+    """
+    path = options.easyconfig or scratch / 'optax-0.2.9.eb'
+    if not options.easyconfig:
+        with_modules('optax', 'pytest-xdist')
+        text = easyconfig('optax').replace("'1'", "'0.2.9'") + OPTAX_WITH_TESTS
+        path.write_text(text)
+    (scratch / 'hooks.py').write_text(UNTIL_THE_TESTS)
+    places = [f'--hooks={scratch}/hooks.py', f'--installpath={scratch}', f'--buildpath={scratch}', '--ignore-locks']
+
+    def eb(*flags, **env):
+        env['EB_TESTDEPS_CACHE_DIR'] = tempfile.mkdtemp(dir=scratch)
+        return timed(['eb', '--rebuild', path, *places, *flags], (0,), env=env)
+
+    def collect():
+        eb(COLLECTION_TIME=scratch / 'seconds')
+        return Cost(float((scratch / 'seconds').read_text()))
+
+    ours, stock, collection = best(3, lambda: eb('--use-entrypoints'), eb, collect)
+    added = Cost(ours.seconds - stock.seconds, ours.megabytes)
+    show('added before the tests start', added, 'pytest --collect-only', collection, 'at most 0.2, on jax')
 
 
 def scale(scratch, options):

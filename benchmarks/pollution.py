@@ -1,10 +1,12 @@
-"""`triage` beside detect-test-pollution, on suites in which one test makes a later one fail."""
+"""`triage` beside detect-test-pollution, and beside the run whose failures it explains."""
 
 import random
 import subprocess
 from collections import Counter
+from itertools import count
+from pathlib import Path
 
-from measure import OURS, peer_folder, show, timed, with_modules
+from measure import OURS, best, optax, peer_folder, show, timed, with_modules
 
 from eb_testdeps.retest.runs import open_run
 
@@ -21,6 +23,16 @@ def note(what):
 
 def pytest_sessionstart(): note('process')
 def pytest_runtest_call(): note('test')
+"""
+FOUR_FAILURES = """
+import os
+import optax
+
+def test_start(): assert optax.linear_schedule(1.0, 0.0, 10)(0) == 2
+def test_end(): assert optax.cosine_decay_schedule(1.0, 10)(10) == 2
+def test_name(): optax.no_such_schedule
+def test_culprit(): os.environ['POLLUTED'] = '1'
+def test_victim(): assert 'POLLUTED' not in os.environ
 """
 
 
@@ -62,3 +74,23 @@ def triage(scratch, options):
             theirs = timed(command, (0,), env=env, cwd=root, stdout=output, stderr=subprocess.STDOUT)
         assert (scratch / 'output').read_text().endswith(f'{culprit}\n')
         show(f'triage, {name} ({our_runs})', ours, f'detect-test-pollution ({_taken(tally)})', theirs)
+
+
+def failures(scratch, options):
+    """The tests of optax/schedules, with three more that always fail, and one that fails after another."""
+    root, _ = optax(scratch)
+    Path(root, 'optax/schedules/broken_test.py').write_text(FOUR_FAILURES)
+    numbers = count()
+    test = [*OURS, 'test', 'optax', f'--source={root}', '--paths=optax/schedules', '--workers=1']
+
+    def run():
+        return timed([*test, f'--output={scratch}/run'], (1,))
+
+    def triage():
+        output = scratch / f'triaged-{next(numbers)}'
+        cost = timed([*OURS, 'triage', scratch / 'run', f'--output={output}'], (1,))
+        assert sorted(each.kind for each in open_run([output]).triage) == ['order', 'real', 'real', 'real']
+        return cost
+
+    first_run, triaged = best(3, run, triage)
+    show('triage of 4 failures', triaged, 'the run that showed them', first_run, 'at most 2')

@@ -13,8 +13,8 @@ from counted import counted
 from limits import limits
 from measure import FIVE_MINUTES, OURS, UPSTREAM, Cost, best, module_tool, optax, peer_folder, show, timed, with_modules
 from mutation import bundle, mutation
-from overhead import build, ledger, scale
-from pollution import triage
+from overhead import build, ledger, scale, start
+from pollution import failures, triage
 from sharding import balance, shards
 from stacks import stack
 
@@ -68,12 +68,13 @@ def collection(scratch, options):
     )
     parsing = Cost(float((scratch / 'seconds').read_text()) / 300 * len(files))
     peer, env = f'EasyConfig ({len(files):,} files, from a sample of 300)', {'EASYBUILD_ROBOT_PATHS': UPSTREAM}
+    env['EASYBUILD_SOURCEPATH'] = scratch / 'no-sources'  # a source path would hold a copy of the index
     provides = functools.partial(
         timed, [*OURS, 'provides', 'absl'], env={**env, 'EB_TESTDEPS_CACHE_DIR': scratch / 'index'}
     )
     show('cold index', provides(), peer, parsing, 'at most 0.05, under 300 MB')
     warm, search = best(15, provides, lambda: timed(['eb', '--search', 'absl'], env=env))
-    show('warm provides', warm, 'eb --search', search, 'at most 1')
+    show('warm provides', warm, 'eb --search', search, 'at most 0.8')
     audit = timed([*OURS, 'audit', UPSTREAM], env={**env, 'EB_TESTDEPS_CACHE_DIR': scratch / 'audit'})
     show('cold audit', audit, peer, parsing, 'at most 0.2, under 1 GB')
     on_one_core = ['taskset', '-c', min(os.sched_getaffinity(0)), *OURS, 'audit', UPSTREAM]
@@ -135,6 +136,7 @@ BENCHMARKS = {
         collection,
         ledger,
         build,
+        start,
         scale,
         explain,
         installed,
@@ -142,6 +144,7 @@ BENCHMARKS = {
         balance,
         stack,
         triage,
+        failures,
         counted,
         bundle,
         mutation,
@@ -154,6 +157,7 @@ if __name__ == '__main__':
     parser.add_argument('--tree', help='for check: another source tree than that of optax')
     parser.add_argument('--paths', help='its test paths')
     parser.add_argument('--python', help='a Python that can collect them')
+    parser.add_argument('--easyconfig', type=Path, help='for start: another one than that of optax')
     parser.add_argument('--durations', type=Path, help='for balance: the run whose durations to split')
     parser.add_argument('--seed', type=int, default=2, help='for mutation: odd seeds were used for tuning')
     parser.add_argument('--recipes', type=int, default=200, help='for mutation: how many to draw')
