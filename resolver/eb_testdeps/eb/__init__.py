@@ -22,14 +22,15 @@ EasyBuild does not say which of its interfaces are public. These go beyond what 
     easyconfig/              the parser's constants and alternative parameter names; `EasyConfig.unknown_keys`
     build/step               PythonPackage's test step, with `testcmd` and `testinstall` changed, to install for tests
     build/stock_easyblocks   wrappers around an easyblock's `test_step` and the methods that install it
-    build/own_step           a wrapper around `report_test_failure`
+    build/own_step           a wrapper around `report_test_failure`; that `run_shell_cmd` calls `subprocess.Popen`
     build/site_hooks         `run_hook`, and the dictionary that `load_hooks` keeps
     build/records            a wrapper around `close_log`
     build/test_reports       in `easybuild.tools.testing`, the lists of secrets, and wrappers around
                              `create_test_report` and `post_comment_in_issue`
     build/jobs               `ORIG_OS_ENVIRON`
     build/parts              `ext_instances` and `comp_instances`
-    build/failed/            `make_module_step(fake=True)` during an extension; `build_option('command_line')`
+    build/failed/            `make_module_step(fake=True)` during an extension; `build_option('command_line')`;
+                             the variable EB_BWRAP_CMD
     installed/own_commands   a dry run of an easyblock, with `PythonPackage.test_step` replaced
     finish/                  wrappers around `run_all_steps`, `run_step`, `skip_step` and `install_all_extensions`
 """
