@@ -30,7 +30,7 @@ def pre_run_shell_cmd_hook(command, **options):
     if 'pytest ' in str(command):
         if os.environ.get('COLLECTION_TIME'):
             began = time.perf_counter()
-            env = {**os.environ, 'PYTEST_ADDOPTS': '--collect-only -n 0'}
+            env = {**os.environ, 'PYTEST_ADDOPTS': '--collect-only'}
             subprocess.run(command, shell=True, executable='bash', env=env, check=True)
             open(os.environ['COLLECTION_TIME'], 'w').write(str(time.perf_counter() - began))
         os._exit(0)
@@ -101,15 +101,15 @@ def start(scratch, options):
     (scratch / 'hooks.py').write_text(UNTIL_THE_TESTS)
     places = [f'--hooks={scratch}/hooks.py', f'--installpath={scratch}', f'--buildpath={scratch}', '--ignore-locks']
 
-    def eb(*flags, **env):
-        env['EB_TESTDEPS_CACHE_DIR'] = tempfile.mkdtemp(dir=scratch)
-        return timed(['eb', '--rebuild', path, *places, *flags], (0,), env=env)
+    def eb(mode, **env):
+        env.update(EB_TESTDEPS_MODE=mode, EB_TESTDEPS_CACHE_DIR=tempfile.mkdtemp(dir=scratch))
+        return timed(['eb', '--rebuild', '--use-entrypoints', path, *places], (0,), env=env)
 
     def collect():
-        eb(COLLECTION_TIME=scratch / 'seconds')
+        eb('off', COLLECTION_TIME=scratch / 'seconds')
         return Cost(float((scratch / 'seconds').read_text()))
 
-    ours, stock, collection = best(3, lambda: eb('--use-entrypoints'), eb, collect)
+    ours, stock, collection = best(3, lambda: eb('enforce'), lambda: eb('off'), collect)
     added = Cost(ours.seconds - stock.seconds, ours.megabytes)
     show('added before the tests start', added, 'pytest --collect-only', collection, 'at most 0.2, on jax')
 
