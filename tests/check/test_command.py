@@ -1,6 +1,6 @@
 import pytest
 
-from eb_testdeps.shell.mentions import assigned_variables, has_parallel_launcher, has_pytest
+from eb_testdeps.shell.mentions import assigned_variables, has_parallel_launcher, has_pytest, may_start_python_tests
 from eb_testdeps.shell.prelude import Prelude, split_prelude
 from eb_testdeps.shell.pytest_args import parse_arguments
 from eb_testdeps.shell.reader import read_command
@@ -127,3 +127,18 @@ def test_installing_pytest_is_not_running_it():
 
 def test_pretestopts_that_is_only_a_comment_stays_in_front_of_pytest():
     assert split_prelude('# export A=1 && ') == Prelude(prefix='# export A=1 && ')
+
+
+@pytest.mark.parametrize(
+    ('command', 'expected'),
+    [
+        ('cd .. && python /src/dev.py --no-build --install-prefix /tmp/a/install test -v', True),
+        ('spin test --no-build --verbose', True),
+        ('make check', True),
+        ('python -m pip install --prefix=/tmp/test .', False),
+        ('make install PREFIX=/tmp/test', False),
+        ('python setup.py build', False),
+    ],
+)
+def test_which_commands_of_an_easyblock_may_start_python_tests(command, expected):
+    assert may_start_python_tests(command) == expected

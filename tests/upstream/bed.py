@@ -53,12 +53,16 @@ class Bed:
         return result, Path(log[1])
 
 
+def counts_in_summary(line):
+    pairs = re.findall(r'(\d+) (passed|failed|skipped|xfailed|xpassed|deselected|error)', line)
+    return {outcome: int(number) for number, outcome in pairs}
+
+
 def counted_by_runner(log):
     """What the last line of pytest or unittest says, in our words for the outcomes."""
     text = log.read_text(errors='replace')
     if summaries := re.findall(r'^=+ (\d+ \w+(?:, \d+ [\w ]+)*) in [\d.]+s', text, re.M):
-        pairs = re.findall(r'(\d+) (passed|failed|skipped|xfailed|xpassed|deselected|error)', summaries[-1])
-        return {outcome: int(number) for number, outcome in pairs}
+        return counts_in_summary(summaries[-1])
     total, rest = re.findall(r'^Ran (\d+) tests? in .*\n\n(?:OK|FAILED)(.*)', text, re.M)[-1]
     names = {'skipped': 'skipped', 'failures': 'failed', 'errors': 'error', 'expected failures': 'xfailed'}
     counts = {names[word.strip()]: int(number) for word, number in re.findall(r'([a-z ]+)=(\d+)', rest)}

@@ -98,7 +98,7 @@ def may_start_python_tests(text: str) -> bool:
     """Whether a command may lead to pytest or unittest. One that only builds, installs or loads modules does not."""
     for words in _words_of_all_steps(text):
         names = [os.path.basename(word) for word in words if not ASSIGNMENT.match(word)]
-        if not names or _MODULE_TOOL.fullmatch(names[0]) or 'pip' in names or 'install' in names:
+        if not names or _MODULE_TOOL.fullmatch(names[0]) or 'pip' in names or 'install' in words:
             continue
         if any(_NAMES_TESTS.search(name) for name in names):
             return True
