@@ -60,6 +60,7 @@ def test_each_test_is_counted_as_their_runners_count_it(tmp_path, work):
     result, log = bed.build('hooks', '--use-entrypoints', '--skip-sanity-check')
 
     assert result.status == 0, result.text
+    assert 'warning:' not in result.out
     summaries = dict.fromkeys(re.findall(r'^=+ (\d+ passed.*) in [\d.]+s', log.read_text(), re.M))
     assert len(summaries) == len(VERSIONS)
     records = {record.name: record for record in map(load_record, log.parent.glob('testdeps-report*.json'))}

@@ -15,6 +15,7 @@ from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.ledger.calls import PytestCall
 from eb_testdeps.model.findings import ERROR, NOTE, WARNING, Code, Finding
 from eb_testdeps.model.hints import fix_for_gone_file
+from eb_testdeps.model.settings import OWN
 from eb_testdeps.record.model import Record, RuleResult
 from eb_testdeps.shell.pytest_args import opposite_of
 from eb_testdeps.support.text import closest, count, some
@@ -76,9 +77,16 @@ def unmatched_rules(record: Record) -> list[RuleResult]:
     uncollected_files = _uncollected_files(record)
     unmatched = []
     for rule in record.rules:
-        if rule.matches == 0 and not rule.outside and not rule.rule.startswith(uncollected_files):
+        if rule.matches != 0 or rule.outside or rule.rule.startswith(uncollected_files):
+            continue
+        if not _is_added_by_runner(rule, record):
             unmatched.append(rule)
     return unmatched
+
+
+def _is_added_by_runner(rule: RuleResult, record: Record) -> bool:
+    """An easyblock may start a runner with options of its own, as `spin test` has. No easyconfig can remove those."""
+    return record.step == OWN and not any(rule.rule in run.get('command', '') for run in record.runs)
 
 
 def stale_rules(record: Record) -> Iterator[Finding]:
