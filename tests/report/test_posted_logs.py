@@ -286,6 +286,7 @@ def failed_install(output):
         ("probe.c:1:2: error: no OpenMP\nModuleNotFoundError: No module named 'Cython'", 'needs Cython', 'builddep'),
         ("ModuleNotFoundError: No module named 'numpy.distutils'", 'failed: ModuleNotFoundError: No module', ''),
         ("ModuleNotFoundError: No module named 'pdm.backend'", 'needs pdm-backend', 'builddep'),
+        ("error: backend-unavailable\n  ╰─> ModuleNotFoundError: No module named 'pdm'", 'pdm-backend', 'builddep'),
         ('CMake Error at CMakeLists.txt:3 (find_package):\n  Could NOT find Boost', 'Could NOT find Boost', ''),
         ('toy/a.pyx:3:4: undeclared name not builtin: long\nCython.Compiler.Errors.CompileError: a', 'a.pyx:3:4', ''),
     ],

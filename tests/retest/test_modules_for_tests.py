@@ -3,7 +3,7 @@
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from eb_testdeps.check.supply.recipe import Recipe
+from eb_testdeps.check.supply.recipe import ListedPackage, Recipe
 from eb_testdeps.check.supply.site import ModuleGraph, SiteModule, site_modules
 from eb_testdeps.check.worth_loading import WantedPackage
 from eb_testdeps.eb.easyconfig.site import Provider
@@ -24,7 +24,8 @@ class Offer:
     def providers(self, name):
         for module in self.modules:
             software, version = module.name.split('/')
-            recipe = Recipe('', software, version, '', ('system', 'system'), None, (('plot', version, ('plot',)),), ())
+            contents = (ListedPackage('plot', version, ('plot',)),)
+            recipe = Recipe('', software, version, '', ('system', 'system'), None, contents, ())
             yield Provider(module, recipe, recipe.packages[0])
 
 

@@ -23,6 +23,8 @@ from eb_testdeps.support.text import one_line
 
 _MAX_LINE_CHARS = 1000
 _MAX_SANITY_CHECK_CAUSES = 5
+#: pip puts this before the cause of an error of its own.
+_PIPS_ARROW = '╰─> '
 
 #: A line without one of these is no error, which spares it the longer patterns.
 _ERROR_WORDS = re.compile(r"rror|ERROR|Unavailable|Exception|find -l|undefined ref|\.p(?:yx|xd):|'name'")
@@ -38,11 +40,14 @@ _BUILD_TOOL_ERROR = re.compile(r'CMake Error\b|\S*meson\.build:\d+:\d+: ERROR: '
 _EXCEPTION = re.compile(r'(?:\w+\.)*[A-Z]\w*(?:Error|Exception|Unavailable): \S|(?:configuration )?error: |ERROR: ')
 #: Tools say this after the error of a program that they have called.
 _CONSEQUENCE = re.compile(
-    r'subprocess-exited|metadata-generation|legacy-install|failed-wheel|Failed (building|to build)|Could not build'
+    r'^error: [a-z]+(-[a-z]+)+$'  # the name that pip gives a kind of error, such as subprocess-exited-with-error
+    r'|Failed (building|to build)|Could not build'
     r'|[Cc]ommand .*(failed|returned non-zero|errored out)|CompileError|LinkError|ERROR: Exception:'
     r'|BackendUnavailable: Traceback|ERROR: (Installation|Build) of|ERROR: Shell command|could not compile'
 )
 
+#: If a backend's whole namespace is missing, Python names only that.
+_BACKENDS_BY_NAMESPACE = {'pdm': 'pdm-backend', 'poetry': 'poetry-core'}
 _NO_BACKEND = re.compile(r"BackendUnavailable: Cannot import '(?P<module>[\w.]+)'")
 _NO_MODULE = re.compile(r"No module named '?(?P<module>[\w.]+)")
 _NO_PLUGIN = re.compile(r'Unknown (?:build hook|metadata hook|version source): (?P<plugin>[\w.-]+)')
@@ -80,7 +85,7 @@ class OutputErrors:
             self.line += f' {line[:_MAX_LINE_CHARS].strip()}'
         if not _ERROR_WORDS.search(line):
             return
-        text = line[:_MAX_LINE_CHARS].strip()
+        text = line[:_MAX_LINE_CHARS].strip().removeprefix(_PIPS_ARROW)
         if _COMPILER_ERROR.match(text) or _BUILD_TOOL_ERROR.match(text):
             if not self.is_from_compiler:
                 self.line = text
@@ -159,9 +164,7 @@ def _is_whole_package(module: str, catalogue: Callable[[], Catalogue]) -> bool:
 
 def _missing_for_build(module: str, line: str, catalogue: Catalogue) -> Finding:
     top_level_name = module.partition('.')[0]
-    backend = distribution_of_backend(module)
-    if module == 'poetry':  # an older pip names only this much of poetry.core
-        backend = 'poetry-core'
+    backend = _BACKENDS_BY_NAMESPACE.get(module) or distribution_of_backend(module)
     name = backend or _distribution_of(module, catalogue)
     finding = Finding(Code.BUILD_REQUIREMENT, ERROR, f'the build needs {name}', name, evidence=_quoted(line))
     if python_version := removed_in(top_level_name):
