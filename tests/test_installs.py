@@ -153,6 +153,7 @@ def test_newest_versions(site, dist, newest):
     main_job(site, env)
 
 
+@pytest.mark.long
 def test_from_a_git_url_and_uninstalling(site, dist, newest):
     venv, env = newest
     easybuild = next(venv.glob('lib/*/site-packages/easybuild'))
@@ -168,6 +169,7 @@ def test_from_a_git_url_and_uninstalling(site, dist, newest):
     assert 'eb-testdeps' not in result.out
 
 
+@pytest.mark.long
 def test_as_a_module_from_the_wheel_and_from_a_checkout(site, dist, newest):
     venv, env = newest
     name = 'easybuild-testdeps-0.1.0.eb'

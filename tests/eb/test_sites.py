@@ -185,6 +185,7 @@ def test_each_python_of_multi_deps_has_its_record(site):
     assert len(list(site.installed('toy').glob('easybuild/testdeps-report*.json'))) == 2
 
 
+@pytest.mark.long
 def test_a_build_under_bwrap_is_tested_and_finished_behind_the_same_mounts(site):
     if not shutil.which('bwrap') or execute('bwrap', '--dev-bind', '/', '/', 'true').status:
         pytest.skip('needs bwrap, and the right to use it')

@@ -165,6 +165,7 @@ def test_a_swapped_module_is_refused_if_a_component_has_used_it(site):
     assert 'the commands of the installed part use it' in site.cli('finish', path).text
 
 
+@pytest.mark.long
 def test_an_earlier_extension_is_built_and_tested_with_a_new_dependency_and_can_fail_in_its_turn(site):
     site.library('1.0')
     path = red_build(site, early={'runtest': 'pytest tests && ! python -m pip show lib'})
@@ -192,6 +193,7 @@ def test_a_file_that_a_failing_test_has_changed_is_built_again_and_the_component
     assert built(site) == ['part', 'early', 'early', 'late']
 
 
+@pytest.mark.long
 def test_a_kept_extension_that_has_downloaded_a_dependency_fails_the_sanity_check(site):
     site.with_sanity_check()
     path = red_build(site, early={'download_dep_fail': True, 'preinstallopts': 'echo Collecting dep && '})
@@ -201,6 +203,7 @@ def test_a_kept_extension_that_has_downloaded_a_dependency_fails_the_sanity_chec
     assert modules(site) == []
 
 
+@pytest.mark.long
 def test_it_can_be_called_again_after_it_was_killed_in_a_later_step(site):
     kill = f'rm -r %(installdir)s/lib; rm {site.folder}/kill && kill -HUP $PPID; true'
     path = red_build(site, postinstallcmds=[kill])

@@ -131,6 +131,7 @@ def test_a_held_job_is_not_submitted_twice_and_runs_although_the_site_exports_no
     assert toy.on_cluster('report', tmp_path / 'results', **site).out.startswith('toy tests passed: 12 passed')
 
 
+@pytest.mark.long
 def test_eb_job_loses_the_mode_where_nothing_is_exported_unless_the_hooks_set_it(site, cluster, tmp_path):
     def mode_of_job(*options):
         arguments = ['eb', '--job', '--job-backend=Slurm', '--job-cores=1', f'--job-eb-cmd={start}', '--rebuild']

@@ -248,6 +248,7 @@ def test_the_budget_ends_a_try_and_leaves_the_rest_unknown(site):
     ]
 
 
+@pytest.mark.long
 def test_a_cause_that_has_stopped_the_run_is_tried_three_times_and_told_once(site):
     suite = '@pytest.mark.parametrize("n", range(400))\ndef test_n(n): time.sleep(0.1); raise OSError("no libfoo")\n'
     failed_later(
