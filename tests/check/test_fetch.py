@@ -149,6 +149,14 @@ def test_a_computed_requirement_is_added_and_an_undecided_one_is_shown(bare_site
     assert 'toy requires maybe' in result.err
 
 
+def test_a_source_that_is_absent_or_unreadable_is_not_passed_off_as_sound(bare_site):
+    absent = bare_recipe(bare_site, 'lib', sources=['lib-1.0.tar.gz'])
+    unreadable = bare_site.package({'pyproject.toml': '```toml'}, easyblock='PythonPackage')
+
+    assert 'for want of the source lib-1.0.tar.gz' in bare_site.cli('check', absent, '--fix').err
+    assert 'not checked: pyproject.toml' in bare_site.cli('check', unreadable, '--fix').err
+
+
 def test_a_name_that_is_guessed_or_meant_for_a_url_is_never_fetched(bare_site, index):
     index.release('lib')
     files = {'setup.py': 'import guessed'}

@@ -132,8 +132,8 @@ def _fix_easyconfig(path: str, options: argparse.Namespace, env: dict[str, str])
 
 
 def _is_shown_with_diff(finding: Finding) -> bool:
-    """An undecided requirement is not added, so the user must know of it."""
-    is_left_to_user = finding.code == Code.UNDECIDED and finding.severity == WARNING and bool(finding.requirement)
+    """Nothing is added for what is undecided or cannot be read, so the user must know of that."""
+    is_left_to_user = finding.code in (Code.UNDECIDED, Code.BAD_INPUT) and finding.severity == WARNING
     return finding.severity == ERROR or finding.code in _SHOWN_WITH_DIFF or is_left_to_user
 
 
