@@ -133,7 +133,7 @@ def test_oldest_versions_from_the_source_archive(site, tmp_path, oldest):
 @pytest.fixture(scope='module')
 def shared_newest(tmp_path_factory, python):
     venv = tmp_path_factory.mktemp('newest') / 'venv'
-    return venv, easybuild_in(venv, python('3.13'), '5.4.1')
+    return venv, easybuild_in(venv, python('3.14'), '5.4.1')
 
 
 @pytest.fixture
