@@ -259,6 +259,24 @@ def test_a_bump_drops_a_patch_that_the_release_has_and_sees_past_one_that_fails(
     assert ('outdated.patch does not apply' in result.text) == bool(other_patches)
 
 
+def test_a_bump_keeps_a_patch_that_the_release_has_only_in_part_or_in_another_place(bare_site, index):
+    files = {
+        'toy/a.py': 'new\n',
+        'toy/b.py': 'old\n',
+        'toy/c.py': '\n@fast\ntest_a\none\n\n@skip\n@slow\ntest_b\ntwo\n',
+    }
+    new_source = index.release('toy', '1.1', files=files)
+    change = '--- a/toy/{0}\n+++ b/toy/{0}\n@@ -1 +1 @@\n-old\n+new\n'
+    skip = '--- a/toy/c.py\n+++ b/toy/c.py\n@@ -1,6 +1,7 @@\n a\n b\n \n+@skip\n @slow\n test_a\n one\n'
+    patches = {'half.patch': change.format('a.py') + change.format('b.py'), 'skip.patch': skip}
+    write(bare_site.recipes, patches)
+    old = bare_recipe(bare_site, sources=['toy-%(version)s.tar.gz'], patches=list(patches))
+
+    fix(bare_site, index.url, old, '--source', new_source, '--fetch', '--write')
+
+    assert parameters_of(old.with_name('toy-1.1.eb'))['patches'] == list(patches)
+
+
 def test_a_download_that_lacks_the_stated_checksum_is_refused(bare_site, index):
     index.release('toy')
     recipe = bare_recipe(bare_site, sources=['toy-1.0.tar.gz'], checksums=['0' * 64])

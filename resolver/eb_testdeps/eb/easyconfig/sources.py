@@ -184,13 +184,15 @@ def prepare_source(
         if foreign and patch.is_copy and os.path.isfile(patch.destination(top)):
             continue
         path = finder.find(patch.name, patch.alt_location)
+        # This comes first, since a patch that fails still makes those of its changes that fit.
+        is_merged = path is not None and patch.is_merged(path, top)
         if path is None:
             problem = f'the patch {patch.name} is not found'
             unpatched_files = [top]
         elif patch.apply(path, top):
             applied.append(path)
             continue
-        elif patch.is_merged(path, top):
+        elif is_merged:
             merged.append(position)
             message = f'the patch {patch.name} does not apply, because the source has its changes already'
             findings.append(Finding(Code.PATCH_FAILED, WARNING, message, fix='remove it, and its checksum'))
@@ -317,7 +319,9 @@ class _Patch:
 
     def is_merged(self, path: str, top: str) -> bool:
         """Whether the source has all the patch's changes, as a later release may."""
-        return not self.is_copy and replace(self, options=f'{self.options} --reverse --dry-run').apply(path, top)
+        # With fuzz, a skip mark on another test would pass for the one that the patch adds.
+        in_reverse = replace(self, options=f'{self.options} --reverse --dry-run --fuzz=0')
+        return not self.is_copy and in_reverse.apply(path, top)
 
     def affected_files(self, path: str, top: str) -> list[str]:
         """The files that the patch is meant to change, or the whole source if the patch does not tell."""
