@@ -277,6 +277,19 @@ def test_a_bump_keeps_a_patch_that_the_release_has_only_in_part_or_in_another_pl
     assert parameters_of(old.with_name('toy-1.1.eb'))['patches'] == list(patches)
 
 
+def test_a_bump_only_names_a_merged_patch_in_a_list_that_is_computed(bare_site, index):
+    new_source = index.release('toy', '1.1', files={'toy/a.py': 'new\n', 'toy/b.py': 'old\n'})
+    change = '--- a/toy/{0}\n+++ b/toy/{0}\n@@ -1 +1 @@\n-old\n+new\n'
+    write(bare_site.recipes, {'merged.patch': change.format('a.py'), 'needed.patch': change.format('b.py')})
+    old = bare_recipe(bare_site, sources=['toy-%(version)s.tar.gz'], patches=['merged.patch'])
+    old.write_text(f"{old.read_text()}patches += ['needed.patch']\n")
+
+    result = fix(bare_site, index.url, old, '--source', new_source, '--fetch', '--write')
+
+    assert parameters_of(old.with_name('toy-1.1.eb'))['patches'] == ['merged.patch', 'needed.patch']
+    assert 'merged.patch does not apply, because the source has its changes already' in result.text
+
+
 def test_a_download_that_lacks_the_stated_checksum_is_refused(bare_site, index):
     index.release('toy')
     recipe = bare_recipe(bare_site, sources=['toy-1.0.tar.gz'], checksums=['0' * 64])

@@ -32,11 +32,21 @@ class ParameterWriter:
         else:
             self._document.replace_node(node, repr(value))
 
-    def remove_entry(self, name: str, position: int) -> None:
-        """Remove an entry from a parameter's list, and with its last entry the parameter."""
+    def is_written_out(self, name: str) -> bool:
+        """Whether a parameter is one list with all its entries, which no other statement changes or uses."""
         node = self._value_node(name)
-        if not isinstance(node, ast.List) or position >= len(node.elts):
-            raise InputError(f'{self._document.path}: `{name}` is not written out, so remove its entry {position + 1}')
+        if not isinstance(node, ast.List) or any(isinstance(entry, ast.Starred) for entry in node.elts):
+            return False
+        if self._options is not None:
+            return True
+        names = [node.id for node in ast.walk(self._document.tree) if isinstance(node, ast.Name)]
+        return names.count(name) == 1
+
+    def remove_entry(self, name: str, position: int) -> None:
+        """Remove an entry from a list that is written out, and with its last entry the parameter."""
+        node = self._value_node(name)
+        if not isinstance(node, ast.List):
+            raise InputError(f'{self._document.path}: `{name}` is not written out')
         if len(node.elts) > 1:
             entries = Items(self._document, node)
             del entries.items[position]

@@ -204,17 +204,30 @@ def _set_checksum(draft: Draft, old_target: Target, path: str) -> None:
 
 
 def _drop_merged_patches(draft: Draft, old_target: Target, archive: str) -> None:
-    """Remove the patches whose changes a new release has. Their checksums follow those of the sources."""
+    """Remove the patches whose changes a new release has. Where the lists are computed, the check warns instead."""
     target = _same_target(draft.easyconfig, old_target)
     with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
         prepared = prepare_source(target, archive, draft.easyconfig.finder, scratch, is_wanted=is_read)
+    # The patches' checksums follow those of the sources.
     source_count = max(len(listed_sources(target)), 1)
+    checksums = target.options.get('checksums') or ()
     for position in reversed(prepared.merged_patches):
-        ParameterWriter(draft.document, target.index).remove_entry('patches', position)
-        draft.document.apply_edits()
-        if len(target.options.get('checksums') or ()) > source_count + position:
-            ParameterWriter(draft.document, target.index).remove_entry('checksums', source_count + position)
+        positions = {'patches': position}
+        if not isinstance(checksums, str) and len(checksums) > source_count + position:
+            positions['checksums'] = source_count + position
+        if not all(_is_written_out(draft, target, name) for name in positions):
+            return
+        for name, entry_position in positions.items():
+            ParameterWriter(draft.document, target.index).remove_entry(name, entry_position)
+            draft.document.apply_edits()
         draft.reload()
+
+
+def _is_written_out(draft: Draft, target: Target, name: str) -> bool:
+    try:
+        return ParameterWriter(draft.document, target.index).is_written_out(name)
+    except InputError:  # the extension's options are computed
+        return False
 
 
 def _first_checksum_entry(target: Target) -> object:
