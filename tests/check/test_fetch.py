@@ -230,6 +230,18 @@ def test_a_bump_replaces_an_md5_checksum(bare_site, index):
     assert parameters_of(old.with_name('toy-1.1.eb'))['checksums'] == [checksum]
 
 
+def test_a_bump_leaves_the_checksums_of_other_files_in_the_same_dictionary(bare_site, index):
+    new_source = index.release('toy', '1.1')
+    checksums = [{'toy-arm.tar.gz': '1' * 64, 'toy-1.0.tar.gz': '0' * 64}]
+    old = bare_recipe(bare_site, sources=['toy-%(version)s.tar.gz'], checksums=checksums)
+
+    fix(bare_site, index.url, old, '--source', new_source, '--fetch', '--write')
+
+    checksum = hashlib.sha256(new_source.read_bytes()).hexdigest()
+    new = parameters_of(old.with_name('toy-1.1.eb'))
+    assert new['checksums'] == [{'toy-arm.tar.gz': '1' * 64, 'toy-1.1.tar.gz': checksum}]
+
+
 def test_a_bump_names_a_further_source_whose_checksum_it_cannot_know(bare_site, index):
     new_source = index.release('toy', '1.1')
     sources = ['toy-%(version)s.tar.gz', 'data-%(version)s.tar.gz', 'tools.tar.gz']

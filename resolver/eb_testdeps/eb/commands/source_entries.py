@@ -232,10 +232,13 @@ def _is_written_out(draft: Draft, target: Target, name: str) -> bool:
 
 def _first_checksum_entry(target: Target) -> object:
     """The entry of `checksums` for a package's source. EasyBuild takes a lone string for a list of one."""
-    checksums = target.options.get('checksums')
-    if checksums and isinstance(checksums, (list, tuple)):
-        return checksums[0]
-    return checksums
+    entry = target.options.get('checksums')
+    if entry and isinstance(entry, (list, tuple)):
+        entry = entry[0]
+    file_name = source_name(target)
+    if isinstance(entry, dict) and file_name in entry:  # its other keys are patches, or files for other processors
+        return {file_name: entry[file_name]}
+    return entry
 
 
 def _complete_entry(draft: Draft, target: Target, archive: str) -> None:
