@@ -307,7 +307,10 @@ def _may_need_fixes(record: Record) -> bool:
     """False if the run has shown the check's warnings to be harmless. One shard cannot show that."""
     if record.part or not record.counted or errors(record.findings) or record.having(*FAILURES, 'not-run'):
         return True
-    return any(skips.finding for skips in sorted_skips(record))
+    if len(record.having('passed')) < record.min_passed_tests:
+        return True
+    # A skip names an import, and only the index may know which declared package has that.
+    return any(skips.package for skips in sorted_skips(record))
 
 
 def _may_give_up(job: Job, options: RunOptions) -> bool:
