@@ -135,6 +135,8 @@ def test_pretestopts_that_is_only_a_comment_stays_in_front_of_pytest():
         ('cd .. && python /src/dev.py --no-build --install-prefix /tmp/a/install test -v', True),
         ('spin test --no-build --verbose', True),
         ('make check', True),
+        ('python -m pytest tests/pip -k install', True),
+        ('pip install pytest', False),
         ('python -m pip install --prefix=/tmp/test .', False),
         ('make install PREFIX=/tmp/test', False),
         ('python setup.py build', False),

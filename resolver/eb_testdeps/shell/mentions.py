@@ -70,13 +70,7 @@ def has_pytest(text: str) -> bool:
     """Whether a command names pytest, for another purpose than to install it."""
     if 'test' not in text:  # this spares reading the thousands of other commands in a log
         return False
-    for words in _words_of_all_steps(text):
-        for word in words:
-            if word == 'install':
-                break
-            if is_pytest(word):
-                return True
-    return False
+    return any(map(_names_pytest, _words_of_all_steps(text)))
 
 
 def has_unittest(text: str) -> bool:
@@ -98,12 +92,25 @@ def may_start_python_tests(text: str) -> bool:
     """Whether a command may lead to pytest or unittest. One that only builds, installs or loads modules does not."""
     for words in _words_of_all_steps(text):
         names = [os.path.basename(word) for word in words if not ASSIGNMENT.match(word)]
-        if not names or _MODULE_TOOL.fullmatch(names[0]) or 'pip' in names or 'install' in words:
+        if not names or _MODULE_TOOL.fullmatch(names[0]):
+            continue
+        if _names_pytest(words):  # its arguments may be any words, as in `pytest -k install`
+            return True
+        if 'pip' in names or 'install' in words:
             continue
         if any(_NAMES_TESTS.search(name) for name in names):
             return True
         is_script = any(name.endswith(('.py', '.sh')) for name in names)
         if (is_script or is_python_call(words)) and 'setup.py' not in names:
+            return True
+    return False
+
+
+def _names_pytest(words: list[str]) -> bool:
+    for word in words:
+        if word == 'install':
+            return False
+        if is_pytest(word):
             return True
     return False
 
