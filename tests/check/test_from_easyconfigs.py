@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from eb_testdeps.check.supply import tree
 from support import UPSTREAM, cli, codes, easyconfig, sdist, write
 
 GCC = ('GCCcore', '12.3.0')
@@ -226,6 +227,18 @@ def test_the_index_notices_changes_and_survives_damage_and_a_read_only_home(tmp_
     assert all(json.loads(line) for line in stored.read_text().splitlines())
     stored.write_text(stored.read_text().replace('"2"', '"3"'))
     assert provides() == provides(tmp_path / 'file/cannot') == ['2']
+
+
+def test_the_index_notices_when_a_link_comes_to_lead_to_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(tree, '_SETTLED_AFTER_NS', -(10**9))
+    (tmp_path / 'robot').mkdir()
+    (tmp_path / 'robot/site').symlink_to(tmp_path / 'mounted/easyconfigs')
+    listing = tree.Listing.of(str(tmp_path / 'robot'))
+    assert listing.is_current()
+
+    write(tmp_path, {'mounted/easyconfigs/a.eb': ''})
+
+    assert not listing.is_current()
 
 
 def test_an_installed_collection_is_indexed_once_for_all_jobs_and_changes_still_show(tmp_path):

@@ -53,6 +53,8 @@ def _walk(top: str) -> tuple[list[str], list[str]]:
             if not entry.is_dir():
                 if entry.name.endswith('.eb'):
                     files.append(entry.path)
+                elif entry.is_symlink() and not entry.is_file():  # it may lead to a folder later, as after a mount
+                    folders.append(entry.path)
                 continue
             if entry.is_symlink():
                 target = os.path.realpath(entry.path)
