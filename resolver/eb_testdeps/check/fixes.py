@@ -189,7 +189,9 @@ class Catalogue:
             providers = self._index.providers(module)
         usable = [(recipe, package) for recipe, package in providers if self.is_usable(recipe)]
 
-        best = self._best_provider(usable, specifier) or self._best_provider(usable, SpecifierSet())
+        # A module that is only loaded beside the installed software may well depend on that.
+        candidates = usable if is_enough_to_install else self._without_cycles(usable)
+        best = self._best_provider(candidates, specifier) or self._best_provider(candidates, SpecifierSet())
         if best and is_enough_to_install:
             return self._install_fix(best[0])
         if best:
@@ -227,7 +229,7 @@ class Catalogue:
         if owner and canonical(owner) == canonical(self.building):
             return Fix(f'give {package.name} a version in the range {specifier}, in exts_list', parameter=EXTENSIONS)
 
-        best = self._best_provider(self._overriding_providers(package), specifier)
+        best = self._best_provider(self._without_cycles(self._overriding_providers(package)), specifier)
         if best:
             return self._add_dependency_fix(*best, self._list_for(runtime), specifier)
 
@@ -244,7 +246,7 @@ class Catalogue:
             all_providers = self._index.providers(name)
             providers = [(recipe, package) for recipe, package in all_providers if self.is_usable(recipe)]
             providers += self._in_higher_toolchains(all_providers)
-        return [package.version for recipe, package in providers if self._is_worth_depending_on(recipe, package)]
+        return [package.version for _, package in self._without_cycles(providers)]
 
     def versions_in_applications(self, name: str) -> set[str | None]:
         """The versions in which the generation has a package at all, be it only as part of other software."""
@@ -286,7 +288,12 @@ class Catalogue:
         return max(fitting, key=self._preference, default=None)
 
     def _is_worth_depending_on(self, recipe: Recipe, package: Package) -> bool:
-        return self._closeness(recipe, package) > _APPLICATION and not self._would_make_a_cycle(recipe)
+        return self._closeness(recipe, package) > _APPLICATION
+
+    def _without_cycles(self, providers: Sequence[_Provider]) -> list[_Provider]:
+        """The providers that are worth depending on, and that do not depend on the software being built."""
+        worthwhile = [provider for provider in providers if self._is_worth_depending_on(*provider)]
+        return [(recipe, package) for recipe, package in worthwhile if not self._would_make_a_cycle(recipe)]
 
     def _would_make_a_cycle(self, recipe: Recipe) -> bool:
         """Whether an easyconfig depends on the software being built, as Python-bundle-PyPI does on poetry."""

@@ -1,4 +1,8 @@
-"""The index of easyconfigs is made only for a run that needs a fix, which is then as good as with an index at hand."""
+"""A run that needs a fix gets the one that the index of easyconfigs gives."""
+
+from dataclasses import replace
+
+from packaging.specifiers import SpecifierSet
 
 from eb_testdeps.check.fixes import Catalogue
 from eb_testdeps.check.supply.index import Index
@@ -34,3 +38,11 @@ def test_a_run_in_which_too_few_tests_pass_gets_its_fix(run):
 
     assert record.verdict == 'failed'
     assert [warning.entry for warning in record.findings_with('missing-optional')] == [BIOPYTHON.entry]
+
+
+def test_a_module_that_depends_on_the_software_may_be_loaded_for_its_installed_tests():
+    dependent = replace(BIOPYTHON, dependencies=('toy',))
+    catalogue = Catalogue(lambda: Index.of([dependent]), python='3.11', building='toy', loads_by_itself=True)
+
+    assert catalogue.fix('Biopython', 'Bio', SpecifierSet()).text.startswith(f'install {dependent.entry}')
+    assert catalogue.fix('Biopython', 'Bio', SpecifierSet(), runtime=True).entry is None
