@@ -120,6 +120,11 @@ def test_no_release_is_chosen_whose_classifiers_the_backend_would_refuse(bare_si
 
     assert extensions_of(recipe) == [('lib', '1.0'), ('toy', '1.0')]
 
+    index.release('strict', requires=['lib>=2'])
+    result = fix(bare_site, index.url, bare_recipe(bare_site, 'strict'), '--fetch')
+
+    assert "lib has a classifier that the generation's trove-classifiers does not know" in result.text
+
 
 def test_nothing_is_downloaded_without_fetch_and_nothing_kept_without_write(bare_site, index):
     index.release('lib')

@@ -108,6 +108,7 @@ class _Provider(resolvelib.AbstractProvider):  # type: ignore[type-arg]
         self._index = index
         self._replaceable = replaceable
         self._releases: dict[IndexFile, Release | None] = {}
+        self._refused_for_classifiers: set[str] = set()
 
     def identify(self, requirement_or_candidate: Requirement | _Candidate) -> str:
         name = canonical(requirement_or_candidate.name)
@@ -163,6 +164,8 @@ class _Provider(resolvelib.AbstractProvider):  # type: ignore[type-arg]
             return f'{some(demands)}, but the toolchain generation has {name} {versions[0]}'
         if not self._index.files(name):
             return f'{some(demands)}, but the package index has no {name} for this Python'
+        if canonical(name) in self._refused_for_classifiers:
+            return f"{some(demands)}, but {name} has a classifier that the generation's {_TROVE} does not know"
         return f'{some(demands)}, but no release of {name} that fits has a source archive or a pure wheel'
 
     def _candidates(self, requirement: Requirement, specifier: SpecifierSet, may_fetch: bool) -> Iterator[_Candidate]:
@@ -222,6 +225,7 @@ class _Provider(resolvelib.AbstractProvider):  # type: ignore[type-arg]
         if not satisfies(self._supply.markers['python_full_version'], source.requires_python):
             return None
         if self._has_refused_classifier(source):
+            self._refused_for_classifiers.add(canonical(file.package))
             return None
         return Release(file, path, source)
 
