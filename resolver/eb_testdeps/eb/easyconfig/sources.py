@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from easybuild.framework.easyconfig.easyconfig import letter_dir_for
@@ -321,7 +322,15 @@ class _Patch:
         """Whether the source has all the patch's changes, as a later release may."""
         # With fuzz, a skip mark on another test would pass for the one that the patch adds.
         in_reverse = replace(self, options=f'{self.options} --reverse --dry-run --fuzz=0')
-        return not self.is_copy and in_reverse.apply(path, top)
+        if self.is_copy:
+            return False
+        with tempfile.TemporaryDirectory(prefix='eb-testdeps-') as scratch:
+            copy = Path(scratch, os.path.basename(path))
+            content = Path(path).read_bytes()
+            if path.endswith('.patch') and not content.endswith(b'\n'):  # its last line would match only with fuzz
+                content += b'\n'
+            copy.write_bytes(content)
+            return in_reverse.apply(str(copy), top)
 
     def affected_files(self, path: str, top: str) -> list[str]:
         """The files that the patch is meant to change, or the whole source if the patch does not tell."""
