@@ -8,6 +8,7 @@ The text:
     dependencies          edits `dependencies` and `builddependencies`
     extensions            edits `exts_list`
     parameters            edits the test parameters
+    reasons               finds the comment that says why a test is left out
     strings               inserts text into string literals
     command_edits         lists the edits that may add to a test command, or take from it
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from eb_testdeps.edit.changes import DESELECTED_TESTS, ISOLATED_TESTS
 from eb_testdeps.edit.definitions import (
@@ -17,12 +17,11 @@ from eb_testdeps.edit.definitions import (
 )
 from eb_testdeps.edit.document import Document, assigned_name, last_line
 from eb_testdeps.edit.literals import comment_lines, join_lines, value_lines
+from eb_testdeps.edit.reasons import Fragment, comment_lines_for, reason_on
 from eb_testdeps.support.errors import InputError
 
 #: The parameters that EasyBuild puts before and after `runtest`.
 _OPTS_PARAMETERS = ('pretestopts', 'testopts')
-#: A string that is shorter than this could be a part of any test's id.
-_MIN_PARTIAL_ID_LENGTH = 9
 
 
 def replace_runtest(
@@ -115,23 +114,6 @@ def _surplus_blank_lines(document: Document, removed_lines: set[int], rewritten_
             yield last + 1
 
 
-class _Fragment(NamedTuple):
-    """A piece of the code that has made up the old test command."""
-
-    #: The line on which its statement or its entry in the options starts.
-    statement_line: int
-    node: ast.AST
-
-
-class _Mention(NamedTuple):
-    """A string literal that holds a test's id, or a part of it. The best mention compares highest."""
-
-    score: int
-    statement_line: int
-    first_line: int
-    last_line: int
-
-
 def _add_reasons(
     document: Document, values: dict[str, Any], statements: Sequence[ast.stmt], replaced: Sequence[Definition]
 ) -> set[int]:
@@ -139,8 +121,8 @@ def _add_reasons(
 
     Returns the lines of the comments that have become reasons.
     """
-    fragments = [_Fragment(statement.lineno, statement) for statement in statements]
-    fragments += [_Fragment(definition.first_line, definition.value) for definition in replaced]
+    fragments = [Fragment(statement.lineno, statement) for statement in statements]
+    fragments += [Fragment(definition.first_line, definition.value) for definition in replaced]
 
     used_lines: set[int] = set()
     for parameter in (DESELECTED_TESTS, ISOLATED_TESTS):
@@ -148,41 +130,11 @@ def _add_reasons(
         has_comments = False
         for rule_id in values.get(parameter, ()):
             test_id = rule_id.removeprefix('glob:').rstrip('*')
-            lines = _comment_lines_for(document, test_id, fragments)
-            reasons[rule_id] = ' '.join(document.comments_on(lines)).rstrip(':;')
+            lines = comment_lines_for(document, test_id, fragments)
+            reasons[rule_id] = reason_on(document, lines)
             if lines:
                 has_comments = True
                 used_lines.update(lines)
         if has_comments:
             values[parameter] = reasons
     return used_lines
-
-
-def _comment_lines_for(document: Document, test_id: str, fragments: Sequence[_Fragment]) -> Sequence[int]:
-    """The lines of the comment beside a test's id; or else of the nearest one above it, in or above its statement."""
-    mention = max(_mentions(test_id, fragments), default=None)
-    if mention is None:
-        return []
-    beside = [line for line in range(mention.first_line, mention.last_line + 1) if line in document.comments]
-    if beside:
-        return beside
-    for line in reversed(range(mention.statement_line, mention.first_line + 1)):
-        above = document.comment_lines_above(line)
-        if above:
-            return above
-    return []
-
-
-def _mentions(test_id: str, fragments: Sequence[_Fragment]) -> Iterator[_Mention]:
-    for fragment in fragments:
-        for node in ast.walk(fragment.node):
-            if not isinstance(node, ast.Constant) or not isinstance(node.value, str):
-                continue
-            text = node.value
-            if text == test_id or test_id in text.replace('=', ' ').split():
-                score = len(test_id) + 1
-            elif len(text) >= _MIN_PARTIAL_ID_LENGTH and text in test_id:
-                score = len(text)
-            else:
-                continue
-            yield _Mention(score, fragment.statement_line, node.lineno, last_line(node))

@@ -128,6 +128,11 @@ class RuleResult:
         """Whether the rule comes from one of our easyconfig parameters, and not from an option of pytest's."""
         return self.source in ('deselected_tests', 'isolated_tests')
 
+    @property
+    def label(self) -> str:
+        """The rule as `TestResult.rule` has it: an option of pytest's with its name."""
+        return self.rule if self.is_parameter else f'{self.source} {self.rule}'
+
     def to_json(self) -> dict[str, object]:
         """The rule as a record stores it. The keys that only a rule without a match needs are left out if empty."""
         return {key: value for key, value in vars(self).items() if value or key not in ('outside', 'rewritten')}
@@ -280,7 +285,7 @@ class Record:
     @property
     def rule_reasons(self) -> dict[str, str]:
         """The reason for each rule, keyed by the text that `TestResult.rule` has."""
-        return {rule.rule: rule.reason for rule in self.rules}
+        return {rule.label: rule.reason for rule in self.rules}
 
     # Which part of the suite has run.
 

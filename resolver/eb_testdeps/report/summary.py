@@ -117,15 +117,12 @@ def rule_rows(record: Record) -> list[RuleRow]:
     rows = []
     if record.runs:
         for rule in record.rules:
-            name = rule.rule
-            if not rule.is_parameter:
-                name = f'{rule.source} {rule.rule}'
             left_out = 0
             if rule.source != 'isolated_tests':
-                left_out = counts_by_rule.pop(name, 0)
+                left_out = counts_by_rule.pop(rule.label, 0)
             if rule.source == '--deselect' and not left_out:  # a conftest or another option may have come first
                 left_out = len([test for test in deselected if test.id.startswith(rule.rule)])
-            rows.append(RuleRow(_rule_effect(rule, left_out), name, rule.reason))
+            rows.append(RuleRow(_rule_effect(rule, left_out), rule.label, rule.reason))
     for name, number in counts_by_rule.items():
         rows.append(RuleRow(count(number, 'test'), name, reason=''))
     return rows

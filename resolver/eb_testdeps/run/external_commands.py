@@ -147,6 +147,7 @@ class ExternalCommands:
             cancellation = step_failure
         fix_for = ErrorFixes(self._job.runtime.catalogue, self._supply).for_error
         record = account(self._first_record, test_runs, cancellation, fix_for)
+        record = self._job.software.with_stated_reasons(record)
         seconds = round(time.monotonic() - self._started_at, 1)
         record = with_verdict(replace(record, finished=True, seconds=seconds), fix_for)
 

@@ -36,6 +36,17 @@ class Software:
     must_import: bool = False
     #: The easyconfig has `testinstall`, so it means its tests to import that temporary installation.
     has_test_installation: bool = False
+    #: Takes one of pytest's options with its value, and returns what the easyconfig's comments say about that.
+    stated_reason: Callable[[str, str], str] = lambda option, value: ''
+
+    def with_stated_reasons(self, record: Record) -> Record:
+        """The record with a reason for each option that leaves tests out, as far as the easyconfig gives one."""
+        rules = []
+        for rule in record.rules:
+            if not rule.is_parameter:
+                rule = replace(rule, reason=self.stated_reason(rule.source, rule.rule))
+            rules.append(rule)
+        return replace(record, rules=tuple(rules))
 
 
 @dataclass(frozen=True)

@@ -223,6 +223,7 @@ class _Step:
     def _with_results(self, record: Record) -> Record:
         """The record with the outcomes and findings that the ledger gives."""
         record = account(record, self._ledger.runs(), self._stop_finding(), self._fix_for)
+        record = self._job.software.with_stated_reasons(record)
         gpu_errors = backend_findings(self._job.profile, self._hardware, record)
         import_warnings = unused_installation_findings(self._job, record)
         return replace(record, findings=(*gpu_errors, *import_warnings, *record.findings))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from easybuild.tools.environment import ORIG_OS_ENVIRON
@@ -13,11 +15,15 @@ from eb_testdeps.eb.build.test_reports import site_secrets
 from eb_testdeps.eb.easyconfig.easyblocks import profile_of
 from eb_testdeps.eb.easyconfig.lookups import ExactLookup
 from eb_testdeps.eb.easyconfig.model import Easyconfig
+from eb_testdeps.edit.document import Document
+from eb_testdeps.edit.reasons import stated_reason
 from eb_testdeps.model.names import import_name
 from eb_testdeps.model.profile import Profile, gpu_platform
 from eb_testdeps.model.settings import SANITY_CHECK, Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.run.job import Job, Runtime, Software
+from eb_testdeps.support.errors import InputError
+from eb_testdeps.support.files import read_bytes
 
 
 def make_job(
@@ -46,12 +52,19 @@ def make_job(
         is_installed=is_installed,
         must_import=is_installed and modulename is not False,
         has_test_installation=has_test_installation,
+        stated_reason=partial(_stated_reason, easyconfig.path),
     )
     catalogue = easyconfig.catalogue(env.get('EBVERSIONPYTHON'))
     if record.step == SANITY_CHECK:
         catalogue = easyconfig.sanity_check_catalogue(env.get('EBVERSIONPYTHON'))
     runtime = Runtime(python, env, parallel, listed_packages, catalogue, site_secrets())
     return Job(record, software, runtime, settings, root)
+
+
+def _stated_reason(path: str, option: str, value: str) -> str:
+    with contextlib.suppress(InputError):  # the file may be gone, and a report does without reasons
+        return stated_reason(Document(path, read_bytes(path)), option, value)
+    return ''
 
 
 def profile_for(
