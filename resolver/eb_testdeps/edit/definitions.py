@@ -89,7 +89,7 @@ def names_in(*nodes: ast.AST) -> set[str]:
     return names
 
 
-def variable_statements(document: Document, values: Sequence[ast.expr]) -> list[ast.stmt]:
+def variable_statements(document: Document, values: Sequence[ast.AST]) -> list[ast.stmt]:
     """The statements that set the local variables which some values use, directly or through other variables."""
     names = names_in(*values)
     while True:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 from easybuild.tools.environment import ORIG_OS_ENVIRON
@@ -46,13 +46,14 @@ def make_job(
     `easyblock_class` and `modulename` are those of that package. `Job` and its parts describe the other arguments.
     """
     profile = profile_for(easyblock_class, easyconfig, listed_packages, env)
+    read_document = cache(lambda: Document(easyconfig.path, read_bytes(easyconfig.path)))
     software = Software(
         import_name(record.name, modulename),
         profile,
         is_installed=is_installed,
         must_import=is_installed and modulename is not False,
         has_test_installation=has_test_installation,
-        stated_reason=partial(_stated_reason, easyconfig.path),
+        stated_reason=partial(_stated_reason, read_document, record.name),
     )
     catalogue = easyconfig.catalogue(env.get('EBVERSIONPYTHON'))
     if record.step == SANITY_CHECK:
@@ -61,9 +62,9 @@ def make_job(
     return Job(record, software, runtime, settings, root)
 
 
-def _stated_reason(path: str, option: str, value: str) -> str:
+def _stated_reason(read_document: Callable[[], Document], package: str, option: str, value: str) -> str:
     with contextlib.suppress(InputError):  # the file may be gone, and a report does without reasons
-        return stated_reason(Document(path, read_bytes(path)), option, value)
+        return stated_reason(read_document(), package, option, value)
     return ''
 
 
