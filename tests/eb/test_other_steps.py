@@ -85,6 +85,7 @@ def test_the_cause_is_foreseen_ends_the_build_and_is_found_in_the_log(site, pack
     if case.is_foreseen:
         assert_says(before, case)
     assert_says(ending.partition('\ncause: ')[2], case)
+    assert 'a guess' not in ending
     assert_says(site.cli('explain', site.log).out, case)
 
 

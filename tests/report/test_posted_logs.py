@@ -264,6 +264,10 @@ def test_compare_refuses_a_file_that_is_neither(tmp_path):
     assert 'letter: it is no record, and this shows neither' in cli('compare', 'a.log', 'letter', cwd=tmp_path).err
 
 
+TRACEBACK = 'Traceback (most recent call last):\n  File "<string>", line 1, in <module>\n'
+NO_CYTHON = "ModuleNotFoundError: No module named 'Cython'"
+
+
 def failed_install(output):
     error = "shell command 'python ...' failed with exit code 1 in install step for toy-1.0.eb"
     start = '== 2024-05-06 07:08:09,010 run.py:1 INFO Running shell command in /build:\n\tpython -m pip install .\n'
@@ -283,7 +287,7 @@ def failed_install(output):
             '-Wno-',
         ),
         ('/usr/bin/ld: cannot find -lhdf5\ncollect2: error: ld returned 1 exit status', '-lhdf5', 'has libhdf5'),
-        ("probe.c:1:2: error: no OpenMP\nModuleNotFoundError: No module named 'Cython'", 'needs Cython', 'builddep'),
+        (f'probe.c:1:2: error: no OpenMP\n{TRACEBACK}{NO_CYTHON}', 'needs Cython', 'builddep'),
         ("ModuleNotFoundError: No module named 'numpy.distutils'", 'failed: ModuleNotFoundError: No module', ''),
         ("ModuleNotFoundError: No module named 'pdm.backend'", 'needs pdm-backend', 'builddep'),
         ("error: backend-unavailable\n  ╰─> ModuleNotFoundError: No module named 'pdm'", 'pdm-backend', 'builddep'),
@@ -298,6 +302,25 @@ def test_the_cause_of_a_failed_installation(output, cause, fix):
 
 
 @pytest.mark.parametrize(
+    ('output', 'is_guess'),
+    [
+        (TRACEBACK + NO_CYTHON, False),
+        (f'error: backend-unavailable\n  ╰─> {NO_CYTHON}', False),
+        (f'{NO_CYTHON}\nthis needs libtoy', True),
+    ],
+)
+def test_an_exception_without_a_traceback_is_only_a_guess(output, is_guess):
+    (finding,) = explained(failed_install(output)).findings
+    assert ('a guess' in finding.message) == is_guess
+
+
+@pytest.mark.parametrize('real', [f'{TRACEBACK}RuntimeError: no libtoy', 'a.c:1:2: error: no libtoy'])
+def test_it_does_not_hide_a_real_error_that_comes_before_it(real):
+    (finding,) = explained(failed_install(f'{real}\n{NO_CYTHON}')).findings
+    assert finding.message.endswith('no libtoy')
+
+
+@pytest.mark.parametrize(
     ('error', 'fix'),
     [
         ("ModuleNotFoundError: No module named 'toy'", "set 'modulename'"),
@@ -308,7 +331,7 @@ def test_the_cause_of_a_failed_installation(output, cause, fix):
 )
 def test_an_import_that_fails_in_the_sanity_check_needs_no_package_for_its_own_modules(error, fix):
     command = 'Sanity check failed: command "python -c "import toy"" failed; output:'
-    (finding,) = explained(f'{CRASHED}{command}\n{error}\n{PLACE}').findings
+    (finding,) = explained(f'{CRASHED}{command}\n{TRACEBACK}{error}\n{PLACE}').findings
     assert finding.message.endswith(error)
     assert (finding.fix and finding.fix[: len(fix or '')]) == fix
 

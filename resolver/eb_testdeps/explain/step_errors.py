@@ -38,6 +38,8 @@ _COMPILER_ERROR = re.compile(
 )
 _BUILD_TOOL_ERROR = re.compile(r'CMake Error\b|\S*meson\.build:\d+:\d+: ERROR: ')
 _EXCEPTION = re.compile(r'(?:\w+\.)*[A-Z]\w*(?:Error|Exception|Unavailable): \S|(?:configuration )?error: |ERROR: ')
+_PYTHON_EXCEPTION = re.compile(r'(?:\w+\.)*[A-Z]\w*(?:Error|Exception): ')
+_IN_TRACEBACK_FRAME = '", line '
 #: Tools say this after the error of a program that they have called.
 _CONSEQUENCE = re.compile(
     r'^error: [a-z]+(-[a-z]+)+$'  # the name that pip gives a kind of error, such as subprocess-exited-with-error
@@ -68,8 +70,11 @@ class OutputErrors:
     #: The line that says the most; empty if none does.
     line: str = ''
     is_from_compiler: bool = False
+    #: The line names an exception, but has no traceback. A script may have printed it, and gone on.
+    is_only_printed: bool = False
     #: CMake has its message below its heading.
     _is_heading: bool = False
+    _is_in_traceback: bool = False
 
     @classmethod
     def of(cls, lines: Iterable[str]) -> OutputErrors:
@@ -83,6 +88,8 @@ class OutputErrors:
         if self._is_heading and line.strip():
             self._is_heading = False
             self.line += f' {line[:_MAX_LINE_CHARS].strip()}'
+        if _IN_TRACEBACK_FRAME in line:
+            self._is_in_traceback = True
         if not _ERROR_WORDS.search(line):
             return
         text = line[:_MAX_LINE_CHARS].strip().removeprefix(_PIPS_ARROW)
@@ -90,19 +97,33 @@ class OutputErrors:
             if not self.is_from_compiler:
                 self.line = text
                 self.is_from_compiler = True
+                self.is_only_printed = False
                 self._is_heading = text.startswith('CMake') and text.endswith(':')
         elif _refused_feature(self.line):
             pass  # setuptools follows its reason with a vaguer exception
         elif _refused_feature(text) or (_EXCEPTION.match(text) and not _CONSEQUENCE.search(text)):
-            self.line = text
-            self.is_from_compiler = False
+            self._read_error(text, is_from_pip=_PIPS_ARROW in line)
+
+    def _read_error(self, text: str, is_from_pip: bool) -> None:
+        was_raised = self._is_in_traceback or is_from_pip
+        is_only_printed = not was_raised and _PYTHON_EXCEPTION.match(text) is not None
+        self._is_in_traceback = False
+        if is_only_printed and self.line and not self.is_only_printed:
+            return  # Python buffers what a script prints, so that often comes after the error which has ended it
+        self.line = text
+        self.is_from_compiler = False
+        self.is_only_printed = is_only_printed
 
 
 def build_step_finding(errors: OutputErrors, catalogue: Callable[[], Catalogue]) -> Finding | None:
     """The cause in the output of a command that builds or installs; None if that has no error that we can pick out."""
-    line = errors.line
-    if not line:
+    if not errors.line:
         return None
+    return _marked_if_guessed(_failed_build_command(errors, catalogue), errors)
+
+
+def _failed_build_command(errors: OutputErrors, catalogue: Callable[[], Catalogue]) -> Finding:
+    line = errors.line
     if minimum := _refused_feature(line):
         message = f'{minimum.distribution} refuses {minimum.feature}, for which it takes version {minimum.version}'
         finding = Finding(Code.OLD_BACKEND, ERROR, message, minimum.distribution, evidence=_quoted(line))
@@ -128,13 +149,21 @@ def build_step_finding(errors: OutputErrors, catalogue: Callable[[], Catalogue])
 
 def sanity_check_findings(error_lines: Sequence[str], catalogue: Callable[[], Catalogue]) -> list[Finding]:
     """The causes in the error of a sanity check, which holds the output of its failed commands."""
-    heading_by_error: dict[str, str] = {}
+    finding_by_error: dict[str, Finding] = {}
     for lines in _by_command(error_lines):
-        # EasyBuild puts a comma between the extensions' outputs.
-        if line := OutputErrors.of(lines).line.removesuffix(','):
-            heading_by_error.setdefault(line, lines[0])
-    shown = list(heading_by_error.items())[:_MAX_SANITY_CHECK_CAUSES]
-    return [_failed_sanity_command(heading, line, catalogue) for line, heading in shown]
+        errors = OutputErrors.of(lines)
+        line = errors.line.removesuffix(',')  # EasyBuild puts a comma between the extensions' outputs
+        if line and line not in finding_by_error:
+            finding_by_error[line] = _marked_if_guessed(_failed_sanity_command(lines[0], line, catalogue), errors)
+        if len(finding_by_error) == _MAX_SANITY_CHECK_CAUSES:
+            break
+    return list(finding_by_error.values())
+
+
+def _marked_if_guessed(finding: Finding, errors: OutputErrors) -> Finding:
+    if not errors.is_only_printed:
+        return finding
+    return replace(finding, message=f'{finding.message} (a guess: the command printed this error without a traceback)')
 
 
 def _by_command(error_lines: Sequence[str]) -> list[list[str]]:
