@@ -350,18 +350,18 @@ PYTORCH_CALLS = {
         ('-m "not serial" --scs=key', '0'),
     ],
 }
+PYTORCH_CONFTEST = """
+    def pytest_addoption(parser):
+        for name in ('--sc', '--rs', '--scs'): parser.addoption(name)
+        parser.addoption('--print-items', action='store_true')
+    def pytest_collection_modifyitems(config, items):
+        if config.option.rs: items[:] = items[:1]
+        if config.option.scs: items[:] = items[1:]
+    """
 
 
 @pytest.mark.parametrize('version', PYTORCH_CALLS)
 def test_a_driver_that_goes_on_behind_a_failure_as_pytorchs_does_leaves_nothing_unrun(run, version):
-    conftest = """
-        def pytest_addoption(parser):
-            for name in ('--sc', '--rs', '--scs'): parser.addoption(name)
-            parser.addoption('--print-items', action='store_true')
-        def pytest_collection_modifyitems(config, items):
-            if config.option.rs: items[:] = items[:1]
-            if config.option.scs: items[:] = items[1:]
-        """
     # Importing torch generates a module in a temporary folder.
     tests = ONCE + textwrap.dedent("""
         def test_a(): assert not once()
@@ -378,11 +378,23 @@ def test_a_driver_that_goes_on_behind_a_failure_as_pytorchs_does_leaves_nothing_
         variable = f'TORCH_SHOW_CPP_STACKTRACES={traces}' if traces else ''
         lines.append(f'{variable} python test_a.py -x {options}')
 
-    record = run({'conftest.py': conftest, 'drive.sh': '\n'.join(lines), 'test_a.py': tests}, runtest='sh drive.sh')
+    files = {'conftest.py': PYTORCH_CONFTEST, 'drive.sh': '\n'.join(lines), 'test_a.py': tests}
+
+    record = run(files, runtest='sh drive.sh')
 
     assert outcomes(record) == {'test_a': 'flaky', 'test_b': 'passed'}
     assert record.is_green
     assert [finding.code for finding in record.findings] == ['undecided']
+
+
+@pytest.mark.parametrize(('between', 'outcome'), [('', 'passed'), ('sleep 0.1; echo other >out.json', 'not-run')])
+def test_its_tests_may_write_files_between_the_calls_but_the_driver_may_not(run, between, outcome):
+    tests = ONCE + 'def test_a():\n    assert not once()\n    open("out.json", "w").close()\ndef test_b(): pass\n'
+    driver = f'pytest -x --sc=key\npytest -x --rs=key\n{between}\npytest -x --scs=key\n'
+
+    record = run({'conftest.py': PYTORCH_CONFTEST, 'drive.sh': driver, 'test_a.py': tests}, runtest='sh drive.sh')
+
+    assert outcomes(record) == {'test_a': 'flaky', 'test_b': outcome}
 
 
 BACKEND_TEST = 'import os\ndef test_1(): assert {} == "cpu"\n'

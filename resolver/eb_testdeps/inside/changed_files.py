@@ -26,6 +26,8 @@ from .protocol import STACK_FILE, START_FILE, UNITTEST, ChangedFiles, Plan, Star
 _MARKER_FILE = '.call'
 #: The suffix of the file in which an xdist controller passes the changes on to its workers.
 _CHANGES_FILE = '.changes'
+#: A call that follows a failed one leaves a file with this suffix. It holds the call's start, and is as old as its end.
+_SPAN_FILE = '.span'
 
 _CACHE_FOLDERS = {'.git', '.hypothesis', '.pytest_cache', '__pycache__'}
 #: Their files only look like regular ones. /dev and /run do not belong here, since sites build in /dev/shm.
@@ -66,6 +68,8 @@ class FileWatch:
         #: When this call began, by the file system's clock.
         self._began_ns = 0
         self._failed_calls: list[_FailedCall] = []
+        #: The start and the end of each call of the same kind that has followed a failed one.
+        self._spans: list[tuple[int, int]] = []
         #: The files that were opened for reading; None while we are not watching.
         self._opened: set[str] | None = None
 
@@ -73,9 +77,9 @@ class FileWatch:
         if not is_worker:
             self._begin_call(started)
             if self._failed_calls:
-                changes_file.write_text(json.dumps([self._began_ns, self._failed_calls]))
+                changes_file.write_text(json.dumps([self._began_ns, self._failed_calls, self._spans]))
         elif changes_file.exists():
-            self._began_ns, failed_calls = json.loads(changes_file.read_text())
+            self._began_ns, failed_calls, self._spans = json.loads(changes_file.read_text())
             self._failed_calls = [_FailedCall(*call) for call in failed_calls]
 
         if self._failed_calls:
@@ -99,12 +103,14 @@ class FileWatch:
             paths += [path for path in sorted(read_paths) if self._has_changed_outside_source(path, call.ended_ns)]
             if paths:
                 names = [os.path.basename(path) for path in paths[:_MAX_REPORTED_FILES]]
-                yield ChangedFiles(since=call.session, files=names)
+                yield ChangedFiles(call.session, names, by_calls=all(map(self._was_written_by_call, paths)))
 
     def end_call(self, *, has_failed: bool) -> None:
         """Leave a snapshot for later calls if this call has failed, and otherwise remove its marker."""
         if self._marker is None:
             return
+        if self._failed_calls:
+            self._marker.with_suffix(_SPAN_FILE).write_text(str(self._began_ns))
         if has_failed:
             self._marker.write_text(json.dumps(self._take_snapshot()))
         else:
@@ -126,6 +132,9 @@ class FileWatch:
                 call = self._read_marker(Path(marker), started)
                 if call is not None:
                     self._failed_calls.append(call)
+        for span in Path(ledger).glob(f'{kind}.*{_SPAN_FILE}'):
+            with contextlib.suppress(OSError, ValueError):
+                self._spans.append((int(span.read_text()), span.stat().st_mtime_ns))
 
     def _read_marker(self, marker: Path, started: Started) -> _FailedCall | None:
         """The failed call that has left a marker; None if the call has not failed, or is no earlier try."""
@@ -156,6 +165,13 @@ class FileWatch:
             else:
                 snapshot[path] = _NO_DIGEST
         return snapshot
+
+    def _was_written_by_call(self, path: str) -> bool:
+        try:
+            changed_ns = os.lstat(path).st_ctime_ns
+        except OSError:
+            return False
+        return any(began_ns < changed_ns <= ended_ns for began_ns, ended_ns in self._spans)
 
     def _audit_open(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == 'open' and self._opened is not None:

@@ -502,6 +502,8 @@ class ChangedFiles(Event):
     since: str
     #: The names of the first few files.
     files: Sequence[str]
+    #: All of the files were written by calls of that kind in between, and none by the command around them.
+    by_calls: bool = False
 
 
 @dataclass(frozen=True)

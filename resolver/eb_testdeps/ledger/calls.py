@@ -130,10 +130,14 @@ class PytestCall:
             return False
         if not self.run.is_shell:  # we have composed both commands in the same way
             return True
-        if not _has_same_environment(self.session, earlier.session) or self._reads_files_changed_since(earlier):
+        if not _has_same_environment(self.session, earlier.session):
             return False
 
         arguments, earlier_arguments = _parse_both(self, earlier)
+        for change in self._files_changed_since(earlier):
+            # A driver goes on in several calls, and the tests of each may write files, as they would in a single one.
+            if not (change.by_calls and arguments.continues_earlier_call):
+                return False
         if arguments.setting != earlier_arguments.setting:
             # An option that pytest has refused has had no effect, so a retry may do without it.
             only_drops_options = arguments.setting <= earlier_arguments.setting
@@ -170,9 +174,9 @@ class PytestCall:
     def _has_collected_in_full(self) -> bool:
         return self.session.collected.complete and not self.is_narrowed
 
-    def _reads_files_changed_since(self, earlier: PytestCall) -> bool:
+    def _files_changed_since(self, earlier: PytestCall) -> list[protocol.ChangedFiles]:
         events = self.session.all(protocol.ChangedFiles)
-        return any(event.since == earlier.session.main.name and event.files for event in events)
+        return [event for event in events if event.since == earlier.session.main.name and event.files]
 
 
 def pytest_calls(run: Run) -> list[PytestCall]:
