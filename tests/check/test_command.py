@@ -1,6 +1,12 @@
 import pytest
 
-from eb_testdeps.shell.mentions import assigned_variables, has_parallel_launcher, has_pytest, may_start_python_tests
+from eb_testdeps.shell.mentions import (
+    assigned_variables,
+    has_parallel_launcher,
+    has_pytest,
+    may_start_bazel,
+    may_start_python_tests,
+)
 from eb_testdeps.shell.prelude import Prelude, split_prelude
 from eb_testdeps.shell.pytest_args import parse_arguments
 from eb_testdeps.shell.reader import read_command
@@ -136,6 +142,7 @@ def test_pretestopts_that_is_only_a_comment_stays_in_front_of_pytest():
         ('spin test --no-build --verbose', True),
         ('make check', True),
         ('python -m pytest tests/pip -k install', True),
+        ('python run_test.py -x install --exclude pip', True),
         ('pip install pytest', False),
         ('python -m pip install --prefix=/tmp/test .', False),
         ('make install PREFIX=/tmp/test', False),
@@ -144,3 +151,18 @@ def test_pretestopts_that_is_only_a_comment_stays_in_front_of_pytest():
 )
 def test_which_commands_of_an_easyblock_may_start_python_tests(command, expected):
     assert may_start_python_tests(command) == expected
+
+
+@pytest.mark.parametrize(
+    ('command', 'expected'),
+    [
+        ('bazel-7.4.1-linux-x86_64 test //toy:all', True),
+        ('B=bazel; $B test //toy:all', True),
+        ('sh ci/run_bazel_test_cpu.sh', True),
+        ('python /build/bazel/run_tests.py', False),
+        ('pytest tests -k "not bazel"', False),
+        ('bazel shutdown; pytest tests', False),
+    ],
+)
+def test_which_commands_may_start_bazel(command, expected):
+    assert may_start_bazel(command) == expected

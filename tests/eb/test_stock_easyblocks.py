@@ -361,10 +361,13 @@ def test_build_tools_get_the_variables_that_stock_easybuild_gives_them(site):
         "os.environ['PATH'] = os.path.abspath('bin') + ':' + os.environ['PATH']",
         "os.environ['SEEN'] = os.environ['PYTHONPATH'] + '|' + os.getenv('EBPYTHONPREFIXES', '')",
         f'[run_shell_cmd(tool) for tool in {tools}]',
-        "run_shell_cmd('pytest tests')",
+        "os.environ['EBROOTBAZEL'] = os.getcwd()",
+        "run_shell_cmd('sh ci/test.sh')",
+        "run_shell_cmd('pytest tests --ignore=third_party/bazel')",
     ]
     same = '#!/bin/sh\ntest "$SEEN" = "$PYTHONPATH|$EBPYTHONPREFIXES" && ! env | grep -e plugin- -e TESTDEPS_PLAN\n'
     files = {**PASSING, **{f'bin/{name}': same for name in ('bazel', 'pip', 'ninja', 'python3.99')}}
+    files['ci/test.sh'] = 'bazel test //toy:all_tests'
 
     result = with_own_step(site, '; '.join(body), files, '--stop=test')
 

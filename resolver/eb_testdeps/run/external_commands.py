@@ -29,7 +29,7 @@ from eb_testdeps.run.job import Job
 from eb_testdeps.run.machine.hardware import plan_hardware
 from eb_testdeps.run.plugin import Plugin, installed_plugin
 from eb_testdeps.run.watch import Watch
-from eb_testdeps.shell.mentions import has_parallel_launcher, may_start_python_tests
+from eb_testdeps.shell.mentions import has_parallel_launcher, may_start_bazel, may_start_python_tests
 from eb_testdeps.shell.reader import as_written
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.replacing import choosing_environments
@@ -182,6 +182,8 @@ class ExternalCommands:
         """The variables with which a command's tests load our plugin; None to leave the command as it is."""
         with self._lock, self._deferring_errors():
             if self._plugin is None or self._supply is None or not may_start_python_tests(command):
+                return None
+            if may_start_bazel(command, is_bazel_loaded='EBROOTBAZEL' in env):
                 return None
             if self._latest.running:
                 plan_file = self._write_plan(self._latest.watch.number, command)

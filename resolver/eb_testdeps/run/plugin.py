@@ -19,7 +19,7 @@ from eb_testdeps.inside.finder import BUILD_VARIABLE
 from eb_testdeps.inside.protocol import OBSERVER, PACKAGE, PLUGIN, START_FILE, Build
 from eb_testdeps.model.profile import Backend
 from eb_testdeps.shell.command import Call, Command
-from eb_testdeps.shell.mentions import extends_import_path, starts_bazel
+from eb_testdeps.shell.mentions import extends_import_path, may_start_bazel
 from eb_testdeps.shell.pytest_args import Arguments
 from eb_testdeps.shell.reader import read_command
 from eb_testdeps.support.text import joined
@@ -56,7 +56,7 @@ class Plugin:
 
     def env_for_shell_string(self, env: Mapping[str, str], text: str, cwd: str, supply: Supply) -> dict[str, str]:
         """The environment in which a shell command's calls of pytest and unittest are counted. Bazel's are not."""
-        if starts_bazel(text):
+        if may_start_bazel(text):
             return dict(env)
         folder = str(self.folder)
         self._lay_out_as_prefix(supply.markers['python_version'])

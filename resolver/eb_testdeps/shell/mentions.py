@@ -17,7 +17,6 @@ from eb_testdeps.support.errors import InputError
 #: Quotes within quotes are followed this far.
 _MAX_DEPTH = 4
 _EXTENDS_PYTHONPATH = re.compile(r'PYTHONPATH=\S*(:\$(PYTHONPATH\b|\{PYTHONPATH\})|\$(PYTHONPATH|\{PYTHONPATH\}):)')
-_BAZEL = re.compile(r'bazel(isk)?(-[\d.]+)?')
 _MODULE_TOOL = re.compile(r'lmod|modulecmd.*')
 _NAMES_TESTS = re.compile(r'(tests?|check)(?![a-z])', re.IGNORECASE)
 _MAY_END_A_STEP = re.compile(r'[;&|()\'"`\n]')
@@ -83,9 +82,13 @@ def starts_python(text: str) -> bool:
     return any(is_python_call(words) and 'install' not in words for words in _words_of_all_steps(text))
 
 
-def starts_bazel(text: str) -> bool:
-    """Whether a command starts Bazel, which builds everything again once a variable that it passes on has changed."""
-    return 'bazel' in text and any(_BAZEL.fullmatch(os.path.basename(word)) for word in words_in(text))
+def may_start_bazel(text: str, *, is_bazel_loaded: bool = False) -> bool:
+    """Whether a command may start Bazel, which builds everything again once a variable that it passes on has changed.
+
+    Where Bazel is loaded, any script may. A command that names pytest or unittest is taken to run those.
+    """
+    names_bazel = 'bazel' in text and any('bazel' in os.path.basename(word) for word in words_in(text))
+    return (names_bazel or is_bazel_loaded) and not has_pytest(text) and not has_unittest(text)
 
 
 def may_start_python_tests(text: str) -> bool:
@@ -96,12 +99,21 @@ def may_start_python_tests(text: str) -> bool:
             continue
         if _names_pytest(words):  # its arguments may be any words, as in `pytest -k install`
             return True
-        if 'pip' in names or 'install' in words:
+        if _installs(words):
             continue
         if any(_NAMES_TESTS.search(name) for name in names):
             return True
         is_script = any(name.endswith(('.py', '.sh')) for name in names)
         if (is_script or is_python_call(words)) and 'setup.py' not in names:
+            return True
+    return False
+
+
+def _installs(words: list[str]) -> bool:
+    """Whether `pip` or `install` is a step's program or subcommand, and not the value of an option."""
+    for previous, word in zip(['', *words], words):
+        is_option_value = previous.startswith('-') and previous != '-m'
+        if not is_option_value and (word == 'install' or os.path.basename(word) == 'pip'):
             return True
     return False
 
