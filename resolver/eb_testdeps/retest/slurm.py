@@ -53,6 +53,7 @@ _EXITED_STATES = ('COMPLETED', 'FAILED')
 _EXPORTED_VARIABLES = re.compile(
     r'(EASYBUILD|EB_TESTDEPS|XDG_CONFIG)_\w+|EB_PYTHON|EB_SCRIPT_PATH|PATH|PYTHONPATH|EBPYTHONPREFIXES|LD_LIBRARY_PATH'
     r'|MODULEPATH|MODULESHOME|MODULES_CMD|LMOD_(CMD|DIR|PKG|RC|PACKAGE_PATH|CONFIG_DIR)'
+    r'|LOADEDMODULES|_LMFILES_|_ModuleTable\w+|__LMOD_\w+|__MODULES_\w+'  # to purge the caller's modules from the paths
     r'|EPREFIX|EESSI_\w+',  # EESSI's Python and its hooks for EasyBuild need these
     re.A,
 )
@@ -91,9 +92,16 @@ class ShardJob:
 def write_script(command: str, output: Path, env: Mapping[str, str]) -> Path:
     """Write a batch script that runs a shell command.
 
-    The script sets the variables that we need, since a site may export none to its jobs.
+    The script sets the variables that we need, since a site may export none to its jobs. Such a job starts with the
+    modules of a login. It purges those first, because the module tool then forgets them for the caller's.
     """
-    lines = ['#!/bin/bash']
+    callers_modules = shlex.quote(env.get('LOADEDMODULES', ''))
+    lines = [
+        '#!/bin/bash',
+        f'if [[ $LOADEDMODULES && $LOADEDMODULES != {callers_modules} ]]; then',
+        '    eval "$("${LMOD_CMD:-$MODULES_CMD}" bash purge 2>/dev/null)"',
+        'fi',
+    ]
     for name, value in env.items():
         if _EXPORTED_VARIABLES.fullmatch(name):
             lines.append(f'export {name}={shlex.quote(value)}')
