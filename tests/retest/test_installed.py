@@ -265,11 +265,38 @@ def test_a_run_on_slurm_is_resumed_with_its_options_and_only_once_it_has_ended(t
 
     stand_ins = {'sbatch': f'echo "$*" >{tmp_path}/asked; echo 7', 'squeue': 'echo "7_1|$STATE"', 'sacct': 'exit 1'}
     write(tmp_path, {f'bin/{name}': f'#!/bin/sh\n{text}\n' for name, text in stand_ins.items()})
-    submit('--gpus=2', '--time=5', '--sbatch=-c 8', f'--output={tmp_path}/a', state='')
+    submit('--partition=a', '--time=5', '--sbatch=-N 2', f'--output={tmp_path}/a', state='')
 
     assert 'job 7_1 has not ended' in submit(f'--resume={tmp_path}/a', f'--output={tmp_path}/b', state='RUNNING').err
-    assert submit(f'--resume={tmp_path}/a', '--time=60', state='TIMEOUT').status == 0
-    assert ' --gpus=2 --nodes=1 --time=60 -c 8 ' in (tmp_path / 'asked').read_text()
+    assert submit(f'--resume={tmp_path}/a', '--time=60', '--gpus=2', state='TIMEOUT').status == 0
+    assert ' --partition=a --time=60 --gpus=2 --nodes=1 -N 2 ' in (tmp_path / 'asked').read_text()
+
+
+@pytest.mark.parametrize('loaded_by', ['caller', 'login'])
+def test_an_unrelated_module_does_not_reach_a_job_to_which_nothing_is_exported(site, loaded_by):
+    tests = """
+        import os, shutil
+        def test_path(): assert not shutil.which('frob')
+        def test_variable(): assert 'FROB' not in os.environ
+        """
+    site.installed_toy({'tests/test_a.py': tests}, test_paths=['tests'])
+    tool = os.environ.get('LMOD_CMD') or os.environ['MODULES_CMD']
+    login = f'eval "$({tool} bash load frob)"' if loaded_by == 'login' else ':'
+    kept = 'MODULEPATH="$MODULEPATH" LMOD_CMD="$LMOD_CMD" MODULES_CMD="$MODULES_CMD"'
+    job = f"env -i {kept} PATH=/usr/bin:/bin SLURM_ARRAY_TASK_ID=1 bash -c '{login}; $0'"
+    files = {
+        'prefix/modules/all/frob/1': f'#%Module\nprepend-path PATH {site.folder}/frob/bin\nsetenv FROB 1\n',
+        'frob/bin/frob': '#!/bin/sh\n',
+        'bin/sbatch': f'#!/bin/bash\n{job} "${{@: -1}}" >&2\necho 7\n',
+        'bin/squeue': '#!/bin/sh\necho "7_1|COMPLETED"\n',
+    }
+    write(site.folder, files)
+    site.env['PATH'] = f'{site.folder}/bin:{os.environ["PATH"]}'
+    callers_module = 'frob' if loaded_by == 'caller' else 'Python'
+
+    result = site.with_modules(callers_module, 'eb-testdeps', 'test', 'toy/1.0', '--slurm', '--output=results')
+
+    assert 'toy tests passed: 2 passed' in result.out, result.text
 
 
 @pytest.fixture

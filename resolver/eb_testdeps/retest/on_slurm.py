@@ -42,10 +42,12 @@ class Submission:
 
     @property
     def sbatch_arguments(self) -> list[str]:
+        """Those of --sbatch come last, so that they win."""
         arguments: list[str] = []
-        for words in self.sbatch_options.values():
-            arguments.extend(words)
-        return arguments
+        for name, words in self.sbatch_options.items():
+            if name != 'sbatch':
+                arguments.extend(words)
+        return [*arguments, *self.sbatch_options.get('sbatch', ())]
 
     def save_sbatch_options(self, run: Path) -> None:
         write_atomically(run / _SBATCH_OPTIONS_FILE, json.dumps(self.sbatch_options))
