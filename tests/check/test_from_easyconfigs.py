@@ -260,6 +260,41 @@ def test_an_installed_collection_is_indexed_once_for_all_jobs_and_changes_still_
     assert (tmp_path / 'reads').read_text() == 'x'
 
 
+def versions_of_thing(folder, *options, **env):
+    arguments = ['provides', 'thing', f'--robot-paths={folder}/robot', '--format=json', *options]
+    return [provider['version'] for provider in cli(*arguments, env=env).json['providers']]
+
+
+def test_the_index_follows_the_included_easyblocks(tmp_path):
+    easyconfig(tmp_path / 'robot', 'thing')
+    easyblock = 'from easybuild.easyblocks.generic.{} import {} as Base\nclass EB_thing(Base):\n    pass\n'
+    included = f'--eb=--include-easyblocks={tmp_path}/thing.py'
+    time.sleep(2.1)
+
+    write(tmp_path, {'thing.py': easyblock.format('binary', 'Binary')})
+    assert versions_of_thing(tmp_path, included) == []
+    write(tmp_path, {'thing.py': easyblock.format('pythonpackage', 'PythonPackage')})
+    assert versions_of_thing(tmp_path, included) == ['1.0']
+    assert versions_of_thing(tmp_path) == []
+
+
+def test_the_index_does_not_keep_an_error(tmp_path):
+    path = easyconfig(tmp_path / 'robot', 'thing', easyblock='PythonPackage')
+    path.write_text(f'{path.read_text()}import os\nlicense_file = os.environ["LICENCE"]\n')
+    time.sleep(2.1)
+
+    assert versions_of_thing(tmp_path) == []
+    assert versions_of_thing(tmp_path, LICENCE='here') == ['1.0']
+
+
+@pytest.mark.parametrize('stray', ['a', 'old', 'old/b/box'])
+def test_a_stray_copy_does_not_hide_the_easyconfig_that_the_robot_takes(tmp_path, stray):
+    easyconfig(tmp_path / 'robot/b/box', 'box', easyblock='PythonBundle', exts_list=[('thing', '2')])
+    easyconfig(tmp_path / 'robot' / stray, 'box', easyblock='PythonBundle', exts_list=[('thing', '1')])
+
+    assert versions_of_thing(tmp_path) == ['2']
+
+
 @pytest.mark.parametrize(
     ('files', 'is_error'),
     [

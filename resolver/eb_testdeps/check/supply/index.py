@@ -83,17 +83,19 @@ class Indexer:
     site_cache: Path | None
 
     def index(self, folders: Sequence[str]) -> Index:
-        rows_by_filename: dict[str, _Row] = {}
+        # As in EasyBuild's robot, the first file of a name counts; but not a stray copy, where it never looks.
+        rows: dict[str, _Row] = {}
+        strays: dict[str, _Row] = {}
         problems = []
         for folder in dict.fromkeys(map(os.path.abspath, folders)):
             for path, result in self._results_for(folder):
                 if isinstance(result, str):
                     problems.append(result)
+                elif tree.is_where_robot_looks(folder, path):
+                    rows.setdefault(path.rpartition('/')[2], result)
                 else:
-                    # As in EasyBuild's robot, the first file of a name counts.
-                    filename = path.rpartition('/')[2]
-                    rows_by_filename.setdefault(filename, result)
-        return Index(rows_by_filename.values(), problems)
+                    strays.setdefault(path.rpartition('/')[2], result)
+        return Index({**strays, **rows}.values(), problems)
 
     def _results_for(self, folder: str) -> Iterable[tuple[str, _Row | str]]:
         """Each easyconfig in a folder, with the result of `_read_row`."""
@@ -103,23 +105,32 @@ class Indexer:
             'easyconfigs', folder + self.scope, *code_files, also_in=self.site_cache if is_installed else None
         )
 
-        known = {}
-        if cached := cache.get(folder, stamp=''):
-            listing = tree.Listing(*cached['listing'])
-            if listing.is_current():
-                return zip(listing.files, cached['results'])
-            known = dict(zip(zip(listing.files, listing.stamps), cached['results']))
-
-        listing = tree.Listing.of(folder)
-        results: dict[str, Any] = {}
-        for path, stamp in zip(listing.files, listing.stamps):
-            results[path] = None if stamp == tree.UNSETTLED else known.get((path, stamp))
-        unread = [path for path, result in results.items() if result is None]
+        listing, results, has_changed = _known_results(folder, cache.get(folder, stamp=''))
+        # An error may be that of one user or one shell, so such a file is read each time.
+        unread = [path for path, result in results.items() if not isinstance(result, list)]
         apply = map_in_parallel if self.all_cores else map_serially
-        results.update(zip(unread, apply(functools.partial(_read_row, self.read), unread, self.progress)))
-        cache.put(folder, stamp='', value={'listing': listing, 'results': list(results.values())})
-        cache.save()
+        new_results = apply(functools.partial(_read_row, self.read), unread, self.progress)
+        results.update(zip(unread, new_results))
+        if has_changed or any(isinstance(result, list) for result in new_results):
+            cache.put(folder, stamp='', value={'listing': listing, 'results': list(results.values())})
+            cache.save()
         return results.items()
+
+
+def _known_results(folder: str, cached: Any) -> tuple[tree.Listing, dict[str, Any], bool]:
+    """A folder's listing, the cached result or None for each of its files, and whether the listing is a new one."""
+    known = {}
+    if cached:
+        listing = tree.Listing(*cached['listing'])
+        if listing.is_current():
+            return listing, dict(zip(listing.files, cached['results'])), False
+        known = dict(zip(zip(listing.files, listing.stamps), cached['results']))
+
+    listing = tree.Listing.of(folder)
+    results = {}
+    for path, stamp in zip(listing.files, listing.stamps):
+        results[path] = None if stamp == tree.UNSETTLED else known.get((path, stamp))
+    return listing, results, True
 
 
 def _matching_package(recipe: Recipe, name: str) -> Package | None:

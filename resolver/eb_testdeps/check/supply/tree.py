@@ -35,6 +35,15 @@ def easyconfigs_below(folder: str) -> list[str]:
     return _walk(folder)[1]
 
 
+def is_where_robot_looks(top: str, path: str) -> bool:
+    """Whether an easyconfig lies at the top of a tree, or in a folder such as `GCC` or `g/GCC` below it."""
+    *folders, file_name = path.removeprefix(top).lstrip('/').split('/')
+    if not folders:
+        return True
+    name = folders.pop()
+    return file_name.startswith(f'{name}-') and folders in ([], [name[0].lower()])
+
+
 def _walk(top: str) -> tuple[list[str], list[str]]:
     """The folders and the easyconfigs of a tree."""
     folders = []

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import sys
 from pathlib import Path
 
-from easybuild.easyblocks import VERSION as EASYBLOCKS_VERSION
+import easybuild.easyblocks.generic
 from easybuild.tools.config import build_option, source_paths
 
 from eb_testdeps.check.supply.index import Index, Indexer
 from eb_testdeps.check.supply.recipe import Recipe, summarise
-from eb_testdeps.check.supply.tree import easyconfigs_below
+from eb_testdeps.check.supply.tree import easyconfigs_below, is_where_robot_looks
 from eb_testdeps.eb.easyconfig.easyblocks import kind_of
 from eb_testdeps.eb.easyconfig.reading import read_parameters
+from eb_testdeps.support.cache import content_stamp
 from eb_testdeps.support.errors import InputError
 from eb_testdeps.support.progress import ProgressCounter
 
@@ -30,11 +32,15 @@ def locate_easyconfig(name: str) -> str:
     """The path of an easyconfig that is given by its path, or by its file name on the robot path."""
     if os.path.exists(name):
         return os.path.abspath(name)
-    if os.sep not in name:
-        for folder in robot_path():
-            for path in easyconfigs_below(folder):
-                if path.endswith(os.sep + name):
+    strays = []
+    for folder in robot_path():
+        for path in easyconfigs_below(folder):
+            if os.path.basename(path) == name:
+                if is_where_robot_looks(folder, path):
                     return path
+                strays.append(path)
+    if strays:
+        return strays[0]
     raise InputError(f'{name}: no such file, here or on the robot path')
 
 
@@ -55,18 +61,24 @@ def robot_index(all_cores: bool = False) -> Index:
 
 
 def _load_robot_index(all_cores: bool) -> Index:
-    # Which packages an easyconfig provides depends on the easyblocks too, so they are part of the cache's key.
-    included_easyblocks = build_option('include_easyblocks', default='')
-    cache_scope = f'{EASYBLOCKS_VERSION}{included_easyblocks}'
-
     # EasyBuild logs every search for an easyblock, and as an error one that fails. None of that is about the build.
     disabled_level = logging.root.manager.disable
     logging.disable(max(disabled_level, logging.ERROR))
     try:
         with ProgressCounter(sys.stderr, 'indexing easyconfigs') as progress:
-            return Indexer(read_recipe, cache_scope, progress, all_cores, _site_cache()).index(robot_path())
+            return Indexer(read_recipe, _easyblocks_stamp(), progress, all_cores, _site_cache()).index(robot_path())
     finally:
         logging.disable(disabled_level)
+
+
+def _easyblocks_stamp() -> str:
+    """Which packages an easyconfig provides depends on the easyblocks too, the included ones among them."""
+    contents = []
+    for folder in (*easybuild.easyblocks.__path__, *easybuild.easyblocks.generic.__path__):
+        for path in sorted(Path(folder).glob('*.py')):
+            with contextlib.suppress(OSError):
+                contents += [os.fsencode(path.name), path.read_bytes()]
+    return content_stamp(b''.join(contents))
 
 
 def _site_cache() -> Path | None:
