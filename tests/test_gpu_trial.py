@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from gpu_stand_ins import node_with_two_gpus
-from support import ROOT, execute, succeed
+from support import ROOT, execute, succeed, write
 
 ON_CPU = {'detection', 'exports', 'doctor --gpu', 'CPU before the tests'}
 PARTS = 11
@@ -50,6 +50,20 @@ def test_without_a_gpu_it_runs_on_the_cpu_and_says_what_it_left_out(jax_stack, s
     assert (output / 'summary.txt').read_text() == result.out
     assert json.loads((output / 'seen.json').read_text())['green']['record']['environment']['backend'] == 'cpu'
     assert sum(path.stat().st_size for path in kit.rglob('*')) < 50e6
+
+
+@pytest.mark.parametrize(
+    ('output', 'scratch', 'said'), [('jax.py', 'tmp', 'File exists'), ('out', 'my tmp', 'set another TMPDIR')]
+)
+def test_a_folder_that_it_cannot_use_is_refused_in_one_line(tmp_path, output, scratch, said):
+    shutil.copytree(ROOT / 'trial', tmp_path / 'trial')
+    write(tmp_path, {'commit': '', 'jax.py': '', f'{scratch}/file': ''})
+    env = {'PYTHONPATH': tmp_path, 'TMPDIR': tmp_path / scratch}
+
+    result = execute(sys.executable, 'trial', output, cwd=tmp_path, env=env)
+
+    (line,) = result.err.splitlines()
+    assert said in line
 
 
 @pytest.mark.long

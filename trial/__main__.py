@@ -2,84 +2,34 @@
 
 Usage, in a kit that `make gpu-kit` has packed: PYTHON trial OUTPUT_FOLDER
 
+    summary     runs the parts, and writes the result
     parts       what is to be proved, one function for each line of the result
     sandbox     a temporary EasyBuild site, with this Python as a module
     package/    what eb builds; its tests write down what they get of the GPUs
+
+This file keeps to old syntax, so that a system's Python 3.6 can say that it is too old.
 """
 
-from __future__ import annotations
-
 import importlib.util
-import json
-import os
-import platform
+import re
 import sys
 import tempfile
-import time
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
-from parts import PARTS, Failed, LeftOut, Trial
-from sandbox import KIT, Sandbox, gpu_settings
-
-
-def run_parts(trial: Trial, results: Counter[str]) -> Iterator[str]:
-    """Run each part, count its result, and yield the line that says what it saw."""
-    for name, part in PARTS.items():
-        try:
-            text = part(trial)
-            result = 'passed'
-        except LeftOut as reason:
-            text = str(reason)
-            result = 'left out'
-        except Failed as reason:
-            text = str(reason)
-            result = 'FAILED'
-        except Exception as error:
-            text = f'the trial itself raised {error!r}'
-            result = 'FAILED'
-        results[result] += 1
-        yield f'{result:9}{name}: {text}'
-
-
-def header() -> Iterator[str]:
-    commit = (KIT / 'commit').read_text().strip()
-    yield f'GPU trial of easybuild-testdeps {commit} on {platform.node()}, with {sys.executable}'
-    if names := gpu_settings():
-        yield f'unset for the trial: {", ".join(names)}'
-    if mode := os.environ.get('EB_TESTDEPS_MODE'):
-        yield f'EB_TESTDEPS_MODE is {mode}; the parts expect enforce'
-
-
-def main(output: Path) -> int:
-    started = time.monotonic()
-    output.mkdir(parents=True, exist_ok=True)
-    results: Counter[str] = Counter()
-    with open(output / 'summary.txt', 'w') as summary, tempfile.TemporaryDirectory(prefix='gpu-trial-') as scratch:
-
-        def say(line: str) -> None:
-            print(line, flush=True)
-            print(line, file=summary, flush=True)
-
-        for line in header():
-            say(line)
-        sandbox = Sandbox(Path(scratch), output)
-        trial = Trial(sandbox)
-        for line in run_parts(trial, results):
-            say(line)
-            (output / 'seen.json').write_text(json.dumps(trial.seen, indent=1))
-
-        counts = ', '.join(f'{number} {result}' for result, number in results.items())
-        say(f'{counts} in {time.monotonic() - started:.0f} s; the details are in {output}')
-    return 1 if results['FAILED'] else 0
-
-
 if __name__ == '__main__':
+    kit = Path(__file__).resolve().parent.parent
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    if not (KIT / 'commit').exists():
-        sys.exit(f'{KIT} is not a kit; run `make gpu-kit` on a machine with a network')
+    if not (kit / 'commit').exists():
+        sys.exit(f'{kit} is not a kit; run `make gpu-kit` on a machine with a network')
+    if re.search(r'[^\w@%+=,./-]', tempfile.gettempdir()):
+        sys.exit(f'{tempfile.gettempdir()}: EasyBuild cannot build in a folder with such a name; set another TMPDIR')
     if sys.version_info[:2] < (3, 10) or importlib.util.find_spec('jax') is None:
         sys.exit(f'{sys.executable} is not a Python from 3.10 on that has jax; name one with PYTHON=')
-    sys.exit(main(Path(sys.argv[1]).resolve()))
+
+    from summary import main
+
+    try:
+        sys.exit(main(Path(sys.argv[1]).resolve()))
+    except OSError as error:
+        sys.exit(f'the trial cannot run: {error}')
