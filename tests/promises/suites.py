@@ -100,6 +100,8 @@ def act(request, monkeypatch):
         script = scripts.get(setting, ['pass'])
         action = script[min(tries, len(script) - 1)]
         marks.leave('test', name, action)
+        if hasattr(request.config, 'failures_db'):  # a crash is not rerun until the controller knows the reruns
+            request.config.failures_db.get_test_reruns(request.node.nodeid)
         if HABIT == 'freeze time':
             monkeypatch.setattr(time, 'time', lambda: 0.0)
         if action == 'segfault': ctypes.string_at(0)
