@@ -205,7 +205,7 @@ def test_a_kept_extension_that_has_downloaded_a_dependency_fails_the_sanity_chec
 
 @pytest.mark.long
 def test_it_can_be_called_again_after_it_was_killed_in_a_later_step(site):
-    kill = f'rm -r %(installdir)s/lib; rm {site.folder}/kill && kill -HUP $PPID; true'
+    kill = f'rm -r %(installdir)s/lib; rm {site.folder}/kill && kill -KILL $PPID; true'
     path = red_build(site, postinstallcmds=[kill])
     (site.folder / 'broken').rename(site.folder / 'kill')
     assert site.cli('finish', path).status != 0
