@@ -160,6 +160,7 @@ def test_from_a_git_url_and_uninstalling(site, dist, newest):
     before = {path: path.read_bytes() for path in easybuild.rglob('*.py')}
     succeed(venv / 'bin/pip', 'install', '--no-compile', dist['git'])
     assert 'EB_jax' in succeed('eb-testdeps', 'doctor', env=env).out
+    main_job(site, env)
 
     succeed(venv / 'bin/pip', 'uninstall', '-y', 'easybuild-testdeps')
 
