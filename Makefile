@@ -16,7 +16,7 @@ test: setup
 	@scripts/with-tools python -m pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 test-long: setup
-	@scripts/with-tools python -m pytest -n 2 -m long $(ARGS)
+	@scripts/with-tools python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder -m long $(ARGS)
 
 test-upstream: setup
 	@scripts/with-tools python -m pytest -n 2 -m '' tests/upstream $(ARGS)

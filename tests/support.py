@@ -64,6 +64,12 @@ def seeds(in_ci, in_all):
     return [pytest.param(seed, marks=[] if seed < in_ci else [pytest.mark.long]) for seed in range(in_all)]
 
 
+def first_in_ci(first, *others):
+    """The parameters of a slow test. `make test` runs the first, and `make test-long` the others."""
+    rows = [values if isinstance(values, tuple) else (values,) for values in others]
+    return [first, *(pytest.param(*values, marks=pytest.mark.long) for values in rows)]
+
+
 def write(folder, files):
     for name, content in files.items():
         path = Path(folder, name)

@@ -29,6 +29,7 @@ def lines_of(page, language='sh'):
     return [line for block in blocks for line in block.splitlines()]
 
 
+@pytest.mark.long
 @pytest.mark.xdist_group('jax')
 def test_its_commands_run_on_the_shipped_modules(jax_stack, build, tmp_path):
     build('optax-0.2.9-pypi.eb')
@@ -45,6 +46,7 @@ def test_its_commands_run_on_the_shipped_modules(jax_stack, build, tmp_path):
     assert all(line in printed for line in lines_of('easyconfigs.md', 'text'))
 
 
+@pytest.mark.long
 def test_its_way_from_red_to_green_works_on_a_stand_in_for_jax(site):
     common = {'dependencies': [PYTHON], 'sanity_pip_check': False}
     for version in ('1.3.0', '1.4.1'):

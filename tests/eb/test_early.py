@@ -41,6 +41,7 @@ def test_it_stops_before_the_first_component(site, tmp_path, easyblock, hooks, o
     assert doctor.status == 0 and bool(codes(doctor.findings, 'warning')) == (not options)
 
 
+@pytest.mark.long
 def test_the_hooks_honour_ignore_test_failure(site):
     result = site.eb(
         site.bundle(NEEDS_ABSL, options={'runtest': 'pytest tests'}), '--use-entrypoints', '--ignore-test-failure'

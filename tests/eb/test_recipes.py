@@ -35,6 +35,7 @@ def test_jax(jax_stack):
     }.items() <= next(test for test in record['tests'] if 'two_processes' in test['id']).items()
 
 
+@pytest.mark.long
 def test_optax(jax_stack, build):
     record = record_of(build('optax-0.2.9-pypi.eb', anew=True), 'optax')
     assert record['verdict'] == 'passed' and record['counts']['passed'] >= 90

@@ -58,6 +58,7 @@ def built(tmp_path_factory, stack):
     return site
 
 
+@pytest.mark.long
 def test_a_development_version_is_pointed_out_in_the_build_and_in_the_audit(built):
     message = 'jax is installed as version 1.0.dev20261225, but its easyconfig says 1.0'
     assert f"{message}\n  fix: add 'export JAX_RELEASE=1 && '" in built.build.text
@@ -146,6 +147,7 @@ def test_doctor_says_why_there_is_nothing_to_prove(built, module, message):
     assert (result.status, message in result.out) == (1, True)
 
 
+@pytest.mark.long
 def test_a_cuda_module_in_the_users_shell_makes_no_gpu_build(built):
     direct = built.package(name='cpu', runtest='pytest')
     through_jax = built.package(name='user', runtest='pytest', dependencies=[PYTHON, ('jax', '1.0')])
@@ -154,6 +156,7 @@ def test_a_cuda_module_in_the_users_shell_makes_no_gpu_build(built):
     assert 'user tests passed: 2 passed (CUDA build, tested without a GPU)\n' in result.out
 
 
+@pytest.mark.long
 def test_an_external_module_a_sysroot_and_try_options(site, tmp_path):
     write(tmp_path, {'modules/vendor/1': f'#%Module\nprepend-path PYTHONPATH {tmp_path}/lib', 'lib/vendorlib.py': ''})
     files = {'tests/test_a.py': 'import vendorlib\ndef test_a(): pass'}
@@ -166,6 +169,7 @@ def test_an_external_module_a_sysroot_and_try_options(site, tmp_path):
     assert site.cli('test', 'toy/1.0-tried', env=env).out.startswith('toy tests passed: 1 passed')
 
 
+@pytest.mark.long
 def test_each_python_of_multi_deps_has_its_record(site):
     python = (ROOT / 'easyconfigs/p/Python/Python-3.11-pypi.eb').read_text()
     write(site.recipes, {'Python-3.11-other.eb': python.replace("'-pypi'", "'-other'")})

@@ -23,6 +23,7 @@ from support import (
     codes,
     easyconfig,
     environment_with,
+    first_in_ci,
     outcomes,
     sdist,
     write,
@@ -52,7 +53,7 @@ def test_missing_absl_stops_an_unmodified_easyconfig_before_the_command_starts(s
     assert 'absl-py is missing' in report and 'Closing log' in closing
 
 
-@pytest.mark.parametrize('easyblock', ['PythonBundle', 'PytestBundle'])
+@pytest.mark.parametrize('easyblock', first_in_ci('PythonBundle', 'PytestBundle'))
 def test_absl_as_a_component(site, easyblock):
     result = site.eb(
         site.bundle(NEEDS_ABSL, easyblock=easyblock, options={'runtest': 'pytest tests'}, components=[ABSL_COMPONENT])
@@ -77,6 +78,7 @@ def test_a_false_pass_is_green_in_stock_easybuild_and_red_with_us(site):
     assert stock.status == 0 and 'eb-testdeps' not in stock.text
 
 
+@pytest.mark.long
 def test_a_tuple_of_one_string_is_run_with_a_warning(site):
     path = site.bundle(FAILING, options={'runtest': ('pytest tests',)})
     result = site.eb(path)
@@ -122,7 +124,7 @@ def test_testinstall_pretestopts_and_testopts_for_a_stand_alone_jax(site):
 
 
 @pytest.mark.parametrize(
-    'option', ['--prefer-python-search-path=PYTHONPATH', '--prefer-python-search-path=EBPYTHONPREFIXES']
+    'option', first_in_ci('--prefer-python-search-path=EBPYTHONPREFIXES', '--prefer-python-search-path=PYTHONPATH')
 )
 def test_with_test_paths_the_tests_import_the_build(site, tmp_path, option):
     helper = easyconfig(
@@ -152,6 +154,7 @@ def test_with_test_paths_the_tests_import_the_build(site, tmp_path, option):
     assert {package['name']: package['module'] for package in record['packages']}['helper'] == 'helper/1.0'
 
 
+@pytest.mark.long
 def test_top_level_parameters_reach_only_the_extension_of_the_bundles_name(site):
     for name in ('quiet', 'own'):
         sdist(site.sources, name, PASSING if name == 'own' else FAILING)
@@ -207,6 +210,7 @@ def test_a_dry_run_shows_the_test_command(site):
     assert result.status == 0 and 'and running: ' in result.out and not (site.logs / 'testdeps-report.json').exists()
 
 
+@pytest.mark.long
 def test_options_that_run_no_tests(site):
     site.with_sanity_check()
     path = site.bundle(NEEDS_ABSL, easyblock='PytestBundle', test_paths=['tests'])
@@ -265,6 +269,7 @@ def test_check_a_source_against_the_loaded_modules(site):
     assert site.with_modules(f'pytest {ABSL[0]}', *command).status == 0
 
 
+@pytest.mark.long
 def test_two_builds_at_once_share_a_cache_and_use_paths_with_spaces_and_accents(stack, tmp_path):
     files = {'tests/dossier été/test_à b.py': 'import absl\n'}
     sites = [Site(tmp_path / name, stack) for name in ('one', 'two')]
@@ -281,6 +286,7 @@ def test_two_builds_at_once_share_a_cache_and_use_paths_with_spaces_and_accents(
     assert build(sites[0]).status == 0 and cli('report', tmp_path / 'les résultats').status == 0
 
 
+@pytest.mark.long
 def test_a_relative_log_folder_and_a_failed_extension_of_a_bundle(site):
     sdist(site.sources, 'first', FAILING)
     before = [('first', '1.0', {'runtest': 'pytest tests'})]

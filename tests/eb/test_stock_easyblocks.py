@@ -137,6 +137,7 @@ def test_a_red_unittest_suite_is_triaged_on_its_failed_build(site):
     assert not our_parameters_in(result.text)
 
 
+@pytest.mark.long
 def test_sympys_easyblock_keeps_its_command_and_its_tests_can_run_later(site):
     files = {'sympy/tests/test_a.py': 'def test_one(): pass', 'sympy/tests/__init__.py': '', 'bin/isympy': ''}
     sdist(site.sources, 'sympy', files, version='1.14')
@@ -213,6 +214,7 @@ def test_an_own_step_that_fails_for_its_own_reason_stays_red(site):
     assert 'toy tests FAILED: EB_toy has failed the step: too slow' in result.out
 
 
+@pytest.mark.long
 def test_a_red_own_step_is_tested_again_on_its_temporary_installation(site):
     body = "self.testinstall, self.testcmd = True, 'cd tests && pytest'; super().test_step()"
     result = with_own_step(site, body, {'tests/test_a.py': 'import toy\ndef test_a(): assert not toy'})
@@ -229,6 +231,7 @@ def test_what_cannot_be_counted_says_so_in_the_same_line(site):
     assert site.cli('test', 'toy/1.0', '--paths', 'tests').status == 0
 
 
+@pytest.mark.long
 def test_an_own_step_that_only_a_build_can_run_is_tested_by_its_runtest(site):
     body = 'self.dry_run and 1 / 0; super().test_step()'
     assert with_own_step(site, body, PASSING, runtest='pytest tests').status == 0

@@ -159,7 +159,7 @@ def is_true(error, suite, truth, record, stock):
     return bool(evidence.get(error.code))
 
 
-@pytest.mark.parametrize('seed', seeds(in_ci=10, in_all=2000))
+@pytest.mark.parametrize('seed', seeds(in_ci=5, in_all=2000))
 def test_a_generated_suite_gets_its_true_verdict(play, seed, record_property):
     suite, stock = generate(seed), None
     command = suite.parameters.get('runtest', '')

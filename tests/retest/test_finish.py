@@ -98,6 +98,7 @@ def test_there_is_no_module_until_all_is_green_and_each_failure_can_be_finished(
     assert len(list(site.installed('toy').glob('easybuild/earlier-*.log'))) == 2
 
 
+@pytest.mark.long
 def test_the_builds_options_and_hooks_hold_and_a_kept_extension_keeps_its_record(site):
     site.with_sanity_check()
     hooks = site.folder / 'site_hooks.py'
@@ -261,6 +262,7 @@ def test_a_damaged_build_costs_only_itself(site):
     assert f'{damaged}/prefix/build/other/1/system-system/.eb-testdeps/build.json' in site.cli('test', 'other/1').err
 
 
+@pytest.mark.long
 def test_other_dependencies_are_refused_if_a_component_has_tests(site):
     path = red_build(site, part={'runtest': 'pytest tests'})
     edit(path, repr(XDIST), f"{XDIST!r}, ('absl-py', '2.4.0', '-pypi')")

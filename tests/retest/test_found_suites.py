@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 from retest.stacks import UNTESTED, bundle, project, untested, verdicts
-from support import PASSING, ROOT, Site, codes, our_parameters_in, outcomes, write
+from support import PASSING, ROOT, Site, codes, first_in_ci, our_parameters_in, outcomes, write
 
 pytestmark = pytest.mark.xdist_group('found')
 SCHEMA = json.loads((ROOT / 'resolver/eb_testdeps/record/schema.json').read_text())
@@ -178,10 +178,10 @@ def test_check_says_what_testing_would_need(found):
 
 @pytest.mark.parametrize(
     ('name', 'options', 'expected'),
-    [
+    first_in_ci(
         ('needy', [], {'needy': {'test_installed'}}),
         ('box', ['--extension=inside', '--sourcepath=nowhere'], {'inside': {'test_a'}}),
-    ],
+    ),
 )
 def test_update_makes_the_recipe_test_itself(found, site, tmp_path, name, options, expected):
     shutil.copytree(found.sources, site.sources)

@@ -9,7 +9,7 @@ import pytest
 
 from retest.cluster import Cluster, Unavailable, wait_for
 from retest.stacks import on_lib, verdicts
-from support import Site, outcomes, write
+from support import Site, first_in_ci, outcomes, write
 
 pytestmark = pytest.mark.xdist_group('slurm')
 #: The last test of each file waits for as long as $HOLD names a file that exists.
@@ -75,7 +75,9 @@ def test_eb_job_uses_our_easyblock(toy):
 
 @pytest.mark.parametrize(
     ('end', 'state'),
-    [('scontrol update JobId={} EndTime=now', 'TIMEOUT'), ('scancel {}', 'CANCELLED'), ('node', 'NODE_FAIL')],
+    first_in_ci(
+        ('scancel {}', 'CANCELLED'), ('scontrol update JobId={} EndTime=now', 'TIMEOUT'), ('node', 'NODE_FAIL')
+    ),
 )
 def test_a_shard_that_slurm_ends_is_reported_in_slurms_words_and_resumed(toy, cluster, tmp_path, end, state):
     (tmp_path / 'holdb').touch()
@@ -108,6 +110,7 @@ def test_a_sample_reaches_the_shards(toy, tmp_path):
     assert result.out.startswith('toy tests passed: 2 passed, 10 deselected [a sample of 16.7 %]'), result.text
 
 
+@pytest.mark.long
 def test_a_stack_runs_as_an_array_within_the_sites_limit(toy, cluster, tmp_path):
     assert toy.eb(*on_lib(toy)).status == 0
     options = ['--dependents=lib/1.0', '--with=lib/2.0', '--slurm', f'--output={tmp_path}']
@@ -159,7 +162,7 @@ def test_what_slurm_refuses_is_passed_on(toy, tmp_path):
 
 
 @pytest.mark.parametrize(
-    'launcher', ['srun -N 2 -n 2 --kill-on-bad-exit', 'mpirun --allow-run-as-root --oversubscribe -np 2']
+    'launcher', first_in_ci('mpirun --allow-run-as-root --oversubscribe -np 2', 'srun -N 2 -n 2 --kill-on-bad-exit')
 )
 def test_the_rank_that_failed_first_is_named(site, cluster, launcher):
     if not shutil.which(launcher.split()[0]):

@@ -53,6 +53,7 @@ def traced(site, tmp_path, *arguments, **env):
     return result, sorted(trace.read_text().split())
 
 
+@pytest.mark.long
 def test_dependents_are_those_that_load_it_directly_or_not(many):
     assert (many.first.status, verdicts(many.first)) == (0, DEPENDENTS)
 

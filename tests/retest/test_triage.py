@@ -127,6 +127,7 @@ def test_a_test_that_leaves_a_variable_is_the_first_suspect_even_under_a_shell_s
     assert (site.folder / 'fillers').read_text() == ''
 
 
+@pytest.mark.long
 def test_pollution_by_a_file_by_an_import_and_by_two_tests_is_found_without_the_ledger(site):
     suite = """
         def test_writes(): open('left-over', 'w').close()
@@ -168,6 +169,7 @@ def test_a_fixtures_teardown_is_no_pollution_and_another_message_alone_is_told(s
     assert 'another message than in the run (' in found['test_reads']['evidence']
 
 
+@pytest.mark.long
 def test_failures_by_workers_are_parallel(site):
     suite = """
         def hold():
@@ -273,6 +275,7 @@ def test_a_failure_of_another_host_that_does_not_come_again_is_not_called_flaky(
     assert (diagnosis['kind'], 'the run was on elsewhere' in diagnosis['evidence']) == ('unknown', True)
 
 
+@pytest.mark.long
 def test_crashes_files_that_cannot_be_collected_and_groups_are_tried_as_they_ran(site):
     files = {
         'tests/test_a.py': 'sys.dirty = True\ndef test_crash(): os.abort()\n',

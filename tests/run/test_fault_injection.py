@@ -28,7 +28,7 @@ OUTCOMES = {'pass': 'passed', 'skip': 'skipped', 'fail': 'failed', 'hang': 'time
 FAULTS = ['fail', 'fail', 'segfault', 'abort', 'kill', 'exit']
 
 
-@pytest.mark.parametrize('seed', seeds(in_ci=3, in_all=30))
+@pytest.mark.parametrize('seed', seeds(in_ci=1, in_all=30))
 def test_each_test_ends_with_its_one_true_outcome(run, tmp_path, seed):
     major = 7 + seed % 3
     workers = 1 if seed % 2 else 3
