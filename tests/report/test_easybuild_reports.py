@@ -55,8 +55,9 @@ def test_an_upload_has_the_verdict_of_each_easyconfig_and_no_secret(site, tmp_pa
     assert report.count('#### Tests (eb-testdeps)') == 1
     assert '| `tests/test_a.py::test_two` | `--deselect tests/test_a.py::test_two` |' in report
     assert 'horse' not in report + ours
-    summary = result.out[result.out.index('red tests FAILED') :].partition('\n== ')[0]
-    assert any(summary in log for log in partial_logs)
+    assert 'to learn why they fail' in partial_logs[0]
+    assert 'horse' not in partial_logs[0]
+    assert SECRET in next(site.logs.glob('easybuild-red-*.log')).read_text()
 
 
 def test_a_fault_of_ours_does_not_cost_the_upload(site, tmp_path):

@@ -26,7 +26,7 @@ EasyBuild does not say which of its interfaces are public. These go beyond what 
     build/site_hooks         `run_hook`, and the dictionary that `load_hooks` keeps
     build/records            a wrapper around `close_log`
     build/test_reports       in `easybuild.tools.testing`, the lists of secrets, and wrappers around
-                             `create_test_report` and `post_comment_in_issue`
+                             `create_test_report`, `create_gist` and `post_comment_in_issue`
     build/jobs               `ORIG_OS_ENVIRON`
     build/parts              `ext_instances` and `comp_instances`
     build/failed/            `make_module_step(fake=True)` during an extension; `build_option('command_line')`;

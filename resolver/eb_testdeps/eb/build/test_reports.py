@@ -1,6 +1,7 @@
 """Add our verdicts to EasyBuild's test report, be it dumped or uploaded, and to its comment on a pull request.
 
-EasyBuild has no hook for that. But it looks up the functions that write the two only when it calls them.
+EasyBuild has no hook for that. But it looks up the functions that write the two only when it calls them. The end of a
+failed build's log is uploaded too, so secrets are hidden in what we have written there.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from easybuild.tools import testing
@@ -26,6 +28,8 @@ from eb_testdeps.report.secrets import SecretFilter
 _OVERVIEW_HEADING = '#### Overview'
 #: Words that mark a variable as secret, for the first releases of EasyBuild 5, which have no such list.
 _FALLBACK_SECRET_WORDS = ('KEY', 'SECRET', 'TOKEN', 'PASSWORD', 'AUTH', 'CREDENTIAL')
+#: The start of an entry in EasyBuild's log, with the file that has logged it.
+_LOG_HEADER = re.compile(r'== [\d-]+ [\d:,]+ (?P<file>\S+):\d+ (?P<level>[A-Z]+) ')
 
 #: The results of this `eb` session, by the easyconfig's path.
 _results: dict[str, BuildResult] = {}
@@ -60,9 +64,10 @@ def forget_results() -> None:
 
 
 def extend_test_reports() -> None:
-    """Wrap the two functions of EasyBuild. What they write themselves stays as it is."""
+    """Wrap EasyBuild's functions. What they write themselves stays as it is."""
     stock_create_test_report = testing.create_test_report
     stock_post_comment = testing.post_comment_in_issue
+    stock_create_gist = testing.create_gist
 
     def create_test_report(*args: Any, **kwargs: Any) -> Any:
         return _extended(stock_create_test_report(*args, **kwargs), _with_gist_section)
@@ -70,6 +75,12 @@ def extend_test_reports() -> None:
     def post_comment_in_issue(issue: Any, comment: str, *args: Any, **kwargs: Any) -> Any:
         return stock_post_comment(issue, _extended(comment, _with_comment_section), *args, **kwargs)
 
+    def create_gist(text: str, fn: str, *args: Any, **kwargs: Any) -> Any:
+        if fn in map(_partial_log_name, _results.values()):
+            text = _extended(text, _publishable_log)
+        return stock_create_gist(text, fn, *args, **kwargs)
+
+    testing.create_gist = create_gist
     testing.create_test_report = create_test_report
     testing.post_comment_in_issue = post_comment_in_issue
 
@@ -105,7 +116,28 @@ def _with_comment_section(comment: str) -> str:
     return f'{comment}\n\n{section}'
 
 
+def _partial_log_name(result: BuildResult) -> str:
+    return f'{result.easyconfig.removesuffix(".eb")}_partial.log'
+
+
+def _publishable_log(log: str) -> str:
+    """Hide secrets in the entries that may be ours. Our errors are logged by EasyBuild, and the first entry is cut."""
+    our_files = {path.name for path in Path(__file__).parent.glob('*.py')}
+    secret_filter = _secret_filter()
+    may_be_ours = True
+    lines = []
+    for line in log.split('\n'):
+        if header := _LOG_HEADER.match(line):
+            may_be_ours = header['file'] in our_files or header['level'] == 'ERROR'
+        lines.append(secret_filter.hide_in(line) if may_be_ours else line)
+    return '\n'.join(lines)
+
+
 def _publishable(text: str) -> str:
+    return encodable(_secret_filter().hide_in(text))
+
+
+def _secret_filter() -> SecretFilter:
     secret_filter = SecretFilter(site_secrets())
     for env in (ORIG_OS_ENVIRON, *_environments.values()):
         secret_filter.add_environment(env)
@@ -113,4 +145,4 @@ def _publishable(text: str) -> str:
         for record in result.records:
             # A test's parameters may come from the environment.
             secret_filter.add_public_names(test.id.partition('[')[0] for test in record.tests)
-    return encodable(secret_filter.hide_in(text))
+    return secret_filter
