@@ -176,3 +176,17 @@ def test_a_fault_of_ours_is_not_blamed_on_the_easyconfig(tmp_path):
     )
     assert codes(result.findings) == [('undecided', None)]
     assert 'internal error in eb-testdeps (TypeError' in result.findings[0]['message']
+
+
+@pytest.mark.parametrize('stray', ['a', 'old'])
+def test_a_stray_copy_of_a_dependency_gives_no_false_error(tmp_path, stray):
+    python = {'easyblock': 'PythonBundle', 'dependencies': STACK[:1]}
+    easyconfig(tmp_path / 'tree', 'Python', '3.11.3', easyblock='EB_Python')
+    easyconfig(tmp_path / 'tree/b/box', 'box', exts_list=[('pytest', '8')], **python)
+    easyconfig(tmp_path / 'tree' / stray, 'box', exts_list=[('other', '1')], **python)
+    toy = {**python, 'easyblock': 'PythonPackage', 'runtest': 'pytest'}
+    easyconfig(tmp_path / 'tree', 'toy', builddependencies=[('box', '1.0')], **toy)
+
+    result = cli('audit', tmp_path / 'tree', '--format=json')
+
+    assert codes(result.findings, 'error') == []

@@ -83,19 +83,19 @@ class Indexer:
     site_cache: Path | None
 
     def index(self, folders: Sequence[str]) -> Index:
-        # As in EasyBuild's robot, the first file of a name counts; but not a stray copy, where it never looks.
         rows: dict[str, _Row] = {}
-        strays: dict[str, _Row] = {}
+        paths_by_tree: dict[str, list[str]] = {}
         problems = []
         for folder in dict.fromkeys(map(os.path.abspath, folders)):
+            paths_by_tree[folder] = []
             for path, result in self._results_for(folder):
                 if isinstance(result, str):
                     problems.append(result)
-                elif tree.is_where_robot_looks(folder, path):
-                    rows.setdefault(path.rpartition('/')[2], result)
                 else:
-                    strays.setdefault(path.rpartition('/')[2], result)
-        return Index({**strays, **rows}.values(), problems)
+                    rows[path] = result
+                    paths_by_tree[folder].append(path)
+        paths = tree.first_of_each_name(paths_by_tree).values()
+        return Index([rows[path] for path in paths], problems)
 
     def _results_for(self, folder: str) -> Iterable[tuple[str, _Row | str]]:
         """Each easyconfig in a folder, with the result of `_read_row`."""

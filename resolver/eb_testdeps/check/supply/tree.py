@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 #: A file system may keep times no finer than this, so a younger file may change again without showing it.
@@ -35,7 +36,18 @@ def easyconfigs_below(folder: str) -> list[str]:
     return _walk(folder)[1]
 
 
-def is_where_robot_looks(top: str, path: str) -> bool:
+def first_of_each_name(paths_by_tree: Mapping[str, Iterable[str]]) -> dict[str, str]:
+    """The path that counts for each file name: the first, as for EasyBuild's robot; but a stray copy comes last."""
+    chosen: dict[str, tuple[str, str]] = {}
+    for top, paths in paths_by_tree.items():
+        for path in paths:
+            name = path.rpartition('/')[2]
+            if name not in chosen or (_is_where_robot_looks(top, path) and not _is_where_robot_looks(*chosen[name])):
+                chosen[name] = (top, path)
+    return {name: path for name, (_, path) in chosen.items()}
+
+
+def _is_where_robot_looks(top: str, path: str) -> bool:
     """Whether an easyconfig lies at the top of a tree, or in a folder such as `GCC` or `g/GCC` below it."""
     *folders, file_name = path.removeprefix(top).lstrip('/').split('/')
     if not folders:

@@ -16,7 +16,7 @@ from easybuild.tools.systemtools import pick_dep_version
 from easybuild.tools.toolchain.toolchain import is_system_toolchain
 
 from eb_testdeps.check.supply.recipe import dependency_entries, resolve_templates, template_values
-from eb_testdeps.check.supply.tree import easyconfigs_below
+from eb_testdeps.check.supply.tree import easyconfigs_below, first_of_each_name
 from eb_testdeps.eb.easyconfig.catalogue import toolchain_hierarchy
 from eb_testdeps.eb.easyconfig.model import Easyconfig, UnresolvedDependency
 from eb_testdeps.eb.easyconfig.reading import quietly
@@ -58,9 +58,8 @@ class QuickLookup:
 
     def __init__(self, folders: Sequence[str]) -> None:
         self._path_by_file_name: dict[str, str] = {}
-        for folder in folders:
-            for path in easyconfigs_below(folder):
-                self._path_by_file_name.setdefault(os.path.basename(path), path)
+        for folder in reversed(folders):
+            self._path_by_file_name.update(first_of_each_name({folder: easyconfigs_below(folder)}))
         self._load = _cached_loader(Easyconfig.read)
         self._cache: dict[tuple[str, bool], list[Easyconfig | UnresolvedDependency]] = {}
 

@@ -13,7 +13,7 @@ from easybuild.tools.config import build_option, source_paths
 
 from eb_testdeps.check.supply.index import Index, Indexer
 from eb_testdeps.check.supply.recipe import Recipe, summarise
-from eb_testdeps.check.supply.tree import easyconfigs_below, is_where_robot_looks
+from eb_testdeps.check.supply.tree import easyconfigs_below, first_of_each_name
 from eb_testdeps.eb.easyconfig.easyblocks import kind_of
 from eb_testdeps.eb.easyconfig.reading import read_parameters
 from eb_testdeps.support.cache import content_stamp
@@ -32,16 +32,10 @@ def locate_easyconfig(name: str) -> str:
     """The path of an easyconfig that is given by its path, or by its file name on the robot path."""
     if os.path.exists(name):
         return os.path.abspath(name)
-    strays = []
-    for folder in robot_path():
-        for path in easyconfigs_below(folder):
-            if os.path.basename(path) == name:
-                if is_where_robot_looks(folder, path):
-                    return path
-                strays.append(path)
-    if strays:
-        return strays[0]
-    raise InputError(f'{name}: no such file, here or on the robot path')
+    path_by_name = first_of_each_name({folder: easyconfigs_below(folder) for folder in robot_path()})
+    if name not in path_by_name:
+        raise InputError(f'{name}: no such file, here or on the robot path')
+    return path_by_name[name]
 
 
 def read_recipe(path: str) -> Recipe:
