@@ -6,6 +6,7 @@ from eb_testdeps.shell.mentions import (
     has_pytest,
     may_start_bazel,
     may_start_python_tests,
+    starts_python,
 )
 from eb_testdeps.shell.prelude import Prelude, split_prelude
 from eb_testdeps.shell.pytest_args import parse_arguments
@@ -166,3 +167,20 @@ def test_which_commands_of_an_easyblock_may_start_python_tests(command, expected
 )
 def test_which_commands_may_start_bazel(command, expected):
     assert may_start_bazel(command) == expected
+
+
+@pytest.mark.parametrize(
+    ('command', 'is_test'),
+    [
+        ('python -m pytest -k install', True),
+        ('python -m pytest tests/pip install', True),
+        ('PIP=/usr/bin/pip python -m pytest', True),
+        ('python -m pip -q install pytest', False),
+        ('/usr/bin/pip3.12 -q install pytest', False),
+        ('python setup.py install', False),
+    ],
+)
+def test_one_rule_says_whether_a_command_only_installs(command, is_test):
+    assert has_pytest(command) == is_test
+    assert starts_python(command) == is_test
+    assert may_start_python_tests(command) == is_test

@@ -17,6 +17,7 @@ from eb_testdeps.support.errors import InputError
 #: Quotes within quotes are followed this far.
 _MAX_DEPTH = 4
 _EXTENDS_PYTHONPATH = re.compile(r'PYTHONPATH=\S*(:\$(PYTHONPATH\b|\{PYTHONPATH\})|\$(PYTHONPATH|\{PYTHONPATH\}):)')
+_INSTALLS = re.compile(r'install|([^=]*/)?pip[\d.]*')
 _MODULE_TOOL = re.compile(r'lmod|modulecmd.*')
 _NAMES_TESTS = re.compile(r'(tests?|check)(?![a-z])', re.IGNORECASE)
 _MAY_END_A_STEP = re.compile(r'[;&|()\'"`\n]')
@@ -79,7 +80,7 @@ def has_unittest(text: str) -> bool:
 
 def starts_python(text: str) -> bool:
     """Whether a command starts Python or pytest, for another purpose than to install something."""
-    return any(is_python_call(words) and 'install' not in words for words in _words_of_all_steps(text))
+    return any(is_python_call(words) and not _installs(words) for words in _words_of_all_steps(text))
 
 
 def may_start_bazel(text: str, *, is_bazel_loaded: bool = False) -> bool:
@@ -95,11 +96,7 @@ def may_start_python_tests(text: str) -> bool:
     """Whether a command may lead to pytest or unittest. One that only builds, installs or loads modules does not."""
     for words in _words_of_all_steps(text):
         names = [os.path.basename(word) for word in words if not ASSIGNMENT.match(word)]
-        if not names or _MODULE_TOOL.fullmatch(names[0]):
-            continue
-        if _names_pytest(words):  # its arguments may be any words, as in `pytest -k install`
-            return True
-        if _installs(words):
+        if not names or _MODULE_TOOL.fullmatch(names[0]) or _installs(words):
             continue
         if any(_NAMES_TESTS.search(name) for name in names):
             return True
@@ -112,19 +109,16 @@ def may_start_python_tests(text: str) -> bool:
 def _installs(words: list[str]) -> bool:
     """Whether `pip` or `install` is a step's program or subcommand, and not the value of an option."""
     for previous, word in zip(['', *words], words):
+        if is_pytest(word):  # its arguments may be any words, as in `pytest tests/pip`
+            return False
         is_option_value = previous.startswith('-') and previous != '-m'
-        if not is_option_value and (word == 'install' or os.path.basename(word) == 'pip'):
+        if not is_option_value and _INSTALLS.fullmatch(word):
             return True
     return False
 
 
 def _names_pytest(words: list[str]) -> bool:
-    for word in words:
-        if word == 'install':
-            return False
-        if is_pytest(word):
-            return True
-    return False
+    return any(map(is_pytest, words)) and not _installs(words)
 
 
 def _variables_set_by(words: list[str]) -> Iterator[str]:
