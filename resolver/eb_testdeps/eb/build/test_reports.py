@@ -121,14 +121,15 @@ def _partial_log_name(result: BuildResult) -> str:
 
 
 def _publishable_log(log: str) -> str:
-    """Hide secrets in the entries that may be ours. Our errors are logged by EasyBuild, and the first entry is cut."""
-    our_files = {path.name for path in Path(__file__).parent.glob('*.py')}
+    """Hide secrets in the entries that may be ours. The first entry has lost its header."""
+    # EasyBuild logs our errors and warnings again, in its own name. It does so for messages in `build_log.py`.
+    our_files = {'build_log.py', *(path.name for path in Path(__file__).parent.glob('*.py'))}
     secret_filter = _secret_filter()
     may_be_ours = True
     lines = []
     for line in log.split('\n'):
         if header := _LOG_HEADER.match(line):
-            may_be_ours = header['file'] in our_files or header['level'] == 'ERROR'
+            may_be_ours = header['file'] in our_files or header['level'] not in ('INFO', 'DEBUG')
         lines.append(secret_filter.hide_in(line) if may_be_ours else line)
     return '\n'.join(lines)
 
