@@ -91,6 +91,11 @@ def test_what_github_would_act_on_stays_in_code(text, section):
     assert text.strip('_~[<>') not in re.sub(r'<code.*?</code>', '', page, flags=re.S)
 
 
+def test_a_remark_in_brackets_stays_prose():
+    comment = comment_section([BuildResult('toy.eb', problems=['2 passed [in the sanity check] (gpu)'])], 10_000)
+    assert comment.endswith('- `toy.eb`: 2 passed [in the sanity check] (gpu)')
+
+
 def test_the_words_by_which_easybuild_judges_a_comment_are_left_to_it():
     comment = comment_section([BuildResult('toy.eb', [red('expected CUDA_SUCCESS')])], 10_000)
     assert not re.search('SUCCESS|FAILED', comment)
@@ -112,7 +117,7 @@ def test_the_comment_names_the_backend_and_an_ignored_failure():
 
     comment = comment_section([BuildResult('a.eb', [on_gpu]), BuildResult('b.eb', [ignored])], 10_000)
 
-    assert '1 passed (backend gpu, 1 x NVIDIA `A100)`' in comment
+    assert '1 passed (backend gpu, 1 x NVIDIA `A100`)' in comment
     assert '- `b.eb`: ignored: toy tests failed' in comment
 
 

@@ -252,7 +252,7 @@ def test_markdown_says_in_prose_what_was_tested_and_where():
         seconds=5,
     )
     assert record_markdown(record).split('\n\n')[:2] == [
-        '**PASSED** `toy-1.0.eb`: toy tests passed: 1 passed `[with mpmath/1.3.0]`',
+        '**PASSED** `toy-1.0.eb`: toy tests passed: 1 passed [with `mpmath/1.3.0`]',
         'The tests are those in tests, `toy/core.py` of `toy-1.0.tar.gz`. '
         'They took 5 s on `node1` (`zen2, x86_64`) with Python 3.11.3. '
         'These modules were added or swapped in: `mpmath/1.3.0`. '

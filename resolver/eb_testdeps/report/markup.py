@@ -15,7 +15,7 @@ COMMENT_LIMIT = 65_000
 _SECTION_OVERHEAD_BYTES = 150
 #: A word of letters alone, or a number, with its punctuation. GitHub makes no markup, emoji or mention of it.
 #: It does make links of names that mix the two or have more parts, such as GH-123, CVE-2024-1234 and www.example.org.
-_PLAIN_WORD = re.compile(r"\(?(?:[A-Za-z]+(?:-[A-Za-z]+|(?:['_][A-Za-z]+)*)|[0-9]+(?:[.,][0-9]+)*)[).,:;?]*")
+_PLAIN_WORD = re.compile(r"[(\[]?(?:[A-Za-z]+(?:-[A-Za-z]+|(?:['_][A-Za-z]+)*)|[0-9]+(?:[.,][0-9]+)*)[)\].,:;?]*")
 #: GitHub makes a link of this, if the repository has such a commit.
 _COMMIT = re.compile(r'[0-9a-fA-F]{7}[0-9a-fA-F]*(?![A-Za-z])')
 #: A word; or a whole command in backticks, as our own messages have them.
@@ -52,8 +52,7 @@ def prose(text: str, width: int = 500) -> str:
         if is_plain:
             parts.append(words)
         else:
-            without_backticks = re.sub(r'^`([^`]+)`$', r'\1', words)
-            parts.append(code(without_backticks))
+            parts.append(_code_in_sentence(words))
     return ' '.join(parts)
 
 
@@ -103,6 +102,17 @@ def _entries_that_fit(sections: Sequence[Section], free_bytes: int) -> dict[str,
             free_bytes -= size
             shown[section.title] += 1
     return shown
+
+
+def _code_in_sentence(words: str) -> str:
+    """A code span. A bracket at its edge stays outside if it pairs with one in the sentence around it."""
+    for opening, closing in ('()', '[]'):
+        if words.startswith(opening) and closing not in words:
+            return opening + code(words[1:])
+        if words.endswith(closing) and opening not in words:
+            return code(words[:-1]) + closing
+    without_backticks = re.sub(r'^`([^`]+)`$', r'\1', words)
+    return code(without_backticks)
 
 
 def _is_plain_word(token: str) -> bool:
