@@ -186,3 +186,17 @@ def test_the_names_of_tests_and_packages_are_no_secrets(text, expected):
     secret_filter.add_environment({'EBVERSIONFASTAPI': '0.115.12', 'EBEXTSLISTFASTAPI': 'starlette-0.46.2'})
     secret_filter.add_public_names(['postgres/test_backends.py::testConvGeneralDilatedPatchesOverlapping'])
     assert secret_filter.hide_in(text) == (expected or text)
+
+
+def test_a_build_that_fails_after_its_tests_says_so_first_and_leaks_no_ignored_failure(site, tmp_path):
+    stock = {'easyblock': 'PythonPackage', 'runtest': 'pytest tests', 'postinstallcmds': ['false']}
+    easyconfigs = [site.package(PASSING, 'green', **stock), site.package(LEAKS, 'red', **stock)]
+
+    with pull_request(tmp_path, *easyconfigs) as github:
+        site.eb(*github.options, '--ignore-test-failure', env={**github.env, 'MY_TOKEN': SECRET})
+
+    _, green_line, red_line, *_ = github.comments[0].partition('\n\n')[2].splitlines()
+    assert re.fullmatch(r'- `green-1.0.eb`: the build failed: .*false.* green tests passed: 2 passed', green_line)
+    assert re.match(r'- `red-1.0.eb`: the build failed: .*false.* ignored: red tests failed', red_line)
+    assert 'Test failure ignored' in github.gists[1]
+    assert 'correct-hors' not in ''.join(github.gists)

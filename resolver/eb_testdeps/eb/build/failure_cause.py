@@ -12,7 +12,7 @@ from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.run import RunShellCmdError
 
 from eb_testdeps.eb.build.console import encodable
-from eb_testdeps.eb.build.test_reports import report_problem
+from eb_testdeps.eb.build.test_reports import report_failure, report_problem
 from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.explain.build_errors import BuildError
 from eb_testdeps.explain.step_errors import OutputErrors
@@ -36,6 +36,10 @@ def explaining_failures(master: Any) -> Iterator[None]:
             master.log.warning('eb-testdeps cannot explain this failure: %r', fault)
         else:
             _add_causes(master, error, findings)
+        report_failure(master, error.msg)
+        raise
+    except Exception as error:
+        report_failure(master, repr(error))
         raise
 
 

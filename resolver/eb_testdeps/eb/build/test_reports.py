@@ -58,6 +58,18 @@ def report_problem(master: Any, message: str) -> None:
     _result_of(master).problems.append(message)
 
 
+def report_failure(master: Any, error: str) -> None:
+    """Have the test report say that a build has failed, if our lines on it would else not show why."""
+    result = _results.get(master.cfg.path or master.name)
+    if result is None:
+        return
+    is_for_tests = any(not record.is_green and not record.was_ignored for record in result.records)
+    is_for_problem = any(problem.partition('; fix: ')[0] in error for problem in result.problems)
+    if not is_for_tests and not is_for_problem:
+        first_line = error.strip().partition('\n')[0]
+        report_problem(master, f'the build failed: {first_line}')
+
+
 def forget_results() -> None:
     _results.clear()
     _environments.clear()
