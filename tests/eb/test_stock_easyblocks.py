@@ -375,3 +375,12 @@ def test_build_tools_get_the_variables_that_stock_easybuild_gives_them(site):
     result = with_own_step(site, '; '.join(body), files, '--stop=test')
 
     assert 'toy tests passed: 2 passed' in result.out, result.text
+
+
+def test_a_command_on_which_stock_easybuild_crashes_is_not_green_with_the_hooks(site):
+    path = site.package(easyblock='PythonPackage', runtest='pytest tests --deselect=x[50%]')
+
+    result = site.eb(path, '--use-entrypoints')
+
+    assert result.status != 0
+    assert 'runtest has a bare %' in result.text

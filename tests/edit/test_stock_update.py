@@ -322,3 +322,20 @@ def test_a_comment_names_a_test_with_its_parameters():
 def test_the_source_is_taken_out_of_pytests_pythonpath(tmp_path, pythonpath, option):
     write(tmp_path, {'src/toy/__init__.py': '', 'pytest.ini': f'[pytest]\npythonpath = {pythonpath}\n'})
     assert option_against_pythonpath(Call((), cwd=str(tmp_path)), 'toy') == option
+
+
+@pytest.mark.parametrize('test', ['t/a.py::test_a[50%]', 't/a.py::test_a[%s]'])
+@pytest.mark.parametrize(
+    'text',
+    [
+        "runtest = 'pytest t'\n",
+        "runtest = (\n    'pytest %s'\n) % 't'\n",
+        "exts_list = [\n    ('toy', '1.0', {\n        'runtest': 'pytest %s' % 't',\n    }),\n]\n",
+    ],
+)
+def test_a_per_cent_sign_survives_each_time_that_the_command_is_formatted(stock, text, test):
+    head = STOCK.replace('PythonPackage', 'PythonBundle') if 'exts_list' in text else STOCK
+    result = stock(text, red(failed=[test], passed=[B]), deselect=[test], head=head)
+
+    runtest = result.values.get('runtest') or result.values['exts_list'][0][2]['runtest']
+    assert runtest % {'python': 'python'} == f"pytest t --deselect='{test}'"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -130,6 +131,20 @@ def _waivers(value: Any) -> Mapping[str, str]:
     if isinstance(value, dict) and all(isinstance(text, str) and text for text in (*value, *value.values())):
         return value
     raise _wrong('waived_requirements', '{name: reason}', value)
+
+
+def has_bare_percent(runtest: Any) -> bool:
+    """Whether PythonPackage would take a part of this command for a format, and so fail on it or garble it."""
+    return isinstance(runtest, str) and '%' in re.sub(r'%%|%\(\w+\)s', '', runtest)
+
+
+def refuse_unformattable(runtest: Any) -> None:
+    """Raise InputError if PythonPackage crashes as it formats this command."""
+    if isinstance(runtest, str):
+        try:
+            runtest % defaultdict(str)
+        except (TypeError, ValueError) as error:
+            raise InputError(f'runtest has a bare %, on which EasyBuild crashes ({error}); write it as %%') from error
 
 
 def _formatted(command: str, python: str) -> str:

@@ -18,7 +18,7 @@ from eb_testdeps.eb.build.base_step import BaseStep
 from eb_testdeps.eb.build.console import encodable, make_console, say
 from eb_testdeps.eb.build.test_reports import report_problem
 from eb_testdeps.eb.easyconfig.parameters import read_test_parameters
-from eb_testdeps.model.parameters import PARAMETERS, read_settings, refuse_misspelt
+from eb_testdeps.model.parameters import PARAMETERS, read_settings, refuse_misspelt, refuse_unformattable
 from eb_testdeps.model.settings import ENFORCE, OURS, REPORT, Settings
 from eb_testdeps.record.model import Record
 from eb_testdeps.report.text import headline
@@ -85,6 +85,7 @@ class TestStep(BaseStep):
         easyblock = self._easyblock
         if self._kind != OURS:  # a stock easyblock has none of our parameters
             values = read_test_parameters(easyblock.cfg, own_options={})
+            refuse_unformattable(values['runtest'])
         else:
             self._refuse_unknown_parameters()
             # At the top level of a bundle, our parameters are only for the extension that has the bundle's name.

@@ -33,6 +33,7 @@ from eb_testdeps.edit.pytest_calls import (
 )
 from eb_testdeps.inside.rule_paths import matcher
 from eb_testdeps.model.findings import Finding
+from eb_testdeps.model.parameters import has_bare_percent
 from eb_testdeps.model.settings import OWN, SANITY_CHECK
 from eb_testdeps.record.model import Record
 from eb_testdeps.shell.command import Call, Command
@@ -299,16 +300,22 @@ class StockEditor(Editor):
     def _make_first(self, edits: Iterable[Edit], is_right: Callable[[Command], bool]) -> None:
         """Make the first edit after which the command is right, and nothing else has changed."""
         others = self._all_but_command(self._easyconfig)
+        had_bare_percent = self._has_bare_percent(self._easyconfig)
         for edit in edits:
             with contextlib.suppress(InputError):
                 edit()
                 easyconfig = Easyconfig.read(self._document.path, self._document.result())
                 command = self._command(easyconfig)
-                if is_right(command) and self._all_but_command(easyconfig) == others and _is_valid_shell(command):
+                has_no_other_effect = self._all_but_command(easyconfig) == others
+                is_formattable = had_bare_percent or not self._has_bare_percent(easyconfig)
+                if is_right(command) and has_no_other_effect and is_formattable and _is_valid_shell(command):
                     self._reload()
                     return
             self._document.drop_edits()
         raise InputError(_NO_PLACE)
+
+    def _has_bare_percent(self, easyconfig: Easyconfig) -> bool:
+        return has_bare_percent(easyconfig.target_named(self._package).options.get('runtest'))
 
     def _all_but_command(self, easyconfig: Easyconfig) -> tuple[object, ...]:
         """The values that may share a local variable with the command."""
