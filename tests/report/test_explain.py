@@ -11,7 +11,7 @@ import pytest
 from eb_testdeps import load_record
 from eb_testdeps.explain.as_run import run_of_log
 from samples import FALSE_PASSES
-from support import ONCE, PASSING, Site, cli, codes
+from support import ONCE, PASSING, Site, cli, codes, first_in_ci
 
 pytestmark = pytest.mark.xdist_group('explain')
 OFF = {'EB_TESTDEPS_MODE': 'off'}
@@ -168,3 +168,31 @@ def test_such_a_log_has_the_counts_of_its_record(log_with_our_verdict):
     logged = run_of_log(log_with_our_verdict)
     assert logged.counts == load_record(log_with_our_verdict.parent).counts
     assert logged.tests == ()
+
+
+@pytest.mark.parametrize(
+    ('mode', 'runtest', 'options'),
+    first_in_ci(
+        ('off', 'pytest tests', ['--ignore-test-failure']),
+        ('enforce', 'pytest tests', ['--ignore-test-failure']),
+        ('report', 'pytest tests || true', []),
+    ),
+)
+def test_what_has_ended_a_build_comes_before_the_failed_tests_that_did_not(site, mode, runtest, options):
+    files = {'tests/test_a.py': 'def test_a(): assert 0'}
+    path = site.package(files, easyblock='PythonPackage', runtest=runtest, postinstallcmds=['false'])
+    site.eb(path, '--use-entrypoints', *options, env={'EB_TESTDEPS_MODE': mode})
+
+    first, *others = cli('explain', site.log).out.splitlines()
+
+    assert "the build failed after its tests: shell command 'false" in first
+    assert any('assert 0' in line for line in others)
+
+
+def test_the_whole_log_of_an_extension_that_fails_to_install_is_not_asked_for_again(site):
+    site.eb(site.bundle(name='toy', options={'preinstallopts': 'false && '}), env={'EB_TESTDEPS_MODE': 'off'})
+
+    result = cli('explain', site.log)
+
+    assert 'an extension failed outside its tests' in result.out
+    assert 'whole log' not in result.out

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 #: A pattern for what EasyBuild puts behind a message: where it was raised, or how long the build took.
 POSTSCRIPT = r'\((?:at \S+:\d+ in \S+|took [\w ]+)\)'
@@ -14,7 +14,7 @@ _LINES_KEPT = 30
 _MAX_LINE_CHARS = 2000
 _START = re.compile(
     r'(?:EasyBuild (?:encountered an|crashed with an) (?:error|exception)(?: \(at [^)]*\))?:'
-    r'|ended unsuccessfully(?: \([^)]*\))?:|Test failure ignored:|^ERROR: Installation of \S+ failed:'
+    r'|ended unsuccessfully(?: \([^)]*\))?:|(?P<ignored>Test failure ignored:)|^ERROR: Installation of \S+ failed:'
     r"""|^ERROR: Build of \S+ failed \(err: (?P<quote>['"])) ?(?P<text>.*)"""
 )
 #: What EasyBuild puts in front of an error each time that it passes it on.
@@ -31,6 +31,8 @@ class BuildError:
     lines: tuple[str, ...]
     #: The step that the build was in; empty if the log does not show it.
     step: str = ''
+    #: It is a failure of tests, after which EasyBuild was told to go on.
+    is_ignored: bool = False
 
     @property
     def text(self) -> str:
@@ -45,6 +47,7 @@ class ErrorReader:
         #: An error has started, and more of its lines may follow.
         self.is_reading = False
         self._step = ''
+        self._is_ignored = False
         self._head: list[str] = []
         self._tail: deque[str] = deque(maxlen=_LINES_KEPT)
         self._line_count = 0
@@ -57,6 +60,7 @@ class ErrorReader:
             return False
         self.is_reading = True
         self._step = step
+        self._is_ignored = bool(match['ignored'])
 
         text = match['text']
         quote = match['quote']
@@ -95,9 +99,10 @@ class ErrorReader:
             if left_out:
                 lines.append(f'[{left_out:,} more lines]')
             error = BuildError((*lines, *self._tail), self._step)
-            is_copy = self.error is not None and self.error.text.startswith(error.text)
-            if not is_copy:
+            if self.error is None or not self.error.text.startswith(error.text):  # else it is a copy
                 self.error = error
+            if self._is_ignored:
+                self.error = replace(self.error, is_ignored=True)
         self.is_reading = False
         self._head.clear()
         self._tail.clear()

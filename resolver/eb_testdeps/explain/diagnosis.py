@@ -13,7 +13,7 @@ from eb_testdeps.explain.command_summary import CommandSummary, summarise_comman
 from eb_testdeps.explain.crash import Crash
 from eb_testdeps.explain.facts import LogFacts, LoggedCommand, LoggedVerdict, Notice, RunnerOutput
 from eb_testdeps.explain.failures import failures_finding, plugin_fix
-from eb_testdeps.explain.without_tests import findings_without_tests, is_sanity_check_error
+from eb_testdeps.explain.without_tests import findings_without_tests, is_sanity_check_error, later_failure_findings
 from eb_testdeps.model.findings import ERROR, NOTE, Code, Finding
 from eb_testdeps.model.hints import Hint, hints_for, missing_module
 from eb_testdeps.shell.flow import prints_directly
@@ -75,6 +75,9 @@ def explain(facts: LogFacts, catalogue: Callable[[], Catalogue], hints: Sequence
     if Notice.FAILURE_IGNORED in facts.notices and findings[0].severity == ERROR:
         message = 'the failure was ignored (--ignore-test-failure), and the build went on'
         findings.append(Finding(Code.IGNORED, NOTE, message))
+    if not interruption:
+        causes = [cause for cause in later_failure_findings(facts, catalogue) if cause not in findings]
+        findings = [*causes, *findings]
     findings = [replace(finding, easyconfig=facts.easyconfig or None) for finding in findings]
 
     if command is None or verdict:

@@ -34,6 +34,7 @@ class Notice(Enum):
     SIGNAL = auto()
     SUCCESS = auto()
     FAILURE_IGNORED = auto()
+    ONLY_REPORTED = auto()
     TESTS_SKIPPED = auto()
     RUNTEST_IS_TUPLE = auto()
     TEST_STEP_FAILED = auto()

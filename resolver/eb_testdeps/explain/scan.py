@@ -72,6 +72,7 @@ _NOTICES = {
         r'COMPLETED: Installation ended successfully|Collecting build stats|Build succeeded for ([1-9]\d*) out of \1\b'
     ),
     Notice.FAILURE_IGNORED: re.compile(r'Test failure ignored'),
+    Notice.ONLY_REPORTED: re.compile(r'EB_TESTDEPS_MODE is report, so the build goes on'),
     Notice.TESTS_SKIPPED: re.compile(r'Skipping test step'),
     Notice.RUNTEST_IS_TUPLE: re.compile(
         r"""setting easyconfig parameter (?:runtest: value \(|exts_list: .*'runtest': \(['"])"""

@@ -16,6 +16,8 @@ _WHOLE_LOG_FIX = "pass EasyBuild's whole log"
 _OUR_FIX = '  fix: '
 _SUMMARIES_SHOWN = 5
 _FAILED_STEP = re.compile(r'failed in (\w+) step|^(Sanity) check failed')
+#: These are EasyBuild 5's words. It would have said so earlier in that step if tests had failed.
+_IN_EXTENSIONS_STEP = re.compile(r'failed with exit code \S+ in extensions step')
 _FAILED_COMMAND = re.compile(
     r"""cmd "(.*?)(?:" exited|$)|[Ss]hell command '(.*)' failed|sanity check command (.*) failed"""
 )
@@ -51,6 +53,20 @@ def findings_without_tests(
     if evidence:
         return [Finding(Code.NO_TEST_FAILURE, NOTE, f'this log has no test failure; {evidence}')]
     return _last_lines_findings(facts, catalogue)
+
+
+def later_failure_findings(facts: LogFacts, catalogue: Callable[[], Catalogue]) -> list[Finding]:
+    """Why a build has failed that went on after its tests had failed; none if nothing else has."""
+    error = facts.error
+    has_gone_on = Notice.FAILURE_IGNORED in facts.notices or Notice.ONLY_REPORTED in facts.notices
+    if not has_gone_on or error is None or error.is_ignored or Notice.SUCCESS in facts.notices:
+        return []
+    if findings := failed_step_findings(error, facts.commands[-1].text, facts.failed_output, catalogue):
+        return findings
+    may_be_further_tests = _failed_step(error) in ('', 'test') and not _IN_EXTENSIONS_STEP.search(error.text)
+    if may_be_further_tests:
+        return []
+    return [_quoting_finding(Code.STEP_FAILED, ERROR, 'the build failed after its tests', error.lines)]
 
 
 def failed_step_findings(
@@ -89,6 +105,8 @@ def _build_error_finding(error: BuildError) -> Finding:
     if step:
         headline = 'this log has no test failure; the build failed elsewhere'
         return _quoting_finding(Code.NO_TEST_FAILURE, NOTE, headline, error.lines)
+    if error.step == 'extensions' and _IN_EXTENSIONS_STEP.search(error.text):
+        return _quoting_finding(Code.STEP_FAILED, ERROR, 'an extension failed outside its tests', error.lines)
     if _FAILED_TESTS.search(error.lines[0]):
         return _unseen_failures_finding('tests failed', error.lines)
     headline = 'the build failed, and this log does not show whether in its tests'
