@@ -245,6 +245,7 @@ def test_the_module_to_import_in_the_sanity_check(tmp_path, distribution, files,
         ('fast-thing', {**pyproject('maturin'), 'test_fast_thing.py': '', 'release.py': ''}, None),
         ('a-b', {'a/__init__.py': '__path__ = extend_path(__path__, __name__)', 'a/b/__init__.py': ''}, 'a.b'),
         ('a.b.c', {'a.b.c.egg-info/top_level.txt': 'a'}, 'a.b.c'),
+        ('a.b.clib', {'a.b.clib.egg-info/top_level.txt': '_a_b\na'}, '_a_b'),
     ],
 )
 def test_neither_a_script_nor_a_namespace_is_the_module_to_import(own, distribution, files, expected):

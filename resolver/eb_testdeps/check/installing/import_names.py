@@ -48,16 +48,18 @@ def modules_in(root: str, with_top_files: bool = True) -> list[str]:
 
 def main_module(distribution: str, modules: Sequence[str]) -> str | None:
     """The one of a distribution's modules that a sanity check should import."""
-    modules = [module for module in modules if not _NOT_PUBLIC.search(module)] or modules
-    for module in modules:
+    public = [module for module in modules if not _NOT_PUBLIC.search(module)] or modules
+    for module in public:
         if canonical(module) == canonical(distribution):
             return module
-        if distribution.startswith(f'{module}.'):  # of a namespace package, only the top is known
-            return distribution
-    for module in modules:
+        if distribution.startswith(f'{module}.'):
+            # Of a namespace package only the top is known, and it may be empty if a compiled module lies beside it.
+            compiled = [other for other in modules if other.startswith(f'_{module}')]
+            return compiled[0] if compiled else distribution
+    for module in public:
         if may_import_as(distribution, module):
             return module
-    return closest(distribution.lower(), modules, cutoff=0)
+    return closest(distribution.lower(), public, cutoff=0)
 
 
 def _modules_below(folder: str, depth: int) -> Iterator[str]:
