@@ -360,3 +360,16 @@ def test_fix_moves_a_backend_before_the_extension_that_it_builds(bare_site):
     assert bare_site.cli('check', recipe, '--fix', '--write').status == 0
 
     assert extensions_of(recipe) == [('maker', '1.0'), ('toy', '1.0')]
+
+
+@pytest.mark.parametrize(('requirement', 'expected'), [('lib', ['my-bundle']), ('lib>=2', ['lib', 'my-bundle'])])
+def test_a_package_that_an_added_bundle_has_is_not_added_in_a_second_version(bare_site, index, requirement, expected):
+    index.release('toy', requires=[requirement, 'other'])
+    bare_recipe(bare_site, 'lib', version='2.0')
+    bare_recipe(bare_site, 'my-bundle', easyblock='PythonBundle', exts_list=[('lib', '1.0'), ('other', '1.0')])
+    recipe = bare_recipe(bare_site)
+
+    result = fix(bare_site, index.url, recipe, '--fetch', '--write')
+
+    assert result.status == 0, result.text
+    assert sorted(name for name, *_ in parameters_of(recipe)['dependencies']) == ['Python', *expected]

@@ -72,6 +72,14 @@ def move_to_end(document: Document, name: str, parameter: str, reason: str) -> N
     _append(document, parameter, lines)
 
 
+def remove_dependency(document: Document, name: str) -> None:
+    """Remove a dependency, with its comments, if it is written out."""
+    if match := _find_dependency(document, name):
+        items, item = match
+        items.remove(item)
+        items.write()
+
+
 def _set_version_variable(document: Document, version: ast.expr, change: SetDependency) -> None:
     """Change the variable that holds a dependency's version. Bypassing it would leave it wrong for its other uses."""
     if isinstance(version, ast.Name):

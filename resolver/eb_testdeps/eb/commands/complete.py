@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,14 +11,16 @@ from packaging.requirements import Requirement
 
 from eb_testdeps.check.fetch.index import PackageIndex, open_index
 from eb_testdeps.check.fixes import EXTENSIONS
+from eb_testdeps.check.supply.model import Package
 from eb_testdeps.eb.commands.check_easyconfig import EasyconfigCheck
 from eb_testdeps.eb.commands.draft import Draft
 from eb_testdeps.eb.commands.new_extensions import add_releases
 from eb_testdeps.eb.commands.source_entries import bump_version, complete_sources, outdated_by_bump
 from eb_testdeps.eb.easyconfig.lookups import ExactLookup
+from eb_testdeps.eb.easyconfig.model import Easyconfig
 from eb_testdeps.eb.easyconfig.own_packages import SourceReader
 from eb_testdeps.edit.changes import BUILD_DEPENDENCIES, RUNTIME_DEPENDENCIES
-from eb_testdeps.edit.dependencies import add_fixes
+from eb_testdeps.edit.dependencies import add_fixes, remove_dependency
 from eb_testdeps.edit.extensions import move_extension, remove_extension
 from eb_testdeps.model.findings import ERROR, WARNING, Code, Finding
 from eb_testdeps.support.errors import InputError
@@ -75,6 +78,10 @@ class _Completer:
         self._reader = SourceReader()
         #: The fixes that have been made. One that has not helped is not made again.
         self._tried: set[tuple[str | None, ...]] = set()
+        #: The packages for which each dependency was added, by its name.
+        self._added: dict[str, set[str]] = {}
+        #: These dependencies stay once they are there: the easyconfig's own, and those that were removed before.
+        self._to_keep = set(draft.easyconfig.dependency_versions)
         #: What could not be changed, and why.
         self._refusals = outdated_by_bump(draft.original, draft.easyconfig)
         self._original_names = {target.name for target in draft.easyconfig.python_targets}
@@ -97,6 +104,7 @@ class _Completer:
             or self._reorder(findings)
             or self._add_extensions(findings, check)
             or self._remove_needless_extension(check)
+            or self._remove_needless_dependency()
         )
 
     def _check(self) -> EasyconfigCheck:
@@ -120,6 +128,9 @@ class _Completer:
         for parameter in (RUNTIME_DEPENDENCIES, BUILD_DEPENDENCIES):
             if fixable := self._untried(findings, parameter):
                 add_fixes(self._draft.document, fixable, parameter)
+                for finding in fixable:
+                    if finding.entry and finding.package:
+                        self._added.setdefault(ast.literal_eval(finding.entry)[0], set()).add(finding.package)
                 return True
         return False
 
@@ -152,5 +163,22 @@ class _Completer:
             brought = check.installation_check.installation.for_running.named(target.name)
             if brought and brought.is_called(target.name) and brought.version == target.version:
                 remove_extension(self._draft.document, target.index)
+                return True
+        return False
+
+    def _remove_needless_dependency(self) -> bool:
+        """A bundle that was added for one package may have another. If that does not do, the check adds it again."""
+        dependencies = self._lookup.dependencies(self._draft.easyconfig, with_build=True)
+        recipes = [dependency.recipe for dependency in dependencies if isinstance(dependency, Easyconfig)]
+        for name, wanted in self._added.items():
+            brought: list[Package] = []
+            for recipe in recipes:
+                if recipe.name != name and recipe.name in self._added:
+                    brought += recipe.packages
+            is_covered = all(any(package.is_called(wanted_name) for package in brought) for wanted_name in wanted)
+            if is_covered and name not in self._to_keep:
+                self._to_keep.add(name)
+                self._tried = {fix for fix in self._tried if fix[1] not in wanted}
+                remove_dependency(self._draft.document, name)
                 return True
         return False
