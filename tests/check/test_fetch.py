@@ -373,3 +373,23 @@ def test_a_package_that_an_added_bundle_has_is_not_added_in_a_second_version(bar
 
     assert result.status == 0, result.text
     assert sorted(name for name, *_ in parameters_of(recipe)['dependencies']) == ['Python', *expected]
+
+
+@pytest.mark.parametrize(
+    ('wheel', 'expected'), [('py3-none-any', [('zones', '1.0')]), ('cp311-cp311-manylinux1_x86_64', [])]
+)
+@pytest.mark.parametrize('needed', ['zones', 'lib'])
+def test_only_a_pure_package_of_a_bundle_for_a_fuller_toolchain_is_repeated(bare_site, index, needed, wheel, expected):
+    index.release('toy', requires=[needed])
+    index.release('lib', requires=['zones'])
+    index.release('zones', '1.0')
+    index.release('zones', '2.0')
+    write(index.folder, {f'zones/zones-1.0-{wheel}.whl': ''})
+    bundle = {'easyblock': 'PythonBundle', 'toolchain': ('gfbf', '2023a'), 'exts_list': [('zones', '1.0')]}
+    bare_recipe(bare_site, 'SciPy-bundle', **bundle)
+    recipe = bare_recipe(bare_site, easyblock='PythonBundle', exts_list=[('toy', '1.0')])
+
+    result = fix(bare_site, index.url, recipe, '--fetch', '--write')
+
+    assert [entry for entry in extensions_of(recipe) if entry[0] == 'zones'] == expected, result.text
+    assert result.status == (0 if expected else 1)

@@ -208,7 +208,11 @@ class Catalogue:
                     return self._install_fix(recipe)
                 filename = os.path.basename(recipe.path)
                 toolchain = '/'.join(recipe.toolchain)
-                return Fix(f'{advice}; {filename} provides it, but needs the toolchain {toolchain}')
+                text = f'{advice}; {filename} provides it, but needs the toolchain {toolchain}'
+                if not self.is_only_in_higher_bundle(package.name):
+                    return Fix(text)
+                text += f'; or, if it is pure Python, {_extension_advice(package.name, package.version)}'
+                return Fix(text, parameter=EXTENSIONS)
 
         reason = self._why_none_fits(providers, usable)
         toolchain_versions = dict(self._toolchains)
@@ -247,6 +251,13 @@ class Catalogue:
             providers = [(recipe, package) for recipe, package in all_providers if self.is_usable(recipe)]
             providers += self._in_higher_toolchains(all_providers)
         return [package.version for _, package in self._without_cycles(providers)]
+
+    def is_only_in_higher_bundle(self, name: str) -> bool:
+        """Whether only a bundle for a fuller toolchain has a package. Upstream repeats a pure one as an extension."""
+        providers = self._index.providers(name)
+        usable = [(recipe, package) for recipe, package in providers if self.is_usable(recipe)]
+        kinds = {closeness(*provider) for provider in self._in_higher_toolchains(providers)}
+        return kinds == {_GENERAL_BUNDLE} and not self._without_cycles(usable)
 
     def versions_in_applications(self, name: str) -> set[str | None]:
         """The versions in which the generation has a package at all, be it only as part of other software."""

@@ -174,7 +174,8 @@ class _Provider(resolvelib.AbstractProvider):  # type: ignore[type-arg]
         fixed_versions = self._fixed_versions(name)
         for version in fixed_versions:
             if satisfies(version, specifier):
-                yield _Candidate(name, version, extras)
+                release = self._copy_for_lower_toolchain(name, version) if may_fetch else None
+                yield _Candidate(name, version, extras, release)
 
         own = self._own_package(name)
         is_replaceable = own is not None and own.name in self._replaceable
@@ -193,6 +194,14 @@ class _Provider(resolvelib.AbstractProvider):  # type: ignore[type-arg]
         if canonical(name) in self._supply.mentioned:
             return [None]
         return self._catalogue.versions_to_depend_on(name, present=None)
+
+    def _copy_for_lower_toolchain(self, name: str, version: str | None) -> Release | None:
+        """The generation's release of a pure Python package that the build can get from no dependency."""
+        if self._own_package(name) or self._supply.named(name) or not self._catalogue.is_only_in_higher_bundle(name):
+            return None
+        files = [file for file in self._index.files(name) if str(file.version) == version]
+        is_pure = any(file.is_wheel for file in files) and not any(file.is_compiled for file in files)
+        return self._release_of(files[0]) if is_pure else None
 
     def _own_package(self, name: str) -> OwnPackage | None:
         for package in self._installation.packages:
