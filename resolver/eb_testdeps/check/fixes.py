@@ -187,7 +187,7 @@ class Catalogue:
         providers = self._index.providers(name)
         if module and not providers:
             providers = self._index.providers(module)
-        usable = [(recipe, package) for recipe, package in providers if self.is_usable(recipe)]
+        usable = self._usable(providers)
 
         # A module that is only loaded beside the installed software may well depend on that.
         candidates = usable if is_enough_to_install else self._without_cycles(usable)
@@ -248,16 +248,14 @@ class Catalogue:
             providers = self._overriding_providers(present)
         else:
             all_providers = self._index.providers(name)
-            providers = [(recipe, package) for recipe, package in all_providers if self.is_usable(recipe)]
-            providers += self._in_higher_toolchains(all_providers)
+            providers = self._usable(all_providers) + self._in_higher_toolchains(all_providers)
         return [package.version for _, package in self._without_cycles(providers)]
 
     def is_only_in_higher_bundle(self, name: str) -> bool:
         """Whether only a bundle for a fuller toolchain has a package. Upstream repeats a pure one as an extension."""
         providers = self._index.providers(name)
-        usable = [(recipe, package) for recipe, package in providers if self.is_usable(recipe)]
         kinds = {closeness(*provider) for provider in self._in_higher_toolchains(providers)}
-        return kinds == {_GENERAL_BUNDLE} and not self._without_cycles(usable)
+        return kinds == {_GENERAL_BUNDLE} and not self._without_cycles(self._usable(providers))
 
     def versions_in_applications(self, name: str) -> set[str | None]:
         """The versions in which the generation has a package at all, be it only as part of other software."""
@@ -272,6 +270,9 @@ class Catalogue:
             if is_newer and recipe.name != owner and recipe.name not in self.present and self.is_usable(recipe):
                 newer.append((recipe, candidate))
         return newer
+
+    def _usable(self, providers: Sequence[_Provider]) -> list[_Provider]:
+        return [(recipe, package) for recipe, package in providers if self.is_usable(recipe)]
 
     def _in_higher_toolchains(self, providers: Sequence[_Provider]) -> list[_Provider]:
         """The providers that a build with a fuller toolchain could depend on. Those built with GCC come first."""
