@@ -60,7 +60,7 @@ def report_problem(master: Any, message: str) -> None:
 
 def report_failure(master: Any, error: str) -> None:
     """Have the test report say that a build has failed, if our lines on it would else not show why."""
-    result = _results.get(master.cfg.path or master.name)
+    result = _results.get(_key_of(master))
     if result is None:
         return
     is_for_tests = any(not record.is_green and not record.was_ignored for record in result.records)
@@ -97,8 +97,12 @@ def extend_test_reports() -> None:
     testing.post_comment_in_issue = post_comment_in_issue
 
 
+def _key_of(master: Any) -> str:
+    return str(master.cfg.path or master.name)
+
+
 def _result_of(master: Any) -> BuildResult:
-    path = master.cfg.path or master.name
+    path = _key_of(master)
     _environments.setdefault(path, {}).update(os.environ)
     return _results.setdefault(path, BuildResult(os.path.basename(path)))
 
