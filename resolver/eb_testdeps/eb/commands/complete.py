@@ -168,15 +168,19 @@ class _Completer:
 
     def _remove_needless_dependency(self) -> bool:
         """A bundle that was added for one package may have another. If that does not do, the check adds it again."""
+        removable = {name: wanted for name, wanted in self._added.items() if name not in self._to_keep}
+        if not removable:
+            return False
+
         dependencies = self._lookup.dependencies(self._draft.easyconfig, with_build=True)
         recipes = [dependency.recipe for dependency in dependencies if isinstance(dependency, Easyconfig)]
-        for name, wanted in self._added.items():
+        for name, wanted in removable.items():
             brought: list[Package] = []
             for recipe in recipes:
                 if recipe.name != name and recipe.name in self._added:
                     brought += recipe.packages
             is_covered = all(any(package.is_called(wanted_name) for package in brought) for wanted_name in wanted)
-            if is_covered and name not in self._to_keep:
+            if is_covered:
                 self._to_keep.add(name)
                 self._tried = {fix for fix in self._tried if fix[1] not in wanted}
                 remove_dependency(self._draft.document, name)
